@@ -237,6 +237,18 @@ def broadcast_residual(m):
     return m.add(layers.Unary(Function.TANH), m.add(layers.Binary(Op.ADD), y, other))
 
 
+@case()
+def chain_with_broadcast_residual(m):
+    """As above, after a chain, whose layers then each need their own weights."""
+    channels, window = m.pick(*CHANNELS[4:]), Window((1, 1), (1, 1), Same.UPPER)
+    x = m.input((1, *m.sizes(2, 2, 9), channels), free=[1, 2])
+    if m.pick(True, False):
+        x = m.add(layers.Conv(Window.plain(2)), x, *m.filters(x, (channels, 1, 1, channels)))
+    x = m.add(layers.Conv(window, channels), x, *m.filters(x, (channels, 3, 3, 1)))
+    x = m.add(layers.Conv(Window.plain(2)), x, *m.filters(x, (24, 1, 1, channels)))
+    return m.add(layers.Binary(Op.ADD), x, m.input((1, 1, 1, 24)), reach=8)
+
+
 @case("float32")
 def dynamic_fully_connected(m):
     x, units = m.view(m.shape()), m.pick(*CHANNELS)

@@ -16,6 +16,7 @@ from nncli.runtime.network import Encoding, Quantization, constant, layers
 from nncli.runtime.options import Options
 from nncli.runtime.program import Program
 from support.cpu_cases import CASES, Maker, make_case
+from support.freed_memory import overwriting_freed_memory
 from support.random_graphs import run
 
 SEEDS = range(int(os.environ.get("NNCLI_TEST_SEEDS", "30")))
@@ -53,7 +54,8 @@ def on_cpu(monkeypatch):
         for label, backend in backends.items():
             yield label, Program(network, [backend]).run(walled, Call({}))
 
-    return results
+    with overwriting_freed_memory():
+        yield results
 
 
 def assert_agrees(got, wanted, quantized, label):

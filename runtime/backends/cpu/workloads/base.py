@@ -18,6 +18,7 @@ class Workload:
         self.unit, self.machine = unit, machine
         self.node, self.layer = unit.main, unit.main.layer
         self.x, self.y = unit.main.operands[0], unit.last.outputs[0]
+        self._apart: dict[Node, Workload] = {}
         self.prepare()
 
     @staticmethod
@@ -36,4 +37,6 @@ class Workload:
         from . import create_workload  # that module imports this one
 
         for node in nodes:
-            create_workload(Unit.alone(node), self.machine).plan(planner)
+            if node not in self._apart:  # kept, since the plan points into its packed weights
+                self._apart[node] = create_workload(Unit.alone(node), self.machine)
+            self._apart[node].plan(planner)
