@@ -7,6 +7,7 @@ from nncli.runtime.network import layers
 from nncli.runtime.optimizer import optimize
 from nncli.runtime.options import Options
 
+from .freed_memory import overwriting_freed_memory
 from .random_graphs import STYLES, random_graph, run
 
 _FLOAT_TOLERANCE = 1e-5  # of an output's largest value
@@ -30,7 +31,8 @@ def check_graph(seed, spoil=lambda results: results):
     network, inputs = random_graph(seed, style, steps=16)
     expected = run(network, inputs)
     optimized = optimize(network, evaluate, Options())
-    results = spoil(run(optimized, inputs, ("cpu", "reference"), threads=1 + seed % 2))
+    with overwriting_freed_memory():
+        results = spoil(run(optimized, inputs, ("cpu", "reference"), threads=1 + seed % 2))
     label = f"{seed=} {style}\n{optimized}"
     assert [(a.shape, a.dtype) for a in results] == [(a.shape, a.dtype) for a in expected], label
     if all(map(_equal, results, expected)):

@@ -66,7 +66,7 @@ class _Grower:
         sizes = [self.pick([1, 1, 2]), *rng.integers(3, 10, 3).tolist()]
         value = rng.standard_normal(sizes).astype(np.float32)
         free = (0, 2, 3) if self.channels_first else (0, 1, 2)
-        free = free if self.chance(0.3) else ()
+        free = free if self.chance(0.5) else ()
         shape = tuple(Symbol() if axis in free else size for axis, size in enumerate(sizes))
         x = self.net.input("x", TensorInfo(FLOAT32, shape))
         self.values = {x: value}
@@ -156,9 +156,10 @@ class _Grower:
         moves += [self.combine, self.combine, self.concat, self.transpose, self.reshape]
         moves += [self.split, self.slice, self.pad, self.reduce, self.softmax]
         if self.style == "float":
-            moves += [self.normalize, self.gate, self.product]
+            moves += [self.normalize, self.gate, self.product, self.attention]
         if len(self.sizes(x)) == 4:
-            moves += [self.conv] * 6 + [self.pool_window, self.pool_window, self.resize]
+            moves += [self.conv] * 6 + [self.separable] * 3
+            moves += [self.pool_window, self.pool_window, self.resize]
         try:
             result = self.pick(moves)(x)
         except ModelError:  # the move does not fit this tensor
@@ -205,6 +206,34 @@ class _Grower:
 
         result = self.spatial(x, make)
         return self.activation(result) if self.chance(0.4) else result
+
+    def separable(self, x):
+        """A block that cpu fuses. With free sizes, only a run shows that its sum broadcasts."""
+
+        def convolve(image, filters, kernel=1, groups=1):
+            shape = (filters, kernel, kernel, self.sizes(image)[-1] // groups)
+            layer = layers.Conv(Window((1, 1), (1, 1), Same.UPPER), groups)
+            result = self.compute(layer, image, *self.weights_and_bias(image, shape))
+            return self.through_codes(result) if self.style == "qdq" else result
+
+        def make(image):
+            wide = convolve(image, self.pick([16, 40])) if self.chance(0.6) else image
+            channels = self.sizes(wide)[-1]
+            result = convolve(convolve(wide, channels, 3, channels), self.sizes(image)[-1])
+            if axes := self.pick([None, [1, 2], [1], [2]]):
+                image = self.compute(layers.Reduce(Reduction.MEAN, True), image, ints(axes))
+            return self.compute(layers.Binary(Op.ADD), result, image)
+
+        return self.spatial(x, make)
+
+    def attention(self, x):
+        """Some of its masks add to the batch, which the fused kernel does not take."""
+        scores = self.product(x)
+        if self.chance(0.6):
+            leading = self.pick([(), (), (2,) + (1,) * len(self.sizes(scores))])
+            mask = self.rng.standard_normal(leading or self.sizes(scores)[-1])
+            scores = self.add(layers.Binary(Op.ADD), scores, self.parameter(mask))
+        return self.add(layers.MatMul(), self.add(layers.Softmax(), scores), x)
 
     def pool_window(self, x):
         pooling, kernel = self.pick([Pooling.MAX, Pooling.AVERAGE]), (self.pick([2, 3]),) * 2
