@@ -8,8 +8,8 @@ import numpy as np
 
 from nncli._api import options_for, parser_for
 from nncli._inputs import InputRequest, gather_inputs
-from nncli.runtime.loaded_network import LoadedNetwork
-from nncli.runtime.profiler import Load, measure_callers
+from nncli.runtime.execution.loaded_network import LoadedNetwork
+from nncli.runtime.profiling.profiler import Load, measure_callers
 
 WARMUP = 3
 

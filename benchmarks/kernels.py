@@ -9,9 +9,9 @@ import numpy as np
 from nncli.runtime.backends import Call
 from nncli.runtime.backends.cpu import CpuBackend
 from nncli.runtime.backends.reference import evaluate
+from nncli.runtime.execution.program import Program
 from nncli.runtime.network import Builder, Encoding, Quantization, TensorInfo, constant, layers
 from nncli.runtime.options import Options
-from nncli.runtime.program import Program
 
 # The image's side, its channels, the filters, the window's side, and the groups.
 LAYERS = {

@@ -11,20 +11,21 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ._hub import local_path
 from .parsers import Request, parse
-from .runtime.loaded_network import LoadedNetwork, Parse
-from .runtime.locks import Lock
+from .runtime.execution.loaded_network import LoadedNetwork
+from .runtime.execution.state import Stream
+from .runtime.host.locks import Lock
+from .runtime.host.processors import usable_processors
+from .runtime.loading.preparation import Parse
 from .runtime.network import Array, DType, InputError, ModelError, Tensor, TensorInfo
 from .runtime.network.errors import out_of_memory
 from .runtime.network.limits import limits_from
 from .runtime.options import Options, Rounding
-from .runtime.processors import usable_processors
-from .runtime.state import Stream
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from .runtime.file_tensors import FileTensor
-    from .runtime.tracing import Tracer
+    from .runtime.network.file_tensors import FileTensor
+    from .runtime.profiling.tracing import Tracer
 
 _KEPT_TRACERS = 2
 _MOST_THREADS = 1024
@@ -127,7 +128,7 @@ class Network:
 
         Runs that share a state take place in the order of these calls.
         """
-        from .runtime.workers import submit  # kept out of a plain run's start-up
+        from .runtime.execution.workers import submit  # kept out of a plain run's start-up
 
         stream = self._stream_of(state)
         task = partial(self._loaded.advance, stream, _snapshot(feeds), _snapshot(out))
@@ -207,7 +208,7 @@ def _snapshot(arrays: Any) -> Any:
 
 
 def _tracer(loaded: LoadedNetwork, patterns: Sequence[str], stop_at: str | None) -> Tracer:
-    from .runtime.tracing import Tracer  # kept out of a plain run's start-up
+    from .runtime.profiling.tracing import Tracer  # kept out of a plain run's start-up
 
     return Tracer(loaded.parse, loaded.options, patterns, stop_at)
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._inputs.names import holds_reals
-from ..runtime.file_tensors import file_tensors, varying_tensors
 from ..runtime.network import Encoding, Model, Network, Node, Source, Tensor, TensorInfo, layers
+from ..runtime.network.file_tensors import file_tensors, varying_tensors
 from ..runtime.optimizer.sources import importance
 
 _DECODING = (layers.Reinterpret, layers.Dequantize)
@@ -118,7 +118,7 @@ def survey(model: Model, optimized: Network, *, whole_layers: bool) -> Survey:
 def _through_branches(network: Network, *known: dict[Tensor, Point]) -> Iterator[Node]:
     """The nodes that run at most once. A branch's inputs are known as the tensors passed in."""
     for node in network.nodes:
-        for branch in node.layer.subnetworks if isinstance(node.layer, layers.If) else ():
+        for branch in node.subnetworks if isinstance(node.layer, layers.If) else ():
             passed = list(zip(node.inputs[1:], branch.inputs, strict=True))
             for points in known:
                 points.update({inner: points[outer] for outer, inner in passed if outer in points})
@@ -178,7 +178,7 @@ class _Links:
         self._outputs = set(network.outputs)
         self._readers: defaultdict[Tensor, list[Node]] = defaultdict(list)
         for node in network.walk():
-            self._outputs.update(t for inner in node.layer.subnetworks for t in inner.outputs)
+            self._outputs.update(t for inner in node.subnetworks for t in inner.outputs)
             for tensor in node.operands:
                 self._readers[tensor].append(node)
         self._heirs: defaultdict[Source, list[Node]] = defaultdict(list)

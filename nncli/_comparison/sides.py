@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime.backends import Call
-from ..runtime.feeds import ordered_inputs
-from ..runtime.loaded_network import LoadedNetwork, Parse, prepare
+from ..runtime.execution.feeds import ordered_inputs
+from ..runtime.execution.loaded_network import LoadedNetwork
+from ..runtime.loading.preparation import Parse, prepare
 from ..runtime.network import Array, InputError, Model
 from ..runtime.options import Options
-from ..runtime.tracing import Tracer
+from ..runtime.profiling.tracing import Tracer
 from .engines import Job, run_on
 from .points import Point, Survey, survey
 

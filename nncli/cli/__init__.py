@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import click
 
-from .._reports.terminal import StdoutError, emit, note, plain
+from .._writing.terminal import StdoutError, emit, note, plain
 from .exits import CHECK_FAILED, INTERRUPTED, UNUSABLE
 
 _COMMANDS = ["inspect", "run", "profile", "compare", "validate-support", "backends"]

@@ -2,7 +2,7 @@
 
 import click
 
-from .._reports.text import Document, print_json
+from .._writing.text import Document, print_json
 from ..runtime.backends import create, installed
 from ..runtime.network import Error
 from ..runtime.options import Options
@@ -21,7 +21,7 @@ def backends(form: str) -> None:
     if form == "json":
         print_json({"backends": entries})
         return
-    from .._reports.tables import Column, Page
+    from .._writing.tables import Column, Page
 
     rows: list[tuple[object, ...]] = []
     for entry in entries:

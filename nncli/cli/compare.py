@@ -7,12 +7,11 @@ from math import isnan
 import click
 
 from .. import _comparison as comparison
-from .._comparison import Side
+from .._comparison import Side, report
 from .._hub import local_path
 from .._inputs import InputRequest, gather_inputs
-from .._reports import comparison as report
-from .._reports.terminal import note
-from .._reports.text import print_report
+from .._writing.terminal import note
+from .._writing.text import print_report
 from ..runtime.options import Options, Rounding
 from .exits import CHECK_FAILED
 from .options import ANY_FILE, Loader, format_option, input_options, loader_options, model_argument

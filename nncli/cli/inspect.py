@@ -9,12 +9,12 @@ import click
 
 from .._hub import local_path
 from .._inputs.sizes import Sizes
-from .._reports import inspection as report
-from .._reports.files import write_text
-from .._reports.graphviz import dot
-from .._reports.terminal import note
-from .._reports.text import print_report
-from ..runtime.loaded_network import prepare
+from .._inspection import report
+from .._inspection.graphviz import dot
+from .._writing.files import write_text
+from .._writing.terminal import note
+from .._writing.text import print_report
+from ..runtime.loading.preparation import prepare
 from ..runtime.network import ModelError
 from .options import (
     Loader,

@@ -14,7 +14,8 @@ from .._api import options_for, parser_for
 from .._hub import local_path
 from .._inputs import InputRequest
 from ..runtime import backends
-from ..runtime.loaded_network import LoadedNetwork, Parse
+from ..runtime.execution.loaded_network import LoadedNetwork
+from ..runtime.loading.preparation import Parse
 from ..runtime.network import InputError, limits
 from ..runtime.options import Options, Rounding
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from .._reports.files import check_writable, is_stdout, is_stream
+from .._writing.files import check_writable, is_stdout, is_stream
 from ..runtime.network import InputError
 
 

@@ -6,12 +6,14 @@ from time import perf_counter
 import click
 
 from .._inputs import InputRequest, gather_inputs
-from .._reports import profile as report
-from .._reports import profile_data, profile_page, profile_text
-from .._reports.files import write_text
-from .._reports.terminal import emit, note
-from .._reports.text import Document, csv_text, json_line, print_json
-from ..runtime.profiler import measure, measure_callers, measure_limits
+from .._profile import data as profile_data
+from .._profile import page as profile_page
+from .._profile import report
+from .._profile import wording as profile_text
+from .._writing.files import write_text
+from .._writing.terminal import emit, note
+from .._writing.text import Document, csv_text, json_line, print_json
+from ..runtime.profiling.profiler import measure, measure_callers, measure_limits
 from .options import Loader, input_options, loader_options, model_argument
 from .output_files import OutputFile, takes_stdout
 

@@ -9,9 +9,9 @@ import click
 
 from .._inputs import InputRequest, gather_inputs, input_ports
 from .._inputs.folders import test_data_files
-from .._reports import outputs as report
-from .._reports.terminal import emit, note
-from .._reports.text import Document, print_json
+from .._outputs import report
+from .._writing.terminal import emit, note
+from .._writing.text import Document, print_json
 from ..runtime.network import InputError, Model
 from .exits import CHECK_FAILED, UNUSABLE
 from .options import (
@@ -196,7 +196,7 @@ def _run_once(
         for check in outcome.document["checks"]:
             note(report.check_in_words(check))
     elif form in _ROW_FORMS:
-        from .._reports.rows import as_text
+        from .._outputs.rows import as_text
         from .run_folder import row_of
 
         file = next(map(str, inputs.files.values()), None)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from .._inputs import InputRequest, Say, gather_inputs, input_ports
 from .._inputs.folders import folder_items, test_data_files
-from .._reports import rows as report
-from .._reports.files import write_text
-from .._reports.results import Result
-from .._reports.terminal import emit, note
-from .._reports.text import Document, counted, print_json
+from .._outputs import rows as report
+from .._outputs.results import Result
+from .._writing.files import write_text
+from .._writing.terminal import emit, note
+from .._writing.text import Document, counted, print_json
 from ..runtime.network import Error, InputError
 from .output_files import check_output, form_of, takes_stdout
 from .runner import Outcome, Runner

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from .._inputs.assignment import Ports
-from .._reports.saving import SUFFIXES, check_room, save
-from .._reports.terminal import note
-from .._reports.text import counted
+from .._outputs.saving import SUFFIXES, check_room, save
+from .._writing.terminal import note
+from .._writing.text import counted
 from ..runtime.network import InputError, Model
 from .output_files import check_output, form_of
 from .runner import Outcome

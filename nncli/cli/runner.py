@@ -14,17 +14,17 @@ import numpy as np
 
 from .._inputs import Inputs, Say
 from .._inputs.labels import packed_labels, read_labels
-from .._reports import outputs as report
-from .._reports.results import Result, results_of
-from .._reports.terminal import note
-from .._reports.text import Document
-from ..runtime.loaded_network import LoadedNetwork
+from .._outputs import report
+from .._outputs.results import Result, results_of
+from .._writing.terminal import note
+from .._writing.text import Document
+from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.network import InputError, TensorInfo, Value
 from .options import Loader
 
 if TYPE_CHECKING:
-    from .._reports.checks import FiniteCheck
-    from ..runtime.file_tensors import FileTensor
+    from .._outputs.checks import FiniteCheck
+    from ..runtime.network.file_tensors import FileTensor
 
 # Runs for --max-ms go on for this long, within these bounds.
 _TIMING_SECONDS = 0.5
@@ -61,7 +61,7 @@ class Runner:
         self._parse, self._options = loader.parser(model), loader.options
         self._tracer = None
         if settings.dumps or settings.stop_at is not None or settings.check_finite:
-            from ..runtime.tracing import Tracer
+            from ..runtime.profiling.tracing import Tracer
 
             patterns = [*settings.dumps, *["*"] * settings.check_finite]
             self._tracer = Tracer(self._parse, self._options, patterns, settings.stop_at)
@@ -114,7 +114,7 @@ class Runner:
     def _detections(self, inputs: Inputs, outputs: dict[str, Result]) -> list[Document] | None:
         if inputs.picture is None or all(one.stored.ndim < 2 for one in outputs.values()):
             return None
-        from .._reports import detections
+        from .._outputs import detections
 
         reals = {name: result.real for name, result in outputs.items()}
         candidates = detections.find_candidates(reals, self.model.format)
@@ -130,7 +130,7 @@ class Runner:
         settings = self._settings
         if not expected and settings.max_ms is None:
             return []
-        from .._reports import checks
+        from .._outputs import checks
 
         verdicts = checks.check_expected(results, expected, settings.atol, settings.rtol, say)
         if settings.max_ms is not None:
@@ -143,7 +143,7 @@ class Runner:
 
     def draw(self, inputs: Inputs, outcome: Outcome, path: Path) -> None:
         """A mask's classes are added to the document."""
-        from .._reports import drawing
+        from .._outputs import drawing
 
         assert inputs.picture is not None
         (image, seen_size), document = inputs.picture, outcome.document
@@ -174,7 +174,7 @@ class _Watcher:
         self._kept: dict[str, tuple[TensorInfo, list[Any]]] = {}
         self.finite: FiniteCheck | None = None
         if settings.check_finite:
-            from .._reports import checks
+            from .._outputs import checks
 
             self.finite = checks.FiniteCheck(inputs.feeds)
 

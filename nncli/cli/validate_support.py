@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import click
 
-from .._reports import support as report
-from .._reports.text import Document, print_report
+from .._support import report
+from .._writing.text import Document, print_report
 from ..runtime import backends
 from ..runtime.backends import Backend
-from ..runtime.loaded_network import prepare
+from ..runtime.loading.preparation import prepare
 from ..runtime.network import Error
 from .exits import CHECK_FAILED, UNUSABLE
 from .options import ANY_FILE, Loader, format_option, loader_options
@@ -32,7 +32,7 @@ def validate_support(models: Sequence[str], listing: bool, loader: Loader, form:
     options = loader.options
     chosen = [backends.create(name, options) for name in options.backends]
     if listing:
-        from .._reports import operators  # it imports both parsers
+        from .._support import operators  # it imports both parsers
 
         print_report(operators.describe(chosen), form, operators.show)
         return

@@ -1,17 +1,11 @@
 """A model's inputs, outputs and metadata."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from ...runtime.network import Array, Builder, LayerError, Model, ModelError, constant
+from ..request import Request
 from .calls import check_expansion
 from .file import read_model
 from .scope import Context, Scope, opsets_of
 from .tensors import check_names, to_info
-
-if TYPE_CHECKING:
-    from .. import Request
 
 
 def _text(value: str | bytes) -> str:

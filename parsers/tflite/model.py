@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...runtime.network import Builder, InputError, Model, ModelError
-from .. import Request
+from ..request import Request
 from .calls import check_expansion
 from .flatbuffer import DamageError
 from .graph import Graph

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -23,10 +23,8 @@ from ...runtime.network import (
 )
 from ...runtime.network.layers import Op
 from ...runtime.network.shapes import axis_of
-from .schema import OperatorEntry
-
-if TYPE_CHECKING:
-    from .graph import Graph
+from .schema import OperatorEntry, Subgraph
+from .tensors import Tensors
 
 # A size that is known now, or an int64 tensor of shape [1] that holds it in a run.
 Size: TypeAlias = int | Tensor
@@ -36,8 +34,19 @@ class RefusalError(Exception):
     """A valid form of an operator that nncli does not run."""
 
 
+class Scope(Protocol):
+    """The subgraph that an operator stands in, and its way to the others."""
+
+    subgraph: Subgraph
+    tensors: Tensors
+
+    def nested(self, index: int) -> Scope: ...
+    def variable_name(self, index: int) -> str: ...
+    def build(self, net: Builder, arguments: Sequence[Tensor]) -> list[Tensor]: ...
+
+
 class Operation:
-    def __init__(self, net: Builder, graph: Graph, entry: OperatorEntry) -> None:
+    def __init__(self, net: Builder, graph: Scope, entry: OperatorEntry) -> None:
         self.net = net
         self.graph = graph
         self.entry = entry

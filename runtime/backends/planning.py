@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from ..locks import Lock
+from ..host.locks import Lock
 from ..network import InputError, LayerError, Node, Tensor, TensorInfo, Value, is_static, layers
 from ..network.limits import enforcing, spend
 from ..network.shapes import fits

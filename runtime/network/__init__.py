@@ -3,12 +3,13 @@
 from . import layers
 from .builder import Builder, Evaluator, constant, ints
 from .errors import Error, InputError, LayerError, LimitError, ModelError, UnsupportedError, require
-from .graph import Model, Network, Node, Source
+from .graph import Network, Node, Source, Tensor
 from .layer import UNBOUNDED, Bounds, Layer
 from .limits import check_limit
+from .model import Model
 from .quantization import Array, DType, Encoding, Quantization, code_range
 from .shapes import Dim, Shape, Symbol, Unknown, is_static
-from .tensor import BOOL, FLOAT32, INT32, INT64, STRING, Tensor, TensorInfo, Value
+from .types import BOOL, FLOAT32, INT32, INT64, STRING, TensorInfo, Value
 
 __all__ = [
     "BOOL", "FLOAT32", "INT32", "INT64", "STRING", "UNBOUNDED", "Array", "Bounds", "Builder",

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .tensor import TensorInfo
+from .types import TensorInfo
 
 
 def check_array(shape: Iterable[int], dtype: DTypeLike, what: str) -> None:

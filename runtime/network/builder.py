@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import layers
 from .errors import LayerError, ModelError
-from .graph import Network, Node, Source
+from .graph import Network, Node, Source, Tensor
 from .layer import Layer
 from .limits import check_limit
 from .quantization import Array, Encoding, Quantization
 from .shapes import Shape, Symbol, is_static
-from .tensor import INT64, Tensor, TensorInfo, Value
+from .types import INT64, TensorInfo, Value
 
 Evaluator: TypeAlias = Callable[[Node, Sequence[Value]], list[Value]]
 
@@ -89,7 +89,7 @@ class Builder:
             output.producer = node
         self.nodes.append(node)
         # A subnetwork that several nodes share is optimized and compiled for each of them.
-        for subnetwork in layer.subnetworks:
+        for subnetwork in node.subnetworks:
             self._inner_layers += sum(1 for _ in subnetwork.walk())
         check_limit("layers", len(self.nodes) + self._inner_layers, "the network")
         return node.outputs
@@ -100,7 +100,7 @@ class Builder:
     def _fold(self, node: Node) -> bool:
         """Work out what is already known of small outputs. True if they became constants."""
         layer, operands = node.layer, node.operands
-        if not layer.pure or layer.subnetworks or isinstance(layer, _NEVER_FOLDED_EAGERLY):
+        if not layer.pure or node.subnetworks or isinstance(layer, _NEVER_FOLDED_EAGERLY):
             return False
         if isinstance(layer, layers.Reinterpret) and operands[0].value is not None:
             node.output.value = operands[0].value

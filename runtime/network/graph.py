@@ -1,16 +1,91 @@
-"""Nodes, networks and whole models."""
+"""Tensors, the nodes between them, and networks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from .errors import LayerError
 from .layer import Layer
-from .quantization import Array
-from .tensor import Tensor
+from .quantization import Array, DType, Quantization
+from .shapes import Shape, Unknown, unknown_sizes
+from .types import FLOAT32, TensorInfo
 
 _LONGEST_SHOWN_CONSTANT = 8
+_MOST_SYMBOLS = 1024
+
+
+class Tensor:
+    """One edge. A constant has a `value`.
+
+    A small integer tensor that is computed from shapes may have `sizes`: an object array of
+    its elements as ints and Symbols.
+    """
+
+    __slots__ = ("info", "name", "producer", "sizes", "value")
+
+    def __init__(self, info: TensorInfo, name: str = "", value: Array | None = None) -> None:
+        self.info = info
+        self.name = name
+        self.value = value
+        self.sizes: Array | None = None
+        self.producer: Node | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.name or 'tensor'}: {self.info}>"
+
+    @property
+    def dtype(self) -> DType:
+        return self.info.dtype
+
+    @property
+    def quantization(self) -> Quantization | None:
+        return self.info.quantization
+
+    @property
+    def real_dtype(self) -> DType:
+        """The type that arithmetic on this tensor is done in."""
+        return self.info.dtype if self.info.quantization is None else FLOAT32
+
+    @property
+    def shape(self) -> Shape:
+        """Raises Unknown if the rank is."""
+        if self.info.shape is None:
+            raise Unknown
+        return self.info.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def ints(self) -> tuple[int, ...]:
+        """A constant's elements. Raises Unknown for any other tensor."""
+        if self.value is None:
+            raise Unknown
+        if self.value.dtype.kind not in "iub" and self.value.size:
+            raise LayerError(f"expected integers, but got {self.info}")
+        return tuple(map(int, self.value.ravel().tolist()))
+
+    @property
+    def dims(self) -> Shape:
+        """The elements as sizes, with Symbols for those that only a run can tell."""
+        if self.value is not None:
+            return self.ints
+        if self.sizes is not None:
+            sizes = self.sizes.ravel().tolist()
+            return tuple(int(size) if isinstance(size, bool) else size for size in sizes)
+        count = self.shape[0] if self.rank == 1 else None
+        if not isinstance(count, int) or count > _MOST_SYMBOLS:
+            raise Unknown
+        return unknown_sizes(count)
+
+    def real_value(self) -> Array:
+        """A constant's value, decoded if it is quantized."""
+        if self.value is None:
+            raise Unknown
+        return self.value if self.quantization is None else self.quantization.decode(self.value)
 
 
 class Source(NamedTuple):
@@ -18,6 +93,14 @@ class Source(NamedTuple):
 
     name: str
     operator: str
+
+
+class Nesting(Layer):
+    """A layer that runs other networks."""
+
+    @property
+    def subnetworks(self) -> tuple[Network, ...]:
+        return ()
 
 
 @dataclass(eq=False, slots=True)
@@ -45,6 +128,10 @@ class Node:
     @property
     def output(self) -> Tensor:
         return self.outputs[0]
+
+    @property
+    def subnetworks(self) -> tuple[Network, ...]:
+        return self.layer.subnetworks if isinstance(self.layer, Nesting) else ()
 
     def input(self, index: int) -> Tensor | None:
         return self.inputs[index] if index < len(self.inputs) else None
@@ -74,7 +161,7 @@ class Network:
         """Every node, those of subnetworks included."""
         for node in self.nodes:
             yield node
-            for subnetwork in node.layer.subnetworks:
+            for subnetwork in node.subnetworks:
                 yield from subnetwork.walk()
 
     def forget_producers(self) -> None:
@@ -99,25 +186,3 @@ class Network:
             inputs, outputs = ", ".join(map(show, node.inputs)), ", ".join(map(show, node.outputs))
             lines.append(f"{outputs} = {node.kind}({inputs})")
         return "\n".join([*lines, "outputs " + ", ".join(map(show, self.outputs))])
-
-
-@dataclass(eq=False)
-class Model:
-    """A network, and what its file says about using it."""
-
-    network: Network
-    format: str
-    input_names: list[str]
-    output_names: list[str]
-    # Other names for inputs, such as a TFLite signature's, mapped to `input_names`.
-    input_aliases: dict[str, str] = field(default_factory=dict)
-    # Inputs that may be left out: an ONNX optional is then empty (None).
-    defaults: dict[str, Array | None] = field(default_factory=dict)
-    # The sizes that the file suggests for an input's free dimensions.
-    example_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    # (mean, std) by input name; (x - mean) / std applies before quantizing.
-    normalization: dict[str, tuple[Array, Array]] = field(default_factory=dict)
-    # Class names by output name.
-    labels: dict[str, list[str]] = field(default_factory=dict)
-    signatures: list[str] = field(default_factory=list)
-    metadata: dict[str, str] = field(default_factory=dict)

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from .errors import objecting
 from .quantization import DType
 from .shapes import Dim, Shape, Unknown
-from .tensor import Tensor, TensorInfo
-
-if TYPE_CHECKING:
-    from .graph import Network
+from .types import TensorInfo
 
 Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (float("-inf"), float("inf"))
@@ -45,14 +42,10 @@ class Layer:
         """The type that tables show for this layer on these input tensors."""
         return self.kind
 
-    @property
-    def subnetworks(self) -> tuple[Network, ...]:
-        return ()
-
     def dtype(self, *inputs: Any, **_: Any) -> DType | list[DType]:
         """The output's type, or a list with one for each output."""
-        first: Tensor = inputs[0]
-        return first.real_dtype
+        first: DType = inputs[0].real_dtype
+        return first
 
     def shape(self, *inputs: Any, **_: Any) -> Shape | list[Shape]:
         """The output's shape, or a list of them. Raises Unknown when only a run can tell."""
@@ -63,7 +56,7 @@ class Layer:
         return 0
 
     @objecting
-    def infer(self, *inputs: Tensor | None) -> list[TensorInfo]:
+    def infer(self, *inputs: Any) -> list[TensorInfo]:
         """Loading, planning and the reference backend all ask before they allocate."""
         dtypes = self.dtype(*inputs)
         dtypes = dtypes if isinstance(dtypes, list) else [dtypes]

@@ -59,7 +59,7 @@ def optimize(network: Network, evaluate: Evaluator, options: Options) -> Network
     with np.errstate(all="ignore"):
         _run_passes(Graph(network, evaluate, options))
     for node in network.nodes:
-        for subnetwork in node.layer.subnetworks:
+        for subnetwork in node.subnetworks:
             optimize(subnetwork, evaluate, options)
     return network
 

@@ -13,7 +13,7 @@ _LARGEST_GROWTH = 1 << 18
 
 def _folded(graph: Graph, node: Node) -> Replacement:
     values = [tensor.value for tensor in node.operands if tensor.value is not None]
-    if len(values) < len(node.operands) or not node.layer.pure or node.layer.subnetworks:
+    if len(values) < len(node.operands) or not node.layer.pure or node.subnetworks:
         return None
     limit = sum(value.size for value in values) + _LARGEST_GROWTH
     shapes = [output.info.shape for output in node.outputs]

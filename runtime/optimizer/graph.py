@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from ..memory.mapped import is_mapped, release_pages
 from ..network import (
     Builder,
     Dim,
@@ -23,7 +24,6 @@ from ..network import (
 )
 from ..network.limits import spend
 from ..options import Options, Rounding
-from ..weights import is_mapped, release_pages
 from .sources import bequeath
 
 # What takes the place of a node's output, of each of its outputs, or of any later tensors.
@@ -276,4 +276,4 @@ def _must_run(node: Node) -> bool:
     layer = node.layer
     if layer.has_effect or isinstance(layer, layers.Foreign):
         return True
-    return any(_must_run(inner) for network in layer.subnetworks for inner in network.nodes)
+    return any(_must_run(inner) for network in node.subnetworks for inner in network.nodes)

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.runtime import loaded_network
+from nncli.runtime.execution import loaded_network
 from nncli.runtime.network import FLOAT32, Model, TensorInfo, constant, ints, layers
-from nncli.runtime.network.layers.chance import Random
+from nncli.runtime.network.layers.random import Random
 from nncli.runtime.options import Options
 from support import commands
 from support.commands import DIGITS_ONNX, DIGITS_TFLITE, nncli_json, write_model
@@ -257,7 +257,7 @@ def test_a_child_draws_other_random_numbers(tmp_path):
 
 def test_waiting_runs_finish_before_python_exits():
     code = (
-        "import time; from nncli.runtime.workers import submit\n"
+        "import time; from nncli.runtime.execution.workers import submit\n"
         "for n in range(4): submit(lambda n=n: time.sleep(0.02) or print(n), 'stream')"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=PATIENCE)

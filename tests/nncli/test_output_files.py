@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nncli.runtime.loaded_network import LoadedNetwork
+from nncli.runtime.execution.loaded_network import LoadedNetwork
 from support.commands import DIGITS_TFLITE, SEVEN, nncli, refusal, write_identity, write_model
 
 # Each way to write a file: the arguments before its name, and its suffix.

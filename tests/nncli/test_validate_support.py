@@ -5,13 +5,13 @@ import re
 import numpy as np
 import pytest
 
-from nncli._reports.operators_page import onnx_remark, page
-from nncli._reports.probes import probes
+from nncli._support.operators_page import onnx_remark, page
+from nncli._support.probes import probes
 from nncli.runtime import backends
 from nncli.runtime.backends import Call
+from nncli.runtime.execution.program import Program
 from nncli.runtime.network import Network
 from nncli.runtime.options import Options
-from nncli.runtime.program import Program
 from support import tflite_models as tflite
 from support.commands import (
     DIGITS_ONNX,
@@ -108,7 +108,7 @@ def test_the_operator_page_is_current():
         written, current = (
             re.split("^## ONNX", text, flags=re.M)[0] for text in (written, current)
         )
-    assert written == current, "run: python -m nncli._reports.operators_page > docs/operators.md"
+    assert written == current, "run: python -m nncli._support.operators_page > docs/operators.md"
 
 
 def test_several_models_share_their_problems(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from nncli.runtime import backends
 from nncli.runtime.backends.reference import evaluate
-from nncli.runtime.loaded_network import LoadedNetwork
+from nncli.runtime.execution.loaded_network import LoadedNetwork
 from nncli.runtime.network import (
     Builder,
     Encoding,

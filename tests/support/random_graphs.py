@@ -12,6 +12,7 @@ import numpy as np
 from nncli.runtime import backends as all_backends
 from nncli.runtime.backends import Call
 from nncli.runtime.backends.reference import evaluate
+from nncli.runtime.execution.program import Program
 from nncli.runtime.network import (
     FLOAT32,
     Builder,
@@ -26,7 +27,6 @@ from nncli.runtime.network import (
 )
 from nncli.runtime.network.layers import Function, Op, Pooling, Reduction, Same, Window
 from nncli.runtime.options import Options
-from nncli.runtime.program import Program
 
 STYLES = ("float", "qdq", "quantized")
 _LARGEST_TENSOR = 20_000

@@ -13,7 +13,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from flatbuffers import flexbuffers
 
 from nncli._api import parser_for
-from nncli.runtime.loaded_network import LoadedNetwork
+from nncli.runtime.execution.loaded_network import LoadedNetwork
 from nncli.runtime.options import Options, Rounding
 
 SAME, VALID = 0, 1

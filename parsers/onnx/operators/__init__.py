@@ -2,7 +2,6 @@
 
 from . import (  # noqa: F401
     attention,
-    chance,
     control,
     conversion,
     convolution,
@@ -15,6 +14,7 @@ from . import (  # noqa: F401
     normalization,
     qlinear,
     quantization,
+    random,
     recurrent,
     reduction,
     resize,

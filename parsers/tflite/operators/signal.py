@@ -6,8 +6,8 @@ from ....runtime.network import FLOAT32, Tensor, ints, layers, require
 from ....runtime.network.allocation import check_array
 from ....runtime.network.layers import Op, Reduction
 from ....runtime.network.layers.algebra import Dft
-from ....runtime.network.layers.chance import Random
 from ....runtime.network.layers.conversion import Bitcast
+from ....runtime.network.layers.random import Random
 from ..operation import Operation
 from .indexing import positions
 from .registry import builtin

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ...memory_planner import ALIGNMENT
+from ...memory.layout import ALIGNMENT
 from ...network import Array
 from .executor import Machine
 

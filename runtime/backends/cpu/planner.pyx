@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from ...memory_planner import ALIGNMENT, lay_out
+from ...memory.layout import ALIGNMENT, lay_out
 from ...network import FLOAT32, UNBOUNDED, LayerError
 from ...network.limits import spend
 from .held import held_bounds, held_zero_point, is_bytes

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...memory.mapped import release_pages
 from ...network import Array, InputError, LayerError, ModelError, Node, Tensor, Value
 from ...network.limits import spend
 from ...options import Options
-from ...weights import release_pages
 from ..backend import Call, Segment
 from ..planning import EmptyOperandError, PlannedSegment, given_inputs, is_sized, size_outputs
 from .batches import split_batch

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
-from ...memory_planner import lay_out
+from ...memory.layout import lay_out
 from ...network import FLOAT32, UNBOUNDED, Array, DType, Node, Tensor, require
 from ...network.limits import spend
 from ..element_types import LONGEST_REACH, is_bytes

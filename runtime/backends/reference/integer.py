@@ -8,7 +8,7 @@ import numpy as np
 
 from ...network import UNBOUNDED, Array, Bounds, Node, Quantization, Tensor, layers
 from ...network.quantization import Encoding
-from ...options import Options, Rounding
+from ...options import Options
 from .convolution import conv, conv_transpose
 from .matrix import fully_connected, matmul
 from .registry import specialization
@@ -99,15 +99,3 @@ def integer_product(node: Node, options: Options) -> Callable[..., Array] | None
         return np.asarray(np.clip(scaled + quantization.zero_point, *product.code_bounds), dtype)
 
     return run
-
-
-@specialization(
-    *ACCUMULATING,
-    *(layers.Binary, layers.Pool, layers.Quantize, layers.Reduce, layers.Softmax, layers.Unary),
-)
-def fixed_point_arithmetic(node: Node, options: Options) -> Callable[..., Array] | None:
-    if options.rounding is not Rounding.TFLITE_MICRO:
-        return None
-    from .micro import micro_workload  # it imports this module, and most runs do without it
-
-    return micro_workload(node)

@@ -13,10 +13,12 @@ import numpy as np
 
 from ...network import UNBOUNDED, Array, Bounds, Node, code_range, layers
 from ...network.layers import Function, Op, Pooling, Reduction
+from ...options import Options, Rounding
 from . import fixed_point, micro_tables
 from .convolution import taps, window_sizes
 from .fixed_point import Multiplier, bit_length, divide, multiply, round_away, saturate, shift_right
 from .integer import ACCUMULATING, IntegerProduct
+from .registry import specialization
 
 # From the inputs' codes less their zero points, to the output's codes less its zero point.
 Kernel: TypeAlias = Callable[..., Array]
@@ -40,8 +42,13 @@ class _Scales:
         self.output_bits = 8 * node.output.dtype.itemsize
 
 
-def micro_workload(node: Node) -> Callable[..., Array] | None:
-    """None for a layer that is not covered."""
+@specialization(
+    *ACCUMULATING,
+    *(layers.Binary, layers.Pool, layers.Quantize, layers.Reduce, layers.Softmax, layers.Unary),
+)
+def fixed_point_arithmetic(node: Node, options: Options) -> Callable[..., Array] | None:
+    if options.rounding is not Rounding.TFLITE_MICRO:
+        return None
     layer, output = node.layer, node.output.quantization
     if output is None or not output.per_tensor or node.output.dtype.kind not in "iu":
         return None

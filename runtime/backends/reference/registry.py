@@ -12,7 +12,7 @@ import numpy as np
 
 from ...network import UNBOUNDED, Array, DType, Layer, Node, Tensor, Value, require
 from ...network.errors import objecting
-from ...options import Options
+from ...options import Options, Rounding
 from .strings import check_strings
 
 Workload: TypeAlias = Callable[[Sequence[Any]], list[Value]]
@@ -66,6 +66,8 @@ def has_workload(layer: type[Layer]) -> bool:
 def create_workload(node: Node, options: Options) -> Workload:
     layer = node.layer
     require(has_workload(type(layer)), "no backend has a workload for it")
+    if options.rounding is Rounding.TFLITE_MICRO:  # most runs do without that module
+        import_module(f"{__package__}.micro")
     for choose in _SPECIALIZATIONS.get(type(layer), ()):
         if special := choose(node, options):
             return _on_stored(special)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from ..errors import require
+from ..graph import Tensor
 from ..layer import Layer
 from ..shapes import Dim, Shape, Symbol, axis_of, broadcast, differ
-from ..tensor import Tensor
 
 
 @dataclass(frozen=True)

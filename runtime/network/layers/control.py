@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 from ..errors import require
-from ..graph import Network
-from ..layer import Layer
+from ..graph import Nesting, Network, Tensor
 from ..shapes import Symbol
-from ..tensor import Tensor, TensorInfo
+from ..types import TensorInfo
 
 
 @dataclass(frozen=True)
-class Control(Layer):
+class Control(Nesting):
     """The base of these layers."""
 
     pure = False

@@ -6,10 +6,11 @@ from enum import Enum
 import numpy as np
 
 from ..errors import require
+from ..graph import Tensor
 from ..layer import Layer
 from ..quantization import DType
 from ..shapes import Shape
-from ..tensor import FLOAT32, Tensor, TensorInfo
+from ..types import FLOAT32, TensorInfo
 from .elementwise import Pointwise
 
 

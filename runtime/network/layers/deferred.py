@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..graph import Tensor
 from ..layer import Layer
-from ..tensor import Tensor, TensorInfo, Value
+from ..types import TensorInfo, Value
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from ..errors import require
+from ..graph import Tensor
 from ..layer import Layer
 from ..quantization import DType
 from ..shapes import Shape, Symbol, differ
-from ..tensor import FLOAT32, INT32, Tensor
+from ..types import FLOAT32, INT32
 from .recurrent import expect
 
 

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ..errors import require
+from ..graph import Tensor
 from ..layer import UNBOUNDED, Bounds, Layer
 from ..quantization import DType
 from ..shapes import Shape, broadcast
-from ..tensor import BOOL, Tensor
+from ..types import BOOL
 
 
 class Function(Enum):

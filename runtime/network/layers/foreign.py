@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ..graph import Tensor
 from ..layer import Layer
-from ..tensor import Tensor, TensorInfo
+from ..types import TensorInfo
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from ..errors import require
+from ..graph import Tensor
 from ..layer import Layer
 from ..quantization import DType
 from ..shapes import Shape
-from ..tensor import FLOAT32, INT32, STRING, Tensor
+from ..types import FLOAT32, INT32, STRING
 from .recurrent import expect
 
 

@@ -6,10 +6,11 @@ from math import ceil, isfinite
 from operator import index
 
 from ..errors import require
+from ..graph import Tensor
 from ..layer import Layer
 from ..quantization import DType
 from ..shapes import Shape, Symbol, Unknown, axis_of, differ, show
-from ..tensor import INT64, Tensor
+from ..types import INT64
 from .movement import Movement
 
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from math import frexp
 
 from ..errors import require
+from ..graph import Tensor
 from ..quantization import DType, Quantization
-from ..tensor import FLOAT32, Tensor
+from ..types import FLOAT32
 from .recurrent import Lstm
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import Enum
 
 from ..errors import require
+from ..graph import Tensor
 from ..layer import UNBOUNDED, Bounds, Layer
 from ..shapes import Dim, Shape, broadcast, differ, product
-from ..tensor import Tensor
 from .convolution import check_bias
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from enum import Enum
 
 from ..errors import LayerError, require
+from ..graph import Tensor
 from ..layer import Layer
 from ..limits import check_limit
 from ..quantization import DType
 from ..shapes import Dim, Shape, Symbol, axes_of, axis_of, broadcast, differ, show, unknown_sizes
-from ..tensor import Tensor
 
 # A slice's end that lies past any axis.
 END = 2**31 - 1

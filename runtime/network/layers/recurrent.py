@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from math import inf
 
 from ..errors import require
+from ..graph import Tensor
 from ..layer import Layer
 from ..quantization import DType
 from ..shapes import Dim, Shape, fits, product
-from ..tensor import Tensor
 from .convolution import with_rank
 from .elementwise import Function, Unary
 

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ..errors import require
+from ..graph import Tensor
 from ..layer import Layer
 from ..quantization import DType
 from ..shapes import Shape, axes_of, axis_of, broadcast, differ, unknown_sizes
-from ..tensor import INT64, Tensor
+from ..types import INT64
 from .elementwise import camel_case
 
 

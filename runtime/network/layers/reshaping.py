@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..errors import LayerError, require
+from ..graph import Tensor
 from ..layer import Layer
 from ..quantization import DType
 from ..shapes import (
@@ -17,7 +18,7 @@ from ..shapes import (
     show,
     unknown_sizes,
 )
-from ..tensor import INT64, Tensor
+from ..types import INT64
 
 
 @dataclass(frozen=True)

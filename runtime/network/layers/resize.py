@@ -7,9 +7,9 @@ from math import floor
 import numpy as np
 
 from ..errors import require
+from ..graph import Tensor
 from ..layer import Layer
 from ..shapes import Dim, Shape, Symbol, differ, unknown_sizes
-from ..tensor import Tensor
 
 
 class Interpolation(Enum):

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from enum import Enum
 
 from ..errors import require
+from ..graph import Tensor
 from ..layer import Layer
 from ..quantization import DType
 from ..shapes import Shape, Symbol, differ
-from ..tensor import INT64, Tensor
+from ..types import INT64
 from .convolution import Pool, Pooling
 from .resize import Interpolation
 from .window import Window

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from ..errors import require
+from ..graph import Tensor
 from ..layer import Layer
 from ..quantization import DType
 from ..shapes import Shape
-from ..tensor import BOOL, INT64, Tensor, TensorInfo
+from ..types import BOOL, INT64, TensorInfo
 
 
 @dataclass(frozen=True)

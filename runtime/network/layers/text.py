@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..errors import require
+from ..graph import Tensor
 from ..layer import Layer
 from ..quantization import DType
 from ..shapes import Shape, Symbol
-from ..tensor import BOOL, FLOAT32, INT64, STRING, Tensor
+from ..types import BOOL, FLOAT32, INT64, STRING
 from .elementwise import Pointwise
 
 

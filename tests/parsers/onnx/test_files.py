@@ -11,7 +11,7 @@ from onnx.helper import make_node
 import nncli
 from nncli.parsers import Request, parse
 from nncli.parsers.onnx import operator_names
-from nncli.runtime.loaded_network import LoadedNetwork
+from nncli.runtime.execution.loaded_network import LoadedNetwork
 from nncli.runtime.options import Options
 from support.onnx_models import Fixed, declare, make_model, normal, run, save, single_node
 

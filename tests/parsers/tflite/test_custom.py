@@ -7,7 +7,7 @@ import pytest
 from ai_edge_litert.interpreter import OpResolverType
 
 from nncli.parsers import Request, parse
-from nncli.runtime.loaded_network import LoadedNetwork
+from nncli.runtime.execution.loaded_network import LoadedNetwork
 from nncli.runtime.network import InputError, UnsupportedError
 from nncli.runtime.options import Options
 from support.tflite_models import (

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.runtime import loaded_network
 from nncli.runtime.backends import Call, planning
 from nncli.runtime.backends.cpu import packing
-from nncli.runtime.loaded_network import LoadedNetwork
-from nncli.runtime.memory_planner import lay_out
+from nncli.runtime.execution.loaded_network import LoadedNetwork
+from nncli.runtime.host.processors import usable_processors
+from nncli.runtime.loading import preparation
+from nncli.runtime.memory.layout import lay_out
 from nncli.runtime.network import (
     FLOAT32,
     INT64,
@@ -25,7 +26,6 @@ from nncli.runtime.network import (
     layers,
 )
 from nncli.runtime.options import Options
-from nncli.runtime.processors import usable_processors
 
 WEIGHTS = np.random.default_rng(0).normal(size=(24, 3, 3, 24)).astype(np.float32) / 15
 
@@ -56,7 +56,7 @@ def images(batch, seed=0):
 def test_a_new_batch_size_is_neither_optimized_nor_packed_again(monkeypatch):
     network, expected = cnn(), cnn(backends=("reference",)).run(images(3))["y"]
     network.run(images(1))
-    monkeypatch.delattr(loaded_network, "optimize")
+    monkeypatch.delattr(preparation, "optimize")
     monkeypatch.delattr(packing, "aligned_zeros")
     np.testing.assert_allclose(network.run(images(3))["y"], expected, atol=1e-4)
 

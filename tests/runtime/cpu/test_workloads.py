@@ -12,9 +12,9 @@ from nncli.runtime.backends import Call, create
 from nncli.runtime.backends.cpu.executor import instruction_sets
 from nncli.runtime.backends.cpu.workloads.products import FUNCTIONS
 from nncli.runtime.backends.reference import evaluate
+from nncli.runtime.execution.program import Program
 from nncli.runtime.network import Encoding, Quantization, constant, layers
 from nncli.runtime.options import Options
-from nncli.runtime.program import Program
 from support.cpu_cases import CASES, Maker, make_case
 from support.freed_memory import overwriting_freed_memory
 from support.random_graphs import run

@@ -1,0 +1,158 @@
+"""The report of a comparison: each pair of tensors, and the layer where they part."""
+
+from math import isfinite
+
+from .._writing.cells import bar, is_wide, listed, quoted, short_names
+from .._writing.text import Document, counted
+from . import Comparison, Row
+
+
+def describe(comparison: Comparison, channels: bool) -> Document:
+    divergence = comparison.divergence
+    baseline, tested = comparison.unpaired
+    return {
+        "match": divergence is None,
+        "first_divergence": divergence and divergence.layer.name,
+        "cause": divergence and _cause(divergence, comparison),
+        "tolerance": comparison.tolerance,
+        "layers": [_row(row, channels) for row in comparison.layers],
+        "outputs": [_row(row, channels) for row in comparison.outputs],
+        "unpaired": {"baseline": baseline, "tested": tested},
+    }
+
+
+def _row(row: Row, channels: bool) -> Document:
+    total, errors = row.total, row.total.channel_errors
+    worst = total.worst_channel
+    return {
+        "name": row.layer.name,
+        "operator": row.layer.operator,
+        "sources": [source._asdict() for source in row.sources],
+        "tensor": row.point.name,
+        "shape": row.shapes[1],
+        "baseline_tensor": row.baseline.name,
+        "baseline_shape": row.shapes[0],
+        "paired_by": row.paired_by,
+        "verdict": row.verdict.value,
+        "error": total.error,
+        "own_error": row.own and row.own.error,
+        "max_error": total.max_error,
+        "cosine": total.cosine,
+        "channel_axis": row.point.meaning.channel_axis % max(len(row.shapes[1]), 1),
+        "worst_channel": None if worst is None else {"index": worst, "error": errors[worst]},
+        "lost_channels": total.lost_channels,
+        **({"channel_errors": errors} if channels else {}),
+    }
+
+
+def _cause(row: Row, comparison: Comparison) -> str:
+    is_damaged = row.verdict.value == "damage"
+    difference = (row.own if is_damaged else None) or row.total
+    error, tolerance = _percent(difference.error), _percent(row.tolerance)
+    if not isfinite(difference.error):
+        if row.shapes[0] != row.shapes[1] and row in comparison.outputs:
+            return f"It gives the shape {list(row.shapes[1])}, not {list(row.shapes[0])}."
+        return "It gives NaN or infinity where the other side does not."
+    if not is_damaged:
+        return f"No layer is at fault by itself, but here the errors have added up to {error}."
+    if difference.lost_part or difference.error <= row.tolerance:
+        lost = difference.lost_channels
+        what = f"its channels {_ranges(lost)} are" if lost else "one of its parts is"
+        return f"As a whole it is {error} off, but {what} lost: they are too small beside the rest."
+    if row.saturation > difference.error / 2:
+        return f"Its values do not fit its quantization range, which puts it {error} off."
+    if row.own:
+        return f"Given the baseline's inputs, it is {error} off; the tolerance is {tolerance}."
+    return f"The output '{row.point.name}' is {error} off; the tolerance is {tolerance}."
+
+
+def _ranges(indices: list[int]) -> str:
+    """[1, 2, 3, 7] is "1-3, 7"."""
+    present = set(indices)
+    starts = [index for index in indices if index - 1 not in present]
+    ends = [index for index in indices if index + 1 not in present]
+    return listed([f"{a}" if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True)])
+
+
+def _percent(share: float | None) -> str:
+    if share is None:
+        return ""
+    if share == 0 or not isfinite(share):
+        return f"{share:g}"
+    if share < 1e-6 or share >= 10:
+        return "<.0001%" if share < 1 else ">1000%"
+    return f"{float(f'{share * 100:.3g}' if share >= 0.01 else f'{share * 100:.2g}'):g}%"
+
+
+def show(comparison: Document) -> None:
+    from .._writing.tables import Column, Page
+
+    layers, outputs = comparison["layers"], comparison["outputs"]
+    largest = max([comparison["tolerance"], *(min(row["error"], 1) for row in layers)]) or 1
+    renamed = is_wide() and any(row["paired_by"] != "name" for row in layers)
+
+    def worst(row: Document) -> str:
+        channel = row["worst_channel"]
+        return f"{channel['index']}: {_percent(channel['error'])}" if channel else ""
+
+    ours, theirs = (short_names(row[key] for row in layers) for key in ("name", "baseline_tensor"))
+    page = Page()
+    if layers:
+        page.table(
+            {"Layer": Column.NAME}
+            | ({"Baseline tensor": Column.NAME} if renamed else {})
+            | ({"Operator": Column.WORD} if is_wide() else {})
+            | {"Error": Column.NUMBER, "": Column.WORD, "Own": Column.NUMBER}
+            | {"Worst channel": Column.NUMBER, "Verdict": Column.WORD},
+            [
+                [ours[row["name"]]]
+                + [theirs[row["baseline_tensor"]]] * renamed
+                + [row["operator"]] * is_wide()
+                + [_percent(row["error"]), bar(row["error"] / largest, 8)]
+                + [_percent(row["own_error"]), worst(row), row["verdict"]]
+                for row in layers
+            ],
+        )
+    numbers = dict.fromkeys(["Error", "Largest", "Cosine", "Worst channel"], Column.NUMBER)
+    page.table(
+        {"Output": Column.NAME, **numbers, "Verdict": Column.WORD},
+        [
+            [
+                row["tensor"],
+                _percent(row["error"]),
+                f"{row['max_error']:.3g}",
+                "" if row["cosine"] is None else f"{row['cosine']:.6f}",
+                worst(row),
+                row["verdict"],
+            ]
+            for row in outputs
+        ],
+    )
+    for row in layers + outputs:
+        if row["worst_channel"] and "channel_errors" in row:
+            errors = " ".join(map(_percent, row["channel_errors"]))
+            page.lines(f"{row['tensor']}, along axis {row['channel_axis']}: {errors}")
+    page.lines(*_summary(comparison))
+    if comparison["match"]:
+        page.lines("They match: rounding explains every difference.")
+    else:
+        page.lines(f"They part at {quoted(comparison['first_divergence'])}.", comparison["cause"])
+
+
+def _summary(comparison: Document) -> list[str]:
+    lines = []
+    for side in ("baseline", "tested"):
+        model, settings = comparison[side].values()
+        lines.append(f"{side.title():<10} {model} ({', '.join(settings)})")
+    single = [f"{len(names)} {side}" for side, names in comparison["unpaired"].items() if names]
+    left = f"; without a counterpart: {', '.join(single)}" if single else ""
+    lines.append(f"Paired     {counted(len(comparison['layers']), 'tensor')}{left}")
+    lines.append(f"Tolerance  {_percent(comparison['tolerance'])} of a tensor's norm")
+    for row in comparison["outputs"]:
+        if row["lost_channels"] and row["verdict"] == "damage":
+            lines.append(
+                f"Lost       channels {_ranges(row['lost_channels'])} of '{row['tensor']}'"
+            )
+    if comparison["layers"]:
+        lines.append("Own error is what a layer makes when it is given the baseline's inputs.")
+    return lines

@@ -1,0 +1,1 @@
+"""What `nncli inspect` prints and saves."""

@@ -1,0 +1,150 @@
+"""The report of what a model takes, gives and holds."""
+
+from collections import Counter
+from contextlib import suppress
+
+from .._inputs.labels import packed_labels
+from .._inputs.names import type_name
+from .._writing.text import Document, abbreviated, byte_size, counted
+from ..runtime.network import Array, Layer, Model, Network, Node, Tensor, Unknown, layers
+
+_LONGEST_METADATA = 300
+# Integer constants up to this size are axes, shapes and the like.
+_LARGEST_SETTING = 16
+
+
+def describe(model: Model, sized: Network) -> Document:
+    """`model` is as its file has it. `sized` is optimized, and has every input's size settled."""
+    aliases, normalization = model.input_aliases, model.normalization
+    inputs = [
+        {
+            **_port(name, tensor),
+            "aliases": [alias for alias in aliases if aliases[alias] == name],
+            "optional": name in model.defaults,
+            "normalization": dict(zip(("mean", "std"), normalization[name], strict=True))
+            if name in normalization
+            else None,
+        }
+        for name, tensor in zip(model.input_names, model.network.inputs, strict=True)
+    ]
+    outputs = [
+        {**_port(name, tensor), "labels": packed_labels(model, name)}
+        for name, tensor in zip(model.output_names, model.network.outputs, strict=True)
+    ]
+    nodes = list(model.network.walk())
+    sources = {source for node in nodes for source in node.sources}
+    operators = Counter(sorted(source.operator for source in sources))
+    parameters = _parameters(nodes)
+    macs = [_macs(node) for node in sized.nodes]
+    return {
+        "format": model.format,
+        "inputs": inputs,
+        "outputs": outputs,
+        "signatures": model.signatures,
+        "metadata": model.metadata,
+        "parameters": parameters.total(),
+        "parameters_by_dtype": dict(parameters.most_common()),
+        "macs": sum(filter(None, macs)),
+        "macs_complete": None not in macs,
+        "operators": dict(operators.most_common()),
+    }
+
+
+def _port(name: str, tensor: Tensor) -> Document:
+    dtype, shape, quantization, sequence = tensor.info
+    return {
+        "name": name,
+        "dtype": "sequence of " * sequence + type_name(dtype),
+        "shape": None if shape is None else [n if isinstance(n, int) else n.label for n in shape],
+        "quantization": quantization
+        and {"scale": quantization.scale, "zero_point": quantization.zero_point},
+    }
+
+
+def _parameters(nodes: list[Node]) -> Counter[str]:
+    """The constants' elements by type. One that several layers share counts once."""
+    counts: Counter[str] = Counter()
+    for tensor in dict.fromkeys(tensor for node in nodes for tensor in node.operands):
+        value = tensor.value
+        if value is None or value.size <= 1:
+            continue
+        is_integer = value.dtype.kind in "ib" and not tensor.quantization
+        if not (is_integer and value.size <= _LARGEST_SETTING):
+            counts[type_name(value.dtype)] += value.size
+    return counts
+
+
+def _macs(node: Node) -> int | None:
+    """None where only a run can tell."""
+    layer = node.layer
+    if isinstance(layer, layers.Foreign):
+        return None
+    if any(_macs(inner) != 0 for network in node.subnetworks for inner in network.nodes):
+        return None
+    if type(layer).macs is Layer.macs:
+        return 0
+    with suppress(Unknown):
+        if isinstance(macs := layer.macs(node.inputs, node.output.shape), int):
+            return macs
+    return None
+
+
+def show(report: Document) -> None:
+    from .._writing.tables import Column, Page
+
+    page = Page()
+    for role in ("Input", "Output"):
+        rows = [
+            (port["name"], port["dtype"], _shape(port["shape"]), "; ".join(_remarks(port)))
+            for port in report[f"{role.lower()}s"]
+        ]
+        columns = {role: Column.NAME, "Type": Column.WORD, "Shape": Column.PROSE}
+        if any(row[3] for row in rows):
+            columns["Notes"] = Column.PROSE
+        page.table(columns, [row[: len(columns)] for row in rows])
+    page.table({"Operator": Column.NAME, "Count": Column.NUMBER}, report["operators"].items())
+    by_type = (f"{abbreviated(n)} {name}" for name, n in report["parameters_by_dtype"].items())
+    facts = {
+        "File": f"{report['format']}, {byte_size(report['file_bytes'])}",
+        "Parameters": f"{abbreviated(report['parameters'])} ({', '.join(by_type) or 'none'})",
+        "MACs": _macs_in_words(report),
+        "Signatures": ", ".join(report["signatures"]) or "none",
+    }
+    page.lines(*(f"{key:<12}{text}" for key, text in facts.items()))
+    if report["metadata"]:
+        rows = [
+            (key, text[:_LONGEST_METADATA] + "..." * (len(text) > _LONGEST_METADATA))
+            for key, text in report["metadata"].items()
+        ]
+        page.table({"Metadata": Column.NAME, "Value": Column.PROSE}, rows)
+
+
+def _macs_in_words(report: Document) -> str:
+    text = abbreviated(report["macs"])
+    if not report["macs_complete"]:
+        text = f"at least {text}; `nncli profile` counts those that only a run can tell"
+    sized = [f"'{name}' {_shape(shape)}" for name, shape in report["macs_shapes"].items()]
+    return f"{text}, with {', '.join(sized)}" if sized else text
+
+
+def _shape(shape: list[int | str] | None) -> str:
+    return "any" if shape is None else f"[{', '.join(map(str, shape))}]"
+
+
+def _remarks(port: Document) -> list[str]:
+    remarks = [f"also '{alias}'" for alias in port.get("aliases", ())]
+    for figures in (port["quantization"], port.get("normalization")):
+        if figures:
+            listed = (f"{key.replace('_', ' ')} {_figures(one)}" for key, one in figures.items())
+            remarks.append(", ".join(listed))
+    if port.get("optional"):
+        remarks.append("optional")
+    if port.get("labels"):
+        remarks.append(counted(len(port["labels"]), "label"))
+    return remarks
+
+
+def _figures(array: Array) -> str:
+    if array.size > 4:
+        return f"{array.min():g} to {array.max():g} by channel"
+    return "/".join(f"{number:g}" for number in array.flat)

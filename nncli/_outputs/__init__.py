@@ -1,0 +1,1 @@
+"""What `nncli run` shows, checks and saves of a model's outputs."""

@@ -1,0 +1,1 @@
+"""What `nncli profile` prints and saves."""

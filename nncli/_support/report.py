@@ -1,0 +1,168 @@
+"""The report of which backend takes each layer, and why the others do not."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
+
+from .._writing.text import Document, counted
+from ..runtime.backends import Backend
+from ..runtime.loading.assignment import assign
+from ..runtime.network import Network, Node, layers
+from ..runtime.options import Rounding
+
+# Two places that are not backends: shape arithmetic is evaluated once for each set of input
+# shapes, and the engine itself runs control flow and state.
+_PLANNER, _ENGINE = "planner", "engine"
+
+
+def describe(checked: Mapping[str, list[Document] | str], backends: Sequence[Backend]) -> Document:
+    """`checked` has each model's rows of layers, or why it cannot be read."""
+    names = [backend.name for backend in backends]
+    models, rows = [], []
+    groups: dict[tuple[object, ...], Document] = {}
+    for model, found in checked.items():
+        error, own = (found, []) if isinstance(found, str) else (None, found)
+        supported = error is None and all(row["runs_on"] for row in own)
+        models.append({"model": model, "supported": supported, "error": error})
+        rows += [{"model": model, **row} for row in own]
+    for row in rows:
+        if row["reasons"]:
+            shared = {key: row[key] for key in ("type", "runs_on", "reasons", "remedy")}
+            key = (row["type"], row["runs_on"], row["remedy"], *row["reasons"].items())
+            group = groups.setdefault(key, {**shared, "layers": [], "models": []})
+            group["layers"].append(row["name"])
+            if row["model"] not in group["models"]:
+                group["models"].append(row["model"])
+    return {
+        "backends": names,
+        "supported": all(model["supported"] for model in models),
+        "models": models,
+        "layers": rows,
+        "problems": sorted(groups.values(), key=lambda group: group["runs_on"] is None),
+    }
+
+
+def layer_rows(
+    network: Network, backends: Sequence[Backend], within: tuple[str, ...]
+) -> Iterator[Document]:
+    places: dict[Node, str] = {}
+    for stage in assign(network, backends).stages:
+        if not isinstance(stage, Node):
+            backend, segment = stage
+            places.update(dict.fromkeys(segment.nodes, backend.name))
+            places.update(dict.fromkeys(segment.planned, _PLANNER))
+    for node in network.nodes:
+        place = _ENGINE if isinstance(node.layer, layers.Control) else places.get(node)
+        asked = [] if place in (_PLANNER, _ENGINE) else backends
+        reasons = {backend.name: backend.refusal(node) for backend in asked}
+        if isinstance(node.layer, layers.Unsupported):  # the parser's reason holds for all
+            reasons = dict.fromkeys(reasons, node.layer.reason)
+        refusals = {name: reason for name, reason in reasons.items() if reason is not None}
+        yield {
+            "name": node.name,
+            "type": node.kind,
+            "sources": [source._asdict() for source in node.sources],
+            "within": within,
+            "runs_on": place,
+            "reasons": refusals,
+            "remedy": _remedy(node, place, backends) if refusals else None,
+        }
+        for subnetwork in node.subnetworks:
+            yield from layer_rows(subnetwork, backends, (*within, node.name))
+
+
+def _remedy(node: Node, place: str | None, backends: Sequence[Backend]) -> str:
+    if isinstance(node.layer, layers.Unsupported):
+        return (
+            "Convert the model without the operator, or supply it in NumPy: --plugin FILE.py, "
+            'where FILE.py calls nncli.register_operator("OPERATOR", function).'
+        )
+    if place is None and all(backend.name != "reference" for backend in backends):
+        return "Add the reference backend, as in --backend cpu,reference."
+    if place is None:
+        return "Convert the model with other types or settings for this layer."
+    if backends[0].options.rounding is not Rounding.FLOAT and any(
+        tensor.quantization for tensor in (*node.operands, *node.outputs)
+    ):
+        return f"It runs on {place}. For speed, leave out --rounding."
+    return (
+        f"None is needed, as it runs on {place}. If `nncli profile` shows that it is slow, "
+        "use a layer and type from `nncli validate-support --list` in its place."
+    )
+
+
+def show(report: Document) -> None:
+    """One model's layers, or a line for each of several. Then the problems, and the verdict."""
+    from .._writing.tables import Column, Page
+
+    rows, backends, models = report["layers"], report["backends"], report["models"]
+    page = Page()
+    if len(models) == 1:
+        page.table(
+            {"Layer": Column.NAME} | dict.fromkeys(["Type", *backends, "Runs on"], Column.WORD),
+            [
+                [
+                    "  " * len(row["within"]) + row["name"],
+                    row["type"],
+                    *(_answer(row, backend) for backend in backends),
+                    row["runs_on"] or "nothing",
+                ]
+                for row in rows
+            ],
+        )
+    else:
+        verdicts = [
+            f"Cannot be read: {one['error']}"
+            if one["error"]
+            else _verdict([row for row in rows if row["model"] == one["model"]], backends)
+            for one in models
+        ]
+        names = [one["model"] for one in models]
+        page.table(
+            {"Model": Column.NAME, "Result": Column.PROSE}, zip(names, verdicts, strict=True)
+        )
+    by_remedy: dict[str, list[Document]] = {}
+    for problem in report["problems"]:
+        by_remedy.setdefault(problem["remedy"], []).append(problem)
+    columns = {"Type": Column.WORD, "Layers": Column.NUMBER, "Why not": Column.PROSE}
+    if len(models) > 1:
+        columns["In"] = Column.NAME
+    for remedy, problems in by_remedy.items():
+        cells = [
+            (one["type"], len(one["layers"]), _why(one["reasons"]), _where(one["models"]))
+            for one in problems
+        ]
+        page.table(columns, [row[: len(columns)] for row in cells])
+        page.lines(f"Remedy: {remedy}")
+    if len(models) == 1:
+        page.lines(_verdict(rows, backends))
+    else:
+        supported = sum(one["supported"] for one in models)
+        page.lines(f"Supported: {supported} of {len(models)} models.")
+
+
+def _verdict(rows: list[Document], backends: list[str]) -> str:
+    places = Counter(row["runs_on"] for row in rows)
+    total = counted(len(rows), "layer")
+    if None not in places:
+        shares = ", ".join(f"{count} on {place}" for place, count in places.most_common())
+        return f"Supported: {total}" + (f" ({shares})." if rows else ".")
+    kinds = ", ".join(dict.fromkeys(row["type"] for row in rows if row["runs_on"] is None))
+    return f"Not supported on {' or '.join(backends)}: {places[None]} of {total} ({kinds})."
+
+
+def _where(models: list[str]) -> str:
+    return PurePath(models[0]).name if len(models) == 1 else f"{len(models)} models"
+
+
+def _answer(row: Document, backend: str) -> str:
+    if row["runs_on"] in (_PLANNER, _ENGINE):
+        return "-"
+    return "no" if backend in row["reasons"] else "yes"
+
+
+def _why(reasons: dict[str, str]) -> str:
+    backends: dict[str, list[str]] = {}
+    for backend, reason in reasons.items():
+        backends.setdefault(reason, []).append(backend)
+    return "; ".join(f"{', '.join(names)}: {reason}" for reason, names in backends.items())

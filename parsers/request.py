@@ -1,0 +1,40 @@
+"""What a parser is asked to read."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from .files import ModelFiles
+
+
+class Operators(Mapping[str, Callable[..., Any]]):
+    """The user's own operators by name: `function(*arrays, **attributes)`."""
+
+    def __init__(self, functions: Mapping[str, Callable[..., Any]]) -> None:
+        self._functions = dict(functions)
+        # Those that the model has asked for.
+        self.used: dict[str, Callable[..., Any]] = {}
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        return self.used.setdefault(name, self._functions[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
+
+    def __len__(self) -> int:
+        return len(self._functions)
+
+
+class Request:
+    """What to read, and how. `contents` stand in for the files on disk."""
+
+    def __init__(
+        self,
+        path: Path,
+        signature: str | None = None,
+        operators: Mapping[str, Callable[..., Any]] | None = None,
+        contents: Mapping[str, bytes] | None = None,
+    ) -> None:
+        self.path, self.signature = path, signature
+        self.operators = Operators(operators or {})
+        self.files = ModelFiles(path, contents)

@@ -1,0 +1,1 @@
+"""Runs a loaded network: its inputs, stages, control flow, state and results."""

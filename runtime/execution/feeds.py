@@ -1,0 +1,69 @@
+"""Checks a caller's inputs against a model's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..network import STRING, Array, InputError, Model, TensorInfo, Value
+
+
+def ordered_inputs(model: Model, feeds: Mapping[str, Any]) -> list[Value]:
+    """The feeds in the model's order and types."""
+    if not isinstance(feeds, Mapping):
+        raise InputError(f"the inputs must be a dict from name to array; {_expected(model)}")
+    given: dict[str, Any] = {}
+    for name, value in feeds.items():
+        known = name if name in model.input_names else model.input_aliases.get(name)
+        if known is None:
+            raise InputError(f"the model has no input '{name}'; {_expected(model)}")
+        if known in given:
+            raise InputError(f"the input '{known}' is given twice, under two of its names")
+        given[known] = value
+    values: list[Value] = []
+    for name, tensor in zip(model.input_names, model.network.inputs, strict=True):
+        value = given.get(name)
+        if value is None and name not in model.defaults:
+            raise InputError(f"the input '{name}' is missing; {_expected(model)}")
+        if value is None:
+            values.append(model.defaults[name])
+        elif tensor.info.sequence:
+            values.append([_as_array(name, item, tensor.info) for item in value])
+        else:
+            values.append(_as_array(name, value, tensor.info))
+    return values
+
+
+def _expected(model: Model) -> str:
+    pairs = zip(model.input_names, model.network.inputs, strict=True)
+    return "it takes " + (", ".join(f"'{name}' {tensor.info}" for name, tensor in pairs) or "none")
+
+
+def _as_array(name: str, value: Any, info: TensorInfo) -> Array:
+    """Convert where nothing but float precision is lost."""
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"the input '{name}' is not an array: {error}") from None
+    if array.dtype == info.dtype:
+        return array
+    if info.dtype == STRING and array.dtype.kind == "U":
+        return array.astype(STRING)
+    if info.dtype == STRING and array.dtype.kind == "S":
+        try:
+            return np.char.decode(array, "utf-8").astype(STRING)
+        except UnicodeDecodeError:
+            raise InputError(f"the input '{name}' holds bytes that are not UTF-8") from None
+    if info.dtype != STRING and array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            converted = array.astype(info.dtype)
+        if "float" in info.dtype.name:
+            return converted
+        # Floats for a quantized input could be real values or codes.
+        ambiguous = info.quantization and array.dtype.kind == "f"
+        if not ambiguous and np.array_equal(converted, array):
+            return converted
+    wanted = f"quantized {info.dtype}" if info.quantization else info.dtype
+    raise InputError(
+        f"the input '{name}' must be {wanted}, which cannot hold these {array.dtype} values"
+    )

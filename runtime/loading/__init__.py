@@ -1,0 +1,1 @@
+"""From a parsed model to segments for the backends."""

@@ -1,0 +1,47 @@
+"""Makes a network hold its tensors in float16. The arithmetic inside a layer stays float32."""
+
+import numpy as np
+
+from ..network import FLOAT32, Network, Node, Tensor, constant, layers
+from ..network.file_tensors import varying_tensors
+
+_HALF = np.dtype(np.float16)
+_LARGEST = float(np.finfo(_HALF).max)
+
+
+def round_to_half(network: Network) -> None:
+    """In place. Shape arithmetic is left exact."""
+    data = varying_tensors(network, through_shapes=False)
+    rounded: dict[Tensor, Tensor] = {}
+    nodes: list[Node] = []
+
+    def cast(tensor: Tensor, dtype: np.dtype[np.generic], origin: Node | None) -> Tensor:
+        result = Tensor(tensor.info._replace(dtype=dtype))
+        sources = origin.sources if origin else ()
+        result.producer = Node(layers.Cast(dtype), [tensor], [result], sources)
+        nodes.append(result.producer)
+        return result
+
+    def held(tensor: Tensor) -> Tensor:
+        if tensor.dtype != FLOAT32 or tensor.info.sequence or tensor in rounded:
+            return rounded.get(tensor, tensor)
+        if tensor.value is not None:
+            # Converters saturate constants, such as a mask's lowest float, but keep infinities.
+            value = tensor.value
+            limited = np.where(np.isinf(value), value, np.clip(value, -_LARGEST, _LARGEST))
+            rounded[tensor] = constant(limited.astype(_HALF), FLOAT32, name=tensor.name)
+        elif tensor in data:
+            rounded[tensor] = cast(cast(tensor, _HALF, tensor.producer), FLOAT32, tensor.producer)
+        return rounded.get(tensor, tensor)
+
+    for node in network.nodes:
+        for subnetwork in node.subnetworks:
+            round_to_half(subnetwork)
+        if not data.isdisjoint(node.operands):
+            node.inputs = [
+                held(tensor) if tensor and index not in node.layer.sizing_inputs else tensor
+                for index, tensor in enumerate(node.inputs)
+            ]
+        nodes.append(node)
+    network.outputs = list(map(held, network.outputs))
+    network.nodes = nodes

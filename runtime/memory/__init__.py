@@ -1,0 +1,1 @@
+"""Who owns weights, and where tensors lie in an arena."""

@@ -1,0 +1,55 @@
+"""The memory behind a network's constants, some of which is mapped from the model's files."""
+
+import mmap
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..network import Array, Network, Tensor
+from ..network.limits import spend
+
+# Decoding bytes to floats, or Winograd's transform, makes weights this much larger.
+_USUAL_GROWTH = 4
+# Smaller pieces are not worth a system call.
+_LEAST_RELEASED = 1 << 16
+
+
+def _owner(array: Array) -> Any:
+    """The array that this one is a view of."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def is_mapped(tensor: Tensor) -> bool:
+    if tensor.value is None:
+        return False
+    owner = _owner(tensor.value)
+    return isinstance(owner, np.memmap) and owner.mode == "r" and isinstance(owner.base, mmap.mmap)
+
+
+def allow_for_weights(name: str, network: Network) -> None:
+    """A limit counts only what the model's size does not explain. Shared bytes count once."""
+    tensors = {tensor for node in network.walk() for tensor in node.operands}
+    sizes = {}
+    for tensor in tensors:
+        owner = None if tensor.value is None else _owner(tensor.value)
+        if owner is not None and is_mapped(tensor):
+            sizes[owner.filename] = owner.base.size()
+        elif owner is not None:
+            sizes[id(owner)] = owner.nbytes
+    spend(name, -_USUAL_GROWTH * sum(sizes.values()), "")
+
+
+def release_pages(tensors: Iterable[Tensor]) -> None:
+    """For constants that have been copied. Mapped pages are read again if they are touched."""
+    for tensor in tensors:
+        value = tensor.value
+        if value is None or value.nbytes < _LEAST_RELEASED or not is_mapped(tensor):
+            continue
+        mapping = _owner(value).base
+        origin = np.frombuffer(mapping, np.uint8).ctypes.data
+        low, high = np.lib.array_utils.byte_bounds(value)
+        start = (low - origin) // mmap.PAGESIZE * mmap.PAGESIZE
+        mapping.madvise(mmap.MADV_DONTNEED, start, high - origin - start)

@@ -1,0 +1,31 @@
+"""Random numbers."""
+
+from dataclasses import dataclass
+
+from ..errors import require
+from ..graph import Tensor
+from ..layer import Layer
+from ..quantization import DType
+from ..shapes import Shape, Symbol
+
+
+@dataclass(frozen=True)
+class Random(Layer):
+    """Draws the input's shape: standard normal, or uniform in [0, 1).
+
+    Every run draws anew. With a seed, each load gives the same series of runs.
+    """
+
+    pure = False
+    sizing_inputs = (0,)
+
+    normal: bool
+    to: DType
+    seed: int | None = None
+
+    def dtype(self, shape: Tensor) -> DType:
+        return self.to
+
+    def shape(self, shape: Tensor) -> Shape:
+        require(all(isinstance(n, Symbol) or n >= 0 for n in shape.dims), "a size is negative")
+        return shape.dims

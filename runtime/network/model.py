@@ -1,0 +1,28 @@
+"""A network with the names and hints of its file."""
+
+from dataclasses import dataclass, field
+
+from .graph import Network
+from .quantization import Array
+
+
+@dataclass(eq=False)
+class Model:
+    """A network, and what its file says about using it."""
+
+    network: Network
+    format: str
+    input_names: list[str]
+    output_names: list[str]
+    # Other names for inputs, such as a TFLite signature's, mapped to `input_names`.
+    input_aliases: dict[str, str] = field(default_factory=dict)
+    # Inputs that may be left out: an ONNX optional is then empty (None).
+    defaults: dict[str, Array | None] = field(default_factory=dict)
+    # The sizes that the file suggests for an input's free dimensions.
+    example_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    # (mean, std) by input name; (x - mean) / std applies before quantizing.
+    normalization: dict[str, tuple[Array, Array]] = field(default_factory=dict)
+    # Class names by output name.
+    labels: dict[str, list[str]] = field(default_factory=dict)
+    signatures: list[str] = field(default_factory=list)
+    metadata: dict[str, str] = field(default_factory=dict)

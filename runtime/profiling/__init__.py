@@ -1,0 +1,1 @@
+"""Times a loaded network, and shows its intermediate tensors."""

@@ -1,0 +1,148 @@
+"""Times a loaded network, as a whole and layer by layer."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from threading import Barrier, Event
+from time import perf_counter
+from timeit import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import backends
+from ..backends import Call, Timing
+from ..execution.loaded_network import LoadedNetwork
+from ..execution.state import Stream
+from ..network import Node
+from ..options import Options
+
+# Without a count, runs go on for this long, within these bounds.
+_SECONDS = 1.0
+_FEWEST_RUNS, _MOST_RUNS = 5, 1000
+# The sizes of the copies that measure bandwidth: within any L2 cache, and beyond most L3 ones.
+_CACHED_BYTES, _UNCACHED_BYTES = 128 << 10, 64 << 20
+
+
+@dataclass
+class LayerProfile:
+    """A layer in a loop is called several times in a run. Its figures are sums over them."""
+
+    # Those of the first run that reached it.
+    calls: list[Timing]
+    # The bytes of each tensor that is alive in the arena meanwhile.
+    live_bytes: dict[str, int]
+    # One for each run that reached the layer.
+    seconds: list[float] = field(default_factory=list)
+
+
+@dataclass
+class Profile:
+    # Of whole runs in which no layer is timed.
+    seconds: list[float]
+    # In the order in which they first ran.
+    layers: list[LayerProfile]
+    arena_bytes: int
+    weight_bytes: int
+
+
+def measure(
+    network: LoadedNetwork, feeds: Mapping[str, Any], warmup: int, runs: int | None = None
+) -> Profile:
+    """Plain and timed runs take turns, so that both see the same machine.
+
+    The network's own state is left alone.
+    """
+    stream = Stream()
+    for _ in range(warmup):
+        network.advance(stream, feeds)
+    seconds: list[float] = []
+    layers: dict[Node, LayerProfile] = {}
+    arena_bytes = 0
+    deadline = perf_counter() + _SECONDS
+    for _ in range(runs or _MOST_RUNS):
+        start = perf_counter()
+        if runs is None and start > deadline and len(seconds) >= _FEWEST_RUNS:
+            break
+        network.advance(stream, feeds)
+        seconds.append(perf_counter() - start)
+        call = Call(stream.variables, [])
+        network.run(feeds, call)
+        _add_run(layers, call)
+        arena_bytes = max(arena_bytes, call.arena_bytes)
+    return Profile(seconds, list(layers.values()), arena_bytes, network.program.weight_bytes)
+
+
+def _add_run(layers: dict[Node, LayerProfile], call: Call) -> None:
+    calls: dict[Node, list[Timing]] = {}
+    alive: dict[Node, dict[str, int]] = {}
+    for timing, live_bytes in zip(call.timings or [], call.live_bytes, strict=True):
+        calls.setdefault(timing.layer, []).append(timing)
+        alive.setdefault(timing.layer, live_bytes)
+    for node, parts in calls.items():
+        if node not in layers:
+            layers[node] = LayerProfile(parts, alive[node])
+        layers[node].seconds.append(sum(part.seconds for part in parts))
+
+
+class Load(NamedTuple):
+    """What several callers at once saw."""
+
+    callers: int
+    # Of each call, and from the first one's start to the last one's end.
+    seconds: list[float]
+    total_seconds: float
+
+
+def measure_callers(
+    network: LoadedNetwork,
+    feeds: Mapping[str, Any],
+    callers: int,
+    warmup: int,
+    runs: int | None = None,
+) -> Load:
+    """Each caller is a thread with its own state, which makes one call after another."""
+    started, abandoned = Barrier(callers), Event()
+
+    def call_repeatedly() -> list[float]:
+        """When each call began, and when the last one ended."""
+        stream = Stream()
+        try:
+            for _ in range(warmup):
+                network.advance(stream, feeds)
+        finally:
+            started.wait()
+        marks = [perf_counter()]
+        least, deadline = (runs, 0.0) if runs else (_FEWEST_RUNS, marks[0] + _SECONDS)
+        while (len(marks) <= least or marks[-1] < deadline) and not abandoned.is_set():
+            network.advance(stream, feeds)
+            marks.append(perf_counter())
+        return marks
+
+    with ThreadPoolExecutor(callers) as threads:
+        try:
+            futures = [threads.submit(call_repeatedly) for _ in range(callers)]
+            series = [future.result() for future in futures]
+        finally:  # an interrupt or an error stops the other callers too
+            abandoned.set()
+            started.abort()
+    total = max(marks[-1] for marks in series) - min(marks[0] for marks in series)
+    return Load(callers, np.concatenate([np.diff(marks) for marks in series]).tolist(), total)
+
+
+class Limits(NamedTuple):
+    """What one core of this machine can do in a second."""
+
+    macs: dict[str, float]  # for "float32" and "int8"
+    bytes: dict[str, float]  # read and written, for "cache" and "memory"
+
+
+def measure_limits() -> Limits:
+    cpu: Any = backends.create("cpu", Options())
+    copies = {"cache": _copy_speed(_CACHED_BYTES, 50), "memory": _copy_speed(_UNCACHED_BYTES, 1)}
+    return Limits(cpu.peak_macs_per_second(), copies)
+
+
+def _copy_speed(size: int, count: int) -> float:
+    source, target = np.ones((2, size // 2), np.uint8)
+    return size * count / min(repeat(lambda: np.copyto(target, source), number=count, repeat=3))

@@ -1,0 +1,170 @@
+"""Shows a run's intermediate tensors to a callback.
+
+A Watch layer goes after each wanted tensor before optimizing. So the optimizer keeps that tensor
+in the file's layout, and is free to fuse everything else.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..backends import Backend, Call, Executable, Segment
+from ..execution.loaded_network import LoadedNetwork
+from ..loading.preparation import Parse
+from ..network import Builder, InputError, Layer, Model, Network, Node, Tensor, TensorInfo, Value
+from ..network.file_tensors import FileTensor, file_tensors
+from ..options import Options
+
+# It owns the value that it gets.
+Callback: TypeAlias = Callable[[FileTensor, Any], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Watch(Layer):
+    """Hands its input to the run's callback. If it `replaces`, it gives what that returns."""
+
+    pure = False
+    has_effect = True
+
+    tensor: FileTensor
+    replaces: bool
+
+    def infer(self, *inputs: Tensor | None) -> list[TensorInfo]:
+        return [tensor.info for tensor in inputs if tensor and self.replaces]
+
+
+@dataclass(slots=True, kw_only=True)
+class _WatchedCall(Call):
+    callback: Callback
+
+
+@dataclass
+class _Watcher:
+    segment: Segment
+    weight_bytes: int = 0
+
+    def run(self, inputs: Sequence[Value], call: Call) -> list[Value]:
+        assert isinstance(call, _WatchedCall)
+        values = dict(zip(self.segment.inputs, inputs, strict=True))
+        for node in self.segment.nodes:
+            assert isinstance(node.layer, Watch)
+            (tensor,) = node.operands
+            result = call.callback(node.layer.tensor, _copy(values.get(tensor, tensor.value)))
+            values.update(dict.fromkeys(node.outputs, result))
+        return [values[tensor] for tensor in self.segment.outputs]
+
+
+def _copy(value: Value) -> Value:
+    if isinstance(value, list):
+        return [np.array(item, order="C") for item in value]
+    return None if value is None else np.array(value, order="C")
+
+
+class _WatchBackend(Backend):
+    name = "watch"
+
+    def refusal(self, node: Node) -> str | None:
+        return None if isinstance(node.layer, Watch) else "it only shows tensors"
+
+    def compile(self, segment: Segment) -> Executable:
+        return _Watcher(segment)
+
+
+class Tracer:
+    """A model, loaded so that it shows the tensors that `patterns` match.
+
+    A pattern is a name, or has the shell's wildcards. With `stop_at`, that tensor is the only
+    output. With `replacing`, the run goes on with the arrays that the callback returns.
+    """
+
+    def __init__(
+        self,
+        parse: Parse,
+        options: Options,
+        patterns: Collection[str] = ("*",),
+        stop_at: str | None = None,
+        *,
+        replacing: bool = False,
+    ) -> None:
+        # Layers that are kept from fusing may have no workload on the chosen backends.
+        options = replace(options, backends=tuple(dict.fromkeys([*options.backends, "reference"])))
+        watched = partial(_parse_watched, parse, patterns, stop_at, replacing)
+        self._network = LoadedNetwork(watched, options, _WatchBackend(options))
+        self.model = self._network.model
+
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        callback: Callback,
+        variables: dict[str, Value] | None = None,
+    ) -> dict[str, Value]:
+        """Without `variables`, a stateful model starts afresh."""
+        call = _WatchedCall({} if variables is None else variables, callback=callback)
+        return self._network.run(feeds, call)
+
+
+def _parse_watched(
+    parse: Parse, patterns: Collection[str], stop_at: str | None, replacing: bool, net: Builder
+) -> Model:
+    model = parse(net)
+    tensors = file_tensors(model)
+    by_name = {named.name: tensor for tensor, named in tensors.items()}
+    wanted = {by_name[name] for pattern in patterns for name in _matches(pattern, by_name)}
+    if stop_at is not None:
+        if stop_at not in by_name:
+            raise InputError(_no_such_tensor(stop_at, by_name))
+        _end_at(model, by_name[stop_at], tensors[by_name[stop_at]])
+    _add_watches(model.network, {tensor: tensors[tensor] for tensor in wanted}, replacing)
+    return model
+
+
+def _matches(pattern: str, names: Collection[str]) -> list[str]:
+    """A whole name comes first, since names may hold brackets."""
+    if pattern in names:
+        return [pattern]
+    found = [name for name in names if fnmatchcase(name, pattern)]
+    if not found and pattern != "*":
+        raise InputError(_no_such_tensor(pattern, names))
+    return found
+
+
+def _no_such_tensor(pattern: str, names: Collection[str]) -> str:
+    holding = [name for name in names if pattern.strip("*").lower() in name.lower()]
+    close = holding or get_close_matches(pattern, names, cutoff=0.3) or list(names)
+    examples = ", ".join(f"'{name}'" for name in close[:3])
+    hint = f"; it has {len(names)}, such as {examples}" if names else ""
+    return f"the model computes no tensor '{pattern}'{hint}"
+
+
+def _end_at(model: Model, tensor: Tensor, named: FileTensor) -> None:
+    network = model.network
+    if tensor.producer is None or tensor.producer not in network.nodes:
+        raise InputError(f"a run cannot stop at '{named.name}', which is inside a branch or loop")
+    del network.nodes[network.nodes.index(tensor.producer) + 1 :]
+    network.outputs, model.output_names = [tensor], [named.name]
+
+
+def _add_watches(network: Network, wanted: dict[Tensor, FileTensor], replacing: bool) -> None:
+    nodes = []
+    successors: dict[Tensor | None, Tensor] = {}
+    for node in network.nodes:
+        for subnetwork in node.subnetworks:
+            _add_watches(subnetwork, wanted, replacing)
+        node.inputs = [successors.get(tensor, tensor) for tensor in node.inputs]
+        nodes.append(node)
+        for tensor in filter(wanted.__contains__, node.outputs):
+            watch = Node(Watch(wanted[tensor], replacing), [tensor], [])
+            if replacing:
+                successors[tensor] = Tensor(tensor.info, tensor.name)
+                successors[tensor].producer = watch
+                watch.outputs.append(successors[tensor])
+            nodes.append(watch)
+    network.nodes = nodes
+    network.outputs = [successors.get(tensor, tensor) for tensor in network.outputs]
