@@ -9,16 +9,16 @@ import numpy as np
 from nncli._api import options_for, parser_for
 from nncli._inputs import InputRequest, gather_inputs
 from nncli.runtime.execution.loaded_network import LoadedNetwork
-from nncli.runtime.profiling.profiler import Load, measure_callers
+from nncli.runtime.profiling.profiler import CallerTimes, measure_callers
 
 WARMUP = 3
 
 
-def rate(loads: list[Load]) -> float:
+def rate(loads: list[CallerTimes]) -> float:
     return median(len(load.seconds) / load.total_seconds for load in loads)
 
 
-def describe(loads: list[Load]) -> str:
+def describe(loads: list[CallerTimes]) -> str:
     middle, tail = np.percentile([time for load in loads for time in load.seconds], [50, 99]) * 1e3
     times = f"median {middle:.3f} ms, p99 {tail:.3f} ms"
     return f"  {loads[0].callers} at once: {rate(loads):,.1f} runs a second, {times}"

@@ -76,16 +76,16 @@ def read_image(
 def _holds_signed_bytes(image: Image.Image) -> bool:
     """Whether it is a camera's int8 frame, saved as if its bytes were unsigned.
 
-    Smooth shading through zero then shows as leaps between black and white, and almost nothing
-    passes through middle grey. A drawing leaps too, but has few other shades.
+    Smooth shading through zero then shows as jumps between black and white, and almost nothing
+    passes through middle grey. A drawing jumps too, but has few other shades.
     """
     unsigned = np.asarray(image)
 
-    def leaps(pixels: Array) -> int:
+    def jumps(pixels: Array) -> int:
         return int(np.count_nonzero(np.abs(np.diff(pixels.astype(np.int16), axis=1)) > 224))
 
     is_shaded = np.mean((unsigned > 16) & (unsigned < 240)) > 0.5
-    return bool(is_shaded) and leaps(unsigned) > image.height + 5 * leaps(unsigned.view(np.int8))
+    return bool(is_shaded) and jumps(unsigned) > image.height + 5 * jumps(unsigned.view(np.int8))
 
 
 def _layout(

@@ -27,7 +27,7 @@ _TRUTH = {"true": 1, "false": 0}
 
 
 def read_numbers(
-    path: Path, text: str, is_real: bool, fits: Callable[[int], bool]
+    path: Path, text: str, is_decodable: bool, fits: Callable[[int], bool]
 ) -> tuple[Array, list[str]]:
     """The numbers, in rows if the lines are equally long, and what was done.
 
@@ -36,7 +36,7 @@ def read_numbers(
     lines, steps = _data_lines(path, text)
     if any(_QUOTED_COMMA.search(line) for _, line in lines):  # so the other commas divide cells
         lines = [(n, re.sub('("[^"]*")|,', lambda found: found[1] or ";", s)) for n, s in lines]
-    if _has_decimal_commas(path, lines, is_real, fits):
+    if _has_decimal_commas(path, lines, is_decodable, fits):
         rows = [[c.replace(",", ".") for c in _CELL_WITH_COMMAS.findall(s)] for _, s in lines]
         steps.append("took the commas as decimal marks")
     else:
@@ -85,7 +85,7 @@ def _data_lines(path: Path, text: str) -> tuple[_Lines, list[str]]:
 
 
 def _has_decimal_commas(
-    path: Path, lines: _Lines, is_real: bool, fits: Callable[[int], bool]
+    path: Path, lines: _Lines, is_decodable: bool, fits: Callable[[int], bool]
 ) -> bool:
     """Whether 1,5 is one number. Where the file leaves that open, it is refused."""
     cells = [
@@ -110,7 +110,7 @@ def _has_decimal_commas(
     as_one, as_two = fits(len(cells)), fits(len(cells) + len(joined))
     if is_divided and as_one and not as_two:
         return True
-    if not is_divided and not (as_one and is_real):
+    if not is_divided and not (as_one and is_decodable):
         return False
     raise InputError(
         f"line {line_number} of '{path}': '{example}' may be two numbers, or one with a decimal "

@@ -32,8 +32,12 @@ def read_sound(
     shape = (1, None) if shape is None else shape
     long_axes = [axis for axis, size in enumerate(shape) if size is not None and size > 2]
     free_axes = [axis for axis, size in enumerate(shape) if size is None]
-    is_real = holds_reals(info)
-    if len(long_axes) > 1 or not (long_axes or free_axes) or not (is_real or info.dtype == "int16"):
+    is_decodable = holds_reals(info)
+    if (
+        len(long_axes) > 1
+        or not (long_axes or free_axes)
+        or not (is_decodable or info.dtype == "int16")
+    ):
         raise InputError(
             f"'{path}' is a sound, but the input is {info}, which is not a waveform; "
             "if it takes features such as a spectrogram, give those as an array"
@@ -54,8 +58,8 @@ def read_sound(
             steps.append(f"mixed its {samples.shape[1]} channels")
         along = [length if axis == time_axis else 1 for axis in range(len(sizes))]
         samples = np.broadcast_to(samples.mean(axis=1).reshape(along), sizes)
-    steps.append("values from -1 to 1" if is_real else "16-bit values")
-    if not is_real:
+    steps.append("values from -1 to 1" if is_decodable else "16-bit values")
+    if not is_decodable:
         samples = np.rint(samples * 32768).clip(-32768, 32767).astype(np.int16)
     return np.ascontiguousarray(samples), rate, steps
 

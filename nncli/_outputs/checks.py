@@ -55,15 +55,15 @@ def _compare(
     wanted = as_numbers(path, wanted)
     if info.quantization and wanted.dtype.kind in "iu":
         wanted = info.quantization.decode(wanted)
-    is_real = got.dtype.kind in "fc"
-    if is_real and wanted.dtype.kind == got.dtype.kind:  # text is read in double precision
+    is_decodable = got.dtype.kind in "fc"
+    if is_decodable and wanted.dtype.kind == got.dtype.kind:  # text is read in double precision
         with np.errstate(over="ignore"):
             wanted = wanted.astype(got.dtype)
-    absolute: float | Array = _FLOAT_ATOL * is_real if atol is None else atol
+    absolute: float | Array = _FLOAT_ATOL * is_decodable if atol is None else atol
     if info.quantization and atol is None:
         absolute = 1.001 * np.abs(info.quantization.spread(shape)[0])  # one step
     if rtol is None:
-        rtol = _FLOAT_RTOL if is_real and not info.quantization else 0
+        rtol = _FLOAT_RTOL if is_decodable and not info.quantization else 0
     errors = _errors(got, wanted)
     with np.errstate(invalid="ignore"):
         allowed = absolute + rtol * np.abs(wanted * 1.0)

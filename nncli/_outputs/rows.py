@@ -56,11 +56,11 @@ def show(rows: Sequence[Document]) -> None:
     columns = {"File": Column.NAME, "ms": Column.NUMBER, "Result": Column.PROSE}
     times = ["" if row["error"] else f"{row['time_ms']:.2f}" for row in rows]
     Page().table(
-        columns, [(row["file"], ms, _gist(row)) for row, ms in zip(rows, times, strict=True)]
+        columns, [(row["file"], ms, _summary(row)) for row, ms in zip(rows, times, strict=True)]
     )
 
 
-def _gist(row: Document) -> str:
+def _summary(row: Document) -> str:
     from .report import in_words
 
     if row["error"]:

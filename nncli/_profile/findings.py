@@ -25,15 +25,15 @@ def find(network: LoadedNetwork, rows: Rows) -> list[Document]:
     nodes = list(network.model.network.walk())
     total = sum(row["time_ms"] for row in rows.values()) or 1
     findings = []
-    for kind, culprits, what, advice in (
+    for kind, affected, what, advice in (
         *_fallbacks(network, rows),
-        *_churn(network.model.network, rows),
+        *_needless_conversions(network.model.network, rows),
         *_transposes(rows),
         *_denormals(nodes),
     ):
-        names = list(dict.fromkeys(node.name for node in culprits))
+        names = list(dict.fromkeys(node.name for node in affected))
         time = sum(
-            rows[node]["time_ms"] for node in culprits if node in rows and kind != "denormals"
+            rows[node]["time_ms"] for node in affected if node in rows and kind != "denormals"
         )
         cost = f", which takes {time / total:.1%} of the time" if time else ""
         text = f"{what}{cost}: {listed(list(map(quoted, names)))}. {advice}"
@@ -58,21 +58,21 @@ def _fallbacks(network: LoadedNetwork, rows: Rows) -> Iterator[_Finding]:
         yield "fallback", nodes, what, f"The {first.name} backend refuses, since {reason}."
 
 
-def _churn(network: Network, rows: Rows) -> Iterator[_Finding]:
+def _needless_conversions(network: Network, rows: Rows) -> Iterator[_Finding]:
     """Conversions at a model's inputs and outputs are as they should be."""
     conversions: dict[Node, None] = {}
     between: dict[str, None] = {}
     # For each float tensor made from quantized ones lately: the nodes since, Dequantizes included.
-    islands: dict[Tensor, list[Node]] = {}
+    float_paths: dict[Tensor, list[Node]] = {}
     for node in network.walk():
-        before = list(dict.fromkeys(n for t in node.operands for n in islands.get(t, ())))
+        before = list(dict.fromkeys(n for t in node.operands for n in float_paths.get(t, ())))
         if isinstance(node.layer, layers.Quantize):
             is_inside = node.operands[0].producer and node.output not in network.outputs
             if before or (is_inside and node.operands[0].quantization):
                 conversions |= dict.fromkeys(n for n in [*before, node] if _converts(n))
                 between |= dict.fromkeys(n.kind for n in before if not _converts(n))
         elif isinstance(node.layer, layers.Dequantize) or 0 < len(before) <= _LONGEST_ISLAND:
-            islands |= {tensor: [*before, node] for tensor in node.outputs}
+            float_paths |= {tensor: [*before, node] for tensor in node.outputs}
     ran = [node for node in conversions if node in rows]
     if ran:
         what = f"Values are quantized or dequantized {counted(len(ran), 'time')} on the way"
@@ -105,8 +105,8 @@ def _denormals(nodes: list[Node]) -> Iterator[_Finding]:
             "The cpu backend treats them as zero, but they can slow other runtimes many times "
             "over. Set them to zero in the file."
         )
-        culprits = [weights[tensor] for tensor, count in counts.items() if count]
-        yield "denormals", culprits, f"There are denormals in {counted(total, 'weight')}", advice
+        affected = [weights[tensor] for tensor, count in counts.items() if count]
+        yield "denormals", affected, f"There are denormals in {counted(total, 'weight')}", advice
 
 
 def _count_denormals(tensor: Tensor) -> int:

@@ -9,17 +9,17 @@ from .._writing.text import Document
 from ..runtime.backends import Timing
 from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.network import TensorInfo, is_static, layers
-from ..runtime.profiling.profiler import LayerProfile, Limits, Load, Profile
+from ..runtime.profiling.profiler import CallerTimes, LayerProfile, Peaks, Profile
 from .findings import find
 
 PERCENTILES = {"min": 0, "p10": 10, "median": 50, "p90": 90, "p99": 99, "max": 100}
 SORT_KEYS = {"time": "time_ms", "macs": "macs", "bytes": "bytes", "memory": "live_bytes"}
 
 
-def describe(profile: Profile, network: LoadedNetwork, limits: Limits) -> Document:
+def describe(profile: Profile, network: LoadedNetwork, peaks: Peaks) -> Document:
     runs, threads = len(profile.seconds), network.options.threads
-    peaks = {kind: threads * rate for kind, rate in limits.macs.items()}
-    rows = [_layer(index, layer, runs, peaks) for index, layer in enumerate(profile.layers)]
+    by_type = {kind: threads * rate for kind, rate in peaks.macs.items()}
+    rows = [_layer(index, layer, runs, by_type) for index, layer in enumerate(profile.layers)]
     nodes = [layer.calls[0].layer for layer in profile.layers]
     return {
         "runs": runs,
@@ -27,8 +27,8 @@ def describe(profile: Profile, network: LoadedNetwork, limits: Limits) -> Docume
         "layers_ms": sum(row["time_ms"] for row in rows),
         "macs": sum(row["macs"] for row in rows),
         "bytes": sum(row["bytes"] for row in rows),
-        "peak_macs_per_second": peaks,
-        "copy_bytes_per_second": limits.bytes,
+        "peak_macs_per_second": by_type,
+        "copy_bytes_per_second": peaks.bytes,
         "arena_bytes": profile.arena_bytes,
         "weight_bytes": profile.weight_bytes,
         "memory_peak": _memory_peak(profile, rows),
@@ -38,7 +38,7 @@ def describe(profile: Profile, network: LoadedNetwork, limits: Limits) -> Docume
     }
 
 
-def describe_load(load: Load) -> Document:
+def describe_load(load: CallerTimes) -> Document:
     return {
         "callers": load.callers,
         "runs": len(load.seconds),

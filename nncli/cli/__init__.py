@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from .._writing.terminal import StdoutError, emit, note, plain
-from .exits import CHECK_FAILED, INTERRUPTED, UNUSABLE
+from .exits import CHECK_FAILED, INTERNAL, INTERRUPTED, UNUSABLE
 
 _COMMANDS = ["inspect", "run", "profile", "compare", "validate-support", "backends"]
 
@@ -55,10 +55,11 @@ def _one_message() -> Iterator[None]:
 @contextmanager
 def _explaining() -> Iterator[None]:
     from ..runtime.network import Error, UnsupportedError  # slow enough for a Ctrl-C to land in
+    from ..runtime.network.errors import HOW_TO_REPORT
 
     try:
         yield
-    except click.exceptions.NoArgsIsHelpError:
+    except (click.exceptions.NoArgsIsHelpError, click.exceptions.Exit, click.Abort):
         raise
     except click.UsageError as error:  # it may quote a file's name
         raise click.UsageError(plain(error.format_message()), error.ctx) from None
@@ -70,6 +71,13 @@ def _explaining() -> Iterator[None]:
         with suppress(StdoutError):  # the failure may be click's, in printing the help
             emit("")
         _fail(error, UNUSABLE)
+    except click.ClickException:
+        raise
+    except Exception as error:
+        from traceback import format_tb
+
+        note("".join(format_tb(error.__traceback__)).rstrip())
+        _fail(f"internal error ({type(error).__name__}: {error}).\n{HOW_TO_REPORT}", INTERNAL)
 
 
 def _fail(message: object, code: int) -> NoReturn:
@@ -81,7 +89,7 @@ def _fail(message: object, code: int) -> NoReturn:
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""Exit codes: 0 for success, 1 when a check says no, 2 for bad usage or a bad file,
-and 130 after Ctrl-C.
+70 for a bug in nncli, and 130 after Ctrl-C.
 
 \b
 For completion in bash (or zsh, with zsh_source):

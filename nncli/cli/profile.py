@@ -13,7 +13,7 @@ from .._profile import wording as profile_text
 from .._writing.files import write_text
 from .._writing.terminal import emit, note
 from .._writing.text import Document, csv_text, json_line, print_json
-from ..runtime.profiling.profiler import measure, measure_callers, measure_limits
+from ..runtime.profiling.profiler import measure, measure_callers, measure_peaks
 from .options import Loader, input_options, loader_options, model_argument
 from .output_files import OutputFile, takes_stdout
 
@@ -108,7 +108,7 @@ def profile(
         "inputs": inputs.describe(),
         "load_ms": load_seconds * 1e3,
         "warmup": warmup,
-        **report.describe(measured, network, measure_limits()),
+        **report.describe(measured, network, measure_peaks()),
         "concurrency": report.describe_load(load) if load else None,
     }
     if html:

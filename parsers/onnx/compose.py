@@ -1,13 +1,13 @@
 """Shorthands for building an operator out of common layers."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
-
-import numpy as np
+from math import isfinite
+from typing import Any, TypeAlias
 
 from ...runtime.network import (
     FLOAT32,
     INT64,
+    Array,
     Builder,
     DType,
     Tensor,
@@ -20,6 +20,8 @@ from ...runtime.network import (
 )
 from ...runtime.network.layers import Function, Op, Reduction
 from ...runtime.network.layers.indexing import Range
+from ...runtime.network.shapes import axis_of
+from ...runtime.network.types import kind_of
 
 Operand: TypeAlias = Tensor | float
 # A size, or a tensor of one or more.
@@ -28,7 +30,22 @@ Size: TypeAlias = Tensor | int
 
 def like(x: Tensor, value: Operand) -> Tensor:
     """A number as a constant of x's type."""
-    return value if isinstance(value, Tensor) else constant(value, x.real_dtype)
+    if isinstance(value, Tensor):
+        return value
+    require(not x.dtype.hasobject, "it does not take strings")
+    require(kind_of(x.real_dtype) != "i" or isfinite(value), f"{value} is not an integer")
+    return constant(value, x.real_dtype)
+
+
+def numbers(x: Tensor) -> Array:
+    """A constant's real values."""
+    require(kind_of(x.dtype) in "bif", f"expected real numbers, but got {x.info}")
+    return x.real_value()
+
+
+def number(x: Tensor) -> Any:
+    require(numbers(x).size == 1, f"expected one number, but got {x.info}")
+    return numbers(x).item()
 
 
 def binary(net: Builder, op: Op, a: Tensor, b: Operand) -> Tensor:
@@ -85,11 +102,12 @@ def swap_last(net: Builder, x: Tensor) -> Tensor:
 
 def move_axis(net: Builder, x: Tensor, source: int, target: int) -> Tensor:
     order = list(range(x.rank))
-    order.insert(target % x.rank, order.pop(source))
+    order.insert(axis_of(target, x.rank), order.pop(axis_of(source, x.rank)))
     return x if order == sorted(order) else transpose(net, x, order)
 
 
 def channels_last(net: Builder, x: Tensor, rank: int) -> Tensor:
+    require(rank >= 2, "it needs a batch and a channel axis")
     require(x.info.shape is None or x.rank == rank, f"it needs an input of rank {rank}")
     return transpose(net, x, (0, *range(2, rank), 1))
 
@@ -163,7 +181,7 @@ def size_of(net: Builder, x: Tensor, axis: int) -> Tensor:
 def sizes(net: Builder, *parts: Size) -> Tensor:
     """A vector of all these numbers."""
     if all(isinstance(part, int) for part in parts):
-        return constant(np.array(parts, INT64))
+        return constant(parts, INT64)  # type: ignore[arg-type]
     tensors = [cast(net, p, INT64) if isinstance(p, Tensor) else ints([p]) for p in parts]
     return concat(net, [t if t.rank else unsqueeze(net, t, 0) for t in tensors])
 
@@ -176,7 +194,7 @@ def static_shape(x: Tensor) -> tuple[int, ...]:
 
 
 def static_size(x: Tensor, axis: int) -> int:
-    size = x.shape[axis]
+    size = x.shape[axis_of(axis, x.rank)]
     if not isinstance(size, int):
         raise Unknown
     return size

@@ -9,15 +9,15 @@ from ...runtime.network import (
     Builder,
     Evaluator,
     LayerError,
-    LimitError,
-    ModelError,
+    NodeError,
     Source,
     Tensor,
     Unknown,
     Value,
     constant,
+    require,
 )
-from .registry import NotCoveredError
+from ..unsupported import UnsupportedFormError
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,22 +31,14 @@ class LateConversion:
     def __call__(self, *arrays: Value) -> list[Value]:
         net = Builder(self.evaluate)
         net.sources = self.sources
+        require(not any(isinstance(array, list) for array in arrays), "it takes no sequence")
         inputs = [None if array is None else constant(np.asarray(array)) for array in arrays]
         try:
             outputs = self.convert(net, inputs)
-        except LimitError:
-            raise
-        except (ModelError, NotCoveredError) as error:
-            cause = str(error).splitlines()[0].rpartition("cannot run: ")[2]
-            raise LayerError(cause.removesuffix(".")) from None
+        except NodeError as error:
+            raise LayerError(error.cause) from None
+        except UnsupportedFormError as error:
+            raise LayerError(str(error)) from None
         except Unknown:
             raise LayerError("its outputs' ranks cannot be worked out") from None
-        values: dict[Tensor | None, Value] = {}
-
-        def value_of(tensor: Tensor | None) -> Value:
-            return values.get(tensor, tensor.value if tensor else None)
-
-        for node in net.nodes:
-            results = self.evaluate(node, list(map(value_of, node.inputs)))
-            values.update(zip(node.outputs, results, strict=True))
-        return list(map(value_of, outputs))
+        return net.compute(outputs)

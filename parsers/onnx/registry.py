@@ -7,37 +7,36 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin
 
-from ...runtime.network import Builder, Tensor, require
+import numpy as np
+
+from ...runtime.network import Array, Builder, Tensor, require
+from ..unsupported import UnsupportedFormError
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 MICROSOFT = "com.microsoft::"
 # Hints from old opsets that never changed a result.
 _IGNORED_ATTRIBUTES = ("consumed_inputs",)
 
 
-class NotCoveredError(Exception):
-    """A valid form of an operator that nncli does not run. The text is the reason."""
-
-
 def covered(condition: object, what: str) -> None:
     if not condition:
-        raise NotCoveredError(f"nncli does not cover {what}")
+        raise UnsupportedFormError(f"nncli does not cover {what}")
 
 
 # Python 3.11's cached_property takes a lock, which a fork could leave held.
 _signature = cache(inspect.signature)
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Converter:
     function: Callable[..., Any]
-
-    @property
-    def _parameters(self) -> Mapping[str, inspect.Parameter]:
-        return _signature(self.function).parameters
+    # The functions whose keywords it takes as `**attributes`.
+    shares: tuple[Callable[..., Any], ...]
 
     def __call__(
         self,
@@ -46,54 +45,84 @@ class Converter:
         attributes: Mapping[str, Any],
         outputs: int,
     ) -> list[Tensor | None]:
-        inputs = list(inputs)
-        while inputs and inputs[-1] is None:
-            inputs.pop()
-        self._check_inputs(inputs)
         keywords = self._keywords(attributes)
-        if "outputs" in self._parameters:
+        if "outputs" in _signature(self.function).parameters:
             keywords["outputs"] = outputs
-        result = self.function(net, *inputs, **keywords)
+        result = self.function(net, *self._arguments(list(inputs)), **keywords)
         return [result] if isinstance(result, Tensor) else list(result)
 
-    def _check_inputs(self, inputs: Sequence[Tensor | None]) -> None:
-        parameters = list(self._parameters.values())[1:]
+    def _arguments(self, inputs: list[Tensor | None]) -> list[Tensor | None]:
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        parameters = list(_signature(self.function).parameters.values())[1:]
         named = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-        for index, parameter in enumerate(named):
-            given = index < len(inputs) and inputs[index] is not None
-            require(given or parameter.annotation is not Tensor, f"its input {index} is missing")
-        variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
-        covered(variadic or len(inputs) <= len(named), f"it with more than {len(named)} inputs")
+        rest = [p for p in parameters if p.kind is p.VAR_POSITIONAL] * len(inputs)
+        covered(rest or len(inputs) <= len(named), f"it with more than {len(named)} inputs")
+        inputs += [None] * (len(named) - len(inputs))
+        for index, (tensor, parameter) in enumerate(zip(inputs, named + rest, strict=False)):
+            require(tensor or parameter.annotation is not Tensor, f"its input {index} is missing")
+        return inputs
 
     def _keywords(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
-        parameters = self._parameters
-        open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-        keywords = {}
+        parameters, keywords = _attributes(*self.shares, self.function), {}
         for name, value in attributes.items():
             if name not in _IGNORED_ATTRIBUTES:
-                covered(open_ended or _snake_case(name) in parameters, f"its attribute '{name}'")
-                keywords[_snake_case(name)] = value
+                keyword = _snake_case(name)
+                covered(keyword in parameters, f"its attribute '{name}'")
+                typed = _has_type(value, parameters[keyword].annotation)
+                require(typed, f"its attribute '{name}' has the wrong type")
+                keywords[keyword] = value
         for name, p in parameters.items():
-            if p.kind is p.KEYWORD_ONLY and p.default is p.empty and name != "outputs":
-                require(name in keywords, f"its attribute '{name}' is missing")
+            require(
+                name in keywords or p.default is not p.empty, f"its attribute '{name}' is missing"
+            )
         return keywords
+
+
+@cache
+def _attributes(*functions: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    parameters = (p for function in functions for p in _signature(function).parameters.values())
+    return {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name != "outputs"}
+
+
+def _has_type(value: Any, annotation: Any) -> bool:
+    origin, parts = get_origin(annotation) or annotation, get_args(annotation)
+    if origin in (Union, UnionType):
+        return value is not None and any(_has_type(value, part) for part in parts)
+    if origin is Sequence:
+        return isinstance(value, list) and all(_has_type(item, parts[0]) for item in value)
+    if annotation == Array:
+        return isinstance(value, np.ndarray)
+    return isinstance(value, (int, float) if origin is float else origin)
+
+
+def choice(options: Mapping[Any, T] | type[T], key: object) -> T:
+    """What an attribute's value stands for, in a table or an enumeration."""
+    members: Any = options
+    table = options if isinstance(options, Mapping) else {m.value: m for m in members}
+    require(key in table, f"{key!r} is none of {', '.join(map(str, table))}")
+    return table[key]
 
 
 # By name, with "domain::" before it outside the default domain, then by first opset.
 CONVERTERS: dict[str, dict[int, Converter]] = {}
 
 
-def operator(*names: str, since: int = 1) -> Callable[[F], F]:
+def operator(
+    *names: str, since: int = 1, shares: tuple[Callable[..., Any], ...] = ()
+) -> Callable[[F], F]:
     """Register `function(net, *inputs, **attributes)`, for the opsets from `since` to the next.
 
-    Attribute names are in snake case. A keyword `outputs` gets the node's number of outputs.
+    The attributes are its keyword-only parameters, and those of the functions in `shares`. Their
+    names are in snake case, and their types are checked. Any other attribute is refused.
+    A keyword `outputs` gets the node's number of outputs.
     The function returns a tensor, or a sequence of them. It may ask for any rank, size or
     value: if only a run can tell, it is called again then, with constants as its inputs.
     """
 
     def register(function: F) -> F:
         for name in names:
-            CONVERTERS.setdefault(name, {})[since] = Converter(function)
+            CONVERTERS.setdefault(name, {})[since] = Converter(function, shares)
         return function
 
     return register

@@ -25,14 +25,14 @@ from ...runtime.network import (
     layers,
     require,
 )
-from ...runtime.network.errors import MALFORMED
 from ...runtime.network.layers.deferred import Deferred
 from ...runtime.network.limits import spend
 from ..expansion import Growth
 from ..files import ModelFiles
+from ..unsupported import UnsupportedFormError
 from .calls import Functions
 from .deferral import LateConversion
-from .registry import NotCoveredError, covered, find_converter
+from .registry import covered, find_converter
 from .schemas import (
     check_attributes,
     domain_of,
@@ -124,7 +124,7 @@ class Scope:
                 covered(made or not name, f"its output {index}")
         except LimitError:
             raise
-        except (Unknown, NotCoveredError, ModelError, LayerError, *MALFORMED) as error:
+        except (Unknown, UnsupportedFormError, ModelError, LayerError) as error:
             del net.nodes[mark:]
             net.sources = sources
             results = self._recover(net, node, inputs, len(names), error)
@@ -154,7 +154,7 @@ class Scope:
             return converter(net, inputs, self._attributes(node), count)
         function = standard_function(node, inputs, opset)
         if function is None:
-            raise NotCoveredError(f"nncli does not know the operator {name} of opset {opset}")
+            raise UnsupportedFormError(f"nncli does not know the operator {name} of opset {opset}")
         return self._inline(net, function, node, inputs, hidden=True)
 
     def _recover(
@@ -162,8 +162,8 @@ class Scope:
     ) -> Inputs:
         """Stand in for a node that did not convert, or say what is wrong with it."""
         if isinstance(error, Unknown) and any(a.HasField("g") for a in node.attribute):
-            error = NotCoveredError("nncli does not cover it on tensors of unknown rank")
-        if isinstance(error, NotCoveredError):
+            error = UnsupportedFormError("nncli does not cover it on tensors of unknown rank")
+        if isinstance(error, UnsupportedFormError):
             self.context.incomplete = True
             infos = self._expected_outputs(node, inputs, count)
             return net.add_many(layers.Unsupported(node.op_type, infos, str(error)), *inputs)
@@ -176,9 +176,8 @@ class Scope:
             return net.add_many(Deferred(node.op_type, infos, late), *inputs)
         if isinstance(error, ModelError):
             raise error
-        cause = error if isinstance(error, LayerError) else f"it is malformed ({error})"
         stand_in = Node(layers.Foreign(node.op_type, ()), list(inputs), [], net.sources)
-        raise ModelError(stand_in.explain(cause)) from error
+        raise stand_in.error(error) from error
 
     def _inline(
         self,
@@ -226,6 +225,9 @@ class Scope:
         return bound
 
     def _attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
+        require(
+            all(a.type and not a.ref_attr_name for a in node.attribute), "an attribute has no value"
+        )
         return {a.name: self._plain(onnx.helper.get_attribute_value(a)) for a in node.attribute}
 
     def _plain(self, value: Any) -> Any:
@@ -257,8 +259,8 @@ class Scope:
     def _declared(self, name: str) -> TensorInfo | None:
         """Only the type. Declared shapes go stale when a model is edited or fed other sizes."""
         try:
-            return to_info(self.declared[name])._replace(shape=None)
-        except (KeyError, LayerError):
+            return to_info(self.declared.get(name, onnx.TypeProto()))._replace(shape=None)
+        except LayerError:
             return None
 
 

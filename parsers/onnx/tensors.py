@@ -6,9 +6,17 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ...runtime.network import Array, DType, LayerError, ModelError, Symbol, TensorInfo, check_limit
+from ...runtime.network import (
+    Array,
+    DType,
+    LayerError,
+    ModelError,
+    Symbol,
+    TensorInfo,
+    check_limit,
+    require,
+)
 from ...runtime.network.allocation import check_array
-from ...runtime.network.errors import MALFORMED
 from ..expansion import check_constant
 from ..files import ModelFiles
 
@@ -62,57 +70,68 @@ def to_array(tensor: onnx.TensorProto, model: ModelFiles, raw: Array | None = No
     """`raw` stands in for the tensor's raw data. External data is mapped, not read."""
     try:
         dtype = to_dtype(tensor.data_type)
-        if min(tensor.dims, default=0) < 0:
-            raise ValueError("a size is negative")
+        require(min(tensor.dims, default=0) >= 0, "a size is negative")
         check_limit("rank", len(tensor.dims), f"the tensor '{tensor.name}'")
-        if 0 in tensor.dims:  # the other sizes cost the file nothing
+        count = prod(tensor.dims)
+        if not count:  # the other sizes cost the file nothing
             check_array(tensor.dims, np.uint8, f"the tensor '{tensor.name}'")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            raw = _map_external(tensor, model, prod(tensor.dims) * dtype.itemsize)
+            raw = _map_external(tensor, model, count * dtype.itemsize)
         if raw is None:
-            return numpy_helper.to_array(tensor)
+            return _decoded(tensor)
         if dtype.name.startswith(_PACKED):
-            model.count_decoding(tensor.name, raw.size, prod(tensor.dims))
-            packed = onnx.TensorProto(
-                data_type=tensor.data_type, dims=tensor.dims, raw_data=raw.tobytes()
-            )
-            return numpy_helper.to_array(packed)
-        array = raw.view(dtype).reshape(tuple(tensor.dims))
-        if not array.flags.aligned:
-            model.count_decoding(tensor.name, raw.size, raw.size)
-        return np.require(array, requirements="A")
-    except (LayerError, OSError, *MALFORMED) as error:
+            model.count_decoding(tensor.name, raw.size, count)
+            stored = {"data_type": tensor.data_type, "dims": tensor.dims, "raw_data": raw.tobytes()}
+            return _decoded(onnx.TensorProto(**stored))
+        require(not dtype.hasobject, "strings cannot be raw data")
+        needed = count * dtype.itemsize
+        require(raw.size == needed, f"it has {raw.size} bytes where its shape needs {needed}")
+    except LayerError as error:
         raise ModelError(f"the tensor '{tensor.name}' cannot be read: {error}") from None
+    array = raw.view(dtype).reshape(tuple(tensor.dims))
+    if not array.flags.aligned:
+        model.count_decoding(tensor.name, raw.size, raw.size)
+    return np.require(array, requirements="A")
+
+
+def _decoded(tensor: onnx.TensorProto) -> Array:
+    try:
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, OverflowError) as error:  # how onnx rejects a tensor's data
+        raise LayerError(str(error)) from None
 
 
 def to_dense(sparse: onnx.SparseTensorProto, model: ModelFiles) -> Array:
     values, indices = to_array(sparse.values, model), to_array(sparse.indices, model)
-    check_constant(sparse.values.name, tuple(sparse.dims), values.dtype)
+    name, shape = sparse.values.name, tuple(sparse.dims)
+    check_constant(name, shape, values.dtype)
     try:
-        if indices.dtype.kind != "i" or (indices < 0).any() or indices.shape[:1] != values.shape:
-            raise ValueError("it needs an index for each value, and none may be negative")
-        if indices.shape[1:] not in ((), (len(sparse.dims),)):
-            raise ValueError("its indices do not match its axes")
-        dense = np.zeros(tuple(sparse.dims), values.dtype)
-        if dense.dtype.hasobject:
-            dense.fill("")
-        if indices.ndim == 1:
-            dense.flat[indices] = values
-        else:
-            dense[tuple(indices.T)] = values
-    except MALFORMED as error:
-        raise ModelError(f"the tensor '{sparse.values.name}' cannot be read: {error}") from None
+        require(min(shape, default=-1) >= 0, "it has no axes, or a negative size")
+        paired = indices.dtype.kind == "i" and indices.shape[:1] == values.shape != ()
+        require(paired, "it needs an index for each value")
+        require(indices.shape[1:] in ((), (len(shape),)), "its indices do not match its axes")
+        ends = prod(shape) if indices.ndim == 1 else shape
+        require(((indices >= 0) & (indices < ends)).all(), "an index is negative or out of range")
+    except LayerError as error:
+        raise ModelError(f"the tensor '{name}' cannot be read: {error}") from None
+    dense = np.full(shape, "", object) if values.dtype.hasobject else np.zeros(shape, values.dtype)
+    if indices.ndim == 1:
+        dense.flat[indices] = values
+    else:
+        dense[tuple(indices.T)] = values
     return dense
 
 
 def _map_external(tensor: onnx.TensorProto, model: ModelFiles, most_bytes: int) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
+    check_names(*entries.values())
     location = entries.get("location", "")
-    check_names(location)
     stored = model.weights(location)
-    offset = int(entries.get("offset", 0))
-    available = stored.size - offset
-    length = int(entries.get("length", min(available, most_bytes)))
-    if offset < 0 or not 0 <= length <= available:
-        raise ValueError(f"its data lies past the end of '{location}'")
+    try:
+        offset = int(entries.get("offset", 0))
+        length = int(entries.get("length", min(stored.size - offset, most_bytes)))
+    except ValueError:
+        raise LayerError("its offset or length is not a number") from None
+    inside = offset >= 0 and 0 <= length <= stored.size - offset
+    require(inside, f"its data lies past the end of '{location}'")
     return stored.view(offset, length)

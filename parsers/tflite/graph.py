@@ -10,11 +10,9 @@ from ...runtime.network import (
     STRING,
     Array,
     Builder,
-    InputError,
     LayerError,
-    LimitError,
-    ModelError,
     Node,
+    NodeError,
     Source,
     Tensor,
     TensorInfo,
@@ -24,11 +22,11 @@ from ...runtime.network import (
     layers,
     require,
 )
-from ...runtime.network.errors import MALFORMED
 from ...runtime.network.layers.deferred import Deferred
 from ...runtime.network.shapes import unknown_sizes
+from ..unsupported import UnsupportedFormError
 from .flatbuffer import DamageError
-from .operation import Operation, RefusalError
+from .operation import Operation
 from .operators import BUILTINS, CUSTOM_OPERATORS
 from .operators.registry import Translator
 from .options import custom_options
@@ -105,12 +103,11 @@ class Graph:
             if translate and not self._has_state(entry):
                 return net.add_many(_deferred(op, translate, inputs), *inputs)
             reason = "it has state, and a rank or weights that are only known in a run"
-        except RefusalError as refusal:
+        except UnsupportedFormError as refusal:
             reason = str(refusal)
-        except (LayerError, *MALFORMED) as error:
-            cause = error if isinstance(error, LayerError) else f"it is malformed ({error})"
+        except LayerError as error:
             placeholder = Node(layers.Foreign(entry.name, ()), inputs, [], net.sources)
-            raise ModelError(placeholder.explain(cause)) from error
+            raise placeholder.error(error) from error
         del net.nodes[node_count:]
         outputs = tuple(op.outputs)
         if supplied is None:
@@ -120,7 +117,9 @@ class Graph:
 
     def _check_output_types(self, entry: OperatorEntry) -> None:
         if entry.name != "DENSIFY" and any(map(self.tensors.is_packed, entry.outputs)):
-            raise RefusalError("nncli reads 2- and 4-bit weights, but computes no such tensors")
+            raise UnsupportedFormError(
+                "nncli reads 2- and 4-bit weights, but computes no such tensors"
+            )
 
     def _has_state(self, entry: OperatorEntry) -> bool:
         return any(self.subgraph.tensor(index).is_variable for index in entry.inputs if index != -1)
@@ -138,23 +137,13 @@ def _deferred(op: Operation, translate: Translator, inputs: list[Tensor | None])
         constants = [None if array is None else constant(array, None, q) for array, q in pairs]
         try:
             results = _conform_all(again, translate(again, constants))
-        except LimitError:
-            raise
-        except ModelError as error:
-            raise InputError(str(error)) from None
+        except NodeError as error:
+            raise LayerError(error.cause) from None
         except DamageError as error:
             raise LayerError(f"the file is damaged: {error}") from None
-        except (Unknown, RefusalError):
+        except (Unknown, UnsupportedFormError):
             raise LayerError("nncli cannot translate it for these inputs") from None
-        values: dict[Tensor | None, Value] = {}
-
-        def value_of(tensor: Tensor | None) -> Value:
-            return values.get(tensor, tensor.value) if tensor else None
-
-        for node in again.net.nodes:
-            computed = evaluate(node, list(map(value_of, node.inputs)))
-            values.update(zip(node.outputs, computed, strict=True))
-        return list(map(value_of, results))
+        return again.net.compute(results)
 
     outputs = [
         info._replace(shape=unknown_sizes(len(info.shape)) if info.shape else None)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from ...runtime.network import Model, check_limit
-from ...runtime.network.errors import MALFORMED
 from ..files import Reader
 from .flatbuffer import DamageError, Table
 from .schema import File
@@ -75,6 +74,6 @@ def _packed(source: File, member: str, unpacked: int) -> bytes:
             if entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 with archive.open(entry) as file:
                     return file.read(entry.file_size)
-    except (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, *MALFORMED):
-        pass
+    except (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, KeyError, ValueError):
+        pass  # how zipfile rejects an archive
     raise DamageError(f"the packed file '{member}' cannot be read")

@@ -30,10 +30,6 @@ from .tensors import Tensors
 Size: TypeAlias = int | Tensor
 
 
-class RefusalError(Exception):
-    """A valid form of an operator that nncli does not run."""
-
-
 class Scope(Protocol):
     """The subgraph that an operator stands in, and its way to the others."""
 
@@ -160,9 +156,3 @@ class Operation:
         if len(known) == len(sizes) - 1 and min(known, default=1) > 0:
             sizes = [size if isinstance(size, int) else -1 for size in sizes]
         return self.add(layers.Reshape(), x, self.join(sizes))
-
-
-def scalar(x: Tensor) -> int:
-    """A constant of one integer."""
-    require(len(x.ints) == 1, f"expected one integer, but got {x.info}")
-    return x.ints[0]

@@ -34,7 +34,7 @@ def is_float(tensor: Tensor) -> bool:
     return tensor.dtype == FLOAT32 and tensor.quantization is None
 
 
-def is_real(tensor: Tensor) -> bool:
+def is_decodable(tensor: Tensor) -> bool:
     """Whether a float kernel can use it, with a step that decodes or encodes it if need be."""
     decodable = tensor.value is not None and tensor.quantization is not None
     return is_float(tensor) or is_bytes(tensor) or decodable
@@ -54,8 +54,8 @@ def type_refusal(tensor: Tensor) -> str:
     return f"it has no quantized {tensor.dtype} kernel for this layer"
 
 
-def refuse_unreal(tensors: Iterable[Tensor | None]) -> str | None:
-    return next((type_refusal(t) for t in tensors if t is not None and not is_real(t)), None)
+def float_refusal(tensors: Iterable[Tensor | None]) -> str | None:
+    return next((type_refusal(t) for t in tensors if t is not None and not is_decodable(t)), None)
 
 
 def _reach(node: Node) -> int:
@@ -83,7 +83,7 @@ def _quantizes_integers(node: Node) -> bool:
     return result.kind in "biu"
 
 
-def refuse_for_kernels(node: Node, options: Options, has_workload: bool) -> str | None:
+def common_refusal(node: Node, options: Options, has_workload: bool) -> str | None:
     """The reasons that hold before a workload is asked."""
     if isinstance(node.layer, layers.Unsupported):
         return node.layer.reason

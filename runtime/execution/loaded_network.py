@@ -21,7 +21,7 @@ from ..network.shapes import differ, show
 from ..options import Options
 from .feeds import ordered_inputs
 from .program import Program
-from .results import hand_over, ordered_targets
+from .results import deliver_outputs, ordered_targets
 from .state import Stream, is_stateful
 
 # It takes the feeds, `out`, and the variables, which it updates.
@@ -107,7 +107,7 @@ class LoadedNetwork:
                 f"{self._contradiction(relaxation[0][0], inputs)}, and {error}"
             ) from None
         self._renew_shortcut(program, inputs, variables)
-        return hand_over(self.model.output_names, results, inputs, targets)
+        return deliver_outputs(self.model.output_names, results, inputs, targets)
 
     def _program_for(self, relaxation: _Relaxation) -> Program:
         if not relaxation:

@@ -88,10 +88,7 @@ class Program:
                 values[slot] = None
             for slot, result in zip(writes, results, strict=True):
                 values[slot] = result
-                try:
-                    made += result.nbytes  # type: ignore[union-attr]
-                except AttributeError:
-                    made += _bytes_in(result)
+                made += _bytes_in(result)
             if made > self._room:
                 made = sum(_bytes_in(values[slot]) for slot in self._written)
                 check_limit("arena_bytes", made, "holding the tensors between segments")

@@ -40,7 +40,7 @@ def ordered_targets(
     return [out.get(name) for name in model.output_names]
 
 
-def hand_over(
+def deliver_outputs(
     names: Sequence[str],
     results: Sequence[Value],
     inputs: Sequence[Value],

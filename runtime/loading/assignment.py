@@ -50,7 +50,7 @@ def assign(network: Network, backends: Sequence[Backend]) -> Assignment:
             chosen = backend if backend.plans or backend.refusal(node) is None else None
         else:
             chosen = planner if foreseeable else None
-        chosen = chosen or _first_willing(node, backends, assignment)
+        chosen = chosen or _first_supporting(node, backends, assignment)
         if chosen is None:
             continue
         planned = foreseeable and chosen.plans
@@ -68,7 +68,7 @@ def assign(network: Network, backends: Sequence[Backend]) -> Assignment:
     return assignment
 
 
-def _first_willing(
+def _first_supporting(
     node: Node, backends: Sequence[Backend], assignment: Assignment
 ) -> Backend | None:
     reasons = {}

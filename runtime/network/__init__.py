@@ -2,7 +2,16 @@
 
 from . import layers
 from .builder import Builder, Evaluator, constant, ints
-from .errors import Error, InputError, LayerError, LimitError, ModelError, UnsupportedError, require
+from .errors import (
+    Error,
+    InputError,
+    LayerError,
+    LimitError,
+    ModelError,
+    NodeError,
+    UnsupportedError,
+    require,
+)
 from .graph import Network, Node, Source, Tensor
 from .layer import UNBOUNDED, Bounds, Layer
 from .limits import check_limit
@@ -14,7 +23,8 @@ from .types import BOOL, FLOAT32, INT32, INT64, STRING, TensorInfo, Value
 __all__ = [
     "BOOL", "FLOAT32", "INT32", "INT64", "STRING", "UNBOUNDED", "Array", "Bounds", "Builder",
     "DType", "Dim", "Encoding", "Error", "Evaluator", "InputError", "Layer", "LayerError",
-    "LimitError", "Model", "ModelError", "Network", "Node", "Quantization", "Shape", "Source",
+    "LimitError", "Model", "ModelError", "Network", "Node",
+    "NodeError", "Quantization", "Shape", "Source",
     "Symbol", "Tensor", "TensorInfo", "Unknown", "UnsupportedError", "Value", "check_limit",
     "code_range", "constant", "ints", "is_static", "layers", "require",
 ]  # fmt: skip

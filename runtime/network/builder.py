@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import layers
-from .errors import LayerError, ModelError
+from .errors import LayerError
 from .graph import Network, Node, Source, Tensor
 from .layer import Layer
 from .limits import check_limit
@@ -33,13 +33,23 @@ def constant(
     quantization: Quantization | None = None,
     name: str = "",
 ) -> Tensor:
-    array = np.asarray(value, dtype).view()  # a view, so that a run never hands it out as its own
+    try:
+        array = np.asarray(value, dtype).view()  # so that a run never hands it out as its own
+    except OverflowError:
+        raise LayerError(f"a number does not fit the type {dtype}") from None
     return Tensor(TensorInfo(array.dtype, array.shape, quantization), name, array)
 
 
 def ints(values: ArrayLike) -> Tensor:
     """A constant of axes, sizes or indices."""
     return constant(values, INT64)
+
+
+def with_value(tensor: Tensor | None, value: Value) -> Tensor | None:
+    """The tensor as it is in one run."""
+    if tensor is None or tensor.value is not None or not isinstance(value, np.ndarray):
+        return tensor
+    return Tensor(tensor.info._replace(shape=value.shape), tensor.name, value)
 
 
 class Builder:
@@ -84,7 +94,7 @@ class Builder:
             if self._fold(node):
                 return node.outputs
         except LayerError as error:
-            raise ModelError(node.explain(error)) from None
+            raise node.error(error) from None
         for output in node.outputs:
             output.producer = node
         self.nodes.append(node)
@@ -96,6 +106,19 @@ class Builder:
 
     def finish(self, outputs: Sequence[Tensor]) -> Network:
         return Network(self.inputs, list(outputs), self.nodes)
+
+    def compute(self, outputs: Sequence[Tensor | None]) -> list[Value]:
+        """Evaluate the nodes, of a network whose inputs are all constants."""
+        values: dict[Tensor | None, Value] = {}
+
+        def value_of(tensor: Tensor | None) -> Value:
+            return values.get(tensor, tensor.value) if tensor else None
+
+        for node in self.nodes:
+            arrays = list(map(value_of, node.inputs))
+            node.layer.infer(*map(with_value, node.inputs, arrays))
+            values.update(zip(node.outputs, self.evaluate(node, arrays), strict=True))
+        return list(map(value_of, outputs))
 
     def _fold(self, node: Node) -> bool:
         """Work out what is already known of small outputs. True if they became constants."""

@@ -1,11 +1,10 @@
-"""What can go wrong, sorted by who can fix it."""
+"""What can go wrong, sorted by who can fix it. Any other exception is a bug in nncli."""
 
-from collections.abc import Callable
-from functools import wraps
-from typing import ParamSpec, TypeVar
-
-P = ParamSpec("P")
-R = TypeVar("R")
+HOW_TO_REPORT = (
+    "This is an internal error: a bug in nncli, not a fault of your model or inputs. Please report "
+    "it in nncli's issue tracker, with this text, the output of `nncli --version` and, if you can "
+    "share it, the model."
+)
 
 
 class Error(Exception):
@@ -14,6 +13,12 @@ class Error(Exception):
 
 class ModelError(Error):
     """The model file cannot be read, or contradicts itself."""
+
+
+class NodeError(ModelError):
+    """One node makes no sense. `node` and `cause` are the two parts of the message."""
+
+    node = cause = ""
 
 
 class LimitError(ModelError):
@@ -33,11 +38,11 @@ class InputError(Error, ValueError):
 
 
 class LayerError(Exception):
-    """A layer's objection to its inputs. The catcher knows the node, and adds its name."""
+    """A layer rejects its inputs. The catcher knows the node, and adds its name."""
 
 
-# What Python and NumPy raise for a node whose parameters have the wrong type, length or range.
-MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
+class InternalWarning(RuntimeWarning):
+    """A bug in nncli that costs only speed."""
 
 
 def out_of_memory(error: MemoryError) -> OutOfMemoryError:
@@ -49,16 +54,3 @@ def out_of_memory(error: MemoryError) -> OutOfMemoryError:
 def require(condition: object, cause: str) -> None:
     if not condition:
         raise LayerError(cause)
-
-
-def objecting(function: Callable[P, R]) -> Callable[P, R]:
-    """For a function of a node from a file: a fault that no check names becomes a LayerError."""
-
-    @wraps(function)
-    def guarded(*arguments: P.args, **keywords: P.kwargs) -> R:
-        try:
-            return function(*arguments, **keywords)
-        except MALFORMED as error:
-            raise LayerError(f"it is malformed ({error})") from error
-
-    return guarded

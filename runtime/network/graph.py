@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .errors import LayerError
+from .errors import LayerError, NodeError, require
 from .layer import Layer
 from .quantization import Array, DType, Quantization
 from .shapes import Shape, Unknown, unknown_sizes
@@ -67,6 +67,11 @@ class Tensor:
         if self.value.dtype.kind not in "iub" and self.value.size:
             raise LayerError(f"expected integers, but got {self.info}")
         return tuple(map(int, self.value.ravel().tolist()))
+
+    @property
+    def integer(self) -> int:
+        require(len(self.ints) == 1, f"expected one integer, but got {self.info}")
+        return self.ints[0]
 
     @property
     def dims(self) -> Shape:
@@ -136,10 +141,20 @@ class Node:
     def input(self, index: int) -> Tensor | None:
         return self.inputs[index] if index < len(self.inputs) else None
 
+    @property
+    def _title(self) -> str:
+        return (
+            f"node '{self.name}' ({self.sources[0].operator if self.sources else self.layer.kind})"
+        )
+
+    def error(self, cause: object) -> NodeError:
+        error = NodeError(self.explain(cause))
+        error.node, error.cause = self._title, str(cause)
+        return error
+
     def explain(self, cause: object, inputs: Sequence[Tensor | None] | None = None) -> str:
         """An error message: the node, the cause, and each input's type."""
-        operator = self.sources[0].operator if self.sources else self.layer.kind
-        lines = [f"node '{self.name}' ({operator}) cannot run: {cause}."]
+        lines = [f"{self._title} cannot run: {cause}."]
         for index, tensor in enumerate(self.inputs if inputs is None else inputs):
             if tensor is not None:
                 value = tensor.value

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from .errors import objecting
+from .errors import LayerError
 from .quantization import DType
 from .shapes import Dim, Shape, Unknown
-from .types import TensorInfo
+from .types import TensorInfo, kind_of
 
+ANY_KIND = "bifcs"
 Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (float("-inf"), float("inf"))
 
@@ -33,6 +34,14 @@ class Layer:
     pure: ClassVar[bool] = True
     # Changes state, so it runs even when nothing reads its outputs.
     has_effect: ClassVar[bool] = False
+    # What the inputs' elements may be, in the letters of `kind_of`.
+    takes: ClassVar[str] = "if"
+    # Whether an input may be a sequence, or an optional that is empty.
+    takes_containers: ClassVar[bool] = False
+
+    def element_kinds(self) -> str:
+        """`takes`, for a layer whose parameters bear on that."""
+        return self.takes
 
     @property
     def kind(self) -> str:
@@ -47,7 +56,7 @@ class Layer:
         first: DType = inputs[0].real_dtype
         return first
 
-    def shape(self, *inputs: Any, **_: Any) -> Shape | list[Shape]:
+    def shape(self, *inputs: Any, **_: Any) -> Shape | list[Any]:
         """The output's shape, or a list of them. Raises Unknown when only a run can tell."""
         raise Unknown
 
@@ -55,10 +64,13 @@ class Layer:
         """Multiply-accumulates in one run, given the input tensors."""
         return 0
 
-    @objecting
     def infer(self, *inputs: Any) -> list[TensorInfo]:
         """Loading, planning and the reference backend all ask before they allocate."""
-        dtypes = self.dtype(*inputs)
+        dtypes, kinds = self.dtype(*inputs), self.element_kinds()
+        for tensor in inputs:
+            if tensor and kind_of(tensor.real_dtype) not in kinds:
+                name = "strings" if tensor.dtype.hasobject else tensor.real_dtype
+                raise LayerError(f"it does not take {name}")
         dtypes = dtypes if isinstance(dtypes, list) else [dtypes]
         shapes: Sequence[Shape | None]
         try:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .errors import require
+
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
@@ -56,6 +58,10 @@ class Quantization:
         """The scale and zero point, shaped to broadcast against a tensor."""
         if self.axis is None:
             return self.scale, self.zero_point
+        expected = list(shape) if self.block else list(shape[self.axis :][:1])
+        if self.block and self.axis < len(shape):
+            expected[self.axis] = -(-shape[self.axis] // self.block)
+        require(list(self.scale.shape) == expected, f"its scales do not fit {list(shape)}")
         if self.block:
             blocks = np.arange(shape[self.axis]) // self.block
             return self.scale.take(blocks, self.axis), self.zero_point.take(blocks, self.axis)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +19,14 @@ STRING: DType = np.dtype(object)
 
 # What flows along an edge: a tensor, a sequence of tensors, or an empty optional.
 Value: TypeAlias = Array | list[Array] | None
+
+
+@cache
+def kind_of(dtype: DType) -> str:
+    """A letter: b for booleans, i and f for any integers and floats, c complex, s strings."""
+    if "float" in dtype.name:
+        return "f"
+    return {"u": "i", "V": "i", "O": "s"}.get(dtype.kind, dtype.kind)
 
 
 class TensorInfo(NamedTuple):

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from ..network import Layer, Node, constant, is_static, layers
-from .graph import Graph, Replacement, rule
+from .graph import Graph, Replacement, checking, rule
 
 # A result may have this many elements more than the constants that it is computed from.
 _LARGEST_GROWTH = 1 << 18
@@ -31,10 +31,12 @@ def _folded(graph: Graph, node: Node) -> Replacement:
 
 
 @rule(Layer)
+@checking
 def fold(graph: Graph, node: Node, layer: Layer) -> Replacement:
     return _folded(graph, node)
 
 
 @rule(Layer)
+@checking
 def fold_except_dequantize(graph: Graph, node: Node, layer: Layer) -> Replacement:
     return None if isinstance(layer, layers.Dequantize) else _folded(graph, node)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..network import Builder, Network, Node, Tensor, layers
-from .graph import Graph, Replacement, rule
+from .graph import Graph, Replacement, checking, rule
 
 
 def _inline(net: Builder, network: Network, inputs: Sequence[Tensor | None]) -> list[Tensor]:
@@ -37,6 +37,7 @@ def _bound(graph: Graph, network: Network, last_inputs: Sequence[Tensor | None])
 
 
 @rule(layers.If)
+@checking
 def inline_known_branch(graph: Graph, node: Node, layer: layers.If) -> Replacement:
     condition = node.operands[0].value
     if condition is None or condition.size != 1:
@@ -45,6 +46,7 @@ def inline_known_branch(graph: Graph, node: Node, layer: layers.If) -> Replaceme
 
 
 @rule(layers.If, layers.Loop)
+@checking
 def bind_constants(graph: Graph, node: Node, layer: layers.If | layers.Loop) -> Replacement:
     """Weights that arrive as inputs could be neither fused nor packed."""
     first_fixed = 1 if isinstance(layer, layers.If) else 2 + layer.carried

@@ -31,10 +31,7 @@ def merger() -> Rule:
         if not layer.pure:
             return None
         key = _computation(node)
-        try:
-            first = seen.setdefault(key, node)
-        except TypeError:  # a layer with an array among its parameters has no hash
-            return None
+        first = seen.setdefault(key, node)
         if first is not node and graph.is_live(first):
             return list(first.outputs)
         seen[key] = node

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
+from warnings import warn
 
 from ..memory.mapped import is_mapped, release_pages
 from ..network import (
@@ -13,18 +14,18 @@ from ..network import (
     Evaluator,
     Layer,
     LayerError,
-    LimitError,
-    ModelError,
     Network,
     Node,
+    NodeError,
     Shape,
     Tensor,
     Unknown,
     layers,
 )
+from ..network.errors import HOW_TO_REPORT, InternalWarning
 from ..network.limits import spend
 from ..options import Options, Rounding
-from .sources import bequeath
+from .sources import transfer_sources
 
 # What takes the place of a node's output, of each of its outputs, or of any later tensors.
 Replacement: TypeAlias = Tensor | list[Tensor] | dict[Tensor, Tensor] | None
@@ -32,6 +33,7 @@ Rewrite: TypeAlias = Callable[["Graph", Node, Any], Replacement]
 
 # A mapped weight takes no memory once it is packed, but a rewritten one does.
 _MOST_MAPPED_BYTES_TO_COPY = 2**29
+_CHECKS: set[Rewrite] = set()
 
 
 class Rule(NamedTuple):
@@ -46,6 +48,12 @@ def rule(*kinds: type[Layer]) -> Callable[[Rewrite], Rule]:
     for a shape or value that is Unknown; whatever it has added is then dropped.
     """
     return lambda rewrite: Rule(kinds, rewrite)
+
+
+def checking(rewrite: Rewrite) -> Rewrite:
+    """For a rewrite that puts the file's own layers to their rules, and so may find a fault."""
+    _CHECKS.add(rewrite)
+    return rewrite
 
 
 class Graph(Builder):
@@ -67,6 +75,7 @@ class Graph(Builder):
         self._live: set[Node] = set()
         self._visited: set[Node] = set()
         self._stale: set[Node] = set()  # more is known of their inputs than when they were sized
+        self._has_fault = False
         for node in reversed(network.nodes):
             if self._is_needed(node):
                 self._link(node)
@@ -150,10 +159,10 @@ class Graph(Builder):
         self.nodes, self.sources, self._inner_layers = [], (), 0
         try:
             found = rewrite(self, node, node.layer)
-        except LimitError:
-            raise
-        except (Unknown, LayerError, ModelError, ValueError):
-            # A faulty node is left for a run to report. NumPy objects to a constant's shape.
+        except Unknown:
+            return False
+        except (LayerError, NodeError) as error:
+            self._note_rejection(rewrite, node, error)
             return False
         if found is None:
             return False
@@ -162,6 +171,13 @@ class Graph(Builder):
             found = dict(zip(node.outputs, results, strict=True))
         self._commit(node, found)
         return True
+
+    def _note_rejection(self, rewrite: Rewrite, node: Node, error: Exception) -> None:
+        """A faulty node is left for a run to report. If there is none, the rule is wrong."""
+        self._has_fault |= rewrite in _CHECKS
+        if not self._has_fault:
+            failure = f"{rewrite.__name__} made an invalid layer of node '{node.name}' ({error})"
+            warn(f"{failure}, and was skipped. {HOW_TO_REPORT}", InternalWarning, stacklevel=1)
 
     def _commit(self, root: Node, replacements: dict[Tensor, Tensor]) -> None:
         operands = [tensor for node in self.nodes for tensor in node.operands]
@@ -175,7 +191,7 @@ class Graph(Builder):
         removed = self._remove(root, [*self.nodes, *others])
         added = [node for node in self.nodes if node in self._live]
         gone = [node for node in removed if node not in made]
-        bequeath(gone, added, replacements.values())
+        transfer_sources(gone, added, replacements.values())
         self._account(root, constants, [tensor for node in removed for tensor in node.operands])
         for node in removed:
             node.inputs = []
@@ -240,6 +256,7 @@ class Graph(Builder):
         return removed
 
 
+@checking
 def _resize(graph: Graph, node: Node, layer: Layer) -> Replacement:
     """Infer a node's shapes again. Small results that are now known become constants."""
     graph._stale.discard(node)

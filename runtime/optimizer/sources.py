@@ -28,7 +28,7 @@ def _joined(nodes: Iterable[Node]) -> tuple[Source, ...]:
     return tuple(islice(distinct, _MOST_SOURCES))
 
 
-def bequeath(removed: list[Node], added: list[Node], results: Iterable[Tensor]) -> None:
+def transfer_sources(removed: list[Node], added: list[Node], results: Iterable[Tensor]) -> None:
     """`removed` starts with the rewritten node. Added nodes that have sources keep them.
 
     A Transpose passes its sources only to a layer that moves data. Most are a parser's
@@ -36,18 +36,18 @@ def bequeath(removed: list[Node], added: list[Node], results: Iterable[Tensor]) 
     """
     root = removed[0]
     if not added:
-        survivor = next((tensor.producer for tensor in results), None)
-        if survivor and not isinstance(root.layer, layers.Transpose):
-            survivor.sources = _joined([survivor, root])
+        producer = next((tensor.producer for tensor in results), None)
+        if producer and not isinstance(root.layer, layers.Transpose):
+            producer.sources = _joined([producer, root])
         return
     unnamed = [node for node in added if not node.sources]
     if not unnamed:
         return
     for node in unnamed:
         node.sources = root.sources
-    heir = max(unnamed, key=importance)
-    if not heir.layer.moves_data:
+    main = max(unnamed, key=importance)
+    if not main.layer.moves_data:
         removed = [node for node in removed if importance(node)] or removed
-    if not isinstance(root.layer, type(heir.layer)):
+    if not isinstance(root.layer, type(main.layer)):
         removed = removed[::-1]
-    heir.sources = _joined(sorted(removed, key=importance, reverse=True))
+    main.sources = _joined(sorted(removed, key=importance, reverse=True))

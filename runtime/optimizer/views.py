@@ -6,7 +6,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..network import Quantization, Shape, Source, Tensor, Unknown, constant, ints, layers
+from ..network import (
+    Quantization,
+    Shape,
+    Source,
+    Tensor,
+    Unknown,
+    constant,
+    ints,
+    is_static,
+    layers,
+)
 from .graph import Graph
 
 Permutation: TypeAlias = tuple[int, ...]
@@ -86,6 +96,8 @@ def reshaped(graph: Graph, x: Tensor, shape: Shape) -> Tensor:
     if target is None:
         raise Unknown
     if x.value is not None:
+        if not is_static(shape):  # only a run shows whether it fits
+            raise Unknown
         quantization = x.quantization and _reshaped_quantization(x.quantization, x.shape, target)
         return constant(x.value.reshape(target), None, quantization)
     if x.quantization and not x.quantization.per_tensor:

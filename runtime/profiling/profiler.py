@@ -85,7 +85,7 @@ def _add_run(layers: dict[Node, LayerProfile], call: Call) -> None:
         layers[node].seconds.append(sum(part.seconds for part in parts))
 
 
-class Load(NamedTuple):
+class CallerTimes(NamedTuple):
     """What several callers at once saw."""
 
     callers: int
@@ -100,7 +100,7 @@ def measure_callers(
     callers: int,
     warmup: int,
     runs: int | None = None,
-) -> Load:
+) -> CallerTimes:
     """Each caller is a thread with its own state, which makes one call after another."""
     started, abandoned = Barrier(callers), Event()
 
@@ -127,20 +127,22 @@ def measure_callers(
             abandoned.set()
             started.abort()
     total = max(marks[-1] for marks in series) - min(marks[0] for marks in series)
-    return Load(callers, np.concatenate([np.diff(marks) for marks in series]).tolist(), total)
+    return CallerTimes(
+        callers, np.concatenate([np.diff(marks) for marks in series]).tolist(), total
+    )
 
 
-class Limits(NamedTuple):
+class Peaks(NamedTuple):
     """What one core of this machine can do in a second."""
 
     macs: dict[str, float]  # for "float32" and "int8"
     bytes: dict[str, float]  # read and written, for "cache" and "memory"
 
 
-def measure_limits() -> Limits:
+def measure_peaks() -> Peaks:
     cpu: Any = backends.create("cpu", Options())
     copies = {"cache": _copy_speed(_CACHED_BYTES, 50), "memory": _copy_speed(_UNCACHED_BYTES, 1)}
-    return Limits(cpu.peak_macs_per_second(), copies)
+    return Peaks(cpu.peak_macs_per_second(), copies)
 
 
 def _copy_speed(size: int, count: int) -> float:

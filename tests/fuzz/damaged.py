@@ -21,6 +21,7 @@ from mutations import overwrite
 import nncli.cli.run
 import nncli.parsers.onnx
 import nncli.parsers.tflite
+from nncli.cli.exits import INTERNAL
 
 SECONDS, ADDRESS_SPACE = 20, 8 * 2**30
 _CHUNK = 32
@@ -69,7 +70,7 @@ def outcome(model, log):
     lines = log.read_text(errors="replace").splitlines()
     if code < 0:
         return "timeout" if code == -signal.SIGALRM else "crash"
-    if any(line.startswith("Traceback") for line in lines):
+    if code == INTERNAL or any(line.startswith("Traceback") for line in lines):
         return "traceback"
     if any("Warning: " in line and ".py:" in line for line in lines):
         return "warning"

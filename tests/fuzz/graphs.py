@@ -1,15 +1,18 @@
 """Checks many random graphs. Usage: python tests/fuzz/graphs.py COUNT [FIRST_SEED]"""
 
 import sys
+import warnings
 from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from nncli.runtime.network.errors import InternalWarning
 from support.agreement import check_graph
 
 
 def main(count, first=0):
+    warnings.simplefilter("error", InternalWarning)
     verdicts = Counter()
     for seed in range(first, first + count):
         try:

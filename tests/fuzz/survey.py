@@ -58,7 +58,9 @@ def _work(corpus, findings, deadline):
             except (Exception, Slow) as error:
                 frames = traceback.extract_tb(error.__traceback__)
                 last = [f for f in frames if re.search(r"\b(nncli|runtime)/|trial", f.filename)][-1]
-                kind = f"{type(error).__name__} {Path(last.filename).stem} {last.name}"
+                kind = (
+                    f"{type(error).__name__} {Path(last.filename).stem} {last.name} {last.lineno}"
+                )
                 _keep(findings, mutant, kind, traceback.format_exc())
             signal.alarm(0)
     print(f"{count} models, of which {ran} ran", flush=True)

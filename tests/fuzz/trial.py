@@ -9,6 +9,7 @@ from pathlib import Path
 
 import nncli
 from nncli._inputs import InputRequest, gather_inputs
+from nncli.runtime.network.errors import InternalWarning
 from nncli.runtime.network.limits import Limits, enforcing
 
 LIMITS = {
@@ -38,6 +39,7 @@ def try_model(data, strict=False):
     sys.unraisablehook = ignored.append  # what Cython prints, and then goes on
     try:
         with warnings.catch_warnings(action="ignore"), enforcing(Limits(**LIMITS)):
+            warnings.simplefilter("error", InternalWarning)
             network = nncli.load(path, threads=1, limits=LIMITS)
             network.run(gather_inputs(network._loaded.model, InputRequest(), len).feeds)
     except nncli.Error as error:

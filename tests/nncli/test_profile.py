@@ -87,7 +87,7 @@ def test_sorting_and_top_leave_the_totals_whole():
 
 
 @pytest.mark.parametrize(
-    ("kind", "body", "culprits", "words"),
+    ("kind", "body", "affected", "words"),
     [
         ("fallback", "y = Det(x)", ["y"], "fell back to reference"),
         ("transposes", "t = Transpose(x) y = MatMul(t, x)", ["t"], "1 transpose"),
@@ -101,12 +101,12 @@ def test_sorting_and_top_leave_the_totals_whole():
         ),
     ],
 )
-def test_findings(tmp_path, kind, body, culprits, words):
+def test_findings(tmp_path, kind, body, affected, words):
     constants = "float s = {0.1}, int64 axis = {0}, double[3] tiny = {1e-40, 0, -1e-42}"
     model = write_model(tmp_path, f"(float[3, 3] x) => (float[] y) <{constants}> {{ {body} }}")
     findings = nncli_json("profile", model, "--runs", 1)["findings"]
     (finding,) = (finding for finding in findings if finding["kind"] == kind)
-    assert finding["layers"] == culprits
+    assert finding["layers"] == affected
     assert words in finding["text"]
 
 

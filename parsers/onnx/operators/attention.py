@@ -11,6 +11,7 @@ import ml_dtypes
 
 from ....runtime.network import INT64, Builder, Tensor, layers, require
 from ....runtime.network.layers import Function, Op, Reduction
+from ...unsupported import UnsupportedFormError
 from ..compose import (
     add,
     binary,
@@ -20,6 +21,7 @@ from ..compose import (
     cut,
     div,
     expand,
+    is_float,
     like,
     mul,
     reduce,
@@ -38,7 +40,7 @@ from ..compose import (
     unsqueeze,
     where,
 )
-from ..registry import MICROSOFT, NotCoveredError, covered, operator
+from ..registry import MICROSOFT, covered, operator
 from .matrix import matmul
 from .qlinear import matmul_integer_to_float
 
@@ -57,11 +59,12 @@ def _from_heads(net: Builder, x: Tensor) -> Tensor:
 
 def _scores(net: Builder, query: Tensor, key: Tensor, scale: float) -> Tensor:
     product = matmul(net, query, swap_last(net, key))
-    return mul(net, product, scale or static_size(query, 3) ** -0.5)
+    return mul(net, product, scale or max(static_size(query, 3), 1) ** -0.5)
 
 
 def _lowest(scores: Tensor) -> float:
     """Finite, so that a row of padding that sees no key does not turn into NaN."""
+    require(is_float(scores.dtype), "it needs floats")
     return float(ml_dtypes.finfo(scores.dtype).min)
 
 
@@ -117,6 +120,7 @@ def _self_attention(
     **options: Any,
 ) -> list[Tensor]:
     covered(not do_rotary and not past_present_share_buffer, "rotation or a shared cache here")
+    require(len(qkv_hidden_sizes) in (0, 3), "it needs three hidden sizes")
     parts = split(net, projected, 2, qkv_hidden_sizes or 3)
     query, key, value = (_to_heads(net, part, num_heads) for part in parts)
     if past is not None:
@@ -128,7 +132,13 @@ def _self_attention(
     return [result, concat(net, [unsqueeze(net, key, 0), unsqueeze(net, value, 0)])]
 
 
-@operator(MICROSOFT + "Attention")
+@operator(
+    MICROSOFT + "Attention",
+    shares=(
+        _self_attention,
+        _attend,
+    ),
+)
 def attention(
     net: Builder,
     x: Tensor,
@@ -145,7 +155,13 @@ def attention(
     return _self_attention(net, projected, mask, past, score_bias, outputs=outputs, **attributes)
 
 
-@operator(MICROSOFT + "QAttention")
+@operator(
+    MICROSOFT + "QAttention",
+    shares=(
+        _self_attention,
+        _attend,
+    ),
+)
 def quantized_attention(
     net: Builder,
     x: Tensor,
@@ -166,7 +182,7 @@ def quantized_attention(
     return _self_attention(net, projected, mask, past, None, outputs=outputs, **attributes)
 
 
-@operator(MICROSOFT + "MultiHeadAttention")
+@operator(MICROSOFT + "MultiHeadAttention", shares=(_attend,))
 def multi_head_attention(
     net: Builder,
     query: Tensor,
@@ -182,7 +198,7 @@ def multi_head_attention(
     **options: Any,
 ) -> list[Tensor]:
     if key is None or value is None:
-        raise NotCoveredError("nncli does not cover keys and values packed into one tensor")
+        raise UnsupportedFormError("nncli does not cover keys and values packed into one tensor")
 
     def heads(x: Tensor, start: int) -> Tensor:
         if x.rank == 4:  # a cache of cross attention, whose bias is in it already
@@ -238,6 +254,7 @@ def rotary_embedding(
         cosines, sines = (cut(net, t, 1, 0, rotary_embedding_dim // 2) for t in (cosines, sines))
     heads = x
     if x.rank == 3:
+        require(static_size(cosines, 1), "the tables of angles are empty")
         heads = _to_heads(net, x, num_heads or static_size(x, 2) // (2 * static_size(cosines, 1)))
     if places.rank < 2:  # only the first position is given
         places = unsqueeze(net, add(net, count_up(net, size_of(net, heads, 2)), places), 0)

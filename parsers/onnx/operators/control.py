@@ -7,9 +7,8 @@ from ....runtime.network import (
     BOOL,
     INT64,
     Builder,
-    LimitError,
-    ModelError,
     Network,
+    NodeError,
     Tensor,
     TensorInfo,
     layers,
@@ -17,7 +16,7 @@ from ....runtime.network import (
 )
 from ....runtime.network.layers.control import common_info
 from ....runtime.network.layers.deferred import Expect
-from ..compose import flip, move_axis, size_of, take
+from ..compose import flip, move_axis, number, size_of, take
 from ..registry import covered, operator
 from ..scope import Subgraph
 
@@ -41,17 +40,15 @@ def branch(
 ) -> list[Tensor]:
     graphs = {True: then_branch, False: else_branch}
     if condition.value is not None:
-        return graphs[bool(condition.value.item())].add_to(net, [], {})
+        return graphs[bool(number(condition))].add_to(net, [], {})
     captures = list(dict.fromkeys(then_branch.captures + else_branch.captures))
     networks = []
     for taken, graph in graphs.items():
         try:
             networks.append(_subnetwork(net, graph.add_to, [], captures))
-        except LimitError:
-            raise
-        except ModelError as error:
+        except NodeError as error:
             # A branch that is meant for other shapes is a fault only in a run that takes it.
-            cause = f"in the branch that it takes, {str(error).splitlines()[0].removesuffix('.')}"
+            cause = f"in the branch that it takes, {error.node} cannot run: {error.cause}"
             net.add_many(Expect(not taken, cause), condition)
             return graphs[not taken].add_to(net, [], {})
     return net.add_many(layers.If(*networks), condition, *captures)
@@ -114,8 +111,12 @@ def _over_rows(
 
 
 def _directed(net: Builder, tensors: Sequence[Tensor], reverse: Sequence[int]) -> list[Tensor]:
-    flags = reverse or [0] * len(tensors)
-    return [flip(net, t, 0) if flag else t for t, flag in zip(tensors, flags, strict=True)]
+    return [flip(net, t, 0) if flag else t for t, flag in _paired(tensors, reverse)]
+
+
+def _paired(tensors: Sequence[Tensor], settings: Sequence[int]) -> list[tuple[Tensor, int]]:
+    require(len(settings) in (0, len(tensors)), "it needs an axis or direction for each tensor")
+    return list(zip(tensors, settings or [0] * len(tensors), strict=True))
 
 
 @operator("Scan", since=9)
@@ -131,13 +132,11 @@ def scan(
 ) -> list[Tensor]:
     require(0 < num_scan_inputs <= len(inputs), "the number of scanned inputs is out of range")
     states, scanned = inputs[:-num_scan_inputs], list(inputs[-num_scan_inputs:])
-    for index, axis in enumerate(scan_input_axes):
-        scanned[index] = move_axis(net, scanned[index], axis, 0) if axis else scanned[index]
+    scanned = [move_axis(net, t, a, 0) if a else t for t, a in _paired(scanned, scan_input_axes)]
     scanned = _directed(net, scanned, scan_input_directions)
     results = _over_rows(net, body.add_to, states, scanned, body.captures)
     stacks = _directed(net, results[len(states) :], scan_output_directions)
-    for index, axis in enumerate(scan_output_axes):
-        stacks[index] = move_axis(net, stacks[index], 0, axis) if axis else stacks[index]
+    stacks = [move_axis(net, t, 0, a) if a else t for t, a in _paired(stacks, scan_output_axes)]
     return results[: len(states)] + stacks
 
 
@@ -152,6 +151,7 @@ def scan_8(
 ) -> list[Tensor]:
     """Every input has a batch axis first."""
     covered(lengths is None, "a Scan of opset 8 with sequence lengths")
+    require(0 < num_scan_inputs <= len(inputs), "the number of scanned inputs is out of range")
     captures = body.captures
 
     def one(inner: Builder, rows: list[Tensor], outer: Mapping[Tensor, Tensor]) -> list[Tensor]:

@@ -23,7 +23,7 @@ from ..compose import (
     unary,
     widened,
 )
-from ..registry import MICROSOFT, covered, operator
+from ..registry import MICROSOFT, operator
 from .elementwise import named_activation
 
 _SAME = {"SAME_UPPER": Same.UPPER, "SAME_LOWER": Same.LOWER}
@@ -37,11 +37,9 @@ def window(
     strides: Sequence[int] = (),
     dilations: Sequence[int] = (),
     ceil_mode: int = 0,
-    **others: Any,
 ) -> Window:
     """The attributes that all sliding windows share, for this many spatial axes."""
-    for name in others:
-        covered(False, f"its attribute '{name}'")
+    require(rank > 0, "it needs a spatial axis")
     require(auto_pad in (*_SAME, "NOTSET", "VALID", ""), f"'{auto_pad}' is not a way to pad")
     if auto_pad == "VALID" or not pads:
         pads = (0,) * (2 * rank)
@@ -70,14 +68,26 @@ def convolve(
     return channels_first(net, result, rank)
 
 
-@operator("Conv")
+@operator(
+    "Conv",
+    shares=(
+        convolve,
+        window,
+    ),
+)
 def conv(
     net: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None, **attributes: Any
 ) -> Tensor:
     return convolve(net, x, channels_last(net, weights, weights.rank), bias, None, **attributes)
 
 
-@operator(MICROSOFT + "FusedConv")
+@operator(
+    MICROSOFT + "FusedConv",
+    shares=(
+        convolve,
+        window,
+    ),
+)
 def fused_conv(
     net: Builder,
     x: Tensor,
@@ -96,7 +106,7 @@ def fused_conv(
     return net.add(named_activation(activation, parameters[:1], parameters[1:]), total)
 
 
-@operator("ConvTranspose")
+@operator("ConvTranspose", shares=(window,))
 def conv_transpose(
     net: Builder,
     x: Tensor,
@@ -113,6 +123,7 @@ def conv_transpose(
     if group == 1:
         weights = transpose(net, weights, (1, *range(2, rank), 0))
     else:
+        require(rank > 2 and group > 0, "it needs a spatial axis, and at least one group")
         channels, filters, *kernel = static_shape(weights)
         grouped = reshape(net, weights, group, -1, filters, *kernel)
         grouped = transpose(net, grouped, (0, *range(2, rank + 1), 1))
@@ -142,12 +153,18 @@ def pool(
     return channels_first(net, net.add(layer, channels_last(net, x, rank), encoding=encoding), rank)
 
 
-@operator("AveragePool")
+@operator(
+    "AveragePool",
+    shares=(
+        pool,
+        window,
+    ),
+)
 def average_pool(net: Builder, x: Tensor, *, kernel_shape: Sequence[int], **rest: Any) -> Tensor:
     return pool(net, Pooling.AVERAGE, x, kernel_shape=kernel_shape, **rest)
 
 
-@operator("MaxPool")
+@operator("MaxPool", shares=(window,))
 def max_pool(
     net: Builder,
     x: Tensor,
@@ -165,10 +182,11 @@ def max_pool(
     return [largest, channels_first(net, net.add(layer, channels_last(net, x, rank)), rank)]
 
 
-@operator("LpPool")
+@operator("LpPool", shares=(window,))
 def lp_pool(
     net: Builder, x: Tensor, *, kernel_shape: Sequence[int], p: float = 2, **geometry: Any
 ) -> Tensor:
+    require(p and min(kernel_shape, default=0) > 0, "p or the window is 0")
     channels = static_size(x, 1)
     powers = binary(net, Op.POW, unary(net, Function.ABS, widened(net, x)), p)
     check_array((channels, *kernel_shape), powers.dtype, "the window of an LpPool")
@@ -199,6 +217,7 @@ def global_max_pool(net: Builder, x: Tensor) -> Tensor:
 
 @operator("GlobalLpPool")
 def global_lp_pool(net: Builder, x: Tensor, *, p: float = 2) -> Tensor:
+    require(p, "p is 0")
     powers = binary(net, Op.POW, unary(net, Function.ABS, widened(net, x)), p)
     total = reduce(net, Reduction.SUM, powers, range(2, x.rank))
     return cast(net, binary(net, Op.POW, total, 1 / p), x.dtype)

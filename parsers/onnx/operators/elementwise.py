@@ -5,8 +5,22 @@ from math import inf
 
 from ....runtime.network import BOOL, Builder, Tensor, constant, layers, require
 from ....runtime.network.layers import Function, Op
-from ..compose import add, binary, div, expand, is_float, like, mul, scalar, shape_of, unary, where
-from ..registry import MICROSOFT, covered, operator
+from ..compose import (
+    add,
+    binary,
+    div,
+    expand,
+    is_float,
+    like,
+    mul,
+    number,
+    numbers,
+    scalar,
+    shape_of,
+    unary,
+    where,
+)
+from ..registry import MICROSOFT, choice, covered, operator
 
 FUNCTIONS = {
     "Abs": Function.ABS,
@@ -103,7 +117,7 @@ def mod(net: Builder, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 
 @operator("BitShift")
 def bit_shift(net: Builder, a: Tensor, b: Tensor, *, direction: str) -> Tensor:
-    return binary(net, {"LEFT": Op.SHIFT_LEFT, "RIGHT": Op.SHIFT_RIGHT}[direction], a, b)
+    return binary(net, choice({"LEFT": Op.SHIFT_LEFT, "RIGHT": Op.SHIFT_RIGHT}, direction), a, b)
 
 
 @operator("Where")
@@ -139,8 +153,8 @@ def dropout(
     seed: int = 0,
     outputs: int,
 ) -> list[Tensor]:
-    if training is not None and training.real_value().any():
-        covered(ratio is not None and not ratio.real_value().any(), "training")
+    if training is not None and numbers(training).any():
+        covered(ratio is not None and not numbers(ratio).any(), "training")
     return [x, expand(net, constant(True), shape_of(net, x))] if outputs > 1 else [x]
 
 
@@ -170,8 +184,8 @@ def clip_1(net: Builder, x: Tensor, *, min: float = -inf, max: float = inf) -> T
 def clip(net: Builder, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     require(x.dtype != BOOL, "booleans cannot be clipped")
     if all(bound is None or bound.value is not None for bound in (low, high)):
-        least = -inf if low is None else low.real_value().item()
-        greatest = inf if high is None else high.real_value().item()
+        least = -inf if low is None else number(low)
+        greatest = inf if high is None else number(high)
         if is_float(x.dtype):
             least, greatest = float(least), float(greatest)
         return unary(net, Function.CLAMP, x, least, greatest)
@@ -214,7 +228,7 @@ def softsign(net: Builder, x: Tensor) -> Tensor:
 
 @operator("Gelu")
 def gelu(net: Builder, x: Tensor, *, approximate: str = "none") -> Tensor:
-    return unary(net, {"none": Function.GELU, "tanh": Function.GELU_TANH}[approximate], x)
+    return unary(net, choice({"none": Function.GELU, "tanh": Function.GELU_TANH}, approximate), x)
 
 
 @operator(MICROSOFT + "BiasGelu")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ....runtime.network import INT32, Builder, Tensor, constant, layers
+from ....runtime.network import INT32, Builder, Tensor, constant, layers, require
 from ....runtime.network.layers import Reduction
 from ..compose import add, count_up, expand, reduce, size_of, take
 from ..registry import MICROSOFT, operator
@@ -41,6 +41,9 @@ def quantized_embed_layer_normalization(
     net: Builder, tokens: Tensor, segments: Tensor | None, *rest: Any, epsilon: float = 1e-12
 ) -> list[Tensor]:
     """The five weights, the mask, then each weight's scale and each one's zero point."""
+    require(len(rest) == 16, "it needs five weights, a mask, and scales and zero points")
+    needed = (rest[at + part] for at in range(5) for part in (0, 6) if at != 2 or rest[2])
+    require(all(needed), "a weight or its scale is missing")
     triples = zip(rest[:5], rest[6:11], rest[11:], strict=True)
     real = [codes and dequantize_linear(net, codes, scale, zero) for codes, scale, zero in triples]
     inputs: list[Any] = [*real, rest[5]]

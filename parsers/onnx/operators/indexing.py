@@ -20,7 +20,7 @@ from ..compose import (
     unsqueeze,
     where,
 )
-from ..registry import MICROSOFT, operator
+from ..registry import MICROSOFT, choice, operator
 from ..tensors import to_dtype
 
 
@@ -44,14 +44,14 @@ def scatter_elements(
     axis: int = 0,
     reduction: str = "none",
 ) -> Tensor:
-    return net.add(indexing.ScatterElements(axis, Combine(reduction)), x, indices, updates)
+    return net.add(indexing.ScatterElements(axis, choice(Combine, reduction)), x, indices, updates)
 
 
 @operator("ScatterND")
 def scatter_nd(
     net: Builder, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
 ) -> Tensor:
-    return net.add(indexing.ScatterNd(Combine(reduction)), x, indices, updates)
+    return net.add(indexing.ScatterNd(choice(Combine, reduction)), x, indices, updates)
 
 
 @operator("TensorScatter")

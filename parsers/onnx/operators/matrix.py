@@ -24,7 +24,7 @@ def is_weight(x: Tensor) -> bool:
 
 
 def _scaled(net: Builder, x: Tensor, factor: float) -> Tensor:
-    if is_float(x.dtype) or factor == int(factor):
+    if is_float(x.dtype) or float(factor).is_integer():
         return mul(net, x, factor)
     return mul(net, cast(net, x, FLOAT32), factor)
 
@@ -47,6 +47,7 @@ def gemm(
     c = _scaled(net, c, beta) if c is not None and beta else None
     if is_weight(b) and is_float(b.dtype):
         weights = b if trans_b else swap_last(net, b)
+        require(weights.rank == 2, "it needs 2-d weights")
         units = weights.shape[0]
         if alpha == 1 and c is not None and c.info.shape in ((units,), (1, units)):
             bias = c if c.rank == 1 else reshape(net, c, -1)
@@ -60,7 +61,7 @@ def gemm(
     return cast(net, add(net, product, c), a.dtype)
 
 
-@operator(MICROSOFT + "FusedGemm")
+@operator(MICROSOFT + "FusedGemm", shares=(gemm,))
 def fused_gemm(
     net: Builder,
     a: Tensor,

@@ -9,7 +9,7 @@ from ....runtime.network.layers import END, Reduction
 from ....runtime.network.shapes import axes_of
 from .. import compose
 from ..compose import Size, like, present, shape_of, size_of, take
-from ..registry import operator
+from ..registry import choice, operator
 
 
 @operator("Shape")
@@ -118,13 +118,13 @@ def pad(
     if axes is not None:
         # Axes that are not named take a last row of zeros.
         rows = np.full(x.rank, -1)
-        rows[list(axes_of(axes.ints, x.rank))] = range(len(axes.ints))
+        rows[list(axes_of(axes.ints, x.rank))] = np.arange(len(axes.ints))
         pairs = take(net, compose.concat(net, [pairs, ints([[0, 0]])]), constant(rows))
     fill = present(fill) if mode == "constant" else None
     if fill is not None and fill.value is not None and not any(fill.value.tobytes()):
         fill = None
     fill = fill and compose.scalar(net, fill)
-    return net.add(layers.Pad(layers.PadMode(mode)), x, pairs, fill)
+    return net.add(layers.Pad(choice(layers.PadMode, mode)), x, pairs, fill)
 
 
 @operator("Tile")
@@ -148,7 +148,7 @@ def depth_to_space(net: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR"
     depth = compose.div(net, size_of(net, x, 1), blocksize**2)
     height, width = size_of(net, x, 2), size_of(net, x, 3)
     block: list[Size] = [blocksize, blocksize]
-    channels = {"DCR": [*block, depth], "CRD": [depth, *block]}[mode]
+    channels = choice({"DCR": [*block, depth], "CRD": [depth, *block]}, mode)
     blocks = compose.reshape(net, x, 0, *channels, height, width)
     order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
     grown = (compose.mul(net, side, blocksize) for side in (height, width))
@@ -161,5 +161,5 @@ def space_to_depth(net: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR"
     depth = compose.mul(net, size_of(net, x, 1), blocksize**2)
     height, width = (compose.div(net, size_of(net, x, axis), blocksize) for axis in (2, 3))
     blocks = compose.reshape(net, x, 0, 0, height, blocksize, width, blocksize)
-    order = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
+    order = choice({"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}, mode)
     return compose.reshape(net, compose.transpose(net, blocks, order), 0, depth, height, width)

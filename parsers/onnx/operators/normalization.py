@@ -13,6 +13,7 @@ from ..compose import (
     cast,
     div,
     mul,
+    numbers,
     reduce,
     reshape,
     reshape_like,
@@ -30,7 +31,7 @@ def _per_channel(net: Builder, values: Tensor, x: Tensor) -> Tensor:
     """Shaped to broadcast from the second axis of x on."""
     ones = (1,) * (x.rank - 1 - values.rank)
     if values.value is not None:
-        shaped = values.value.reshape(values.value.shape + ones)
+        shaped = numbers(values).reshape(values.value.shape + ones)
         return constant(shaped.astype(x.dtype, copy=False), name=values.name)
     return cast(net, unsqueeze(net, values, *range(values.rank, x.rank - 1)), x.dtype)
 
@@ -62,7 +63,8 @@ def batch_normalization(
         mean, variance = moments
     parameters = (scale, bias, mean, variance)
     if all(tensor.value is not None for tensor in parameters):
-        gain, shift, center, spread = (t.real_value().astype(np.float64) for t in parameters)
+        require(len({t.shape for t in parameters}) == 1, "its parameters' shapes differ")
+        gain, shift, center, spread = (numbers(t).astype(np.float64) for t in parameters)
         with np.errstate(all="ignore"):
             gain = gain / np.sqrt(spread + epsilon)
         factor, offset = constant(gain), constant(shift - center * gain)

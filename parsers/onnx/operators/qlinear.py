@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ....runtime.network import FLOAT32, Builder, Layer, Tensor, constant, ints, layers
+from ....runtime.network import FLOAT32, Builder, Layer, Tensor, constant, ints, layers, require
 from ....runtime.network.layers import Function, Op, Pooling, Reduction
 from .. import compose
-from ..compose import add, cast, mul, static_size, swap_last
+from ..compose import add, cast, mul, numbers, static_shape, swap_last
 from ..registry import MICROSOFT, operator
-from .convolution import global_pool, pool
+from .convolution import global_pool, pool, window
 from .normalization import as_rows
 from .quantization import (
     dynamic_quantize_linear,
@@ -18,7 +18,7 @@ from .quantization import (
     stored,
     sums_bias,
 )
-from .recurrent import lstm
+from .recurrent import lstm, run_directions
 
 
 def _on_codes(
@@ -97,6 +97,7 @@ def qlinear_softmax(
 
 @operator(MICROSOFT + "QLinearConcat")
 def qlinear_concat(net: Builder, scale: Tensor, zero: Tensor, *rest: Tensor, axis: int) -> Tensor:
+    require(rest and len(rest) % 3 == 0, "each input needs a scale and a zero point")
     triples = zip(rest[::3], rest[1::3], rest[2::3], strict=True)
     parts = [quantized(net, *triple) for triple in triples]
     return _on_codes(net, layers.Concat(axis), parts, scale, zero)
@@ -135,7 +136,9 @@ def qlinear_reduce_mean(
     return _on_codes(net, layers.Reduce(Reduction.MEAN, bool(keepdims)), inputs, scale, zero)
 
 
-@operator(MICROSOFT + "QLinearAveragePool", MICROSOFT + "QLinearGlobalAveragePool")
+@operator(
+    MICROSOFT + "QLinearAveragePool", MICROSOFT + "QLinearGlobalAveragePool", shares=(window,)
+)
 def qlinear_average_pool(
     net: Builder,
     x: Tensor,
@@ -145,11 +148,14 @@ def qlinear_average_pool(
     zero: Tensor | None = None,
     *,
     channels_last: int = 0,
+    kernel_shape: Sequence[int] = (),
+    count_include_pad: int = 0,
     **attributes: Any,
 ) -> Tensor:
     x = compose.channels_first(net, x, x.rank) if channels_last else x
     x, encoding = quantized(net, x, x_scale, x_zero), encoding_of(x.dtype, scale, zero)
-    if attributes:
+    if kernel_shape or attributes:
+        attributes |= {"kernel_shape": kernel_shape, "count_include_pad": count_include_pad}
         mean = pool(net, Pooling.AVERAGE, x, encoding, **attributes)
     else:
         mean = global_pool(net, Reduction.MEAN, x, encoding)
@@ -174,6 +180,7 @@ def quantized_gemm(
     trans_b: int = 0,
 ) -> Tensor:
     """Without an output scale, the result is float."""
+    require(b.rank == 2, "it needs 2-d weights")
     a_scale = mul(net, a_scale, alpha)
     a = swap_last(net, a) if trans_a else a
     if scale is not None and (c is None or c.info.shape == (b.shape[0 if trans_b else 1],)):
@@ -216,7 +223,13 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(net, codes, b, scale, b_scale, zero, b_zero, bias)
 
 
-@operator(MICROSOFT + "DynamicQuantizeLSTM")
+@operator(
+    MICROSOFT + "DynamicQuantizeLSTM",
+    shares=(
+        lstm,
+        run_directions,
+    ),
+)
 def dynamic_quantize_lstm(
     net: Builder,
     x: Tensor,
@@ -236,10 +249,12 @@ def dynamic_quantize_lstm(
     """A float LSTM on the decoded weights, which are stored as [directions, features, gates]."""
 
     def decoded(codes: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-        scales, zeros = (
-            t.real_value().reshape(static_size(codes, 0), -1, 1) for t in (scale, zero)
-        )
-        return constant((codes.real_value().swapaxes(1, 2).astype(FLOAT32) - zeros) * scales)
+        require(codes.rank == 3 and numbers(codes).size, "its weights need three axes")
+        directions, _, gates = static_shape(codes)
+        sizes = {numbers(t).size for t in (scale, zero)}
+        require(sizes <= {directions, directions * gates}, "its scales do not fit its weights")
+        scales, zeros = (numbers(t).reshape(directions, -1, 1) for t in (scale, zero))
+        return constant((numbers(codes).swapaxes(1, 2).astype(FLOAT32) - zeros) * scales)
 
     weights = decoded(weights, weight_scale, weight_zero)
     recurrent = decoded(recurrent, recurrent_scale, recurrent_zero)

@@ -22,14 +22,17 @@ from ....runtime.network.allocation import check_array
 from ....runtime.network.layers import Function
 from ....runtime.network.layers.conversion import DynamicQuantize
 from ....runtime.network.shapes import axis_of, differ
+from ....runtime.network.types import kind_of
+from .. import compose
 from ..compose import (
     add,
     cast,
     channels_first,
-    channels_last,
     div,
     is_float,
     mul,
+    number,
+    numbers,
     scalar,
     static_size,
     sub,
@@ -37,9 +40,9 @@ from ..compose import (
     unary,
     unsqueeze,
 )
-from ..registry import MICROSOFT, operator
+from ..registry import MICROSOFT, covered, operator
 from ..tensors import to_dtype
-from .convolution import conv, convolve
+from .convolution import conv, convolve, window
 
 UINT8: DType = np.dtype(np.uint8)
 
@@ -48,20 +51,26 @@ def encoding_of(
     dtype: DType, scale: Tensor, zero: Tensor | None, axis: int | None = None, block: int = 0
 ) -> Encoding:
     """`zero` also gives the type."""
-    scales = scale.real_value()
-    zeros = 0 if zero is None else zero.real_value()
+    scales = numbers(scale)
+    zeros = 0 if zero is None else numbers(zero)
     if not block:
         scales, zeros = np.ravel(scales), np.ravel(zeros)
+    paired = 1 in (scales.size, np.size(zeros)) or scales.shape == np.shape(zeros)
+    require(paired and scales.size and np.size(zeros), "its scales and zero points do not match")
+    dtype = dtype if zero is None else zero.dtype
+    covered(not is_float(dtype), "floats as codes here")
+    require(kind_of(dtype) == "i", "codes must be integers")
     quantization = Quantization.of(scales, zeros, axis, block)
     require(axis is not None or quantization.scale.ndim == 0, "it takes only a single scale")
-    return Encoding(dtype if zero is None else zero.dtype, quantization)
+    return Encoding(dtype, quantization)
 
 
 def _encoding_for(
     x: Tensor, dtype: DType, scale: Tensor, zero: Tensor | None, axis: int, block: int
 ) -> Encoding:
-    if scale.real_value().size == 1:
+    if numbers(scale).size == 1:
         return encoding_of(dtype, scale, zero)
+    require(block >= 0, "the block size is negative")
     axis = axis_of(axis, x.rank)
     expected: Shape = (x.shape[axis],)
     if block:
@@ -175,7 +184,13 @@ def matmul_integer(
     return net.add(layers.MatMul(), _centered(net, a, a_zero, 1), _centered(net, b, b_zero))
 
 
-@operator("ConvInteger")
+@operator(
+    "ConvInteger",
+    shares=(
+        convolve,
+        window,
+    ),
+)
 def conv_integer(
     net: Builder,
     x: Tensor,
@@ -192,11 +207,18 @@ def sums_bias(net: Builder, bias: Tensor | None, x_scale: Tensor, scale: Tensor)
     """An int32 bias, in the unit of a product's sums."""
     if bias is None:
         return None
-    unit = x_scale.real_value().astype(FLOAT32) * scale.real_value().astype(FLOAT32)
+    unit = np.float32(number(x_scale)) * numbers(scale).astype(FLOAT32)
     return quantized(net, bias, constant(unit), None)
 
 
-@operator("QLinearConv", MICROSOFT + "QLinearConv")
+@operator(
+    "QLinearConv",
+    MICROSOFT + "QLinearConv",
+    shares=(
+        convolve,
+        window,
+    ),
+)
 def qlinear_conv(
     net: Builder,
     x: Tensor,
@@ -208,15 +230,16 @@ def qlinear_conv(
     scale: Tensor,
     zero: Tensor,
     bias: Tensor | None = None,
+    *,
+    channels_last: int = 0,
     **attributes: Any,
 ) -> Tensor:
-    rank = weights.rank
-    already_last = attributes.pop("channels_last", 0)
+    rank, already_last = weights.rank, channels_last
     x = quantized(net, channels_first(net, x, rank) if already_last else x, x_scale, x_zero)
-    weights = quantized(net, channels_last(net, weights, rank), weight_scale, weight_zero)
+    weights = quantized(net, compose.channels_last(net, weights, rank), weight_scale, weight_zero)
     bias = sums_bias(net, bias, x_scale, weight_scale)
     result = convolve(net, x, weights, bias, encoding_of(x.dtype, scale, zero), **attributes)
-    return stored(net, channels_last(net, result, rank) if already_last else result)
+    return stored(net, compose.channels_last(net, result, rank) if already_last else result)
 
 
 @operator("QLinearMatMul")

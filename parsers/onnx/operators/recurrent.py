@@ -4,10 +4,21 @@ from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from ....runtime.network import Builder, Tensor, constant, layers, require
 from ....runtime.network.layers import Function
-from ..compose import add, concat, reshape, split, take, transpose, unary, unsqueeze
-from ..registry import covered, operator
+from ..compose import (
+    add,
+    concat,
+    reshape,
+    split,
+    take,
+    transpose,
+    unary,
+    unsqueeze,
+)
+from ..registry import choice, covered, operator
 from .elementwise import named_activation
 
 
@@ -30,16 +41,20 @@ _Cell: TypeAlias = Callable[[_Direction], list[Tensor]]
 
 
 def _part(net: Builder, x: Tensor, index: int) -> Tensor:
-    return take(net, x, index) if x.value is None else constant(x.value[index], name=x.name)
+    if x.value is None:
+        return take(net, x, index)
+    require(x.rank and index < len(x.value), "an input lacks a direction")
+    return constant(x.value[index], x.dtype, name=x.name)
 
 
 def _split(net: Builder, x: Tensor, count: int) -> list[Tensor]:
     if x.value is None:
         return split(net, x, 0, count)
-    return [constant(part) for part in x.value.reshape(count, -1, *x.value.shape[1:])]
+    require(x.rank and len(x.value) % count == 0, f"{x.info} does not hold {count} equal parts")
+    return [constant(part) for part in np.split(x.value, count)]
 
 
-def _run_directions(
+def run_directions(
     net: Builder,
     cell: _Cell,
     usual_activations: list[str],
@@ -59,7 +74,9 @@ def _run_directions(
     layout: int = 0,
     output_sequence: int = 0,
 ) -> list[Tensor]:
-    reversals = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+    reversals = choice(
+        {"forward": [False], "reverse": [True], "bidirectional": [False, True]}, direction
+    )
     each = len(usual_activations)
     names = activations or usual_activations * len(reversals)
     require(len(names) >= each * len(reversals), f"it needs {each} activations for a direction")
@@ -89,7 +106,7 @@ def _run_directions(
     return [transpose(net, sequence, (2, 0, 1, 3)) if layout else sequence, *finals]
 
 
-@operator("RNN")
+@operator("RNN", shares=(run_directions,))
 def rnn(
     net: Builder,
     x: Tensor,
@@ -106,10 +123,10 @@ def rnn(
         return net.add_many(layer, d.x, d.weights, d.recurrent, total, d.states[0], d.lengths)
 
     inputs = (x, weights, recurrent, bias, lengths)
-    return _run_directions(net, cell, ["Tanh"], *inputs, [hidden], **attributes)
+    return run_directions(net, cell, ["Tanh"], *inputs, [hidden], **attributes)
 
 
-@operator("GRU")
+@operator("GRU", shares=(run_directions,))
 def gru(
     net: Builder,
     x: Tensor,
@@ -133,10 +150,10 @@ def gru(
         return net.add_many(layer, d.x, d.weights, d.recurrent, *rest)
 
     inputs = (x, weights, recurrent, bias, lengths)
-    return _run_directions(net, cell, ["Sigmoid", "Tanh"], *inputs, [hidden], **attributes)
+    return run_directions(net, cell, ["Sigmoid", "Tanh"], *inputs, [hidden], **attributes)
 
 
-@operator("LSTM")
+@operator("LSTM", shares=(run_directions,))
 def lstm(
     net: Builder,
     x: Tensor,
@@ -170,4 +187,4 @@ def lstm(
 
     inputs = (x, weights, recurrent, bias, lengths)
     usual = ["Sigmoid", "Tanh", "Tanh"]
-    return _run_directions(net, cell, usual, *inputs, [hidden, memory], **attributes)
+    return run_directions(net, cell, usual, *inputs, [hidden, memory], **attributes)

@@ -8,8 +8,8 @@ import numpy as np
 from ....runtime.network import FLOAT32, Builder, Tensor, constant, ints, layers, require
 from ....runtime.network.layers import Coordinates, Interpolation, Nearest
 from ....runtime.network.shapes import axes_of
-from ..compose import channels_first, channels_last, present, static_size, take
-from ..registry import operator
+from ..compose import channels_first, channels_last, numbers, present, static_size, take
+from ..registry import choice, operator
 
 
 @operator("Resize", since=11)
@@ -32,9 +32,9 @@ def resize(
 ) -> Tensor:
     layer = layers.Resize(
         axes_of(axes or range(x.rank), x.rank),
-        Interpolation(mode),
-        Coordinates(coordinate_transformation_mode),
-        Nearest(nearest_mode),
+        choice(Interpolation, mode),
+        choice(Coordinates, coordinate_transformation_mode),
+        choice(Nearest, nearest_mode),
         cubic_coeff_a,
         bool(exclude_outside),
         bool(antialias),
@@ -44,8 +44,11 @@ def resize(
     scales = None if sizes else present(scales)
     require(scales or sizes, "it needs scales or sizes")
     if sizes is not None and keep_aspect_ratio_policy != "stretch":
-        choose = {"not_larger": np.min, "not_smaller": np.max}[keep_aspect_ratio_policy]
+        choose = choice({"not_larger": np.min, "not_smaller": np.max}, keep_aspect_ratio_policy)
         before = np.array([static_size(x, axis) for axis in layer.axes])
+        require(
+            before.all() and len(before) == len(sizes.ints) > 0, "it needs a size for each axis"
+        )
         factor = choose(np.array(sizes.ints) / before)
         scales, sizes = constant([factor] * len(before)), ints(np.floor(factor * before + 0.5))
     if layer.coordinates is Coordinates.CROP:
@@ -59,7 +62,7 @@ def _on_changing_axes(
     """Channels-last too, where the batch and channel axes stay as they are."""
     changes = [True] * len(layer.axes)
     if scales is not None and scales.value is not None:
-        changes = (scales.value.ravel() != 1).tolist()
+        changes = (numbers(scales).ravel() != 1).tolist()
     elif sizes is not None and len(sizes.dims) == len(layer.axes):
         changes = [x.shape[axis] != n for axis, n in zip(layer.axes, sizes.dims, strict=True)]
     require(len(changes) == len(layer.axes), f"it needs {len(layer.axes)} scales")
@@ -78,11 +81,11 @@ def _on_changing_axes(
 @operator("Resize", since=10)
 @operator("Upsample", since=9)
 def resize_10(net: Builder, x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Tensor:
-    interpolation = Interpolation(mode.removeprefix("bi"))
+    interpolation = choice(Interpolation, mode.removeprefix("bi"))
     layer = layers.Resize(tuple(range(x.rank)), interpolation, Coordinates.ASYMMETRIC)
     if interpolation is Interpolation.NEAREST:
         # The standard names no rounding here. ONNX Runtime rounds up on the axes that shrink.
-        factors = scales.real_value()
+        factors = numbers(scales)
         shrinking = replace(layer, nearest=Nearest.CEIL)
         x = _on_changing_axes(net, shrinking, x, constant(np.minimum(factors, 1)), None)
         scales = constant(np.maximum(factors, 1))

@@ -31,7 +31,7 @@ from ..compose import (
     transpose,
     unsqueeze,
 )
-from ..registry import MICROSOFT, operator
+from ..registry import MICROSOFT, choice, operator
 from .convolution import window
 
 
@@ -45,8 +45,10 @@ def grid_sample(
     mode: str = "linear",
     padding_mode: str = "zeros",
 ) -> Tensor:
-    interpolation = Interpolation(mode.removeprefix("bi"))
-    layer = sampling.GridSample(interpolation, sampling.Outside(padding_mode), bool(align_corners))
+    interpolation = choice(Interpolation, mode.removeprefix("bi"))
+    layer = sampling.GridSample(
+        interpolation, choice(sampling.Outside, padding_mode), bool(align_corners)
+    )
     return channels_first(net, net.add(layer, channels_last(net, x, x.rank), grid), x.rank)
 
 
@@ -67,14 +69,14 @@ def roi_align(
     layer = sampling.RoiAlign(
         (output_height, output_width),
         spatial_scale,
-        {"avg": Pooling.AVERAGE, "max": Pooling.MAX}[mode],
+        choice({"avg": Pooling.AVERAGE, "max": Pooling.MAX}, mode),
         max(sampling_ratio, 0),
         coordinate_transformation_mode == "half_pixel",
     )
     return channels_first(net, net.add(layer, channels_last(net, x, 4), regions, batches), 4)
 
 
-@operator("RoiAlign")
+@operator("RoiAlign", shares=(roi_align,))
 def roi_align_10(net: Builder, x: Tensor, regions: Tensor, batches: Tensor, **rest: Any) -> Tensor:
     rest.setdefault("coordinate_transformation_mode", "output_half_pixel")
     return roi_align(net, x, regions, batches, **rest)
@@ -89,6 +91,7 @@ def max_roi_pool(
     pooled_shape: Sequence[int],
     spatial_scale: float = 1.0,
 ) -> Tensor:
+    require(len(pooled_shape) == 2, "it needs a height and a width")
     height, width = pooled_shape
     layer = sampling.RoiMaxPool((height, width), spatial_scale)
     corners, batches = cut(net, regions, 1, 1), cast(net, take(net, regions, 0, 1), INT64)
@@ -100,11 +103,11 @@ def non_max_suppression(
     net: Builder, boxes: Tensor, scores: Tensor, *limits: Tensor | None, center_point_box: int = 0
 ) -> Tensor:
     require(len(limits) <= 3, "it has too many inputs")
-    layer = sampling.SuppressOverlaps(bool(center_point_box))
+    layer = sampling.NonMaxSuppression(bool(center_point_box))
     return net.add(layer, boxes, scores, *map(present, limits))
 
 
-@operator("MaxUnpool")
+@operator("MaxUnpool", shares=(window,))
 def max_unpool(
     net: Builder,
     x: Tensor,
@@ -116,6 +119,7 @@ def max_unpool(
 ) -> Tensor:
     if shape is None:
         sliding = window(len(kernel_shape), **geometry)
+        sliding.check(tuple(kernel_shape))
         pads = sliding.pads(tuple(kernel_shape), tuple(kernel_shape))
         extra = np.subtract(kernel_shape, sliding.strides) - np.sum(pads, 1)
         stretched = mul(net, shape_of(net, x), sizes(net, 1, 1, *sliding.strides))
@@ -127,14 +131,17 @@ def max_unpool(
 
 def _tap_places(sliding: Window, image: tuple[int, ...], kernel: tuple[int, ...]) -> Array:
     """The coordinates that each tap reads at each position, as [taps, positions, axes]."""
+    check_array(image, bool, "the image")
+    require(len(image) == len(kernel), "the image and the window need one rank")
     counts: Any = sliding.output_sizes(image, kernel)
     check_array((*kernel, *counts, len(image)), int, "the places that a window reads")
+    require(min(image) > 0, "the image is empty")
     taps, positions = (np.indices(s).reshape(len(image), -1).T for s in (kernel, counts))
     before = [pair[0] for pair in sliding.pads(image, kernel)]
     return np.asarray(taps[:, None] * sliding.dilations + positions * sliding.strides - before)
 
 
-@operator("Col2Im")
+@operator("Col2Im", shares=(window,))
 def columns_to_image(
     net: Builder, x: Tensor, image_shape: Tensor, block_shape: Tensor, **geometry: Any
 ) -> Tensor:
@@ -151,7 +158,7 @@ def columns_to_image(
     return reshape(net, cut(net, sums, 2, 0, -1), 0, 0, *image)
 
 
-@operator("DeformConv")
+@operator("DeformConv", shares=(window,))
 def deformable_conv(
     net: Builder,
     x: Tensor,
@@ -166,6 +173,8 @@ def deformable_conv(
     **geometry: Any,
 ) -> Tensor:
     """Sample what each tap sees, then mix the samples in one matrix product for each group."""
+    require(x.rank == weights.rank > 2, "the input and the weights need one rank, of 3 or more")
+    require(min(group, offset_group) > 0, "the numbers of groups must be positive")
     batch, channels, *image = static_shape(x)
     filters, _, *kernel = static_shape(weights)
     places = _tap_places(window(len(image), **geometry), tuple(image), tuple(kernel))

@@ -5,7 +5,19 @@ import numpy as np
 from ....runtime.network import INT64, Builder, Tensor, constant, require
 from ....runtime.network.allocation import check_array
 from ....runtime.network.layers.algebra import Dft
-from ..compose import add, cast, count_up, div, mul, scalar, size_of, sub, take, unsqueeze
+from ..compose import (
+    add,
+    cast,
+    count_up,
+    div,
+    mul,
+    number,
+    scalar,
+    size_of,
+    sub,
+    take,
+    unsqueeze,
+)
 from ..registry import operator
 from ..tensors import to_dtype
 
@@ -34,7 +46,7 @@ def dft(
     onesided: int = 0,
 ) -> Tensor:
     return dft_17(
-        net, x, length, axis=axis.ints[0] if axis else -2, inverse=inverse, onesided=onesided
+        net, x, length, axis=axis.integer if axis else -2, inverse=inverse, onesided=onesided
     )
 
 
@@ -73,8 +85,11 @@ def mel_weight_matrix(
     output_datatype: int = 1,
 ) -> Tensor:
     """Triangles whose corners are whole bins, evenly spaced in mel."""
-    count, length, rate, *hertz = (
-        tensor.real_value().item() for tensor in (bands, dft_length, sample_rate, lowest, highest)
+    count, length, rate, hertz = (
+        bands.integer,
+        dft_length.integer,
+        number(sample_rate),
+        [number(lowest), number(highest)],
     )
     require(min(count, length, rate) > 0, "the counts and the sample rate must be positive")
     check_array((length // 2 + 1, count), float, "a mel weight matrix")

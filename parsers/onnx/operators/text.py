@@ -8,7 +8,7 @@ import numpy as np
 from ....runtime.network import FLOAT32, Builder, Tensor, constant, require
 from ....runtime.network.layers import Op, text
 from ..compose import binary, mul
-from ..registry import operator
+from ..registry import choice, operator
 
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 
@@ -35,7 +35,7 @@ def string_normalizer(
     locale: str = "",
     stopwords: Sequence[str] = (),
 ) -> Tensor:
-    change = _CASES[case_change_action]
+    change = choice(_CASES, case_change_action)
     return net.add(text.NormalizeWords(frozenset(stopwords), bool(is_case_sensitive), change), x)
 
 
@@ -66,6 +66,7 @@ def tf_idf_vectorizer(
         for length, (start, end) in enumerate(pairwise([*ngram_counts, len(pool)]), 1)
         for at in range(start, end, length)
     ]
+    require(len(ngrams) == len(ngram_indexes), "it needs an index for each n-gram")
     wanted = tuple(
         (ngram, column)
         for ngram, column in zip(ngrams, ngram_indexes, strict=True)
@@ -77,6 +78,7 @@ def tf_idf_vectorizer(
         counts = binary(net, Op.MIN, counts, 1)
     if mode == "TF" or not weights:
         return counts
+    require(len(weights) <= columns, "it has more weights than columns")
     factors = np.zeros(columns, FLOAT32)
     factors[: len(weights)] = weights
     return mul(net, counts, constant(factors))

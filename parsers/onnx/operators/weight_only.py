@@ -13,7 +13,7 @@ from ....runtime.network import (
     require,
 )
 from ....runtime.network.shapes import axis_of
-from ..compose import cast, is_float, take
+from ..compose import cast, is_float, numbers, take
 from ..registry import MICROSOFT, covered, operator
 from .quantization import UINT8, dequantize_linear
 
@@ -31,9 +31,16 @@ _BNB_LEVELS = (
 def _unpacked(packed: Array, bits: int) -> Array:
     """The fields of each byte along the last axis, lowest bits first."""
     require(bits in (2, 4, 8), f"{bits} bits do not divide a byte")
+    require(packed.dtype.kind in "iu" and packed.size and packed.ndim, "it needs packed bytes")
     fields: Array = packed[..., None] >> np.arange(0, 8, bits, dtype=UINT8)
     fields &= 2**bits - 1
     return fields.reshape(*packed.shape[:-1], -1)
+
+
+def _rows(x: Tensor, count: int) -> Array:
+    values = numbers(x)
+    require(0 < count <= values.size and values.size % count == 0, f"{x.info} has no {count} rows")
+    return values.reshape(count, -1)
 
 
 @operator(MICROSOFT + "MatMulNBits")
@@ -55,19 +62,22 @@ def matmul_n_bits(
 ) -> Tensor:
     """`accuracy_level` only permits less precision than float, so it is ignored."""
     covered(not weight_prepacked, "weights that are packed for one kind of processor")
-    codes = _unpacked(packed.real_value().reshape(n, -1), bits)[:, :k]
+    codes = _unpacked(_rows(packed, n), bits)[:, :k]
     require(codes.shape == (n, k) and block_size > 0, "its weights do not fit K, N and the blocks")
-    scale = scales.real_value().reshape(n, -1)
+    scale = _rows(scales, n)
     zero = np.broadcast_to(2 ** (bits - 1), scale.shape)
     if zeros is not None:
-        zero = zeros.real_value().reshape(n, -1)
+        zero = _rows(zeros, n)
         zero = zero if is_float(zero.dtype) else _unpacked(zero, bits)[:, : scale.shape[1]]
     require(scale.shape[1] == -(-k // block_size), "it needs a scale for each block")
+    require(zero.shape == scale.shape, "it needs a zero point for each block")
     if groups is None and not is_float(zero.dtype):
         quantization = Quantization.of(scale, zero, axis=1, block=block_size)
         weights = constant(codes, quantization=quantization, name=packed.name)
     else:  # scattered blocks and fractional zero points are beyond a Quantization
-        blocks = np.arange(k) // block_size if groups is None else groups.real_value()[:k]
+        blocks = np.arange(k) // block_size if groups is None else np.array(groups.ints[:k])
+        known = len(blocks) == k and 0 <= blocks.min() <= blocks.max() < scale.shape[1]
+        require(known, "a group index is missing or out of range")
         weights = constant((codes.astype(FLOAT32) - zero[:, blocks]) * scale[:, blocks], FLOAT32)
     inputs = cast(net, x, FLOAT32), weights, bias and cast(net, bias, FLOAT32)
     return cast(net, net.add(layers.FullyConnected(), *inputs), x.dtype)
@@ -89,9 +99,11 @@ def matmul_bnb4(
 ) -> Tensor:
     """The levels are not evenly spaced, so the weights are expanded to float."""
     covered(trans_b, "weights that are not transposed")
-    codes = _unpacked(packed.real_value().reshape(-1, 1), 4)[:, ::-1].ravel()[: n * k]
-    require(block_size > 0, "the block size must be positive")
-    factors = scales.real_value().ravel()[np.arange(codes.size) // block_size]
+    codes = _unpacked(numbers(packed).reshape(-1, 1), 4)[:, ::-1].ravel()[: n * k]
+    require(min(n, k, block_size) > 0 and codes.size == n * k, "its weights do not fit K and N")
+    require(numbers(scales).size * block_size >= n * k, "it needs a scale for each block")
+    require(quant_type in (0, 1), "its quant_type must be 0 or 1")
+    factors = numbers(scales).ravel()[np.arange(codes.size) // block_size]
     weights = _BNB_LEVELS[quant_type].astype(x.dtype)[codes] * factors
     return net.add(layers.FullyConnected(), x, constant(weights.reshape(n, k), name=packed.name))
 
@@ -114,12 +126,13 @@ def gather_block_quantized(
     gather_axis, quantize_axis = axis_of(gather_axis, rank), axis_of(quantize_axis, rank)
     covered(gather_axis < quantize_axis, "blocks along or before the gathered axis")
     if table.dtype == UINT8:
-        table = constant(_unpacked(table.real_value(), bits), name=table.name)
-        shape = scales.real_value().shape
+        table = constant(_unpacked(numbers(table), bits), name=table.name)
+        shape = numbers(scales).shape
+        require(len(shape) == rank, "its scales need the table's rank")
         if zeros is None:
             zeros = constant(np.full(shape, 2 ** (bits - 1), UINT8))
         else:
-            zeros = constant(_unpacked(zeros.real_value(), bits)[..., : shape[-1]])
+            zeros = constant(_unpacked(numbers(zeros), bits)[..., : shape[-1]])
     return dequantize_linear(
         net,
         take(net, table, indices, gather_axis),

@@ -5,7 +5,8 @@ from math import inf
 
 from ....runtime.network import UNBOUNDED, Bounds, Layer, Tensor, layers
 from ....runtime.network.layers import Function, Unary
-from ..operation import Operation, RefusalError
+from ...unsupported import UnsupportedFormError
+from ..operation import Operation
 
 NONE, RELU, RELU_N1_TO_1, RELU6, TANH = range(5)
 BOUNDS: dict[int, Bounds] = {
@@ -20,7 +21,7 @@ def activation_layer(activation: int) -> Unary:
     if activation == TANH:
         return Unary(Function.TANH)
     if activation not in BOUNDS:
-        raise RefusalError(f"nncli lacks fused activation {activation}")
+        raise UnsupportedFormError(f"nncli lacks fused activation {activation}")
     return Unary(Function.CLAMP, *BOUNDS[activation])
 
 

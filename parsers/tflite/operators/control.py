@@ -16,7 +16,8 @@ from ....runtime.network import (
     require,
 )
 from ....runtime.network.layers.control import common_info
-from ..operation import Operation, RefusalError
+from ...unsupported import UnsupportedFormError
+from ..operation import Operation
 from .registry import builtin, present
 
 
@@ -124,7 +125,7 @@ def var_handle(op: Operation, *, container: bytes = b"", shared_name: bytes = b"
 def _variable(handle: Tensor) -> str:
     require(handle.dtype == STRING, "its first input must be a variable's handle")
     if handle.value is None or handle.rank:
-        raise RefusalError("nncli needs to know its variable before a run")
+        raise UnsupportedFormError("nncli needs to know its variable before a run")
     return str(handle.value.item())
 
 

@@ -1,7 +1,8 @@
 """Matrix products."""
 
 from ....runtime.network import Tensor, layers, require
-from ..operation import Operation, RefusalError
+from ...unsupported import UnsupportedFormError
+from ..operation import Operation
 from .activation import fused
 from .convolution import usable_bias
 from .registry import builtin
@@ -24,7 +25,7 @@ def fully_connected(
     keep_num_dims: bool = False,
 ) -> Tensor:
     if weights_format:
-        raise RefusalError("nncli does not read shuffled weights")
+        raise UnsupportedFormError("nncli does not read shuffled weights")
     require(weights.rank == 2, "the weights must be a matrix")
     is_rows = x.info.shape is not None and x.shape[1:] == weights.shape[1:]
     if not (keep_num_dims or is_rows):

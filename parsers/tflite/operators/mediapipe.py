@@ -18,7 +18,8 @@ from ....runtime.network import (
 from ....runtime.network.allocation import check_array
 from ....runtime.network.errors import require
 from ....runtime.network.layers import END, Op, Pooling, Reduction, Window
-from ..operation import Operation, RefusalError
+from ...unsupported import UnsupportedFormError
+from ..operation import Operation
 from .activation import activate
 from .convolution import channels, window
 from .registry import custom
@@ -66,7 +67,7 @@ def max_pool_with_argmax(op: Operation, x: Tensor) -> list[Tensor]:
 def max_unpool(op: Operation, x: Tensor, places: Tensor) -> Tensor:
     """Each value gets a channel for each tap, and a transposed convolution puts it in place."""
     if places.dtype != FLOAT32:
-        raise RefusalError("nncli runs only MediaPipe's form, whose indices are floats")
+        raise UnsupportedFormError("nncli runs only MediaPipe's form, whose indices are floats")
     geometry, (width, height) = _options(op, 2)
     require(x.rank == 4 and min(width, height) > 0, "it needs an image, and a window")
     depth, count = channels(x), height * width

@@ -5,7 +5,7 @@ import numpy as np
 from ....runtime.network import FLOAT32, Tensor, constant, ints, layers, require
 from ....runtime.network.layers import Op, PadMode
 from ....runtime.network.shapes import axes_of
-from ..operation import Operation, scalar
+from ..operation import Operation
 from .activation import activate
 from .registry import builtin, present
 
@@ -77,12 +77,12 @@ def unpack(op: Operation, x: Tensor, *, axis: int = 0) -> list[Tensor]:
 
 @builtin("SPLIT")
 def split(op: Operation, axis: Tensor, x: Tensor) -> list[Tensor]:
-    return op.net.add_many(layers.Split(scalar(axis), len(op.outputs)), x)
+    return op.net.add_many(layers.Split(axis.integer, len(op.outputs)), x)
 
 
 @builtin("SPLIT_V")
 def split_v(op: Operation, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tensor]:
-    return op.net.add_many(layers.Split(scalar(axis), len(op.outputs)), x, op.vector(sizes))
+    return op.net.add_many(layers.Split(axis.integer, len(op.outputs)), x, op.vector(sizes))
 
 
 @builtin("PAD", "PADV2")

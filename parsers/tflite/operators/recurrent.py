@@ -11,7 +11,8 @@ from ....runtime.network import Quantization, Tensor, Unknown, constant, ints, l
 from ....runtime.network.layers import Op, Reduction
 from ....runtime.network.layers.integer_lstm import IntegerLstm
 from ....runtime.network.layers.recurrent import SIGMOID
-from ..operation import Operation, RefusalError
+from ...unsupported import UnsupportedFormError
+from ..operation import Operation
 from .activation import activate, activation_layer
 from .registry import builtin, present
 
@@ -151,7 +152,7 @@ def _integer_layer(op: Operation, layer: layers.Lstm, normalized: bool) -> Integ
     """The operator's intermediate tensors give the scales inside the cell."""
     inner = [op.graph.tensors.declared(index).quantization for index in op.entry.intermediates]
     if len(inner) != 5 or inner[4] is None or not inner[4].per_tensor:
-        raise RefusalError("nncli runs an int8 LSTM only in the form with 16-bit gates")
+        raise UnsupportedFormError("nncli runs an int8 LSTM only in the form with 16-bit gates")
     return IntegerLstm(
         coupled=layer.coupled,
         cell_clip=layer.cell_clip,
@@ -198,7 +199,7 @@ def lstm(
     kernel_type: int,
 ) -> Tensor:
     if kernel_type:
-        raise RefusalError("nncli lacks the BASIC kernel of this builtin")
+        raise UnsupportedFormError("nncli lacks the BASIC kernel of this builtin")
     layer = _lstm_layer(fused_activation_function, cell_clip, proj_clip)
     return op.squeeze(_lstm(op, layer, op.unsqueeze(x, 0), _Cell.of(rest), 18), 0)
 

@@ -3,7 +3,7 @@
 from ....runtime.network import Tensor, ints, layers, require
 from ....runtime.network.layers import Function, Op, Reduction, Unary
 from ....runtime.network.shapes import axes_of
-from ..operation import Operation, scalar
+from ..operation import Operation
 from .activation import activate
 from .registry import builtin
 
@@ -31,7 +31,7 @@ def reduce(op: Operation, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -
 def arg_extreme(op: Operation, x: Tensor, axis: Tensor) -> Tensor:
     require(op.output.dtype.kind == "i", "its output must be of integers")
     largest = op.entry.name == "ARG_MAX"
-    return op.add(layers.ArgExtreme(largest, scalar(axis), index_type=op.output.dtype), x)
+    return op.add(layers.ArgExtreme(largest, axis.integer, index_type=op.output.dtype), x)
 
 
 @builtin("SOFTMAX")

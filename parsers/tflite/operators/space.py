@@ -38,7 +38,7 @@ def resize(
     if not linear and resized and is_static(lengths := x.shape[1:3] + resized[1:3]):
         mode = align_corners, half_pixel_centers
         pairs = list(zip(lengths[:2], lengths[2:], strict=True))
-        if all(mode) or any(_drifts(*pair, *mode) for pair in pairs):
+        if all(mode) or any(_rounds_differently(*pair, *mode) for pair in pairs):
             for axis, pair in enumerate(pairs, 1):
                 x = op.add(layers.Gather(axis), x, ints(_nearest(*pair, *mode, np.float32)))
             return x
@@ -57,7 +57,7 @@ def _nearest(
     return np.asarray(np.minimum(nearest, size - 1))
 
 
-def _drifts(size: int, count: int, align_corners: bool, half_pixel: bool) -> bool:
+def _rounds_differently(size: int, count: int, align_corners: bool, half_pixel: bool) -> bool:
     """TFLite works in float32, where a position on a border may fall to the pixel before it."""
     single, exact = (
         _nearest(size, count, align_corners, half_pixel, real) for real in (np.float32, np.float64)

@@ -3,7 +3,7 @@
 from ...network import Node
 from ...options import Options
 from ..backend import Backend, Executable, Segment
-from ..element_types import refuse_for_kernels
+from ..element_types import common_refusal
 from .executor import Machine, Runner
 from .segment import NativeSegment
 from .workloads import workload_class
@@ -20,7 +20,7 @@ class CpuBackend(Backend):
 
     def refusal(self, node: Node) -> str | None:
         workload = workload_class(node)
-        reason = refuse_for_kernels(node, self.options, has_workload=workload is not None)
+        reason = common_refusal(node, self.options, has_workload=workload is not None)
         return reason or (workload.refusal(node) if workload else None)
 
     def devices(self) -> list[str]:

@@ -10,9 +10,9 @@ cdef extern from "native/pool.h" namespace "nncli" nogil:
         const void* args
         int64_t tiles
 
-    cppclass Watch:
+    cppclass Interrupt:
         int (*poll)() noexcept nogil
-        bint interrupted
+        bint raised
 
     struct Workspace:
         char** slots
@@ -22,7 +22,7 @@ cdef extern from "native/pool.h" namespace "nncli" nogil:
     cppclass Pool:
         Pool(int threads)
         int64_t run(
-            const Step* steps, int64_t count, const Workspace&, double* seconds, Watch&
+            const Step* steps, int64_t count, const Workspace&, double* seconds, Interrupt&
         ) except +
 
 

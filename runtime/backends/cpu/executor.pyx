@@ -139,21 +139,21 @@ cdef class Runner:
         if seconds is not None:
             times = <double*>seconds.data
         cdef int64_t failed = -1, item, last_item = 0
-        cdef Watch watch
+        cdef Interrupt interrupt
         if plan.is_long and get_ident() == main_thread().ident:  # no other handles signals
-            watch.poll = run_signal_handlers
+            interrupt.poll = run_signal_handlers
         with nogil:
             for item in plan.part_starts:
                 for i in range(count if item else 0):
                     slots[i] += (item - last_item) * plan.item_bytes[i]
                 last_item = item
                 failed = self.machine.pool.run(
-                    plan.steps.data(), plan.steps.size(), memory, times, watch
+                    plan.steps.data(), plan.steps.size(), memory, times, interrupt
                 )
                 if failed >= 0:
                     break
         self.arenas.append(arena)
-        if watch.interrupted:
+        if interrupt.raised:
             reraise()
         if failed >= 0:
             raise InputError(plan.labels[failed][0].explain("an index is out of range"))

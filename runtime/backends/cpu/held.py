@@ -9,8 +9,14 @@ from .. import element_types
 from ..element_types import is_bytes, is_float, is_movable, type_refusal
 
 __all__ = [
-    "held_bounds", "held_zero_point", "is_bytes", "is_float", "is_movable", "refuse_unreal",
-    "sign_offset", "type_refusal",
+    "float_refusal",
+    "held_bounds",
+    "held_zero_point",
+    "is_bytes",
+    "is_float",
+    "is_movable",
+    "sign_offset",
+    "type_refusal",
 ]  # fmt: skip
 
 
@@ -21,9 +27,9 @@ def _is_shorts(tensor: Tensor) -> bool:
     return bool(0 < quantization.scale < np.inf and abs(quantization.zero_point) <= 2**15)
 
 
-def refuse_unreal(tensors: Iterable[Tensor | None]) -> str | None:
+def float_refusal(tensors: Iterable[Tensor | None]) -> str | None:
     """This backend also decodes and encodes 16-bit tensors."""
-    return element_types.refuse_unreal(t for t in tensors if t and not _is_shorts(t))
+    return element_types.float_refusal(t for t in tensors if t and not _is_shorts(t))
 
 
 def sign_offset(tensor: Tensor) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...memory.mapped import release_pages
-from ...network import Array, InputError, LayerError, ModelError, Node, Tensor, Value
+from ...network import Array, InputError, LayerError, Node, Tensor, Value
 from ...network.limits import spend
 from ...options import Options
 from ..backend import Call, Segment
@@ -114,7 +114,7 @@ def _pack(unit: Unit, machine: Machine) -> Workload:
     try:
         workload = create_workload(unit, machine)
     except LayerError as error:
-        raise ModelError(unit.main.explain(error)) from None
+        raise unit.main.error(error) from None
     if workload.weight_bytes:
         release_pages(tensor for node in unit.nodes for tensor in node.operands)
         what = f"packing weights, up to node '{unit.main.name}',"

@@ -2,7 +2,7 @@
 
 from ...network import Node
 from ..backend import Backend, Executable, Segment
-from ..element_types import refuse_for_kernels
+from ..element_types import common_refusal
 from .device import list_devices, open_device
 from .segment import DeviceSegment
 from .workloads import WORKLOADS
@@ -14,7 +14,7 @@ class OpenClBackend(Backend):
 
     def refusal(self, node: Node) -> str | None:
         workload = WORKLOADS.get(type(node.layer))
-        reason = refuse_for_kernels(node, self.options, has_workload=workload is not None)
+        reason = common_refusal(node, self.options, has_workload=workload is not None)
         return reason or (workload.refusal(node) if workload else None)
 
     def devices(self) -> list[str]:

@@ -10,7 +10,6 @@ import numpy as np
 from ...network import (
     InputError,
     LayerError,
-    ModelError,
     Node,
     Shape,
     Tensor,
@@ -18,7 +17,7 @@ from ...network import (
     is_static,
     layers,
 )
-from ...network.errors import MALFORMED
+from ...network.builder import with_value
 from ...network.limits import check_limit, limit
 from ...options import Options
 from ..backend import Backend, Call, Executable, Segment, Timing
@@ -39,22 +38,15 @@ class ReferenceBackend(Backend):
 
 def evaluate(node: Node, inputs: Sequence[Value], options: Options | None = None) -> list[Value]:
     """One node's outputs. Raises LayerError for inputs that it cannot take."""
-    return _attempt(create_workload(node, options or Options()), inputs)
+    return _apply(node, create_workload(node, options or Options()), inputs)
 
 
-def _attempt(workload: Workload, inputs: Sequence[Value]) -> list[Value]:
-    try:
-        with np.errstate(all="ignore"):
-            return workload(inputs)
-    except MALFORMED as error:  # NumPy's own checks, such as of an index
-        raise LayerError(str(error)) from error
-
-
-def _as_given(tensor: Tensor | None, value: Value) -> Tensor | None:
-    """The tensor as it is in this run."""
-    if tensor is None or tensor.value is not None or not isinstance(value, np.ndarray):
-        return tensor
-    return Tensor(tensor.info._replace(shape=value.shape), tensor.name, value)
+def _apply(node: Node, workload: Workload, inputs: Sequence[Value]) -> list[Value]:
+    for tensor, value in zip(node.inputs, inputs, strict=False):
+        if tensor and not (isinstance(value, np.ndarray) or node.layer.takes_containers):
+            raise LayerError("it needs tensors, but an input is empty or a sequence")
+    with np.errstate(all="ignore"):
+        return workload(inputs)
 
 
 def _workload(node: Node, options: Options) -> Workload:
@@ -62,7 +54,7 @@ def _workload(node: Node, options: Options) -> Workload:
         with np.errstate(all="ignore"):
             return create_workload(node, options)
     except LayerError as error:
-        raise ModelError(node.explain(error)) from error
+        raise node.error(error) from error
 
 
 class _Interpreter:
@@ -91,10 +83,10 @@ class _Interpreter:
             arguments = [values[tensor] for tensor in node.inputs]
             try:
                 if checked != [getattr(value, "shape", None) for value in arguments]:
-                    node.layer.infer(*map(_as_given, node.inputs, arguments))
-                results = _attempt(workload, arguments)
+                    node.layer.infer(*map(with_value, node.inputs, arguments))
+                results = _apply(node, workload, arguments)
             except LayerError as error:
-                given = list(map(_as_given, node.inputs, arguments))
+                given = list(map(with_value, node.inputs, arguments))
                 raise InputError(node.explain(error, given)) from error
             values.update(zip(node.outputs, results, strict=True))
             for tensor in spent:
@@ -122,9 +114,9 @@ def _bytes_held(values: Iterable[Value], borrowed: Iterable[Value]) -> int:
 
 
 def _timing(node: Node, arguments: list[Value], results: list[Value], seconds: float) -> Timing:
-    given = list(map(_as_given, node.inputs, arguments))
+    given = list(map(with_value, node.inputs, arguments))
     inputs = tuple(tensor.info for tensor in given if tensor)
-    outputs = tuple(tensor.info for tensor in map(_as_given, node.outputs, results) if tensor)
+    outputs = tuple(tensor.info for tensor in map(with_value, node.outputs, results) if tensor)
     shape = outputs[0].shape if outputs else None
     macs = node.layer.macs(given, shape) if shape else 0
     count = macs if isinstance(macs, int) else 0

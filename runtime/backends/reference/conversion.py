@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...network import STRING, Array, DType, Layer, layers
+from ...network import STRING, Array, DType, Layer, LayerError, layers
 from ...network.allocation import check_array
 from ...network.layers.conversion import Bitcast, DynamicQuantize, PowerRounding
 from .registry import is_narrow_float, workload
@@ -31,8 +31,6 @@ def cast(layer: layers.Cast, x: Array) -> Array:
         return np.array([_spelled(number) for number in x.ravel()], STRING).reshape(x.shape)
     if x.dtype == STRING:
         x = _parsed(x, to)
-    elif x.dtype.kind == "V":  # ml_dtypes does not convert between its own types
-        x = x.astype(np.int8)
     if is_narrow_float(to) and to.itemsize == 1:
         return _to_small_float(layer, x.astype(np.float32))
     if to.kind == "V" and not is_narrow_float(to):
@@ -47,9 +45,12 @@ def _spelled(number: np.generic) -> str:
 
 def _parsed(x: Array, to: DType) -> Array:
     """Whole numbers do not pass through a float, which would round the large ones."""
-    if to.kind in "iu" and all(text.lstrip("+-").isdigit() for text in x.flat):
-        return np.array([int(text) % 2**64 for text in x.flat], np.uint64).reshape(x.shape)
-    return x.astype(np.float64)
+    try:
+        if to.kind in "iu" and all(text.lstrip("+-").isdigit() for text in x.flat):
+            return np.array([int(text) % 2**64 for text in x.flat], np.uint64).reshape(x.shape)
+        return x.astype(np.float64)
+    except ValueError as error:
+        raise LayerError(str(error)) from None
 
 
 def _to_small_float(layer: layers.Cast, x: Array) -> Array:

@@ -18,5 +18,6 @@ def deferred(layer: Deferred, *inputs: Value) -> tuple[Value, ...]:
 
 @workload(Expect, stored=True)
 def expect(layer: Expect, condition: Array) -> tuple[()]:
+    require(condition.size == 1, "a condition must have one element")
     require(bool(condition.item()) == layer.value, layer.cause)
     return ()

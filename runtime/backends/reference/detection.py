@@ -19,7 +19,7 @@ def _best_first(scores: Array) -> Array:
     return np.argsort(-scores, kind="stable")
 
 
-def _survivors(layer: DetectionPostProcess, boxes: Array, scores: Array, limit: int) -> Array:
+def _unsuppressed(layer: DetectionPostProcess, boxes: Array, scores: Array, limit: int) -> Array:
     waiting = np.flatnonzero(scores >= layer.score_threshold)
     waiting = waiting[_best_first(scores[waiting])]
     kept: list[int] = []
@@ -39,12 +39,12 @@ def _decode(layer: DetectionPostProcess, encodings: Array, anchors: Array) -> Ar
 
 def _by_best_class(layer: DetectionPostProcess, boxes: Array, scores: Array) -> tuple[Array, Array]:
     """The anchors that are detections, and a row of classes for each."""
-    kept = _survivors(layer, boxes, scores.max(1), layer.max_detections)
+    kept = _unsuppressed(layer, boxes, scores.max(1), layer.max_detections)
     return kept, _best_first(scores[kept])[:, : layer.classes_per_detection]
 
 
 def _by_each_class(layer: DetectionPostProcess, boxes: Array, scores: Array) -> tuple[Array, Array]:
-    found = [_survivors(layer, boxes, column, layer.detections_per_class) for column in scores.T]
+    found = [_unsuppressed(layer, boxes, column, layer.detections_per_class) for column in scores.T]
     kept, classes = np.concatenate(found), np.repeat(range(len(found)), list(map(len, found)))
     best = _best_first(scores[kept, classes])[: layer.max_detections]
     return kept[best], classes[best, None]

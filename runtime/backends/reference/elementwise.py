@@ -93,9 +93,8 @@ def _divide(a: Array, b: Array) -> Any:
 def _power(a: Array, b: Array) -> Any:
     if a.dtype.kind not in "iu":
         return a ** b.astype(a.dtype)
-    return (
-        a ** b.astype(a.dtype) if b.dtype.kind in "iu" and (b >= 0).all() else a.astype(float) ** b
-    )
+    whole = b.dtype.kind in "iu" and ((b >= 0) & (b.astype(a.dtype) >= 0)).all()
+    return a ** b.astype(a.dtype) if whole else a.astype(float) ** b
 
 
 _DIVISIONS = (Op.DIV, Op.FLOOR_DIV, Op.FLOOR_MOD, Op.TRUNCATE_MOD)

@@ -41,16 +41,16 @@ def _short(data: bytes, factor: int) -> int:
 def _medium(data: bytes, factor: int) -> int:
     """Of 17 to 64 bytes."""
 
-    def stir(a: int, b: int, c: int, d: int, salt: int) -> tuple[int, int]:
+    def mix_words(a: int, b: int, c: int, d: int, salt: int) -> tuple[int, int]:
         first = _rotate(a + b, 43) + _rotate(c, 30) + d
         return first, _mix(first, a + _rotate(b + salt, 18) + c, factor)
 
     head = _word(data, 0) * (_K1 if len(data) <= 32 else _K2)
-    y, z = stir(head, _word(data, 8), _word(data, -8) * factor, _word(data, -16) * _K2, _K2)
+    y, z = mix_words(head, _word(data, 8), _word(data, -8) * factor, _word(data, -16) * _K2, _K2)
     if len(data) <= 32:
         return z
     c, d = (y + _word(data, -32)) * factor, (z + _word(data, -24)) * factor
-    return stir(_word(data, 16) * factor, _word(data, 24), c, d, head)[1]
+    return mix_words(_word(data, 16) * factor, _word(data, 24), c, d, head)[1]
 
 
 def _absorb(words: list[int], a: int, b: int) -> tuple[int, int]:
@@ -96,7 +96,9 @@ def lsh_projection(
     check_array((seeds.size, len(x)), int, "the fingerprints of the rows")
     rows = [x[at : at + 1].tobytes() for at in range(len(x))]
     prints = [[_fingerprint(seed.tobytes() + row) for row in rows] for seed in seeds.flat]
-    signed = np.array(prints, np.uint64).view(np.int64).astype(np.float64)
+    signed = (
+        np.array(prints, np.uint64).reshape(seeds.size, len(x)).view(np.int64).astype(np.float64)
+    )
     bits = ((signed if weights is None else signed * weights).sum(-1) > 0).astype(np.int32)
     if not layer.sparse:
         return np.asarray(bits)

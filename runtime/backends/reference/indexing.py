@@ -8,7 +8,7 @@ from ...network import Array, require
 from ...network.allocation import check_array
 from ...network.layers import indexing
 from ...network.layers.indexing import Combine
-from .registry import workload
+from .registry import check_indices, workload
 from .reshaping import output_shape
 
 _COMBINE = {
@@ -21,26 +21,32 @@ _COMBINE = {
 }
 
 
-def _element_places(indices: Array, axis: int) -> tuple[Array, ...]:
-    places: list[Array] = list(np.indices(indices.shape, sparse=True))
-    places[axis] = indices
+def _checked(x: Array, places: list[Array]) -> tuple[Array, ...]:
+    for indices, size in zip(places, x.shape, strict=False):
+        check_indices(indices, size)
     return tuple(places)
 
 
-def _tuple_places(indices: Array, batch_dims: int = 0) -> tuple[Array, ...]:
+def _element_places(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
+    places[axis] = indices
+    return _checked(x, places)
+
+
+def _tuple_places(x: Array, indices: Array, batch_dims: int = 0) -> tuple[Array, ...]:
     batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
-    return (*batches, *np.moveaxis(indices, -1, 0))
+    return _checked(x, [*batches, *np.moveaxis(indices, -1, 0)])
 
 
 @workload(indexing.GatherElements)
 def gather_elements(layer: indexing.GatherElements, x: Array, indices: Array) -> Array:
-    return x[_element_places(indices, layer.axis)]
+    return x[_element_places(x, indices, layer.axis)]
 
 
 @workload(indexing.GatherNd)
 def gather_nd(layer: indexing.GatherNd, x: Array, indices: Array) -> Array:
     shape = output_shape(layer, x, indices)
-    picked = np.asarray(x[_tuple_places(indices, layer.batch_dims)], x.dtype)
+    picked = np.asarray(x[_tuple_places(x, indices, layer.batch_dims)], x.dtype)
     return picked if picked.shape == shape else np.broadcast_to(picked, shape)
 
 
@@ -61,12 +67,13 @@ def _scatter(combine: Combine, x: Array, places: tuple[Array, ...], updates: Arr
 def scatter_elements(
     layer: indexing.ScatterElements, x: Array, indices: Array, updates: Array
 ) -> Array:
-    return _scatter(layer.combine, x, _element_places(indices, layer.axis), updates)
+    return _scatter(layer.combine, x, _element_places(x, indices, layer.axis), updates)
 
 
 @workload(indexing.ScatterNd)
 def scatter_nd(layer: indexing.ScatterNd, x: Array, indices: Array, updates: Array) -> Array:
-    return _scatter(layer.combine, x, _tuple_places(indices), updates)
+    require(indices.shape[-1], "an index needs at least one number")
+    return _scatter(layer.combine, x, _tuple_places(x, indices), updates)
 
 
 @workload(indexing.TopK)
@@ -103,6 +110,7 @@ def range_(layer: indexing.Range, start: Array, limit: Array, step: Array) -> Ar
 
 @workload(indexing.Cumulative)
 def cumulative(layer: indexing.Cumulative, x: Array, axis: Array) -> Array:
+    output_shape(layer, x, axis)  # checks the axis, which may be computed
     operation = np.multiply if layer.product else np.add
     rows = np.moveaxis(x, axis.item(), 0)[:: -1 if layer.reverse else 1]
     if layer.exclusive:

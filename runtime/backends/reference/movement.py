@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ...network import Array, Node, constant, layers
+from ...network import Array, Node, constant, layers, require
 from ...network.allocation import check_array
 from ...options import Options
-from .registry import specialization, workload
+from .registry import check_indices, specialization, workload
 from .reshaping import output_shape
 
 
@@ -45,6 +45,8 @@ def pad(layer: layers.Pad, x: Array, pads: Array, fill: Array | None = None) -> 
     shape = [size + sum(pair) for size, pair in zip(x.shape, grown.tolist(), strict=True)]
     check_array(shape, x.dtype, "a padded tensor, uncropped,")
     if layer.mode is not layers.PadMode.CONSTANT:
+        edges = zip(x[crop].shape, grown, strict=True)
+        require(all(size or not pair.any() for size, pair in edges), "an empty axis has no edge")
         mode: Any = layer.mode.value
         return np.asarray(np.pad(x[crop], grown, mode))  # what is cropped is not repeated
     blank = "" if x.dtype == object else 0
@@ -77,9 +79,10 @@ def broadcast(layer: layers.Broadcast, x: Array, target: Array) -> Array:
 @workload(layers.Gather)
 def gather(layer: layers.Gather, x: Array, indices: Array) -> Array:
     axis, batch = layer.axis % x.ndim, layer.batch_dims
+    check_indices(indices, x.shape[axis])
     if not batch:
         return np.asarray(x.take(indices.astype(np.intp), axis), x.dtype)
     result = np.empty(output_shape(layer, x, indices), x.dtype)
     for at in np.ndindex(x.shape[:batch]) if result.size else ():
-        result[at] = x[at].take(indices[at], axis - batch)
+        result[at] = x[at].take(indices[at].astype(np.intp), axis - batch)
     return result

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from ...network import UNBOUNDED, Array, DType, Layer, Node, Tensor, Value, require
-from ...network.errors import objecting
 from ...options import Options, Rounding
 from .strings import check_strings
 
@@ -62,7 +61,12 @@ def has_workload(layer: type[Layer]) -> bool:
     return layer in _FUNCTIONS or layer in _SPECIALIZATIONS
 
 
-@objecting
+def check_indices(indices: Array, size: int) -> None:
+    """Negative ones count from the end."""
+    for index in (int(indices.min()), int(indices.max())) if indices.size else ():
+        require(-size <= index < size, f"the index {index} is out of range for a size of {size}")
+
+
 def create_workload(node: Node, options: Options) -> Workload:
     layer = node.layer
     require(has_workload(type(layer)), "no backend has a workload for it")
@@ -91,6 +95,7 @@ def create_workload(node: Node, options: Options) -> Workload:
 def clamped(x: Array, low: float, high: float) -> Array:
     """Keeps x's type, and NaN. `high` wins where the bounds cross."""
     if x.dtype.kind in "iu":
+        require(low == low and high == high, "an integer cannot be clamped to NaN")
         limits = np.iinfo(x.dtype)
         low, high = (int(min(max(bound, limits.min), limits.max)) for bound in (low, high))
     return np.asarray(np.minimum(np.maximum(x, low), high))
@@ -113,7 +118,9 @@ def _to_real(tensor: Tensor | None, stored: Any) -> Any:
         return stored
     if tensor.quantization is not None:
         return tensor.quantization.decode(stored)
-    return stored.astype(np.float32) if is_narrow_float(stored.dtype) else stored
+    if is_narrow_float(stored.dtype):
+        return stored.astype(np.float32)
+    return stored.astype(np.int8) if stored.dtype.kind == "V" else stored  # 2 or 4 bits
 
 
 def _keeps_encoding(node: Node) -> bool:

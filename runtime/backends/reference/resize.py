@@ -86,7 +86,7 @@ def resize(
     sizes: Array | None = None,
     region: Array | None = None,
 ) -> Array:
-    shape = output_shape(layer, x, scales, sizes)
+    shape = output_shape(layer, x, scales, sizes, region)
     if 0 in shape:
         return np.empty(shape, x.dtype)
     result, outside = x, np.zeros((1,) * x.ndim, bool)

@@ -5,12 +5,12 @@ from math import ceil, prod
 
 import numpy as np
 
-from ...network import Array, check_limit, require
+from ...network import Array, check_limit, constant, require
 from ...network.allocation import check_array
 from ...network.layers import Interpolation, Pooling, sampling
 from ...network.layers.sampling import Outside
 from .convolution import taps
-from .registry import workload
+from .registry import check_indices, workload
 from .resize import cubic_weight
 
 _CUBIC_A = -0.75
@@ -61,6 +61,7 @@ def _grid_taps(layer: sampling.GridSample, grid: Array, size: int) -> list[tuple
 
 @workload(sampling.GridSample)
 def grid_sample(layer: sampling.GridSample, x: Array, grid: Array) -> Array:
+    require(all(x.shape[1:-1]), "the image is empty")
     batches = np.arange(len(grid)).reshape(-1, *[1] * (grid.ndim - 2))
     axes = [_grid_taps(layer, grid[..., -1 - axis], n) for axis, n in enumerate(x.shape[1:-1])]
     check_limit("loop_turns", prod(map(len, axes)), "a turn for each neighbour of a sample")
@@ -89,6 +90,8 @@ def _bin_taps(
 def roi_align(layer: sampling.RoiAlign, x: Array, regions: Array, batches: Array) -> Array:
     result = np.zeros((len(regions), *layer.size, x.shape[-1]))
     scaled = regions * np.float32(layer.scale) - (0.5 if layer.half_pixel else 0)
+    require(np.isfinite(scaled).all() and x.size, "the image is empty, or a region has no end")
+    check_indices(batches, len(x))
     for index, (left, top, right, bottom) in enumerate(scaled.tolist()):
         image = x[batches[index]]
         rows = _bin_taps(layer, top, bottom, layer.size[0], x.shape[1])
@@ -121,6 +124,7 @@ def _whole_bins(first: int, last: int, bins: int) -> list[slice]:
 def roi_max_pool(layer: sampling.RoiMaxPool, x: Array, regions: Array, batches: Array) -> Array:
     result = np.zeros((len(regions), *layer.size, x.shape[-1]), x.dtype)
     check_limit("loop_turns", prod(layer.size), "a turn for each bin of a region")
+    check_indices(batches, len(x))
     corners = np.trunc(regions * layer.scale + np.copysign(0.5, regions)).astype(int)
     for index, (left, top, right, bottom) in enumerate(corners.tolist()):
         rows = enumerate(_whole_bins(top, bottom, layer.size[0]))
@@ -132,9 +136,9 @@ def roi_max_pool(layer: sampling.RoiMaxPool, x: Array, regions: Array, batches: 
     return result
 
 
-@workload(sampling.SuppressOverlaps)
-def suppress_overlaps(
-    layer: sampling.SuppressOverlaps,
+@workload(sampling.NonMaxSuppression)
+def non_max_suppression(
+    layer: sampling.NonMaxSuppression,
     boxes: Array,
     scores: Array,
     most: Array | None = None,
@@ -155,7 +159,7 @@ def suppress_overlaps(
         left = np.argsort(-row, kind="stable")
         if threshold is not None:
             left = left[row[left] > threshold.item()]
-        for _ in range(0 if most is None else most.item()):
+        for _ in range(0 if most is None else constant(most).integer):
             if not left.size:
                 break
             best, left = left[0], left[1:]

@@ -1,6 +1,7 @@
 """Rarer linear maps: contractions, determinants and Fourier transforms."""
 
 from dataclasses import dataclass
+from string import ascii_letters
 
 from ..errors import require
 from ..graph import Tensor
@@ -12,15 +13,21 @@ from ..shapes import Dim, Shape, Symbol, axis_of, broadcast, differ
 class Einsum(Layer):
     """One letter for every axis of each input, and of the output."""
 
+    takes = "ifc"
+
     terms: tuple[str, ...]
     result: str
 
     def shape(self, *inputs: Tensor) -> Shape:
         require(len(inputs) <= 32, "it takes at most 32 inputs")
+        letters = "".join(self.terms) + self.result
+        require(set(letters) <= set(ascii_letters), "the equation must name axes by letters")
+        require(len(set(self.result)) == len(self.result), "the result repeats an axis")
         sizes: dict[str, Dim] = {}
         for term, x in zip(self.terms, inputs, strict=True):
             require(len(term) == x.rank, f"'{term}' does not name {x.rank} axes")
             for letter, size in zip(term, x.shape, strict=True):
+                require(not differ(size, x.shape[term.index(letter)]), "a diagonal is not square")
                 (sizes[letter],) = broadcast((sizes.get(letter, 1),), (size,))
         require(sizes.keys() >= set(self.result), "the result has an axis that no input has")
         return tuple(sizes[letter] for letter in self.result)
@@ -54,8 +61,8 @@ class Dft(Layer):
         real = self.inverse and self.one_sided
         size = (x.shape[axis] - 1) * 2 if real else x.shape[axis]
         if length is not None:
-            size = Symbol() if length.value is None else length.ints[0]
-            require(isinstance(size, Symbol) or size > 0, "the length must be positive")
+            size = Symbol() if length.value is None else length.integer
+        require(isinstance(size, Symbol) or size > 0, "the length must be positive")
         if self.one_sided and not self.inverse:
             size = size // 2 + 1
         return (*x.shape[:axis], size, *x.shape[axis + 1 : -1], 1 if real else 2)

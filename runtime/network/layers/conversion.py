@@ -7,10 +7,10 @@ import numpy as np
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import ANY_KIND, Layer
 from ..quantization import DType
 from ..shapes import Shape
-from ..types import FLOAT32, TensorInfo
+from ..types import FLOAT32
 from .elementwise import Pointwise
 
 
@@ -24,6 +24,8 @@ class PowerRounding(Enum):
 
 @dataclass(frozen=True)
 class Cast(Pointwise):
+    takes = ANY_KIND
+
     to: DType
     # For 8-bit and smaller floats: a value out of range becomes the largest finite one.
     saturate: bool = True
@@ -36,6 +38,8 @@ class Cast(Pointwise):
 @dataclass(frozen=True)
 class Bitcast(Layer):
     """The same bytes as another type. Where the widths differ, the last axis makes up for it."""
+
+    takes = ANY_KIND
 
     to: DType
 
@@ -69,6 +73,8 @@ class Reinterpret(Pointwise):
     that drops the quantization; DequantizeLinear is the reverse.
     """
 
+    takes = ANY_KIND
+
     def dtype(self, x: Tensor) -> DType:
         return x.dtype
 
@@ -77,7 +83,8 @@ class Reinterpret(Pointwise):
 class DynamicQuantize(Layer):
     """To uint8 over the input's range, widened to include zero: the codes, scale and zero point."""
 
-    def infer(self, *inputs: Tensor | None) -> list[TensorInfo]:
-        (x,) = filter(None, inputs)
-        code = np.dtype(np.uint8)
-        return [TensorInfo(code, x.info.shape), TensorInfo(FLOAT32, ()), TensorInfo(code, ())]
+    def dtype(self, x: Tensor) -> list[DType]:
+        return [np.dtype(np.uint8), FLOAT32, np.dtype(np.uint8)]
+
+    def shape(self, x: Tensor) -> list[Shape | None]:
+        return [x.info.shape, (), ()]

@@ -15,6 +15,7 @@ class Deferred(Layer):
     `run` builds and evaluates them, from the stored input arrays.
     """
 
+    takes_containers = True
     # Its outputs' shapes may depend on any input, so no plan can foresee them.
     pure = False
 

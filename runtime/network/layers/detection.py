@@ -6,9 +6,14 @@ from ..errors import require
 from ..graph import Tensor
 from ..layer import Layer
 from ..quantization import DType
-from ..shapes import Shape, Symbol, differ
+from ..shapes import Shape, Symbol, differ, product
 from ..types import FLOAT32, INT32
 from .recurrent import expect
+
+
+def check_single(*limits: Tensor | None) -> None:
+    sizes = [product(t.shape) for t in limits if t and t.info.shape is not None]
+    require(not any(differ(size, 1) for size in sizes), "each limit must be one number")
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,10 @@ class SelectBoxes(Layer):
     def dtype(self, *inputs: Tensor) -> list[DType]:
         return [INT32, FLOAT32, INT32]
 
-    def shape(self, boxes: Tensor, scores: Tensor, limit: Tensor, *_: Tensor | None) -> list[Shape]:
+    def shape(
+        self, boxes: Tensor, scores: Tensor, limit: Tensor, *rest: Tensor | None
+    ) -> list[Shape]:
+        check_single(*rest)
         require(scores.rank == 1, "the scores must be a vector")
         expect(boxes, (scores.shape[0], 4), "boxes")
         rows = (Symbol(),) if limit.value is None else limit.ints

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import UNBOUNDED, Bounds, Layer
+from ..layer import ANY_KIND, UNBOUNDED, Bounds, Layer
 from ..quantization import DType
 from ..shapes import Shape, broadcast
 from ..types import BOOL
@@ -89,6 +89,18 @@ class Op(Enum):
 COMPARISONS = frozenset(
     {Op.EQUAL, Op.NOT_EQUAL, Op.LESS, Op.LESS_EQUAL, Op.GREATER, Op.GREATER_EQUAL}
 )
+# Those that take more, or less, than integers and floats.
+_FUNCTION_KINDS = {Function.NOT: "bi", Function.ABS: "bifc"} | dict.fromkeys(
+    [Function.REAL, Function.IMAG, Function.NEG, Function.SQUARE, Function.EXP, Function.SQRT],
+    "ifc",
+)
+_OP_KINDS = {
+    **dict.fromkeys([*COMPARISONS, Op.ADD], ANY_KIND),
+    **dict.fromkeys([Op.MUL, Op.MAX, Op.MIN], "bifc"),
+    **dict.fromkeys([Op.SUB, Op.DIV], "ifc"),
+    **dict.fromkeys([Op.AND, Op.OR, Op.XOR], "bi"),
+    **dict.fromkeys([Op.SHIFT_LEFT, Op.SHIFT_RIGHT], "i"),
+}
 
 
 def camel_case(member: Enum) -> str:
@@ -113,6 +125,9 @@ class Unary(Pointwise):
     def kind(self) -> str:
         return camel_case(self.function)
 
+    def element_kinds(self) -> str:
+        return _FUNCTION_KINDS.get(self.function, "if")
+
     def dtype(self, x: Tensor) -> DType:
         if self.function in (Function.IS_INF, Function.IS_NAN):
             return BOOL
@@ -131,6 +146,9 @@ class Binary(Layer):
     def kind(self) -> str:
         return camel_case(self.op)
 
+    def element_kinds(self) -> str:
+        return _OP_KINDS.get(self.op, "if") if self.clamp == UNBOUNDED else "if"
+
     def dtype(self, a: Tensor, b: Tensor) -> DType:
         if a.real_dtype != b.real_dtype and self.op is not Op.POW:
             require(False, f"the inputs' types differ: {a.real_dtype} and {b.real_dtype}")
@@ -142,6 +160,8 @@ class Binary(Layer):
 
 @dataclass(frozen=True)
 class Select(Layer):
+    takes = ANY_KIND
+
     def dtype(self, condition: Tensor, then: Tensor, otherwise: Tensor) -> DType:
         require(condition.dtype == BOOL, "the condition must be boolean")
         require(then.real_dtype == otherwise.real_dtype, "the two choices' types differ")

@@ -13,6 +13,7 @@ from ..types import TensorInfo
 class Foreign(Layer):
     """The base of these layers. Their outputs are as the file declares them."""
 
+    takes_containers = True
     pure = False
 
     operator: str

@@ -18,6 +18,8 @@ class LshProjection(Layer):
     `sparse` packs each function's bits into one number, with the function's index above them.
     """
 
+    takes = "bifc"
+
     sparse: bool
 
     def dtype(self, seeds: Tensor, x: Tensor, weights: Tensor | None = None) -> DType:

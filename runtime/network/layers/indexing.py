@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from enum import Enum
 from math import ceil, isfinite
-from operator import index
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import ANY_KIND, Layer
 from ..quantization import DType
 from ..shapes import Shape, Symbol, Unknown, axis_of, differ, show
-from ..types import INT64
+from ..types import INT64, kind_of
 from .movement import Movement
 
 
@@ -63,6 +62,10 @@ class Combine(Enum):
     MIN = "min"
     MEAN = "mean"
 
+    @property
+    def kinds(self) -> str:
+        return {"none": ANY_KIND, "sub": "ifc", "mean": "ifc"}.get(self.value, "bifc")
+
 
 @dataclass(frozen=True)
 class ScatterElements(Layer):
@@ -71,8 +74,11 @@ class ScatterElements(Layer):
     axis: int
     combine: Combine = Combine.REPLACE
 
+    def element_kinds(self) -> str:
+        return self.combine.kinds
+
     def shape(self, x: Tensor, indices: Tensor, updates: Tensor) -> Shape:
-        _check_updates(updates, GatherElements(self.axis).shape(x, indices))
+        _check_updates(x, updates, GatherElements(self.axis).shape(x, indices))
         return x.shape
 
 
@@ -82,13 +88,17 @@ class ScatterNd(Layer):
 
     combine: Combine = Combine.REPLACE
 
+    def element_kinds(self) -> str:
+        return self.combine.kinds
+
     def shape(self, x: Tensor, indices: Tensor, updates: Tensor) -> Shape:
-        if indices.info.shape and isinstance(indices.shape[-1], int):
-            _check_updates(updates, _addressed(x, indices, 0))
+        if indices.info.shape == () or (indices.info.shape and isinstance(indices.shape[-1], int)):
+            _check_updates(x, updates, _addressed(x, indices, 0))
         return x.shape
 
 
-def _check_updates(updates: Tensor, expected: Shape) -> None:
+def _check_updates(x: Tensor, updates: Tensor, expected: Shape) -> None:
+    require(kind_of(x.real_dtype) == kind_of(updates.real_dtype), "the inputs' types differ")
     shape = updates.info.shape
     fits = shape is None or (len(shape) == len(expected) and not any(map(differ, shape, expected)))
     require(fits, f"the updates should be {show(expected)}")
@@ -121,6 +131,7 @@ class TopK(Layer):
 class NonZero(Layer):
     """The positions of the elements that are not zero, as [rank, count]."""
 
+    takes = ANY_KIND
     sizing_inputs = (0,)
 
     def dtype(self, x: Tensor) -> DType:
@@ -137,6 +148,7 @@ class Unique(Layer):
     It also gives where each first occurs, which of them each input is, and how often each occurs.
     """
 
+    takes = ANY_KIND
     sizing_inputs = (0,)
 
     axis: int | None = None
@@ -171,8 +183,8 @@ class Range(Layer):
             counts_up = (first, stride) == (0, 1) and limit.sizes is not None
             return limit.dims if counts_up else (Symbol(),)
         last = limit.value.item()
-        if start.dtype.kind in "iu":
-            return (max(-(index(first - last) // index(stride)), 0),)
+        if all(isinstance(bound, int) for bound in (first, last, stride)):
+            return (max(-((first - last) // stride), 0),)
         require(isfinite((last - first) / stride), "the range has no end")
         return (max(ceil((last - first) / stride), 0),)
 
@@ -180,6 +192,8 @@ class Range(Layer):
 @dataclass(frozen=True)
 class Cumulative(Layer):
     """Running sums or products along the axis in the second input."""
+
+    takes = "ifc"
 
     product: bool = False
     exclusive: bool = False
@@ -190,6 +204,8 @@ class Cumulative(Layer):
         return "CumProd" if self.product else "CumSum"
 
     def shape(self, x: Tensor, axis: Tensor) -> Shape:
+        if axis.value is not None:
+            axis_of(axis.integer, x.rank)
         return x.shape
 
 
@@ -202,6 +218,7 @@ class ReverseSequence(Movement):
 
     def shape(self, x: Tensor, lengths: Tensor) -> Shape:
         batch, time = axis_of(self.batch_axis, x.rank), axis_of(self.time_axis, x.rank)
+        _check_indices(lengths)
         require(batch != time, "the batch and time axes are the same")
         require(
             lengths.rank == 1 and not differ(lengths.shape[0], x.shape[batch]),

@@ -44,6 +44,8 @@ class FullyConnected(Layer):
 class MatMul(Layer):
     """As numpy.matmul: the leading axes broadcast, and a vector is a row or a column."""
 
+    takes = "ifc"
+
     def shape(self, a: Tensor, b: Tensor) -> Shape:
         require(a.rank and b.rank, "a matrix product takes no scalars")
         depth = b.shape[-min(b.rank, 2)]

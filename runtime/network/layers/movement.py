@@ -5,10 +5,22 @@ from enum import Enum
 
 from ..errors import LayerError, require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import ANY_KIND, Layer
 from ..limits import check_limit
 from ..quantization import DType
-from ..shapes import Dim, Shape, Symbol, axes_of, axis_of, broadcast, differ, show, unknown_sizes
+from ..shapes import (
+    Dim,
+    Shape,
+    Symbol,
+    axes_of,
+    axis_of,
+    broadcast,
+    differ,
+    product,
+    show,
+    unknown_sizes,
+)
+from ..types import kind_of
 
 # A slice's end that lies past any axis.
 END = 2**31 - 1
@@ -16,6 +28,7 @@ END = 2**31 - 1
 
 @dataclass(frozen=True)
 class Movement(Layer):
+    takes = ANY_KIND
     moves_data = True
 
 
@@ -163,6 +176,9 @@ class Pad(Movement):
     mode: PadMode = PadMode.CONSTANT
 
     def shape(self, x: Tensor, pads: Tensor, fill: Tensor | None = None) -> Shape:
+        if fill and fill.info.shape is not None:
+            alike = kind_of(fill.real_dtype) == kind_of(x.real_dtype) or x.quantization
+            require(alike and not differ(product(fill.shape), 1), "the fill must be one element")
         if pads.value is None:
             return unknown_sizes(x.rank)
         amounts = pads.ints

@@ -16,6 +16,7 @@ class Random(Layer):
     Every run draws anew. With a seed, each load gives the same series of runs.
     """
 
+    takes = "i"
     pure = False
     sizing_inputs = (0,)
 

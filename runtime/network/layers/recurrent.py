@@ -63,6 +63,13 @@ def expect(tensor: Tensor | None, shape: Shape, role: str) -> None:
 class Rnn(Recurrent):
     activation: Unary = TANH
 
+    def shape(
+        self, x: Tensor, weights: Tensor, recurrent: Tensor, *rest: Tensor | None
+    ) -> list[Shape]:
+        shapes = super().shape(x, weights, recurrent, *rest)
+        expect(recurrent, recurrent.shape[:1] * 2, "recurrent weights")
+        return shapes
+
 
 @dataclass(frozen=True)
 class Gru(Recurrent):

@@ -28,6 +28,7 @@ def _reduced(shape: Shape, axes: tuple[int, ...], keep_dims: bool) -> Shape:
 class Reduce(Layer):
     """Reduces the axes in the second input: none if that is empty, all if it is omitted."""
 
+    takes = "bifc"
     sizing_inputs = (1,)
 
     reduction: Reduction
@@ -47,6 +48,8 @@ class Reduce(Layer):
 @dataclass(frozen=True)
 class ArgExtreme(Layer):
     """The index of the largest or smallest element; of equal ones, the first or the `last`."""
+
+    takes = "bif"
 
     largest: bool
     axis: int

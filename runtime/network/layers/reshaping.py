@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..errors import LayerError, require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import ANY_KIND, Layer
 from ..quantization import DType
 from ..shapes import (
     Dim,
@@ -25,6 +25,7 @@ from ..types import INT64
 class Reshaping(Layer):
     """The base of these layers. Backends need nothing but the output's shape."""
 
+    takes = ANY_KIND
     moves_data = True
     sizing_inputs = (1,)
 
@@ -115,6 +116,8 @@ class Unsqueeze(Reshaping):
 
 @dataclass(frozen=True)
 class ShapeOf(Layer):
+    takes = ANY_KIND
+
     index_type: DType = INT64
 
     @property

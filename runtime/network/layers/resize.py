@@ -8,8 +8,9 @@ import numpy as np
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import ANY_KIND, Layer
 from ..shapes import Dim, Shape, Symbol, differ, unknown_sizes
+from ..types import kind_of
 
 
 class Interpolation(Enum):
@@ -45,6 +46,7 @@ class Resize(Layer):
     the region for Coordinates.CROP: every axis's start, then every axis's end, from 0 to 1.
     """
 
+    takes = ANY_KIND
     sizing_inputs = (1, 2, 3)
 
     axes: tuple[int, ...]
@@ -63,6 +65,12 @@ class Resize(Layer):
         sizes: Tensor | None = None,
         region: Tensor | None = None,
     ) -> Shape:
+        mixes = self.interpolation is not Interpolation.NEAREST
+        require(not (mixes and x.dtype.hasobject), "it does not mix strings")
+        for tensor, count in ((scales, len(self.axes)), (region, 2 * len(self.axes))):
+            if tensor and tensor.value is not None:
+                real = kind_of(tensor.dtype) in "bif" and np.isfinite(tensor.value).all()
+                require(real and tensor.value.size == count, f"it needs {count} scales or bounds")
         require(all(0 <= axis < x.rank for axis in self.axes), "a resized axis does not exist")
         require(scales or sizes, "it needs scales or sizes")
         if sizes is not None:
@@ -72,7 +80,6 @@ class Resize(Layer):
         else:
             factors = scales.value.ravel().tolist()
             require(all(0 < factor < 2**31 for factor in factors), "a scale is out of range")
-            require(len(factors) == len(self.axes), f"it needs {len(self.axes)} scales")
             resized = tuple(map(_scaled, (x.shape[axis] for axis in self.axes), factors))
         require(len(resized) == len(self.axes), f"it needs {len(self.axes)} sizes")
         shape = list(x.shape)

@@ -10,6 +10,7 @@ from ..quantization import DType
 from ..shapes import Shape, Symbol, differ
 from ..types import INT64
 from .convolution import Pool, Pooling
+from .detection import check_single
 from .resize import Interpolation
 from .window import Window
 
@@ -74,6 +75,7 @@ class RegionPool(Layer):
             and not any(map(differ, regions.shape, (batches.shape[0], 4))),
             "it needs four coordinates and a batch index for each region",
         )
+        require(batches.dtype.kind in "iu", "the batch indices must be integers")
         return (regions.shape[0], *self.size, x.shape[-1])
 
 
@@ -92,7 +94,7 @@ class RoiMaxPool(RegionPool):
 
 
 @dataclass(frozen=True)
-class SuppressOverlaps(Layer):
+class NonMaxSuppression(Layer):
     """Non-maximum suppression of each batch and class. It gives rows of batch, class and box.
 
     It takes boxes [batch, count, 4] as two opposite corners, or with `centered` as a centre and
@@ -107,7 +109,8 @@ class SuppressOverlaps(Layer):
     def dtype(self, *inputs: Tensor | None) -> DType:
         return INT64
 
-    def shape(self, boxes: Tensor, scores: Tensor, *_: Tensor | None) -> Shape:
+    def shape(self, boxes: Tensor, scores: Tensor, *limits: Tensor | None) -> Shape:
+        check_single(*limits)
         if boxes.info.shape is not None and scores.info.shape is not None:
             require(
                 boxes.rank == scores.rank == 3

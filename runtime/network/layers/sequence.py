@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import ANY_KIND, Layer
 from ..quantization import DType
 from ..shapes import Shape
 from ..types import BOOL, INT64, TensorInfo
@@ -14,6 +14,8 @@ from ..types import BOOL, INT64, TensorInfo
 class Container(Layer):
     """The base of these layers. What they take or give is no array, so none is ever folded."""
 
+    takes_containers = True
+    takes = ANY_KIND
     pure = False
 
 

@@ -16,6 +16,8 @@ from .elementwise import Pointwise
 class FullMatch(Pointwise):
     """Whether a regular expression matches each whole string."""
 
+    takes = "s"
+
     pattern: str
 
     def dtype(self, x: Tensor) -> DType:
@@ -27,6 +29,7 @@ class FullMatch(Pointwise):
 class SplitStrings(Layer):
     """Each string's parts, padded with empty strings, and their number. As str.split."""
 
+    takes = "s"
     sizing_inputs = (0,)
 
     delimiter: str | None
@@ -44,6 +47,7 @@ class SplitStrings(Layer):
 class NormalizeWords(Layer):
     """Drops stop words from one row, and changes the case. An empty string is left if none is."""
 
+    takes = "s"
     sizing_inputs = (0,)
 
     stop_words: frozenset[str]
@@ -59,6 +63,7 @@ class NormalizeWords(Layer):
 class CountNgrams(Layer):
     """How often each n-gram occurs in each row, with up to `most_skips` between its items."""
 
+    takes = "is"
     # Each n-gram, and the column that counts it.
     ngrams: tuple[tuple[tuple[int | str, ...], int], ...]
     columns: int

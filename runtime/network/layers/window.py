@@ -37,6 +37,7 @@ class Window:
 
     def check(self, kernel: Shape) -> None:
         rank = len(kernel)
+        require(rank, "it needs a spatial axis")
         require(
             len(self.strides) == len(self.dilations) == rank
             and (isinstance(self.padding, Same) or len(self.padding) == rank),

@@ -24,13 +24,13 @@ SETS = [os.environ["NNCLI_ISA"]] if os.environ.get("NNCLI_ISA") else instruction
 TYPED_CASES = [(name, dtype) for name, (_, types) in CASES.items() for dtype in types]
 
 
-def before_a_wall(array):
+def before_guard_page(array):
     """A copy that ends where an unreadable page begins, so that reading past it crashes."""
     size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    wall = ctypes.c_void_p(memory.ctypes.data + size)
-    if not os.environ.get("NNCLI_TEST_NO_WALL"):  # qemu's AVX2 masked loads would hit it
-        assert ctypes.CDLL(None).mprotect(wall, mmap.PAGESIZE, 0) == 0
+    guard = ctypes.c_void_p(memory.ctypes.data + size)
+    if not os.environ.get("NNCLI_TEST_NO_GUARD_PAGE"):  # qemu's AVX2 masked loads would hit it
+        assert ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0) == 0
     copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
@@ -50,9 +50,9 @@ def on_cpu(monkeypatch):
         backends[isa, 3].machine.bytes_to_split = 1
 
     def results(network, inputs):
-        walled = list(map(before_a_wall, inputs))
+        guarded = list(map(before_guard_page, inputs))
         for label, backend in backends.items():
-            yield label, Program(network, [backend]).run(walled, Call({}))
+            yield label, Program(network, [backend]).run(guarded, Call({}))
 
     with overwriting_freed_memory():
         yield results

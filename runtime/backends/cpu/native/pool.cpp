@@ -1,4 +1,4 @@
-// Each thread is dealt an even run of a step's tiles, so it keeps the same rows from layer to
+// Each thread is assigned an even run of a step's tiles, so it keeps the same rows from layer to
 // layer. A thread that runs out takes from the others. The caller therefore waits only for tiles
 // that were begun, never for a thread that the system has not scheduled.
 #include "pool.h"
@@ -66,13 +66,13 @@ class FlushDenormals {
 
 bool has_failed(const int32_t* fault) { return __atomic_load_n(fault, __ATOMIC_RELAXED); }
 
-void poll_if_due(Watch& watch, const FlushDenormals& flush, int32_t* fault) {
+void poll_if_due(Interrupt& interrupt, const FlushDenormals& flush, int32_t* fault) {
   const Clock::time_point now = Clock::now();
-  if (watch.interrupted || now < watch.due) return;
-  const bool first = watch.due == Clock::time_point();
-  watch.due = now + kPollTime;
-  watch.interrupted = !first && flush.outside(watch.poll);
-  if (watch.interrupted) __atomic_store_n(fault, 1, __ATOMIC_RELAXED);
+  if (interrupt.raised || now < interrupt.due) return;
+  const bool first = interrupt.due == Clock::time_point();
+  interrupt.due = now + kPollTime;
+  interrupt.raised = !first && flush.outside(interrupt.poll);
+  if (interrupt.raised) __atomic_store_n(fault, 1, __ATOMIC_RELAXED);
 }
 
 void relax(int turn) {
@@ -86,7 +86,7 @@ void relax(int turn) {
 
 // The tiles that one thread has yet to begin, with their step. It shares a cache line with
 // nothing else, so handing a step over costs one transfer.
-struct alignas(128) Hand {
+struct alignas(128) TileQueue {
   std::atomic<uint64_t> tiles{0};  // the first in the low half, the end in the high half
   Step step;
   Workspace workspace;
@@ -109,36 +109,36 @@ struct alignas(128) Hand {
 
 }  // namespace
 
-class Pool::Crew {
+class Pool::Workers {
  public:
   const int forks_at_start = fork_count;
 
-  explicit Crew(int size) : size_(size), hands_(new Hand[size]) {
+  explicit Workers(int size) : size_(size), queues_(new TileQueue[size]) {
     try {
-      for (int i = 1; i < size; ++i) workers_.emplace_back([this, i] { serve(i); });
+      for (int i = 1; i < size; ++i) threads_.emplace_back([this, i] { serve(i); });
     } catch (const std::system_error&) {  // no more threads allowed: the others take their tiles
     }
   }
 
-  ~Crew() {
+  ~Workers() {
     stopping_ = true;
     wake();
-    for (std::thread& worker : workers_) worker.join();
+    for (std::thread& worker : threads_) worker.join();
   }
 
   template <class Pause>
   void run(const Step& step, const Workspace& workspace, int32_t* fault, Pause after_tile) {
-    dealt_ += step.tiles;
+    assigned_ += step.tiles;
     for (int i = size_ - 1; i >= 0; --i) {
-      Hand& hand = hands_[i];
-      hand.step = step, hand.workspace = workspace, hand.fault = fault;
+      TileQueue& queue = queues_[i];
+      queue.step = step, queue.workspace = workspace, queue.fault = fault;
       const uint64_t first = (step.tiles * i + size_ - 1) / size_,
                      end = (step.tiles * (i + 1) + size_ - 1) / size_;
-      hand.tiles.store(first | end << 32, std::memory_order_release);
+      queue.tiles.store(first | end << 32, std::memory_order_release);
     }
     if (sleepers_.load(std::memory_order_relaxed)) wake();
     work(0, after_tile);
-    for (int turn = 0; done_.load(std::memory_order_acquire) != dealt_; turn += turn < kSpins)
+    for (int turn = 0; done_.load(std::memory_order_acquire) != assigned_; turn += turn < kSpins)
       relax(turn);
   }
 
@@ -147,14 +147,14 @@ class Pool::Crew {
   void work(int self, Pause after_tile) {
     int64_t finished = 0;
     for (int i = 0; i < size_; ++i) {
-      Hand& hand = hands_[(self + i) % size_];
-      for (int64_t tile; hand.claim(i == 0, tile); ++finished) {
+      TileQueue& queue = queues_[(self + i) % size_];
+      for (int64_t tile; queue.claim(i == 0, tile); ++finished) {
         // The flag is on the caller's stack, so only steps with many tiles pay for reading it.
-        if (hand.step.tiles > 4 * size_ && has_failed(hand.fault)) continue;
-        const Workspace& memory = hand.workspace;
+        if (queue.step.tiles > 4 * size_ && has_failed(queue.fault)) continue;
+        const Workspace& memory = queue.workspace;
         const Context context{memory.slots, memory.scratch + self * memory.scratch_bytes,
-                              hand.fault};
-        hand.step.kernel(hand.step.args, context, {tile, hand.step.tiles});
+                              queue.fault};
+        queue.step.kernel(queue.step.args, context, {tile, queue.step.tiles});
         after_tile();
       }
     }
@@ -165,7 +165,7 @@ class Pool::Crew {
     const FlushDenormals flush;
     Clock::time_point idle_since;
     for (int turn = 0; !stopping_.load(std::memory_order_relaxed); ++turn) {
-      if (Hand::any(hands_[self].tiles.load(std::memory_order_relaxed))) {
+      if (TileQueue::any(queues_[self].tiles.load(std::memory_order_relaxed))) {
         work(self, [] {});
         turn = 0;
       } else if (turn == kSpins) {
@@ -179,7 +179,7 @@ class Pool::Crew {
     }
   }
 
-  // Sleeping through a step that was dealt just now is harmless: the others take its tiles.
+  // Sleeping through a step that was assigned just now is harmless: the others take its tiles.
   void sleep() {
     std::unique_lock<std::mutex> lock(mutex_);
     ++sleepers_;
@@ -197,14 +197,14 @@ class Pool::Crew {
   }
 
   const int size_;
-  const std::unique_ptr<Hand[]> hands_;
-  std::vector<std::thread> workers_;
+  const std::unique_ptr<TileQueue[]> queues_;
+  std::vector<std::thread> threads_;
   std::atomic<bool> stopping_{false};
   std::atomic<int> sleepers_{0};
   std::mutex mutex_;
   std::condition_variable awake_;
   uint64_t wake_calls_ = 0;
-  alignas(128) int64_t dealt_ = 0;
+  alignas(128) int64_t assigned_ = 0;
   alignas(128) std::atomic<int64_t> done_{0};
 };
 
@@ -212,33 +212,33 @@ Pool::Pool(int threads) : threads_(threads) {}
 
 // A forked child has none of the parent's threads, and so must not join them.
 Pool::~Pool() {
-  if (crew_ && crew_->forks_at_start != fork_count) (void)crew_.release();
+  if (workers_ && workers_->forks_at_start != fork_count) (void)workers_.release();
 }
 
-Pool::Crew* Pool::hire() {
+Pool::Workers* Pool::acquire_workers() {
   const int mark = 1 + fork_count;
-  if (threads_ == 1 || hired_.exchange(mark, std::memory_order_acquire) == mark) return nullptr;
-  if (crew_ && crew_->forks_at_start != fork_count) (void)crew_.release();
-  if (!crew_) crew_ = std::make_unique<Crew>(threads_);
-  return crew_.get();
+  if (threads_ == 1 || acquired_.exchange(mark, std::memory_order_acquire) == mark) return nullptr;
+  if (workers_ && workers_->forks_at_start != fork_count) (void)workers_.release();
+  if (!workers_) workers_ = std::make_unique<Workers>(threads_);
+  return workers_.get();
 }
 
 int64_t Pool::run(const Step* steps, int64_t count, const Workspace& workspace, double* seconds,
-                  Watch& watch) {
+                  Interrupt& interrupt) {
   const FlushDenormals flush;
   int32_t fault = 0;
   const Context context{workspace.slots, workspace.scratch, &fault};
   const auto after_tile = [&] {
-    if (watch.poll) poll_if_due(watch, flush, &fault);
+    if (interrupt.poll) poll_if_due(interrupt, flush, &fault);
   };
-  Crew* crew = nullptr;
+  Workers* workers = nullptr;
   Clock::time_point start = seconds ? Clock::now() : Clock::time_point();
   int64_t index = 0;
   for (; index < count && !fault; ++index) {
     const Step& step = steps[index];
-    if (step.tiles > 1 && !crew) crew = hire();
-    if (step.tiles > 1 && crew) {
-      crew->run(step, workspace, &fault, after_tile);
+    if (step.tiles > 1 && !workers) workers = acquire_workers();
+    if (step.tiles > 1 && workers) {
+      workers->run(step, workspace, &fault, after_tile);
     } else {
       for (int64_t tile = 0; tile < step.tiles && !fault; ++tile) {
         step.kernel(step.args, context, {tile, step.tiles});
@@ -251,7 +251,7 @@ int64_t Pool::run(const Step* steps, int64_t count, const Workspace& workspace, 
       start = now;
     }
   }
-  if (crew) hired_.store(0, std::memory_order_release);
+  if (workers) acquired_.store(0, std::memory_order_release);
   return fault ? index - 1 : -1;
 }
 

@@ -24,9 +24,9 @@ struct Workspace {
 };
 
 // Lets the caller stop a long run. It is asked between tiles, a few times a second.
-struct Watch {
+struct Interrupt {
   int (*poll)() = nullptr;  // not 0 to stop
-  bool interrupted = false;
+  bool raised = false;
   std::chrono::steady_clock::time_point due{};
 };
 
@@ -37,17 +37,17 @@ class Pool {
 
   // Returns the index of the step that met a bad index or was interrupted, or -1. `seconds` may be
   // null, or has each step's time added. A caller that finds the threads busy does its steps alone.
-  int64_t run(const Step* steps, int64_t count, const Workspace&, double* seconds, Watch&);
+  int64_t run(const Step* steps, int64_t count, const Workspace&, double* seconds, Interrupt&);
 
  private:
-  class Crew;
-  Crew* hire();
+  class Workers;
+  Workers* acquire_workers();
 
   const int threads_;
-  // While a caller has the crew, 1 + the forks so far: a caller that a fork left behind holds
+  // While a caller has the workers, 1 + the forks so far: a caller that a fork left behind holds
   // nothing.
-  std::atomic<int> hired_{0};
-  std::unique_ptr<Crew> crew_;  // started by the first step that has several tiles
+  std::atomic<int> acquired_{0};
+  std::unique_ptr<Workers> workers_;  // started by the first step that has several tiles
 };
 
 }  // namespace nncli

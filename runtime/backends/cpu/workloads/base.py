@@ -3,7 +3,7 @@
 from ....network import Node
 from ..executor import Machine
 from ..fusion import Unit
-from ..held import refuse_unreal
+from ..held import float_refusal
 from ..planner import Planner
 
 
@@ -24,7 +24,7 @@ class Workload:
     @staticmethod
     def refusal(node: Node) -> str | None:
         """Why it cannot run the node. By default, it runs whatever decodes to float32."""
-        return refuse_unreal((node.inputs[0], node.output))
+        return float_refusal((node.inputs[0], node.output))
 
     def prepare(self) -> None:
         """Do what does not depend on the inputs' sizes."""

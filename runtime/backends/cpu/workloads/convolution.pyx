@@ -7,7 +7,7 @@ import numpy as np
 from ....network import is_static, layers
 from ..filters import Arithmetic, arithmetic_of, as_subpixel, filters_of, merged_groups
 from ..fusion import Unit, is_depthwise
-from ..held import refuse_unreal
+from ..held import float_refusal
 from .base import Workload
 from .depthwise import Depthwise
 from .direct import Direct
@@ -32,7 +32,7 @@ class Weighted(Workload):
             return "the weights are empty"
         if constants[0].rank > 4:
             return "it convolves over one or two axes only"
-        return refuse_unreal((*node.operands[:2], node.output))
+        return float_refusal((*node.operands[:2], node.output))
 
     def prepare(self):
         self.products = self.pack(filters_of(self.node, self.unit.slopes))

@@ -4,7 +4,7 @@ import numpy as np
 
 from ....network import BOOL, FLOAT32, UNBOUNDED, layers
 from ...reference import evaluate
-from ..held import is_bytes, is_movable, refuse_unreal, sign_offset, type_refusal
+from ..held import is_bytes, is_movable, float_refusal, sign_offset, type_refusal
 from .base import Workload
 from .products import FUNCTIONS
 
@@ -114,7 +114,7 @@ class Binary(Workload):
             return "it has no kernel for this operation"
         plain = a.dtype == b.dtype and not (a.quantization or b.quantization)
         if node.layer.op in layers.COMPARISONS:
-            return None if plain and a.dtype in TYPES else refuse_unreal((a, b))
+            return None if plain and a.dtype in TYPES else float_refusal((a, b))
         if plain and a.dtype == BOOL and op in _LOGICAL_OPS:
             return None
         if (
@@ -124,7 +124,7 @@ class Binary(Workload):
             and node.layer.clamp == UNBOUNDED
         ):
             return None
-        return refuse_unreal((a, b, node.output)) if op in _FLOAT_OPS else type_refusal(a)
+        return float_refusal((a, b, node.output)) if op in _FLOAT_OPS else type_refusal(a)
 
     def plan(self, Planner plan):
         cdef ElementwiseArgs* args
@@ -149,7 +149,7 @@ class Select(Workload):
     def refusal(node):
         tensors = *node.inputs[1:], node.output
         if any([tensor.quantization for tensor in tensors]):
-            return refuse_unreal(tensors)
+            return float_refusal(tensors)
         fits = is_movable(node.output) and node.output.dtype.itemsize != 2
         return None if fits else type_refusal(node.output)
 

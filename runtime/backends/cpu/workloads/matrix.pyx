@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from ....network import FLOAT32, layers
-from ..held import refuse_unreal
+from ..held import float_refusal
 from ..packing import panel_vectors, round_up
 from ...views import merge_axes
 from .base import Workload
@@ -43,7 +43,7 @@ def _right(Planner plan, view):
 class MatMul(Workload):
     @staticmethod
     def refusal(node):
-        return refuse_unreal((*node.inputs, node.output))
+        return float_refusal((*node.inputs, node.output))
 
     def vectors(self, columns):
         return panel_vectors(columns, self.machine.lanes, self.machine.float_rows)

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from ....network import INT32, INT64, LayerError, layers
-from ..held import is_movable, refuse_unreal, sign_offset, type_refusal
+from ..held import is_movable, float_refusal, sign_offset, type_refusal
 from .base import Workload
 
 from ..args cimport GatherArgs, kMaxRank
@@ -39,7 +39,7 @@ class Movement(Workload):
     def refusal(node):
         tensors = *_data(node), *node.outputs
         if not _keeps_encoding(node):
-            return refuse_unreal(tensors)
+            return float_refusal(tensors)
         for tensor in tensors:
             if not is_movable(tensor) or tensor.dtype != node.output.dtype:
                 return type_refusal(tensor)

@@ -6,7 +6,7 @@ from ....network import FLOAT32, layers
 from ...reference.integer_lstm import Cell
 from .. import packing
 from ..filters import Arithmetic, Filters
-from ..held import held_zero_point, is_float, refuse_unreal, type_refusal
+from ..held import held_zero_point, is_float, float_refusal, type_refusal
 from .base import Workload
 from .direct import Direct
 
@@ -46,7 +46,7 @@ class Recurrent(Workload):
             return "it needs constant weights and bias"
         others = [tensor for tensor in (*node.operands, *node.outputs) if tensor not in constants]
         unfit = [tensor for tensor in others if not is_float(tensor)]
-        return type_refusal(unfit[0]) if unfit else refuse_unreal(constants)
+        return type_refusal(unfit[0]) if unfit else float_refusal(constants)
 
     def prepare(self):
         node, machine = self.node, self.machine

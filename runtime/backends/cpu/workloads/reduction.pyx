@@ -4,7 +4,7 @@ from math import prod
 
 from ....network import FLOAT32, INT32, INT64, layers
 from ....network.shapes import axis_of
-from ..held import refuse_unreal, type_refusal
+from ..held import float_refusal, type_refusal
 from .base import Workload
 from .elementwise import TYPES, add_cast, add_float_binary
 
@@ -73,7 +73,7 @@ class ArgExtreme(Workload):
     @staticmethod
     def refusal(node):
         indexes = node.output.dtype in (INT32, INT64)
-        return refuse_unreal(node.inputs) if indexes else type_refusal(node.output)
+        return float_refusal(node.inputs) if indexes else type_refusal(node.output)
 
     def plan(self, Planner plan):
         x, y = plan.real(self.x), plan.new(plan.shape(self.y), INT64)
@@ -102,7 +102,7 @@ class Softmax(Workload):
 class Normalize(Workload):
     @staticmethod
     def refusal(node):
-        return refuse_unreal((*node.inputs, node.output))
+        return float_refusal((*node.inputs, node.output))
 
     def plan(self, Planner plan):
         given = plan.real(self.x)

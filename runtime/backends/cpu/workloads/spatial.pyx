@@ -7,7 +7,7 @@ import numpy as np
 from ....network import FLOAT32, UNBOUNDED, layers, require
 from ...planning import BYTES_TO_MAKE_TAP
 from ...reference.resize import axis_taps
-from ..held import held_bounds, is_bytes, is_movable, refuse_unreal
+from ..held import held_bounds, is_bytes, is_movable, float_refusal
 from .base import Workload
 from .reduction import add_reduce
 
@@ -139,7 +139,7 @@ class Resize(Workload):
 class Detection(Workload):
     @staticmethod
     def refusal(node):
-        return refuse_unreal(node.inputs)
+        return float_refusal(node.inputs)
 
     def plan(self, Planner plan):
         layer = self.layer

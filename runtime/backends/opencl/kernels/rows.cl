@@ -1,11 +1,11 @@
-// Reductions along the middle axis of [outer, length, inner]. A team of neighbouring work items
+// Reductions along the middle axis of [outer, length, inner]. A set of neighbouring work items
 // shares each row. Spare work items have an empty row, since all must reach the barriers.
 
-#define JOIN_TEAM                                                      \
+#define LOCATE_ROW                                                      \
   local float shared[GROUP];                                           \
-  int row = get_global_id(0) / team, member = get_global_id(0) % team; \
+  int row = get_global_id(0) / row_items, item = get_global_id(0) % row_items; \
   int end = get_global_id(0) < count ? length : 0;
-#define EACH(i) for (int i = member; i < end; i += team)
+#define EACH(i) for (int i = item; i < end; i += row_items)
 #define AT(x, i) (row / inner * x.strides[0] + (i) * x.strides[1] + row % inner * x.strides[2])
 
 float neutral(int reduction) {
@@ -20,13 +20,13 @@ float fold(int reduction, float a, float b) {
   return reduction == REDUCTION_PRODUCT ? a * b : a + b;
 }
 
-// Gives every member the fold of all the members' parts.
-float fold_team(int reduction, float part, int team, local float* shared) {
+// Gives every item the fold of all the members' parts.
+float fold_row(int reduction, float part, int row_items, local float* shared) {
   shared[get_local_id(0)] = part;
   barrier(CLK_LOCAL_MEM_FENCE);
-  local float* parts = shared + get_local_id(0) / team * team;
+  local float* parts = shared + get_local_id(0) / row_items * row_items;
   float total = parts[0];
-  for (int i = 1; i < team; i++) total = fold(reduction, total, parts[i]);
+  for (int i = 1; i < row_items; i++) total = fold(reduction, total, parts[i]);
   barrier(CLK_LOCAL_MEM_FENCE);
   return total;
 }
@@ -37,45 +37,45 @@ float2 add(float2 sum, float value) {
   return (float2)(total, isfinite(total) ? (total - sum.x) - corrected : 0);
 }
 
-kernel void reduce(int count, int team, int length, int inner, TENSOR(y), TENSOR(x),
+kernel void reduce(int count, int row_items, int length, int inner, TENSOR(y), TENSOR(x),
                    int reduction) {
-  JOIN_TEAM
+  LOCATE_ROW
   bool sums = reduction == REDUCTION_SUM || reduction == REDUCTION_MEAN;
   float2 part = (float2)(neutral(reduction), 0);
   EACH(i) {
     float value = LOAD(x, AT(x, i));
     part = sums ? add(part, value) : (float2)(fold(reduction, part.x, value), 0);
   }
-  float total = fold_team(reduction, part.x, team, shared);
-  if (end && !member) STORE(y, row, reduction == REDUCTION_MEAN ? total / length : total);
+  float total = fold_row(reduction, part.x, row_items, shared);
+  if (end && !item) STORE(y, row, reduction == REDUCTION_MEAN ? total / length : total);
 }
 
-kernel void softmax(int count, int team, int length, int inner, TENSOR(y), TENSOR(x), float beta,
+kernel void softmax(int count, int row_items, int length, int inner, TENSOR(y), TENSOR(x), float beta,
                     int logarithm) {
-  JOIN_TEAM
+  LOCATE_ROW
   float largest = -INFINITY;
   EACH(i) largest = larger(largest, LOAD(x, AT(x, i)) * beta);
-  largest = fold_team(REDUCTION_MAX, largest, team, shared);
+  largest = fold_row(REDUCTION_MAX, largest, row_items, shared);
   float2 part = 0;
   EACH(i) part = add(part, exp(LOAD(x, AT(x, i)) * beta - largest));
-  float total = fold_team(REDUCTION_SUM, part.x, team, shared);
+  float total = fold_row(REDUCTION_SUM, part.x, row_items, shared);
   EACH(i) {
     float shifted = LOAD(x, AT(x, i)) * beta - largest;
     STORE(y, AT(y, i), logarithm ? shifted - log(total) : exp(shifted) / total);
   }
 }
 
-kernel void normalize_rows(int count, int team, int length, int inner, TENSOR(y), TENSOR(x),
+kernel void normalize_rows(int count, int row_items, int length, int inner, TENSOR(y), TENSOR(x),
                            float epsilon, int center) {
-  JOIN_TEAM
+  LOCATE_ROW
   float2 part = 0;
   EACH(i) part = add(part, center ? LOAD(x, AT(x, i)) : 0);
-  float mean = fold_team(REDUCTION_SUM, part.x, team, shared) / length;
+  float mean = fold_row(REDUCTION_SUM, part.x, row_items, shared) / length;
   part = 0;
   EACH(i) {
     float deviation = LOAD(x, AT(x, i)) - mean;
     part = add(part, deviation * deviation);
   }
-  float spread = sqrt(fold_team(REDUCTION_SUM, part.x, team, shared) / length + epsilon);
+  float spread = sqrt(fold_row(REDUCTION_SUM, part.x, row_items, shared) / length + epsilon);
   EACH(i) STORE(y, AT(y, i), (LOAD(x, AT(x, i)) - mean) / spread);
 }

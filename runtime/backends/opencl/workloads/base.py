@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....network import Node
-from ...element_types import refuse_unreal
+from ...element_types import float_refusal
 from ..operands import Constants
 from ..planner import Planner
 
@@ -25,7 +25,7 @@ class Workload(ABC):
         """Why it cannot run the node. By default, it runs whatever decodes to float32."""
         sizing = node.layer.sizing_inputs
         data = [tensor for index, tensor in enumerate(node.inputs) if index not in sizing]
-        return refuse_unreal((*data, node.output))
+        return float_refusal((*data, node.output))
 
     @abstractmethod
     def plan(self, plan: Planner) -> None: ...

@@ -4,7 +4,7 @@ from typing import Any
 
 from ....network import Node
 from ....network.layers import COMPARISONS, Function, Op
-from ...element_types import refuse_unreal
+from ...element_types import float_refusal
 from ..planner import Planner
 from ..programs import number
 from .base import Workload
@@ -47,7 +47,7 @@ class Binary(Workload):
     def refusal(node: Node) -> str | None:
         layer: Any = node.layer
         if layer.op in COMPARISONS:
-            return refuse_unreal(node.inputs)
+            return float_refusal(node.inputs)
         return Workload.refusal(node) if layer.op in _OPS else _NO_KERNEL
 
     def plan(self, plan: Planner) -> None:

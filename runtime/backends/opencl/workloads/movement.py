@@ -8,7 +8,7 @@ from abc import abstractmethod
 import numpy as np
 
 from ....network import Node, Tensor, layers, require
-from ...element_types import is_movable, refuse_unreal, type_refusal
+from ...element_types import float_refusal, is_movable, type_refusal
 from ...planning import BYTES_TO_MAKE_TAP
 from ...views import Sizes
 from ..operands import Operand
@@ -17,7 +17,7 @@ from .base import Workload
 from .spatial import resample
 
 
-def _carriers(node: Node) -> list[Tensor]:
+def _data_inputs(node: Node) -> list[Tensor]:
     """The outputs, and the inputs whose elements reach them."""
     sizing = node.layer.sizing_inputs
     return [*(t for i, t in enumerate(node.inputs) if t and i not in sizing), *node.outputs]
@@ -25,7 +25,7 @@ def _carriers(node: Node) -> list[Tensor]:
 
 def _keeps_encoding(node: Node) -> bool:
     quantization = node.output.quantization
-    kinds = {(tensor.dtype, tensor.quantization) for tensor in _carriers(node)}
+    kinds = {(tensor.dtype, tensor.quantization) for tensor in _data_inputs(node)}
     return len(kinds) == 1 and (quantization is None or quantization.per_tensor)
 
 
@@ -37,7 +37,7 @@ class Movement(Workload):
     @staticmethod
     def refusal(node: Node) -> str | None:
         if not _keeps_encoding(node):
-            return refuse_unreal(_carriers(node))
+            return float_refusal(_data_inputs(node))
         return None if is_movable(node.output) else type_refusal(node.output)
 
     def read(self, plan: Planner, tensor: Tensor) -> Operand:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....network import UNBOUNDED, Array, Node, Tensor
-from ...element_types import refuse_unreal
+from ...element_types import float_refusal
 from ...reference.integer import IntegerProduct
 from ...views import Sizes, View
 from ..operands import Constants, Operand
@@ -38,10 +38,10 @@ class Product(Workload):
     def refusal(node: Node) -> str | None:
         x, weights = node.operands[:2]
         if IntegerProduct.of(node) is None:
-            return refuse_unreal((x, weights, node.input(2), node.output))
+            return float_refusal((x, weights, node.input(2), node.output))
         if not {x.dtype, weights.dtype} <= {np.dtype(np.int8), np.dtype(np.uint8)}:
             return "it sums only 8-bit integers"
-        return refuse_unreal((x, weights, node.output))
+        return float_refusal((x, weights, node.output))
 
     def by_column(self, shape: Sizes) -> list[Array]:
         """The bias, and for integers the multipliers and the weights' zero points."""
