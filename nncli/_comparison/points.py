@@ -14,7 +14,6 @@ from ..runtime.optimizer.sources import importance
 
 _DECODING = (layers.Reinterpret, layers.Dequantize)
 _CODING = (*_DECODING, layers.Quantize)
-_SPATIAL = (layers.Conv, layers.ConvTranspose, layers.Pool)
 
 
 class Meaning(NamedTuple):
@@ -240,7 +239,7 @@ def _meaning(node: Node, rank: int, meanings: dict[Tensor, Meaning], usual: Mean
         parts = tuple(size for size in sizes if isinstance(size, int))
         return Meaning(layer.axis, parts=parts if len(parts) == len(sizes) else ())
     axis = usual.channel_axis
-    if isinstance(layer, (*_SPATIAL, layers.FullyConnected, layers.MatMul)):
+    if isinstance(layer, layers.Windowed | layers.Product):
         axis = -1
     elif first is not None and len(first.info.shape or ()) == rank:
         axis = before.channel_axis

@@ -15,7 +15,6 @@ from ..runtime.network import FLOAT32, Network, Node, Tensor, layers
 # Each optimized layer that ran, with its row of the report.
 Rows: TypeAlias = dict[Node, Document]
 
-_CONVERSIONS = (layers.Quantize, layers.Dequantize)
 # A stretch of float layers between quantized ones is an island if it is at most this long.
 _LONGEST_ISLAND = 8
 
@@ -83,7 +82,7 @@ def _needless_conversions(network: Network, rows: Rows) -> Iterator[_Finding]:
 
 
 def _converts(node: Node) -> bool:
-    return isinstance(node.layer, _CONVERSIONS)
+    return isinstance(node.layer, layers.Recode)
 
 
 def _transposes(rows: Rows) -> Iterator[_Finding]:

@@ -2,17 +2,13 @@
 
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
-from ..network import FLOAT32, Layer, Node, Shape, Tensor, code_range, layers
+from ..network import FLOAT32, Node, Tensor, code_range, layers
 from ..options import Options, Rounding
 
 _HELD_KINDS = "biufc"
-_ALSO_ON_INTEGERS: tuple[type[Layer], ...] = (
-    layers.Binary, layers.Unary, layers.Select, layers.Reduce, layers.ArgExtreme, layers.Cast,
-)  # fmt: skip
 # With this bound on a window, positions along an axis fit 32 bits whenever its size does.
 LONGEST_REACH = 2**24
 
@@ -61,14 +57,10 @@ def float_refusal(tensors: Iterable[Tensor | None]) -> str | None:
 def _reach(node: Node) -> int:
     """The largest of a window's strides, dilations, spans and pads."""
     layer = node.layer
-    if not isinstance(layer, layers.Conv | layers.ConvTranspose | layers.Pool):
+    if not isinstance(layer, layers.Windowed):
         return 0
     window = layer.window
-    if isinstance(layer, layers.Pool):
-        kernel: Shape = layer.kernel
-    else:
-        kernel = (node.operands[1].info.shape or ())[1:-1]
-    taps = zip(kernel, window.dilations, strict=False)
+    taps = zip(layer.taps(node.inputs), window.dilations, strict=False)
     spans = [(size - 1) * step for size, step in taps if isinstance(size, int)]
     pads = window.padding if isinstance(window.padding, tuple) else ()
     return max(map(abs, chain(window.strides, window.dilations, spans, *pads)), default=0)
@@ -77,10 +69,10 @@ def _reach(node: Node) -> int:
 def _quantizes_integers(node: Node) -> bool:
     """The kernels take a quantized output as a sign that the layer computes in float."""
     layer = node.layer
-    if not isinstance(layer, _ALSO_ON_INTEGERS) or node.output.quantization is None:
+    if layer.moves_data or isinstance(layer, layers.Reinterpret) or not node.output.quantization:
         return False
-    result: Any = layer.dtype(*node.operands)
-    return result.kind in "biu"
+    result = layer.dtype(*node.inputs)
+    return not isinstance(result, list) and result.kind in "biu"
 
 
 def common_refusal(node: Node, options: Options, has_workload: bool) -> str | None:

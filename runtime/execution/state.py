@@ -5,9 +5,6 @@ from typing import NamedTuple
 from ..host.locks import Lock
 from ..network import Network, Node, Tensor, Value, layers
 
-_PLACES = {layers.Once: 0, layers.ReadVariable: 1, layers.AssignVariable: 3}
-_PLACE_OF_OTHERS = 2
-
 
 class Stream:
     """One series of runs. Each holds the lock, and replaces the variables once it has succeeded."""
@@ -22,7 +19,7 @@ class Stream:
 
 
 def is_stateful(network: Network) -> bool:
-    return any(type(node.layer) in _PLACES for node in network.walk())
+    return any(isinstance(node.layer, layers.Stateful) for node in network.walk())
 
 
 class Border(NamedTuple):
@@ -48,10 +45,14 @@ def with_state_at_border(network: Network) -> tuple[Network, Border | None]:
                 border.writes.append((node.operands[0], layer.variable))
             case layers.Control():
                 return network, None
-    nodes = sorted(network.nodes, key=lambda node: _PLACES.get(type(node.layer), _PLACE_OF_OTHERS))
+    nodes = sorted(network.nodes, key=_place)
     return Network(network.inputs, network.outputs, nodes), border
 
 
 def _may_come_first(read: Node, variable: str, border: Border) -> bool:
     assigned = any(name == variable for _, name in border.writes)
     return not assigned and all(tensor.value is not None for tensor in read.operands)
+
+
+def _place(node: Node) -> int:
+    return node.layer.place if isinstance(node.layer, layers.Stateful) else 0

@@ -1,7 +1,7 @@
 """The layer network that both file formats are parsed into."""
 
 from . import layers
-from .builder import Builder, Evaluator, constant, ints
+from .builder import Builder, Evaluator
 from .errors import (
     Error,
     InputError,
@@ -12,7 +12,7 @@ from .errors import (
     UnsupportedError,
     require,
 )
-from .graph import Network, Node, Source, Tensor
+from .graph import Network, Node, Source, Tensor, constant, ints
 from .layer import UNBOUNDED, Bounds, Layer
 from .limits import check_limit
 from .model import Model

@@ -7,49 +7,20 @@ from math import prod
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
 
 from . import layers
 from .errors import LayerError
-from .graph import Network, Node, Source, Tensor
+from .graph import Network, Node, Source, Tensor, with_value
 from .layer import Layer
 from .limits import check_limit
-from .quantization import Array, Encoding, Quantization
+from .quantization import Array, Encoding
 from .shapes import Shape, Symbol, is_static
-from .types import INT64, TensorInfo, Value
+from .types import TensorInfo, Value
 
 Evaluator: TypeAlias = Callable[[Node, Sequence[Value]], list[Value]]
 
 # Results up to this size are folded at once, so that parsers see axes and shapes as constants.
-# Weights wait for the optimizer, which must first see their quantization.
 _EAGER_FOLD_ELEMENTS = 64
-_NEVER_FOLDED_EAGERLY = (layers.Dequantize, layers.Quantize)
-_CARRY_SIZES = (layers.Reshaping, layers.Gather, layers.Slice, layers.Concat, layers.Split)
-
-
-def constant(
-    value: ArrayLike,
-    dtype: DTypeLike | None = None,
-    quantization: Quantization | None = None,
-    name: str = "",
-) -> Tensor:
-    try:
-        array = np.asarray(value, dtype).view()  # so that a run never hands it out as its own
-    except OverflowError:
-        raise LayerError(f"a number does not fit the type {dtype}") from None
-    return Tensor(TensorInfo(array.dtype, array.shape, quantization), name, array)
-
-
-def ints(values: ArrayLike) -> Tensor:
-    """A constant of axes, sizes or indices."""
-    return constant(values, INT64)
-
-
-def with_value(tensor: Tensor | None, value: Value) -> Tensor | None:
-    """The tensor as it is in one run."""
-    if tensor is None or tensor.value is not None or not isinstance(value, np.ndarray):
-        return tensor
-    return Tensor(tensor.info._replace(shape=value.shape), tensor.name, value)
 
 
 class Builder:
@@ -123,7 +94,7 @@ class Builder:
     def _fold(self, node: Node) -> bool:
         """Work out what is already known of small outputs. True if they became constants."""
         layer, operands = node.layer, node.operands
-        if not layer.pure or node.subnetworks or isinstance(layer, _NEVER_FOLDED_EAGERLY):
+        if not layer.pure or node.subnetworks or isinstance(layer, layers.Recode):
             return False
         if isinstance(layer, layers.Reinterpret) and operands[0].value is not None:
             node.output.value = operands[0].value
@@ -164,9 +135,9 @@ class Builder:
         if layer in (layers.Binary(layers.Op.ADD), layers.Binary(layers.Op.MUL)):
             operation = np.add if layer == layers.Binary(layers.Op.ADD) else np.multiply
             return [np.asarray(operation(np.asarray(sizes[0]), np.asarray(sizes[1])), object)]
-        if not isinstance(layer, _CARRY_SIZES):
+        if not layer.carries_sizes:
             return []
-        data_count = len(operands) if isinstance(layer, layers.Concat) else 1
+        data_count = len(operands[layer.data_inputs])
         if any(tensor.value is None for tensor in operands[data_count:]):
             return []
         # Run the layer on each element's position, then look the positions up.

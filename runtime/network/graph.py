@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
 from .errors import LayerError, NodeError, require
 from .layer import Layer
 from .quantization import Array, DType, Quantization
 from .shapes import Shape, Unknown, unknown_sizes
-from .types import FLOAT32, TensorInfo
+from .types import FLOAT32, INT64, TensorInfo, Value
 
 _LONGEST_SHOWN_CONSTANT = 8
 _MOST_SYMBOLS = 1024
@@ -93,6 +96,31 @@ class Tensor:
         return self.value if self.quantization is None else self.quantization.decode(self.value)
 
 
+def constant(
+    value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    quantization: Quantization | None = None,
+    name: str = "",
+) -> Tensor:
+    try:
+        array = np.asarray(value, dtype).view()  # so that a run never hands it out as its own
+    except OverflowError:
+        raise LayerError(f"a number does not fit the type {dtype}") from None
+    return Tensor(TensorInfo(array.dtype, array.shape, quantization), name, array)
+
+
+def ints(values: ArrayLike) -> Tensor:
+    """A constant of axes, sizes or indices."""
+    return constant(values, INT64)
+
+
+def with_value(tensor: Tensor | None, value: Value) -> Tensor | None:
+    """The tensor as it is in one run."""
+    if tensor is None or tensor.value is not None or not isinstance(value, np.ndarray):
+        return tensor
+    return Tensor(tensor.info._replace(shape=value.shape), tensor.name, value)
+
+
 class Source(NamedTuple):
     """A node of the model file, in the user's own words."""
 
@@ -129,6 +157,15 @@ class Node:
     def operands(self) -> list[Tensor]:
         """The inputs that are not omitted."""
         return [tensor for tensor in self.inputs if tensor is not None]
+
+    @property
+    def data(self) -> list[Tensor]:
+        """The inputs that are not parameters."""
+        return [tensor for tensor in self.inputs[self.layer.data_inputs] if tensor is not None]
+
+    @property
+    def mixed_axes(self) -> tuple[int, ...]:
+        return self.layer.mixed_axes(self.inputs)
 
     @property
     def output(self) -> Tensor:

@@ -25,10 +25,20 @@ class Layer:
     compute, encode, so the rules speak of real values only.
     """
 
+    # Bounds on the result. It is a parameter of the layers that are `Clamping`.
+    clamp = UNBOUNDED
+    # The inputs that are data, and line up as they would broadcast. The rest are parameters.
+    data_inputs: ClassVar[slice] = slice(1)
     # The inputs whose values, not only shapes, decide the outputs' shapes.
     sizing_inputs: ClassVar[tuple[int, ...]] = ()
     # Only copies elements of its first input, so the outputs keep that input's quantization.
     moves_data: ClassVar[bool] = False
+    # Does so, and is common in shape arithmetic, where it may hand on unknown sizes.
+    carries_sizes: ClassVar[bool] = False
+    # Backends compute it on quantized tensors, so a Dequantize and a Quantize fold into it.
+    takes_codes: ClassVar[bool] = False
+    # Of several nodes that become one, the most important gives the name.
+    importance: ClassVar[int] = 2
     makes_sequence: ClassVar[bool] = False
     # An impure layer has state or chance in it: it is never folded, merged or reordered.
     pure: ClassVar[bool] = True
@@ -63,6 +73,41 @@ class Layer:
     def macs(self, inputs: Sequence[Any], output: Shape) -> Dim:
         """Multiply-accumulates in one run, given the input tensors."""
         return 0
+
+    @property
+    def is_discontinuous(self) -> bool:
+        """Whether it can turn a change in an input's last bit into a jump, as a floor does."""
+        return False
+
+    def is_identity(self, inputs: Sequence[Any], output: Any) -> bool:
+        """Whether it changes nothing, given that the output has the first input's type."""
+        return False
+
+    def rank(self, inputs: Sequence[Any]) -> int:
+        """That of its data inputs, once they are broadcast."""
+        return int(max(tensor.rank for tensor in inputs[self.data_inputs] if tensor))
+
+    def mixed_axes(self, inputs: Sequence[Any]) -> tuple[int, ...]:
+        """Along every other axis of the data, each position is treated alone and stays put."""
+        return tuple(range(self.rank(inputs)))
+
+    def follow_axis(
+        self, inputs: Sequence[Any], axes: Sequence[int | None], shape: Shape
+    ) -> int | None:
+        """Where an axis, such as a batch, lies in an output of this shape. None if it is mixed.
+
+        `axes` has its place in each input, or None for an input without it.
+        """
+        rank, count = self.rank(inputs), len(inputs[self.data_inputs])
+        data = [(t, axis) for t, axis in zip(inputs[:count], axes, strict=False) if t]
+        places = {axis + rank - t.rank for t, axis in data if axis is not None}
+        if len(places) != 1 or any(axis is not None for axis in axes[count:]):
+            return None
+        (place,), mixed = places, self.mixed_axes(inputs)
+        shared = [t.shape[::-1][rank - 1 - place :][:1] for t, axis in data if axis is None]
+        if place in mixed or not set(shared) <= {(), (1,)}:
+            return None
+        return int(place if len(shape) == rank else place - sum(axis < place for axis in mixed))
 
     def infer(self, *inputs: Any) -> list[TensorInfo]:
         """Loading, planning and the reference backend all ask before they allocate."""

@@ -6,14 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..network import UNBOUNDED, Array, Bounds, Layer, Node, Quantization, Tensor, constant, layers
-from ..network.layers import COMPARISONS, Function, Op
+from ..network.layers import Function, Op
 from .graph import Graph, Replacement, rule
 from .operands import constant_operand, is_float32, keeps_shape, per_channel, scalar
 from .padding import may_pad
 
-WEIGHTED = (layers.Conv, layers.ConvTranspose, layers.FullyConnected)
-_STEPS = {Function.FLOOR, Function.CEIL, Function.ROUND, Function.SIGN}
-_STEP_OPS = {*COMPARISONS, Op.FLOOR_DIV, Op.FLOOR_MOD, Op.TRUNCATE_MOD}
 _LOOKAHEAD = 4
 _ONE: Array = np.ones((), np.float32)
 _ZERO: Array = np.zeros((), np.float32)
@@ -97,7 +94,6 @@ def _parameters(node: Node) -> tuple[Tensor, Array] | None:
 def rescaled(graph: Graph, node: Node, scale: Array, shift: Array = _ZERO) -> list[Tensor] | None:
     """The weights and bias with which a node's output is scaled and shifted."""
     layer, parameters = node.layer, _parameters(node)
-    assert isinstance(layer, WEIGHTED)
     scales, shifts = per_channel(scale), per_channel(shift)
     if parameters is None or scales is None or shifts is None or layer.clamp != UNBOUNDED:
         return None
@@ -107,7 +103,7 @@ def rescaled(graph: Graph, node: Node, scale: Array, shift: Array = _ZERO) -> li
 
 @rule(layers.Binary, layers.Unary)
 def fold_into_producer(graph: Graph, node: Node, layer: Layer) -> Replacement:
-    found = next(filter(None, (graph.fusable(x, *WEIGHTED) for x in node.operands)), None)
+    found = next(filter(None, (graph.fusable(x, layers.Weighted) for x in node.operands)), None)
     affine = as_affine(node) if found else None
     if found is None or affine is None:
         return None
@@ -173,11 +169,9 @@ def feeds_a_step(graph: Graph, tensor: Tensor, depth: int = _LOOKAHEAD) -> bool:
     """Whether a nearby reader, such as a floor, can turn a change in the last bit into a jump."""
     for reader in graph.readers(tensor):
         layer = reader.layer
-        if isinstance(layer, layers.Cast) and layer.to.kind != "f":
+        if layer.is_discontinuous:
             return True
-        if getattr(layer, "function", None) in _STEPS or getattr(layer, "op", None) in _STEP_OPS:
-            return True
-        passes_on = layer.moves_data or isinstance(layer, layers.Binary | layers.Pointwise)
+        passes_on = layer.moves_data or isinstance(layer, layers.Elementwise)
         if depth and passes_on and feeds_a_step(graph, reader.output, depth - 1):
             return True
     return False

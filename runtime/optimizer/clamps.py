@@ -9,8 +9,6 @@ from ..network.layers import Function, Op
 from .graph import Graph, Replacement, rule
 from .operands import constant_operand, is_float32, keeps_shape, scalar
 
-_CLAMPING = (layers.Conv, layers.ConvTranspose, layers.FullyConnected, layers.Pool, layers.Binary)
-
 
 def _composed(first: Bounds, second: Bounds) -> Bounds:
     """The one clamp that does what both do in turn."""
@@ -47,7 +45,7 @@ def fuse_clamp(graph: Graph, node: Node, layer: layers.Unary) -> Replacement:
         return None
     if _saturation_suffices(x, bounds):
         return x
-    found = graph.fusable(x, *_CLAMPING, layers.Unary)
+    found = graph.fusable(x, layers.Clamping, layers.Unary)
     if found is None:
         return None
     inner, first = found

@@ -100,12 +100,7 @@ class Applied(Term):
         if tensor.quantization or tensor is not node.output:
             return
         operands = node.operands
-        commutes = getattr(node.layer, "op", None) in (
-            Op.ADD,
-            Op.MUL,
-            Op.MAX,
-            Op.SQUARED_DIFFERENCE,
-        )
+        commutes = isinstance(node.layer, layers.Binary) and node.layer.commutes
         for order in (operands, operands[::-1]) if commutes else (operands,):
             for found in _all_match(self._inputs, order, match):
                 if not self._grows_by_number(order):

@@ -9,15 +9,7 @@ from dataclasses import dataclass, field
 
 from ..network import Layer, Node, Shape, Tensor, layers
 from .graph import Graph, Replacement, rule
-from .relayout import (
-    KINDS,
-    data_inputs,
-    is_movable,
-    output_permutation,
-    relayout,
-    working_axes,
-    working_rank,
-)
+from .relayout import is_movable, output_permutation, relayout, working_rank
 from .reshapes import merge_transposes, shape_before_transpose
 from .views import Permutation, inverse, keeps_order, permutation_of, source_of
 
@@ -26,25 +18,25 @@ _OUTER_AXIS_COST = 2
 
 
 def _axis_cost(node: Node, permutation: Permutation) -> int:
-    if not isinstance(node.layer, layers.Softmax | layers.Normalize):
+    if not (isinstance(node.layer, layers.Transposable) and node.layer.prefers_last_axis):
         return 0
     last = len(permutation) - 1
-    return _OUTER_AXIS_COST * (working_axes(node) == (last,) and permutation[last] != last)
+    return _OUTER_AXIS_COST * (node.mixed_axes == (last,) and permutation[last] != last)
 
 
 def _full_shape(tensor: Tensor, rank: int) -> Shape:
     return (1,) * (rank - tensor.rank) + tensor.shape
 
 
-@rule(*KINDS)
+@rule(layers.Transposable)
 def sink_transpose(graph: Graph, node: Node, layer: Layer) -> Replacement:
-    x = next((tensor for tensor in data_inputs(node) if permutation_of(tensor)), None)
+    x = next((tensor for tensor in node.data if permutation_of(tensor)), None)
     if x is None or len(node.outputs) > 1 or not graph.sole_reader(x) or not is_movable(node):
         return None
     permutation, rank = permutation_of(x), working_rank(node)
     if permutation is None or len(permutation) != rank:
         return None
-    for other in data_inputs(node):
+    for other in node.data:
         free = other.value is not None or permutation_of(other) == permutation
         if not free and not keeps_order(_full_shape(other, rank), inverse(permutation)):
             return None
@@ -66,16 +58,14 @@ class _Region:
             if node in self.nodes or not is_movable(node) or working_rank(node) != self.rank:
                 continue
             self.nodes[node] = None
-            for tensor in (*data_inputs(node), *node.outputs):
+            for tensor in (*node.data, *node.outputs):
                 if tensor.value is None and tensor.rank == self.rank and tensor not in seen:
                     seen.add(tensor)
-                    pending.extend(
-                        r for r in self.graph.readers(tensor) if tensor in data_inputs(r)
-                    )
+                    pending.extend(r for r in self.graph.readers(tensor) if tensor in r.data)
                     pending.extend(filter(None, [tensor.producer]))
 
     def inputs(self) -> list[Tensor]:
-        read = dict.fromkeys(tensor for node in self.nodes for tensor in data_inputs(node))
+        read = dict.fromkeys(tensor for node in self.nodes for tensor in node.data)
         return [t for t in read if t.value is None and t.producer not in self.nodes]
 
     def demands(self, tensor: Tensor) -> Iterator[Permutation]:
@@ -136,7 +126,7 @@ def move_regions(graph: Graph) -> None:
                 if best := region.best_layout():
                     layouts.update(dict.fromkeys(region.nodes, best))
 
-    @rule(*KINDS)
+    @rule(layers.Transposable)
     def move(graph: Graph, node: Node, layer: Layer) -> Replacement:
         return relayout(graph, node, layouts[node]) if node in layouts else None
 

@@ -8,14 +8,12 @@ from .graph import Graph, Replacement, rule
 from .operands import keeps_shape, scalar
 from .views import keeps_encoding, source_of
 
-_ELEMENTWISE = (layers.Unary, layers.Cast, layers.Binary, layers.Select)
-
 
 def _is_made_by(tensor: Tensor, *kinds: type[Layer]) -> bool:
     return tensor.producer is not None and isinstance(tensor.producer.layer, kinds)
 
 
-@rule(*_ELEMENTWISE)
+@rule(layers.Elementwise)
 def sink_broadcast(graph: Graph, node: Node, layer: Layer) -> Replacement:
     """Work on a tensor before it is expanded. Often the layer's own broadcasting is enough."""
     wide = next((t for t in node.operands if _is_made_by(t, layers.Broadcast)), None)

@@ -74,7 +74,7 @@ def _can_join(graph: Graph, node: Node, first: Node) -> bool:
         and (weights.dtype, bool(weights.quantization)) == (model.dtype, bool(model.quantization))
         and (bias is None or bias.value is not None)
         and is_float32(node.output)
-        and not (reader and isinstance(reader.layer, layers.Unary | layers.Binary))
+        and not (reader and isinstance(reader.layer, layers.Elementwise))
     )
 
 

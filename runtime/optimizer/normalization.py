@@ -19,7 +19,6 @@ from .formula import (
 )
 from .graph import Graph, Replacement
 from .operands import scalar
-from .relayout import working_axes
 from .views import reshaped
 
 
@@ -57,7 +56,7 @@ def sum_to_mean(graph: Graph, match: Match) -> Replacement:
     (node,) = (node for node in matched_nodes(match) if isinstance(node.layer, layers.Binary))
     reduce, number = match[total].producer, scalar(match[factor])
     assert reduce and isinstance(reduce.layer, layers.Reduce)
-    sizes = tuple(match[x].shape[axis] for axis in set(working_axes(reduce)))
+    sizes = tuple(match[x].shape[axis] for axis in reduce.mixed_axes)
     if not number or not is_static(sizes):
         return None
     if not close(prod(sizes), number if node.layer == layers.Binary(Op.DIV) else 1 / number):
@@ -79,7 +78,7 @@ def rms_norm(graph: Graph, match: Match) -> Replacement:
 def _normalize(graph: Graph, match: Match, center: bool) -> Replacement:
     data, nodes = match[x], matched_nodes(match)
     reductions = [node for node in nodes if isinstance(node.layer, layers.Reduce)]
-    axes, *others = {tuple(sorted(set(working_axes(node)))) for node in reductions}
+    axes, *others = {node.mixed_axes for node in reductions}
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(data.shape))
     if others or not axes or not all(_lines_up(node, data.shape, kept) for node in nodes):
         return None

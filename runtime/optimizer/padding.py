@@ -60,8 +60,7 @@ def _is_never_below(x: Tensor, fill: float) -> bool:
     layer = x.producer and x.producer.layer
     if isinstance(layer, layers.Unary) and layer.function is layers.Function.CLAMP:
         return fill <= min(layer.alpha, layer.beta)
-    lowest: float = min(getattr(layer, "clamp", [-np.inf]))
-    return fill <= lowest
+    return fill <= (min(layer.clamp) if layer else -np.inf)
 
 
 @rule(layers.Pool)

@@ -10,14 +10,6 @@ from .graph import Graph, Replacement, rule
 from .operands import is_float32
 from .views import reshaped, source_of, transposed
 
-_PRODUCTS = (layers.Conv, layers.ConvTranspose, layers.FullyConnected, layers.MatMul)
-_VIEWS = (layers.Transpose, layers.Reshaping)
-_ON_CODES = (
-    *_PRODUCTS, *_VIEWS, layers.Binary, layers.Pool, layers.Reduce, layers.Unary, layers.Softmax,
-    layers.Resize, layers.Concat, layers.Slice, layers.Pad, layers.Tile, layers.Broadcast,
-    layers.Gather,
-)  # fmt: skip
-
 
 def _codes(tensor: Tensor) -> Tensor | None:
     """The quantized tensor that has the same real values."""
@@ -40,14 +32,14 @@ def merge_reinterprets(graph: Graph, node: Node, layer: layers.Reinterpret) -> R
         codes = source_of(x)
         codes.name = codes.name or x.name
         return graph.add_like(node.output, layer, codes)
-    view = graph.fusable(x, *_VIEWS, layers.Gather)
+    view = graph.fusable(x, layers.Rearranging, layers.Gather)
     if view is None or x.quantization or not _is_ordinary(node.output):
         return None
     inner, *rest = view[0].inputs
     return graph.add(view[1], graph.add_like(node.output, layer, inner), *rest)
 
 
-@rule(*_VIEWS)
+@rule(layers.Rearranging)
 def sink_dequantize(graph: Graph, node: Node, layer: Layer) -> Replacement:
     x = node.operands[0]
     codes = _codes(x)
@@ -66,7 +58,7 @@ def sink_dequantize(graph: Graph, node: Node, layer: Layer) -> Replacement:
     return graph.add(layers.Dequantize(), moved)
 
 
-@rule(*_PRODUCTS)
+@rule(layers.Product)
 def keep_weights_quantized(graph: Graph, node: Node, layer: Layer) -> Replacement:
     x, weights, *rest = node.inputs
     codes = weights and _codes(weights)
@@ -94,22 +86,15 @@ def requantize(graph: Graph, node: Node, layer: layers.Quantize) -> Replacement:
     return graph.add_like(node.output, layer, codes)
 
 
-def _data_inputs(node: Node) -> range:
-    """The positions of the inputs that must be quantized for the layer to work on codes."""
-    if isinstance(node.layer, layers.Concat):
-        return range(len(node.inputs))
-    return range(2 if isinstance(node.layer, (*_PRODUCTS, layers.Binary)) else 1)
-
-
 def _quantized_inputs(node: Node) -> list[Tensor | None] | None:
     inputs = list(node.inputs)
-    for index in _data_inputs(node):
+    for index in range(2 if isinstance(node.layer, layers.Product) else len(node.data)):
         codes = _codes(node.operands[index])
-        is_weight = index == 1 and isinstance(node.layer, _PRODUCTS)
+        is_weight = index == 1 and isinstance(node.layer, layers.Product)
         if codes is None or not (_is_ordinary(codes) or (is_weight and codes.value is not None)):
             return None
         inputs[index] = codes
-    if isinstance(node.layer, _PRODUCTS) and (bias := node.input(2)):
+    if isinstance(node.layer, layers.Product) and (bias := node.input(2)):
         inputs[2] = _codes(bias) or bias
     return inputs
 
@@ -117,8 +102,13 @@ def _quantized_inputs(node: Node) -> list[Tensor | None] | None:
 @rule(layers.Quantize)
 def quantize_layer(graph: Graph, node: Node, layer: layers.Quantize) -> Replacement:
     x = node.operands[0]
-    found = graph.fusable(x, *_ON_CODES)
-    if found is None or not is_float32(x) or not _is_ordinary(node.output):
+    found = graph.fusable(x, Layer)
+    if (
+        found is None
+        or not found[1].takes_codes
+        or not is_float32(x)
+        or not _is_ordinary(node.output)
+    ):
         return None
     inner, inner_layer = found
     if getattr(inner_layer, "dynamic", None):
@@ -144,7 +134,7 @@ def split_codes(graph: Graph, node: Node, layer: layers.Split) -> Replacement:
 @rule(layers.Quantize)
 def raise_quantize(graph: Graph, node: Node, layer: layers.Quantize) -> Replacement:
     x = node.operands[0]
-    found = graph.fusable(x, *_VIEWS, layers.Unary)
+    found = graph.fusable(x, layers.Rearranging, layers.Unary)
     if found is None or not is_float32(x) or not _is_ordinary(node.output):
         return None
     inner, inner_layer = found

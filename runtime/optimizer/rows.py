@@ -4,17 +4,11 @@ It sinks if it then meets another Reshape, or if it stood between a layer with w
 activation, bias or residual that could be fused into that layer.
 """
 
-from dataclasses import replace
-
-from ..network import Layer, Node, Tensor, layers
-from .affine import WEIGHTED
+from ..network import Node, Tensor, layers
 from .graph import Graph, Replacement, rule
 from .operands import keeps_shape, per_channel
-from .relayout import working_axes
 from .views import keeps_encoding, reshaped, source_of
 
-_ELEMENTWISE = (layers.Unary, layers.Binary)
-_ROW_WISE = (*_ELEMENTWISE, layers.FullyConnected, layers.Normalize, layers.Softmax)
 _LOOKAHEAD = 8
 
 
@@ -28,15 +22,15 @@ def _is_row(tensor: Tensor, x: Tensor) -> bool:
 
 def _treats_rows_alone(node: Node, x: Tensor) -> bool:
     layer, others = node.layer, [tensor for tensor in node.operands if tensor is not x]
-    if not isinstance(layer, _ROW_WISE) or not x.rank:
+    if not isinstance(layer, layers.RowWise) or not x.rank:
         return False
     if isinstance(layer, layers.Binary):
         return all(_is_row(other, x) or other.shape == x.shape for other in others)
     if any(parameter.value is None for parameter in node.operands[1:]):
         return False
-    if isinstance(layer, layers.Normalize | layers.Softmax):
-        return working_axes(node) == (x.rank - 1,) and all(_is_row(other, x) for other in others)
-    return True
+    if isinstance(layer, layers.Weighted):
+        return True
+    return node.mixed_axes in ((), (x.rank - 1,)) and all(_is_row(other, x) for other in others)
 
 
 def _leads_to_reshape(graph: Graph, x: Tensor) -> bool:
@@ -54,8 +48,8 @@ def _has_two_sources(node: Node) -> bool:
     return sum(tensor.value is None for tensor in node.operands) > 1
 
 
-@rule(*_ROW_WISE)
-def sink_reshape(graph: Graph, node: Node, layer: Layer) -> Replacement:
+@rule(layers.RowWise)
+def sink_reshape(graph: Graph, node: Node, layer: layers.RowWise) -> Replacement:
     x = next((t for t in node.operands if graph.fusable(t, layers.Reshaping)), None)
     if x is None or not keeps_encoding(x) or not _treats_rows_alone(node, x):
         return None
@@ -65,22 +59,18 @@ def sink_reshape(graph: Graph, node: Node, layer: Layer) -> Replacement:
     if source.shape[-1:] != x.shape[-1:] and not isinstance(layer, layers.Unary):
         return None
     residual = getattr(layer, "op", None) is layers.Op.ADD
-    fuses = isinstance(layer, _ELEMENTWISE) and (residual or not _has_two_sources(node))
-    if not (fuses and graph.fusable(source, *WEIGHTED)) and not _leads_to_reshape(graph, x):
+    fuses = isinstance(layer, layers.Elementwise) and (residual or not _has_two_sources(node))
+    if not (fuses and graph.fusable(source, layers.Weighted)) and not _leads_to_reshape(graph, x):
         return None
 
     def moved(tensor: Tensor | None) -> Tensor | None:
         if tensor is x:
             return source
-        if tensor is None or isinstance(layer, layers.FullyConnected):
+        if tensor is None or isinstance(layer, layers.Weighted):
             return tensor
         return reshaped(graph, tensor, tensor.shape[-1:] if _is_row(tensor, x) else source.shape)
 
-    if isinstance(layer, layers.Normalize):
-        layer = replace(layer, axes=(source.rank - 1,))
-    elif isinstance(layer, layers.Softmax):
-        layer = replace(layer, axis=-1)
-    (result,) = graph.repeat(node, list(map(moved, node.inputs)), layer)
+    (result,) = graph.repeat(node, list(map(moved, node.inputs)), layer.for_rows(source.rank))
     graph.sources = x.producer.sources
     return reshaped(graph, result, node.output.shape)
 

@@ -5,22 +5,12 @@ from itertools import chain, islice
 
 from ..network import Node, Source, Tensor, layers
 
-_MAIN = (layers.Conv, layers.ConvTranspose, layers.FullyConnected, layers.MatMul, layers.Pool)
-_INCIDENTAL = (layers.Quantize, layers.Dequantize, layers.Reinterpret, layers.ShapeOf, layers.Cast)
 # Or a long chain that merges into one layer would take quadratic time.
 _MOST_SOURCES = 256
 
 
 def importance(node: Node) -> int:
-    """Of several nodes that act as one, the most important gives the name."""
-    layer = node.layer
-    if isinstance(layer, _MAIN):
-        return 4
-    if isinstance(layer, layers.Softmax | layers.Normalize):
-        return 3
-    if isinstance(layer, layers.Transpose):
-        return 0
-    return 1 if layer.moves_data or isinstance(layer, _INCIDENTAL) else 2
+    return node.layer.importance
 
 
 def _joined(nodes: Iterable[Node]) -> tuple[Source, ...]:

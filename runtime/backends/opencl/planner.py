@@ -8,7 +8,7 @@ from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 from ...memory.layout import lay_out
-from ...network import FLOAT32, UNBOUNDED, Array, DType, Node, Tensor, require
+from ...network import FLOAT32, Array, DType, Node, Tensor, require
 from ...network.limits import spend
 from ..element_types import LONGEST_REACH, is_bytes
 from ..views import Sizes, View, dense_strides, merge_axes
@@ -108,7 +108,7 @@ class Planner:
 
     def result(self) -> Operand:
         """The node's output, with the layer's clamp."""
-        clamp = getattr(self.node.layer, "clamp", UNBOUNDED)
+        clamp = self.node.layer.clamp
         return self.output(self.node.output)._replace(clamp=clamp)
 
     def bind(self, tensor: Tensor, x: Operand) -> None:

@@ -17,7 +17,7 @@ from ...network import (
     is_static,
     layers,
 )
-from ...network.builder import with_value
+from ...network.graph import with_value
 from ...network.limits import check_limit, limit
 from ...options import Options
 from ..backend import Backend, Call, Executable, Segment, Timing

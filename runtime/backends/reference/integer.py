@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...network import UNBOUNDED, Array, Bounds, Node, Quantization, Tensor, layers
+from ...network import Array, Bounds, Node, Quantization, Tensor, layers
 from ...network.quantization import Encoding
 from ...options import Options
 from .convolution import conv, conv_transpose
@@ -51,7 +51,7 @@ class IntegerProduct:
 
     @property
     def code_bounds(self) -> tuple[int, int]:
-        return code_bounds(self.output, getattr(self.node.layer, "clamp", UNBOUNDED))
+        return code_bounds(self.output, self.node.layer.clamp)
 
     def bias_sums(self, tensor: Tensor | None, bias: Array | None) -> Array:
         """The bias in the unit of the sums. A converter stores it that way already."""

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...network import UNBOUNDED, Array, Bounds, Node, code_range, layers
+from ...network import Array, Bounds, Node, code_range, layers
 from ...network.layers import Function, Op, Pooling, Reduction
 from ...options import Options, Rounding
 from . import fixed_point, micro_tables
@@ -55,7 +55,7 @@ def fixed_point_arithmetic(node: Node, options: Options) -> Callable[..., Array]
     kernel = _product(node) if isinstance(layer, ACCUMULATING) else _centered(node)
     if kernel is None:
         return None
-    bounds: Bounds = getattr(layer, "clamp", UNBOUNDED)
+    bounds: Bounds = layer.clamp
     if isinstance(layer, layers.Unary) and layer.function is Function.CLAMP:
         bounds = layer.alpha, layer.beta
     codes = round_away(np.array(bounds, np.float32) / output.scale) + output.zero_point

@@ -78,7 +78,7 @@ def create_workload(node: Node, options: Options) -> Workload:
     function, stored = _FUNCTIONS[type(layer)]
     if stored or (layer.moves_data and _keeps_encoding(node)):
         return _on_stored(lambda *arrays: function(layer, *arrays))
-    low, high = clamp = getattr(layer, "clamp", UNBOUNDED)
+    low, high = clamp = layer.clamp
     has_text = any(tensor.dtype.hasobject for tensor in node.operands)
 
     def run(inputs: Sequence[Any]) -> list[Value]:

@@ -1,9 +1,18 @@
 """The common layers. Rarer families are imported from their own modules."""
 
-from .control import AssignVariable, Control, If, Loop, Once, ReadVariable
-from .conversion import Bitcast, Cast, Dequantize, DynamicQuantize, Quantize, Reinterpret
-from .convolution import Conv, ConvTranspose, Pool, Pooling
-from .elementwise import COMPARISONS, Binary, Function, Op, Pointwise, Select, Unary
+from .control import AssignVariable, Control, If, Loop, Once, ReadVariable, Stateful
+from .conversion import (
+    Bitcast,
+    Cast,
+    Conversion,
+    Dequantize,
+    DynamicQuantize,
+    Quantize,
+    Recode,
+    Reinterpret,
+)
+from .convolution import Conv, ConvTranspose, Pool, Pooling, Windowed
+from .elementwise import COMPARISONS, Binary, Elementwise, Function, Op, Pointwise, Select, Unary
 from .foreign import Custom, Foreign, Unsupported
 from .matrix import Dynamic, FullyConnected, MatMul
 from .movement import (
@@ -23,69 +32,18 @@ from .recurrent import Gru, Lstm, Recurrent, Rnn
 from .reduction import ArgExtreme, Normalize, Reduce, Reduction, Softmax
 from .reshaping import Flatten, Reshape, Reshaping, ShapeOf, Squeeze, Unsqueeze
 from .resize import Coordinates, Interpolation, Nearest, Resize
+from .traits import Clamping, Product, Rearranging, RowWise, Transposable, Weighted
 from .window import Pads, Same, Window
 
 __all__ = [
-    "COMPARISONS",
-    "END",
-    "ArgExtreme",
-    "AssignVariable",
-    "Binary",
-    "Bitcast",
-    "Broadcast",
-    "Cast",
-    "Concat",
-    "Control",
-    "Conv",
-    "ConvTranspose",
-    "Coordinates",
-    "Custom",
-    "Dequantize",
-    "Dynamic",
-    "DynamicQuantize",
-    "Flatten",
-    "Foreign",
-    "FullyConnected",
-    "Function",
-    "Gather",
-    "Gru",
-    "If",
-    "Interpolation",
-    "Loop",
-    "Lstm",
-    "MatMul",
-    "Movement",
-    "Nearest",
-    "Normalize",
-    "Once",
-    "Op",
-    "Pad",
-    "PadMode",
-    "Pads",
-    "Pointwise",
-    "Pool",
-    "Pooling",
-    "Quantize",
-    "ReadVariable",
-    "Recurrent",
-    "Reduce",
-    "Reduction",
-    "Reinterpret",
-    "Reshape",
-    "Reshaping",
-    "Resize",
-    "Rnn",
-    "Same",
-    "Select",
-    "ShapeOf",
-    "Slice",
-    "Softmax",
-    "Split",
-    "Squeeze",
-    "Tile",
-    "Transpose",
-    "Unary",
-    "Unsqueeze",
-    "Unsupported",
-    "Window",
+    "COMPARISONS", "END", "ArgExtreme", "AssignVariable", "Binary", "Bitcast", "Broadcast", "Cast",
+    "Clamping", "Concat", "Control", "Conv", "ConvTranspose", "Conversion", "Coordinates", "Custom",
+    "Dequantize", "Dynamic", "DynamicQuantize", "Elementwise", "Flatten", "Foreign",
+    "FullyConnected", "Function", "Gather", "Gru", "If", "Interpolation", "Loop", "Lstm", "MatMul",
+    "Movement", "Nearest", "Normalize", "Once", "Op", "Pad", "PadMode", "Pads", "Pointwise", "Pool",
+    "Pooling", "Product", "Quantize", "ReadVariable", "Rearranging", "Recode", "Recurrent",
+    "Reduce", "Reduction", "Reinterpret", "Reshape", "Reshaping", "Resize", "Rnn", "RowWise",
+    "Same", "Select", "ShapeOf", "Slice", "Softmax", "Split", "Squeeze", "Stateful", "Tile",
+    "Transposable", "Transpose", "Unary", "Unsqueeze", "Unsupported", "Weighted", "Window",
+    "Windowed",
 ]  # fmt: skip

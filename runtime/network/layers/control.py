@@ -1,6 +1,7 @@
 """Control flow and state. The engine runs these itself, on no backend."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ..errors import require
 from ..graph import Nesting, Network, Tensor
@@ -83,10 +84,18 @@ class Loop(Control):
         return infos
 
 
+class Stateful(Control):
+    """The base of the layers that remember something between runs."""
+
+    # Where it runs, if nothing depends on the order: before the other nodes (below 0), or after.
+    place: ClassVar[int]
+
+
 @dataclass(frozen=True)
-class Once(Control):
+class Once(Stateful):
     """Runs a network without inputs or outputs in the first run, and after each reset."""
 
+    place = -2
     has_effect = True
 
     body: Network
@@ -100,8 +109,10 @@ class Once(Control):
 
 
 @dataclass(frozen=True)
-class ReadVariable(Control):
+class ReadVariable(Stateful):
     """State that lasts between runs. An optional input is its value until the first assignment."""
+
+    place = -1
 
     variable: str
     info: TensorInfo
@@ -111,7 +122,8 @@ class ReadVariable(Control):
 
 
 @dataclass(frozen=True)
-class AssignVariable(Control):
+class AssignVariable(Stateful):
+    place = 1
     has_effect = True
 
     variable: str

@@ -12,6 +12,7 @@ from ..quantization import DType
 from ..shapes import Shape
 from ..types import FLOAT32
 from .elementwise import Pointwise
+from .traits import Inputs
 
 
 class PowerRounding(Enum):
@@ -22,8 +23,21 @@ class PowerRounding(Enum):
     NEAREST = "nearest"
 
 
+class Conversion(Pointwise):
+    """The base of the layers that give the same values in another type."""
+
+    importance = 1
+
+    def is_identity(self, inputs: Inputs, output: Tensor) -> bool:
+        return True
+
+
+class Recode(Conversion):
+    """To or from codes. It waits for the optimizer, which must first see the quantization."""
+
+
 @dataclass(frozen=True)
-class Cast(Pointwise):
+class Cast(Conversion):
     takes = ANY_KIND
 
     to: DType
@@ -33,6 +47,10 @@ class Cast(Pointwise):
 
     def dtype(self, x: Tensor) -> DType:
         return self.to
+
+    @property
+    def is_discontinuous(self) -> bool:
+        return self.to.kind != "f"
 
 
 @dataclass(frozen=True)
@@ -56,17 +74,17 @@ class Bitcast(Layer):
 
 
 @dataclass(frozen=True)
-class Quantize(Pointwise):
+class Quantize(Recode):
     """The same real values in the output's encoding. The input may be quantized too."""
 
 
 @dataclass(frozen=True)
-class Dequantize(Pointwise):
+class Dequantize(Recode):
     """A quantized tensor's values as float32."""
 
 
 @dataclass(frozen=True)
-class Reinterpret(Pointwise):
+class Reinterpret(Conversion):
     """The same stored integers with the output's quantization, or with none.
 
     ONNX keeps quantization on operators. Its QuantizeLinear is a Quantize, then a Reinterpret

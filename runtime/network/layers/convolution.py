@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import UNBOUNDED, Bounds, Layer
+from ..layer import UNBOUNDED, Bounds
 from ..shapes import Dim, Shape, differ, fits, product, show, unknown_sizes
+from .traits import Clamping, Inputs, Weighted
 from .window import Same, Window
 
 
@@ -36,8 +38,21 @@ def check_bias(bias: Tensor | None, channels: Dim) -> None:
         require(False, f"the bias is {show(bias.shape)} but there are {channels} output channels")
 
 
+class Windowed(Clamping):
+    """The base of these layers."""
+
+    window: Window
+
+    def taps(self, inputs: Sequence[Any]) -> Shape:
+        """The window's size along each spatial axis, as far as that is known."""
+        return (inputs[1].info.shape or ())[1:-1]
+
+    def mixed_axes(self, inputs: Inputs) -> tuple[int, ...]:
+        return tuple(range(1, self.rank(inputs)))
+
+
 @dataclass(frozen=True)
-class Conv(Layer):
+class Conv(Windowed, Weighted):
     """Weights are [filters, *kernel, channels / groups]. Depthwise is a group for each channel."""
 
     window: Window
@@ -59,7 +74,7 @@ class Conv(Layer):
 
 
 @dataclass(frozen=True)
-class ConvTranspose(Layer):
+class ConvTranspose(Windowed, Weighted):
     """Input position i adds tap k to output position i * stride + k * dilation - pad before.
 
     Weights are laid out as for Conv. A fourth input gives the output's spatial sizes; without it,
@@ -128,7 +143,10 @@ class Pooling(Enum):
 
 
 @dataclass(frozen=True)
-class Pool(Layer):
+class Pool(Windowed):
+    takes_codes = True
+    importance = 4
+
     pooling: Pooling
     kernel: tuple[int, ...]
     window: Window
@@ -145,3 +163,12 @@ class Pool(Layer):
         x = with_rank(x, rank)
         require(x.rank == rank, f"a window of {show(self.kernel)} needs an input of rank {rank}")
         return (x.shape[0], *self.window.output_sizes(x.shape[1:-1], self.kernel), x.shape[-1])
+
+    def taps(self, inputs: Inputs) -> Shape:
+        return self.kernel
+
+    def is_identity(self, inputs: Inputs, output: Tensor) -> bool:
+        padding = self.window.padding
+        unpadded = isinstance(padding, Same) or not any(map(any, padding))
+        linear = self.pooling is not Pooling.L2 and self.clamp == UNBOUNDED
+        return unpadded and linear and set(self.kernel + self.window.strides) == {1}

@@ -9,6 +9,7 @@ from ..quantization import DType
 from ..shapes import Shape, Symbol, differ, product
 from ..types import FLOAT32, INT32
 from .recurrent import expect
+from .traits import Inputs
 
 
 def check_single(*limits: Tensor | None) -> None:
@@ -24,6 +25,8 @@ class DetectionPostProcess(Layer):
     `classes` columns count, and anchors [anchors, 4] as centre and size. It gives boxes, classes
     and scores, best first and padded with zeros, then the number of detections.
     """
+
+    data_inputs = slice(2)
 
     classes: int
     max_detections: int
@@ -60,6 +63,9 @@ class DetectionPostProcess(Layer):
         )
         rows = self.max_detections * self.classes_per_detection
         return [(batch, rows, 4), (batch, rows), (batch, rows), (batch,)]
+
+    def mixed_axes(self, inputs: Inputs) -> tuple[int, ...]:
+        return 1, 2
 
 
 @dataclass(frozen=True)

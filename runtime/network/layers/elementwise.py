@@ -5,10 +5,11 @@ from enum import Enum, auto
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import ANY_KIND, UNBOUNDED, Bounds, Layer
+from ..layer import ANY_KIND, UNBOUNDED, Bounds
 from ..quantization import DType
 from ..shapes import Shape, broadcast
 from ..types import BOOL
+from .traits import Clamping, Inputs, RowWise, Transposable
 
 
 class Function(Enum):
@@ -107,8 +108,17 @@ def camel_case(member: Enum) -> str:
     return member.name.title().replace("_", "")
 
 
+class Elementwise(Transposable):
+    """The base of these layers."""
+
+    data_inputs = slice(None)
+
+    def mixed_axes(self, inputs: Inputs) -> tuple[int, ...]:
+        return ()
+
+
 @dataclass(frozen=True)
-class Pointwise(Layer):
+class Pointwise(Elementwise):
     """The base of layers whose output has the shape of their first input."""
 
     def shape(self, x: Tensor, *_: Tensor | None) -> Shape:
@@ -116,7 +126,9 @@ class Pointwise(Layer):
 
 
 @dataclass(frozen=True)
-class Unary(Pointwise):
+class Unary(Pointwise, RowWise):
+    takes_codes = True
+
     function: Function
     alpha: float = 0.0
     beta: float = 0.0
@@ -136,9 +148,18 @@ class Unary(Pointwise):
             return part
         return x.real_dtype
 
+    @property
+    def is_discontinuous(self) -> bool:
+        return self.function in (Function.FLOOR, Function.CEIL, Function.ROUND, Function.SIGN)
+
+    def is_identity(self, inputs: Inputs, output: Tensor) -> bool:
+        return self in (Unary(Function.LINEAR, 1, 0), Unary(Function.CLAMP, *UNBOUNDED))
+
 
 @dataclass(frozen=True)
-class Binary(Layer):
+class Binary(Elementwise, RowWise, Clamping):
+    takes_codes = True
+
     op: Op
     clamp: Bounds = UNBOUNDED
 
@@ -157,9 +178,17 @@ class Binary(Layer):
     def shape(self, a: Tensor, b: Tensor) -> Shape:
         return broadcast(a.shape, b.shape)
 
+    @property
+    def is_discontinuous(self) -> bool:
+        return self.op in COMPARISONS or self.op in (Op.FLOOR_DIV, Op.FLOOR_MOD, Op.TRUNCATE_MOD)
+
+    @property
+    def commutes(self) -> bool:
+        return self.op in (Op.ADD, Op.MUL, Op.MAX, Op.SQUARED_DIFFERENCE)
+
 
 @dataclass(frozen=True)
-class Select(Layer):
+class Select(Elementwise):
     takes = ANY_KIND
 
     def dtype(self, condition: Tensor, then: Tensor, otherwise: Tensor) -> DType:

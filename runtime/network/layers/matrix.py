@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import UNBOUNDED, Bounds, Layer
+from ..layer import UNBOUNDED, Bounds
 from ..shapes import Dim, Shape, broadcast, differ, product
 from .convolution import check_bias
+from .traits import Inputs, Product, RowWise, Weighted
 
 
 class Dynamic(Enum):
@@ -19,7 +21,7 @@ class Dynamic(Enum):
 
 
 @dataclass(frozen=True)
-class FullyConnected(Layer):
+class FullyConnected(Weighted, RowWise):
     """[..., depth] by weights of [units, depth], plus a bias of [units]."""
 
     clamp: Bounds = UNBOUNDED
@@ -39,11 +41,16 @@ class FullyConnected(Layer):
     def macs(self, inputs: Sequence[Tensor], output: Shape) -> Dim:
         return product(output) * inputs[1].shape[1]
 
+    def mixed_axes(self, inputs: Inputs) -> tuple[int, ...]:
+        axes = super().mixed_axes(inputs)
+        return axes if self.dynamic is Dynamic.PER_TENSOR else axes[-1:]
+
 
 @dataclass(frozen=True)
-class MatMul(Layer):
+class MatMul(Product):
     """As numpy.matmul: the leading axes broadcast, and a vector is a row or a column."""
 
+    data_inputs = slice(2)
     takes = "ifc"
 
     def shape(self, a: Tensor, b: Tensor) -> Shape:
@@ -58,3 +65,7 @@ class MatMul(Layer):
 
     def macs(self, inputs: Sequence[Tensor], output: Shape) -> Dim:
         return product(output) * inputs[0].shape[-1]
+
+    def mixed_axes(self, inputs: Sequence[Any]) -> tuple[int, ...]:
+        axes = super().mixed_axes(inputs)
+        return axes[-2:] if all(side.rank > 1 for side in inputs) else axes

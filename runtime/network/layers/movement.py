@@ -1,10 +1,14 @@
 """Layers that copy elements to new places."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
+
+import numpy as np
 
 from ..errors import LayerError, require
-from ..graph import Tensor
+from ..graph import Tensor, ints
 from ..layer import ANY_KIND, Layer
 from ..limits import check_limit
 from ..quantization import DType
@@ -21,6 +25,7 @@ from ..shapes import (
     unknown_sizes,
 )
 from ..types import kind_of
+from .traits import AlongAxis, Inputs, Permutation, Rearranging, Transposable, given, has_same_shape
 
 # A slice's end that lies past any axis.
 END = 2**31 - 1
@@ -28,12 +33,15 @@ END = 2**31 - 1
 
 @dataclass(frozen=True)
 class Movement(Layer):
+    importance = 1
     takes = ANY_KIND
     moves_data = True
 
 
 @dataclass(frozen=True)
-class Transpose(Movement):
+class Transpose(Movement, Rearranging):
+    importance = 0
+
     permutation: tuple[int, ...]
 
     def shape(self, x: Tensor) -> Shape:
@@ -42,9 +50,18 @@ class Transpose(Movement):
             raise LayerError(f"{show(self.permutation)} does not reorder {len(shape)} axes")
         return tuple(shape[axis] for axis in self.permutation)
 
+    def is_identity(self, inputs: Inputs, output: Tensor) -> bool:
+        return list(self.permutation) == sorted(self.permutation)
+
+    def follow_axis(self, inputs: Inputs, axes: Sequence[Any], shape: Shape) -> int | None:
+        return self.permutation.index(axes[0])
+
 
 @dataclass(frozen=True)
-class Concat(Movement):
+class Concat(Movement, AlongAxis):
+    data_inputs = slice(None)
+    carries_sizes = takes_codes = True
+
     axis: int
 
     def dtype(self, *parts: Tensor) -> DType:
@@ -65,14 +82,18 @@ class Concat(Movement):
                     sizes[index] = size
         return tuple(sizes)
 
+    def is_identity(self, inputs: Inputs, output: Tensor) -> bool:
+        return len(inputs) == 1
+
 
 @dataclass(frozen=True)
-class Split(Movement):
+class Split(Movement, AlongAxis):
     """Into `count` parts of the given sizes, or of equal size with a smaller last one.
 
     One of the sizes may be -1.
     """
 
+    carries_sizes = True
     sizing_inputs = (1,)
 
     axis: int
@@ -100,11 +121,15 @@ class Split(Movement):
         )
         return [(*x.shape[:axis], part, *x.shape[axis + 1 :]) for part in parts]
 
+    def is_identity(self, inputs: Inputs, output: Tensor) -> bool:
+        return self.count == 1 and has_same_shape(inputs, output)
+
 
 @dataclass(frozen=True)
-class Slice(Movement):
+class Slice(Movement, Transposable):
     """Python's slicing, from inputs of starts, ends, and optionally axes and steps."""
 
+    carries_sizes = takes_codes = True
     sizing_inputs = (1, 2, 3, 4)
 
     def shape(
@@ -127,9 +152,7 @@ class Slice(Movement):
                 and isinstance(step, int)
             ):
                 sizes[axis] = len(self.indices(size, start, end, step))
-            elif not (
-                start == 0 and step == 1 and (end == size or (isinstance(end, int) and end >= END))
-            ):
+            elif (start, step) != (0, 1) or not _covers(end, size):
                 sizes[axis] = Symbol()
         return tuple(sizes)
 
@@ -156,6 +179,30 @@ class Slice(Movement):
     def indices(size: int, start: int, end: int, step: int) -> range:
         return range(size)[start:end:step]
 
+    def is_identity(self, inputs: Inputs, output: Tensor) -> bool:
+        steps = given(inputs, 4)
+        return has_same_shape(inputs, output) and (steps is None or set(steps.ints) <= {1})
+
+    def mixed_axes(self, inputs: Sequence[Any]) -> tuple[int, ...]:
+        x, cuts = inputs[0], self.bounds(inputs[0].rank, *inputs[1:])
+        return tuple(
+            axis
+            for axis, start, end, step in cuts
+            if (start, step) != (0, 1) or not _covers(end, x.shape[axis])
+        )
+
+    def can_transpose(self, inputs: Inputs) -> bool:
+        return (axes := given(inputs, 3)) is None or axes.value is not None
+
+    def transposed(self, inputs: Sequence[Any], permutation: Permutation) -> tuple[Layer, Inputs]:
+        axes = named.ints if (named := given(inputs, 3)) else range(len(inputs[1].dims))
+        moved = ints([permutation[axis] for axis in axes_of(axes, len(permutation))])
+        return self, [*inputs[1:3], moved, *inputs[4:]]
+
+
+def _covers(end: Dim, size: Dim) -> bool:
+    return end == size or (isinstance(end, int) and end >= (size if isinstance(size, int) else END))
+
 
 class PadMode(Enum):
     """Named as in numpy.pad."""
@@ -168,9 +215,10 @@ class PadMode(Enum):
 
 
 @dataclass(frozen=True)
-class Pad(Movement):
+class Pad(Movement, Transposable):
     """The second input is [rank, 2]; negative pads crop. The third is the fill, by default 0."""
 
+    takes_codes = True
     sizing_inputs = (1,)
 
     mode: PadMode = PadMode.CONSTANT
@@ -188,9 +236,23 @@ class Pad(Movement):
         require(all(isinstance(n, Symbol) or n >= 0 for n in sizes), "the pads crop too much")
         return sizes
 
+    def is_identity(self, inputs: Sequence[Any], output: Tensor) -> bool:
+        return has_same_shape(inputs, output) and not any(inputs[1].ints)
+
+    def mixed_axes(self, inputs: Sequence[Any]) -> tuple[int, ...]:
+        return tuple({place // 2: None for place, pad in enumerate(inputs[1].ints) if pad})
+
+    def can_transpose(self, inputs: Sequence[Any]) -> bool:
+        return inputs[1].value is not None
+
+    def transposed(self, inputs: Sequence[Any], permutation: Permutation) -> tuple[Layer, Inputs]:
+        pads = np.reshape(inputs[1].ints, (-1, 2))[np.argsort(permutation)]
+        return self, [ints(pads), *inputs[2:]]
+
 
 @dataclass(frozen=True)
 class Tile(Movement):
+    takes_codes = True
     sizing_inputs = (1,)
 
     def shape(self, x: Tensor, repeats: Tensor) -> Shape:
@@ -199,11 +261,15 @@ class Tile(Movement):
         require(all(isinstance(n, Symbol) or n >= 0 for n in counts), "a count is negative")
         return tuple(size * count for size, count in zip(x.shape, counts, strict=True))
 
+    def is_identity(self, inputs: Inputs, output: Tensor) -> bool:
+        return has_same_shape(inputs, output)
+
 
 @dataclass(frozen=True)
 class Broadcast(Movement):
     """Broadcasts the input and a shape against each other. From a scalar, this is a fill."""
 
+    takes_codes = True
     sizing_inputs = (1,)
 
     def shape(self, x: Tensor, target: Tensor) -> Shape:
@@ -211,10 +277,15 @@ class Broadcast(Movement):
         require(all(isinstance(n, Symbol) or n >= 0 for n in sizes), "a size is negative")
         return broadcast(x.shape, sizes)
 
+    def is_identity(self, inputs: Inputs, output: Tensor) -> bool:
+        return has_same_shape(inputs, output)
+
 
 @dataclass(frozen=True)
-class Gather(Movement):
+class Gather(Movement, AlongAxis):
     """As numpy.take, for each index of the first `batch_dims` axes. Indices may be negative."""
+
+    carries_sizes = takes_codes = True
 
     axis: int = 0
     batch_dims: int = 0
@@ -228,3 +299,14 @@ class Gather(Movement):
             f"the input and the indices do not share {batch} batch axes",
         )
         return x.shape[:axis] + indices.shape[batch:] + x.shape[axis + 1 :]
+
+    def can_transpose(self, inputs: Sequence[Any]) -> bool:
+        return not self.batch_dims and inputs[1].info.shape is not None and inputs[1].rank <= 1
+
+    def follow_axis(self, inputs: Sequence[Any], axes: Sequence[Any], shape: Shape) -> int | None:
+        (along,), (in_data, in_indices) = self.mixed_axes(inputs), axes
+        if self.batch_dims or None not in axes or in_data == along:
+            return None
+        if in_data is None:
+            return int(along + in_indices)
+        return int(in_data + (inputs[1].rank - 1) * (along < in_data))

@@ -1,15 +1,16 @@
 """Layers that look along an axis: reductions and normalizations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from ..errors import require
-from ..graph import Tensor
+from ..graph import Tensor, ints
 from ..layer import Layer
 from ..quantization import DType
 from ..shapes import Shape, axes_of, axis_of, broadcast, differ, unknown_sizes
 from ..types import INT64
 from .elementwise import camel_case
+from .traits import AlongAxis, Inputs, Permutation, RowWise, Transposable, given, has_same_shape
 
 
 class Reduction(Enum):
@@ -25,9 +26,10 @@ def _reduced(shape: Shape, axes: tuple[int, ...], keep_dims: bool) -> Shape:
 
 
 @dataclass(frozen=True)
-class Reduce(Layer):
+class Reduce(Transposable):
     """Reduces the axes in the second input: none if that is empty, all if it is omitted."""
 
+    takes_codes = True
     takes = "bifc"
     sizing_inputs = (1,)
 
@@ -44,9 +46,22 @@ class Reduce(Layer):
         chosen = range(x.rank) if axes is None else axes.ints
         return _reduced(x.shape, axes_of(chosen, x.rank), self.keep_dims)
 
+    def is_identity(self, inputs: Inputs, output: Tensor) -> bool:
+        return has_same_shape(inputs, output)
+
+    def mixed_axes(self, inputs: Inputs) -> tuple[int, ...]:
+        rank, axes = self.rank(inputs), given(inputs, 1)
+        return tuple(sorted(set(axes_of(axes.ints if axes else range(rank), rank))))
+
+    def can_transpose(self, inputs: Inputs) -> bool:
+        return (axes := given(inputs, 1)) is None or axes.value is not None
+
+    def transposed(self, inputs: Inputs, permutation: Permutation) -> tuple[Layer, Inputs]:
+        return self, [ints(sorted(permutation[axis] for axis in self.mixed_axes(inputs)))]
+
 
 @dataclass(frozen=True)
-class ArgExtreme(Layer):
+class ArgExtreme(AlongAxis):
     """The index of the largest or smallest element; of equal ones, the first or the `last`."""
 
     takes = "bif"
@@ -71,8 +86,11 @@ class ArgExtreme(Layer):
 
 
 @dataclass(frozen=True)
-class Softmax(Layer):
+class Softmax(AlongAxis, RowWise):
     """The softmax of beta * x, or its logarithm."""
+
+    takes_codes = prefers_last_axis = True
+    importance = 3
 
     axis: int = -1
     log: bool = False
@@ -86,14 +104,21 @@ class Softmax(Layer):
         axis_of(self.axis, x.rank)
         return x.shape
 
+    def for_rows(self, rank: int) -> Layer:
+        return replace(self, axis=-1)
+
 
 @dataclass(frozen=True)
-class Normalize(Layer):
+class Normalize(Transposable, RowWise):
     """(x - mean) / sqrt(variance + epsilon) over `axes`, times a scale, plus a shift.
 
     This is layer, instance and group normalization, and without `center` RMS normalization.
     The scale and shift are optional, and broadcast to the input.
     """
+
+    data_inputs = slice(None)
+    prefers_last_axis = True
+    importance = 3
 
     axes: tuple[int, ...]
     epsilon: float
@@ -108,3 +133,13 @@ class Normalize(Layer):
                 "the scale or shift is larger than the input",
             )
         return x.shape
+
+    def mixed_axes(self, inputs: Inputs) -> tuple[int, ...]:
+        return tuple(sorted(set(axes_of(self.axes, self.rank(inputs)))))
+
+    def for_rows(self, rank: int) -> Layer:
+        return replace(self, axes=(rank - 1,))
+
+    def transposed(self, inputs: Inputs, permutation: Permutation) -> tuple[Layer, Inputs]:
+        axes = sorted(permutation[axis] for axis in self.mixed_axes(inputs))
+        return replace(self, axes=tuple(axes)), []

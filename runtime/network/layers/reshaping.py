@@ -1,6 +1,8 @@
 """Layers that give the same elements, in the same order, another shape."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..errors import LayerError, require
 from ..graph import Tensor
@@ -19,15 +21,26 @@ from ..shapes import (
     unknown_sizes,
 )
 from ..types import INT64
+from .traits import Inputs, Rearranging, has_same_shape
 
 
 @dataclass(frozen=True)
-class Reshaping(Layer):
+class Reshaping(Rearranging):
     """The base of these layers. Backends need nothing but the output's shape."""
 
     takes = ANY_KIND
-    moves_data = True
+    moves_data = carries_sizes = True
+    importance = 1
     sizing_inputs = (1,)
+
+    def is_identity(self, inputs: Inputs, output: Tensor) -> bool:
+        return has_same_shape(inputs, output)
+
+    def follow_axis(self, inputs: Sequence[Any], axes: Sequence[Any], shape: Shape) -> int | None:
+        if any(axis is not None for axis in axes[1:]):
+            return None
+        place = product(inputs[0].shape[: axes[0]]), inputs[0].shape[axes[0]]
+        return next((at for at, n in enumerate(shape) if (product(shape[:at]), n) == place), None)
 
 
 @dataclass(frozen=True)
@@ -116,6 +129,7 @@ class Unsqueeze(Reshaping):
 
 @dataclass(frozen=True)
 class ShapeOf(Layer):
+    importance = 1
     takes = ANY_KIND
 
     index_type: DType = INT64

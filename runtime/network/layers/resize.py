@@ -1,6 +1,6 @@
 """Resampling."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from math import floor
 
@@ -9,8 +9,9 @@ import numpy as np
 from ..errors import require
 from ..graph import Tensor
 from ..layer import ANY_KIND, Layer
-from ..shapes import Dim, Shape, Symbol, differ, unknown_sizes
+from ..shapes import Dim, Shape, Symbol, axes_of, differ, unknown_sizes
 from ..types import kind_of
+from .traits import Inputs, Permutation, Transposable, given, has_same_shape
 
 
 class Interpolation(Enum):
@@ -39,13 +40,14 @@ class Nearest(Enum):
 
 
 @dataclass(frozen=True)
-class Resize(Layer):
+class Resize(Transposable):
     """Resamples `axes`, by a scale for each, to a size for each, or both.
 
     With both, the sizes give the shape and the scales map the coordinates. The last input is
     the region for Coordinates.CROP: every axis's start, then every axis's end, from 0 to 1.
     """
 
+    takes_codes = True
     takes = ANY_KIND
     sizing_inputs = (1, 2, 3)
 
@@ -88,6 +90,19 @@ class Resize(Layer):
             require(shape[axis] != 0 or not differ(size, 0), "an empty axis cannot grow")
             shape[axis] = size
         return tuple(shape)
+
+    def is_identity(self, inputs: Inputs, output: Tensor) -> bool:
+        shifted = self.coordinates in (Coordinates.CROP, Coordinates.TF_HALF_PIXEL)
+        if shifted or not has_same_shape(inputs, output):
+            return False
+        return (scales := given(inputs, 1)) is None or bool((scales.real_value() == 1).all())
+
+    def mixed_axes(self, inputs: Inputs) -> tuple[int, ...]:
+        return self.axes
+
+    def transposed(self, inputs: Inputs, permutation: Permutation) -> tuple[Layer, Inputs]:
+        axes = axes_of(self.axes, len(permutation))
+        return replace(self, axes=tuple(permutation[axis] for axis in axes)), inputs[1:]
 
 
 def _scaled(size: Dim, factor: float) -> Dim:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....network import UNBOUNDED, Array, Node, Tensor
+from ....network import Array, Node, Tensor
 from ...element_types import float_refusal
 from ...reference.integer import IntegerProduct
 from ...views import Sizes, View
@@ -61,9 +61,7 @@ class Product(Workload):
         """Where the kernel writes. Float sums are encoded afterwards, if need be."""
         if self.integers:
             return plan.result()._replace(clamp=self.integers.code_bounds)
-        return plan.new(plan.shape(self.y), name=self.y.name)._replace(
-            clamp=getattr(self.layer, "clamp", UNBOUNDED)
-        )
+        return plan.new(plan.shape(self.y), name=self.y.name)._replace(clamp=self.layer.clamp)
 
     def launch(
         self,
