@@ -17,31 +17,32 @@ set(package nncli/runtime/backends/cpu)
 set(cpu ${CMAKE_CURRENT_SOURCE_DIR}/${package})
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${cpu}/kernels/*.cpp)
-file(GLOB_RECURSE declarations CONFIGURE_DEPENDS ${cpu}/*.pxd)
-file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${cpu} ${cpu}/*.pyx)
-
-foreach(module ${modules})
-  cmake_path(GET module STEM name)
-  cmake_path(GET module PARENT_PATH folder)
-  add_custom_command(
-    OUTPUT ${name}.cpp
-    COMMAND ${CYTHON} --cplus -3 ${cpu}/${module} -o ${name}.cpp
-    DEPENDS ${cpu}/${module} ${declarations})
-  python_add_library(${name} MODULE WITH_SOABI ${name}.cpp)
-  target_include_directories(${name} PRIVATE ${cpu})
-  target_link_libraries(${name} PRIVATE Python::NumPy)
-  # These modules only plan, so they are built for a quick install.
-  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
-  target_compile_definitions(${name} PRIVATE NPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION)
-  install(TARGETS ${name} DESTINATION ${package}/${folder})
-endforeach()
-
-target_sources(executor PRIVATE ${cpu}/native/pool.cpp)
-target_link_libraries(executor PRIVATE Threads::Threads)
-
-# The kernels are compiled once for each instruction set, in a namespace of that name. A set with
-# another base compiles only the files that hold byte products.
+file(GLOB_RECURSE declarations CONFIGURE_DEPENDS ${cpu}/*.py ${cpu}/../../network/layers/*.py)
+# A set with another base compiles only these files, which hold the byte products.
 set(byte_product_sources conv.cpp depthwise_bytes.cpp peak.cpp product_bytes.cpp table.cpp)
+
+# The kernels' arguments are declared in Python, and each kernel by its NNCLI_KERNEL.
+add_custom_command(
+  OUTPUT declared
+  BYPRODUCTS arguments.h fields.inc kernels.inc
+  COMMAND ${Python_EXECUTABLE} -I ${cpu}/native/declare.py . ${byte_product_sources}
+  COMMAND ${CMAKE_COMMAND} -E touch declared
+  DEPENDS ${declarations} ${kernel_sources})
+add_custom_target(declare DEPENDS declared)
+include_directories(${cpu} ${CMAKE_CURRENT_BINARY_DIR})
+
+add_custom_command(
+  OUTPUT executor.cpp
+  COMMAND ${CYTHON} --cplus -3 ${cpu}/executor.pyx -o executor.cpp
+  DEPENDS ${cpu}/executor.pyx ${cpu}/structs.pxi)
+python_add_library(executor MODULE WITH_SOABI executor.cpp ${cpu}/native/pool.cpp)
+add_dependencies(executor declare)
+target_link_libraries(executor PRIVATE Python::NumPy Threads::Threads)
+target_compile_options(executor PRIVATE $<$<CONFIG:Release>:-O1>) # for a quick install
+target_compile_definitions(executor PRIVATE NPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION)
+install(TARGETS executor DESTINATION ${package})
+
+# The kernels are compiled once for each instruction set, in a namespace of that name.
 list(TRANSFORM byte_product_sources PREPEND ${cpu}/kernels/)
 function(add_instruction_set name base)
   if(name STREQUAL base)
@@ -50,6 +51,7 @@ function(add_instruction_set name base)
   else()
     add_library(${name} OBJECT ${byte_product_sources})
   endif()
+  add_dependencies(${name} declare)
   target_compile_definitions(${name} PRIVATE
     NNCLI_ISA=${name} NNCLI_BASE=${base} NNCLI_ISA_NAME="${name}" NNCLI_ISA_HEADER="${name}.h")
   target_compile_options(${name} PRIVATE

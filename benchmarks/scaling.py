@@ -132,6 +132,7 @@ def write_external(path: Path, size: int, width: int, operator: str) -> int:
             place = {"location": "weights", "offset": file.tell(), "length": matrix.nbytes}
             for key, value in place.items():
                 tensor.external_data.add(key=key, value=str(value))
+            matrix[0, 0] += 0.001  # equal weights would be held once
             file.write(matrix.data)
             weights.append(tensor)
             nodes.append(helper.make_node(operator, [f"{at}", f"w{at}"], [f"m{at}"], **options))

@@ -17,7 +17,6 @@ from .runtime.host.locks import Lock
 from .runtime.host.processors import usable_processors
 from .runtime.loading.preparation import Parse
 from .runtime.network import Array, DType, InputError, ModelError, Tensor, TensorInfo
-from .runtime.network.errors import out_of_memory
 from .runtime.network.limits import limits_from
 from .runtime.options import Options, Rounding
 
@@ -110,12 +109,7 @@ class Network:
         Those that `out` names are written into its arrays. A stateful model goes on from `state`,
         or else from the network's own.
         """
-        try:
-            if state is None and (outputs := self._loaded.shortcut(feeds, out, None)):
-                return outputs
-        except MemoryError as error:
-            raise out_of_memory(error) from None
-        return self._loaded.advance(self._stream_of(state), feeds, out)
+        return self._loaded.run(feeds, out, None if state is None else self._stream_of(state))
 
     def run_async(
         self,
@@ -131,7 +125,7 @@ class Network:
         from .runtime.execution.workers import submit  # kept out of a plain run's start-up
 
         stream = self._stream_of(state)
-        task = partial(self._loaded.advance, stream, _snapshot(feeds), _snapshot(out))
+        task = partial(self._loaded.run, _snapshot(feeds), _snapshot(out), stream)
         return submit(task, stream if self._loaded.stateful else None)
 
     def new_state(self) -> State:
@@ -165,14 +159,7 @@ class Network:
         def show(tensor: FileTensor, value: Any) -> object:
             return callback and callback(_port(tensor.name, tensor.info), value)
 
-        if not self._loaded.stateful:
-            return tracer.run(feeds, show)
-        stream = self._loaded.stream
-        with stream.lock.held:
-            variables = stream.variables.copy()
-            outputs = tracer.run(feeds, show, variables)
-            stream.variables = variables
-        return outputs
+        return tracer.run(feeds, show, self._loaded.stream)
 
     def reset(self) -> None:
         """Return the network's own state to the one that the model was loaded in."""
@@ -210,7 +197,7 @@ def _snapshot(arrays: Any) -> Any:
 def _tracer(loaded: LoadedNetwork, patterns: Sequence[str], stop_at: str | None) -> Tracer:
     from .runtime.profiling.tracing import Tracer  # kept out of a plain run's start-up
 
-    return Tracer(loaded.parse, loaded.options, patterns, stop_at)
+    return Tracer(loaded.parse, loaded.options, patterns, stop_at, store=loaded.store)
 
 
 def load(

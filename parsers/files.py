@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import io
 import os
-import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from ..runtime.memory.mapped import release
 from ..runtime.network import Array, ModelError
 from ..runtime.network.limits import spend
+
+_PIECE = 1 << 22
 
 
 class _InMemory:
@@ -29,36 +33,35 @@ class _InMemory:
 
 
 class _OnDisk:
-    """It stays open, so that the model can be read again after its file is removed or replaced."""
+    """One mapping, which holds the only descriptor. It outlives the file's name."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._file = path, path.open("rb", buffering=0)
-        weakref.finalize(self, self._file.close).atexit = False
-        self._first_seen = self._version()
-        self.size = self._first_seen[0]
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self._path, self._absolute = path, path.absolute()
+        self._first_seen = os.fstat(file.fileno())
+        self._bytes, self.size = np.memmap(file, np.uint8, "r"), self._first_seen.st_size
 
-    def _version(self) -> tuple[int, int]:
-        status = os.fstat(self._file.fileno())
-        return status.st_size, status.st_mtime_ns
+    def _was_written(self) -> bool:
+        mapping: Any = self._bytes.base
+        with suppress(OSError):  # it has been removed
+            now = self._absolute.stat()
+            if (
+                os.path.samestat(now, self._first_seen)
+                and now.st_mtime_ns != self._first_seen.st_mtime_ns
+            ):
+                return True
+        return bool(mapping.size() != self.size)
 
     def view(self, start: int, size: int) -> Array:
-        if self._version() != self._first_seen:
+        if self._was_written():
             raise ModelError(f"'{self._path}' has been written to since it was loaded")
-        if not size:
-            return np.empty(0, np.uint8)
-        try:
-            return np.asarray(np.memmap(self._file, np.uint8, "r", start, (size,)))
-        except OSError as error:
-            raise ModelError(f"cannot read '{self._path}': {error.strerror}") from None
+        return np.asarray(self._bytes)[start : start + size]
 
     def copy(self, start: int, size: int) -> Array:
-        """Read, because mapped pages would count as memory besides their copy."""
-        array, done = np.empty(size, np.uint8), 0
-        while done < size:
-            count = os.preadv(self._file.fileno(), [array[done:].data], start + done)
-            if not count:
-                raise ModelError(f"'{self._path}' was cut short while it was being read")
-            done += count
+        """In pieces, because mapped pages would count as memory besides their copy."""
+        source, array = self.view(start, size), np.empty(size, np.uint8)
+        for at in range(0, size, _PIECE):
+            array[at : at + _PIECE] = source[at : at + _PIECE]
+            release(source[at : at + _PIECE])
         return array
 
     def whole(self) -> bytes:
@@ -98,6 +101,7 @@ class ModelFiles:
         self.path = path
         self._on_disk = contents is None
         self.decoded = 0  # in the present reading
+        self._mapped: dict[tuple[int, int], Stored] = {}
         self._opened: dict[str, Stored] = {
             name: _InMemory(data) for name, data in (contents or {}).items()
         }
@@ -118,7 +122,15 @@ class ModelFiles:
             raise ModelError(f"'{self.path}' came without its file '{name}'")
         path = locate()
         try:
-            return self._opened.setdefault(name, _OnDisk(path))
+            with path.open("rb", buffering=0) as file:
+                status = os.fstat(file.fileno())
+                # A model may spell one file's name in many ways.
+                identity = status.st_dev, status.st_ino
+                if identity not in self._mapped:
+                    self._mapped[identity] = (
+                        _OnDisk(path, file) if status.st_size else _InMemory(b"")
+                    )
+            return self._opened.setdefault(name, self._mapped[identity])
         except OSError as error:
             raise ModelError(f"cannot read '{path}': {error.strerror}") from None
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..runtime.backends import Call
 from ..runtime.execution.feeds import ordered_inputs
 from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.loading.preparation import Parse, prepare
@@ -56,7 +55,7 @@ class Side:
             )
             outputs, inner = run_on(self.engine, job)
         else:
-            outputs = LoadedNetwork(self.parse, self.options).run(feeds, Call({}))
+            outputs = LoadedNetwork(self.parse, self.options).run(feeds)
             tracer = Tracer(self.parse, self.options, names)
             tracer.run(feeds, lambda tensor, value: inner.setdefault(tensor.name, value))
         return Observed(

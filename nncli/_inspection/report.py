@@ -7,6 +7,7 @@ from .._inputs.labels import packed_labels
 from .._inputs.names import type_name
 from .._writing.text import Document, abbreviated, byte_size, counted
 from ..runtime.network import Array, Layer, Model, Network, Node, Tensor, Unknown, layers
+from .layers import cells
 
 _LONGEST_METADATA = 300
 # Integer constants up to this size are axes, shapes and the like.
@@ -103,6 +104,9 @@ def show(report: Document) -> None:
             columns["Notes"] = Column.PROSE
         page.table(columns, [row[: len(columns)] for row in rows])
     page.table({"Operator": Column.NAME, "Count": Column.NUMBER}, report["operators"].items())
+    if "layers" in report:
+        columns = {"Layer": Column.NAME} | dict.fromkeys(["Type", "Reads", "Gives"], Column.PROSE)
+        page.table(columns, map(cells, report["layers"]))
     by_type = (f"{abbreviated(n)} {name}" for name, n in report["parameters_by_dtype"].items())
     facts = {
         "File": f"{report['format']}, {byte_size(report['file_bytes'])}",

@@ -9,11 +9,13 @@ import click
 
 from .._hub import local_path
 from .._inputs.sizes import Sizes
-from .._inspection import report
+from .._inspection import layers, report
 from .._inspection.graphviz import dot
 from .._writing.files import write_text
 from .._writing.terminal import note
 from .._writing.text import print_report
+from ..runtime import backends
+from ..runtime.loading.fusion import fused
 from ..runtime.loading.preparation import prepare
 from ..runtime.network import ModelError
 from .options import (
@@ -36,6 +38,12 @@ from .output_files import OutputFile, takes_stdout
     help="Write the graph for Graphviz, as it is before optimizing.",
 )
 @click.option("--optimized", is_flag=True, help="Make --graph show the layers that really run.")
+@click.option(
+    "--layers",
+    "stage",
+    type=click.Choice(["parsed", "optimized", "fused"]),
+    help="List the layers: as parsed, as optimized, or fused as the backends run them.",
+)
 @shape_option
 @dim_option
 @loader_options
@@ -44,6 +52,7 @@ def inspect(
     model: str,
     graph: Path | None,
     optimized: bool,
+    stage: str | None,
     shapes: Sequence[tuple[str, tuple[int, ...]]],
     dims: Sequence[tuple[str, int]],
     loader: Loader,
@@ -55,7 +64,7 @@ def inspect(
     that its MACs are counted for.
     """
     if optimized and not graph:
-        raise click.UsageError("--optimized needs --graph")
+        raise click.UsageError("--optimized needs --graph; to list the layers, use --layers fused")
     path = local_path(model)
     parse, options = loader.parser(str(path)), loader.options
     original = prepare(parse, replace(options, optimize=False))
@@ -72,11 +81,16 @@ def inspect(
             raise
         note("The sizes that nncli chose do not suit this model; set them with --shape or --dim.")
         sized, settled = prepare(parse, options), {}
+    networks = {"parsed": original.network}
+    if optimized or stage not in (None, "parsed"):
+        # Sizes that nncli chose only for counting must not shape the layers.
+        free = prepare(parse, options) if settled and not (shapes or dims) else sized
+        chosen = [backends.create(name, options) for name in options.backends]
+        networks |= {"optimized": free.network, "fused": fused(free.network, chosen)}
     if graph:
-        shown = original
-        if optimized:
-            shown = prepare(parse, options) if settled and not (shapes or dims) else sized
-        write_text(graph, dot(shown))
+        write_text(
+            graph, dot(replace(original, network=networks["fused" if optimized else "parsed"]))
+        )
         if takes_stdout([graph]):
             return
         note(f"Wrote '{graph}'. To draw it: dot -Tsvg -O {shlex.quote(str(graph))}")
@@ -86,4 +100,6 @@ def inspect(
         **report.describe(original, sized.network),
         "macs_shapes": settled,
     }
+    if stage:
+        document["layers"] = layers.describe(networks[stage])
     print_report(document, form, report.show)

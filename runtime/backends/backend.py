@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Protocol
 
+from ..memory.store import WeightStore
 from ..network import Layer, Node, Source, Tensor, TensorInfo, Value
 from ..options import Options
 
@@ -62,6 +63,8 @@ class Segment:
     # and the inputs whose values the plan depends on.
     planned: set[Node] = field(default_factory=set)
     keyed: set[Tensor] = field(default_factory=set)
+    # The loaded network's, which keeps whatever form a backend gives its constants.
+    store: WeightStore = field(default_factory=WeightStore)
 
 
 class Executable(Protocol):
@@ -89,6 +92,9 @@ class Backend(ABC):
     @abstractmethod
     def refusal(self, node: Node) -> str | None:
         """Why this backend cannot run the node, or None if it can."""
+
+    def fuse(self, segment: Segment) -> None:  # noqa: B027 - few backends need to
+        """Replace some of the segment's nodes with fused ones, before it is compiled."""
 
     @abstractmethod
     def compile(self, segment: Segment) -> Executable: ...

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..host.locks import Lock
 from ..network import InputError, LayerError, Node, Tensor, TensorInfo, Value, is_static, layers
+from ..network.layers.fused import plain_nodes
 from ..network.limits import enforcing, spend
 from ..network.shapes import fits
 from ..options import Options
@@ -35,10 +36,17 @@ class PlannedSegment(ABC, Generic[Plan]):
         self._planning = Lock()
         self._compiled_reference: Executable | None = None
         self._keyed = [tensor in segment.keyed for tensor in segment.inputs]
+        # Each plan sizes or evaluates these. Those of one number share a rule and constants.
+        kinds: dict[Hashable, int] = {}
+        self._unsettled = [
+            (node, None if _is_sized(node) else kinds.setdefault(_rule_of(node), len(kinds)))
+            for node in plain_nodes(segment.nodes)
+            if node in segment.planned or not _is_sized(node)
+        ]
 
     @abstractmethod
     def _make_plan(self, actual: dict[Tensor, Tensor]) -> Plan:
-        """`actual` has the inputs with their sizes. The other tensors are added to it."""
+        """`actual` has each tensor whose shape or value the network leaves open."""
 
     @property
     def _interpreter(self) -> Executable:
@@ -63,12 +71,28 @@ class PlannedSegment(ABC, Generic[Plan]):
         try:
             # Each plan is held to the limits on its own.
             with enforcing(self._options.limits), np.errstate(all="ignore"):
-                plan = self._make_plan(self._sized_inputs(inputs))
+                plan = self._make_plan(self._sized(inputs))
         except EmptyOperandError:
             plan = None
         if len(self._plans) >= _KEPT_PLANS:
             del self._plans[next(iter(self._plans))]
         self._plans[key] = plan
+
+    def _sized(self, inputs: Sequence[Any]) -> dict[Tensor, Tensor]:
+        actual, met = self._sized_inputs(inputs), dict[Hashable, list[TensorInfo]]()
+        for node, kind in self._unsettled:
+            try:
+                if kind is not None:
+                    # A model's blocks repeat, and so do their shapes.
+                    key = kind, *[_sizing_key(actual.get(tensor)) for tensor in node.operands]
+                    infos = met.get(key) or met.setdefault(key, _sized_outputs(node, actual))
+                    for tensor, info in zip(node.outputs, infos, strict=True):
+                        actual[tensor] = Tensor(info, tensor.name)
+                if node in self._segment.planned:
+                    self._evaluate(node, actual)
+            except LayerError as error:
+                raise InputError(node.explain(error, given_inputs(node, actual))) from None
+        return actual
 
     def _sized_inputs(self, inputs: Sequence[Any]) -> dict[Tensor, Tensor]:
         actual: dict[Tensor, Tensor] = {}
@@ -106,7 +130,7 @@ def _check_input(tensor: Tensor, value: Any) -> None:
         raise InputError(f"'{tensor.name}' should be {tensor.info}, but it is {found}")
 
 
-def is_sized(node: Node) -> bool:
+def _is_sized(node: Node) -> bool:
     return all(is_static(tensor.info.shape) for tensor in (*node.operands, *node.outputs)) and all(
         tensor.value is not None for tensor in map(node.input, node.layer.sizing_inputs) if tensor
     )
@@ -116,21 +140,42 @@ def given_inputs(node: Node, actual: dict[Tensor, Tensor]) -> list[Tensor | None
     return [actual.get(tensor, tensor) if tensor else None for tensor in node.inputs]
 
 
-def size_outputs(node: Node, actual: dict[Tensor, Tensor]) -> None:
+def _rule_of(node: Node) -> Hashable:
+    """All that its outputs' types depend on, but for what a plan finds."""
+
+    def known(tensor: Tensor) -> Hashable:
+        sizes = [size if isinstance(size, int) else None for size in tensor.info.shape or ()]
+        # The store has made equal constants one array. No rule reads the values of weights.
+        value = (
+            None
+            if tensor.real_dtype.kind == "f" and not node.layer.sizing_inputs
+            else id(tensor.value)
+        )
+        return tensor.dtype, tensor.quantization, tensor.info.shape is None, *sizes, value
+
+    return node.layer, *(tensor and known(tensor) for tensor in (*node.inputs, *node.outputs))
+
+
+def _sizing_key(tensor: Tensor | None) -> Hashable:
+    return tensor and (tensor.info.shape, tensor.value is not None and tensor.value.tobytes())
+
+
+def _sized_outputs(node: Node, actual: dict[Tensor, Tensor]) -> list[TensorInfo]:
+    infos = []
     for tensor, info in zip(
         node.outputs, node.layer.infer(*given_inputs(node, actual)), strict=True
     ):
         if info.shape is not None and not fits(info.shape, tensor.info.shape):
             raise LayerError(f"its output would be {info}, where {tensor.info} was expected")
-        actual[tensor] = Tensor(
-            TensorInfo(tensor.dtype, info.shape, tensor.quantization), tensor.name
-        )
+        infos.append(TensorInfo(tensor.dtype, info.shape, tensor.quantization))
+    return infos
 
 
 def timing(
-    nodes: list[Node], actual: dict[Tensor, Tensor], backend: str, kernel: str, seconds: float
+    row: Node, actual: dict[Tensor, Tensor], backend: str, kernel: str, seconds: float
 ) -> Timing:
-    """One row of a profile, for nodes that ran as one."""
+    """One row of a profile."""
+    nodes = plain_nodes([row])
 
     def infos(tensors: Sequence[Tensor]) -> tuple[TensorInfo, ...]:
         return tuple(actual.get(tensor, tensor).info for tensor in tensors)
@@ -140,10 +185,7 @@ def timing(
         count = node.layer.macs(given, infos(node.outputs)[0].shape or ())
         return count if isinstance(count, int) else 0
 
-    counts = {node: macs(node) for node in nodes}
     made = {tensor for node in nodes for tensor in node.outputs}
     inputs = infos([tensor for node in nodes for tensor in node.operands if tensor not in made])
-    kind = "+".join(node.kind for node in nodes if counts[node]) or nodes[0].kind
-    sources = tuple(dict.fromkeys(source for node in nodes for source in node.sources))
-    outputs, total = infos(nodes[-1].outputs), sum(counts.values())
-    return Timing(nodes[0], kind, sources, backend, kernel, inputs, outputs, total, seconds)
+    outputs, total = infos(row.outputs), sum(map(macs, nodes))
+    return Timing(nodes[0], row.kind, row.sources, backend, kernel, inputs, outputs, total, seconds)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ..memory.store import Block
 from ..network import DType
 
 Sizes = tuple[int, ...]
@@ -14,12 +16,15 @@ Sizes = tuple[int, ...]
 class Buffer:
     """A block of memory, alive from its first step to its last.
 
-    Slot 0 is for constants, whose views hold addresses.
+    Slot 0 is for a constant, which lies in a `block` and not in a run's memory.
     """
 
-    __slots__ = ("external", "first", "last", "overread", "size", "slot")
+    __slots__ = ("block", "external", "first", "last", "overread", "size", "slot")
 
-    def __init__(self, slot: int, size: int, external: bool = False) -> None:
+    def __init__(
+        self, slot: int, size: int, external: bool = False, block: Block[Any] | None = None
+    ) -> None:
+        self.block = block
         self.slot = slot
         self.size = size
         self.external = external  # not in the arena, so nothing may be read past its end
@@ -27,6 +32,7 @@ class Buffer:
         self.first = self.last = -1
 
 
+@lru_cache(1024)
 def dense_strides(shape: Sizes) -> Sizes:
     strides, step = [], 1
     for size in reversed(shape):
@@ -50,6 +56,8 @@ class View(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
+        if self.strides == dense_strides(self.shape):
+            return True
         step = 1
         for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
             if size != 1 and stride != step:

@@ -28,6 +28,8 @@ def ordered_inputs(model: Model, feeds: Mapping[str, Any]) -> list[Value]:
         if value is None:
             values.append(model.defaults[name])
         elif tensor.info.sequence:
+            if not np.iterable(value):
+                raise InputError(f"the input '{name}' must be a list of arrays")
             values.append([_as_array(name, item, tensor.info) for item in value])
         else:
             values.append(_as_array(name, value, tensor.info))

@@ -13,85 +13,117 @@ from .. import backends
 from ..backends import Backend, Call
 from ..host.locks import Lock
 from ..loading.preparation import Parse, prepare
+from ..loading.variables import is_stateful
 from ..memory.mapped import allow_for_weights
+from ..memory.store import WeightStore
 from ..network import Error, InputError, LimitError, Model, Symbol, Value
-from ..network.errors import out_of_memory
+from ..network.errors import HOW_TO_REPORT, out_of_memory
 from ..network.limits import enforcing
 from ..network.shapes import differ, show
 from ..options import Options
 from .feeds import ordered_inputs
 from .program import Program
 from .results import deliver_outputs, ordered_targets
-from .state import Stream, is_stateful
+from .state import Stream
 
-# It takes the feeds, `out`, and the variables, which it updates.
-Shortcut: TypeAlias = Callable[[object, object, dict[str, Value] | None], dict[str, Value] | None]
+# A BoundPlan's `run`. It takes the feeds, `out`, and the variables, which it updates.
+_Repeat: TypeAlias = Callable[[object, object, dict[str, Value] | None], dict[str, Value] | None]
 # For each input that contradicts the file: its name, and its shape with None for the free sizes.
 _Relaxation: TypeAlias = tuple[tuple[str, tuple[int | None, ...]], ...]
 
 _KEPT_VARIANTS = 4
 
 
-def _compile(model: Model, options: Options, chosen: list[Backend]) -> Program:
+# What Python and NumPy raise for a mistake in a program. nncli raises none of them on purpose.
+_BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+
+
+def _compile(model: Model, options: Options, chosen: list[Backend], store: WeightStore) -> Program:
     with enforcing(options.limits), np.errstate(all="ignore"):
         allow_for_weights("arena_bytes", model.network)
-        program = Program(model.network, chosen)
+        store.adopt(model.network)
+        program = Program(model.network, chosen, store)
     # The cycle collector does not know how large weights are, and would let them pile up.
     weakref.finalize(program, model.network.forget_producers).atexit = False
     return program
 
 
+def _mark_internal(error: Exception) -> None:
+    if not isinstance(error, Error):
+        error.add_note(HOW_TO_REPORT)
+
+
 class LoadedNetwork:
-    def __init__(self, parse: Parse, options: Options, *last_backends: Backend) -> None:
+    def __init__(
+        self,
+        parse: Parse,
+        options: Options,
+        *last_backends: Backend,
+        store: WeightStore | None = None,
+    ) -> None:
+        """`store` is that of another loading of the same model."""
         if not options.backends:
             raise InputError(f"name at least one backend of {', '.join(backends.NAMES)}")
-        self.options = options
-        self.parse = parse
-        self._backends = [backends.create(name, options) for name in options.backends]
-        self._backends += last_backends
-        self.model = prepare(parse, options)
-        self.program = _compile(self.model, options, self._backends)
+        self.options, self.parse, self.store = options, parse, store or WeightStore()
+        chosen = [*(backends.create(name, options) for name in options.backends), *last_backends]
+        try:
+            self.model = prepare(parse, options)
+            self.program = _compile(self.model, options, chosen, self.store)
+        except _BUGS as error:
+            _mark_internal(error)
+            raise
         self.stateful = is_stateful(self.model.network)
         self.stream = Stream()
-        # A quick way through `run` for inputs like the last ones. It gives None for any others.
-        self.shortcut: Shortcut = _no_shortcut
-        self._variant = lru_cache(_KEPT_VARIANTS)(partial(_variant, parse, options, self._backends))
+        self._repeat: _Repeat | None = None
+        self._variant = lru_cache(_KEPT_VARIANTS)(
+            partial(_variant, parse, options, chosen, self.store)
+        )
         self._compiling = Lock()  # or many callers would each load the same variant
 
     def reset(self) -> None:
         self.stream.reset()
 
-    def advance(
-        self, stream: Stream, feeds: Mapping[str, Any], out: Mapping[str, Any] | None = None
-    ) -> dict[str, Value]:
-        """A stream's next run, by the quickest way."""
-        try:
-            if not self.stateful:
-                return self.shortcut(feeds, out, None) or self.run(feeds, Call({}), out)
-            with stream.lock.held:
-                variables = stream.variables.copy()
-                outputs = self.shortcut(feeds, out, variables)
-                if outputs is None:
-                    outputs = self.run(feeds, Call(variables), out)
-                stream.variables = variables
-        except MemoryError as error:
-            raise out_of_memory(error) from None
-        return outputs
-
     def run(
         self,
         feeds: Mapping[str, Any],
-        call: Call | None = None,
         out: Mapping[str, Any] | None = None,
+        stream: Stream | None = None,
+        call: Call | None = None,
     ) -> dict[str, Value]:
-        """Without a `call`, the next run of the network's own stream."""
-        if call is None:
-            return self.advance(self.stream, feeds, out)
-        with enforcing(self.options.limits):
-            return self._run(feeds, call, out)
+        """A stream's next run: by default, that of the network's own. A `call` observes it."""
+        try:
+            if not self.stateful:
+                return self._run(feeds, out, None, call)
+            stream = stream or self.stream
+            with stream.lock.held:
+                variables = stream.variables.copy()
+                outputs = self._run(feeds, out, variables, call)
+                stream.variables = variables
+            return outputs
+        except MemoryError as error:
+            raise out_of_memory(error) from None
+        except _BUGS as error:
+            if call is None:  # or it may come from the observer's callback
+                _mark_internal(error)
+            raise
 
     def _run(
-        self, feeds: Mapping[str, Any], call: Call, out: Mapping[str, Any] | None
+        self,
+        feeds: Mapping[str, Any],
+        out: Mapping[str, Any] | None,
+        variables: dict[str, Value] | None,
+        call: Call | None,
+    ) -> dict[str, Value]:
+        repeat = None if call else self._repeat
+        if repeat and (outputs := repeat(feeds, out, variables)) is not None:
+            return outputs
+        call = call or Call({})
+        call.variables = {} if variables is None else variables
+        with enforcing(self.options.limits):
+            return self._check_and_run(feeds, out, call)
+
+    def _check_and_run(
+        self, feeds: Mapping[str, Any], out: Mapping[str, Any] | None, call: Call
     ) -> dict[str, Value]:
         inputs = ordered_inputs(self.model, feeds)
         targets = None if out is None else ordered_targets(self.model, out, inputs)
@@ -106,7 +138,7 @@ class LoadedNetwork:
             raise InputError(
                 f"{self._contradiction(relaxation[0][0], inputs)}, and {error}"
             ) from None
-        self._renew_shortcut(program, inputs, variables)
+        self._bind_plan(program, inputs, variables)
         return deliver_outputs(self.model.output_names, results, inputs, targets)
 
     def _program_for(self, relaxation: _Relaxation) -> Program:
@@ -115,17 +147,17 @@ class LoadedNetwork:
         with self._compiling.held:
             return self._variant(relaxation)
 
-    def _renew_shortcut(
+    def _bind_plan(
         self, program: Program, inputs: list[Value], variables: dict[str, Value]
     ) -> None:
-        """From a run that has succeeded, and the variables that it began with."""
-        offer, border = getattr(program.sole_executable, "shortcut", None), program.border
-        if offer is None or border is None or (self.stateful and not variables):
+        """So that the next call skips the checks, if it is like this one, which has succeeded."""
+        bind, border = getattr(program.sole_executable, "bind", None), program.border
+        if bind is None or border is None or (self.stateful and not variables):
             return
         reads, writes = list(border.reads.values()), [name for _, name in border.writes]
         values = [*inputs, *map(variables.get, reads)]
         names = self.model.input_names, self.model.output_names, reads, writes
-        self.shortcut = offer(values, *names) or _no_shortcut
+        self._repeat = bind(values, *names)
 
     def _relaxation(self, inputs: list[Value]) -> _Relaxation:
         relaxed = []
@@ -151,14 +183,14 @@ class LoadedNetwork:
 
 
 def _variant(
-    parse: Parse, options: Options, chosen: list[Backend], relaxation: _Relaxation
+    parse: Parse,
+    options: Options,
+    chosen: list[Backend],
+    store: WeightStore,
+    relaxation: _Relaxation,
 ) -> Program:
     """The optimizer relied on the declared sizes, so other ones need a network of their own."""
     shapes = {
         name: tuple(Symbol() if n is None else n for n in shape) for name, shape in relaxation
     }
-    return _compile(prepare(parse, options, shapes), options, chosen)
-
-
-def _no_shortcut(feeds: object, out: object, variables: object) -> None:
-    return None
+    return _compile(prepare(parse, options, shapes), options, chosen, store)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from ..backends import Backend, Call, Executable, Segment
 from ..loading.assignment import assign
+from ..loading.variables import Border, with_state_at_border
+from ..memory.store import WeightStore
 from ..network import Array, Network, Node, Tensor, UnsupportedError, Value, check_limit
 from ..network.limits import limit
 from .control import CONTROL, Run
-from .state import Border, with_state_at_border
 
 
 class _Stage(NamedTuple):
@@ -25,7 +26,13 @@ class _Stage(NamedTuple):
 
 
 class Program:
-    def __init__(self, network: Network, backends: Sequence[Backend]) -> None:
+    def __init__(
+        self, network: Network, backends: Sequence[Backend], store: WeightStore | None = None
+    ) -> None:
+        """A `store` that is given has adopted the network."""
+        if store is None:
+            store = WeightStore()
+            store.adopt(network)
         network, self.border = with_state_at_border(network)
         assignment = assign(network, backends)
         if assignment.refused:
@@ -40,7 +47,7 @@ class Program:
         alone = sum(not isinstance(stage, Node) for stage in assignment.stages) == 1
         for stage in assignment.stages:
             if isinstance(stage, Node):
-                programs = [Program(sub, backends) for sub in stage.subnetworks]
+                programs = [Program(sub, backends, store) for sub in stage.subnetworks]
                 self.weight_bytes += sum(program.weight_bytes for program in programs)
                 bodies: list[Run] = [program.run for program in programs]
                 run = partial(CONTROL[type(stage.layer)], stage, bodies)
@@ -50,6 +57,8 @@ class Program:
                 continue
             backend, segment = stage
             whole = alone and self.border and _span(segment, network, self.border)
+            segment.store = store
+            backend.fuse(segment)
             executable = backend.compile(segment)
             self.sole_executable = executable if whole else None
             self.weight_bytes += executable.weight_bytes

@@ -28,57 +28,74 @@ def assign(network: Network, backends: Sequence[Backend]) -> Assignment:
     Shape arithmetic is the exception. A backend that plans evaluates it once for each set of
     input shapes, so it neither needs a workload nor ends a segment.
     """
-    assignment = Assignment()
-    keyable = _keyable(network)
-    planner = backends[0] if backends[0].plans else None
-    backend: Backend | None = None
-    segment = Segment()
-    known: dict[Tensor, bool] = {}  # for each tensor made in this segment: is it known to the plan?
-
-    def is_known(tensor: Tensor) -> bool:
-        return tensor.value is not None or known.get(tensor, tensor in keyable)
-
+    assigner = _Assigner(backends, _keyable(network))
     for node in network.nodes:
+        assigner.add(node)
+    _connect(network, assigner.assignment)
+    return assigner.assignment
+
+
+class _Assigner:
+    def __init__(self, backends: Sequence[Backend], keyable: set[Tensor]) -> None:
+        self.assignment, self._backends, self._keyable = Assignment(), backends, keyable
+        self._end_segment()
+
+    def _end_segment(self) -> None:
+        self._backend: Backend | None = None
+        self._segment = Segment()
+        # The tensors that this segment makes, and whether its plan knows their values.
+        self._made: dict[Tensor, bool] = {}
+
+    def add(self, node: Node) -> None:
         if isinstance(node.layer, layers.Control):
-            assignment.stages.append(node)
-            backend, known = None, {}
-            continue
-        foreseeable = _can_fold(node) and (
-            isinstance(node.layer, layers.ShapeOf) or all(map(is_known, node.operands))
+            self.assignment.stages.append(node)
+            self._end_segment()
+            return
+        of_shapes = self._is_shape_arithmetic(node)
+        backend = (self._evaluator(node) if of_shapes else None) or self._first_supporting(node)
+        if backend is None:
+            return
+        sizing = list(
+            filter(None, map(node.input, node.layer.sizing_inputs if backend.plans else ()))
         )
-        if foreseeable and backend is not None:
-            chosen = backend if backend.plans or backend.refusal(node) is None else None
-        else:
-            chosen = planner if foreseeable else None
-        chosen = chosen or _first_supporting(node, backends, assignment)
-        if chosen is None:
-            continue
-        planned = foreseeable and chosen.plans
-        sizing = [t for t in map(node.input, node.layer.sizing_inputs) if t] if chosen.plans else []
-        if chosen is not backend or any(known.get(tensor) is False for tensor in sizing):
-            backend, segment, known = chosen, Segment(), {}
-            assignment.stages.append((backend, segment))
+        if backend is not self._backend or any(self._made.get(t) is False for t in sizing):
+            self._end_segment()
+            self._backend = backend
+            self.assignment.stages.append((backend, self._segment))
+        self._append(node, sizing, planned=of_shapes and backend.plans)
+        if node.layer.sized_by_data and backend.plans:
+            self._end_segment()
+
+    def _append(self, node: Node, sizing: list[Tensor], planned: bool) -> None:
+        segment = self._segment
+        segment.nodes.append(node)
         if planned:
             segment.planned.add(node)
             sizing = [] if isinstance(node.layer, layers.ShapeOf) else node.operands
-        segment.nodes.append(node)
-        segment.keyed.update(t for t in sizing if t.value is None and t not in known)
-        known.update(dict.fromkeys(node.outputs, planned))
-    _connect(network, assignment)
-    return assignment
+        segment.keyed.update(t for t in sizing if t.value is None and t not in self._made)
+        self._made.update(dict.fromkeys(node.outputs, planned))
 
+    def _is_shape_arithmetic(self, node: Node) -> bool:
+        known = (
+            t.value is not None or self._made.get(t, t in self._keyable) for t in node.operands
+        )
+        return _can_fold(node) and (isinstance(node.layer, layers.ShapeOf) or all(known))
 
-def _first_supporting(
-    node: Node, backends: Sequence[Backend], assignment: Assignment
-) -> Backend | None:
-    reasons = {}
-    for backend in backends:
-        reason = backend.refusal(node)
-        if reason is None:
-            return backend
-        reasons[backend.name] = reason
-    assignment.refused[node] = reasons
-    return None
+    def _evaluator(self, node: Node) -> Backend | None:
+        """The backend that takes shape arithmetic without ending a segment, if there is one."""
+        if self._backend is None:
+            return self._backends[0] if self._backends[0].plans else None
+        return self._backend if self._backend.plans or self._backend.refusal(node) is None else None
+
+    def _first_supporting(self, node: Node) -> Backend | None:
+        reasons = {}
+        for backend in self._backends:
+            reason = backend.refusal(node)
+            if reason is None:
+                return backend
+            reasons[backend.name] = reason
+        self.assignment.refused[node] = reasons
+        return None
 
 
 def _can_fold(node: Node) -> bool:

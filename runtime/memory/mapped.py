@@ -43,13 +43,17 @@ def allow_for_weights(name: str, network: Network) -> None:
 
 
 def release_pages(tensors: Iterable[Tensor]) -> None:
-    """For constants that have been copied. Mapped pages are read again if they are touched."""
+    """For constants that have been copied."""
     for tensor in tensors:
-        value = tensor.value
-        if value is None or value.nbytes < _LEAST_RELEASED or not is_mapped(tensor):
-            continue
-        mapping = _owner(value).base
+        if tensor.value is not None and is_mapped(tensor):
+            release(tensor.value)
+
+
+def release(mapped: Array) -> None:
+    """Its pages no longer count as this process's memory. They are read again if touched."""
+    if mapped.nbytes >= _LEAST_RELEASED:
+        mapping = _owner(mapped).base
         origin = np.frombuffer(mapping, np.uint8).ctypes.data
-        low, high = np.lib.array_utils.byte_bounds(value)
+        low, high = np.lib.array_utils.byte_bounds(mapped)
         start = (low - origin) // mmap.PAGESIZE * mmap.PAGESIZE
         mapping.madvise(mmap.MADV_DONTNEED, start, high - origin - start)

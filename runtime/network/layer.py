@@ -31,6 +31,8 @@ class Layer:
     data_inputs: ClassVar[slice] = slice(1)
     # The inputs whose values, not only shapes, decide the outputs' shapes.
     sizing_inputs: ClassVar[tuple[int, ...]] = ()
+    # Only computing it tells how many rows its output has. It then ends its segment.
+    sized_by_data: ClassVar[bool] = False
     # Only copies elements of its first input, so the outputs keep that input's quantization.
     moves_data: ClassVar[bool] = False
     # Does so, and is common in shape arithmetic, where it may hand on unknown sizes.

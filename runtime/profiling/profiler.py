@@ -55,7 +55,7 @@ def measure(
     """
     stream = Stream()
     for _ in range(warmup):
-        network.advance(stream, feeds)
+        network.run(feeds, None, stream)
     seconds: list[float] = []
     layers: dict[Node, LayerProfile] = {}
     arena_bytes = 0
@@ -64,10 +64,10 @@ def measure(
         start = perf_counter()
         if runs is None and start > deadline and len(seconds) >= _FEWEST_RUNS:
             break
-        network.advance(stream, feeds)
+        network.run(feeds, None, stream)
         seconds.append(perf_counter() - start)
-        call = Call(stream.variables, [])
-        network.run(feeds, call)
+        call = Call({}, [])
+        network.run(feeds, None, stream, call)
         _add_run(layers, call)
         arena_bytes = max(arena_bytes, call.arena_bytes)
     return Profile(seconds, list(layers.values()), arena_bytes, network.program.weight_bytes)
@@ -109,13 +109,13 @@ def measure_callers(
         stream = Stream()
         try:
             for _ in range(warmup):
-                network.advance(stream, feeds)
+                network.run(feeds, None, stream)
         finally:
             started.wait()
         marks = [perf_counter()]
         least, deadline = (runs, 0.0) if runs else (_FEWEST_RUNS, marks[0] + _SECONDS)
         while (len(marks) <= least or marks[-1] < deadline) and not abandoned.is_set():
-            network.advance(stream, feeds)
+            network.run(feeds, None, stream)
             marks.append(perf_counter())
         return marks
 

@@ -17,7 +17,9 @@ import numpy as np
 
 from ..backends import Backend, Call, Executable, Segment
 from ..execution.loaded_network import LoadedNetwork
+from ..execution.state import Stream
 from ..loading.preparation import Parse
+from ..memory.store import WeightStore
 from ..network import Builder, InputError, Layer, Model, Network, Node, Tensor, TensorInfo, Value
 from ..network.file_tensors import FileTensor, file_tensors
 from ..options import Options
@@ -92,22 +94,21 @@ class Tracer:
         stop_at: str | None = None,
         *,
         replacing: bool = False,
+        store: WeightStore | None = None,
     ) -> None:
         # Layers that are kept from fusing may have no workload on the chosen backends.
         options = replace(options, backends=tuple(dict.fromkeys([*options.backends, "reference"])))
         watched = partial(_parse_watched, parse, patterns, stop_at, replacing)
-        self._network = LoadedNetwork(watched, options, _WatchBackend(options))
+        self._network = LoadedNetwork(watched, options, _WatchBackend(options), store=store)
         self.model = self._network.model
 
     def run(
-        self,
-        feeds: Mapping[str, Any],
-        callback: Callback,
-        variables: dict[str, Value] | None = None,
+        self, feeds: Mapping[str, Any], callback: Callback, stream: Stream | None = None
     ) -> dict[str, Value]:
-        """Without `variables`, a stateful model starts afresh."""
-        call = _WatchedCall({} if variables is None else variables, callback=callback)
-        return self._network.run(feeds, call)
+        """Without a stream, a stateful model starts afresh."""
+        return self._network.run(
+            feeds, None, stream or Stream(), _WatchedCall({}, callback=callback)
+        )
 
 
 def _parse_watched(

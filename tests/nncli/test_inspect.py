@@ -70,3 +70,34 @@ def test_names_stay_text_in_the_graph(tmp_path):
     if shutil.which("dot"):
         drawn = subprocess.run(["dot", "-Tsvg"], input=source.encode(), capture_output=True)
         assert rb">&quot;];\N&amp;lt;\n<" in drawn.stdout
+
+
+ATTENTION = """(float[2, 5, 8] q, float[2, 8, 5] k, float[2, 5, 8] v) => (y) <float s = {0.5}> {
+    a = MatMul(q, k)\n b = Mul(a, s)\n c = Softmax(b)\n y = MatMul(c, v) }"""
+
+
+@pytest.mark.parametrize(
+    ("options", "types"),
+    [
+        (["parsed"], ["MatMul", "Mul", "Softmax", "MatMul"]),
+        (["optimized"], ["MatMul", "Softmax", "MatMul"]),
+        (["fused"], ["Attention"]),
+        (["fused", "--backend", "reference"], ["MatMul", "Softmax", "MatMul"]),
+    ],
+)
+def test_the_layers_of_each_stage(tmp_path, options, types):
+    run = "inspect", write_model(tmp_path, ATTENTION), "--layers", *options
+    assert [row["type"] for row in nncli_json(*run)["layers"]] == types
+    assert types[-1] in nncli(*run).stdout.partition("Gives")[2]
+
+
+def test_a_fused_layer_shows_its_parts_inside_a_branch_too(tmp_path):
+    graph = """(float[2, 2] x, bool c) => (y) <float[2, 2] w = {1, 2, 3, 4}> { y = If(c) <
+        then_branch = t () => (p) { m = MatMul(x, w)\n p = Tanh(m) },
+        else_branch = e () => (q) { q = Neg(x) }> }"""
+    run = "inspect", write_model(tmp_path, graph), "--layers", "fused"
+    _, product, _ = nncli_json(*run, "--graph", tmp_path / "g.dot", "--optimized")["layers"]
+    assert (product["type"], product["within"]) == ("FusedProduct", ["y"])
+    assert product["fuses"] == ["FullyConnected", "Tanh"]
+    assert [source["operator"] for source in product["sources"]] == ["MatMul", "Tanh"]
+    assert "FullyConnected (MatMul + Tanh)" in (tmp_path / "g.dot").read_text()

@@ -115,20 +115,30 @@ def test_each_thread_has_scratch_memory(tmp_path):
         nncli.load(path, threads=4, limits={"arena_bytes": 2**21}).run({"x": x})
 
 
-@pytest.mark.parametrize(("scaled", "name"), [(False, "arena_bytes"), (True, "folded_bytes")])
-def test_weights_count_where_the_file_does_not_explain_them(tmp_path, scaled, name):
+def test_packed_weights_count_where_the_file_does_not_explain_them(tmp_path):
+    def spread(dilation):
+        node = make_node("ConvTranspose", ["x", "w"], ["y"], dilations=[dilation] * 2)
+        model = make_model([node], {"x": normal(1, 16, 2, 2)}, ["y"], {"w": normal(16, 16, 2, 2)})
+        return save(model, tmp_path)
+
+    nncli.load(spread(1), limits={"arena_bytes": 0})
+    with refused("arena_bytes"):
+        nncli.load(spread(9), limits={"arena_bytes": 50_000})
+
+
+def test_folded_weights_count_where_the_file_does_not_explain_them(tmp_path):
     def chain(shared):
         nodes, constants = [], {}
         for i in range(12):
             constants |= {f"w{0 if shared else i}": normal(64, 64), f"s{i}": np.float32(2 + i)}
             nodes.append(make_node("MatMul", [f"x{i}", f"w{0 if shared else i}"], [f"m{i}"]))
-            nodes.append(make_node("Mul" if scaled else "Pow", [f"m{i}", f"s{i}"], [f"p{i}"]))
+            nodes.append(make_node("Mul", [f"m{i}", f"s{i}"], [f"p{i}"]))
             nodes.append(make_node("Sin", [f"p{i}"], [f"x{i + 1}"]))
         return save(make_model(nodes, {"x0": normal(1, 64)}, ["x12"], constants), tmp_path)
 
-    nncli.load(chain(shared=False), limits={name: 0})
-    with refused(name):
-        nncli.load(chain(shared=True), limits={name: 50_000})
+    nncli.load(chain(shared=False), limits={"folded_bytes": 0})
+    with refused("folded_bytes"):
+        nncli.load(chain(shared=True), limits={"folded_bytes": 50_000})
 
 
 def test_constants_that_double(tmp_path):

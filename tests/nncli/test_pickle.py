@@ -86,6 +86,23 @@ def test_version_1_stays_readable_and_a_later_one_is_refused():
         network.__setstate__({"version": 2})
 
 
+def stored(name):
+    """As the first release wrote it."""
+    return pickle.loads((ROOT / "tests" / "nncli" / "pickles" / f"{name}.pickle").read_bytes())
+
+
+def test_a_stored_onnx_network_opens_with_its_weights_operator_and_options():
+    network = stored("version_1_onnx")
+    assert network.run({"x": [[1, 10]]})["y"].tolist() == [[-41, -52, -63]]
+    assert (network._loaded.options.threads, network._loaded.options.limits.layers) == (2, 99)
+
+
+def test_a_stored_tflite_network_opens():
+    network, fresh = stored("version_1_tflite"), nncli.load(DIGITS_TFLITE, rounding="tflite-micro")
+    assert network._loaded.options == fresh._loaded.options
+    np.testing.assert_equal(network.run(feeds_for(fresh)), fresh.run(feeds_for(fresh)))
+
+
 def test_a_state_says_that_it_does_not_pickle():
     with pytest.raises(TypeError, match="new_state"):
         pickle.dumps(nncli.load(DIGITS_TFLITE).new_state())

@@ -286,6 +286,96 @@ def attention(m):
     return m.add(layers.MatMul(), weights, m.view((shared, keys, width)))
 
 
+@case("float32")
+def attention_with_steps(m):
+    """Caps, masks of both kinds, sinks and guards, on rows that are grouped anew in between."""
+    queries, keys, depth = (m.pick(*CHANNELS[:13]) for _ in range(3))
+    q, k = m.view((2, 3 * queries, depth)), m.view((2, depth, keys))
+    scores = m.add(layers.Reshape(), m.add(layers.MatMul(), q, k), ints([2, 3, queries, keys]))
+
+    def mask_shape():
+        return m.pick((keys,), (queries, keys), (queries, 1), (2, 1, 1, keys), (3, queries, keys))
+
+    def select(x, fill):
+        flags = m.given(m.rng.random(mask_shape()) < 0.6)
+        return m.add(layers.Select(), flags, *m.pick(list, reversed)([x, constant(fill, x.dtype)]))
+
+    steps = [
+        lambda x: m.add(layers.Unary(Function.TANH), x),
+        lambda x: m.add(layers.Binary(Op.ADD), x, m.view(mask_shape())),
+        lambda x: select(x, -1e4),
+    ]
+    for _ in range(m.pick(0, 1, 2, 4)):
+        scores = m.pick(*steps)(scores)
+    softmax = layers.Softmax(beta=depth**-0.5)
+    match m.pick("plain", "sink", "guarded", "zeroed"):
+        case "sink":
+            joined = m.add(layers.Concat(-1), scores, m.view((2, 3, queries, 1)))
+            shares = m.add(layers.Slice(), m.add(softmax, joined), *map(ints, ([0], [-1], [3])))
+        case "guarded":
+            shares = m.add(softmax, select(scores, -np.inf))
+            lost = m.add(layers.Unary(Function.IS_NAN), shares)
+            shares = m.add(layers.Select(), lost, constant(0, shares.dtype), shares)
+        case kind:
+            shares = m.add(softmax, scores)
+            shares = select(shares, 0) if kind == "zeroed" else shares
+    shares = m.add(layers.Reshape(), shares, ints([2, 3 * queries, keys]))
+    return m.add(layers.MatMul(), shares, m.view((2, keys, depth)))
+
+
+@case("float32")
+def attention_with_growing_batch(m):
+    """The mask or the values add to the batch, which the fused kernel does not take."""
+    queries, keys, depth = (m.pick(*CHANNELS[:10]) for _ in range(3))
+    masks, values = m.pick((3, 1), (1, 3))
+    scores = m.add(layers.MatMul(), m.view((1, queries, depth)), m.view((1, depth, keys)))
+    scores = m.add(layers.Binary(Op.ADD), scores, m.view((masks, 1, keys)))
+    return m.add(layers.MatMul(), m.add(layers.Softmax(), scores), m.view((values, keys, depth)))
+
+
+def _times(m, a, b):
+    return m.add(layers.Binary(Op.MUL), *m.pick(list, reversed)([a, b]))
+
+
+@case("float32")
+def rotary_pairs(m):
+    """As ONNX's operators expand: halves or neighbours, perhaps with features that stay."""
+    pairs, woven = m.pick(*CHANNELS[:11]), m.pick(True, False)
+    x, (cos, sin) = m.view((2, 3, 5, 2 * pairs)), (m.view((5, pairs)) for _ in "cs")
+    cuts = [(0, 999, 2), (1, 999, 2)] if woven else [(0, pairs, 1), (pairs, 999, 1)]
+    a, b = (m.add(layers.Slice(), x, *map(ints, ([s], [e], [3], [by]))) for s, e, by in cuts)
+    turned = [
+        m.add(layers.Binary(Op.SUB), _times(m, a, cos), _times(m, b, sin)),
+        m.add(layers.Binary(Op.ADD), _times(m, a, sin), _times(m, b, cos)),
+    ]
+    if woven:
+        target = m.pick([2, 3, 5, pairs, 1], [2, 3, 5 * pairs], [6, 5 * pairs])
+        turned = [m.add(layers.Reshape(), half, ints(target)) for half in turned]
+    elif m.pick(True, False):
+        turned.append(m.view((2, 3, 5, 7)))
+    return m.add(layers.Concat(-1), *turned)
+
+
+def _rotate_halves(m, batch, table_batch):
+    pairs = m.pick(*CHANNELS[:11])
+    x = m.view((batch, 3, 5, 2 * pairs))
+    cos, sin = (m.view((table_batch, 1, 5, 2 * pairs)) for _ in "cs")
+    a, b = m.net.add_many(layers.Split(-1, 2), x)
+    swapped = m.add(layers.Concat(-1), m.add(layers.Unary(Function.NEG), b), a)
+    return m.add(layers.Binary(Op.ADD), _times(m, x, cos), _times(m, swapped, sin))
+
+
+@case("float32")
+def rotary_halves(m):
+    """As PyTorch models spell it."""
+    return _rotate_halves(m, 2, m.pick(1, 2))
+
+
+@case("float32")
+def rotary_with_growing_batch(m):
+    return _rotate_halves(m, 1, 2)
+
+
 @case()
 def pool(m):
     kernel = m.pick((2, 2), m.kernel())

@@ -92,10 +92,9 @@ def _attend(
     mask_filter_value: float = _MASKED,
     unidirectional: int = 0,
 ) -> Tensor:
-    scores = add(net, _scores(net, query, key, scale), bias)
-    if mask is not None:
-        penalty = where(net, _visible_keys(net, mask, key), like(scores, 0), mask_filter_value)
-        scores = add(net, scores, penalty)
+    # Before the scores, since a part of it on another backend would stand between the products.
+    penalty = mask and where(net, _visible_keys(net, mask, key), like(query, 0), mask_filter_value)
+    scores = add(net, add(net, _scores(net, query, key, scale), bias), penalty)
     if unidirectional:
         places = count_up(net, size_of(net, key, 2))
         past = sub(net, size_of(net, key, 2), size_of(net, query, 2))
@@ -325,7 +324,7 @@ def group_query_attention(
     # The query heads that share a key head become rows of one matrix.
     size = static_size(query, 3)
     scores = _scores(net, reshape(net, query, 0, kv_num_heads, -1, size), key, scale)
-    grouped, scores = scores, reshape(net, scores, 0, num_heads, steps, 0)
+    scores = reshape(net, scores, 0, num_heads, steps, 0)
     if softcap:
         scores = mul(net, unary(net, Function.TANH, div(net, scores, softcap)), softcap)
     if score_bias is not None:
@@ -339,9 +338,9 @@ def group_query_attention(
     scores = where(net, visible, scores, _lowest(scores))
     if sinks is not None or smooth_softmax == 1:
         sink = unsqueeze(net, sinks, 1, 2) if sinks else like(scores, 0)
-        column = expand(net, sink, cut(net, shape_of(net, scores), 0, 0, 3), 1)
+        column = expand(net, sink, cut(net, shape_of(net, query), 0, 0, 3), 1)
         shares = cut(net, net.add(layers.Softmax(), concat(net, [scores, column], 3)), 3, 0, -1)
     else:
         shares = net.add(layers.Softmax(), scores)
-    mixed = matmul(net, reshape_like(net, shares, grouped), value)
+    mixed = matmul(net, reshape(net, shares, 0, kv_num_heads, -1, 0), value)
     return [_from_heads(net, reshape_like(net, mixed, query)), key, value]

@@ -9,6 +9,7 @@ import numpy as np
 from ....runtime.network import INT64, Array, Builder, Tensor, constant, layers, require
 from ....runtime.network.allocation import check_array
 from ....runtime.network.layers import Interpolation, Pooling, Reduction, Window, sampling
+from ....runtime.network.layers.detection import NonMaxSuppression
 from ....runtime.network.layers.indexing import Combine, ScatterElements
 from ..compose import (
     add,
@@ -100,11 +101,17 @@ def max_roi_pool(
 
 @operator("NonMaxSuppression")
 def non_max_suppression(
-    net: Builder, boxes: Tensor, scores: Tensor, *limits: Tensor | None, center_point_box: int = 0
+    net: Builder,
+    boxes: Tensor,
+    scores: Tensor,
+    most: Tensor | None = None,
+    overlap: Tensor | None = None,
+    threshold: Tensor | None = None,
+    *,
+    center_point_box: int = 0,
 ) -> Tensor:
-    require(len(limits) <= 3, "it has too many inputs")
-    layer = sampling.NonMaxSuppression(bool(center_point_box))
-    return net.add(layer, boxes, scores, *map(present, limits))
+    limits = map(present, (most, overlap, threshold))
+    return net.add(NonMaxSuppression(bool(center_point_box)), boxes, scores, *limits)
 
 
 @operator("MaxUnpool", shares=(window,))

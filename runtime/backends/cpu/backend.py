@@ -5,8 +5,9 @@ from ...options import Options
 from ..backend import Backend, Executable, Segment
 from ..element_types import common_refusal
 from .executor import Machine, Runner
+from .passes import fuse
 from .segment import NativeSegment
-from .workloads import workload_class
+from .workloads import WORKLOADS
 
 
 class CpuBackend(Backend):
@@ -19,7 +20,7 @@ class CpuBackend(Backend):
         self._runner = Runner(self.machine)  # segments run in turn, so they share arenas
 
     def refusal(self, node: Node) -> str | None:
-        workload = workload_class(node)
+        workload = WORKLOADS.get(type(node.layer))
         reason = common_refusal(node, self.options, has_workload=workload is not None)
         return reason or (workload.refusal(node) if workload else None)
 
@@ -28,9 +29,12 @@ class CpuBackend(Backend):
 
     def peak_macs_per_second(self) -> dict[str, float]:
         """One core's measured peak for "float32" and for "int8"."""
-        from .workloads.peak import peak_macs_per_second
+        from .peak import peak_macs_per_second
 
         return peak_macs_per_second(self.machine)
+
+    def fuse(self, segment: Segment) -> None:
+        fuse(segment)
 
     def compile(self, segment: Segment) -> Executable:
         return NativeSegment(segment, self._runner, self.options)

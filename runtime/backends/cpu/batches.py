@@ -4,6 +4,7 @@ from math import prod
 from typing import NamedTuple
 
 from ...network import Tensor
+from ...network.layers.fused import plain_nodes
 from ..backend import Segment
 from ..planning import given_inputs
 
@@ -36,7 +37,7 @@ def split_batch(segment: Segment, actual: dict[Tensor, Tensor], budget: float) -
     def shape(tensor: Tensor) -> tuple[int, ...]:
         return actual.get(tensor, tensor).shape  # type: ignore[return-value]
 
-    nodes = [node for node in segment.nodes if node not in segment.planned]
+    nodes = [node for node in plain_nodes(segment.nodes) if node not in segment.planned]
     read = {tensor for node in nodes for tensor in node.operands} - segment.keyed
     inputs = [tensor for tensor in segment.inputs if tensor in read and shape(tensor)]
     count = shape(inputs[0])[0] if inputs else 0

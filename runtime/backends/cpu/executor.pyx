@@ -1,20 +1,62 @@
 """Runs a plan: binds the caller's arrays, releases the GIL once, and walks the steps."""
 
 import os
+from sys import intern
 from threading import get_ident, main_thread
 
 import numpy as np
 
+from ...memory.store import Block
 from ...network import InputError
 
 cimport cython
 cimport numpy as cnp
 from cpython.bytearray cimport PyByteArray_AS_STRING
-from libc.stdint cimport uintptr_t
-
-from .args cimport InstructionSet, NamedKernel
+from cpython.unicode cimport PyUnicode_AsUTF8
+from libc.stdint cimport int32_t, int64_t, uintptr_t
+from libc.string cimport strcmp
+from libcpp.vector cimport vector
 
 cnp.import_array()
+
+
+cdef extern from "native/pool.h" namespace "nncli" nogil:
+    ctypedef void* Kernel
+
+    struct Ref:
+        int64_t slot, offset
+
+    struct NamedKernel:
+        const char* name
+        const char* args
+        Kernel kernel
+
+    struct InstructionSet:
+        const char* name
+        int lanes
+        bint wide_weights
+        int byte_terms, byte_shift
+        int[5] float_rows
+        int[5] byte_rows
+        const NamedKernel* kernels
+
+    struct Step:
+        Kernel kernel
+        const void* args
+        int64_t tiles
+
+    cppclass Interrupt:
+        int (*poll)() noexcept nogil
+        bint raised
+
+    struct Workspace:
+        char** slots
+        char* scratch
+        int64_t scratch_bytes
+
+    cppclass Pool:
+        Pool(int threads)
+        int64_t run(const Step*, int64_t, const Workspace&, double* seconds, Interrupt&) except +
 
 
 cdef extern from "native/detect.h" namespace "nncli":
@@ -30,6 +72,9 @@ cdef extern from "Python.h":
     void reraise "(void)PyErr_Occurred"() except *
 
 
+include "structs.pxi"
+
+
 def instruction_sets():
     """The names of those that this processor runs, fastest first."""
     cdef vector[const InstructionSet*] usable = usable_instruction_sets()
@@ -38,6 +83,15 @@ def instruction_sets():
 
 cdef class Machine:
     """An instruction set's kernels, and the threads that run them."""
+
+    cdef Pool* pool
+    cdef readonly dict kernels
+    cdef readonly str isa
+    cdef readonly int threads, lanes, byte_terms, byte_shift
+    cdef public double cycles_to_share, bytes_to_chain, bytes_to_split
+    cdef readonly bint wide_weights
+    cdef public bint separates_buffers
+    cdef readonly tuple float_rows, byte_rows
 
     def __init__(self, int threads):
         names = instruction_sets()
@@ -54,7 +108,7 @@ cdef class Machine:
         self.kernels = {}
         cdef const NamedKernel* entry = chosen.kernels
         while entry.name:
-            self.kernels[entry.name.decode()] = <uintptr_t>entry.kernel
+            self.kernels[entry.name.decode()] = <uintptr_t>entry
             entry += 1
         self.threads = threads
         self.cycles_to_share = 12000  # a shorter step is done before another thread has seen it
@@ -66,25 +120,28 @@ cdef class Machine:
         del self.pool
 
 
+@cython.final
 cdef class Plan:
     """The steps for one set of input shapes. It never changes once it is built.
 
-    `input_slots` has a slot for each input, or 0 for one that no step reads. `outputs` has
-    (slot, shape, dtype) for each computed output, and an array for each known one. For profiles,
-    `labels` has each step's node and kernel, `tensors` the sizes that planning found, and
-    `buffers` the tensor that each block of the arena holds.
-
-    The steps run once for each of `part_starts`, with each slot moved on by that many times its
-    `item_bytes`. That is how a large batch runs a few items at a time.
+    executor.pyi explains the attributes.
     """
 
-    def __init__(self):
-        self.kept, self.labels = [], []
+    cdef vector[Step] steps
+    cdef list owned  # the steps' arguments, and every block that those point at
+    cdef public vector[int64_t] offsets, part_starts, item_bytes
+    cdef public list input_slots, outputs, row_counts, labels, rows
+    cdef public int64_t arena_bytes, scratch_bytes
+    cdef public bint is_long
+    cdef public dict tensors, buffers
 
-    cdef void* allocate(self, size_t size) except NULL:
-        block = bytearray(size)
-        self.kept.append(block)
-        return PyByteArray_AS_STRING(block)
+    def __init__(self):
+        self.owned, self.row_counts, self.labels, self.rows = [], [], [], []
+
+    def add_step(self, Machine machine, node, str kernel, args, int64_t tiles):
+        cdef const NamedKernel* entry = <const NamedKernel*><uintptr_t>machine.kernels[kernel]
+        self.steps.push_back(Step(entry.kernel, _write(self, NULL, args, entry.args), tiles))
+        self.labels.append((node, kernel))
 
 
 @cython.final
@@ -128,7 +185,7 @@ cdef class Runner:
         for output in plan.outputs:
             if type(output) is tuple:
                 shape, dtype = (<tuple>output)[1], (<tuple>output)[2]
-                result = None if targets is None else targets[len(results)]
+                result = None if targets is None or plan.row_counts else targets[len(results)]
                 if result is None or not _suits(result, shape, dtype):
                     result = _empty(shape, dtype)
                 slots[<Py_ssize_t>(<tuple>output)[0]] = (<cnp.ndarray>result).data
@@ -152,6 +209,9 @@ cdef class Runner:
                 )
                 if failed >= 0:
                     break
+        for i in range(len(plan.row_counts) if failed < 0 else 0):
+            index, slot = plan.row_counts[i]
+            results[index] = results[index][: (<int64_t*>slots[slot])[0]].copy()
         self.arenas.append(arena)
         if interrupt.raised:
             reraise()
@@ -207,8 +267,8 @@ cdef bint _overlaps(cnp.ndarray array, list others) except -1:
 
 
 @cython.final
-cdef class Shortcut:
-    """A whole call, for inputs that are exactly like those of the call that it was made from.
+cdef class BoundPlan:
+    """A plan with the names of its inputs and outputs, for calls like an earlier one.
 
     Small models take microseconds, so the general checks would cost more than their layers.
     The plan's inputs end with the variables in `reads`, and its outputs with those in `writes`.
@@ -226,7 +286,7 @@ cdef class Shortcut:
 
     @cython.binding(False)  # Python calls a builtin method faster
     def run(self, feeds, out, dict variables, /):
-        """The outputs by name, or None if the call needs the general path."""
+        """The outputs by name, or None if the call is unlike that one."""
         if type(feeds) is not dict or len(<dict>feeds) != len(self.input_names):
             return None
         if (self.reads or self.writes) and not variables:  # they have yet to be initialized
@@ -250,7 +310,7 @@ cdef class Shortcut:
 
     cdef list targets(self, out, list inputs):
         """None unless the steps can write into all of `out`."""
-        if type(out) is not dict:
+        if type(out) is not dict or self.plan.row_counts:
             return None
         cdef list targets = []
         cdef Py_ssize_t found = 0

@@ -4,20 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ...network import Bounds, Tensor
+from ...network import Array, Bounds, Tensor
 from .. import element_types
-from ..element_types import is_bytes, is_float, is_movable, type_refusal
-
-__all__ = [
-    "float_refusal",
-    "held_bounds",
-    "held_zero_point",
-    "is_bytes",
-    "is_float",
-    "is_movable",
-    "sign_offset",
-    "type_refusal",
-]  # fmt: skip
 
 
 def _is_shorts(tensor: Tensor) -> bool:
@@ -45,3 +33,8 @@ def held_bounds(tensor: Tensor, clamp: Bounds) -> list[int]:
     assert tensor.quantization is not None
     codes = tensor.quantization.encode(np.array(clamp), tensor.dtype).tolist()
     return [min(code, codes[1]) + sign_offset(tensor) for code in codes]
+
+
+def as_held(array: Array) -> Array:
+    array = np.require(array, None, ["C", "A"])
+    return np.asarray(array ^ np.int8(-128)) if array.dtype == np.int8 else array

@@ -3,50 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from ...memory.mapped import release_pages
 from ...network import Array, InputError, LayerError, Node, Tensor, Value
-from ...network.limits import spend
+from ...network.layers.fused import plain_nodes
 from ...options import Options
 from ..backend import Call, Segment
-from ..planning import EmptyOperandError, PlannedSegment, given_inputs, is_sized, size_outputs
+from ..planning import EmptyOperandError, PlannedSegment, given_inputs
 from .batches import split_batch
-from .executor import Machine, Plan, Runner, Shortcut
-from .fusion import Unit, fuse
+from .executor import BoundPlan, Plan, Runner
 from .planner import Planner
 from .timings import record
-from .workloads import Workload, create_workload
-
-
-class _Entry(NamedTuple):
-    unit: Unit
-    workload: Workload | None  # None for a node that planning evaluates
-    unsized: list[Node]  # those whose shapes are not known until the inputs are
+from .workloads import Workload
 
 
 class NativeSegment(PlannedSegment[Plan]):
     def __init__(self, segment: Segment, runner: Runner, options: Options) -> None:
         super().__init__(segment, options)
         self._runner, self._machine = runner, runner.machine
-        self._constants: dict[Any, Any] = {}
-        self._entries = [
-            _Entry(
-                unit,
-                None if unit.main in segment.planned else _pack(unit, runner.machine),
-                [node for node in unit.nodes if not is_sized(node)],
-            )
-            for unit in fuse(segment)
-        ]
-        workloads = [entry.workload for entry in self._entries if entry.workload]
-        self._packed_bytes = sum(workload.weight_bytes for workload in workloads)
+        before = segment.store.held_bytes
+        self._workloads = [self._create(n) for n in segment.nodes if n not in segment.planned]
+        self.weight_bytes = segment.store.held_bytes - before  # what no earlier segment has packed
+        self._store_bytes = segment.store.held_bytes
 
-    @property
-    def weight_bytes(self) -> int:
-        unpacked = sum(array.nbytes for array in self._constants.copy().values())
-        return int(self._packed_bytes + unpacked)
+    def _create(self, node: Node) -> Workload[Any]:
+        store = self._segment.store
+        before = store.held_bytes
+        try:
+            workload = Workload.create(node, self._machine, store)
+        except LayerError as error:
+            raise plain_nodes([node])[0].error(error) from None
+        if store.held_bytes > before:
+            release_pages(node.operands)
+        return workload
 
     def run(self, inputs: Sequence[Any], call: Call) -> list[Value]:
         return self.run_into(inputs, call, None)
@@ -65,76 +58,53 @@ class NativeSegment(PlannedSegment[Plan]):
             return self._runner.run(plan, inputs, None, targets)
         seconds = np.zeros(len(plan.labels))
         results = self._runner.run(plan, inputs, seconds, targets)
-        units = [entry.unit for entry in self._entries if entry.workload]
-        record(call, units, plan, seconds.tolist(), self._machine.isa)
+        record(call, plan, seconds.tolist(), self._machine.isa)
         return results
 
-    def shortcut(
+    def bind(
         self, inputs: Sequence[Value], *names: list[str]
     ) -> Callable[..., dict[str, Value] | None] | None:
         """`names` are those of the inputs, the outputs, and the variables read and assigned."""
         if any(self._keyed) or not all(isinstance(value, np.ndarray) for value in inputs):
             return None
         plan = self._plan_for(inputs)
-        return Shortcut(self._runner, plan, inputs, names).run if plan else None
+        return BoundPlan(self._runner, plan, inputs, names).run if plan else None
 
     def _make_plan(self, actual: dict[Tensor, Tensor]) -> Plan:
-        machine, whole = self._machine, actual
-        self._size(actual)
+        machine, segment = self._machine, self._segment
         # Each part reads all of the weights again, so large ones call for large parts.
-        budget = machine.bytes_to_split * max(machine.threads, self._packed_bytes / 2**22)
-        parts = split_batch(self._segment, actual, budget)
-        if parts:
-            actual = parts.narrow(actual)
-        planner = Planner(machine, self._constants, self._segment.inputs, actual)
-        for unit, workload, _ in self._entries:
-            planner.node = unit.main
-            try:
-                if workload:
-                    _add_steps(planner, unit, workload)
-            except LayerError as error:
-                raise InputError(unit.main.explain(error, given_inputs(unit.main, whole))) from None
-        plan = planner.finish(self._segment.outputs, parts)
-        plan.tensors = whole
+        budget = machine.bytes_to_split * max(machine.threads, self._store_bytes / 2**22)
+        parts = split_batch(segment, actual, budget)
+        planner = Planner(
+            machine, segment.store, segment.inputs, parts.narrow(actual) if parts else actual
+        )
+        try:
+            for workload in self._workloads:
+                _add_steps(planner, workload)
+            plan = planner.finish(segment.outputs, parts)
+        except LayerError as error:
+            node = planner.node
+            raise InputError(node.explain(error, given_inputs(node, actual))) from None
+        plan.tensors = actual
         return plan
 
-    def _size(self, actual: dict[Tensor, Tensor]) -> None:
-        for unit, workload, unsized in self._entries:
-            node = unit.main
-            try:
-                for node in unsized:
-                    size_outputs(node, actual)
-                if workload is None:
-                    self._evaluate(unit.main, actual)
-            except LayerError as error:
-                raise InputError(node.explain(error, given_inputs(node, actual))) from None
 
-
-def _pack(unit: Unit, machine: Machine) -> Workload:
-    try:
-        workload = create_workload(unit, machine)
-    except LayerError as error:
-        raise unit.main.error(error) from None
-    if workload.weight_bytes:
-        release_pages(tensor for node in unit.nodes for tensor in node.operands)
-        what = f"packing weights, up to node '{unit.main.name}',"
-        spend("arena_bytes", workload.weight_bytes, what)
-    return workload
-
-
-def _add_steps(planner: Planner, unit: Unit, workload: Workload) -> None:
-    if all(0 in planner.shape(tensor) for tensor in unit.last.outputs):
-        for tensor in unit.last.outputs:
+def _add_steps(planner: Planner, workload: Workload[Any]) -> None:
+    node = workload.node
+    has_empty = 0 in chain.from_iterable(map(planner.shape, workload.tensors))
+    if has_empty and all(0 in planner.shape(tensor) for tensor in node.outputs):
+        planner.begin(node)
+        for tensor in node.outputs:
             planner.output(tensor)
-    elif not workload.takes_empty and _reads_empty(unit, planner):
+    elif has_empty and not workload.takes_empty:
         raise EmptyOperandError
-    else:
+    elif workload.suits(planner):
+        planner.begin(node)
         workload.plan(planner)
+    else:
+        for part in workload.fallback(planner):
+            _add_steps(planner, part)
 
 
 def _is_ready(value: Any) -> bool:
     return not isinstance(value, np.ndarray) or (value.flags.c_contiguous and value.flags.aligned)
-
-
-def _reads_empty(unit: Unit, planner: Planner) -> bool:
-    return any(0 in planner.shape(tensor) for node in unit.nodes for tensor in node.operands)

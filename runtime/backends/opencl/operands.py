@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from ...network import UNBOUNDED, Array, Bounds, Quantization
+from ...memory.store import WeightStore
+from ...network import UNBOUNDED, Array, Bounds, Quantization, Tensor
 from ...network.limits import spend
 from ..views import Buffer, View, dense_strides
 from .device import Device, Memory
@@ -63,24 +65,28 @@ def floats(*numbers: float) -> Array:
 
 
 class Constants:
-    """What a segment's plans share."""
+    """A segment's constants on the device. The weight store keeps those that others may share."""
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self._kept: dict[Hashable, View] = {}
-
-    @property
-    def size(self) -> int:
-        return sum(view.buffer.size for view in list(self._kept.values()))
+    def __init__(self, device: Device, weights: WeightStore) -> None:
+        self.device, self._weights = device, weights
+        self.filled = cache(lambda count, value, dtype: _on(device, np.full(count, value, dtype)))
+        self.size = 0  # of those that no earlier segment has copied
 
     def store(self, array: Array) -> View:
-        """For one plan alone."""
-        array = np.require(array, None, ["C", "A"])
-        buffer = DeviceBuffer(array.nbytes, memory=self.device.store(array))
-        return View(buffer, 0, array.dtype, array.shape, dense_strides(array.shape))
+        """For one plan or workload alone."""
+        return _on(self.device, array)
 
-    def keep(self, key: Hashable, make: Callable[[], Array]) -> View:
-        if key not in self._kept:
-            self._kept[key] = self.store(make())
-            spend("arena_bytes", self._kept[key].buffer.size, "copying weights to the device")
-        return self._kept[key]
+    def keep(self, constant: Tensor, format: Hashable, make: Callable[[], Array]) -> View:
+        def copy() -> View:
+            view = self.store(make())
+            self.size += view.buffer.size
+            spend("arena_bytes", view.buffer.size, "copying weights to the device")
+            return view
+
+        return self._weights.derive(constant, (self.device, format), copy)
+
+
+def _on(device: Device, array: Array) -> View:
+    array = np.require(array, None, ["C", "A"])
+    buffer = DeviceBuffer(array.nbytes, memory=device.store(array))
+    return View(buffer, 0, array.dtype, array.shape, dense_strides(array.shape))

@@ -92,13 +92,13 @@ class Planner:
             elif tensor.value is None:
                 self._views[tensor] = self.constants.store(value)
             else:
-                self._views[tensor] = self.constants.keep(tensor, lambda: value)
+                self._views[tensor] = self.constants.keep(tensor, "stored", lambda: value)
         return Operand(self._views[tensor], tensor.quantization)
 
     def real(self, tensor: Tensor) -> Operand:
         """In a type that the kernels can decode."""
         if tensor.value is not None and tensor.quantization and not is_bytes(tensor):
-            return Operand(self.constants.keep((tensor, "real"), tensor.real_value))
+            return Operand(self.constants.keep(tensor, "real", tensor.real_value))
         return self.stored(tensor)
 
     def output(self, tensor: Tensor) -> Operand:

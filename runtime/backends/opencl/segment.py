@@ -15,8 +15,6 @@ from ..planning import (
     EmptyOperandError,
     PlannedSegment,
     given_inputs,
-    is_sized,
-    size_outputs,
     timing,
 )
 from .device import Device, Event
@@ -31,7 +29,7 @@ class DeviceSegment(PlannedSegment[Plan]):
     def __init__(self, segment: Segment, device: Device, options: Options) -> None:
         super().__init__(segment, options)
         self._device = device
-        self._constants = Constants(device)
+        self._constants = Constants(device, segment.store)
         self._uploads = [_UPLOAD.of(tensor) for tensor in segment.inputs]
         self._downloads = [_DOWNLOAD.of(tensor) for tensor in segment.outputs]
         self._workloads = {
@@ -67,13 +65,8 @@ class DeviceSegment(PlannedSegment[Plan]):
     def _make_plan(self, actual: dict[Tensor, Tensor]) -> Plan:
         planner = Planner(self._constants, self._uploads, actual)
         try:
-            for planner.node in self._segment.nodes:
-                if not is_sized(planner.node):
-                    size_outputs(planner.node, actual)
-                if workload := self._workloads.get(planner.node):
-                    _plan_node(planner, workload)
-                else:
-                    self._evaluate(planner.node, actual)
+            for planner.node, workload in self._workloads.items():
+                _plan_node(planner, workload)
             return planner.finish(self._downloads)
         except LayerError as error:
             node = planner.node
@@ -92,7 +85,7 @@ class DeviceSegment(PlannedSegment[Plan]):
         for node, own in steps.items():
             kernels = "+".join(dict.fromkeys(plan.steps[index].label for index in own)) or "view"
             nanoseconds = sum(events[i].profile.end - events[i].profile.start for i in own)
-            call.timings.append(timing([node], plan.tensors, "opencl", kernels, nanoseconds / 1e9))
+            call.timings.append(timing(node, plan.tensors, "opencl", kernels, nanoseconds / 1e9))
             call.live_bytes.append(max((_alive(plan, i) for i in own), key=_total, default={}))
         call.arena_bytes += plan.arena_bytes
 

@@ -1,9 +1,11 @@
 """Non-maximum suppression."""
 
+from math import prod
+
 import numpy as np
 
-from ...network import Array
-from ...network.layers.detection import DetectionPostProcess, SelectBoxes
+from ...network import Array, check_limit, constant, require
+from ...network.layers.detection import DetectionPostProcess, NonMaxSuppression, SelectBoxes
 from .registry import workload
 
 
@@ -96,3 +98,39 @@ def select_boxes(
         alive[best] = False
         waiting, scores = waiting[alive], scores[alive]
     return indices, kept_scores, np.array(count)
+
+
+@workload(NonMaxSuppression)
+def non_max_suppression(
+    layer: NonMaxSuppression,
+    boxes: Array,
+    scores: Array,
+    most: Array | None = None,
+    overlap: Array | None = None,
+    threshold: Array | None = None,
+) -> Array:
+    first, second = boxes[..., :2], boxes[..., 2:]
+    if layer.centered:
+        first, second = first - second / 2, first + second / 2
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    areas = (high - low).prod(-1)
+    allowed = 0 if overlap is None else overlap.item()
+    require(0 <= allowed <= 1, "the overlap threshold must lie between 0 and 1")
+    kept = []
+    check_limit("loop_turns", prod(scores.shape[:2]), "a turn for each class of boxes")
+    for batch, category in np.ndindex(scores.shape[:2]):
+        row = scores[batch, category]
+        left = np.argsort(-row, kind="stable")
+        if threshold is not None:
+            left = left[row[left] > threshold.item()]
+        for _ in range(0 if most is None else constant(most).integer):
+            if not left.size:
+                break
+            best, left = left[0], left[1:]
+            kept.append((batch, category, best))
+            start = np.maximum(low[batch, best], low[batch, left])
+            end = np.minimum(high[batch, best], high[batch, left])
+            shared = np.maximum(end - start, 0).prod(-1)
+            union = areas[batch, best] + areas[batch, left] - shared
+            left = left[~(shared / union > allowed)]  # two empty boxes give NaN, and stay
+    return np.array(kept, np.int64).reshape(-1, 3)

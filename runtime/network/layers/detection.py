@@ -7,12 +7,12 @@ from ..graph import Tensor
 from ..layer import Layer
 from ..quantization import DType
 from ..shapes import Shape, Symbol, differ, product
-from ..types import FLOAT32, INT32
+from ..types import FLOAT32, INT32, INT64
 from .recurrent import expect
 from .traits import Inputs
 
 
-def check_single(*limits: Tensor | None) -> None:
+def _check_single(*limits: Tensor | None) -> None:
     sizes = [product(t.shape) for t in limits if t and t.info.shape is not None]
     require(not any(differ(size, 1) for size in sizes), "each limit must be one number")
 
@@ -85,7 +85,7 @@ class SelectBoxes(Layer):
     def shape(
         self, boxes: Tensor, scores: Tensor, limit: Tensor, *rest: Tensor | None
     ) -> list[Shape]:
-        check_single(*rest)
+        _check_single(*rest)
         require(scores.rank == 1, "the scores must be a vector")
         expect(boxes, (scores.shape[0], 4), "boxes")
         rows = (Symbol(),) if limit.value is None else limit.ints
@@ -94,3 +94,30 @@ class SelectBoxes(Layer):
             "the most boxes to keep must be one number, and not negative",
         )
         return [rows, rows, ()]
+
+
+@dataclass(frozen=True)
+class NonMaxSuppression(Layer):
+    """Non-maximum suppression of each batch and class. It gives rows of batch, class and box.
+
+    It takes boxes [batch, count, 4] as two opposite corners, or with `centered` as a centre and
+    a size, and scores [batch, classes, count]. Then come, optionally, the most boxes to keep for
+    a class, the greatest overlap to allow, and the score that a box must exceed.
+    """
+
+    sizing_inputs = (0, 1, 2, 3, 4)
+
+    centered: bool = False
+
+    def dtype(self, *inputs: Tensor | None) -> DType:
+        return INT64
+
+    def shape(self, boxes: Tensor, scores: Tensor, *limits: Tensor | None) -> Shape:
+        _check_single(*limits)
+        if boxes.info.shape is not None and scores.info.shape is not None:
+            require(
+                boxes.rank == scores.rank == 3
+                and not any(map(differ, boxes.shape, (scores.shape[0], scores.shape[2], 4))),
+                "it needs boxes of [batch, count, 4] and scores of [batch, classes, count]",
+            )
+        return Symbol(), 3

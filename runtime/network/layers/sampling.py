@@ -7,10 +7,9 @@ from ..errors import require
 from ..graph import Tensor
 from ..layer import Layer
 from ..quantization import DType
-from ..shapes import Shape, Symbol, differ
+from ..shapes import Shape, differ
 from ..types import INT64
 from .convolution import Pool, Pooling
-from .detection import check_single
 from .resize import Interpolation
 from .window import Window
 
@@ -91,30 +90,3 @@ class RoiAlign(RegionPool):
 @dataclass(frozen=True)
 class RoiMaxPool(RegionPool):
     """The maximum of the whole pixels in each bin."""
-
-
-@dataclass(frozen=True)
-class NonMaxSuppression(Layer):
-    """Non-maximum suppression of each batch and class. It gives rows of batch, class and box.
-
-    It takes boxes [batch, count, 4] as two opposite corners, or with `centered` as a centre and
-    a size, and scores [batch, classes, count]. Then come, optionally, the most boxes to keep for
-    a class, the greatest overlap to allow, and the score that a box must exceed.
-    """
-
-    sizing_inputs = (0, 1, 2, 3, 4)
-
-    centered: bool = False
-
-    def dtype(self, *inputs: Tensor | None) -> DType:
-        return INT64
-
-    def shape(self, boxes: Tensor, scores: Tensor, *limits: Tensor | None) -> Shape:
-        check_single(*limits)
-        if boxes.info.shape is not None and scores.info.shape is not None:
-            require(
-                boxes.rank == scores.rank == 3
-                and not any(map(differ, boxes.shape, (scores.shape[0], scores.shape[2], 4))),
-                "it needs boxes of [batch, count, 4] and scores of [batch, classes, count]",
-            )
-        return Symbol(), 3

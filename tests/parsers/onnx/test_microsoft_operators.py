@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from support.onnx_models import MICROSOFT, Fixed, assert_agrees, codes, normal, single_node
+from support.commands import nncli_json
+from support.onnx_models import MICROSOFT, Fixed, assert_agrees, codes, normal, save, single_node
 
 
 def case(operator, *inputs, atol=1e-5, domain=MICROSOFT, **attributes):
@@ -199,3 +200,22 @@ CASES = [
 def test_it_agrees_with_onnx_runtime(operator, inputs, attributes, atol, shapes, tmp_path):
     model, feeds = single_node(operator, *inputs, shapes=shapes, **attributes)
     assert_agrees(model, feeds, tmp_path, atol)
+
+
+@pytest.mark.parametrize("free_axes", [slice(0), slice(-1)], ids=["static", "free"])
+@pytest.mark.parametrize(
+    ("operator", "inputs", "attributes", "atol"),
+    [one for one in CASES if "Attention" in one.id or "Rotary" in one.id],
+)
+def test_attention_and_rotation_are_one_layer_each(
+    operator, inputs, attributes, atol, free_axes, tmp_path
+):
+    model, feeds = single_node(operator, *inputs, **attributes)
+    for declared in model.graph.input:
+        for size in declared.type.tensor_type.shape.dim[free_axes]:
+            size.dim_param = "n"
+    assert_agrees(model, feeds, tmp_path, atol)
+    rows = nncli_json("inspect", save(model, tmp_path), "--layers", "fused")["layers"]
+    types, rotates = [row["type"] for row in rows], operator == "RotaryEmbedding"
+    assert types.count("Attention") == (not rotates)
+    assert types.count("RotaryEmbedding") == rotates + 2 * attributes.get("do_rotary", 0)

@@ -9,7 +9,7 @@ import pytest
 
 import nncli
 from nncli.runtime.backends import Call, planning
-from nncli.runtime.backends.cpu import packing
+from nncli.runtime.backends.cpu.formats import packing
 from nncli.runtime.execution.loaded_network import LoadedNetwork
 from nncli.runtime.host.processors import usable_processors
 from nncli.runtime.loading import preparation
@@ -147,8 +147,8 @@ def test_an_unknown_instruction_set_is_named(monkeypatch):
 
 def test_a_large_batch_runs_in_parts_in_the_memory_of_one():
     network, calls = cnn(), [Call({}, []), Call({}, [])]
-    network._loaded.run(images(1), calls[0])
-    whole = network._loaded.run(images(7), calls[1])["y"]
+    network._loaded.run(images(1), call=calls[0])
+    whole = network._loaded.run(images(7), call=calls[1])["y"]
     alone = [network.run({"x": image[None]})["y"] for image in images(7)["x"]]
     np.testing.assert_array_equal(whole, np.concatenate(alone))
     assert calls[1].arena_bytes == calls[0].arena_bytes
@@ -179,7 +179,7 @@ def test_large_quantized_weights_of_a_float_product_stay_codes(reach, bits):
 
 def test_the_arena_holds_no_more_than_is_alive():
     call = Call({}, [])
-    cnn()._loaded.run(images(1), call)
+    cnn()._loaded.run(images(1), call=call)
     assert call.arena_bytes <= 1.1 * max(sum(alive.values()) for alive in call.live_bytes)
 
 

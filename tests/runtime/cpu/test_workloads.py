@@ -10,10 +10,12 @@ import pytest
 
 from nncli.runtime.backends import Call, create
 from nncli.runtime.backends.cpu.executor import instruction_sets
-from nncli.runtime.backends.cpu.workloads.products import FUNCTIONS
+from nncli.runtime.backends.cpu.workloads.elementwise import FUNCTIONS
 from nncli.runtime.backends.reference import evaluate
 from nncli.runtime.execution.program import Program
+from nncli.runtime.loading.fusion import fused
 from nncli.runtime.network import Encoding, Quantization, constant, layers
+from nncli.runtime.network.layers.fused import Fused
 from nncli.runtime.options import Options
 from support.cpu_cases import CASES, Maker, make_case
 from support.freed_memory import overwriting_freed_memory
@@ -106,12 +108,40 @@ def test_every_kernel_is_held_to_the_reference(isa, on_cpu, monkeypatch):
     assert not unseen, "no case in cpu_cases.py reaches these kernels"
 
 
-@pytest.mark.parametrize("function", FUNCTIONS)
+@pytest.mark.parametrize("falls_back", [False, True], ids=["kernel", "fallback"])
+@pytest.mark.parametrize("kind", Fused.__subclasses__())
+def test_every_fused_layer_runs_as_one_and_falls_back(kind, falls_back, on_cpu):
+    """However few seeds the first test is given, as under the sanitizers."""
+    backend = create("cpu", Options(1))
+    backend.machine.bytes_to_chain = 1
+    for seed, (name, dtype) in itertools.product(range(20), TYPED_CASES):
+        network, inputs = make_case(name, dtype, seed)
+        if kind not in {type(node.layer) for node in fused(network, [backend]).nodes}:
+            continue
+        program = Program(network, [backend])
+        program.run(inputs, Call({}))
+        (plan,) = program.sole_executable._plans.values()
+        if falls_back != any(isinstance(row.layer, kind) for row in plan.rows):
+            check_case(name, dtype, seed, on_cpu)
+            return
+    pytest.fail("no case in cpu_cases.py does that")
+
+
+@pytest.mark.parametrize(("name", "dtype"), TYPED_CASES)
+def test_a_fused_network_means_what_it_was_made_from(name, dtype):
+    for seed in SEEDS[:4]:
+        network, inputs = make_case(name, dtype, seed)
+        np.testing.assert_equal(
+            run(fused(network, [create("cpu", Options())]), inputs), run(network, inputs)
+        )
+
+
+@pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.name)
 def test_function_is_accurate_over_the_whole_range(function, on_cpu):
     sizes = np.concatenate([np.linspace(0, 12, 4001), np.logspace(-20, 20, 401), [np.nan, 88.5]])
     maker = Maker(0, "float32")
     x = maker.given(np.concatenate([sizes, -sizes]).astype(np.float32))
-    network = maker.net.finish([maker.add(layers.Unary(layers.Function[function], 0.5, 2), x)])
+    network = maker.net.finish([maker.add(layers.Unary(function, 0.5, 2), x)])
     with np.errstate(all="ignore"):
         (wanted,) = evaluate(network.nodes[0], [maker.feeds[0].astype(np.float64)])
     for label, (got,) in on_cpu(network, maker.feeds):

@@ -72,6 +72,7 @@ void activate(Activation activation, float* to, const float* from, int64_t rows,
     case Function::SQRT: return map([](Floats x) { return sqrt(x); });
     case Function::SQUARE: return map([](Floats x) { return x * x; });
     case Function::TANH: return map([](Floats x) { return tanh(x); });
+    default: return;  // the workload refuses it
   }
 }
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "../simd/simd.h"
-#include "args.h"
+#include "arguments.h"
 
-// Defines a kernel that table.cpp lists. Its body sees `args`, `context` and `tile`.
+// Defines a kernel that workloads name. Its body sees `args`, `context` and `tile`.
 #define NNCLI_KERNEL(name, Args)                                                     \
   static void name##_body(const Args&, const Context&, Tile);                        \
   void name(const void* args, const Context& context, Tile tile) {                   \

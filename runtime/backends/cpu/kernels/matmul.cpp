@@ -26,10 +26,53 @@ Panels pack_all(float* to, const float* from, const Matrix& matrix, int64_t dept
   return {to, columns, vectors, divide_up(columns, width)};
 }
 
-void add_mask(float* scores, const float* mask, int64_t stride, int64_t count) {
-  for_vectors(count, [&](int64_t at, int64_t n) {
-    store(scores + at, load(scores + at) + (stride ? load(mask + at, n) : splat(*mask)));
-  });
+// Walks an operand's rows in the order of the scores' rows, however those are grouped.
+struct RowCursor {
+  int64_t offset = 0, left = 0;
+
+  int64_t next(const Loops& rows, int64_t position) {
+    const int64_t last = rows.rank - 1;
+    if (left--) return offset += rows.strides[0][last];
+    int64_t offsets[kMaxOperands];
+    locate(rows, rows.rank, position, offsets);
+    left = rows.sizes[last] - 1 - position % rows.sizes[last];
+    return offset = offsets[0];
+  }
+};
+
+void scale(float* row, int64_t count, float factor) {
+  for_vectors(count, [&](int64_t at, int64_t n) { store(row + at, load(row + at, n) * factor, n); });
+}
+
+// Applies a step to one row of scores. Returns what the row has yet to be divided by.
+NNCLI_INLINE float apply(const ScoreArgs& step, const Context& context, int64_t offset,
+                         float* scores, int64_t count) {
+  const int64_t stride = step.column_stride;
+  if (step.op == ScoreOp::SOFTMAX) {
+    if (step.has_operand) scores[count] = context.at<float>(step.operand)[offset];
+    return exponentiate(scores, scores, count + step.has_operand, step.number);
+  }
+  if (step.op == ScoreOp::ACTIVATE) {
+    NNCLI_BASE::activate(step.activation, scores, scores, 1, count, 0);
+  } else if (step.op == ScoreOp::ADD) {
+    const float* mask = context.at<float>(step.operand) + offset;
+    for_vectors(count, [&](int64_t at, int64_t n) {
+      store(scores + at, load(scores + at) + (stride ? load(mask + at, n) : splat(*mask)));
+    });
+  } else if (step.op == ScoreOp::REPLACE_NAN) {
+    for_vectors(count, [&](int64_t at, int64_t) {
+      const Floats score = load(scores + at);
+      store(scores + at, score == score ? score : splat(step.number));
+    });
+  } else {
+    const uint8_t* flags = context.at<uint8_t>(step.operand) + offset;
+    const int32_t keeps_if = step.op == ScoreOp::KEEP_IF ? -1 : 0;
+    for_vectors(stride || bool(*flags) != bool(keeps_if) ? count : 0, [&](int64_t at, int64_t n) {
+      const Ints set = stride ? widen(flags + at, n) != 0 : splat(~keeps_if);
+      store(scores + at, set == keeps_if ? load(scores + at) : splat(step.number));
+    });
+  }
+  return 1;
 }
 
 }  // namespace
@@ -58,7 +101,7 @@ NNCLI_KERNEL(matmul, MatMulArgs) {
 // The scores of a band of queries stay in the cache, and are never stored as a tensor.
 NNCLI_KERNEL(attention, AttentionArgs) {
   const Epilogue plain = plain_epilogue();
-  const int64_t line = round_up(args.keys, kLanes);
+  const int64_t line = args.line;
   float* packed_keys = reinterpret_cast<float*>(context.scratch);
   float* packed_values = packed_keys + args.depth * line;
   float* scores = packed_values + args.keys * round_up(args.value_depth, kLanes);
@@ -74,24 +117,27 @@ NNCLI_KERNEL(attention, AttentionArgs) {
         pack_all(packed_keys, start(args.k, 2, 0), args.k, args.depth, args.keys, args.key_vectors);
     const Panels values = pack_all(packed_values, start(args.v, 3, 0), args.v, args.keys,
                                    args.value_depth, args.value_vectors);
+    RowCursor cursors[kMaxScoreSteps];
     for (int64_t row = queries.begin; row < queries.end; row += args.band) {
       const int64_t count = lesser(args.band, queries.end - row);
       multiply_floats(plain_rows(start(args.q, 1, row), count, args.q.row_stride, args.depth), keys,
                       {0, keys.block}, plain, {scores, line});
       for (int64_t i = 0; i < count; ++i) {
         float* own = scores + i * line;
-        if (args.has_mask)
-          add_mask(own, start(args.mask, 4, row + i), args.mask.column_stride, args.keys);
-        totals[i] = exponentiate(own, own, args.keys, args.beta);
+        totals[i] = 1;
+        for (int64_t at = 0; at < args.step_count; ++at) {
+          const ScoreArgs& step = args.steps[at];
+          const int64_t position = head * args.queries + row + i;
+          const int64_t offset = step.has_operand ? cursors[at].next(step.rows, position) : 0;
+          if (totals[i] != 1) scale(own, args.keys, 1 / totals[i]);
+          totals[i] = apply(step, context, offset, own, args.keys);
+        }
       }
       float* y = start(args.y, 0, row);
       multiply_floats(plain_rows(scores, count, line, args.keys), values, {0, values.block}, plain,
                       {y, args.y.row_stride});
-      for (int64_t i = 0; i < count; ++i, y += args.y.row_stride) {
-        const float share = 1 / totals[i];
-        for_vectors(args.value_depth,
-                    [&](int64_t at, int64_t n) { store(y + at, load(y + at, n) * share, n); });
-      }
+      for (int64_t i = 0; i < count; ++i)
+        scale(y + i * args.y.row_stride, args.value_depth, 1 / totals[i]);
     }
   });
 }

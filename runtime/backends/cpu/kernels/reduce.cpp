@@ -60,6 +60,7 @@ NNCLI_KERNEL(reduce, AxisArgs) {
     reduce_with(args, context, tile, start, combine);
   };
   switch (args.reduction) {
+    case Reduction::MEAN:
     case Reduction::SUM: return run(0, [](Floats a, Floats b) { return a + b; });
     case Reduction::PRODUCT: return run(1, [](Floats a, Floats b) { return a * b; });
     case Reduction::MAX:

@@ -9,7 +9,7 @@
 #include <sys/sysctl.h>
 #endif
 
-#include "../kernels/args.h"
+#include "../kernels/step.h"
 
 #define NNCLI_DECLARE_SET(name)                       \
   namespace name {                                    \

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "../kernels/args.h"
+#include "../kernels/step.h"
 
 namespace nncli {
 

@@ -1,25 +1,54 @@
-"""What the workloads have in common."""
+"""What the workloads have in common, and the table of them."""
 
-from ....network import Node
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from ....memory.store import WeightStore
+from ....network import Layer, Node
+from ....network.layers.fused import Fused, FusedProduct, plain_nodes
 from ..executor import Machine
-from ..fusion import Unit
 from ..held import float_refusal
 from ..planner import Planner
 
+L = TypeVar("L", bound=Layer)
+W = TypeVar("W", bound="type[Workload[Any]]")
 
-class Workload:
-    """Owns a unit's packed weights, and adds its steps to each plan."""
+WORKLOADS: dict[type[Layer], type[Workload[Any]]] = {}
 
-    weight_bytes = 0
+
+def workload(*kinds: type[Layer]) -> Callable[[W], W]:
+    """Register a class as the one that runs these layers."""
+
+    def register(cls: W) -> W:
+        WORKLOADS.update(dict.fromkeys(kinds, cls))
+        return cls
+
+    return register
+
+
+class Workload(Generic[L]):
+    """Has the store pack a node's weights, and adds the node's steps to each plan."""
+
     # Whether `plan` copes with an empty input when the output is not empty.
     takes_empty = False
 
-    def __init__(self, unit: Unit, machine: Machine) -> None:
-        self.unit, self.machine = unit, machine
-        self.node, self.layer = unit.main, unit.main.layer
-        self.x, self.y = unit.main.operands[0], unit.last.outputs[0]
-        self._apart: dict[Node, Workload] = {}
+    def __init__(self, node: Node, machine: Machine, store: WeightStore) -> None:
+        self.node, self.machine, self.store = node, machine, store
+        self.layer: L = node.layer  # type: ignore[assignment]
+        self.x, self.y = node.operands[0], node.output
+        self.tensors = [
+            t for inner in plain_nodes([node]) for t in (*inner.operands, *inner.outputs)
+        ]
+        self._parts: dict[Node, Workload[Any]] = {}
         self.prepare()
+
+    @staticmethod
+    def create(node: Node, machine: Machine, store: WeightStore) -> Workload[Any]:
+        layer = node.layer
+        kind = layer.body.nodes[0].layer if isinstance(layer, FusedProduct) else layer
+        return WORKLOADS[type(kind)](node, machine, store)
 
     @staticmethod
     def refusal(node: Node) -> str | None:
@@ -29,14 +58,20 @@ class Workload:
     def prepare(self) -> None:
         """Do what does not depend on the inputs' sizes."""
 
-    def plan(self, planner: Planner) -> None:
+    def plan(self, plan: Planner) -> None:
         raise NotImplementedError
 
-    def plan_apart(self, planner: Planner, nodes: list[Node]) -> None:
-        """For fused nodes whose shapes turn out not to suit the fused kernel."""
-        from . import create_workload  # that module imports this one
+    def suits(self, plan: Planner) -> bool:
+        """For a fused layer: whether its kernel takes this plan's shapes."""
+        return True
 
-        for node in nodes:
-            if node not in self._apart:  # kept, since the plan points into its packed weights
-                self._apart[node] = create_workload(Unit.alone(node), self.machine)
-            self._apart[node].plan(planner)
+    def fallback(self, plan: Planner) -> Sequence[Workload[Any]]:
+        """What runs in its place, if it does not suit."""
+        assert isinstance(self.layer, Fused)
+        return list(map(self.part, self.layer.body.nodes))
+
+    def part(self, node: Node) -> Workload[Any]:
+        """The workload of a node within this one."""
+        if node not in self._parts:
+            self._parts[node] = Workload.create(node, self.machine, self.store)
+        return self._parts[node]

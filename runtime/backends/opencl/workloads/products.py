@@ -76,8 +76,7 @@ class Product(Workload):
         batch, height, width, groups, columns = y.view.shape
         pixels, depth = batch * height * width, x.view.shape[-1]
         zero = int(x.quantization.zero_point) if x.quantization else 0
-        key = "blank", depth, zero, x.view.dtype
-        blank = plan.constants.keep(key, lambda: np.full(depth, zero, x.view.dtype))
+        blank = plan.constants.filled(depth, zero, x.view.dtype)
         program = "bytes" if self.integers else "floats"
         plan.launch(
             program, "product", groups * -(-pixels // ROWS) * -(-columns // COLUMNS),
@@ -110,12 +109,10 @@ class Filtered(Product):
         groups = getattr(self.layer, "groups", 1)
         self.depthwise = groups == len(values) > 1 and values.shape[-1] == 1
         self.groups = 1 if self.depthwise else groups
-        key = weights, self.groups, self.integers is None
-        self.weights = constants.keep(key, lambda: _panels(values, self.groups))
-        self.columns = [
-            constants.keep((node, index), array.copy)
-            for index, array in enumerate(self.by_column((self.groups, len(values) // self.groups)))
-        ]
+        layout = self.groups, self.integers is None
+        self.weights = constants.keep(weights, layout, lambda: _panels(values, self.groups))
+        columns = self.by_column((self.groups, len(values) // self.groups))
+        self.columns = [constants.store(array.copy()) for array in columns]
 
     def images(self, plan: Planner, x: Operand) -> Operand:
         """As [batch, height, width, group, channel]. Rows are the pixels of one line."""

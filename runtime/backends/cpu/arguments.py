@@ -1,0 +1,220 @@
+"""The arguments that many kernels share. The others stand beside their workloads.
+
+Each `Struct` is declared once, here in Python. At build time native/declare.py reads the source,
+and writes the C++ structs with the enums and constants that they use. Sizes and strides count
+elements unless their names say bytes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from functools import lru_cache
+from typing import Annotated, Any, Final, Self, TypeAlias, TypeVar, dataclass_transform
+
+import numpy as np
+
+from ...memory.store import Block
+from ...network import Bounds, LayerError, Tensor, require
+from ...network.layers import Function, Op, Unary
+from ..views import Sizes, View
+from .held import held_bounds, held_zero_point
+
+T = TypeVar("T")
+Int32: TypeAlias = int
+# A pointer to a struct, which the plan keeps.
+Indirect: TypeAlias = Annotated[T, "pointer"]
+
+MAX_RANK: Final = 8
+MAX_OPERANDS: Final = 5
+MAX_ACTIVATIONS: Final = 3
+MAX_SCORE_STEPS: Final = 8
+
+
+@dataclass_transform(kw_only_default=True)
+class Struct:
+    """A field that is left out, or None, is zero. A View becomes a Ref, and a Block a pointer."""
+
+    def __init__(self, **fields: Any) -> None:
+        self.__dict__ = fields
+
+    def replace(self, **fields: Any) -> Self:
+        return type(self)(**self.__dict__ | fields)
+
+
+class Type(Enum):
+    """Int8 is held with its top bit flipped, as everywhere in this backend."""
+
+    FLOAT32 = auto()
+    INT32 = auto()
+    INT64 = auto()
+    UINT8 = auto()
+    INT8 = auto()
+    BOOL = auto()
+
+
+TYPES = {np.dtype(member.name.lower()): member for member in Type}
+
+
+class Activation(Struct):
+    function: Function
+    alpha: float
+    beta: float
+
+    @staticmethod
+    def of(layer: Unary) -> Activation:
+        return Activation(function=layer.function, alpha=layer.alpha, beta=layer.beta)
+
+
+class Codes(Struct):
+    """From a scaled value to a byte: round, add the zero point, clamp."""
+
+    zero_point: Int32
+    low: Int32 = 0
+    high: Int32 = 0
+
+    @staticmethod
+    def of(tensor: Tensor, clamp: Bounds) -> Codes:
+        low, high = held_bounds(tensor, clamp)
+        return Codes(zero_point=held_zero_point(tensor), low=low, high=high)
+
+
+class ByteSum(Struct):
+    """The sum of two quantized tensors: a * a_scale + b * b_scale + offset, in output steps."""
+
+    a_scale: float
+    b_scale: float
+    offset: float
+    codes: Codes
+
+    @staticmethod
+    def of(a: Tensor, b: Tensor, output: Tensor, clamp: Bounds, b_sign: int = 1) -> ByteSum:
+        assert a.quantization and b.quantization and output.quantization
+        a_scale = float(a.quantization.scale / output.quantization.scale)
+        b_scale = b_sign * float(b.quantization.scale / output.quantization.scale)
+        offset = -(a_scale * held_zero_point(a) + b_scale * held_zero_point(b))
+        codes = Codes.of(output, clamp)
+        return ByteSum(a_scale=a_scale, b_scale=b_scale, offset=offset, codes=codes)
+
+
+class Epilogue(Struct):
+    """What happens to a sum of products before it is stored.
+
+    A block has an entry for each output channel, padded to whole vectors.
+    """
+
+    bias: Block[np.float32] | None = None
+    # For a dynamic input: minus each column's sum of weights.
+    integer_bias: Block[np.int32] | None = None
+    weight_offsets: Block[np.int32] | None = None  # minus the weights' zero points
+    scales: Block[np.float32] | None = None
+    has_residual: bool = False
+    residual: View | None = None  # laid out like the output
+    # For a float output, after the residual:
+    slopes: Block[np.float32] | None = None
+    low: float = 0
+    high: float = 0
+    activation_count: Int32 = 0
+    activations: Annotated[Sequence[Activation], MAX_ACTIVATIONS] = ()
+    # For a quantized output:
+    codes: Codes | None = None
+    sum: ByteSum | None = None
+
+    def adding(self, residual: View | None) -> Epilogue:
+        return self if residual is None else self.replace(has_residual=True, residual=residual)
+
+
+class Geometry(Struct):
+    """A window that slides over a channels-last image."""
+
+    batch: int
+    height: int
+    width: int
+    channels: int
+    out_height: int
+    out_width: int
+    kernel_height: int
+    kernel_width: int
+    stride_y: int
+    stride_x: int
+    dilation_y: int
+    dilation_x: int
+    pad_top: int
+    pad_left: int
+
+    @staticmethod
+    @lru_cache(256)
+    def of(
+        image: Sizes,
+        output: Sizes,
+        kernel: Sizes = (1, 1),
+        strides: Sizes = (1, 1),
+        dilations: Sizes = (1, 1),
+        pads: Sizes = (0, 0),
+    ) -> Geometry:
+        # Offsets and scratch sizes are small multiples of the padded image, and have 63 bits.
+        rows = image[1] + output[1] * strides[0] + kernel[0] * dilations[0]
+        columns = image[2] + output[2] * strides[1] + kernel[1] * dilations[1]
+        require(rows * columns * image[3] <= 2**54, "its padded input is too large to address")
+        values = *image, *output[1:3], *kernel, *strides, *dilations, *pads
+        return Geometry(**dict(zip(Geometry.__annotations__, values, strict=True)))
+
+    def input_rows(self, band: int) -> int:
+        """What a band of output rows reads, padding included."""
+        return (band - 1) * self.stride_y + (self.kernel_height - 1) * self.dilation_y + 1
+
+    def input_width(self) -> int:
+        return (self.out_width - 1) * self.stride_x + (self.kernel_width - 1) * self.dilation_x + 1
+
+
+class Panels(Struct):
+    """A matrix of [depth, columns], as panels of `vectors` vectors, the last maybe fewer.
+
+    A panel holds its rows one after another. For bytes, a row has a quad for each column, or with
+    wide weights a pair, or eight bytes where an instruction takes that many.
+    """
+
+    data: Block[Any]
+    columns: int
+    vectors: int
+    block: int = 0  # how many panels are used together before moving on
+
+
+class Loops(Struct):
+    """A nest of loops, with each operand's strides. Operand 0 is the output."""
+
+    rank: int
+    sizes: Annotated[Sequence[int], MAX_RANK]
+    strides: Annotated[Sequence[Sequence[int]], MAX_OPERANDS, MAX_RANK]
+
+    @staticmethod
+    def of(sizes: list[int], layouts: list[list[int]], least_rank: int = 0) -> Loops:
+        if len(sizes) > MAX_RANK:
+            raise LayerError(f"it needs over {MAX_RANK} nested loops; use the reference backend")
+        if (extra := least_rank - len(sizes)) > 0:
+            sizes, layouts = [1] * extra + sizes, [[0] * extra + layout for layout in layouts]
+        return Loops(rank=len(sizes), sizes=sizes, strides=layouts)
+
+
+class ElementwiseArgs(Struct):
+    """For most kernels, the last loop's strides are 1 for the output and 0 or 1 for the inputs."""
+
+    operands: Annotated[Sequence[View], MAX_OPERANDS]
+    loops: Loops
+    element_bytes: int
+    op: Op | None = None
+    type: Type | None = None
+    output_type: Type | None = None
+    epilogue: Epilogue | None = None
+
+
+class MapArgs(Struct):
+    """Between dense arrays: a float function, quantizing, dequantizing, or a table of bytes."""
+
+    x: View
+    y: View
+    size: int
+    activation: Activation | None = None
+    scale: float = 0
+    codes: Codes | None = None
+    table: Block[np.uint8] | None = None

@@ -1,0 +1,14 @@
+"""The forms in which the kernels take a product's weights."""
+
+from ....network import Node
+from .base import Format
+from .bytes import Bytes, DynamicBytes
+from .floats import CodedFloats, Floats
+
+__all__ = ["Bytes", "Floats", "Format", "format_of"]
+
+_BEST_FIRST = (Bytes, DynamicBytes, CodedFloats, Floats)
+
+
+def format_of(node: Node) -> type[Format]:
+    return next(candidate for candidate in _BEST_FIRST if candidate.takes(node))

@@ -1,0 +1,166 @@
+"""Products that sum bytes times signed bytes, exactly."""
+
+import numpy as np
+
+from ....memory.store import WeightStore
+from ....network import Array, Node, Tensor, layers
+from ....network.layers.fused import FusedProduct
+from ...element_types import is_bytes, is_float
+from ...reference.integer import IntegerProduct
+from ...views import View
+from ..arguments import ByteSum, Codes, Epilogue, Geometry
+from ..executor import Machine
+from ..held import held_zero_point
+from ..planner import Planner
+from . import packing
+from .base import DepthwiseArgs, Format, PackedMatrix, as_rows, for_channels
+from .filters import Filters
+
+# A longer sum of byte products could overflow 32 bits.
+_DEEPEST_SUM = 2**31 // (255 * 255) - 1
+
+
+def _has_byte_weights(node: Node) -> bool:
+    quantization, value = node.operands[1].quantization, node.operands[1].value
+    if quantization is None or value is None or value.dtype not in (np.int8, np.uint8):
+        return False
+    by_channel = not quantization.block and quantization.axis in (None, 0)
+    return by_channel and value[0].size <= _DEEPEST_SUM
+
+
+def signed_zero_points(weights: Tensor) -> Array:
+    """One, or one for each channel, once uint8 weights are shifted to int8."""
+    assert weights.quantization
+    return weights.quantization.zero_point.ravel() - 128 * (weights.dtype == np.uint8)
+
+
+class _ByteWeights(Format):
+    input_bytes, macs_a_lane = 1, 6
+
+    def filters(self) -> Filters:
+        codes = np.asarray(self.weights.value)
+        signed = (codes ^ 128).view(np.int8) if codes.dtype == np.uint8 else codes
+        return Filters.of(signed, np.broadcast_to(signed_zero_points(self.weights), len(codes)))
+
+    def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
+        machine, sums, passes = self.machine, filters.sums(), 1
+        if packing.folds_zero_points(machine) and filters.zero_points.any():
+            filters = filters.centred()
+        columns, offsets = len(sums), -filters.zero_points
+        runs = filters.weights.reshape(columns, -1, run_length)
+        count = runs.shape[1]
+        # A short product pays for the weights' zero point best as a second set of weights.
+        if 0 < abs(offsets).max() < 128 and run_length * columns < 32 * machine.lanes:
+            second = np.broadcast_to(offsets.astype(np.int8)[:, None, None], runs.shape)
+            runs, offsets, passes = np.hstack([runs, second]), offsets * 0, 2
+        packed = packing.pack_bytes(runs, machine)
+        return PackedMatrix(
+            self.panels(packed), filters.channels, filters.weights.shape[-1], count, run_length,
+            machine.byte_rows[packed.vectors], packed.data.nbytes, passes, None, sums,
+            self.by_column(offsets, np.arange(columns), np.int32) if offsets.any() else None,
+        )  # fmt: skip
+
+    def matrix_scratch(self, matrix: PackedMatrix) -> int:
+        widened = matrix.run_count * matrix.passes * (matrix.run_length + 3)
+        return 2 * matrix.tile_rows * widened if self.machine.wide_weights else 0
+
+    def prepares_rows(self, matrix: PackedMatrix) -> bool:
+        return bool(matrix.offsets) or self.machine.wide_weights
+
+    def overreads(self, matrix: PackedMatrix) -> bool:
+        machine = self.machine
+        unit = 4 * machine.lanes if machine.wide_weights else machine.byte_terms
+        return matrix.run_length % unit != 0
+
+
+class Bytes(_ByteWeights):
+    """From bytes to bytes."""
+
+    matrix_kernel, depthwise_kernel = "conv_bytes", "depthwise_bytes"
+
+    def __init__(self, layer: FusedProduct, machine: Machine, store: WeightStore) -> None:
+        super().__init__(layer, machine, store)
+        self.input_zero_point = held_zero_point(self.x)
+        self.output_type = layer.body.outputs[0].dtype
+
+    @staticmethod
+    def takes(node: Node) -> bool:
+        return _has_byte_weights(node) and is_bytes(node.operands[0]) and is_bytes(node.output)
+
+    def _bias_and_scales(self, channels: Array, sums: Array | None) -> tuple[Array, Array]:
+        """The sums start from the bias, less what the input's zero point adds to them."""
+        product, bias = IntegerProduct.of(self.node), self.bias
+        assert product is not None and sums is not None
+        starts = for_channels(product.bias_sums(bias, bias.value if bias else None), channels)
+        starts = starts - (self.input_zero_point - self.machine.byte_shift) * sums
+        return starts.astype(np.int32), for_channels(product.multiplier, channels)
+
+    def _encoding(self) -> Epilogue:
+        output, add, residual = self.node.output, self.layer.addition, self.layer.residual
+        total = (
+            ByteSum.of(output, residual, add.output, add.layer.clamp) if add and residual else None
+        )
+        return Epilogue(codes=Codes.of(output, self.layer.bounds), sum=total)
+
+    def epilogue(self, matrix: PackedMatrix) -> Epilogue:
+        bias, scales = self._bias_and_scales(matrix.channels, matrix.sums)
+        columns = np.arange(len(bias))
+        return self._encoding().replace(
+            integer_bias=self.by_column(bias, columns, np.int32),
+            scales=self.by_column(scales, columns),
+            weight_offsets=matrix.offsets,
+        )
+
+    def pack_depthwise(self, filters: Filters) -> DepthwiseArgs:
+        machine, store = self.machine, self.store
+        filters = filters.centred() if packing.folds_zero_points(machine) else filters
+        weights, offset = filters.weights[..., 0], -filters.zero_points[0]
+        bias, scales = self._bias_and_scales(filters.channels, filters.sums())
+        data, period = packing.pack_depthwise_bytes(
+            weights, bias, scales.astype(np.float32), machine
+        )
+        offsets = packing.pack_depthwise_offsets(offset, weights.shape[1:], machine)
+        return DepthwiseArgs(
+            weights=store.pack(data),
+            epilogue=self._encoding(),
+            input_zero_point=self.input_zero_point,
+            weight_offsets=store.pack(offsets) if offset else None,
+            period=period,
+        )
+
+    def depthwise_scratch(self, geometry: Geometry, band: int) -> int:
+        g = geometry
+        width = g.out_width * g.stride_x + (g.kernel_width - 1) * g.dilation_x
+        return (
+            g.input_rows(band) * (width * g.channels + 128)
+            + 8 * g.kernel_height * g.kernel_width
+            + 256
+        )
+
+    def read(self, plan: Planner) -> View:
+        return plan.view(self.x)
+
+    def read_rows(self, plan: Planner) -> tuple[View, View | None]:
+        return as_rows(plan, self.read(plan)), None
+
+
+class DynamicBytes(_ByteWeights):
+    """From floats, which each run quantizes, to floats."""
+
+    matrix_kernel = "conv_dynamic"
+
+    @staticmethod
+    def takes(node: Node) -> bool:
+        dynamic = isinstance(node.layer, layers.FullyConnected) and node.layer.dynamic
+        return bool(dynamic) and is_float(node.operands[0]) and _has_byte_weights(node)
+
+    def epilogue(self, matrix: PackedMatrix) -> Epilogue:
+        assert matrix.sums is not None and self.weights.quantization
+        return self.float_epilogue(matrix.channels).replace(
+            integer_bias=self.by_column(-matrix.sums, matrix.channels, np.int32),
+            scales=self.by_column(self.weights.quantization.scale, matrix.channels),
+            weight_offsets=matrix.offsets,
+        )
+
+    def read_rows(self, plan: Planner) -> tuple[View, View | None]:
+        return self.quantized_rows(plan, decode=False)

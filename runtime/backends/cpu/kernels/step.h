@@ -1,0 +1,48 @@
+// How the native loop calls a kernel. The build writes arguments.h, with what each one takes.
+#pragma once
+
+#include <cstdint>
+
+namespace nncli {
+
+// A place in one of a run's buffers. Slot 0 starts at address 0, for constants.
+struct Ref {
+  int64_t slot, offset;
+};
+
+struct Context {
+  char* const* slots;
+  char* scratch;   // this thread's own
+  int32_t* fault;  // a kernel sets it on meeting an index that is out of range
+
+  template <class T>
+  __attribute__((always_inline)) T* at(Ref ref) const {
+    return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(slots[ref.slot]) + ref.offset);
+  }
+};
+
+// One of the equal parts that a step's work is cut into.
+struct Tile {
+  int64_t index, count;
+};
+
+using Kernel = void (*)(const void* args, const Context&, Tile);
+struct NamedKernel {
+  const char *name, *args;
+  Kernel kernel;
+};
+
+constexpr int kMaxVectors = 4;
+
+struct InstructionSet {
+  const char* name;
+  int lanes;
+  bool wide_weights;  // 8-bit weights are packed as 16-bit numbers
+  int byte_terms;     // the byte products that one instruction adds to a lane
+  int byte_shift;     // what those products take off each input byte
+  // The rows of a tile, for panels of 1 to kMaxVectors vectors; 0 if there is no such tile.
+  int float_rows[kMaxVectors + 1], byte_rows[kMaxVectors + 1];
+  const NamedKernel* kernels;  // ends with a null name
+};
+
+}  // namespace nncli

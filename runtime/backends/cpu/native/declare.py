@@ -1,0 +1,132 @@
+"""Writes the C++ side of what the Python source declares. The build runs it; see arguments.py.
+
+Usage: declare.py OUTPUT_FOLDER BYTE_PRODUCT_SOURCE... It only parses, since nothing is built yet.
+"""
+
+import ast
+import re
+import sys
+from collections.abc import Iterator
+from graphlib import TopologicalSorter
+from pathlib import Path
+from typing import NamedTuple
+
+_CPU = Path(__file__).parents[1]
+# For each annotation: the C++ type, and the letter by which the executor knows it.
+_SIMPLE = {
+    "int": ("int64_t", "q"),
+    "Int32": ("int32_t", "i"),
+    "float": ("float", "f"),
+    "bool": ("bool", "?"),
+    "View": ("Ref", "r"),
+}
+_ELEMENTS = {"Any": "void", "np.float32": "float"}
+
+
+class _Field(NamedTuple):
+    name: str
+    type: str
+    letter: str
+    target: str  # the struct or enum that it is, or points at
+    lengths: list[str]
+
+
+def _constant_name(name: str) -> str:
+    return "k" + name.title().replace("_", "")
+
+
+def _field(name: str, annotation: str, enums: dict[str, ast.ClassDef]) -> _Field:
+    kind, lengths = annotation.removesuffix(" | None"), []
+    if array := re.fullmatch(r"Annotated\[(?:Sequence\[)+(\w+)\]+, (.*)\]", kind):
+        kind = array[1]
+        lengths = [n if n.isdigit() else _constant_name(n) for n in array[2].split(", ")]
+    if kind in _SIMPLE:
+        return _Field(name, *_SIMPLE[kind], "", lengths)
+    if pointer := re.fullmatch(r"(Block|Indirect)\[(.*)\]", kind):
+        element = _ELEMENTS.get(pointer[2]) or re.sub(r"np\.(\w+)", r"\1_t", pointer[2])
+        return _Field(name, f"const {element}*", pointer[1][0], element, lengths)
+    return _Field(name, kind, "e" if kind in enums else "s", kind, lengths)
+
+
+def _subclasses(statements: list[ast.stmt], base: str) -> dict[str, ast.ClassDef]:
+    classes = (one for one in statements if isinstance(one, ast.ClassDef))
+    return {one.name: one for one in classes if base in map(ast.unparse, one.bases)}
+
+
+def _annotated(statements: list[ast.stmt]) -> Iterator[tuple[str, str, ast.expr | None]]:
+    for one in statements:
+        if isinstance(one, ast.AnnAssign):
+            yield ast.unparse(one.target), ast.unparse(one.annotation), one.value
+
+
+def _statements(folder: Path) -> list[ast.stmt]:
+    return [
+        one for path in sorted(folder.rglob("*.py")) for one in ast.parse(path.read_bytes()).body
+    ]
+
+
+def _declarations() -> tuple[list[str], list[str]]:
+    """The lines of arguments.h, and a row of fields.inc for each field."""
+    own = _statements(_CPU)
+    enums = _subclasses([*_statements(_CPU.parents[1] / "network" / "layers"), *own], "Enum")
+    structs = {
+        name: [_field(field, annotation, enums) for field, annotation, _ in _annotated(one.body)]
+        for name, one in _subclasses(own, "Struct").items()
+    }
+    lines = [
+        f"constexpr int {_constant_name(name)} = {ast.unparse(value)};"
+        for name, annotation, value in _annotated(own)
+        if annotation == "Final" and value
+    ]
+    for name in sorted(
+        {f.target for fields in structs.values() for f in fields if f.letter == "e"}
+    ):
+        members = [
+            ast.unparse(one).split(" = ") for one in enums[name].body if isinstance(one, ast.Assign)
+        ]
+        assert all(value == "auto()" for _, value in members), f"{name} must be numbered by auto()"
+        numbered = (f"{member} = {number}" for number, (member, _) in enumerate(members, 1))
+        lines.append(f"enum class {name} : int32_t {{ {', '.join(numbered)} }};")
+    lines += [f"struct {name};" for name in structs]
+    parts = {
+        name: [f.target for f in fields if f.letter == "s"] for name, fields in structs.items()
+    }
+    rows = []
+    for name in TopologicalSorter(parts).static_order():
+        lines.append(f"struct {name} {{")
+        for field, kind, letter, target, lengths in structs[name]:
+            lines.append(f"  {kind} {field}{''.join(f'[{length}]' for length in lengths)};")
+            outer, inner = (*lengths, "0", "0")[:2]
+            rows.append(f"NNCLI_FIELD({name}, {field}, '{letter}', \"{target}\", {outer}, {inner})")
+        lines.append("};")
+    return lines, rows
+
+
+def _kernels(byte_products: list[str]) -> Iterator[str]:
+    for path in sorted((_CPU / "kernels").glob("*.cpp")):
+        space = "NNCLI_ISA" if path.name in byte_products else "NNCLI_BASE"
+        for name, args in re.findall(r"(?m)^NNCLI_KERNEL\((\w+), (\w+)\)", path.read_text("utf-8")):
+            yield f"NNCLI_ENTRY({space}, {name}, {args})"
+
+
+def main(folder: str, *byte_products: str) -> None:
+    lines, rows = _declarations()
+    files = {
+        "arguments.h": [
+            "#pragma once",
+            '#include "kernels/step.h"',
+            "namespace nncli {",
+            *lines,
+            "}",
+        ],
+        "fields.inc": rows,
+        "kernels.inc": list(_kernels(list(byte_products))),
+    }
+    for name, content in files.items():
+        path, text = Path(folder, name), "\n".join([*content, ""])
+        if not path.exists() or path.read_text("utf-8") != text:  # or all would be compiled again
+            path.write_text(text, "utf-8")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

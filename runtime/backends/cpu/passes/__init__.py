@@ -1,0 +1,28 @@
+"""Replaces nodes with the fused layers that the kernels compute at once."""
+
+from collections.abc import Callable
+
+from ....network import Node
+from ....network.layers.fused import Fused
+from ...backend import Segment
+from .attention import match_attention
+from .products import match_chain, match_epilogue
+from .readers import Readers
+from .rotary import match_rotary
+
+
+def fuse(segment: Segment) -> None:
+    _sweep(segment, match_epilogue, match_attention, match_rotary)
+    _sweep(segment, match_chain)
+
+
+def _sweep(segment: Segment, *matchers: Callable[[Node, Readers], Fused | None]) -> None:
+    """A fused node stands where the last node of its body stood."""
+    readers, fused = Readers(segment), {}
+    for node in segment.nodes:
+        for match in matchers:
+            if node in readers.free and (layer := match(node, readers)):
+                readers.free.difference_update(layer.body.nodes)
+                fused[layer.body.nodes[-1]] = layer.as_node()
+    kept = readers.free | segment.planned | fused.keys()
+    segment.nodes = [fused.get(node, node) for node in segment.nodes if node in kept]

@@ -1,0 +1,87 @@
+"""Finds attention: a MatMul, steps that treat each row of scores alone, and another MatMul."""
+
+from typing import TypeAlias
+
+from ....network import Node, Tensor, layers
+from ....network.layers import Function, Op
+from ....network.layers.fused import Attention, ScoreOp, ScoreStep, body_of
+from ....optimizer.operands import scalar
+from ...element_types import is_float
+from ..arguments import MAX_SCORE_STEPS
+from .readers import Readers
+
+# A step, and the nodes that spell it out.
+_Found: TypeAlias = tuple[ScoreStep, list[Node]] | None
+
+
+def match_attention(first: Node, readers: Readers) -> Attention | None:
+    if not _is_float_product(first):
+        return None
+    nodes, steps = [first], list[ScoreStep]()
+    while len(steps) <= MAX_SCORE_STEPS:
+        nodes += readers.past_reshapes(nodes[-1].output)
+        scores = nodes[-1].output
+        node = readers.sole(scores)
+        if node and _is_float_product(node) and node.inputs[0] is scores:
+            softmaxes = sum(step.op is ScoreOp.SOFTMAX for step in steps)
+            return Attention(body_of([*nodes, node]), tuple(steps)) if softmaxes == 1 else None
+        found = _step(node, scores, readers) if node else _nan_guard(scores, readers)
+        if not found or not is_float(found[1][-1].output):
+            return None
+        steps.append(found[0])
+        nodes += found[1]
+    return None
+
+
+def _is_float_product(node: Node) -> bool:
+    tensors = *node.operands, *node.outputs
+    return isinstance(node.layer, layers.MatMul) and all(
+        is_float(tensor) and len(tensor.info.shape or ()) >= 2 for tensor in tensors
+    )
+
+
+def _step(node: Node, scores: Tensor, readers: Readers) -> _Found:
+    others, result = [tensor for tensor in node.operands if tensor is not scores], node.output
+    if scores.info.shape is None:
+        return None
+    match layer := node.layer:
+        case layers.Unary():
+            return ScoreStep(ScoreOp.ACTIVATE, result, activation=layer), [node]
+        case layers.Binary() if layer == layers.Binary(Op.ADD) and is_float(others[0]):
+            return ScoreStep(ScoreOp.ADD, result, others[0]), [node]
+        case layers.Select() if (fill := scalar(others[1])) is not None:
+            op = ScoreOp.KEEP_IF if node.inputs[1] is scores else ScoreOp.KEEP_UNLESS
+            return ScoreStep(op, result, others[0], fill), [node]
+        case layers.Softmax() if not layer.log and node.mixed_axes == (scores.rank - 1,):
+            return ScoreStep(ScoreOp.SOFTMAX, result, None, layer.beta), [node]
+        case layers.Concat() if others == node.inputs[1:] and len(others) == 1:
+            return _with_sink(node, readers)
+    return None
+
+
+def _with_sink(join: Node, readers: Readers) -> _Found:
+    """A softmax over one more score, whose share is then cut off."""
+    softmax, sink = readers.sole(join.output), join.operands[1]
+    found = softmax and _step(softmax, join.output, readers)
+    if not softmax or not found or found[0].op is not ScoreOp.SOFTMAX or found[0].operand:
+        return None
+    cut = readers.sole(softmax.output)
+    if not cut or not isinstance(cut.layer, layers.Slice) or not is_float(sink):
+        return None
+    if any(bound.value is None for bound in cut.operands[1:]) or not is_float(join.output):
+        return None
+    last, bounds = join.output.rank - 1, cut.layer.bounds(join.output.rank, *cut.inputs[1:])  # type: ignore[arg-type]
+    if bounds != [(last, 0, -1, 1)] or join.mixed_axes != (last,) or not is_float(softmax.output):
+        return None
+    return found[0]._replace(scores=cut.output, operand=sink), [join, softmax, cut]
+
+
+def _nan_guard(scores: Tensor, readers: Readers) -> _Found:
+    """As PyTorch guards the rows that are masked throughout."""
+    match readers.of[scores]:
+        case [Node() as test, Node() as select] if readers.are_private([test, select], select):
+            guards = test.layer == layers.Unary(Function.IS_NAN) and select.layer == layers.Select()
+            guards &= select.inputs[::2] == [test.output, scores]
+            if guards and (fill := scalar(select.inputs[1])) is not None:
+                return ScoreStep(ScoreOp.REPLACE_NAN, select.output, None, fill), [test, select]
+    return None

@@ -1,0 +1,40 @@
+"""Finds rotary embeddings, as ONNX's operators expand and as PyTorch models spell them."""
+
+from ....network import Node, layers
+from ....network.layers import Function, Op
+from ....network.layers.fused import RotaryEmbedding, body_of
+from ....optimizer.formula import Applied, Match, Term, applied, matched_nodes, unary
+from ...element_types import is_float
+from .readers import Readers
+
+a, b, cos, sin, whole = (Term(is_float) for _ in range(5))
+first, second = a * cos - b * sin, b * cos + a * sin
+_PAIRS = applied(layers.Concat, first, second) | applied(
+    layers.Concat, applied(layers.Reshaping, first), applied(layers.Reshaping, second)
+)
+swapped = Applied(layers.Concat, bool, unary(Function.NEG, b), a)
+_HALVES = whole * cos + swapped * sin
+
+
+def match_rotary(node: Node, readers: Readers) -> RotaryEmbedding | None:
+    is_join = isinstance(node.layer, layers.Concat) and len(node.inputs) > 1
+    if not is_join and node.layer != layers.Binary(Op.ADD):
+        return None
+    for match in (_PAIRS if is_join else _HALVES).matches(node.output, {}):
+        nodes = matched_nodes(match)
+        if not readers.are_private(nodes, node) or not all(map(is_float, node.operands)):
+            continue
+        body = body_of(sorted(nodes, key=readers.places.__getitem__))
+        roles = match[a], match[b], match[cos], match[sin]
+        if not {*roles, match.get(whole, roles[0])} <= {*body.inputs}:
+            continue
+        if is_join and set(node.operands[2:]) <= {*body.inputs}:
+            return RotaryEmbedding(body, *roles, node, (match[first], match[second]))
+        if not is_join and (join := _join_of(match)):
+            return RotaryEmbedding(body, *roles, join, whole=match[whole])
+    return None
+
+
+def _join_of(match: Match) -> Node | None:
+    join = match[swapped].producer
+    return join if join and len(join.inputs) == 2 else None

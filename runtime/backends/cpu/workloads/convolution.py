@@ -1,0 +1,279 @@
+"""Convolution, transposed convolution and fully connected layers, with their epilogues."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ....network import Node, is_static, layers
+from ....network.layers.fused import DepthwiseChain, FusedProduct, body_of
+from ...views import Sizes, View
+from ..arguments import Geometry
+from ..formats import Bytes, Floats, format_of
+from ..formats.base import PackedMatrix, as_rows
+from ..formats.bytes import signed_zero_points
+from ..formats.filters import Filters, as_subpixel, is_depthwise, merged_groups
+from ..held import float_refusal
+from ..planner import Planner
+from .base import Workload, workload
+from .direct import Depthwise, Direct
+from .products import FAR_BYTES, Algorithm, Application, divide_up
+from .winograd import Winograd, winograd_side
+
+
+class Weighted(Workload[Any]):
+    """For such a layer alone, or as a FusedProduct."""
+
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        weights, bias = node.operands[1].value, node.input(2)
+        if weights is None or (bias and bias.value is None):
+            return "it needs constant weights and bias"
+        if not weights.size:
+            return "the weights are empty"
+        if weights.ndim > 4:
+            return "it convolves over one or two axes only"
+        return float_refusal((*node.operands[:2], node.output))
+
+    def prepare(self) -> None:
+        self.fused = FusedProduct.of(self.node)
+        self.product = self.fused.product
+        self.weights = np.asarray(self.product.operands[1].value)
+        self.format = format_of(self.product)(self.fused, self.machine, self.store)
+
+    def suits(self, plan: Planner) -> bool:
+        """The kernels add no residual that broadcasts."""
+        add = self.fused.addition
+        return not add or plan.shape(add.operands[0]) == plan.shape(add.operands[1])
+
+    def plan(self, plan: Planner, source: Application | None = None) -> None:
+        """A `source` computes the input."""
+        shape, residual = plan.shape(self.product.output), self.fused.residual
+        added = plan.reshape(plan.dense(plan.view(residual)), shape) if residual else None
+        result = self.compute(plan, shape, added, source)
+        plan.store(self.y, plan.reshape(result, plan.shape(self.y)))
+
+    def compute(
+        self, plan: Planner, shape: Sizes, residual: View | None, source: Application | None
+    ) -> View:
+        raise NotImplementedError
+
+
+@workload(layers.FullyConnected)
+class FullyConnected(Weighted):
+    def prepare(self) -> None:
+        super().prepare()
+        self.direct = Direct(self.format, self.format.matrix())
+
+    def compute(self, plan: Planner, shape: Sizes, residual: View | None, source: object) -> View:
+        (x, scales), y = self.format.read_rows(plan), plan.new(shape, self.format.output_type)
+        self.direct.add_rows(plan, x, as_rows(plan, y), residual, scales)
+        return y
+
+
+class Windowed(Weighted):
+    """One spatial axis is made two by inserting another at `new_axis`."""
+
+    def make_planar(self, across: bool) -> None:
+        """A signal that lies `across` is an image of one row."""
+        assert isinstance(self.product.layer, layers.Windowed)
+        self.window, self.taps = self.product.layer.window, self.weights.shape[1:-1]
+        self.new_axis = None if len(self.taps) == 2 else 0 if across else 1
+        self.kernel = self.planar(self.taps, 1)
+        self.strides = self.planar(self.window.strides, 1)
+        self.dilations = self.planar(self.window.dilations, 1)
+
+    def planar(self, values: Sequence[int], filler: int, first: int = 0) -> Sizes:
+        if self.new_axis is None:
+            return tuple(values)
+        return (*values[: first + self.new_axis], filler, *values[first + self.new_axis :])
+
+    def filters(self) -> Filters:
+        return self.format.filters().as_image(self.kernel)
+
+    def image(self, plan: Planner) -> View:
+        x = self.format.read(plan)
+        return plan.reshape(x, self.planar(x.shape, 1, 1))
+
+
+@workload(layers.Conv)
+class Conv(Windowed):
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        reason = Weighted.refusal(node)
+        if not reason and is_depthwise(node) and Bytes.takes(node):
+            zero_points = signed_zero_points(node.operands[1])
+            if np.ptp(zero_points) or zero_points[0] == -128:
+                return "depthwise weights need one zero point, above their lowest code"
+        return reason
+
+    def prepare(self) -> None:
+        super().prepare()
+        assert isinstance(self.product.layer, layers.Conv)
+        self.groups, (columns, *_, depth) = self.product.layer.groups, self.weights.shape
+        # A signal of few channels lies across, so that a run of the window is long.
+        self.make_planar(across=depth < 16)
+        self.algorithms: Sequence[Algorithm]
+        if is_depthwise(self.product):
+            self.algorithms = [Depthwise(self.format, self.filters())]
+        elif side := self._winograd_side(columns, depth):
+            self.algorithms = [Winograd(self.format, side)]
+        else:
+            matrices = self.format.shared((self.groups, self.dilations[1] == 1), self._pack)
+            self.algorithms = [Direct(self.format, matrix) for matrix in matrices]
+
+    def _winograd_side(self, columns: int, depth: int) -> int:
+        plain = self.groups == 1 and self.strides == self.dilations == (1, 1)
+        if not plain or self.kernel != (3, 3) or not isinstance(self.format, Floats):
+            return 0
+        sizes = (self.product.output.info.shape or ())[1:3]
+        return winograd_side(columns, depth, sizes if sizes and is_static(sizes) else None)
+
+    def _pack(self) -> list[PackedMatrix]:
+        pixels = self.kernel[1] if self.dilations[1] == 1 else 1  # in a run
+        parts = merged_groups(self.filters(), self.groups, self.machine.lanes)
+        return [self.format.pack(part, pixels * part.weights.shape[-1]) for part in parts]
+
+    def geometry(self, plan: Planner, channels: int) -> Geometry:
+        x, y = plan.shape(self.x), plan.shape(self.product.output)
+        pads = self.planar([before for before, _ in self.window.pads(x[1:-1], self.taps)], 0)
+        image, output = self.planar((*x[:-1], channels), 1, 1), self.planar(y, 1, 1)
+        return Geometry.of(image, output, self.kernel, self.strides, self.dilations, pads)
+
+    def compute(
+        self, plan: Planner, shape: Sizes, residual: View | None, source: Application | None
+    ) -> View:
+        first, result = self.algorithms[0], plan.new(shape, self.format.output_type)
+        y = plan.reshape(result, self.planar(shape, 1, 1))
+        if isinstance(first, Direct) and source is None:
+            self._add_groups(plan, y, residual)
+        else:
+            first.add(plan, self.application(plan, source), y, residual)
+        return result
+
+    def application(self, plan: Planner, source: Application | None) -> Application:
+        """Of the only algorithm: to the source's bands, or else to the whole input."""
+        first = self.algorithms[0]
+        channels = first.columns if isinstance(first, Depthwise) else plan.shape(self.x)[-1]
+        if source:
+            return Application(first, self.geometry(plan, channels), source)
+        x = self.image(plan)
+        if channels > x.shape[-1]:  # a depthwise layer's channel, once for each of its filters
+            x = x.with_layout((*x.shape, channels // x.shape[-1]), (*x.strides, 0))
+        x = plan.reshape(plan.dense(x), (*x.shape[:3], channels))
+        return Application(first, self.geometry(plan, channels), x)
+
+    def _add_groups(self, plan: Planner, y: View, residual: View | None) -> None:
+        x, channel, column = self.image(plan), 0, 0
+        if x.strides[3] != 1 and x.shape[3] > 1:
+            x = plan.dense(x)
+        pointwise = self.kernel == self.strides == (1, 1) and x.shape[:3] == y.shape[:3]
+        for direct in self.algorithms:
+            assert isinstance(direct, Direct)
+            inputs = x.sliced(3, range(channel, channel + direct.matrix.depth))
+            columns = range(column, column + direct.columns)
+            added = residual.sliced(-1, columns) if residual else None
+            if pointwise:
+                direct.add_rows(
+                    plan, as_rows(plan, inputs), as_rows(plan, y).sliced(1, columns), added
+                )
+            else:
+                application = Application(direct, self.geometry(plan, direct.matrix.depth), inputs)
+                direct.add(plan, application, y.sliced(3, columns), added)
+            channel, column = channel + direct.matrix.depth, columns.stop
+
+
+@workload(DepthwiseChain)
+class Chain(Workload[DepthwiseChain]):
+    """Computes each convolution a band of rows at a time, as the next one needs them."""
+
+    def prepare(self) -> None:
+        self.links = [Conv(node, self.machine, self.store) for node in self.layer.body.nodes]
+        self._halves: dict[int, list[Workload[Any]]] = {}
+
+    def suits(self, plan: Planner) -> bool:
+        return not self._weak_link(plan)
+
+    def fallback(self, plan: Planner) -> list[Workload[Any]]:
+        at = self._weak_link(plan)
+        if at not in self._halves:
+            self._halves[at] = [self._joined(self.links[:at]), self._joined(self.links[at:])]
+        return self._halves[at]
+
+    def _joined(self, links: list[Conv]) -> Workload[Any]:
+        if len(links) == 1:
+            return links[0]
+        return self.part(DepthwiseChain(body_of([link.node for link in links])).as_node())
+
+    def _weak_link(self, plan: Planner) -> int:
+        """The first one that is better off reading a whole tensor, or 0."""
+        links = self.links
+        return next(
+            (at for at in range(1, len(links)) if not self._pays(plan, *links[at - 1 : at + 1])), 0
+        )
+
+    def _pays(self, plan: Planner, source: Conv, reader: Conv) -> bool:
+        before, own, shape = source.algorithms[0], reader.algorithms[0], plan.shape(reader.x)
+        fed_bytes, is_column = prod(shape) * reader.x.dtype.itemsize, shape[2] == 1
+        alike = source.format.input_bytes == reader.format.input_bytes
+        if not alike or isinstance(before, Winograd) or is_column or not reader.suits(plan):
+            return False
+        if isinstance(own, Direct):
+            return fed_bytes > 2 * own.weight_bytes
+        window_bytes = (
+            fed_bytes // (shape[0] * shape[1]) * (3 * reader.strides[0] + reader.kernel[0])
+        )
+        roomy = window_bytes + before.weight_bytes < 1.4 * FAR_BYTES
+        return roomy and fed_bytes > self.machine.bytes_to_chain * self.machine.threads
+
+    def plan(self, plan: Planner) -> None:
+        source = None
+        for link in self.links[:-1]:
+            source = link.application(plan, source)
+        self.links[-1].plan(plan, source)
+
+
+@workload(layers.ConvTranspose)
+class ConvTranspose(Windowed):
+    """An ordinary convolution computes every position within a stride as channels."""
+
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        assert isinstance(node.layer, layers.ConvTranspose)
+        return "it has no grouped kernel" if node.layer.groups > 1 else Weighted.refusal(node)
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.make_planar(across=False)
+        matrix, self.spread = self.format.shared(
+            ("subpixel", self.strides, self.dilations), self._pack
+        )
+        self.direct = Direct(self.format, matrix)
+
+    def _pack(self) -> tuple[PackedMatrix, Sizes]:
+        filters = as_subpixel(self.filters(), self.strides, self.dilations)
+        return self.format.pack(filters, prod(filters.weights.shape[2:])), filters.weights.shape[
+            1:3
+        ]
+
+    def compute(self, plan: Planner, shape: Sizes, residual: View | None, source: object) -> View:
+        layer, x = self.product.layer, plan.dense(self.image(plan))
+        assert isinstance(layer, layers.ConvTranspose)
+        top, left = self.planar(
+            layer.pads_before(plan.shape(self.x)[1:-1], self.taps, shape[1:-1]), 0
+        )
+        (batch, height, width, channels), (stride_y, stride_x) = (
+            self.planar(shape, 1, 1),
+            self.strides,
+        )
+        rows, columns = divide_up(top + height, stride_y), divide_up(left + width, stride_x)
+        cells = plan.new((batch, rows, columns, self.direct.columns), self.format.output_type)
+        pads = self.spread[0] - 1, self.spread[1] - 1
+        geometry = Geometry.of(x.shape, cells.shape, self.spread, pads=pads)
+        self.direct.add(plan, Application(self.direct, geometry, x), cells, None)
+        split = plan.reshape(cells, (batch, rows, columns, stride_y, stride_x, channels))
+        split = split.transposed((0, 1, 3, 2, 4, 5))
+        whole = plan.reshape(split, (batch, rows * stride_y, columns * stride_x, channels))
+        kept = whole.sliced(1, range(top, top + height)).sliced(2, range(left, left + width))
+        return plan.reshape(kept, shape)

@@ -1,0 +1,193 @@
+"""Products of two computed tensors, and attention."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Annotated
+
+from ....network import Node, layers
+from ....network.layers import fused
+from ....network.layers.fused import ScoreOp, ScoreStep
+from ...views import Sizes, View, merge_axes
+from ..arguments import MAX_SCORE_STEPS, Activation, Loops, Struct
+from ..executor import Machine
+from ..formats.packing import panel_vectors, round_up
+from ..held import float_refusal
+from ..planner import Planner
+from .base import Workload, workload
+from .products import divide_up
+
+_BAND_BYTES = 256 * 1024
+_SCORE_BYTES = 32 * 1024
+
+
+class Matrix(Struct):
+    data: View
+    row_stride: int
+    column_stride: int
+
+
+class MatMulArgs(Struct):
+    """The loops run over the batch. The columns of y and a are contiguous."""
+
+    y: Matrix
+    a: Matrix
+    b: Matrix
+    loops: Loops
+    rows: int
+    depth: int
+    columns: int
+    vectors: int
+    band: int
+
+
+class ScoreArgs(Struct):
+    """A ScoreStep. `rows` runs over the operand, in the order of all the heads' queries."""
+
+    op: ScoreOp
+    number: float
+    activation: Activation | None
+    has_operand: bool = False
+    operand: View | None = None
+    rows: Loops | None = None
+    column_stride: int = 0
+
+
+class AttentionArgs(Struct):
+    """The loops run over the heads. k is [depth, keys], and a row of scores takes `line` floats."""
+
+    y: Matrix
+    q: Matrix
+    k: Matrix
+    v: Matrix
+    loops: Loops
+    step_count: int
+    steps: Annotated[Sequence[ScoreArgs], MAX_SCORE_STEPS]
+    queries: int
+    keys: int
+    depth: int
+    value_depth: int
+    key_vectors: int
+    value_vectors: int
+    band: int
+    line: int
+
+
+def _matrix(view: View) -> Matrix:
+    return Matrix(data=view, row_stride=view.strides[-2], column_stride=view.strides[-1])
+
+
+def _batch_loops(*views: View) -> Loops:
+    batch = views[0].shape[:-2]
+    layouts = [view.broadcast(batch + view.shape[-2:]).strides[:-2] for view in views]
+    return Loops.of(*merge_axes(batch, layouts))
+
+
+def _left(plan: Planner, view: View) -> View:
+    """With contiguous rows."""
+    if view.shape[-1] == 1:
+        return view.with_layout(view.shape, (*view.strides[:-1], 1))
+    return view if view.strides[-1] == 1 else plan.dense(view)
+
+
+def _right(plan: Planner, view: View) -> View:
+    """With contiguous rows or columns."""
+    return view if view.strides[-2] == 1 else _left(plan, view)
+
+
+def _vectors(columns: int, machine: Machine) -> int:
+    return panel_vectors(columns, machine.lanes, machine.float_rows)
+
+
+@workload(layers.MatMul)
+class MatMul(Workload[layers.MatMul]):
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        return float_refusal((*node.inputs, node.output))
+
+    def plan(self, plan: Planner) -> None:
+        a, b = map(plan.real, self.node.operands)
+        result = plan.new(plan.shape(self.y))
+        batch = result.shape[: len(result.shape) - (len(a.shape) > 1) - (len(b.shape) > 1)]
+        a = _left(plan, plan.reshape(a, (1, a.size)) if len(a.shape) == 1 else a)
+        b = _right(plan, plan.reshape(b, (b.size, 1)) if len(b.shape) == 1 else b)
+        (rows, depth), columns = a.shape[-2:], b.shape[-1]
+        y = plan.reshape(result, (*batch, rows, columns))
+        args = MatMulArgs(
+            y=_matrix(y), a=_matrix(a), b=_matrix(b), loops=_batch_loops(y, a, b),
+            rows=rows, depth=depth, columns=columns, vectors=_vectors(columns, self.machine),
+            band=max(_BAND_BYTES // (4 * depth), 96),
+        )  # fmt: skip
+        tiles = plan.tiles(y.size * depth / 24, prod(batch) * divide_up(rows, 16))
+        plan.step("matmul", args, tiles, 4 * depth * args.vectors * self.machine.lanes)
+        plan.store(self.y, result)
+
+
+@workload(fused.Attention)
+class Attention(Workload[fused.Attention]):
+    def prepare(self) -> None:
+        self.first, *_, self.last = self.layer.body.nodes
+
+    def suits(self, plan: Planner) -> bool:
+        """The steps may regroup the rows of scores, but nothing may add to them."""
+        scores, weights = plan.shape(self.first.output), plan.shape(self.last.operands[0])
+        between = [weights, *(plan.shape(step.scores) for step in self.layer.steps)]
+        same_rows = all(
+            shape[-1:] == scores[-1:] and prod(shape) == prod(scores) for shape in between
+        )
+        sinks = (step.operand for step in self.layer.steps if step.op is ScoreOp.SOFTMAX)
+        if any(sink and plan.shape(sink)[-1] != 1 for sink in sinks):
+            return False
+        return same_rows and weights[-2] == scores[-2] and plan.shape(self.y)[:-2] == weights[:-2]
+
+    def plan(self, plan: Planner) -> None:
+        *heads, queries, keys = plan.shape(self.first.output)
+        q = _left(plan, self._by_head(plan, self.first, 0))
+        k = _right(plan, self._by_head(plan, self.first, 1))
+        v = _right(plan, self._by_head(plan, self.last, 1))
+        depth, value_depth, lanes = q.shape[-1], v.shape[-1], self.machine.lanes
+        y = _laid_out_like(plan, q, (*heads, queries, value_depth))
+        steps = [_step(plan, step) for step in self.layer.steps]
+        has_sink = any(step.op is ScoreOp.SOFTMAX and step.has_operand for step in steps)
+        line = round_up(keys + has_sink, lanes)
+        band = 24 if 24 * 4 * line <= _SCORE_BYTES else 16
+        args = AttentionArgs(
+            y=_matrix(y), q=_matrix(q), k=_matrix(k), v=_matrix(v), loops=_batch_loops(y, q, k, v),
+            step_count=len(steps), steps=steps, key_vectors=_vectors(keys, self.machine),
+            queries=queries, keys=keys, depth=depth, value_depth=value_depth, band=band, line=line,
+            value_vectors=_vectors(value_depth, self.machine),
+        )  # fmt: skip
+        cycles = prod(heads) * queries * keys * ((depth + value_depth) / 24 + 0.5)
+        scratch = 4 * ((depth + band) * line + keys * round_up(value_depth, lanes) + band)
+        plan.step(
+            "attention", args, plan.tiles(cycles, prod(heads) * divide_up(queries, 32)), scratch
+        )
+        plan.store(self.y, plan.reshape(y, plan.shape(self.y)))
+
+    def _by_head(self, plan: Planner, product: Node, side: int) -> View:
+        """One of a product's operands, with the batch axes of the scores."""
+        view = plan.view(product.operands[side])
+        matrix, heads = view.shape[-2:], plan.shape(self.first.output)[:-2]
+        return plan.reshape(
+            view.broadcast(plan.shape(product.output)[:-2] + matrix), heads + matrix
+        )
+
+
+def _laid_out_like(plan: Planner, queries: View, shape: Sizes) -> View:
+    """The heads go back where the queries had them, which is where the next layer wants them."""
+    last = len(shape) - 1
+    order = [*sorted(range(last), key=lambda axis: -queries.strides[axis]), last]
+    y = plan.new(tuple(shape[axis] for axis in order))
+    return y.transposed([order.index(axis) for axis in range(len(shape))])
+
+
+def _step(plan: Planner, step: ScoreStep) -> ScoreArgs:
+    activation = Activation.of(step.activation) if step.activation else None
+    args = ScoreArgs(op=step.op, number=step.number, activation=activation)
+    if step.operand:
+        view, shape = plan.view(step.operand), plan.shape(step.scores)
+        if view.broadcast(shape).strides[-1] not in (0, 1):
+            view = plan.dense(view)
+        *strides, args.column_stride = view.broadcast(shape).strides
+        args.has_operand, args.operand = True, view
+        args.rows = Loops.of(*merge_axes(shape[:-1], [tuple(strides)]), least_rank=1)
+    return args

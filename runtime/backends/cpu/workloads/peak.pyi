@@ -1,3 +1,0 @@
-from ..executor import Machine
-
-def peak_macs_per_second(machine: Machine) -> dict[str, float]: ...

@@ -1,0 +1,82 @@
+"""Float 3x3 convolution of stride 1, with fewer multiplications."""
+
+import numpy as np
+
+from ...views import Sizes, View
+from ..arguments import Epilogue, Geometry, Panels, Struct
+from ..formats import Format, packing
+from ..planner import Planner
+from .products import FAR_BYTES, Algorithm, Application, divide_up
+
+
+class WinogradArgs(Struct):
+    x: View
+    y: View
+    geometry: Geometry
+    weights: Panels  # as [panel][position][channel][column]
+    epilogue: Epilogue
+    side: int  # of a patch of outputs: 2 or 4
+    batch: int  # patches to transform at once
+    column_parts: int
+
+
+def winograd_side(columns: int, channels: int, sizes: Sizes | None) -> int:
+    """The side of the cheapest patch for an output of these sizes, or 0 for a direct product."""
+    if channels < 8:
+        return 0
+    if sizes is None:
+        return 4 if columns * channels <= 256 * 128 else 2
+
+    def cycles(side: int) -> float:
+        """For one channel and one column. Large weights come from memory, at 10 bytes a cycle."""
+        if not side:
+            return max(9 * sizes[0] * sizes[1] / 32, 9 * 0.4)
+        patches = divide_up(sizes[0], side) * divide_up(sizes[1], side)
+        positions = (side + 2) ** 2
+        transforms = patches * positions * 0.25 * (1 / channels + 1 / columns)
+        return positions * max(patches / 32, 0.4) + transforms
+
+    return min((0, 2, 4), key=cycles)
+
+
+class Winograd(Algorithm):
+    def __init__(self, format: Format, side: int) -> None:
+        def pack() -> Panels:
+            return format.panels(
+                packing.pack_winograd(format.filters().weights, side, format.machine)
+            )
+
+        self.format, self.side, self.positions = format, side, (side + 2) ** 2
+        self.panels = format.shared(("winograd", side), pack)
+        self.columns, self.weight_bytes = self.panels.columns, self.panels.data.array.nbytes
+        self.epilogue = format.float_epilogue(np.arange(self.columns))
+
+    def _patches(self, g: Geometry) -> int:
+        return g.batch * divide_up(g.out_height, self.side) * divide_up(g.out_width, self.side)
+
+    def cycles(self, geometry: Geometry) -> float:
+        each = self.columns / (self.format.macs_a_lane * self.format.machine.lanes) + 0.25
+        return self._patches(geometry) * self.positions * geometry.channels * each
+
+    def add(self, plan: Planner, application: Application, y: View, residual: View | None) -> None:
+        g, x, machine = application.geometry, application.source, plan.machine
+        assert isinstance(x, View)
+        patches, cycles, threads = self._patches(g), self.cycles(g), machine.threads
+        width, depth = (
+            self.panels.vectors * machine.lanes,
+            packing.round_up(g.channels, machine.lanes),
+        )
+        tile_rows = machine.float_rows[self.panels.vectors]
+        parts, tiles = 1, plan.tiles(cycles, patches // tile_rows)
+        # Weights that stay in the cache can be met often, by a few patches that stay nearer still.
+        batch = tile_rows * (1 if self.weight_bytes < FAR_BYTES // 4 else 2)
+        if self.weight_bytes > 3 * FAR_BYTES // 2:
+            batch = max(FAR_BYTES * 3 // 2 // (self.positions * (depth + width) * 4), 25)
+            tiles = min(tiles, threads * plan.slices(cycles, patches))
+            if patches < 16 * threads + 8:
+                tiles = parts = min(plan.tiles(cycles, divide_up(self.columns, width)), threads)
+        args = WinogradArgs(
+            x=x, y=y, geometry=g, weights=self.panels, epilogue=self.epilogue.adding(residual),
+            side=self.side, batch=min(batch, patches), column_parts=parts,
+        )  # fmt: skip
+        plan.step("winograd", args, tiles, 4 * self.positions * (args.batch * (depth + width) + 32))

@@ -1,0 +1,103 @@
+"""The one owner of a loaded network's constants and packed weights."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from ..network import Array, Network, Tensor
+from ..network.limits import spend
+from .layout import ALIGNMENT
+from .mapped import is_mapped
+
+T = TypeVar("T")
+
+_SAMPLES = 64
+
+
+class Block(Generic[T]):
+    """Dense elements of type T that a step may point at. A store makes one, or else a plan."""
+
+    __slots__ = ("address", "array")
+
+    def __init__(self, array: Array) -> None:
+        assert array.flags.c_contiguous and array.flags.aligned
+        self.array, self.address = array, _address(array)
+
+
+class WeightStore:
+    """Layers, plans and variants that need the same bytes get the same memory.
+
+    Threads that race may each make a value, but all of them get the one that is kept.
+    """
+
+    def __init__(self) -> None:
+        self.held_bytes = 0  # in blocks
+        self._mapped: dict[Hashable, tuple[Array, Array]] = {}
+        self._constants, self._packed = _Distinct(), _Distinct()
+        self._blocks: dict[int, Block[Any]] = {}
+        self._derived: dict[Hashable, tuple[Array | None, Any]] = {}
+
+    def adopt(self, network: Network) -> None:
+        """Make equal constants one array, so that each format of it is made once."""
+        seen: dict[Hashable, tuple[Array, Array]] = {}  # with the first, to keep its address taken
+        for tensor in {tensor for node in network.walk() for tensor in node.operands}:
+            value = tensor.value
+            if value is None or value.dtype.hasobject:
+                continue
+            mapped = is_mapped(tensor)  # known by its place in the file, so it need not be read
+            places = self._mapped if mapped else seen
+            place = _address(value), value.shape, value.strides, value.dtype
+            if place not in places:
+                places[place] = value, value if mapped else self._constants.first_like(value)
+            tensor.value = places[place][1]
+
+    def derive(self, constant: Tensor, format: Hashable, make: Callable[[], T]) -> T:
+        """A constant in a format. `make` may depend on nothing else."""
+        key = id(constant.value), constant.quantization, format
+        found = self._derived.get(key) or self._derived.setdefault(key, (constant.value, make()))
+        result: T = found[1]
+        return result
+
+    def hold(self, array: Array) -> Block[Any]:
+        """Keep a dense array for steps to point at, unless an equal one is kept already."""
+        first = self._packed.first_like(array, _address(array) % ALIGNMENT == 0)
+        if id(first) not in self._blocks:
+            self._blocks[id(first)] = Block(first)
+            self.held_bytes += first.nbytes
+        return self._blocks[id(first)]
+
+    def pack(self, array: Array) -> Block[Any]:
+        """`hold`, for an array that the model's own constants do not account for."""
+        before, block = self.held_bytes, self.hold(array)
+        spend("arena_bytes", self.held_bytes - before, "packing the weights")
+        return block
+
+
+class _Distinct:
+    """Arrays by their bytes. A few samples tell most apart; only the rest are read whole."""
+
+    def __init__(self) -> None:
+        self._by_samples: dict[Hashable, Array] = {}
+        self._by_digest: dict[Hashable, dict[bytes, Array]] = {}
+
+    def first_like(self, array: Array, kind: Hashable = None) -> Array:
+        step = array.size // _SAMPLES + 1
+        key = kind, array.dtype, array.shape, array.flat[::step].tobytes()
+        first = self._by_samples.setdefault(key, array)
+        if first is array or step == 1:
+            return first
+        if key not in self._by_digest:
+            self._by_digest[key] = {_digest(first): first}
+        return self._by_digest[key].setdefault(_digest(array), array)
+
+
+def _digest(array: Array) -> bytes:
+    from hashlib import sha256  # slow to import, and many models do without
+
+    return sha256(np.ascontiguousarray(array).view(np.uint8).data).digest()
+
+
+def _address(array: Array) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
