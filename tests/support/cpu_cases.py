@@ -15,7 +15,7 @@ from nncli.runtime.network import (
     layers,
 )
 from nncli.runtime.network.layers import Function, Op, Same, Window, indexing
-from nncli.runtime.network.layers.detection import DetectionPostProcess
+from nncli.runtime.network.layers.detection import DetectionPostProcess, NonMaxSuppression
 from nncli.runtime.network.layers.integer_lstm import IntegerLstm
 
 CHANNELS = (1, 2, 3, 5, 8, 13, 16, 17, 24, 33, 48, 64, 70, 96, 131)
@@ -303,7 +303,7 @@ def attention_with_steps(m):
     steps = [
         lambda x: m.add(layers.Unary(Function.TANH), x),
         lambda x: m.add(layers.Binary(Op.ADD), x, m.view(mask_shape())),
-        lambda x: select(x, -1e4),
+        lambda x: select(x, -30),
     ]
     for _ in range(m.pick(0, 1, 2, 4)):
         scores = m.pick(*steps)(scores)
@@ -586,3 +586,21 @@ def make_case(name, dtype, seed):
     maker = Maker(seed, dtype)
     outputs = CASES[name][0](maker)
     return maker.net.finish(outputs if isinstance(outputs, list) else [outputs]), maker.feeds
+
+
+@case("float32", "uint8")
+def non_max_suppression(m):
+    """With ties, empty boxes and NaN, and a reader that needs the number of rows."""
+    batch, classes, count = *m.sizes(2, 1, 3), m.pick(0, *CHANNELS)
+    boxes, scores = m.view((batch, count, 4)), m.input((batch, classes, count))
+    if not m.quantized:
+        m.feeds[-2:] = [array.round(m.pick(0, 1, 5)) for array in m.feeds[-2:]]
+        for array in m.feeds[-2:]:
+            array[m.rng.random(array.shape) < 0.03] = np.nan
+    limits = [
+        m.pick(None, *(ints([most]) for most in (-1, 0, 1, 5, 40, 40, 2**63 - 1, 2**63 - 1))),
+        m.pick(None, constant(m.pick(0.1, 0.25, 0.6, 1), np.float32)),
+        m.pick(None, None, m.given(np.float32([m.pick(-1, 0, 0.5, 0.5, np.nan)]))),
+    ]
+    rows = m.net.add(NonMaxSuppression(m.pick(True, False)), boxes, scores, *limits)
+    return [rows, m.net.add(layers.Gather(1), rows, ints(2))]

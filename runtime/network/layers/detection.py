@@ -105,7 +105,8 @@ class NonMaxSuppression(Layer):
     a class, the greatest overlap to allow, and the score that a box must exceed.
     """
 
-    sizing_inputs = (0, 1, 2, 3, 4)
+    sizing_inputs = (2, 3, 4)
+    sized_by_data = True
 
     centered: bool = False
 

@@ -41,7 +41,8 @@ struct RowCursor {
 };
 
 void scale(float* row, int64_t count, float factor) {
-  for_vectors(count, [&](int64_t at, int64_t n) { store(row + at, load(row + at, n) * factor, n); });
+  for_vectors(count,
+              [&](int64_t at, int64_t n) { store(row + at, load(row + at, n) * factor, n); });
 }
 
 // Applies a step to one row of scores. Returns what the row has yet to be divided by.

@@ -14,9 +14,9 @@ struct Field {
   int64_t owner_bytes, offset, bytes, outer, inner;
 };
 
-#define NNCLI_FIELD(Owner, name, letter, target, outer, inner)                       \
+#define NNCLI_FIELD(Owner, name, letter, target, outer, inner)                               \
   {#Owner, #name, target, letter, sizeof(Owner), offsetof(Owner, name), sizeof(Owner::name), \
-   outer, inner},
+   outer,  inner},
 constexpr Field kFields[] = {
 #include "fields.inc"
     {}};

@@ -1,0 +1,83 @@
+// Non-maximum suppression. `suppress` treats each class alone, and `list_kept` joins the results.
+#include "kernel.h"
+
+namespace NNCLI_ISA {
+namespace {
+
+// Sorts as the score does, with NaN lowest. Of equal scores, the first box is the greater.
+uint64_t key_of(float score, uint32_t box) {
+  const uint32_t bits = __builtin_bit_cast(uint32_t, score + 0.0f);
+  return uint64_t(score != score ? 0 : bits >> 31 ? ~bits : bits | 1u << 31) << 32 | ~box;
+}
+
+void sift_down(uint64_t* heap, int64_t size, int64_t at) {
+  const uint64_t key = heap[at];
+  for (int64_t child; (child = 2 * at + 1) < size; at = child) {
+    child += child + 1 < size && heap[child + 1] > heap[child];
+    if (heap[child] < key) break;
+    heap[at] = heap[child];
+  }
+  heap[at] = key;
+}
+
+// Adds the box to the `count` kept ones unless it overlaps one. Those lie as five rows of `most`.
+bool keep(const SuppressionArgs& args, const float* box, float* kept, int64_t count) {
+  const float y = args.centered ? box[2] / 2 : 0, x = args.centered ? box[3] / 2 : 0;
+  const float y0 = box[0] - y, y1 = args.centered ? box[0] + y : box[2];
+  const float x0 = box[1] - x, x1 = args.centered ? box[1] + x : box[3];
+  const float own[] = {lesser(y0, y1), lesser(x0, x1), greater(y0, y1), greater(x0, x1),
+                       __builtin_fabsf((y1 - y0) * (x1 - x0))};
+  for (int64_t at = 0; at < count; at += kLanes) {
+    const auto row = [&](int i) { return load(kept + i * args.most + at, count - at); };
+    const auto side = [&](int i) {
+      return greater(Floats{},
+                     lesser(row(i + 2), splat(own[i + 2])) - greater(row(i), splat(own[i])));
+    };
+    const Floats shared = side(0) * side(1), ratio = shared / (row(4) + own[4] - shared);
+    if (max_of(first_lanes(ratio > args.overlap ? splat(1.0f) : Floats{}, count - at, 0)))
+      return false;
+  }
+  for (int i = 0; i < 5; ++i) kept[i * args.most + count] = own[i];
+  return true;
+}
+
+}  // namespace
+
+NNCLI_KERNEL(suppress, SuppressionArgs) {
+  uint64_t* heap = reinterpret_cast<uint64_t*>(context.scratch);
+  const Range part = share(args.batch * args.classes, tile);
+  const bool takes_all = !args.has_threshold;
+  for (int64_t row = part.begin; row < part.end; ++row) {
+    const float* scores = context.at<float>(args.scores) + row * args.count;
+    const float* boxes = context.at<float>(args.boxes) + row / args.classes * args.count * 4;
+    int32_t* kept = context.at<int32_t>(args.kept) + row * (1 + args.most);
+    int64_t size = 0, count = 0;
+    for_vectors(args.count, [&](int64_t at, int64_t n) {
+      if (!takes_all && !max_of(load(scores + at, n) > args.threshold ? splat(1.0f) : Floats{}))
+        return;
+      for (int64_t i = at; i < at + n; ++i)
+        if (takes_all || scores[i] > args.threshold) heap[size++] = key_of(scores[i], i);
+    });
+    for (int64_t at = size / 2; at--;) sift_down(heap, size, at);
+    while (size && count < args.most) {
+      const int64_t best = uint32_t(~heap[0]);
+      heap[0] = heap[--size];
+      sift_down(heap, size, 0);
+      if (keep(args, boxes + 4 * best, reinterpret_cast<float*>(heap + args.count), count))
+        kept[++count] = best;
+    }
+    kept[0] = count;
+  }
+}
+
+NNCLI_KERNEL(list_kept, SuppressionArgs) {
+  int64_t *rows = context.at<int64_t>(args.rows), count = 0;
+  for (int64_t row = 0; row < args.batch * args.classes; ++row) {
+    const int32_t* kept = context.at<int32_t>(args.kept) + row * (1 + args.most);
+    for (int32_t i = 1; i <= kept[0]; ++i, ++count, rows += 3)
+      rows[0] = row / args.classes, rows[1] = row % args.classes, rows[2] = kept[i];
+  }
+  *context.at<int64_t>(args.row_count) = count;
+}
+
+}  // namespace NNCLI_ISA

@@ -1,0 +1,51 @@
+"""Non-maximum suppression."""
+
+from ....network import INT32, Node, require
+from ....network.layers.detection import NonMaxSuppression
+from ...views import View
+from ..arguments import Struct
+from ..held import float_refusal
+from ..planner import Planner
+from .base import Workload, workload
+
+
+class SuppressionArgs(Struct):
+    boxes: View
+    scores: View
+    kept: View  # for each batch and class: a count, then room for `most` boxes' indices
+    rows: View
+    row_count: View
+    batch: int
+    classes: int
+    count: int
+    most: int
+    overlap: float
+    threshold: float
+    has_threshold: bool
+    centered: bool
+
+
+@workload(NonMaxSuppression)
+class Suppression(Workload[NonMaxSuppression]):
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        return float_refusal(node.inputs[:2])
+
+    def plan(self, plan: Planner) -> None:
+        boxes, scores = (plan.dense(plan.real(tensor)) for tensor in self.node.operands[:2])
+        given = [tensor and plan.sized(tensor) for tensor in map(self.node.input, (2, 3, 4))]
+        (batch, classes, count), (most, overlap, threshold) = scores.shape, given
+        require(count < 2**31, "the cpu backend cannot index so many boxes")
+        limit = min(max(most.integer, 0), count) if most else 0
+        rows, row_count = plan.output_rows(self.y, (batch * classes * limit, 3))
+        args = SuppressionArgs(
+            boxes=boxes, scores=scores, kept=plan.new((batch, classes, 1 + limit), INT32),
+            rows=rows, row_count=row_count, batch=batch, classes=classes, count=count, most=limit,
+            overlap=overlap.real_value().item() if overlap else 0, centered=self.layer.centered,
+            threshold=threshold.real_value().item() if threshold else 0,
+            has_threshold=bool(threshold),
+        )  # fmt: skip
+        require(0 <= args.overlap <= 1, "the overlap threshold must lie between 0 and 1")
+        tiles = plan.tiles(scores.size * (4 + limit / 16), batch * classes)
+        plan.step("suppress", args, tiles, 8 * count + 20 * limit)
+        plan.step("list_kept", args)
