@@ -74,32 +74,6 @@ class _Parsed(click.ParamType):  # type: ignore[type-arg]
             self.fail(f"expected {self._example}, but got {value!r}", param, ctx)
 
 
-def check_output(path: Path, suffixes: Sequence[str]) -> Path:
-    """For use before the model runs, which may take long."""
-    if path.suffix.lower() not in suffixes:
-        raise InputError(f"'{path}' must end in {' or '.join(suffixes)}")
-    if not path.parent.is_dir():
-        raise InputError(f"there is no folder '{path.parent}'")
-    return path
-
-
-class _OutputFile(click.Path):
-    def __init__(self, suffixes: Sequence[str]) -> None:
-        super().__init__(dir_okay=False)
-        self._suffixes = suffixes
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return check_output(Path(value), self._suffixes)
-        except InputError as error:
-            self.fail(str(error), param, ctx)
-
-
-def output_file(*suffixes: str) -> click.Path:
-    """The type of an option that names a file to write."""
-    return _OutputFile(suffixes)
-
-
 def _backends(text: str) -> tuple[str, ...]:
     names = tuple(name.strip() for name in text.split(","))
     if not (set(names) <= set(backends.NAMES) or set(names) <= set(backends.installed())):

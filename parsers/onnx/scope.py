@@ -25,13 +25,12 @@ from ...runtime.network import (
     layers,
     require,
 )
-from ...runtime.network.layers.deferred import Deferred
 from ...runtime.network.limits import spend
+from ..deferral import Inputs, defer
 from ..expansion import Growth
 from ..files import ModelFiles
 from ..unsupported import UnsupportedFormError
 from .calls import Functions
-from .deferral import LateConversion
 from .registry import covered, find_converter
 from .schemas import (
     check_attributes,
@@ -42,8 +41,6 @@ from .schemas import (
     standard_function,
 )
 from .tensors import check_names, to_array, to_dense, to_info
-
-Inputs = Sequence[Tensor | None]
 
 _LONGEST_PREFIX = 1024
 
@@ -170,10 +167,10 @@ class Scope:
         if isinstance(error, Unknown) or self.context.incomplete:
             copy = onnx.NodeProto.FromString(node.SerializeToString())  # frees the whole file
             scope = Scope(replace(self.context, functions={}), self.opsets, hidden=True)
-            convert = partial(_convert_late, scope, copy, count)
-            late = LateConversion(convert, net.evaluate, net.sources)
             infos = self._expected_outputs(node, inputs, count)
-            return net.add_many(Deferred(node.op_type, infos, late), *inputs)
+            return defer(
+                net, node.op_type, partial(_convert_late, scope, copy, count), inputs, infos
+            )
         if isinstance(error, ModelError):
             raise error
         stand_in = Node(layers.Foreign(node.op_type, ()), list(inputs), [], net.sources)

@@ -8,22 +8,18 @@ from typing import Any
 
 from ...runtime.network import (
     STRING,
-    Array,
     Builder,
     LayerError,
     Node,
-    NodeError,
     Source,
     Tensor,
     TensorInfo,
     Unknown,
-    Value,
-    constant,
     layers,
     require,
 )
-from ...runtime.network.layers.deferred import Deferred
 from ...runtime.network.shapes import unknown_sizes
+from ..deferral import Inputs, defer
 from ..unsupported import UnsupportedFormError
 from .flatbuffer import DamageError
 from .operation import Operation
@@ -101,7 +97,7 @@ class Graph:
         except Unknown:
             del net.nodes[node_count:]
             if translate and not self._has_state(entry):
-                return net.add_many(_deferred(op, translate, inputs), *inputs)
+                return _deferred(op, translate, inputs)
             reason = "it has state, and a rank or weights that are only known in a run"
         except UnsupportedFormError as refusal:
             reason = str(refusal)
@@ -125,31 +121,19 @@ class Graph:
         return any(self.subgraph.tensor(index).is_variable for index in entry.inputs if index != -1)
 
 
-def _deferred(op: Operation, translate: Translator, inputs: list[Tensor | None]) -> Deferred:
-    """A layer that translates the operator in each run, when all of its inputs are constants."""
-    evaluate, sources = op.net.evaluate, op.net.sources
-    quantizations = [tensor.quantization if tensor else None for tensor in inputs]
-
-    def run(*arrays: Array | None) -> list[Value]:
-        again = Operation(Builder(evaluate), op.graph, op.entry)
-        again.net.sources = sources
-        pairs = zip(arrays, quantizations, strict=True)
-        constants = [None if array is None else constant(array, None, q) for array, q in pairs]
+def _deferred(op: Operation, translate: Translator, inputs: Inputs) -> list[Tensor]:
+    def convert(net: Builder, constants: Inputs) -> list[Tensor]:
         try:
-            results = _conform_all(again, translate(again, constants))
-        except NodeError as error:
-            raise LayerError(error.cause) from None
+            again = Operation(net, op.graph, op.entry)
+            return _conform_all(again, translate(again, list(constants)))
         except DamageError as error:
             raise LayerError(f"the file is damaged: {error}") from None
-        except (Unknown, UnsupportedFormError):
-            raise LayerError("nncli cannot translate it for these inputs") from None
-        return again.net.compute(results)
 
     outputs = [
         info._replace(shape=unknown_sizes(len(info.shape)) if info.shape else None)
         for info in op.outputs
     ]
-    return Deferred(op.entry.name, tuple(outputs), run)
+    return defer(op.net, op.entry.name, convert, inputs, outputs)
 
 
 def _conform_all(op: Operation, results: list[Tensor]) -> list[Tensor]:

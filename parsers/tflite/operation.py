@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -102,15 +101,7 @@ class Operation:
     def transpose(self, x: Tensor, permutation: tuple[int, ...]) -> Tensor:
         """Weights become a view, and their scales follow their axis."""
         require(x.rank == len(permutation), f"expected rank {len(permutation)}, not {x.info}")
-        quantization = x.quantization
-        if quantization and quantization.axis is not None:
-            quantization = replace(quantization, axis=permutation.index(quantization.axis))
-            if quantization.block:
-                quantization = replace(
-                    quantization,
-                    scale=quantization.scale.transpose(permutation),
-                    zero_point=quantization.zero_point.transpose(permutation),
-                )
+        quantization = x.quantization and x.quantization.transposed(permutation)
         if x.value is not None:
             return constant(x.value.transpose(permutation), None, quantization, x.name)
         encoding = Encoding(x.dtype, quantization) if quantization else None

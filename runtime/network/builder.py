@@ -10,7 +10,7 @@ import numpy as np
 
 from . import layers
 from .errors import LayerError
-from .graph import Network, Node, Source, Tensor, with_value
+from .graph import Network, Node, Source, Tensor
 from .layer import Layer
 from .limits import check_limit
 from .quantization import Array, Encoding
@@ -77,19 +77,6 @@ class Builder:
 
     def finish(self, outputs: Sequence[Tensor]) -> Network:
         return Network(self.inputs, list(outputs), self.nodes)
-
-    def compute(self, outputs: Sequence[Tensor | None]) -> list[Value]:
-        """Evaluate the nodes, of a network whose inputs are all constants."""
-        values: dict[Tensor | None, Value] = {}
-
-        def value_of(tensor: Tensor | None) -> Value:
-            return values.get(tensor, tensor.value) if tensor else None
-
-        for node in self.nodes:
-            arrays = list(map(value_of, node.inputs))
-            node.layer.infer(*map(with_value, node.inputs, arrays))
-            values.update(zip(node.outputs, self.evaluate(node, arrays), strict=True))
-        return list(map(value_of, outputs))
 
     def _fold(self, node: Node) -> bool:
         """Work out what is already known of small outputs. True if they became constants."""

@@ -54,6 +54,15 @@ class Quantization:
     def __hash__(self) -> int:
         return hash((self.axis, self.block, self.scale.tobytes()))
 
+    def transposed(self, permutation: tuple[int, ...]) -> Quantization:
+        if self.axis is None:
+            return self
+        order = permutation if self.block else None
+        axis = permutation.index(self.axis % len(permutation))
+        return Quantization(
+            self.scale.transpose(order), self.zero_point.transpose(order), axis, self.block
+        )
+
     def spread(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
         """The scale and zero point, shaped to broadcast against a tensor."""
         if self.axis is None:

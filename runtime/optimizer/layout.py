@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ..network import Layer, Node, Shape, Tensor, layers
+from ..network.layers.traits import Permutation
 from .graph import Graph, Replacement, rule
 from .relayout import is_movable, output_permutation, relayout, working_rank
 from .reshapes import merge_transposes, shape_before_transpose
-from .views import Permutation, inverse, keeps_order, permutation_of, source_of
+from .views import inverse, keeps_order, permutation_of, source_of
 
 # Taking a softmax or norm off the last axis counts as the pair of Transposes that would undo it.
 _OUTER_AXIS_COST = 2

@@ -1,8 +1,9 @@
 """Restates a layer so that it works on its tensors as they were before a Transpose."""
 
 from ..network import Node, Tensor, layers
+from ..network.layers.traits import Permutation
 from .graph import Graph
-from .views import Permutation, inverse, reshaped, transposed
+from .views import inverse, reshaped, transposed
 
 
 def is_movable(node: Node) -> bool:

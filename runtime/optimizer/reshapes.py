@@ -1,10 +1,10 @@
 """Merges neighbouring Reshapes and Transposes, and frees Reshapes from shape arithmetic."""
 
 from ..network import Layer, Node, Shape, Unknown, ints, layers
+from ..network.layers.traits import Permutation
 from ..network.shapes import product
 from .graph import Graph, Replacement, rule
 from .views import (
-    Permutation,
     inverse,
     keeps_encoding,
     keeps_order,

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,9 +16,8 @@ from ..network import (
     is_static,
     layers,
 )
+from ..network.layers.traits import Permutation
 from .graph import Graph
-
-Permutation: TypeAlias = tuple[int, ...]
 
 
 def inverse(permutation: Permutation) -> Permutation:
@@ -61,21 +59,11 @@ def transposed(
     if is_identity(permutation):
         return x
     if x.value is not None:
-        quantization = x.quantization and _transposed_quantization(x.quantization, permutation)
+        quantization = x.quantization and x.quantization.transposed(permutation)
         return constant(x.value.transpose(permutation), None, quantization)
     result = graph.add(layers.Transpose(permutation), x)
     graph.nodes[-1].sources = sources
     return result
-
-
-def _transposed_quantization(old: Quantization, permutation: Permutation) -> Quantization:
-    if old.axis is None:
-        return old
-    axis = permutation.index(old.axis % len(permutation))
-    if not old.block:
-        return replace(old, axis=axis)
-    scale, zero_point = old.scale.transpose(permutation), old.zero_point.transpose(permutation)
-    return Quantization(scale, zero_point, axis, old.block)
 
 
 def constant_target(source: Shape | None, shape: Shape) -> list[int] | None:

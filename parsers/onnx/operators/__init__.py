@@ -1,26 +1,7 @@
 """A function for each operator, by family. Importing a module registers its operators."""
 
-from . import (  # noqa: F401
-    attention,
-    control,
-    conversion,
-    convolution,
-    elementwise,
-    embedding,
-    gguf,
-    indexing,
-    matrix,
-    movement,
-    normalization,
-    qlinear,
-    quantization,
-    random,
-    recurrent,
-    reduction,
-    resize,
-    sampling,
-    sequence,
-    signal,
-    text,
-    weight_only,
-)
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _family in iter_modules(__path__):
+    import_module(f"{__name__}.{_family.name}")

@@ -22,60 +22,19 @@ from ..compose import (
 )
 from ..registry import MICROSOFT, choice, covered, operator
 
-FUNCTIONS = {
-    "Abs": Function.ABS,
-    "Acos": Function.ACOS,
-    "Acosh": Function.ACOSH,
-    "Asin": Function.ASIN,
-    "Asinh": Function.ASINH,
-    "Atan": Function.ATAN,
-    "Atanh": Function.ATANH,
+# These operators have the names of the layers' own functions and operations.
+_FUNCTIONS = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Neg
+    Not Reciprocal Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh"""
+_OPS = "Add And BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater Less Mul Or Pow PRelu Sub Xor"
+FUNCTIONS = {name: Function[name.upper()] for name in _FUNCTIONS.split()} | {
     "BitwiseNot": Function.NOT,
-    "Ceil": Function.CEIL,
-    "Cos": Function.COS,
-    "Cosh": Function.COSH,
-    "Erf": Function.ERF,
-    "Exp": Function.EXP,
-    "Expm1": Function.EXPM1,
-    "Floor": Function.FLOOR,
     "HardSwish": Function.HARD_SWISH,
     "IsNaN": Function.IS_NAN,
-    "Log": Function.LOG,
-    "Log1p": Function.LOG1P,
-    "Neg": Function.NEG,
-    "Not": Function.NOT,
-    "Reciprocal": Function.RECIPROCAL,
-    "Round": Function.ROUND,
-    "Sigmoid": Function.SIGMOID,
-    "Sign": Function.SIGN,
-    "Sin": Function.SIN,
-    "Sinh": Function.SINH,
-    "Softplus": Function.SOFTPLUS,
-    "Sqrt": Function.SQRT,
-    "Tan": Function.TAN,
-    "Tanh": Function.TANH,
     MICROSOFT + "Gelu": Function.GELU,
 }
-_PAIRWISE = {
-    "Add": Op.ADD,
-    "And": Op.AND,
-    "BitwiseAnd": Op.AND,
-    "BitwiseOr": Op.OR,
-    "BitwiseXor": Op.XOR,
-    "Div": Op.DIV,
-    "Equal": Op.EQUAL,
-    "Greater": Op.GREATER,
-    "GreaterOrEqual": Op.GREATER_EQUAL,
-    "Less": Op.LESS,
-    "LessOrEqual": Op.LESS_EQUAL,
-    "Mul": Op.MUL,
-    "Or": Op.OR,
-    "Pow": Op.POW,
-    "PRelu": Op.PRELU,
-    "StringConcat": Op.ADD,
-    "Sub": Op.SUB,
-    "Xor": Op.XOR,
-}
+_PAIRWISE = {name: Op[name.removeprefix("Bitwise").upper()] for name in _OPS.split()}
+_PAIRWISE |= {"GreaterOrEqual": Op.GREATER_EQUAL, "LessOrEqual": Op.LESS_EQUAL}
+_PAIRWISE["StringConcat"] = Op.ADD
 _VARIADIC = {"Max": Op.MAX, "Min": Op.MIN, "Sum": Op.ADD}
 
 

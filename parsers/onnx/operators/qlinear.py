@@ -1,9 +1,19 @@
 """The operators that ONNX Runtime's quantizer writes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ....runtime.network import FLOAT32, Builder, Layer, Tensor, constant, ints, layers, require
+from ....runtime.network import (
+    FLOAT32,
+    Builder,
+    Encoding,
+    Layer,
+    Tensor,
+    constant,
+    ints,
+    layers,
+    require,
+)
 from ....runtime.network.layers import Function, Op, Pooling, Reduction
 from .. import compose
 from ..compose import add, cast, mul, numbers, static_shape, swap_last
@@ -49,50 +59,47 @@ _register_binary("QLinearAdd", Op.ADD)
 _register_binary("QLinearMul", Op.MUL)
 
 
-@operator(MICROSOFT + "QLinearSigmoid")
-def qlinear_sigmoid(
-    net: Builder,
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero: Tensor | None,
-    scale: Tensor,
-    zero: Tensor | None = None,
-) -> Tensor:
-    x = quantized(net, x, x_scale, x_zero)
-    return _on_codes(net, layers.Unary(Function.SIGMOID), [x], scale, zero)
+def _on_one_input(
+    name: str, *shares: Callable[..., Any]
+) -> Callable[[Callable[..., Tensor]], None]:
+    """Register `function(net, x, encoding, **attributes)`, from and to quantized tensors."""
+
+    def register(function: Callable[..., Tensor]) -> None:
+        @operator(MICROSOFT + name, shares=(*shares, function))
+        def convert(
+            net: Builder,
+            x: Tensor,
+            x_scale: Tensor,
+            x_zero: Tensor | None,
+            scale: Tensor,
+            zero: Tensor | None = None,
+            **attributes: Any,
+        ) -> Tensor:
+            x, encoding = quantized(net, x, x_scale, x_zero), encoding_of(x.dtype, scale, zero)
+            return stored(net, function(net, x, encoding, **attributes))
+
+    return register
 
 
-@operator(MICROSOFT + "QLinearLeakyRelu")
+@_on_one_input("QLinearSigmoid")
+def qlinear_sigmoid(net: Builder, x: Tensor, encoding: Encoding) -> Tensor:
+    return net.add(layers.Unary(Function.SIGMOID), x, encoding=encoding)
+
+
+@_on_one_input("QLinearLeakyRelu")
 def qlinear_leaky_relu(
-    net: Builder,
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero: Tensor | None,
-    scale: Tensor,
-    zero: Tensor | None = None,
-    *,
-    alpha: float = 0.01,
+    net: Builder, x: Tensor, encoding: Encoding, *, alpha: float = 0.01
 ) -> Tensor:
-    x = quantized(net, x, x_scale, x_zero)
-    return _on_codes(net, layers.Unary(Function.LEAKY_RELU, alpha), [x], scale, zero)
+    return net.add(layers.Unary(Function.LEAKY_RELU, alpha), x, encoding=encoding)
 
 
-@operator(MICROSOFT + "QLinearSoftmax")
+@_on_one_input("QLinearSoftmax")
 def qlinear_softmax(
-    net: Builder,
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero: Tensor | None,
-    scale: Tensor,
-    zero: Tensor | None = None,
-    *,
-    opset: int,
-    axis: int = -1,
+    net: Builder, x: Tensor, encoding: Encoding, *, opset: int, axis: int = -1
 ) -> Tensor:
-    x = quantized(net, x, x_scale, x_zero)
     if opset >= 13:
-        return _on_codes(net, layers.Softmax(axis), [x], scale, zero)
-    return stored(net, as_rows(net, layers.Softmax(), x, axis, encoding_of(x.dtype, scale, zero)))
+        return net.add(layers.Softmax(axis), x, encoding=encoding)
+    return as_rows(net, layers.Softmax(), x, axis, encoding)
 
 
 @operator(MICROSOFT + "QLinearConcat")
@@ -120,46 +127,26 @@ def qlinear_where(
     return _on_codes(net, layers.Select(), [condition, *choices], scale, zero)
 
 
-@operator(MICROSOFT + "QLinearReduceMean")
+@_on_one_input("QLinearReduceMean")
 def qlinear_reduce_mean(
-    net: Builder,
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero: Tensor | None,
-    scale: Tensor,
-    zero: Tensor | None = None,
-    *,
-    axes: Sequence[int],
-    keepdims: int,
+    net: Builder, x: Tensor, encoding: Encoding, *, axes: Sequence[int], keepdims: int
 ) -> Tensor:
-    inputs = quantized(net, x, x_scale, x_zero), ints(axes)
-    return _on_codes(net, layers.Reduce(Reduction.MEAN, bool(keepdims)), inputs, scale, zero)
+    return net.add(layers.Reduce(Reduction.MEAN, bool(keepdims)), x, ints(axes), encoding=encoding)
 
 
-@operator(
-    MICROSOFT + "QLinearAveragePool", MICROSOFT + "QLinearGlobalAveragePool", shares=(window,)
-)
-def qlinear_average_pool(
-    net: Builder,
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero: Tensor | None,
-    scale: Tensor,
-    zero: Tensor | None = None,
-    *,
-    channels_last: int = 0,
-    kernel_shape: Sequence[int] = (),
-    count_include_pad: int = 0,
-    **attributes: Any,
+def qlinear_pool(
+    net: Builder, x: Tensor, encoding: Encoding, *, channels_last: int = 0, **rest: Any
 ) -> Tensor:
     x = compose.channels_first(net, x, x.rank) if channels_last else x
-    x, encoding = quantized(net, x, x_scale, x_zero), encoding_of(x.dtype, scale, zero)
-    if kernel_shape or attributes:
-        attributes |= {"kernel_shape": kernel_shape, "count_include_pad": count_include_pad}
-        mean = pool(net, Pooling.AVERAGE, x, encoding, **attributes)
+    if rest:
+        mean = pool(net, Pooling.AVERAGE, x, encoding, **rest)
     else:
         mean = global_pool(net, Reduction.MEAN, x, encoding)
-    return stored(net, compose.channels_last(net, mean, x.rank) if channels_last else mean)
+    return compose.channels_last(net, mean, x.rank) if channels_last else mean
+
+
+_on_one_input("QLinearAveragePool", pool, window)(qlinear_pool)
+_on_one_input("QLinearGlobalAveragePool")(qlinear_pool)
 
 
 @operator(MICROSOFT + "QGemm")

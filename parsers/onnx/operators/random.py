@@ -1,6 +1,6 @@
 """Random numbers. The standard does not fix the generator, so they differ between engines."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,60 +17,43 @@ def _draw(net: Builder, normal: bool, shape: Tensor, dtype: DType, seed: float |
     return net.add(Random(normal, dtype, bits), shape)
 
 
-@operator("RandomNormal")
-def random_normal(
-    net: Builder,
-    *,
-    shape: Sequence[int],
-    dtype: int = 1,
-    mean: float = 0.0,
-    scale: float = 1.0,
-    seed: float | None = None,
-) -> Tensor:
-    drawn = _draw(net, True, ints(shape), to_dtype(dtype), seed)
-    return add(net, mul(net, drawn, scale), mean or None)
+def _normal(*, mean: float = 0.0, scale: float = 1.0) -> tuple[float, float]:
+    return scale, mean
 
 
-@operator("RandomNormalLike")
-def random_normal_like(
-    net: Builder,
-    x: Tensor,
-    *,
-    dtype: int = 0,
-    mean: float = 0.0,
-    scale: float = 1.0,
-    seed: float | None = None,
-) -> Tensor:
-    drawn = _draw(net, True, shape_of(net, x), to_dtype(dtype) if dtype else x.dtype, seed)
-    return add(net, mul(net, drawn, scale), mean or None)
+def _uniform(*, low: float = 0.0, high: float = 1.0) -> tuple[float, float]:
+    return high - low, low
 
 
-@operator("RandomUniform")
-def random_uniform(
-    net: Builder,
-    *,
-    shape: Sequence[int],
-    dtype: int = 1,
-    low: float = 0.0,
-    high: float = 1.0,
-    seed: float | None = None,
-) -> Tensor:
-    drawn = _draw(net, False, ints(shape), to_dtype(dtype), seed)
-    return add(net, mul(net, drawn, high - low), low or None)
+def _register(name: str, spread: Callable[..., tuple[float, float]]) -> None:
+    """`spread` gives the factor and the offset for a standard draw."""
+
+    def drawn(net: Builder, shape: Tensor, to: DType, seed: float | None, **rest: float) -> Tensor:
+        factor, offset = spread(**rest)
+        return add(
+            net, mul(net, _draw(net, spread is _normal, shape, to, seed), factor), offset or None
+        )
+
+    @operator(name, shares=(spread,))
+    def sized(
+        net: Builder,
+        *,
+        shape: Sequence[int],
+        dtype: int = 1,
+        seed: float | None = None,
+        **rest: float,
+    ) -> Tensor:
+        return drawn(net, ints(shape), to_dtype(dtype), seed, **rest)
+
+    @operator(name + "Like", shares=(spread,))
+    def like(
+        net: Builder, x: Tensor, *, dtype: int = 0, seed: float | None = None, **rest: float
+    ) -> Tensor:
+        return drawn(net, shape_of(net, x), to_dtype(dtype) if dtype else x.dtype, seed, **rest)
 
 
-@operator("RandomUniformLike")
-def random_uniform_like(
-    net: Builder,
-    x: Tensor,
-    *,
-    dtype: int = 0,
-    low: float = 0.0,
-    high: float = 1.0,
-    seed: float | None = None,
-) -> Tensor:
-    drawn = _draw(net, False, shape_of(net, x), to_dtype(dtype) if dtype else x.dtype, seed)
-    return add(net, mul(net, drawn, high - low), low or None)
+_register("RandomNormal", _normal)
+_register("RandomUniform", _uniform)
 
 
 @operator("Bernoulli")

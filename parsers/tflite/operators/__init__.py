@@ -1,21 +1,11 @@
 """A small function for each operator. Importing a family registers its functions."""
 
-from . import (  # noqa: F401
-    control,
-    convolution,
-    detection,
-    elementwise,
-    indexing,
-    lookup,
-    matrix,
-    mediapipe,
-    movement,
-    recurrent,
-    reduction,
-    signal,
-    slicing,
-    space,
-)
+from importlib import import_module
+from pkgutil import iter_modules
+
 from .registry import BUILTINS, CUSTOM_OPERATORS
 
 __all__ = ["BUILTINS", "CUSTOM_OPERATORS"]
+
+for _family in iter_modules(__path__):
+    import_module(f"{__name__}.{_family.name}")

@@ -11,61 +11,36 @@ from ..operation import Operation
 from .activation import BOUNDS, RELU, RELU6, RELU_N1_TO_1, activation_layer, fused
 from .registry import builtin, present
 
-_UNARY = {
-    "ABS": Unary(Function.ABS),
-    "CEIL": Unary(Function.CEIL),
+# These have the names of the layers' own functions and operations.
+_FUNCTIONS = (
+    "ABS CEIL COS EXP FLOOR HARD_SWISH IMAG LOG NEG REAL ROUND RSQRT SIGN SIN SQRT SQUARE TANH"
+)
+_OPS = (
+    "ADD ATAN2 DIV EQUAL FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL MUL NOT_EQUAL "
+    "POW PRELU SQUARED_DIFFERENCE SUB"
+)
+_UNARY = {name: Unary(Function[name]) for name in _FUNCTIONS.split()} | {
     "COMPLEX_ABS": Unary(Function.ABS),
-    "COS": Unary(Function.COS),
     "ELU": Unary(Function.ELU, 1.0),
-    "EXP": Unary(Function.EXP),
-    "FLOOR": Unary(Function.FLOOR),
-    "HARD_SWISH": Unary(Function.HARD_SWISH),
-    "IMAG": Unary(Function.IMAG),
-    "LOG": Unary(Function.LOG),
     "LOGICAL_NOT": Unary(Function.NOT),
     "LOGISTIC": Unary(Function.SIGMOID),
-    "NEG": Unary(Function.NEG),
-    "REAL": Unary(Function.REAL),
     "RELU": Unary(Function.CLAMP, *BOUNDS[RELU]),
     "RELU6": Unary(Function.CLAMP, *BOUNDS[RELU6]),
     "RELU_0_TO_1": Unary(Function.CLAMP, 0.0, 1.0),
     "RELU_N1_TO_1": Unary(Function.CLAMP, *BOUNDS[RELU_N1_TO_1]),
-    "ROUND": Unary(Function.ROUND),
-    "RSQRT": Unary(Function.RSQRT),
-    "SIGN": Unary(Function.SIGN),
-    "SIN": Unary(Function.SIN),
-    "SQRT": Unary(Function.SQRT),
-    "SQUARE": Unary(Function.SQUARE),
-    "TANH": Unary(Function.TANH),
 }
-_BINARY = {
-    "ADD": Op.ADD,
-    "ATAN2": Op.ATAN2,
+_BINARY = {name: Op[name] for name in _OPS.split()} | {
     "BITWISE_XOR": Op.XOR,
-    "DIV": Op.DIV,
-    "EQUAL": Op.EQUAL,
-    "FLOOR_DIV": Op.FLOOR_DIV,
-    "FLOOR_MOD": Op.FLOOR_MOD,
-    "GREATER": Op.GREATER,
-    "GREATER_EQUAL": Op.GREATER_EQUAL,
-    "LESS": Op.LESS,
-    "LESS_EQUAL": Op.LESS_EQUAL,
     "LOGICAL_AND": Op.AND,
     "LOGICAL_OR": Op.OR,
     "MAXIMUM": Op.MAX,
     "MINIMUM": Op.MIN,
-    "MUL": Op.MUL,
-    "NOT_EQUAL": Op.NOT_EQUAL,
-    "POW": Op.POW,
-    "PRELU": Op.PRELU,
-    "SQUARED_DIFFERENCE": Op.SQUARED_DIFFERENCE,
     "STABLEHLO_ADD": Op.ADD,
     "STABLEHLO_AND": Op.AND,
     "STABLEHLO_MAXIMUM": Op.MAX,
     "STABLEHLO_MINIMUM": Op.MIN,
     "STABLEHLO_MULTIPLY": Op.MUL,
     "STABLEHLO_SHIFT_LEFT": Op.SHIFT_LEFT,
-    "SUB": Op.SUB,
 }
 
 

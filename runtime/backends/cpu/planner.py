@@ -202,7 +202,7 @@ class Planner:
 
     def reshape(self, view: View, shape: Sizes) -> View:
         """It is copied only if no strides can say it."""
-        if view.shape == shape and view.strides == dense_strides(shape):
+        if view.shape == shape:
             return view
         return view.reshaped(shape) or self.dense(view).with_layout(shape, dense_strides(shape))
 

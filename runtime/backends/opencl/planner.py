@@ -133,7 +133,7 @@ class Planner:
         return y
 
     def reshape(self, x: Operand, shape: Sizes) -> Operand:
-        view = x.view.reshaped(shape)
+        view = x.view if x.view.shape == shape else x.view.reshaped(shape)
         return x.seen_as(view) if view else self.reshape(self.dense(x), shape)
 
     def copy(self, x: Operand, y: Operand) -> None:

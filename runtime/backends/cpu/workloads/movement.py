@@ -2,13 +2,23 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 import numpy as np
 
 from ....network import INT32, INT64, DType, Layer, Node, Tensor, layers, require
 from ....network.layers import indexing
-from ...element_types import is_movable, type_refusal
+from ...movement import (
+    VIEWS,
+    keeps_encoding,
+    moved_tensors,
+    padding_copies,
+    padding_sources,
+    parts_of,
+    stored_refusal,
+    viewed,
+)
+from ...planning import given_inputs
 from ...views import Sizes, View
 from ..arguments import MAX_RANK, Struct
 from ..held import float_refusal, sign_offset
@@ -32,18 +42,7 @@ class GatherArgs(Struct):
     wide_indices: bool
 
 
-def _moved(node: Node) -> list[Tensor]:
-    """The tensors whose elements reach the outputs, and those."""
-    fill = node.operands[2:] if isinstance(node.layer, layers.Pad) else []
-    return [*node.data, *fill, *node.outputs]
-
-
-def _keeps_encoding(node: Node) -> bool:
-    encodings = {tensor.info.encoding for tensor in _moved(node)}
-    quantization = node.output.quantization
-    return len(encodings) == 1 and (quantization is None or quantization.per_tensor)
-
-
+@workload(*VIEWS)
 class Movement(Workload[L]):
     """Between encodings, it moves real values."""
 
@@ -51,13 +50,10 @@ class Movement(Workload[L]):
 
     @staticmethod
     def refusal(node: Node) -> str | None:
-        if not _keeps_encoding(node):
-            return float_refusal(_moved(node))
-        unfit = (t for t in _moved(node) if not is_movable(t) or t.dtype != node.output.dtype)
-        return next(map(type_refusal, unfit), None)
+        return stored_refusal(node) if keeps_encoding(node) else float_refusal(moved_tensors(node))
 
     def prepare(self) -> None:
-        self.as_held = _keeps_encoding(self.node)
+        self.as_held = keeps_encoding(self.node)
 
     def read(self, plan: Planner, tensor: Tensor) -> View:
         return plan.view(tensor) if self.as_held else plan.real(tensor)
@@ -66,72 +62,34 @@ class Movement(Workload[L]):
         plan.store(self.y, self.move(plan, self.read(plan, self.x), plan.shape(self.y)))
 
     def move(self, plan: Planner, x: View, shape: Sizes) -> View:
-        return plan.reshape(x, shape)
-
-
-workload(layers.Reshape, layers.Flatten, layers.Squeeze, layers.Unsqueeze)(Movement)
+        given = given_inputs(self.node, plan.actual)
+        return plan.reshape(viewed(self.layer, given, x, shape), shape)
 
 
 @workload(layers.Reinterpret)
 class Reinterpret(Workload[layers.Reinterpret]):
-    @staticmethod
-    def refusal(node: Node) -> str | None:
-        same = node.output.dtype == node.operands[0].dtype
-        return None if same and is_movable(node.output) else type_refusal(node.output)
+    refusal = staticmethod(stored_refusal)
 
     def plan(self, plan: Planner) -> None:
         plan.store(self.y, plan.view(self.x))
 
 
-@workload(layers.Transpose)
-class Transpose(Movement[layers.Transpose]):
-    def move(self, plan: Planner, x: View, shape: Sizes) -> View:
-        return x.transposed(self.layer.permutation)
-
-
-@workload(layers.Broadcast)
-class Broadcast(Movement[layers.Broadcast]):
-    def move(self, plan: Planner, x: View, shape: Sizes) -> View:
-        return x.broadcast(shape)
-
-
-@workload(layers.Slice)
-class Slice(Movement[layers.Slice]):
-    def move(self, plan: Planner, x: View, shape: Sizes) -> View:
-        given: Any = [tensor and plan.sized(tensor) for tensor in self.node.inputs[1:]]
-        cuts: Any = self.layer.bounds(len(shape), *given)
-        for axis, start, end, step in cuts:
-            x = x.sliced(axis, self.layer.indices(x.shape[axis], start, end, step))
-        return x
-
-
 @workload(layers.Split)
 class Split(Movement[layers.Split]):
     def plan(self, plan: Planner) -> None:
-        x, axis, start = self.read(plan, self.x), self.layer.axis, 0
-        for tensor in self.node.outputs:
-            end = start + plan.shape(tensor)[axis]
-            plan.store(tensor, x.sliced(axis, range(start, end)))
-            start = end
-
-
-@workload(layers.Tile)
-class Tile(Movement[layers.Tile]):
-    def move(self, plan: Planner, x: View, shape: Sizes) -> View:
-        pairs = zip(shape, x.shape, strict=True)
-        sizes = [n for whole, size in pairs for n in (whole // size, size)]
-        strides = [n for stride in x.strides for n in (0, stride)]
-        return plan.reshape(x.with_layout(tuple(sizes), tuple(strides)), shape)
+        outputs = self.node.outputs
+        parts = parts_of(self.read(plan, self.x), self.layer.axis, list(map(plan.shape, outputs)))
+        for tensor, part in zip(outputs, parts, strict=True):
+            plan.store(tensor, part)
 
 
 @workload(layers.Concat)
 class Concat(Movement[layers.Concat]):
     def move(self, plan: Planner, x: View, shape: Sizes) -> View:
-        y, axis, start = plan.new(shape, x.dtype), self.layer.axis, 0
-        for tensor in self.node.operands:
-            part = self.read(plan, tensor)
-            plan.copy(part, y.sliced(axis, range(start, start + part.shape[axis])))
-            start += part.shape[axis]
+        y, inputs = plan.new(shape, x.dtype), self.node.operands
+        parts = parts_of(y, self.layer.axis, list(map(plan.shape, inputs)))
+        for tensor, part in zip(inputs, parts, strict=True):
+            plan.copy(self.read(plan, tensor), part)
         return y
 
 
@@ -183,34 +141,18 @@ class GatherNd(Gather):
 @workload(layers.Pad)
 class Pad(Movement[layers.Pad]):
     def move(self, plan: Planner, x: View, shape: Sizes) -> View:
-        amounts, mode = plan.sized(self.node.operands[1]).ints, self.layer.mode
-        if mode is layers.PadMode.CONSTANT:
-            return self._surround(plan, x, shape, amounts[::2])
-        for axis, pair in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
+        pads = plan.sized(self.node.operands[1]).ints
+        if self.layer.mode is layers.PadMode.CONSTANT:
+            y, fill = plan.new(shape, x.dtype), self._fill(plan, x.dtype)
+            for source, target in padding_copies(x, y, pads):
+                plan.copy(source or fill, target)
+            return y
+        for axis, pair in enumerate(zip(pads[::2], pads[1::2], strict=True)):
             if any(pair):
                 plan.reserve(8 * (x.shape[axis] + shape[axis]))
-                kept = np.arange(x.shape[axis], dtype=INT64)[
-                    max(-pair[0], 0) : min(pair[1], 0) or None
-                ]
-                require(kept.size, "an empty axis has no edge to repeat")
-                indices = np.pad(kept, np.maximum(pair, 0), mode.value)
-                grown = *shape[: axis + 1], *x.shape[axis + 1 :]
-                x = _add_gather(plan, x, axis, plan.constant(indices), grown)
+                indices = plan.constant(padding_sources(self.layer, x.shape[axis], *pair))
+                x = _add_gather(plan, x, axis, indices, (*shape[: axis + 1], *x.shape[axis + 1 :]))
         return x
-
-    def _surround(self, plan: Planner, x: View, shape: Sizes, befores: Sizes) -> View:
-        """Fill the border of each axis in turn, then copy the input into what is left."""
-        inside = y = plan.new(shape, x.dtype)
-        fill = self._fill(plan, x.dtype)
-        for axis, before in enumerate(befores):
-            start = min(max(before, 0), shape[axis])
-            end = max(min(before + x.shape[axis], shape[axis]), start)
-            plan.copy(fill, inside.sliced(axis, range(start)))
-            plan.copy(fill, inside.sliced(axis, range(end, shape[axis])))
-            inside = inside.sliced(axis, range(start, end))
-            x = x.sliced(axis, range(start - before, end - before))
-        plan.copy(x, inside)
-        return y
 
     def _fill(self, plan: Planner, dtype: DType) -> View:
         if fill := self.node.input(2):

@@ -1,8 +1,7 @@
 """Rotary embeddings, as a step for each half of the pairs."""
 
-from itertools import accumulate
-
 from ....network.layers import Concat, Op, fused
+from ...movement import parts_of
 from ...views import View
 from ..planner import Planner
 from .base import Workload, workload
@@ -18,17 +17,14 @@ class RotaryEmbedding(Workload[fused.RotaryEmbedding]):
     def plan(self, plan: Planner) -> None:
         layer, y = self.layer, plan.output(self.y)
         assert isinstance(layer.join.layer, Concat)
-        axis, parts = layer.join.layer.axis, layer.join.operands
-        ends = list(accumulate(plan.shape(part)[axis] for part in parts))
-        spans = list(map(range, [0, *ends], ends))
+        axis, shapes = layer.join.layer.axis, list(map(plan.shape, layer.join.operands))
+        targets = parts_of(y, axis, shapes)
         a, b, cos, sin = map(plan.view, (layer.a, layer.b, layer.cosines, layer.sines))
         for half, (op, own, other) in enumerate([(Op.SUB, a, b), (Op.ADD, b, a)]):
-            target = y.sliced(axis, spans[half])
+            target = targets[half]
             if layer.whole:
-                x, c, s = (
-                    view.broadcast(y.shape).sliced(axis, spans[half])
-                    for view in (plan.view(layer.whole), cos, sin)
-                )
+                full = (view.broadcast(y.shape) for view in (plan.view(layer.whole), cos, sin))
+                x, c, s = (parts_of(view, axis, shapes)[half] for view in full)
                 _rotate(plan, op, target, x, c, other, s)
             elif seen := target.reshaped(plan.shape(layer.turned[half])):
                 _rotate(plan, op, seen, own, cos, other, sin)
@@ -36,8 +32,8 @@ class RotaryEmbedding(Workload[fused.RotaryEmbedding]):
                 turned = plan.new(plan.shape(layer.turned[half]))
                 _rotate(plan, op, turned, own, cos, other, sin)
                 plan.copy(plan.reshape(turned, target.shape), target)
-        for part, span in zip(parts[2:], spans[2:], strict=True):
-            plan.copy(plan.view(part), y.sliced(axis, span))
+        for part, target in zip(layer.join.operands[2:], targets[2:], strict=True):
+            plan.copy(plan.view(part), target)
 
 
 def _rotate(plan: Planner, op: Op, y: View, *factors: View) -> None:

@@ -1,6 +1,7 @@
 """Which workload runs which layer."""
 
 from ....network import layers
+from ...movement import VIEWS
 from . import elementwise, movement, products, rows, spatial
 from .base import Workload
 
@@ -16,15 +17,8 @@ WORKLOADS: dict[type, type[Workload]] = {
     layers.Quantize: elementwise.Recode,
     layers.Dequantize: elementwise.Recode,
     layers.Reinterpret: movement.Reinterpret,
-    layers.Reshape: movement.Reshape,
-    layers.Flatten: movement.Reshape,
-    layers.Squeeze: movement.Reshape,
-    layers.Unsqueeze: movement.Reshape,
-    layers.Transpose: movement.Transpose,
-    layers.Slice: movement.Slice,
+    **dict.fromkeys(VIEWS, movement.Viewing),
     layers.Split: movement.Split,
-    layers.Broadcast: movement.Broadcast,
-    layers.Tile: movement.Tile,
     layers.Concat: movement.Concat,
     layers.Pad: movement.Pad,
     layers.Reduce: rows.Reduce,

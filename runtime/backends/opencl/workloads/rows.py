@@ -28,7 +28,7 @@ def _rows(plan: Planner, x: Operand, order: list[int], sizes: Sizes) -> Operand:
 
 def _launch(plan: Planner, kernel: str, y: Operand, x: Operand, *arguments: Argument) -> None:
     outer, length, inner = x.view.shape
-    # About the root of the length, where a member's own part takes as long as joining the parts.
+    # About the root of the length, where a work item's own part takes as long as joining the parts.
     row_items = min(1 << isqrt(length).bit_length() - 1, GROUP)
     plan.launch(
         "rows", kernel, outer * inner * row_items, row_items, length, inner, y, x, *arguments

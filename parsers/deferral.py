@@ -1,0 +1,48 @@
+"""Converts a node during a run, when its layers depend on a rank or value not known before."""
+
+from collections.abc import Callable, Sequence
+
+from ..runtime.network import Builder, LayerError, NodeError, Tensor, TensorInfo, Unknown, Value
+from ..runtime.network.graph import constant, with_value
+from ..runtime.network.layers.deferred import Deferred
+from .unsupported import UnsupportedFormError
+
+Inputs = Sequence[Tensor | None]
+
+
+def defer(
+    net: Builder,
+    operator: str,
+    convert: Callable[[Builder, Inputs], Inputs],
+    inputs: Inputs,
+    outputs: Sequence[TensorInfo],
+) -> list[Tensor]:
+    """Add a layer that converts with the actual inputs as constants, and evaluates the result."""
+    evaluate, sources = net.evaluate, net.sources
+    quantizations = [tensor.quantization if tensor else None for tensor in inputs]
+
+    def run(*arrays: Value) -> list[Value]:
+        if any(isinstance(array, list) for array in arrays):
+            raise LayerError("it takes no sequence")
+        late, pairs = Builder(evaluate), zip(arrays, quantizations, strict=True)
+        late.sources = sources
+        try:
+            results = convert(late, [x if x is None else constant(x, None, q) for x, q in pairs])
+        except NodeError as error:
+            raise LayerError(error.cause) from None
+        except UnsupportedFormError as error:
+            raise LayerError(str(error)) from None
+        except Unknown:
+            raise LayerError("its outputs' ranks cannot be worked out") from None
+        values: dict[Tensor | None, Value] = {}
+
+        def value_of(tensor: Tensor | None) -> Value:
+            return values.get(tensor, tensor.value) if tensor else None
+
+        for node in late.nodes:
+            given = list(map(value_of, node.inputs))
+            node.layer.infer(*map(with_value, node.inputs, given))
+            values.update(zip(node.outputs, evaluate(node, given), strict=True))
+        return list(map(value_of, results))
+
+    return net.add_many(Deferred(operator, tuple(outputs), run), *inputs)

@@ -1,0 +1,79 @@
+"""What the layers that move elements come to, on the views of any backend."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from ..network import INT64, Array, Layer, Node, Tensor, layers, require
+from .element_types import is_movable, type_refusal
+from .views import Sizes, View
+
+# Each only makes a view, which is copied if a reader needs it dense.
+VIEWS = (
+    layers.Reshape, layers.Flatten, layers.Squeeze, layers.Unsqueeze, layers.Transpose,
+    layers.Broadcast, layers.Slice, layers.Tile,
+)  # fmt: skip
+
+
+def moved_tensors(node: Node) -> list[Tensor]:
+    """The inputs whose elements reach the outputs, and those."""
+    fill = node.operands[2:] if isinstance(node.layer, layers.Pad) else []
+    return [*node.data, *fill, *node.outputs]
+
+
+def keeps_encoding(node: Node) -> bool:
+    """Whether elements move as they are stored. Otherwise their real values do."""
+    quantization = node.output.quantization
+    kinds = {(tensor.dtype, tensor.quantization) for tensor in moved_tensors(node)}
+    return len(kinds) == 1 and (quantization is None or quantization.per_tensor)
+
+
+def stored_refusal(node: Node) -> str | None:
+    """For a node that hands its input's bytes on."""
+    same = node.output.dtype == node.operands[0].dtype
+    return None if same and is_movable(node.output) else type_refusal(node.output)
+
+
+def viewed(layer: Layer, inputs: Sequence[Any], x: View, shape: Sizes) -> View:
+    """The output's elements in their order, for one of VIEWS. It has yet to be given its shape."""
+    match layer:
+        case layers.Transpose():
+            return x.transposed(layer.permutation)
+        case layers.Broadcast():
+            return x.broadcast(shape)
+        case layers.Slice():
+            cuts: Any = layer.bounds(len(shape), *inputs[1:])
+            for axis, *cut in cuts:
+                x = x.sliced(axis, layer.indices(x.shape[axis], *cut))
+        case layers.Tile():
+            sizes = (n for a, b in zip(shape, x.shape, strict=True) for n in (a // b, b))
+            return x.with_layout(tuple(sizes), tuple(n for step in x.strides for n in (0, step)))
+    return x
+
+
+def parts_of(whole: View, axis: int, shapes: Sequence[Sizes]) -> list[View]:
+    """Where the parts of a Split or a Concat lie."""
+    ends = list(accumulate(shape[axis] for shape in shapes))
+    return [whole.sliced(axis, span) for span in map(range, [0, *ends], ends)]
+
+
+def padding_copies(x: View, y: View, pads: Sizes) -> Iterator[tuple[View | None, View]]:
+    """Sources and targets: the fill, as None, to each axis's borders, then x to what is left."""
+    for axis, (before, size) in enumerate(zip(pads[::2], y.shape, strict=True)):
+        start = min(max(before, 0), size)
+        end = max(min(before + x.shape[axis], size), start)
+        yield from ((None, y.sliced(axis, border)) for border in (range(start), range(end, size)))
+        x, y = (
+            x.sliced(axis, range(start - before, end - before)),
+            y.sliced(axis, range(start, end)),
+        )
+    yield x, y
+
+
+def padding_sources(layer: layers.Pad, size: int, before: int, after: int) -> Array:
+    """The position that each one of a padded axis repeats."""
+    kept = np.arange(size, dtype=INT64)[max(-before, 0) : min(after, 0) or None]
+    require(kept.size, "an empty axis has no edge to repeat")
+    return np.asarray(np.pad(kept, (max(before, 0), max(after, 0)), layer.mode.value))
