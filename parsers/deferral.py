@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ..runtime.network import Builder, LayerError, NodeError, Tensor, TensorInfo, Unknown, Value
+from ..runtime.network.errors import require
 from ..runtime.network.graph import constant, with_value
 from ..runtime.network.layers.deferred import Deferred
 from .unsupported import UnsupportedFormError
@@ -34,6 +35,7 @@ def defer(
             raise LayerError(str(error)) from None
         except Unknown:
             raise LayerError("its outputs' ranks cannot be worked out") from None
+        require(len(results) == len(outputs), f"it has {len(results)} outputs, not {len(outputs)}")
         values: dict[Tensor | None, Value] = {}
 
         def value_of(tensor: Tensor | None) -> Value:

@@ -44,10 +44,8 @@ class _OnDisk:
         mapping: Any = self._bytes.base
         with suppress(OSError):  # it has been removed
             now = self._absolute.stat()
-            if (
-                os.path.samestat(now, self._first_seen)
-                and now.st_mtime_ns != self._first_seen.st_mtime_ns
-            ):
+            same_file = os.path.samestat(now, self._first_seen)
+            if same_file and now.st_mtime_ns != self._first_seen.st_mtime_ns:
                 return True
         return bool(mapping.size() != self.size)
 
@@ -127,9 +125,8 @@ class ModelFiles:
                 # A model may spell one file's name in many ways.
                 identity = status.st_dev, status.st_ino
                 if identity not in self._mapped:
-                    self._mapped[identity] = (
-                        _OnDisk(path, file) if status.st_size else _InMemory(b"")
-                    )
+                    contents = _OnDisk(path, file) if status.st_size else _InMemory(b"")
+                    self._mapped[identity] = contents
             return self._opened.setdefault(name, self._mapped[identity])
         except OSError as error:
             raise ModelError(f"cannot read '{path}': {error.strerror}") from None

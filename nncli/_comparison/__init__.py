@@ -7,14 +7,7 @@ from math import inf
 from typing import Any
 
 from ..runtime.network import Array, InputError, Source
-from .difference import (
-    Allowance,
-    Difference,
-    measure,
-    saturation,
-    step_of,
-    tolerance_of,
-)
+from .difference import Allowance, Difference, measure, saturation, step_of, tolerance_of
 from .feeds import translate
 from .pairing import Pair, Pairing, best_layout
 from .points import Point

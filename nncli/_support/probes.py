@@ -5,20 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..runtime.network import (
-    BOOL,
-    FLOAT32,
-    INT32,
-    Layer,
-    Node,
-    Quantization,
-    Tensor,
-    TensorInfo,
-    constant,
-    ints,
-    layers,
-)
+from ..runtime.network import Layer, Node, Quantization, Tensor, constant, ints, layers
 from ..runtime.network.layers import Function, Op
+from ..runtime.network.types import BOOL, FLOAT32, INT32, TensorInfo
 
 # Integers narrower than 32 bits are quantized.
 FLOATS = ("float32", "float16")

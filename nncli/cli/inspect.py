@@ -18,14 +18,7 @@ from ..runtime import backends
 from ..runtime.loading.fusion import fused
 from ..runtime.loading.preparation import prepare
 from ..runtime.network import ModelError
-from .options import (
-    Loader,
-    dim_option,
-    format_option,
-    loader_options,
-    model_argument,
-    shape_option,
-)
+from .options import Loader, dim_option, format_option, loader_options, model_argument, shape_option
 from .output_files import OutputFile, takes_stdout
 
 

@@ -14,15 +14,7 @@ from .._writing.terminal import emit, note
 from .._writing.text import Document, print_json
 from ..runtime.network import InputError, Model
 from .exits import CHECK_FAILED, UNUSABLE
-from .options import (
-    ANY_FILE,
-    FILE,
-    Loader,
-    bundle,
-    input_options,
-    loader_options,
-    model_argument,
-)
+from .options import ANY_FILE, FILE, Loader, bundle, input_options, loader_options, model_argument
 from .output_files import OutputFile, takes_stdout
 from .runner import Runner, Settings
 

@@ -96,6 +96,11 @@ def _has_type(value: Any, annotation: Any) -> bool:
     return isinstance(value, (int, float) if origin is float else origin)
 
 
+def present(x: Tensor | None) -> Tensor | None:
+    """None for an empty tensor too, which some operators take to mean omitted."""
+    return None if x is None or x.info.shape == (0,) else x
+
+
 def choice(options: Mapping[Any, T] | type[T], key: object) -> T:
     """What an attribute's value stands for, in a table or an enumeration."""
     members: Any = options

@@ -10,22 +10,10 @@ from typing import Any
 
 import onnx
 
-from ...runtime.network import (
-    FLOAT32,
-    Builder,
-    LayerError,
-    LimitError,
-    ModelError,
-    Node,
-    Source,
-    Tensor,
-    TensorInfo,
-    Unknown,
-    constant,
-    layers,
-    require,
-)
+from ...runtime.network import Builder, Node, Source, Tensor, Unknown, constant, layers
+from ...runtime.network.errors import LayerError, LimitError, ModelError, require
 from ...runtime.network.limits import spend
+from ...runtime.network.types import FLOAT32, TensorInfo
 from ..deferral import Inputs, defer
 from ..expansion import Growth
 from ..files import ModelFiles

@@ -6,17 +6,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ...runtime.network import (
-    Array,
-    DType,
-    LayerError,
-    ModelError,
-    Symbol,
-    TensorInfo,
-    check_limit,
-    require,
-)
+from ...runtime.network import Array, DType, Symbol, TensorInfo, check_limit
 from ...runtime.network.allocation import check_array
+from ...runtime.network.errors import LayerError, ModelError, require
 from ..expansion import check_constant
 from ..files import ModelFiles
 

@@ -6,18 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ...runtime.network import (
-    STRING,
-    Builder,
-    LayerError,
-    Node,
-    Source,
-    Tensor,
-    TensorInfo,
-    Unknown,
-    layers,
-    require,
-)
+from ...runtime.network import STRING, Builder, Node, Source, Tensor, TensorInfo, Unknown, layers
+from ...runtime.network.errors import LayerError, require
 from ...runtime.network.shapes import unknown_sizes
 from ..deferral import Inputs, defer
 from ..unsupported import UnsupportedFormError

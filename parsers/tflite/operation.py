@@ -7,21 +7,11 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from ...runtime.network import (
-    INT64,
-    Builder,
-    DType,
-    Encoding,
-    Layer,
-    Tensor,
-    TensorInfo,
-    constant,
-    ints,
-    layers,
-    require,
-)
+from ...runtime.network import Builder, DType, Encoding, Layer, Tensor, constant, ints, layers
+from ...runtime.network.errors import require
 from ...runtime.network.layers import Op
 from ...runtime.network.shapes import axis_of
+from ...runtime.network.types import INT64, TensorInfo
 from .schema import OperatorEntry, Subgraph
 from .tensors import Tensors
 
@@ -68,8 +58,7 @@ class Operation:
             self.net.add_many(layers.AssignVariable(self.graph.variable_name(index)), value)
 
     def binary(self, op: Op, a: Tensor, b: Tensor | float) -> Tensor:
-        other = b if isinstance(b, Tensor) else constant(b, a.real_dtype)
-        return self.add(layers.Binary(op), a, other)
+        return self.net.binary(op, a, b)
 
     def real(self, x: Tensor) -> Tensor:
         """The values that a quantized tensor stands for."""

@@ -7,18 +7,10 @@ from math import prod
 
 import numpy as np
 
-from ...runtime.network import (
-    STRING,
-    Array,
-    DType,
-    ModelError,
-    Quantization,
-    Symbol,
-    Tensor,
-    TensorInfo,
-    constant,
-)
+from ...runtime.network import Array, DType, Quantization, Symbol, Tensor, constant
 from ...runtime.network.allocation import check_array
+from ...runtime.network.errors import ModelError
+from ...runtime.network.types import STRING, TensorInfo
 from ..expansion import check_constant
 from .flatbuffer import DamageError, span
 from .schema import Blocks, File, Subgraph, TensorEntry
@@ -79,11 +71,9 @@ class Tensors:
     def blank(self, index: int) -> Tensor:
         """A constant of real zeros, with the tensor's type."""
         entry = self._subgraph.tensor(index)
-        dtype, shape, quantization = (
-            element_type(entry),
-            _fixed_shape(entry),
-            self._quantization(entry),
-        )
+        dtype = element_type(entry)
+        shape = _fixed_shape(entry)
+        quantization = self._quantization(entry)
         check_constant(entry.name, shape, dtype)
         return constant(np.full(shape, _zero(entry, quantization), dtype), None, quantization)
 

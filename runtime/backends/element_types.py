@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from itertools import chain
+from typing import Any, cast
 
 import numpy as np
 
-from ..network import FLOAT32, Node, Tensor, code_range, layers
+from ..network import Node, Tensor, code_range, layers
 from ..options import Options, Rounding
 
 _HELD_KINDS = "biufc"
@@ -16,24 +17,16 @@ LONGEST_REACH = 2**24
 def is_bytes(tensor: Tensor) -> bool:
     """Whether it is quantized to 8 bits with one positive scale."""
     quantization = tensor.quantization
-    if (
-        quantization is None
-        or not quantization.per_tensor
-        or tensor.dtype not in (np.uint8, np.int8)
-    ):
+    if not (quantization and quantization.per_tensor and tensor.dtype in (np.uint8, np.int8)):
         return False
     low, high = code_range(tensor.dtype)
     return bool(0 < quantization.scale < np.inf and low <= quantization.zero_point <= high)
 
 
-def is_float(tensor: Tensor) -> bool:
-    return tensor.dtype == FLOAT32 and tensor.quantization is None
-
-
 def is_decodable(tensor: Tensor) -> bool:
     """Whether a float kernel can use it, with a step that decodes or encodes it if need be."""
     decodable = tensor.value is not None and tensor.quantization is not None
-    return is_float(tensor) or is_bytes(tensor) or decodable
+    return tensor.is_float32 or is_bytes(tensor) or decodable
 
 
 def is_movable(tensor: Tensor) -> bool:
@@ -75,11 +68,11 @@ def _quantizes_integers(node: Node) -> bool:
     return not isinstance(result, list) and result.kind in "biu"
 
 
-def common_refusal(node: Node, options: Options, has_workload: bool) -> str | None:
-    """The reasons that hold before a workload is asked."""
+def compiled_refusal(node: Node, options: Options, workload: Any) -> str | None:
+    """The reasons that hold for every workload, then its own. It is None if there is none."""
     if isinstance(node.layer, layers.Unsupported):
         return node.layer.reason
-    if not has_workload:
+    if workload is None:
         return "it has no workload for this layer"
     if _reach(node) > LONGEST_REACH:
         return f"it takes no stride, dilation, window or pad beyond {LONGEST_REACH:,}"
@@ -92,4 +85,4 @@ def common_refusal(node: Node, options: Options, has_workload: bool) -> str | No
         encodings = {tensor.info.encoding for tensor in tensors if tensor.quantization}
         if encodings and (len(encodings) > 1 or not node.layer.moves_data):
             return f"it does not compute with {options.rounding.value} rounding"
-    return None
+    return cast(str | None, workload.refusal(node))

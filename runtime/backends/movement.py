@@ -65,10 +65,8 @@ def padding_copies(x: View, y: View, pads: Sizes) -> Iterator[tuple[View | None,
         start = min(max(before, 0), size)
         end = max(min(before + x.shape[axis], size), start)
         yield from ((None, y.sliced(axis, border)) for border in (range(start), range(end, size)))
-        x, y = (
-            x.sliced(axis, range(start - before, end - before)),
-            y.sliced(axis, range(start, end)),
-        )
+        x = x.sliced(axis, range(start - before, end - before))
+        y = y.sliced(axis, range(start, end))
     yield x, y
 
 

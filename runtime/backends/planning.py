@@ -146,11 +146,8 @@ def _rule_of(node: Node) -> Hashable:
     def known(tensor: Tensor) -> Hashable:
         sizes = [size if isinstance(size, int) else None for size in tensor.info.shape or ()]
         # The store has made equal constants one array. No rule reads the values of weights.
-        value = (
-            None
-            if tensor.real_dtype.kind == "f" and not node.layer.sizing_inputs
-            else id(tensor.value)
-        )
+        is_weights = tensor.real_dtype.kind == "f" and not node.layer.sizing_inputs
+        value = None if is_weights else id(tensor.value)
         return tensor.dtype, tensor.quantization, tensor.info.shape is None, *sizes, value
 
     return node.layer, *(tensor and known(tensor) for tensor in (*node.inputs, *node.outputs))
@@ -162,9 +159,8 @@ def _sizing_key(tensor: Tensor | None) -> Hashable:
 
 def _sized_outputs(node: Node, actual: dict[Tensor, Tensor]) -> list[TensorInfo]:
     infos = []
-    for tensor, info in zip(
-        node.outputs, node.layer.infer(*given_inputs(node, actual)), strict=True
-    ):
+    found = node.layer.infer(*given_inputs(node, actual))
+    for tensor, info in zip(node.outputs, found, strict=True):
         if info.shape is not None and not fits(info.shape, tensor.info.shape):
             raise LayerError(f"its output would be {info}, where {tensor.info} was expected")
         infos.append(TensorInfo(tensor.dtype, info.shape, tensor.quantization))
@@ -181,8 +177,7 @@ def timing(
         return tuple(actual.get(tensor, tensor).info for tensor in tensors)
 
     def macs(node: Node) -> int:
-        given = [actual.get(tensor, tensor) if tensor else None for tensor in node.inputs]
-        count = node.layer.macs(given, infos(node.outputs)[0].shape or ())
+        count = node.layer.macs(given_inputs(node, actual), infos(node.outputs)[0].shape or ())
         return count if isinstance(count, int) else 0
 
     made = {tensor for node in nodes for tensor in node.outputs}

@@ -12,10 +12,8 @@ def usable_processors(cgroups: Path = _CGROUPS) -> int:
     count = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    for names in (
-        ["cpu.max"],
-        ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"],
-    ):  # version 2, then 1
+    # Control groups of version 2, then 1.
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
             quota, period = map(
                 int, " ".join((cgroups / name).read_text() for name in names).split()

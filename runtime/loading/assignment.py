@@ -119,11 +119,8 @@ def _keyable(network: Network) -> set[Tensor]:
         deciding.update(
             map(node.input, (0,) if isinstance(node.layer, layers.If) else node.layer.sizing_inputs)
         )
-        if (
-            _can_fold(node)
-            and not isinstance(node.layer, layers.ShapeOf)
-            and deciding & {*node.outputs}
-        ):
+        reads_values = not isinstance(node.layer, layers.ShapeOf)
+        if _can_fold(node) and reads_values and deciding & {*node.outputs}:
             deciding.update(node.operands)
     derived = {
         tensor for tensor in network.inputs if tensor in deciding and _is_small_integer(tensor)

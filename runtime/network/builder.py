@@ -15,6 +15,7 @@ from .layer import Layer
 from .limits import check_limit
 from .quantization import Array, Encoding
 from .shapes import Shape, Symbol, is_static
+from .shorthands import Shorthands
 from .types import TensorInfo, Value
 
 Evaluator: TypeAlias = Callable[[Node, Sequence[Value]], list[Value]]
@@ -23,7 +24,7 @@ Evaluator: TypeAlias = Callable[[Node, Sequence[Value]], list[Value]]
 _EAGER_FOLD_ELEMENTS = 64
 
 
-class Builder:
+class Builder(Shorthands):
     """Nodes are stamped with the current `sources`, which a parser sets before each operator.
 
     `shapes` replaces the declared shapes of the named inputs.
@@ -45,11 +46,6 @@ class Builder:
         self.inputs.append(Tensor(info._replace(shape=self._shapes.get(name, info.shape)), name))
         self.inputs[-1].info.check_size(f"the input '{name}'")
         return self.inputs[-1]
-
-    def add(self, layer: Layer, *inputs: Tensor | None, encoding: Encoding | None = None) -> Tensor:
-        """Add a layer with one output, which `encoding` makes a quantized one."""
-        (output,) = self.add_many(layer, *inputs, encodings=[encoding])
-        return output
 
     def add_many(
         self, layer: Layer, *inputs: Tensor | None, encodings: Sequence[Encoding | None] = ()

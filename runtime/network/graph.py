@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from math import isfinite
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -12,8 +13,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from .errors import LayerError, NodeError, require
 from .layer import Layer
 from .quantization import Array, DType, Quantization
-from .shapes import Shape, Unknown, unknown_sizes
-from .types import FLOAT32, INT64, TensorInfo, Value
+from .shapes import Shape, Unknown, axis_of, unknown_sizes
+from .types import FLOAT32, INT64, TensorInfo, Value, kind_of
 
 _LONGEST_SHOWN_CONSTANT = 8
 _MOST_SYMBOLS = 1024
@@ -50,6 +51,10 @@ class Tensor:
     def real_dtype(self) -> DType:
         """The type that arithmetic on this tensor is done in."""
         return self.info.dtype if self.info.quantization is None else FLOAT32
+
+    @property
+    def is_float32(self) -> bool:
+        return self.dtype == FLOAT32 and self.quantization is None
 
     @property
     def shape(self) -> Shape:
@@ -89,6 +94,27 @@ class Tensor:
             raise Unknown
         return unknown_sizes(count)
 
+    @property
+    def static_shape(self) -> tuple[int, ...]:
+        return tuple(map(self.static_size, range(self.rank)))
+
+    def static_size(self, axis: int) -> int:
+        size = self.shape[axis_of(axis, self.rank)]
+        if not isinstance(size, int):
+            raise Unknown
+        return size
+
+    @property
+    def numbers(self) -> Array:
+        """A constant's real values."""
+        require(kind_of(self.dtype) in "bif", f"expected real numbers, but got {self.info}")
+        return self.real_value()
+
+    @property
+    def number(self) -> Any:
+        require(self.numbers.size == 1, f"expected one number, but got {self.info}")
+        return self.numbers.item()
+
     def real_value(self) -> Array:
         """A constant's value, decoded if it is quantized."""
         if self.value is None:
@@ -112,6 +138,15 @@ def constant(
 def ints(values: ArrayLike) -> Tensor:
     """A constant of axes, sizes or indices."""
     return constant(values, INT64)
+
+
+def like(x: Tensor, value: Tensor | float) -> Tensor:
+    """A number as a constant of x's type."""
+    if isinstance(value, Tensor):
+        return value
+    require(not x.dtype.hasobject, "it does not take strings")
+    require(kind_of(x.real_dtype) != "i" or isfinite(value), f"{value} is not an integer")
+    return constant(value, x.real_dtype)
 
 
 def with_value(tensor: Tensor | None, value: Value) -> Tensor | None:
@@ -180,9 +215,8 @@ class Node:
 
     @property
     def _title(self) -> str:
-        return (
-            f"node '{self.name}' ({self.sources[0].operator if self.sources else self.layer.kind})"
-        )
+        operator = self.sources[0].operator if self.sources else self.layer.kind
+        return f"node '{self.name}' ({operator})"
 
     def error(self, cause: object) -> NodeError:
         error = NodeError(self.explain(cause))
@@ -228,9 +262,7 @@ class Network:
         def show(tensor: Tensor | None) -> str:
             if tensor is None:
                 return "-"
-            label = (
-                "const" if tensor.value is not None else numbers.setdefault(tensor, len(numbers))
-            )
+            label = numbers.setdefault(tensor, len(numbers)) if tensor.value is None else "const"
             return f"%{label} {tensor.info}{'q' if tensor.quantization else ''}"
 
         lines = ["inputs " + ", ".join(map(show, self.inputs))]

@@ -29,6 +29,10 @@ def kind_of(dtype: DType) -> str:
     return {"u": "i", "V": "i", "O": "s"}.get(dtype.kind, dtype.kind)
 
 
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype.name
+
+
 class TensorInfo(NamedTuple):
     """A tensor's type. `shape` is None when even the rank is unknown, and for a sequence."""
 

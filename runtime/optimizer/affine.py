@@ -8,7 +8,7 @@ import numpy as np
 from ..network import UNBOUNDED, Array, Bounds, Layer, Node, Quantization, Tensor, constant, layers
 from ..network.layers import Function, Op
 from .graph import Graph, Replacement, rule
-from .operands import constant_operand, is_float32, keeps_shape, per_channel, scalar
+from .operands import constant_operand, keeps_shape, per_channel, scalar
 from .padding import may_pad
 
 _LOOKAHEAD = 4
@@ -39,7 +39,7 @@ class Affine(NamedTuple):
 
 def as_affine(node: Node) -> Affine | None:
     layer = node.layer
-    if not all(map(is_float32, (*node.operands, *node.outputs))):
+    if not all(t.is_float32 for t in (*node.operands, *node.outputs)):
         return None
     if isinstance(layer, layers.Unary) and layer.function is Function.LINEAR:
         return Affine(node.operands[0], _ONE * layer.alpha, _ONE * layer.beta)
@@ -86,7 +86,7 @@ def _scaled_filters(graph: Graph, weights: Tensor, scale: Array) -> Tensor | Non
 def _parameters(node: Node) -> tuple[Tensor, Array] | None:
     """The weights and the bias of a float layer that has constant ones."""
     (x, weights, *_), bias = node.operands, node.input(2)
-    if weights.value is None or not is_float32(x) or not is_float32(node.output):
+    if weights.value is None or not x.is_float32 or not node.output.is_float32:
         return None
     return weights, np.zeros(len(weights.value), np.float32) if bias is None else bias.real_value()
 
@@ -125,11 +125,8 @@ def fold_into_reader(graph: Graph, node: Node, layer: Layer) -> Replacement:
     weights, bias = parameters[0].real_value(), parameters[1]
     if scale is None or shift is None or not weights.size or not graph.may_copy(parameters[0]):
         return None
-    if (
-        isinstance(layer, layers.Conv)
-        and shift.any()
-        and may_pad(layer.window, weights.shape[1:-1])
-    ):
+    pads = isinstance(layer, layers.Conv) and may_pad(layer.window, weights.shape[1:-1])
+    if pads and shift.any():
         return None
     groups, depth = getattr(layer, "groups", 1), weights.shape[-1]
     grouped = weights.reshape(groups, len(weights) // groups, -1, depth)

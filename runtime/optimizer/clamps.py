@@ -7,7 +7,7 @@ import numpy as np
 from ..network import UNBOUNDED, Bounds, Node, Tensor, code_range, layers
 from ..network.layers import Function, Op
 from .graph import Graph, Replacement, rule
-from .operands import constant_operand, is_float32, keeps_shape, scalar
+from .operands import constant_operand, keeps_shape, scalar
 
 
 def _composed(first: Bounds, second: Bounds) -> Bounds:
@@ -28,7 +28,7 @@ def bound_to_clamp(graph: Graph, node: Node, layer: layers.Binary) -> Replacemen
     if layer.op not in (Op.MAX, Op.MIN) or not (pair := constant_operand(node)):
         return None
     x, bound = pair[0], scalar(pair[1])
-    if bound is None or np.isnan(bound) or not is_float32(x) or not keeps_shape(*pair):
+    if bound is None or np.isnan(bound) or not x.is_float32 or not keeps_shape(*pair):
         return None
     bounds = (bound, UNBOUNDED[1]) if layer.op is Op.MAX else (UNBOUNDED[0], bound)
     return graph.add_like(

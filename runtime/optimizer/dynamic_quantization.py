@@ -9,7 +9,7 @@ from ..network import INT32, Array, Quantization, Tensor, constant, layers
 from ..network.layers.conversion import DynamicQuantize
 from .formula import Applied, Match, Term, any_constant, applied, rewrite
 from .graph import Graph, Replacement
-from .operands import is_float32, per_channel
+from .operands import per_channel
 
 
 def _widened(term: Term) -> Term:
@@ -51,7 +51,7 @@ def dynamic_product(graph: Graph, match: Match) -> Replacement:
     if source.outputs != [match[codes], match[scale], match[zero_point]]:
         return None
     x, matrix = source.operands[0], _as_bytes(match[weights].real_value())
-    if matrix.ndim != 2 or matrix.dtype not in (np.int8, np.uint8) or not is_float32(x):
+    if matrix.ndim != 2 or matrix.dtype not in (np.int8, np.uint8) or not x.is_float32:
         return None
     scales = _by_unit(match.get(weight_scale), 1, x, matrix.shape[1])
     zeros = _by_unit(match.get(weight_zero), 0, x, matrix.shape[1])

@@ -8,21 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 from warnings import warn
 
 from ..memory.mapped import is_mapped, release_pages
-from ..network import (
-    Builder,
-    Dim,
-    Evaluator,
-    Layer,
-    LayerError,
-    Network,
-    Node,
-    NodeError,
-    Shape,
-    Tensor,
-    Unknown,
-    layers,
-)
-from ..network.errors import HOW_TO_REPORT, InternalWarning
+from ..network import Builder, Dim, Evaluator, Layer, Network, Node, Shape, Tensor, Unknown, layers
+from ..network.errors import HOW_TO_REPORT, InternalWarning, LayerError, NodeError
 from ..network.limits import spend
 from ..options import Options, Rounding
 from .sources import transfer_sources

@@ -5,15 +5,8 @@ import numpy as np
 from ..network import Node, Quantization, Tensor, constant, ints, layers
 from ..network.shapes import product
 from .graph import Graph, Replacement, rule
-from .operands import is_float32, known_size
-from .views import (
-    inverse,
-    keeps_encoding,
-    permutation_of,
-    reshaped,
-    source_of,
-    transposed,
-)
+from .operands import known_size
+from .views import inverse, keeps_encoding, permutation_of, reshaped, source_of, transposed
 
 # Beside a product with more weights than this, a Transpose is not worth a copy of them.
 _MOST_REORDERED_WEIGHTS = 1 << 20
@@ -73,7 +66,7 @@ def _can_join(graph: Graph, node: Node, first: Node) -> bool:
         and graph.may_copy(weights)
         and (weights.dtype, bool(weights.quantization)) == (model.dtype, bool(model.quantization))
         and (bias is None or bias.value is not None)
-        and is_float32(node.output)
+        and node.output.is_float32
         and not (reader and isinstance(reader.layer, layers.Elementwise))
     )
 

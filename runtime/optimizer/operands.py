@@ -1,10 +1,6 @@
 """Questions that several passes ask about a node's inputs."""
 
-from ..network import FLOAT32, Array, Dim, Node, Tensor, Unknown
-
-
-def is_float32(tensor: Tensor) -> bool:
-    return tensor.dtype == FLOAT32 and tensor.quantization is None
+from ..network import Array, Dim, Node, Tensor, Unknown
 
 
 def scalar(tensor: Tensor | None) -> float | None:

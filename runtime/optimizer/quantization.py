@@ -7,7 +7,6 @@ until the two enclose one layer.
 from ..network import Layer, Node, Tensor, layers
 from ..network.layers import Function
 from .graph import Graph, Replacement, rule
-from .operands import is_float32
 from .views import reshaped, source_of, transposed
 
 
@@ -43,7 +42,7 @@ def merge_reinterprets(graph: Graph, node: Node, layer: layers.Reinterpret) -> R
 def sink_dequantize(graph: Graph, node: Node, layer: Layer) -> Replacement:
     x = node.operands[0]
     codes = _codes(x)
-    if codes is None or codes is x or not is_float32(node.output):
+    if codes is None or codes is x or not node.output.is_float32:
         return None
     if codes.value is None:
         if not _is_ordinary(codes):
@@ -103,12 +102,8 @@ def _quantized_inputs(node: Node) -> list[Tensor | None] | None:
 def quantize_layer(graph: Graph, node: Node, layer: layers.Quantize) -> Replacement:
     x = node.operands[0]
     found = graph.fusable(x, Layer)
-    if (
-        found is None
-        or not found[1].takes_codes
-        or not is_float32(x)
-        or not _is_ordinary(node.output)
-    ):
+    encodes_floats = x.is_float32 and _is_ordinary(node.output)
+    if found is None or not found[1].takes_codes or not encodes_floats:
         return None
     inner, inner_layer = found
     if getattr(inner_layer, "dynamic", None):
@@ -135,7 +130,7 @@ def split_codes(graph: Graph, node: Node, layer: layers.Split) -> Replacement:
 def raise_quantize(graph: Graph, node: Node, layer: layers.Quantize) -> Replacement:
     x = node.operands[0]
     found = graph.fusable(x, layers.Rearranging, layers.Unary)
-    if found is None or not is_float32(x) or not _is_ordinary(node.output):
+    if found is None or not x.is_float32 or not _is_ordinary(node.output):
         return None
     inner, inner_layer = found
     if isinstance(inner_layer, layers.Unary) and inner_layer.function is not Function.CLAMP:

@@ -8,14 +8,11 @@ from .views import inverse, reshaped, transposed
 
 def is_movable(node: Node) -> bool:
     layer = node.layer
-    return (
-        isinstance(layer, layers.Transposable)
-        and layer.can_transpose(node.inputs)
-        and all(
-            tensor.info.shape is not None
-            and (not tensor.quantization or tensor.quantization.per_tensor)
-            for tensor in (*node.data, *node.outputs)
-        )
+    if not isinstance(layer, layers.Transposable) or not layer.can_transpose(node.inputs):
+        return False
+    return all(
+        t.info.shape is not None and (not t.quantization or t.quantization.per_tensor)
+        for t in (*node.data, *node.outputs)
     )
 
 

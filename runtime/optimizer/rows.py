@@ -13,11 +13,8 @@ _LOOKAHEAD = 8
 
 
 def _is_row(tensor: Tensor, x: Tensor) -> bool:
-    return (
-        tensor.value is not None
-        and per_channel(tensor.value) is not None
-        and keeps_shape(x, tensor)
-    )
+    by_channel = tensor.value is not None and per_channel(tensor.value) is not None
+    return by_channel and keeps_shape(x, tensor)
 
 
 def _treats_rows_alone(node: Node, x: Tensor) -> bool:

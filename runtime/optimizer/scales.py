@@ -10,7 +10,7 @@ from ..network.shapes import product
 from .affine import affine_before, as_affine, feeds_a_step, rescaled
 from .formula import Match, Term, rewrite
 from .graph import Graph, Replacement, rule
-from .operands import is_float32, keeps_shape, known_size
+from .operands import keeps_shape, known_size
 from .views import source_of
 
 
@@ -59,7 +59,7 @@ def _absorb(graph: Graph, x: Tensor, factor: float) -> Node | None:
     if node is None or not isinstance(node.layer, layers.FullyConnected):
         return None
     shared = not graph.sole_reader(x) and not (part and x is source_of(part))
-    if shared or not all(map(is_float32, changed)):
+    if shared or not all(t.is_float32 for t in changed):
         return None
     factors = np.full(known_size(x.shape[-1]), factor, np.float32)
     if part:
@@ -84,7 +84,7 @@ def _absorb_opposite(graph: Graph, scaled: Tensor, factor: float) -> Node | None
     if reader is None or not isinstance(reader.layer, layers.MatMul):
         return None
     others = [side for side in reader.operands if side is not path[-1]]
-    absorber = _absorb(graph, others[0], factor) if others and is_float32(path[-1]) else None
+    absorber = _absorb(graph, others[0], factor) if others and path[-1].is_float32 else None
     for tensor in path if absorber else ():
         tensor.name = ""
     return absorber
@@ -106,7 +106,7 @@ def raise_factor(graph: Graph, node: Node, layer: Layer) -> Replacement:
     if found is None or reader is None or reader.layer != layers.Binary(Op.ADD):
         return None
     left, right = found[0].operands
-    if not is_float32(left):
+    if not left.is_float32:
         return None
     return graph.add(found[1], graph.add(layers.Unary(Function.LINEAR, factor), left), right)
 
@@ -115,7 +115,7 @@ def raise_factor(graph: Graph, node: Node, layer: Layer) -> Replacement:
 def fold_into_softmax(graph: Graph, node: Node, layer: layers.Softmax) -> Replacement:
     """From the scores, or from one side of the product that gives them."""
     x = node.operands[0]
-    found = graph.fusable(x, layers.MatMul) if is_float32(x) else None
+    found = graph.fusable(x, layers.MatMul) if x.is_float32 else None
     inputs = found[0].operands if found else [x]
     for index, tensor in enumerate(inputs):
         affine = affine_before(graph, tensor)
@@ -137,7 +137,7 @@ data, gate = Term(), Term(lambda tensor: tensor.value is None)
 def factor_out_gate(graph: Graph, match: Match) -> Replacement:
     """A squeeze-and-excite block with a shortcut. Adding 1 to the small gate saves a full pass."""
     x, small = match[data], match[gate]
-    if not is_float32(x) or x.shape == small.shape or not keeps_shape(x, small):
+    if not x.is_float32 or x.shape == small.shape or not keeps_shape(x, small):
         return None
     return graph.add(
         layers.Binary(Op.MUL), x, graph.add(layers.Unary(Function.LINEAR, 1, 1), small)

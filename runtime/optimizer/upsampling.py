@@ -11,7 +11,7 @@ import numpy as np
 from ..network import UNBOUNDED, Node, Tensor, constant, is_static, layers
 from ..network.layers import Function, Op
 from .graph import Graph, Replacement, rule
-from .operands import is_float32, known_size
+from .operands import known_size
 from .padding import may_pad
 from .views import source_of
 
@@ -22,7 +22,7 @@ _LEAST_DEPTH = 32
 
 def _is_pointwise(node: Node, layer: layers.Conv) -> bool:
     weights = node.operands[1]
-    if not all(map(is_float32, (*node.operands, node.output))) or layer.groups != 1:
+    if not all(t.is_float32 for t in (*node.operands, node.output)) or layer.groups != 1:
         return False
     kernel = weights.shape[1:-1]
     return set(kernel + layer.window.strides) == {1} and not may_pad(layer.window, kernel)
@@ -31,7 +31,7 @@ def _is_pointwise(node: Node, layer: layers.Conv) -> bool:
 def _upsampling(graph: Graph, x: Tensor, filters: int) -> Node | None:
     """The Resize that makes x, if the convolution is cheaper before it."""
     found = graph.fusable(x, layers.Resize)
-    if found is None or not is_float32(source_of(x)):
+    if found is None or not source_of(x).is_float32:
         return None
     node, layer = found
     if layer.coordinates is layers.Coordinates.CROP or {0, x.rank - 1} & set(layer.axes):
@@ -74,7 +74,7 @@ def convolve_part_first(graph: Graph, node: Node, layer: layers.Conv) -> Replace
         return None
     parts, filters = found[0].operands, known_size(weights.shape[0])
     resize = next(filter(None, (_upsampling(graph, part, filters) for part in parts)), None)
-    if resize is None or parts.count(resize.output) > 1 or not all(map(is_float32, parts)):
+    if resize is None or parts.count(resize.output) > 1 or not all(t.is_float32 for t in parts):
         return None
     others = [part for part in parts if part is not resize.output]
     sizes = [known_size(part.shape[-1]) for part in parts]

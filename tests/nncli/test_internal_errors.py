@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.parsers.onnx.operators import elementwise as onnx_elementwise
 from nncli.parsers.tflite.operation import Operation
 from nncli.runtime.backends.reference import elementwise
-from nncli.runtime.network import layers
+from nncli.runtime.network import Builder, layers
 from nncli.runtime.network.errors import InternalWarning
 from nncli.runtime.optimizer import clamps, matrices
 from support.commands import DIGITS_ONNX, DIGITS_TFLITE, write_model
@@ -21,7 +20,7 @@ X, IMAGE, WORDS = normal(2, 3), normal(1, 1, 2, 2), np.array(["a", "b"], object)
 @pytest.mark.parametrize(
     ("model", "owner", "name"),
     [
-        (DIGITS_ONNX, onnx_elementwise, "unary"),
+        (DIGITS_ONNX, Builder, "unary"),
         (DIGITS_TFLITE, Operation, "emit"),
         (DIGITS_ONNX, layers.Conv, "shape"),
         (DIGITS_ONNX, clamps, "_composed"),

@@ -1,5 +1,6 @@
 """Ctrl-C stops a run, and the network goes on working."""
 
+import gc
 import signal
 import threading
 from itertools import pairwise
@@ -20,6 +21,7 @@ def press_ctrl_c():
     """Soon after the call, so that a run is under way."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
+    gc.collect()  # Python drops a KeyboardInterrupt that arrives within a finalizer
     yield timer.start
     timer.cancel()
     signal.signal(signal.SIGINT, before)

@@ -10,36 +10,10 @@ from typing import Any
 import ml_dtypes
 
 from ....runtime.network import INT64, Builder, Tensor, layers, require
+from ....runtime.network.graph import like
 from ....runtime.network.layers import Function, Op, Reduction
+from ....runtime.network.types import is_float
 from ...unsupported import UnsupportedFormError
-from ..compose import (
-    add,
-    binary,
-    cast,
-    concat,
-    count_up,
-    cut,
-    div,
-    expand,
-    is_float,
-    like,
-    mul,
-    reduce,
-    reshape,
-    reshape_like,
-    scalar,
-    shape_of,
-    size_of,
-    split,
-    static_size,
-    sub,
-    swap_last,
-    take,
-    transpose,
-    unary,
-    unsqueeze,
-    where,
-)
 from ..registry import MICROSOFT, covered, operator
 from .matrix import matmul
 from .qlinear import matmul_integer_to_float
@@ -48,18 +22,18 @@ _MASKED = -10000.0
 
 
 def _to_heads(net: Builder, x: Tensor, heads: int) -> Tensor:
-    size = div(net, size_of(net, x, 2), heads)
-    return transpose(net, reshape(net, x, 0, 0, heads, size), (0, 2, 1, 3))
+    size = net.divide(net.size_of(x, 2), heads)
+    return net.transpose(net.reshape(x, 0, 0, heads, size), (0, 2, 1, 3))
 
 
 def _from_heads(net: Builder, x: Tensor) -> Tensor:
-    width = mul(net, size_of(net, x, 1), size_of(net, x, 3))
-    return reshape(net, transpose(net, x, (0, 2, 1, 3)), 0, 0, width)
+    width = net.times(net.size_of(x, 1), net.size_of(x, 3))
+    return net.reshape(net.transpose(x, (0, 2, 1, 3)), 0, 0, width)
 
 
 def _scores(net: Builder, query: Tensor, key: Tensor, scale: float) -> Tensor:
-    product = matmul(net, query, swap_last(net, key))
-    return mul(net, product, scale or max(static_size(query, 3), 1) ** -0.5)
+    product = matmul(net, query, net.swap_last(key))
+    return net.times(product, scale or max(query.static_size(3), 1) ** -0.5)
 
 
 def _lowest(scores: Tensor) -> float:
@@ -72,12 +46,12 @@ def _visible_keys(net: Builder, mask: Tensor, key: Tensor) -> Tensor:
     """The mask is flags for each key, or each sequence's end and then perhaps its start."""
     if mask.rank > 1:
         covered(mask.rank < 4, "a mask of rank 4")
-        return unsqueeze(net, binary(net, Op.GREATER, mask, 0), *range(1, 5 - mask.rank))
-    bounds = reshape(net, cast(net, mask, INT64), -1, size_of(net, key, 0), 1, 1, 1)
-    places = count_up(net, size_of(net, key, 2))
-    starts = reduce(net, Reduction.SUM, cut(net, bounds, 0, 1, 2), [0], keep=False)
-    before_end = binary(net, Op.LESS, places, take(net, bounds, 0))
-    return binary(net, Op.AND, before_end, binary(net, Op.GREATER_EQUAL, places, starts))
+        return net.unsqueeze(net.binary(Op.GREATER, mask, 0), *range(1, 5 - mask.rank))
+    bounds = net.reshape(net.cast(mask, INT64), -1, net.size_of(key, 0), 1, 1, 1)
+    places = net.count_up(net.size_of(key, 2))
+    starts = net.reduce(Reduction.SUM, net.cut(bounds, 0, 1, 2), [0], keep=False)
+    before_end = net.binary(Op.LESS, places, net.take(bounds, 0))
+    return net.binary(Op.AND, before_end, net.binary(Op.GREATER_EQUAL, places, starts))
 
 
 def _attend(
@@ -93,13 +67,13 @@ def _attend(
     unidirectional: int = 0,
 ) -> Tensor:
     # Before the scores, since a part of it on another backend would stand between the products.
-    penalty = mask and where(net, _visible_keys(net, mask, key), like(query, 0), mask_filter_value)
-    scores = add(net, add(net, _scores(net, query, key, scale), bias), penalty)
+    penalty = mask and net.where(_visible_keys(net, mask, key), like(query, 0), mask_filter_value)
+    scores = net.plus(net.plus(_scores(net, query, key, scale), bias), penalty)
     if unidirectional:
-        places = count_up(net, size_of(net, key, 2))
-        past = sub(net, size_of(net, key, 2), size_of(net, query, 2))
-        own = unsqueeze(net, add(net, count_up(net, size_of(net, query, 2)), past), 1)
-        scores = where(net, binary(net, Op.LESS_EQUAL, places, own), scores, -inf)
+        places = net.count_up(net.size_of(key, 2))
+        past = net.minus(net.size_of(key, 2), net.size_of(query, 2))
+        own = net.unsqueeze(net.plus(net.count_up(net.size_of(query, 2)), past), 1)
+        scores = net.where(net.binary(Op.LESS_EQUAL, places, own), scores, -inf)
     return _from_heads(net, matmul(net, net.add(layers.Softmax(), scores), value))
 
 
@@ -120,24 +94,18 @@ def _self_attention(
 ) -> list[Tensor]:
     covered(not do_rotary and not past_present_share_buffer, "rotation or a shared cache here")
     require(len(qkv_hidden_sizes) in (0, 3), "it needs three hidden sizes")
-    parts = split(net, projected, 2, qkv_hidden_sizes or 3)
+    parts = net.split(projected, 2, qkv_hidden_sizes or 3)
     query, key, value = (_to_heads(net, part, num_heads) for part in parts)
     if past is not None:
-        key = concat(net, [take(net, past, 0), key], 2)
-        value = concat(net, [take(net, past, 1), value], 2)
+        key = net.concat([net.take(past, 0), key], 2)
+        value = net.concat([net.take(past, 1), value], 2)
     result = _attend(net, query, key, value, mask, bias, **options)
     if outputs < 2:
         return [result]
-    return [result, concat(net, [unsqueeze(net, key, 0), unsqueeze(net, value, 0)])]
+    return [result, net.concat([net.unsqueeze(key, 0), net.unsqueeze(value, 0)])]
 
 
-@operator(
-    MICROSOFT + "Attention",
-    shares=(
-        _self_attention,
-        _attend,
-    ),
-)
+@operator(MICROSOFT + "Attention", shares=(_self_attention, _attend))
 def attention(
     net: Builder,
     x: Tensor,
@@ -150,17 +118,11 @@ def attention(
     outputs: int,
     **attributes: Any,
 ) -> list[Tensor]:
-    projected = add(net, matmul(net, x, weights), bias)
+    projected = net.plus(matmul(net, x, weights), bias)
     return _self_attention(net, projected, mask, past, score_bias, outputs=outputs, **attributes)
 
 
-@operator(
-    MICROSOFT + "QAttention",
-    shares=(
-        _self_attention,
-        _attend,
-    ),
-)
+@operator(MICROSOFT + "QAttention", shares=(_self_attention, _attend))
 def quantized_attention(
     net: Builder,
     x: Tensor,
@@ -202,13 +164,13 @@ def multi_head_attention(
     def heads(x: Tensor, start: int) -> Tensor:
         if x.rank == 4:  # a cache of cross attention, whose bias is in it already
             return x
-        share = bias and cut(net, bias, 0, start, start + static_size(x, 2))
-        return _to_heads(net, add(net, x, share), num_heads)
+        share = bias and net.cut(bias, 0, start, start + x.static_size(2))
+        return _to_heads(net, net.plus(x, share), num_heads)
 
-    width = static_size(query, 2)
+    width = query.static_size(2)
     query, key, value = heads(query, 0), heads(key, width), heads(value, 2 * width)
     if past_key is not None and past_value is not None:
-        key, value = concat(net, [past_key, key], 2), concat(net, [past_value, value], 2)
+        key, value = net.concat([past_key, key], 2), net.concat([past_value, value], 2)
     return [_attend(net, query, key, value, mask, score_bias, **options), key, value]
 
 
@@ -216,22 +178,22 @@ def _rotated(
     net: Builder, x: Tensor, places: Tensor, cosines: Tensor, sines: Tensor, interleaved: int
 ) -> Tensor:
     """Turns pairs of each head's first features by the angles of `places` [batch, positions]."""
-    pairs, size = static_size(cosines, 1), static_size(x, 3)
+    pairs, size = cosines.static_size(1), x.static_size(3)
     require(2 * pairs <= size, "the tables of angles are wider than a head")
-    cos, sin = (unsqueeze(net, take(net, table, places), 1) for table in (cosines, sines))
+    cos, sin = (net.unsqueeze(net.take(table, places), 1) for table in (cosines, sines))
     if interleaved:
-        a, b = (cut(net, x, 3, start, 2 * pairs, 2) for start in (0, 1))
+        a, b = (net.cut(x, 3, start, 2 * pairs, 2) for start in (0, 1))
     else:
-        a, b = (cut(net, x, 3, start, start + pairs) for start in (0, pairs))
+        a, b = (net.cut(x, 3, start, start + pairs) for start in (0, pairs))
     turned = [
-        sub(net, mul(net, a, cos), mul(net, b, sin)),
-        add(net, mul(net, a, sin), mul(net, b, cos)),
+        net.minus(net.times(a, cos), net.times(b, sin)),
+        net.plus(net.times(a, sin), net.times(b, cos)),
     ]
     if interleaved:
-        woven = concat(net, [unsqueeze(net, half, 4) for half in turned], 4)
-        turned = [reshape(net, woven, 0, 0, 0, 2 * pairs)]
-    untouched = [cut(net, x, 3, 2 * pairs)] if 2 * pairs < size else []
-    return concat(net, turned + untouched, 3)
+        woven = net.concat([net.unsqueeze(half, 4) for half in turned], 4)
+        turned = [net.reshape(woven, 0, 0, 0, 2 * pairs)]
+    untouched = [net.cut(x, 3, 2 * pairs)] if 2 * pairs < size else []
+    return net.concat(turned + untouched, 3)
 
 
 @operator(MICROSOFT + "RotaryEmbedding")
@@ -250,13 +212,13 @@ def rotary_embedding(
 ) -> Tensor:
     covered(scale == 1 and not is_packed_batching, "a scale or packed batches")
     if rotary_embedding_dim:
-        cosines, sines = (cut(net, t, 1, 0, rotary_embedding_dim // 2) for t in (cosines, sines))
+        cosines, sines = (net.cut(t, 1, 0, rotary_embedding_dim // 2) for t in (cosines, sines))
     heads = x
     if x.rank == 3:
-        require(static_size(cosines, 1), "the tables of angles are empty")
-        heads = _to_heads(net, x, num_heads or static_size(x, 2) // (2 * static_size(cosines, 1)))
+        require(cosines.static_size(1), "the tables of angles are empty")
+        heads = _to_heads(net, x, num_heads or x.static_size(2) // (2 * cosines.static_size(1)))
     if places.rank < 2:  # only the first position is given
-        places = unsqueeze(net, add(net, count_up(net, size_of(net, heads, 2)), places), 0)
+        places = net.unsqueeze(net.plus(net.count_up(net.size_of(heads, 2)), places), 0)
     turned = _rotated(net, heads, places, cosines, sines, interleaved)
     return _from_heads(net, turned) if x.rank == 3 else turned
 
@@ -265,15 +227,15 @@ def _appended(
     net: Builder, cache: Tensor | None, new: Tensor, starts: Tensor, places: Tensor
 ) -> Tensor:
     """Each sequence's cache up to its own start, then the new positions, then zeros."""
-    offsets = sub(net, places, starts)
+    offsets = net.minus(places, starts)
     sources, joined = offsets, new
     if cache is not None:
-        behind = add(net, offsets, size_of(net, cache, 2))
-        sources = where(net, binary(net, Op.LESS, offsets, 0), places, behind)
-        joined = concat(net, [cache, new], 2)
-    filled = binary(net, Op.LESS, offsets, size_of(net, new, 2))
-    picked = net.add(layers.Gather(2, batch_dims=1), joined, where(net, filled, sources, 0))
-    return where(net, unsqueeze(net, filled, 1, 3), picked, 0)
+        behind = net.plus(offsets, net.size_of(cache, 2))
+        sources = net.where(net.binary(Op.LESS, offsets, 0), places, behind)
+        joined = net.concat([cache, new], 2)
+    filled = net.binary(Op.LESS, offsets, net.size_of(new, 2))
+    picked = net.add(layers.Gather(2, batch_dims=1), joined, net.where(filled, sources, 0))
+    return net.where(net.unsqueeze(filled, 1, 3), picked, 0)
 
 
 @operator(MICROSOFT + "GroupQueryAttention")
@@ -305,42 +267,42 @@ def group_query_attention(
     """Each sequence has its own length, and is padded at the end."""
     if key is None or value is None:
         counts = [num_heads, kv_num_heads, kv_num_heads]
-        query, key, value = split(net, _to_heads(net, query, sum(counts)), 1, counts)
+        query, key, value = net.split(_to_heads(net, query, sum(counts)), 1, counts)
     else:
         query = _to_heads(net, query, num_heads)
         key, value = _to_heads(net, key, kv_num_heads), _to_heads(net, value, kv_num_heads)
-    steps, total = size_of(net, query, 2), cast(net, scalar(net, total), INT64)
-    lengths = add(net, reshape(net, cast(net, last_places, INT64), -1, 1), 1)
-    starts = binary(net, Op.MAX, sub(net, lengths, steps), 0)
-    own = add(net, starts, count_up(net, steps))
+    steps, total = net.size_of(query, 2), net.cast(net.scalar(total), INT64)
+    lengths = net.plus(net.reshape(net.cast(last_places, INT64), -1, 1), 1)
+    starts = net.binary(Op.MAX, net.minus(lengths, steps), 0)
+    own = net.plus(starts, net.count_up(steps))
     if do_rotary and cosines is not None and sines is not None:
         angles = (given_places or own, cosines, sines, rotary_interleaved)
         query, key = _rotated(net, query, *angles), _rotated(net, key, *angles)
-    room = binary(net, Op.MAX, total, size_of(net, past_key, 2)) if past_key else total
-    places = count_up(net, room)
+    room = net.binary(Op.MAX, total, net.size_of(past_key, 2)) if past_key else total
+    places = net.count_up(room)
     key = _appended(net, past_key, key, starts, places)
     value = _appended(net, past_value, value, starts, places)
 
     # The query heads that share a key head become rows of one matrix.
-    size = static_size(query, 3)
-    scores = _scores(net, reshape(net, query, 0, kv_num_heads, -1, size), key, scale)
-    scores = reshape(net, scores, 0, num_heads, steps, 0)
+    size = query.static_size(3)
+    scores = _scores(net, net.reshape(query, 0, kv_num_heads, -1, size), key, scale)
+    scores = net.reshape(scores, 0, num_heads, steps, 0)
     if softcap:
-        scores = mul(net, unary(net, Function.TANH, div(net, scores, softcap)), softcap)
+        scores = net.times(net.unary(Function.TANH, net.divide(scores, softcap)), softcap)
     if score_bias is not None:
-        known = binary(net, Op.MIN, places, sub(net, total, 1))
-        scores = add(net, scores, take(net, score_bias, known, 3))
-    ages = sub(net, unsqueeze(net, own, 1, 3), places)
-    written = unsqueeze(net, binary(net, Op.LESS, places, lengths), 1, 2)
-    visible = binary(net, Op.AND, binary(net, Op.GREATER_EQUAL, ages, 0), written)
+        known = net.binary(Op.MIN, places, net.minus(total, 1))
+        scores = net.plus(scores, net.take(score_bias, known, 3))
+    ages = net.minus(net.unsqueeze(own, 1, 3), places)
+    written = net.unsqueeze(net.binary(Op.LESS, places, lengths), 1, 2)
+    visible = net.binary(Op.AND, net.binary(Op.GREATER_EQUAL, ages, 0), written)
     if local_window_size >= 0:
-        visible = binary(net, Op.AND, visible, binary(net, Op.LESS, ages, local_window_size))
-    scores = where(net, visible, scores, _lowest(scores))
+        visible = net.binary(Op.AND, visible, net.binary(Op.LESS, ages, local_window_size))
+    scores = net.where(visible, scores, _lowest(scores))
     if sinks is not None or smooth_softmax == 1:
-        sink = unsqueeze(net, sinks, 1, 2) if sinks else like(scores, 0)
-        column = expand(net, sink, cut(net, shape_of(net, query), 0, 0, 3), 1)
-        shares = cut(net, net.add(layers.Softmax(), concat(net, [scores, column], 3)), 3, 0, -1)
+        sink = net.unsqueeze(sinks, 1, 2) if sinks else like(scores, 0)
+        column = net.expand(sink, net.cut(net.shape_of(query), 0, 0, 3), 1)
+        shares = net.cut(net.add(layers.Softmax(), net.concat([scores, column], 3)), 3, 0, -1)
     else:
         shares = net.add(layers.Softmax(), scores)
-    mixed = matmul(net, reshape(net, shares, 0, kv_num_heads, -1, 0), value)
-    return [_from_heads(net, reshape_like(net, mixed, query)), key, value]
+    mixed = matmul(net, net.reshape(shares, 0, kv_num_heads, -1, 0), value)
+    return [_from_heads(net, net.reshape_like(mixed, query)), key, value]

@@ -3,20 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from ....runtime.network import (
-    BOOL,
-    INT64,
-    Builder,
-    Network,
-    NodeError,
-    Tensor,
-    TensorInfo,
-    layers,
-    require,
-)
+from ....runtime.network import BOOL, INT64, Builder, Network, Tensor, TensorInfo, layers
+from ....runtime.network.errors import NodeError, require
 from ....runtime.network.layers.control import common_info
 from ....runtime.network.layers.deferred import Expect
-from ..compose import flip, move_axis, number, size_of, take
 from ..registry import covered, operator
 from ..scope import Subgraph
 
@@ -40,7 +30,7 @@ def branch(
 ) -> list[Tensor]:
     graphs = {True: then_branch, False: else_branch}
     if condition.value is not None:
-        return graphs[bool(number(condition))].add_to(net, [], {})
+        return graphs[bool(condition.number)].add_to(net, [], {})
     captures = list(dict.fromkeys(then_branch.captures + else_branch.captures))
     networks = []
     for taken, graph in graphs.items():
@@ -104,14 +94,14 @@ def _over_rows(
 
     def turn(inner: Builder, inputs: list[Tensor], outer: Mapping[Tensor, Tensor]) -> list[Tensor]:
         index, going, *carried = inputs
-        rows = [take(inner, outer[tensor], index) for tensor in scanned]
+        rows = [inner.take(outer[tensor], index) for tensor in scanned]
         return [going, *body(inner, carried + rows, outer)]
 
-    return repeat(net, turn, size_of(net, scanned[0], 0), None, states, [*scanned, *captures])
+    return repeat(net, turn, net.size_of(scanned[0], 0), None, states, [*scanned, *captures])
 
 
 def _directed(net: Builder, tensors: Sequence[Tensor], reverse: Sequence[int]) -> list[Tensor]:
-    return [flip(net, t, 0) if flag else t for t, flag in _paired(tensors, reverse)]
+    return [net.flip(t, 0) if flag else t for t, flag in _paired(tensors, reverse)]
 
 
 def _paired(tensors: Sequence[Tensor], settings: Sequence[int]) -> list[tuple[Tensor, int]]:
@@ -132,11 +122,11 @@ def scan(
 ) -> list[Tensor]:
     require(0 < num_scan_inputs <= len(inputs), "the number of scanned inputs is out of range")
     states, scanned = inputs[:-num_scan_inputs], list(inputs[-num_scan_inputs:])
-    scanned = [move_axis(net, t, a, 0) if a else t for t, a in _paired(scanned, scan_input_axes)]
+    scanned = [net.move_axis(t, a, 0) if a else t for t, a in _paired(scanned, scan_input_axes)]
     scanned = _directed(net, scanned, scan_input_directions)
     results = _over_rows(net, body.add_to, states, scanned, body.captures)
     stacks = _directed(net, results[len(states) :], scan_output_directions)
-    stacks = [move_axis(net, t, 0, a) if a else t for t, a in _paired(stacks, scan_output_axes)]
+    stacks = [net.move_axis(t, 0, a) if a else t for t, a in _paired(stacks, scan_output_axes)]
     return results[: len(states)] + stacks
 
 

@@ -6,19 +6,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ....runtime.network import (
-    FLOAT32,
-    INT64,
-    STRING,
-    Array,
-    Builder,
-    DType,
-    Tensor,
-    constant,
-    layers,
-    require,
-)
+from ....runtime.network import Array, Builder, DType, Tensor, constant, layers
+from ....runtime.network.errors import require
 from ....runtime.network.layers.conversion import Bitcast, PowerRounding
+from ....runtime.network.types import FLOAT32, INT64, STRING
 from ..registry import choice, operator
 from ..tensors import to_dtype
 

@@ -9,20 +9,6 @@ from ....runtime.network import Builder, Encoding, Tensor, constant, ints, layer
 from ....runtime.network.allocation import check_array
 from ....runtime.network.layers import Function, Op, Pooling, Reduction, Same, Window
 from ....runtime.network.layers.sampling import PoolIndices
-from ..compose import (
-    add,
-    binary,
-    cast,
-    channels_first,
-    channels_last,
-    reduce,
-    reshape,
-    static_shape,
-    static_size,
-    transpose,
-    unary,
-    widened,
-)
 from ..registry import MICROSOFT, operator
 from .elementwise import named_activation
 
@@ -64,30 +50,18 @@ def convolve(
     """With channels-last weights."""
     rank = weights.rank
     layer = layers.Conv(window(rank - 2, **geometry), group)
-    result = net.add(layer, channels_last(net, x, rank), weights, bias, encoding=encoding)
-    return channels_first(net, result, rank)
+    result = net.add(layer, net.channels_last(x, rank), weights, bias, encoding=encoding)
+    return net.channels_first(result, rank)
 
 
-@operator(
-    "Conv",
-    shares=(
-        convolve,
-        window,
-    ),
-)
+@operator("Conv", shares=(convolve, window))
 def conv(
     net: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None, **attributes: Any
 ) -> Tensor:
-    return convolve(net, x, channels_last(net, weights, weights.rank), bias, None, **attributes)
+    return convolve(net, x, net.channels_last(weights, weights.rank), bias, None, **attributes)
 
 
-@operator(
-    MICROSOFT + "FusedConv",
-    shares=(
-        convolve,
-        window,
-    ),
-)
+@operator(MICROSOFT + "FusedConv", shares=(convolve, window))
 def fused_conv(
     net: Builder,
     x: Tensor,
@@ -99,7 +73,7 @@ def fused_conv(
     activation_params: Sequence[float] = (),
     **attributes: Any,
 ) -> Tensor:
-    total = add(net, conv(net, x, weights, bias, **attributes), residual)
+    total = net.plus(conv(net, x, weights, bias, **attributes), residual)
     if not activation:
         return total
     parameters = list(activation_params)
@@ -121,20 +95,20 @@ def conv_transpose(
 ) -> Tensor:
     rank = weights.rank
     if group == 1:
-        weights = transpose(net, weights, (1, *range(2, rank), 0))
+        weights = net.transpose(weights, (1, *range(2, rank), 0))
     else:
         require(rank > 2 and group > 0, "it needs a spatial axis, and at least one group")
-        channels, filters, *kernel = static_shape(weights)
-        grouped = reshape(net, weights, group, -1, filters, *kernel)
-        grouped = transpose(net, grouped, (0, *range(2, rank + 1), 1))
-        weights = reshape(net, grouped, -1, *kernel, channels // group)
+        channels, filters, *kernel = weights.static_shape
+        grouped = net.reshape(weights, group, -1, filters, *kernel)
+        grouped = net.transpose(grouped, (0, *range(2, rank + 1), 1))
+        weights = net.reshape(grouped, -1, *kernel, channels // group)
     sizes = ints(output_shape[2 - rank :]) if output_shape else None
     if output_shape and geometry.get("auto_pad") != "SAME_UPPER":
         geometry["auto_pad"] = "SAME_LOWER"
     require(len(output_padding) in (0, rank - 2), "it needs an output padding for each axis")
     layer = layers.ConvTranspose(window(rank - 2, **geometry), group, tuple(output_padding))
-    result = net.add(layer, channels_last(net, x, rank), weights, bias, sizes)
-    return channels_first(net, result, rank)
+    result = net.add(layer, net.channels_last(x, rank), weights, bias, sizes)
+    return net.channels_first(result, rank)
 
 
 def pool(
@@ -150,16 +124,10 @@ def pool(
     rank = len(kernel_shape) + 2
     geometry_of = window(rank - 2, **geometry)
     layer = layers.Pool(pooling, tuple(kernel_shape), geometry_of, bool(count_include_pad))
-    return channels_first(net, net.add(layer, channels_last(net, x, rank), encoding=encoding), rank)
+    return net.channels_first(net.add(layer, net.channels_last(x, rank), encoding=encoding), rank)
 
 
-@operator(
-    "AveragePool",
-    shares=(
-        pool,
-        window,
-    ),
-)
+@operator("AveragePool", shares=(pool, window))
 def average_pool(net: Builder, x: Tensor, *, kernel_shape: Sequence[int], **rest: Any) -> Tensor:
     return pool(net, Pooling.AVERAGE, x, kernel_shape=kernel_shape, **rest)
 
@@ -179,7 +147,7 @@ def max_pool(
         return [largest]
     rank = len(kernel_shape) + 2
     layer = PoolIndices(tuple(kernel_shape), window(rank - 2, **geometry), bool(storage_order))
-    return [largest, channels_first(net, net.add(layer, channels_last(net, x, rank)), rank)]
+    return [largest, net.channels_first(net.add(layer, net.channels_last(x, rank)), rank)]
 
 
 @operator("LpPool", shares=(window,))
@@ -187,12 +155,12 @@ def lp_pool(
     net: Builder, x: Tensor, *, kernel_shape: Sequence[int], p: float = 2, **geometry: Any
 ) -> Tensor:
     require(p and min(kernel_shape, default=0) > 0, "p or the window is 0")
-    channels = static_size(x, 1)
-    powers = binary(net, Op.POW, unary(net, Function.ABS, widened(net, x)), p)
+    channels = x.static_size(1)
+    powers = net.binary(Op.POW, net.unary(Function.ABS, net.widened(x)), p)
     check_array((channels, *kernel_shape), powers.dtype, "the window of an LpPool")
     ones = constant(np.ones((channels, *kernel_shape, 1), powers.dtype))
     total = convolve(net, powers, ones, None, None, group=channels, **geometry)
-    return cast(net, binary(net, Op.POW, total, 1 / p), x.dtype)
+    return net.cast(net.binary(Op.POW, total, 1 / p), x.dtype)
 
 
 def global_pool(
@@ -201,8 +169,8 @@ def global_pool(
     rank = x.rank
     require(rank >= 2, "the input needs a batch and a channel axis")
     layer, axes = layers.Reduce(reduction, keep_dims=True), ints(range(1, rank - 1))
-    result = net.add(layer, channels_last(net, x, rank), axes, encoding=encoding)
-    return channels_first(net, result, rank)
+    result = net.add(layer, net.channels_last(x, rank), axes, encoding=encoding)
+    return net.channels_first(result, rank)
 
 
 @operator("GlobalAveragePool")
@@ -218,6 +186,6 @@ def global_max_pool(net: Builder, x: Tensor) -> Tensor:
 @operator("GlobalLpPool")
 def global_lp_pool(net: Builder, x: Tensor, *, p: float = 2) -> Tensor:
     require(p, "p is 0")
-    powers = binary(net, Op.POW, unary(net, Function.ABS, widened(net, x)), p)
-    total = reduce(net, Reduction.SUM, powers, range(2, x.rank))
-    return cast(net, binary(net, Op.POW, total, 1 / p), x.dtype)
+    powers = net.binary(Op.POW, net.unary(Function.ABS, net.widened(x)), p)
+    total = net.reduce(Reduction.SUM, powers, range(2, x.rank))
+    return net.cast(net.binary(Op.POW, total, 1 / p), x.dtype)

@@ -4,22 +4,9 @@ from functools import reduce
 from math import inf
 
 from ....runtime.network import BOOL, Builder, Tensor, constant, layers, require
+from ....runtime.network.graph import like
 from ....runtime.network.layers import Function, Op
-from ..compose import (
-    add,
-    binary,
-    div,
-    expand,
-    is_float,
-    like,
-    mul,
-    number,
-    numbers,
-    scalar,
-    shape_of,
-    unary,
-    where,
-)
+from ....runtime.network.types import is_float
 from ..registry import MICROSOFT, choice, covered, operator
 
 # These operators have the names of the layers' own functions and operations.
@@ -41,19 +28,19 @@ _VARIADIC = {"Max": Op.MAX, "Min": Op.MIN, "Sum": Op.ADD}
 def _register_function(name: str, function: Function) -> None:
     @operator(name)
     def convert(net: Builder, x: Tensor) -> Tensor:
-        return unary(net, function, x)
+        return net.unary(function, x)
 
 
 def _register_pairwise(name: str, op: Op) -> None:
     @operator(name)
     def convert(net: Builder, a: Tensor, b: Tensor, *, broadcast: int = 0) -> Tensor:
-        return binary(net, op, a, b)
+        return net.binary(op, a, b)
 
 
 def _register_variadic(name: str, op: Op) -> None:
     @operator(name)
     def convert(net: Builder, first: Tensor, *rest: Tensor) -> Tensor:
-        return reduce(lambda a, b: binary(net, op, a, b), rest, first)
+        return reduce(lambda a, b: net.binary(op, a, b), rest, first)
 
 
 for _name, _function in FUNCTIONS.items():
@@ -66,22 +53,22 @@ for _name, _op in _VARIADIC.items():
 
 @operator("Mean")
 def mean(net: Builder, first: Tensor, *rest: Tensor) -> Tensor:
-    return div(net, reduce(lambda a, b: add(net, a, b), rest, first), 1 + len(rest))
+    return net.divide(reduce(lambda a, b: net.plus(a, b), rest, first), 1 + len(rest))
 
 
 @operator("Mod")
 def mod(net: Builder, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    return binary(net, Op.TRUNCATE_MOD if fmod else Op.FLOOR_MOD, a, b)
+    return net.binary(Op.TRUNCATE_MOD if fmod else Op.FLOOR_MOD, a, b)
 
 
 @operator("BitShift")
 def bit_shift(net: Builder, a: Tensor, b: Tensor, *, direction: str) -> Tensor:
-    return binary(net, choice({"LEFT": Op.SHIFT_LEFT, "RIGHT": Op.SHIFT_RIGHT}, direction), a, b)
+    return net.binary(choice({"LEFT": Op.SHIFT_LEFT, "RIGHT": Op.SHIFT_RIGHT}, direction), a, b)
 
 
 @operator("Where")
 def select(net: Builder, condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
-    return where(net, condition, then, otherwise)
+    return net.where(condition, then, otherwise)
 
 
 @operator("IsInf")
@@ -89,12 +76,12 @@ def is_inf(
     net: Builder, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1
 ) -> Tensor:
     if not (detect_negative or detect_positive):
-        return expand(net, constant(False), shape_of(net, x))
-    infinite = unary(net, Function.IS_INF, x)
+        return net.expand(constant(False), net.shape_of(x))
+    infinite = net.unary(Function.IS_INF, x)
     if detect_negative and detect_positive:
         return infinite
-    signed = binary(net, Op.GREATER if detect_positive else Op.LESS, x, 0)
-    return binary(net, Op.AND, infinite, signed)
+    signed = net.binary(Op.GREATER if detect_positive else Op.LESS, x, 0)
+    return net.binary(Op.AND, infinite, signed)
 
 
 @operator("Identity")
@@ -112,9 +99,9 @@ def dropout(
     seed: int = 0,
     outputs: int,
 ) -> list[Tensor]:
-    if training is not None and numbers(training).any():
-        covered(ratio is not None and not numbers(ratio).any(), "training")
-    return [x, expand(net, constant(True), shape_of(net, x))] if outputs > 1 else [x]
+    if training is not None and training.numbers.any():
+        covered(ratio is not None and not ratio.numbers.any(), "training")
+    return [x, net.expand(constant(True), net.shape_of(x))] if outputs > 1 else [x]
 
 
 @operator("Dropout", since=10)
@@ -126,85 +113,85 @@ def dropout_10(net: Builder, x: Tensor, *, ratio: float = 0.5, outputs: int) -> 
 def dropout_1(
     net: Builder, x: Tensor, *, ratio: float = 0.5, is_test: int = 0, outputs: int
 ) -> list[Tensor]:
-    return [x, expand(net, like(x, 1), shape_of(net, x))] if outputs > 1 else [x]
+    return [x, net.expand(like(x, 1), net.shape_of(x))] if outputs > 1 else [x]
 
 
 @operator("Relu")
 def relu(net: Builder, x: Tensor) -> Tensor:
-    return unary(net, Function.CLAMP, x, 0.0, inf)
+    return net.unary(Function.CLAMP, x, 0.0, inf)
 
 
 @operator("Clip")
 def clip_1(net: Builder, x: Tensor, *, min: float = -inf, max: float = inf) -> Tensor:
-    return unary(net, Function.CLAMP, x, min, max)
+    return net.unary(Function.CLAMP, x, min, max)
 
 
 @operator("Clip", since=11)
 def clip(net: Builder, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     require(x.dtype != BOOL, "booleans cannot be clipped")
     if all(bound is None or bound.value is not None for bound in (low, high)):
-        least = -inf if low is None else number(low)
-        greatest = inf if high is None else number(high)
+        least = -inf if low is None else low.number
+        greatest = inf if high is None else high.number
         if is_float(x.dtype):
             least, greatest = float(least), float(greatest)
-        return unary(net, Function.CLAMP, x, least, greatest)
+        return net.unary(Function.CLAMP, x, least, greatest)
     if low is not None:
-        x = binary(net, Op.MAX, x, scalar(net, low))
-    return x if high is None else binary(net, Op.MIN, x, scalar(net, high))
+        x = net.binary(Op.MAX, x, net.scalar(low))
+    return x if high is None else net.binary(Op.MIN, x, net.scalar(high))
 
 
 @operator("LeakyRelu")
 def leaky_relu(net: Builder, x: Tensor, *, alpha: float = 0.01) -> Tensor:
-    return unary(net, Function.LEAKY_RELU, x, alpha)
+    return net.unary(Function.LEAKY_RELU, x, alpha)
 
 
 @operator("Elu")
 def elu(net: Builder, x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return unary(net, Function.ELU, x, alpha)
+    return net.unary(Function.ELU, x, alpha)
 
 
 @operator("Selu")
 def selu(
     net: Builder, x: Tensor, *, alpha: float = 1.6732631922, gamma: float = 1.0507010221
 ) -> Tensor:
-    return mul(net, elu(net, x, alpha=alpha), gamma)
+    return net.times(elu(net, x, alpha=alpha), gamma)
 
 
 @operator("HardSigmoid")
 def hard_sigmoid(net: Builder, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return unary(net, Function.HARD_SIGMOID, x, alpha, beta)
+    return net.unary(Function.HARD_SIGMOID, x, alpha, beta)
 
 
 @operator("ThresholdedRelu")
 def thresholded_relu(net: Builder, x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return where(net, binary(net, Op.GREATER, x, alpha), x, 0)
+    return net.where(net.binary(Op.GREATER, x, alpha), x, 0)
 
 
 @operator("Softsign")
 def softsign(net: Builder, x: Tensor) -> Tensor:
-    return div(net, x, add(net, unary(net, Function.ABS, x), 1))
+    return net.divide(x, net.plus(net.unary(Function.ABS, x), 1))
 
 
 @operator("Gelu")
 def gelu(net: Builder, x: Tensor, *, approximate: str = "none") -> Tensor:
-    return unary(net, choice({"none": Function.GELU, "tanh": Function.GELU_TANH}, approximate), x)
+    return net.unary(choice({"none": Function.GELU, "tanh": Function.GELU_TANH}, approximate), x)
 
 
 @operator(MICROSOFT + "BiasGelu")
 def bias_gelu(net: Builder, x: Tensor, bias: Tensor) -> Tensor:
-    return unary(net, Function.GELU, add(net, x, bias))
+    return net.unary(Function.GELU, net.plus(x, bias))
 
 
 @operator(MICROSOFT + "FastGelu")
 def fast_gelu(net: Builder, x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return unary(net, Function.GELU_TANH, add(net, x, bias))
+    return net.unary(Function.GELU_TANH, net.plus(x, bias))
 
 
 @operator("Swish")
 def swish(net: Builder, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     if alpha == 1:
-        return unary(net, Function.SILU, x)
-    return mul(net, x, unary(net, Function.SIGMOID, mul(net, x, alpha)))
+        return net.unary(Function.SILU, x)
+    return net.times(x, net.unary(Function.SIGMOID, net.times(x, alpha)))
 
 
 @operator(MICROSOFT + "QuickGelu")

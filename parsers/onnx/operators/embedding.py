@@ -4,7 +4,6 @@ from typing import Any
 
 from ....runtime.network import INT32, Builder, Tensor, constant, layers, require
 from ....runtime.network.layers import Reduction
-from ..compose import add, count_up, expand, reduce, size_of, take
 from ..registry import MICROSOFT, operator
 from .quantization import dequantize_linear
 
@@ -25,14 +24,14 @@ def embed_layer_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> list[Tensor]:
-    places = places or count_up(net, size_of(net, tokens, 1))
-    total = add(net, take(net, token_table, tokens), take(net, place_table, places))
+    places = places or net.count_up(net.size_of(tokens, 1))
+    total = net.plus(net.take(token_table, tokens), net.take(place_table, places))
     if segments is not None and segment_table is not None:
-        total = add(net, total, take(net, segment_table, segments))
+        total = net.plus(total, net.take(segment_table, segments))
     if mask is None:
-        lengths = expand(net, constant(0, INT32), size_of(net, tokens, 0))
+        lengths = net.expand(constant(0, INT32), net.size_of(tokens, 0))
     else:
-        lengths = reduce(net, Reduction.SUM, mask, [1], keep=False)
+        lengths = net.reduce(Reduction.SUM, mask, [1], keep=False)
     return [net.add(layers.Normalize((2,), epsilon), total, scale, shift), lengths, total]
 
 

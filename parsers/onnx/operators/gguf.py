@@ -7,7 +7,6 @@ import numpy as np
 from ....runtime.network import FLOAT32, INT32, Array, Builder, Tensor, constant, ints, layers
 from ....runtime.network.layers import Op
 from ....runtime.network.layers.conversion import Bitcast
-from ..compose import add, binary, cast, concat, cut, mul, reshape, take, unsqueeze
 from ..registry import covered, operator
 from ..tensors import to_dtype
 
@@ -23,34 +22,34 @@ class _Blocks:
 
     def half(self, offset: int) -> Tensor:
         net = self._net
-        number = net.add(Bitcast(np.dtype(np.float16)), cut(net, self._rows, 1, offset, offset + 2))
-        return unsqueeze(net, cast(net, number, FLOAT32), 1)
+        number = net.add(Bitcast(np.dtype(np.float16)), net.cut(self._rows, 1, offset, offset + 2))
+        return net.unsqueeze(net.cast(number, FLOAT32), 1)
 
     def power_of_two(self) -> Tensor:
-        return self._look_up(2.0 ** np.arange(-127, 129), cut(self._net, self._rows, 1, 0, 1))
+        return self._look_up(2.0 ** np.arange(-127, 129), self._net.cut(self._rows, 1, 0, 1))
 
     def signed_bytes(self) -> Tensor:
-        codes = self._net.add(Bitcast(np.dtype(np.int8)), cut(self._net, self._rows, 1, -32))
-        return cast(self._net, codes, FLOAT32)
+        codes = self._net.add(Bitcast(np.dtype(np.int8)), self._net.cut(self._rows, 1, -32))
+        return self._net.cast(codes, FLOAT32)
 
     def nibbles(self, levels: Sequence[float]) -> Tensor:
         """The last 16 bytes: all their low halves, then all their high ones."""
-        net, packed = self._net, cut(self._net, self._rows, 1, -16)
-        halves = [binary(net, Op.AND, packed, 15), binary(net, Op.SHIFT_RIGHT, packed, 4)]
-        return self._look_up(levels, concat(net, halves, 1))
+        net, packed = self._net, self._net.cut(self._rows, 1, -16)
+        halves = [net.binary(Op.AND, packed, 15), net.binary(Op.SHIFT_RIGHT, packed, 4)]
+        return self._look_up(levels, net.concat(halves, 1))
 
     def five_bits(self, lowest: int) -> Tensor:
         """Each element's fifth bit is in the four bytes before the nibbles."""
         net, elements = self._net, np.arange(32)
-        holders = take(net, self._rows, constant(elements // 8 - 20), 1)
-        shifted = binary(net, Op.SHIFT_RIGHT, holders, constant(elements % 8, np.uint8))
-        fifth = self._look_up((0, 16), binary(net, Op.AND, shifted, 1))
-        return add(net, self.nibbles(range(lowest, lowest + 16)), fifth)
+        holders = net.take(self._rows, constant(elements // 8 - 20), 1)
+        shifted = net.binary(Op.SHIFT_RIGHT, holders, constant(elements % 8, np.uint8))
+        fifth = self._look_up((0, 16), net.binary(Op.AND, shifted, 1))
+        return net.plus(self.nibbles(range(lowest, lowest + 16)), fifth)
 
     def _look_up(self, levels: Sequence[float] | Array, codes: Tensor) -> Tensor:
         with np.errstate(over="ignore"):
             table = constant(levels, FLOAT32)
-        return take(self._net, table, cast(self._net, codes, INT32))
+        return self._net.take(table, self._net.cast(codes, INT32))
 
 
 # The bytes in a block, and how to read its levels, its scale and its offset.
@@ -72,6 +71,6 @@ def dequantize_packed(
 ) -> Tensor:
     covered(format in _FORMATS, f"the format {format}")
     block_bytes, read = _FORMATS[format]
-    levels, scale, offset = read(_Blocks(net, reshape(net, x, -1, block_bytes)))
-    values = net.add(layers.Reshape(), add(net, mul(net, levels, scale), offset), ints(shape))
-    return cast(net, values, to_dtype(output_dtype))
+    levels, scale, offset = read(_Blocks(net, net.reshape(x, -1, block_bytes)))
+    values = net.add(layers.Reshape(), net.plus(net.times(levels, scale), offset), ints(shape))
+    return net.cast(values, to_dtype(output_dtype))

@@ -1,25 +1,10 @@
 """Operators that read, write, find or make positions."""
 
 from ....runtime.network import INT64, Builder, Tensor, constant, ints, require
+from ....runtime.network.graph import like
 from ....runtime.network.layers import Op, indexing
 from ....runtime.network.layers.indexing import Combine
 from ....runtime.network.shapes import axis_of
-from ..compose import (
-    add,
-    binary,
-    cast,
-    count_up,
-    expand,
-    like,
-    reshape,
-    scalar,
-    shape_of,
-    size_of,
-    sub,
-    take,
-    unsqueeze,
-    where,
-)
 from ..registry import MICROSOFT, choice, operator
 from ..tensors import to_dtype
 
@@ -67,11 +52,11 @@ def tensor_scatter(
     rank = cache.rank
     axis = axis_of(axis, rank)
     require(axis > 0 and mode in ("linear", "circular"), "the axis or the mode is not valid")
-    places = unsqueeze(net, count_up(net, size_of(net, update, axis)), *range(1, rank - axis))
-    places = add(net, places, starts and unsqueeze(net, starts, *range(1, rank)))
+    places = net.unsqueeze(net.count_up(net.size_of(update, axis)), *range(1, rank - axis))
+    places = net.plus(places, starts and net.unsqueeze(starts, *range(1, rank)))
     if mode == "circular":
-        places = binary(net, Op.FLOOR_MOD, places, size_of(net, cache, axis))
-    places = expand(net, places, shape_of(net, update))
+        places = net.binary(Op.FLOOR_MOD, places, net.size_of(cache, axis))
+    places = net.expand(places, net.shape_of(update))
     return net.add(indexing.ScatterElements(axis), cache, places, update)
 
 
@@ -94,8 +79,8 @@ def non_zero(net: Builder, x: Tensor) -> Tensor:
 
 @operator("Compress")
 def compress(net: Builder, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    chosen = take(net, non_zero(net, condition), 0)
-    return take(net, reshape(net, x, -1) if axis is None else x, chosen, axis or 0)
+    chosen = net.take(non_zero(net, condition), 0)
+    return net.take(net.reshape(x, -1) if axis is None else x, chosen, axis or 0)
 
 
 @operator("Unique")
@@ -134,9 +119,9 @@ def reverse_sequence(
 def _one_hot(net: Builder, indices: Tensor, depth: Tensor, values: Tensor, axis: int) -> Tensor:
     rank = indices.rank + 1
     axis = axis_of(axis, rank)
-    classes = unsqueeze(net, count_up(net, depth), *range(1, rank - axis))
-    hits = binary(net, Op.EQUAL, unsqueeze(net, cast(net, indices, INT64), axis), classes)
-    return where(net, hits, take(net, values, 1), take(net, values, 0))
+    classes = net.unsqueeze(net.count_up(depth), *range(1, rank - axis))
+    hits = net.binary(Op.EQUAL, net.unsqueeze(net.cast(indices, INT64), axis), classes)
+    return net.where(hits, net.take(values, 1), net.take(values, 0))
 
 
 @operator("OneHot")
@@ -151,25 +136,25 @@ def one_hot(
     net: Builder, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1
 ) -> Tensor:
     """Negative indices count from the end."""
-    indices, count = cast(net, indices, INT64), cast(net, scalar(net, depth), INT64)
-    indices = where(net, binary(net, Op.LESS, indices, 0), add(net, indices, count), indices)
+    indices, count = net.cast(indices, INT64), net.cast(net.scalar(depth), INT64)
+    indices = net.where(net.binary(Op.LESS, indices, 0), net.plus(indices, count), indices)
     return _one_hot(net, indices, count, values, axis)
 
 
 def _diagonals(net: Builder, x: Tensor) -> Tensor:
     """For each place in x's matrices, how far it is above the main diagonal."""
-    rows, columns = (count_up(net, size_of(net, x, axis)) for axis in (-2, -1))
-    return sub(net, columns, unsqueeze(net, rows, 1))
+    rows, columns = (net.count_up(net.size_of(x, axis)) for axis in (-2, -1))
+    return net.minus(columns, net.unsqueeze(rows, 1))
 
 
 @operator("Trilu", MICROSOFT + "Trilu")
 def trilu(net: Builder, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     side = Op.GREATER_EQUAL if upper else Op.LESS_EQUAL
-    kept = binary(net, side, _diagonals(net, x), scalar(net, k) if k else 0)
-    return where(net, kept, x, constant("" if x.dtype.hasobject else 0, x.dtype))
+    kept = net.binary(side, _diagonals(net, x), net.scalar(k) if k else 0)
+    return net.where(kept, x, constant("" if x.dtype.hasobject else 0, x.dtype))
 
 
 @operator("EyeLike")
 def eye_like(net: Builder, x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
-    ones = binary(net, Op.EQUAL, _diagonals(net, x), k)
-    return cast(net, ones, to_dtype(dtype) if dtype else x.dtype)
+    ones = net.binary(Op.EQUAL, _diagonals(net, x), k)
+    return net.cast(ones, to_dtype(dtype) if dtype else x.dtype)

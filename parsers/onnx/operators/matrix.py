@@ -5,7 +5,7 @@ from typing import Any
 
 from ....runtime.network import FLOAT32, Builder, Tensor, layers, require
 from ....runtime.network.layers.algebra import Determinant, Einsum
-from ..compose import add, cast, is_float, move_axis, mul, reshape, swap_last
+from ....runtime.network.types import is_float
 from ..registry import MICROSOFT, operator
 from .elementwise import named_activation
 
@@ -25,8 +25,8 @@ def is_weight(x: Tensor) -> bool:
 
 def _scaled(net: Builder, x: Tensor, factor: float) -> Tensor:
     if is_float(x.dtype) or float(factor).is_integer():
-        return mul(net, x, factor)
-    return mul(net, cast(net, x, FLOAT32), factor)
+        return net.times(x, factor)
+    return net.times(net.cast(x, FLOAT32), factor)
 
 
 @operator("Gemm")
@@ -43,22 +43,22 @@ def gemm(
     broadcast: int = 0,
 ) -> Tensor:
     require(a.dtype == b.dtype, f"the inputs' types differ: {a.dtype} and {b.dtype}")
-    a = swap_last(net, a) if trans_a else a
+    a = net.swap_last(a) if trans_a else a
     c = _scaled(net, c, beta) if c is not None and beta else None
     if is_weight(b) and is_float(b.dtype):
-        weights = b if trans_b else swap_last(net, b)
+        weights = b if trans_b else net.swap_last(b)
         require(weights.rank == 2, "it needs 2-d weights")
         units = weights.shape[0]
         if alpha == 1 and c is not None and c.info.shape in ((units,), (1, units)):
-            bias = c if c.rank == 1 else reshape(net, c, -1)
+            bias = c if c.rank == 1 else net.reshape(c, -1)
             return net.add(layers.FullyConnected(), a, weights, bias)
         product = net.add(layers.FullyConnected(), a, weights)
     else:
-        product = matmul(net, a, swap_last(net, b) if trans_b else b)
+        product = matmul(net, a, net.swap_last(b) if trans_b else b)
     product = _scaled(net, product, alpha)
     if c is not None and c.dtype != product.dtype:  # a fraction scaled one side of an integer sum
-        product, c = cast(net, product, FLOAT32), cast(net, c, FLOAT32)
-    return cast(net, add(net, product, c), a.dtype)
+        product, c = net.cast(product, FLOAT32), net.cast(c, FLOAT32)
+    return net.cast(net.plus(product, c), a.dtype)
 
 
 @operator(MICROSOFT + "FusedGemm", shares=(gemm,))
@@ -90,11 +90,11 @@ def fused_matmul(
     trans_batch_b: int = 0,
 ) -> Tensor:
     def arranged(x: Tensor, batch_follows: int, swapped: int) -> Tensor:
-        x = move_axis(net, x, 0, -2) if batch_follows else x
-        return swap_last(net, x) if swapped else x
+        x = net.move_axis(x, 0, -2) if batch_follows else x
+        return net.swap_last(x) if swapped else x
 
     a, b = arranged(a, trans_batch_a, trans_a), arranged(b, trans_batch_b, trans_b)
-    return mul(net, matmul(net, a, b), alpha)
+    return net.times(matmul(net, a, b), alpha)
 
 
 @operator("Det")

@@ -5,22 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....runtime.network import Builder, Tensor, constant, ints, layers, require
+from ....runtime.network.graph import like
 from ....runtime.network.layers import END, Reduction
 from ....runtime.network.shapes import axes_of
-from .. import compose
-from ..compose import Size, like, present, shape_of, size_of, take
-from ..registry import choice, operator
+from ....runtime.network.shorthands import Size
+from ..registry import choice, operator, present
 
 
 @operator("Shape")
 def shape(net: Builder, x: Tensor, *, start: int = 0, end: int = END) -> Tensor:
-    whole = shape_of(net, x)
-    return whole if (start, end) == (0, END) else compose.cut(net, whole, 0, start, end)
+    whole = net.shape_of(x)
+    return whole if (start, end) == (0, END) else net.cut(whole, 0, start, end)
 
 
 @operator("Size")
 def size(net: Builder, x: Tensor) -> Tensor:
-    return compose.reduce(net, Reduction.PRODUCT, shape_of(net, x), [0], keep=False)
+    return net.reduce(Reduction.PRODUCT, net.shape_of(x), [0], keep=False)
 
 
 @operator("Reshape")
@@ -52,12 +52,12 @@ def unsqueeze(net: Builder, x: Tensor, axes: Tensor) -> Tensor:
 
 @operator("Transpose")
 def transpose(net: Builder, x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
-    return compose.transpose(net, x, reversed(range(x.rank)) if perm is None else perm)
+    return net.transpose(x, reversed(range(x.rank)) if perm is None else perm)
 
 
 @operator("Concat")
 def concat(net: Builder, first: Tensor, *rest: Tensor, axis: int = 1) -> Tensor:
-    return compose.concat(net, [first, *rest], axis)
+    return net.concat([first, *rest], axis)
 
 
 @operator("Split")
@@ -114,16 +114,16 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Tensor:
-    pairs = compose.transpose(net, compose.reshape(net, pads, 2, -1), (1, 0))
+    pairs = net.transpose(net.reshape(pads, 2, -1), (1, 0))
     if axes is not None:
         # Axes that are not named take a last row of zeros.
         rows = np.full(x.rank, -1)
         rows[list(axes_of(axes.ints, x.rank))] = np.arange(len(axes.ints))
-        pairs = take(net, compose.concat(net, [pairs, ints([[0, 0]])]), constant(rows))
+        pairs = net.take(net.concat([pairs, ints([[0, 0]])]), constant(rows))
     fill = present(fill) if mode == "constant" else None
     if fill is not None and fill.value is not None and not any(fill.value.tobytes()):
         fill = None
-    fill = fill and compose.scalar(net, fill)
+    fill = fill and net.scalar(fill)
     return net.add(layers.Pad(choice(layers.PadMode, mode)), x, pairs, fill)
 
 
@@ -139,27 +139,27 @@ def expand(net: Builder, x: Tensor, target: Tensor) -> Tensor:
 
 @operator("Gather")
 def gather(net: Builder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return take(net, x, indices, axis)
+    return net.take(x, indices, axis)
 
 
 @operator("DepthToSpace")
 def depth_to_space(net: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     require(x.rank == 4 and blocksize > 0, "it needs an input of rank 4 and a positive block size")
-    depth = compose.div(net, size_of(net, x, 1), blocksize**2)
-    height, width = size_of(net, x, 2), size_of(net, x, 3)
+    depth = net.divide(net.size_of(x, 1), blocksize**2)
+    height, width = net.size_of(x, 2), net.size_of(x, 3)
     block: list[Size] = [blocksize, blocksize]
     channels = choice({"DCR": [*block, depth], "CRD": [depth, *block]}, mode)
-    blocks = compose.reshape(net, x, 0, *channels, height, width)
+    blocks = net.reshape(x, 0, *channels, height, width)
     order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
-    grown = (compose.mul(net, side, blocksize) for side in (height, width))
-    return compose.reshape(net, compose.transpose(net, blocks, order), 0, 0, *grown)
+    grown = (net.times(side, blocksize) for side in (height, width))
+    return net.reshape(net.transpose(blocks, order), 0, 0, *grown)
 
 
 @operator("SpaceToDepth")
 def space_to_depth(net: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     require(x.rank == 4 and blocksize > 0, "it needs an input of rank 4 and a positive block size")
-    depth = compose.mul(net, size_of(net, x, 1), blocksize**2)
-    height, width = (compose.div(net, size_of(net, x, axis), blocksize) for axis in (2, 3))
-    blocks = compose.reshape(net, x, 0, 0, height, blocksize, width, blocksize)
+    depth = net.times(net.size_of(x, 1), blocksize**2)
+    height, width = (net.divide(net.size_of(x, axis), blocksize) for axis in (2, 3))
+    blocks = net.reshape(x, 0, 0, height, blocksize, width, blocksize)
     order = choice({"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}, mode)
-    return compose.reshape(net, compose.transpose(net, blocks, order), 0, depth, height, width)
+    return net.reshape(net.transpose(blocks, order), 0, depth, height, width)

@@ -7,22 +7,6 @@ import numpy as np
 from ....runtime.network import Builder, Encoding, Tensor, check_limit, constant, layers, require
 from ....runtime.network.layers import Function, Op, Pooling, Reduction, Window
 from ....runtime.network.shapes import axis_of
-from ..compose import (
-    add,
-    binary,
-    cast,
-    div,
-    mul,
-    numbers,
-    reduce,
-    reshape,
-    reshape_like,
-    sub,
-    unary,
-    unsqueeze,
-    where,
-    widened,
-)
 from ..registry import MICROSOFT, operator
 from ..tensors import to_dtype
 
@@ -31,9 +15,9 @@ def _per_channel(net: Builder, values: Tensor, x: Tensor) -> Tensor:
     """Shaped to broadcast from the second axis of x on."""
     ones = (1,) * (x.rank - 1 - values.rank)
     if values.value is not None:
-        shaped = numbers(values).reshape(values.value.shape + ones)
+        shaped = values.numbers.reshape(values.value.shape + ones)
         return constant(shaped.astype(x.dtype, copy=False), name=values.name)
-    return cast(net, unsqueeze(net, values, *range(values.rank, x.rank - 1)), x.dtype)
+    return net.cast(net.unsqueeze(values, *range(values.rank, x.rank - 1)), x.dtype)
 
 
 @operator("BatchNormalization")
@@ -54,26 +38,26 @@ def batch_normalization(
     running = []
     if training_mode:
         axes = [0, *range(2, x.rank)]
-        deviation = sub(net, x, reduce(net, Reduction.MEAN, x, axes))
-        powers = (x, unary(net, Function.SQUARE, deviation))
-        moments = [reduce(net, Reduction.MEAN, power, axes, keep=False) for power in powers]
+        deviation = net.minus(x, net.reduce(Reduction.MEAN, x, axes))
+        powers = (x, net.unary(Function.SQUARE, deviation))
+        moments = [net.reduce(Reduction.MEAN, power, axes, keep=False) for power in powers]
         for old, new in zip((mean, variance), moments, strict=True):
-            share = mul(net, cast(net, new, old.dtype), 1 - momentum)
-            running.append(add(net, mul(net, old, momentum), share))
+            share = net.times(net.cast(new, old.dtype), 1 - momentum)
+            running.append(net.plus(net.times(old, momentum), share))
         mean, variance = moments
     parameters = (scale, bias, mean, variance)
     if all(tensor.value is not None for tensor in parameters):
         require(len({t.shape for t in parameters}) == 1, "its parameters' shapes differ")
-        gain, shift, center, spread = (numbers(t).astype(np.float64) for t in parameters)
+        gain, shift, center, spread = (t.numbers.astype(np.float64) for t in parameters)
         with np.errstate(all="ignore"):
             gain = gain / np.sqrt(spread + epsilon)
         factor, offset = constant(gain), constant(shift - center * gain)
     else:
-        scale, bias, mean, variance = (cast(net, tensor, x.dtype) for tensor in parameters)
-        factor = mul(net, scale, unary(net, Function.RSQRT, add(net, variance, epsilon)))
-        offset = sub(net, bias, mul(net, mean, factor))
-    scaled = mul(net, x, _per_channel(net, factor, x))
-    return [add(net, scaled, _per_channel(net, offset, x)), *running]
+        scale, bias, mean, variance = (net.cast(tensor, x.dtype) for tensor in parameters)
+        factor = net.times(scale, net.unary(Function.RSQRT, net.plus(variance, epsilon)))
+        offset = net.minus(bias, net.times(mean, factor))
+    scaled = net.times(x, _per_channel(net, factor, x))
+    return [net.plus(scaled, _per_channel(net, offset, x)), *running]
 
 
 @operator("InstanceNormalization")
@@ -89,8 +73,8 @@ def group_normalization_18(
     net: Builder, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
 ) -> Tensor:
     """The scale and bias are for each group here, and for each channel from opset 21 on."""
-    groups = reshape(net, x, 0, num_groups, -1)
-    return reshape_like(net, instance_normalization(net, groups, scale, bias, epsilon=epsilon), x)
+    groups = net.reshape(x, 0, num_groups, -1)
+    return net.reshape_like(instance_normalization(net, groups, scale, bias, epsilon=epsilon), x)
 
 
 @operator("GroupNormalization", since=21)
@@ -104,9 +88,9 @@ def group_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Tensor:
-    groups = net.add(layers.Normalize((2,), epsilon), reshape(net, x, 0, num_groups, -1))
-    scaled = mul(net, reshape_like(net, groups, x), _per_channel(net, scale, x))
-    return add(net, scaled, _per_channel(net, bias, x))
+    groups = net.add(layers.Normalize((2,), epsilon), net.reshape(x, 0, num_groups, -1))
+    scaled = net.times(net.reshape_like(groups, x), _per_channel(net, scale, x))
+    return net.plus(scaled, _per_channel(net, bias, x))
 
 
 def _trailing_axes(x: Tensor, axis: int) -> tuple[int, ...]:
@@ -117,8 +101,8 @@ def _trailing_axes(x: Tensor, axis: int) -> tuple[int, ...]:
 
 
 def _inverse_rms(net: Builder, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    mean_square = reduce(net, Reduction.MEAN, unary(net, Function.SQUARE, x), axes)
-    return unary(net, Function.RSQRT, add(net, mean_square, epsilon))
+    mean_square = net.reduce(Reduction.MEAN, net.unary(Function.SQUARE, x), axes)
+    return net.unary(Function.RSQRT, net.plus(mean_square, epsilon))
 
 
 @operator("LayerNormalization")
@@ -137,9 +121,9 @@ def layer_normalization(
     result = net.add(layers.Normalize(axes, epsilon), x, scale, bias)
     if outputs < 2:
         return [result]
-    wide = cast(net, x, to_dtype(stash_type))
-    mean = reduce(net, Reduction.MEAN, wide, axes)
-    return [result, mean, _inverse_rms(net, sub(net, wide, mean), axes, epsilon)]
+    wide = net.cast(x, to_dtype(stash_type))
+    mean = net.reduce(Reduction.MEAN, wide, axes)
+    return [result, mean, _inverse_rms(net, net.minus(wide, mean), axes, epsilon)]
 
 
 @operator("RMSNormalization", "SimplifiedLayerNormalization")
@@ -155,10 +139,10 @@ def rms_normalization(
 ) -> list[Tensor]:
     axes = _trailing_axes(x, axis)
     layer = layers.Normalize(axes, epsilon, center=False)
-    result = cast(net, net.add(layer, x, scale), scale.dtype)
+    result = net.cast(net.add(layer, x, scale), scale.dtype)
     if outputs < 2:
         return [result]
-    return [result, _inverse_rms(net, cast(net, x, to_dtype(stash_type)), axes, epsilon)]
+    return [result, _inverse_rms(net, net.cast(x, to_dtype(stash_type)), axes, epsilon)]
 
 
 @operator(MICROSOFT + "SkipLayerNormalization")
@@ -172,7 +156,7 @@ def skip_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Tensor | None]:
-    total = add(net, add(net, x, bias), skip)
+    total = net.plus(net.plus(x, bias), skip)
     layer = layers.Normalize(_trailing_axes(total, -1), epsilon)
     return [net.add(layer, total, scale, shift), None, None, total]
 
@@ -187,7 +171,7 @@ def skip_rms_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Tensor | None]:
-    total = add(net, add(net, x, bias), skip)
+    total = net.plus(net.plus(x, bias), skip)
     layer = layers.Normalize(_trailing_axes(total, -1), epsilon, center=False)
     return [net.add(layer, total, scale), None, None, total]
 
@@ -195,12 +179,12 @@ def skip_rms_normalization(
 @operator("LpNormalization")
 def lp_normalization(net: Builder, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     require(p in (1, 2), "p must be 1 or 2")
-    wide = widened(net, x)
-    powers = unary(net, Function.ABS if p == 1 else Function.SQUARE, wide)
-    norm = reduce(net, Reduction.SUM, powers, [axis])
-    norm = norm if p == 1 else unary(net, Function.SQRT, norm)
-    norm = where(net, binary(net, Op.NOT_EQUAL, norm, 0), norm, 1)
-    return cast(net, div(net, wide, norm), x.dtype)
+    wide = net.widened(x)
+    powers = net.unary(Function.ABS if p == 1 else Function.SQUARE, wide)
+    norm = net.reduce(Reduction.SUM, powers, [axis])
+    norm = norm if p == 1 else net.unary(Function.SQRT, norm)
+    norm = net.where(net.binary(Op.NOT_EQUAL, norm, 0), norm, 1)
+    return net.cast(net.divide(wide, norm), x.dtype)
 
 
 @operator("LRN")
@@ -213,13 +197,13 @@ def local_response_normalization(
     beta: float = 0.75,
     bias: float = 1.0,
 ) -> Tensor:
-    wide = widened(net, x)
+    wide = net.widened(x)
     # As [batch, channels, positions], the channels are the axis that a pool slides along.
-    squares = reshape(net, unary(net, Function.SQUARE, wide), 0, 0, -1)
+    squares = net.reshape(net.unary(Function.SQUARE, wide), 0, 0, -1)
     window = Window((1,), (1,), (((size - 1) // 2, size // 2),))
     mean = net.add(layers.Pool(Pooling.AVERAGE, (size,), window, count_padding=True), squares)
-    base = unary(net, Function.LINEAR, reshape_like(net, mean, x), alpha, bias)
-    return cast(net, div(net, wide, binary(net, Op.POW, base, beta)), x.dtype)
+    base = net.unary(Function.LINEAR, net.reshape_like(mean, x), alpha, bias)
+    return net.cast(net.divide(wide, net.binary(Op.POW, base, beta)), x.dtype)
 
 
 def as_rows(
@@ -229,7 +213,7 @@ def as_rows(
     if axis == -1 or axis_of(axis, x.rank) == x.rank - 1:
         return net.add(layer, x, encoding=encoding)
     rows = net.add(layers.Flatten(axis), x)
-    return reshape_like(net, net.add(layer, rows, encoding=encoding), x)
+    return net.reshape_like(net.add(layer, rows, encoding=encoding), x)
 
 
 @operator("Softmax")

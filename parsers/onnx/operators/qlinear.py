@@ -3,20 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ....runtime.network import (
-    FLOAT32,
-    Builder,
-    Encoding,
-    Layer,
-    Tensor,
-    constant,
-    ints,
-    layers,
-    require,
-)
+from ....runtime.network import FLOAT32, Builder, Encoding, Layer, Tensor, constant, ints, layers
+from ....runtime.network.errors import require
 from ....runtime.network.layers import Function, Op, Pooling, Reduction
-from .. import compose
-from ..compose import add, cast, mul, numbers, static_shape, swap_last
 from ..registry import MICROSOFT, operator
 from .convolution import global_pool, pool, window
 from .normalization import as_rows
@@ -137,12 +126,12 @@ def qlinear_reduce_mean(
 def qlinear_pool(
     net: Builder, x: Tensor, encoding: Encoding, *, channels_last: int = 0, **rest: Any
 ) -> Tensor:
-    x = compose.channels_first(net, x, x.rank) if channels_last else x
+    x = net.channels_first(x, x.rank) if channels_last else x
     if rest:
         mean = pool(net, Pooling.AVERAGE, x, encoding, **rest)
     else:
         mean = global_pool(net, Reduction.MEAN, x, encoding)
-    return compose.channels_last(net, mean, x.rank) if channels_last else mean
+    return net.channels_last(mean, x.rank) if channels_last else mean
 
 
 _on_one_input("QLinearAveragePool", pool, window)(qlinear_pool)
@@ -168,14 +157,14 @@ def quantized_gemm(
 ) -> Tensor:
     """Without an output scale, the result is float."""
     require(b.rank == 2, "it needs 2-d weights")
-    a_scale = mul(net, a_scale, alpha)
-    a = swap_last(net, a) if trans_a else a
+    a_scale = net.times(a_scale, alpha)
+    a = net.swap_last(a) if trans_a else a
     if scale is not None and (c is None or c.info.shape == (b.shape[0 if trans_b else 1],)):
-        weights = quantized(net, b if trans_b else swap_last(net, b), b_scale, b_zero)
+        weights = quantized(net, b if trans_b else net.swap_last(b), b_scale, b_zero)
         inputs = [quantized(net, a, a_scale, a_zero), weights, sums_bias(net, c, a_scale, b_scale)]
         return _on_codes(net, layers.FullyConnected(), list(filter(None, inputs)), scale, zero)
-    sums = matmul_integer(net, a, swap_last(net, b) if trans_b else b, a_zero, b_zero)
-    real = mul(net, cast(net, add(net, sums, c), FLOAT32), mul(net, a_scale, b_scale))
+    sums = matmul_integer(net, a, net.swap_last(b) if trans_b else b, a_zero, b_zero)
+    real = net.times(net.cast(net.plus(sums, c), FLOAT32), net.times(a_scale, b_scale))
     if scale is None:
         return real
     return stored(net, net.add(layers.Quantize(), real, encoding=encoding_of(a.dtype, scale, zero)))
@@ -192,9 +181,9 @@ def matmul_integer_to_float(
     b_zero: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    sums = cast(net, matmul_integer(net, a, b, a_zero, b_zero), FLOAT32)
-    unit = mul(net, cast(net, a_scale, FLOAT32), cast(net, b_scale, FLOAT32))
-    return add(net, cast(net, mul(net, sums, unit), a_scale.dtype), bias)
+    sums = net.cast(matmul_integer(net, a, b, a_zero, b_zero), FLOAT32)
+    unit = net.times(net.cast(a_scale, FLOAT32), net.cast(b_scale, FLOAT32))
+    return net.plus(net.cast(net.times(sums, unit), a_scale.dtype), bias)
 
 
 @operator(MICROSOFT + "DynamicQuantizeMatMul")
@@ -210,13 +199,7 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(net, codes, b, scale, b_scale, zero, b_zero, bias)
 
 
-@operator(
-    MICROSOFT + "DynamicQuantizeLSTM",
-    shares=(
-        lstm,
-        run_directions,
-    ),
-)
+@operator(MICROSOFT + "DynamicQuantizeLSTM", shares=(lstm, run_directions))
 def dynamic_quantize_lstm(
     net: Builder,
     x: Tensor,
@@ -236,12 +219,12 @@ def dynamic_quantize_lstm(
     """A float LSTM on the decoded weights, which are stored as [directions, features, gates]."""
 
     def decoded(codes: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-        require(codes.rank == 3 and numbers(codes).size, "its weights need three axes")
-        directions, _, gates = static_shape(codes)
-        sizes = {numbers(t).size for t in (scale, zero)}
+        require(codes.rank == 3 and codes.numbers.size, "its weights need three axes")
+        directions, _, gates = codes.static_shape
+        sizes = {t.numbers.size for t in (scale, zero)}
         require(sizes <= {directions, directions * gates}, "its scales do not fit its weights")
-        scales, zeros = (numbers(t).reshape(directions, -1, 1) for t in (scale, zero))
-        return constant((numbers(codes).swapaxes(1, 2).astype(FLOAT32) - zeros) * scales)
+        scales, zeros = (t.numbers.reshape(directions, -1, 1) for t in (scale, zero))
+        return constant((codes.numbers.swapaxes(1, 2).astype(FLOAT32) - zeros) * scales)
 
     weights = decoded(weights, weight_scale, weight_zero)
     recurrent = decoded(recurrent, recurrent_scale, recurrent_zero)

@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 
 from ....runtime.network import (
-    FLOAT32,
-    INT32,
     Builder,
     DType,
     Encoding,
@@ -16,30 +14,13 @@ from ....runtime.network import (
     code_range,
     constant,
     layers,
-    require,
 )
 from ....runtime.network.allocation import check_array
+from ....runtime.network.errors import require
 from ....runtime.network.layers import Function
 from ....runtime.network.layers.conversion import DynamicQuantize
 from ....runtime.network.shapes import axis_of, differ
-from ....runtime.network.types import kind_of
-from .. import compose
-from ..compose import (
-    add,
-    cast,
-    channels_first,
-    div,
-    is_float,
-    mul,
-    number,
-    numbers,
-    scalar,
-    static_size,
-    sub,
-    take,
-    unary,
-    unsqueeze,
-)
+from ....runtime.network.types import FLOAT32, INT32, is_float, kind_of
 from ..registry import MICROSOFT, covered, operator
 from ..tensors import to_dtype
 from .convolution import conv, convolve, window
@@ -51,8 +32,8 @@ def encoding_of(
     dtype: DType, scale: Tensor, zero: Tensor | None, axis: int | None = None, block: int = 0
 ) -> Encoding:
     """`zero` also gives the type."""
-    scales = numbers(scale)
-    zeros = 0 if zero is None else numbers(zero)
+    scales = scale.numbers
+    zeros = 0 if zero is None else zero.numbers
     if not block:
         scales, zeros = np.ravel(scales), np.ravel(zeros)
     paired = 1 in (scales.size, np.size(zeros)) or scales.shape == np.shape(zeros)
@@ -68,7 +49,7 @@ def encoding_of(
 def _encoding_for(
     x: Tensor, dtype: DType, scale: Tensor, zero: Tensor | None, axis: int, block: int
 ) -> Encoding:
-    if numbers(scale).size == 1:
+    if scale.numbers.size == 1:
         return encoding_of(dtype, scale, zero)
     require(block >= 0, "the block size is negative")
     axis = axis_of(axis, x.rank)
@@ -109,11 +90,11 @@ def _is_fixed(real: DType, codes: DType, scale: Tensor, zero: Tensor | None) -> 
 def _spread(net: Builder, values: Tensor, x: Tensor, axis: int, block: int) -> Tensor:
     """Scales or zero points, shaped to broadcast against x."""
     if all(size == 1 for size in values.shape) or (x.rank <= 1 and axis == 1):
-        return scalar(net, values)
+        return net.scalar(values)
     if block:
-        check_array((static_size(x, axis),), int, "the index of each element's block")
-        return take(net, values, constant(np.arange(static_size(x, axis)) // block), axis)
-    return unsqueeze(net, values, *range(1, x.rank - axis_of(axis, x.rank)))
+        check_array((x.static_size(axis),), int, "the index of each element's block")
+        return net.take(values, constant(np.arange(x.static_size(axis)) // block), axis)
+    return net.unsqueeze(values, *range(1, x.rank - axis_of(axis, x.rank)))
 
 
 @operator("QuantizeLinear", MICROSOFT + "QuantizeLinear")
@@ -132,17 +113,17 @@ def quantize_linear(
     dtype = zero.dtype if zero else to_dtype(output_dtype) if output_dtype else UINT8
     real = to_dtype(precision) if precision else scale.dtype
     real = real if is_float(real) and real.itemsize > 1 else FLOAT32
-    x = cast(net, x, real)
+    x = net.cast(x, real)
     if _is_fixed(real, dtype, scale, zero):
         encoding = _encoding_for(x, dtype, scale, zero, axis, block_size)
         return stored(net, net.add(layers.Quantize(), x, encoding=encoding))
-    steps = div(net, x, _spread(net, cast(net, scale, real), x, axis, block_size))
-    steps = cast(net, steps, FLOAT32)
-    zero = zero and _spread(net, cast(net, zero, FLOAT32), x, axis, block_size)
+    steps = net.divide(x, _spread(net, net.cast(scale, real), x, axis, block_size))
+    steps = net.cast(steps, FLOAT32)
+    zero = zero and _spread(net, net.cast(zero, FLOAT32), x, axis, block_size)
     if is_float(dtype):
-        return net.add(layers.Cast(dtype, bool(saturate)), add(net, steps, zero))
-    codes = add(net, unary(net, Function.ROUND, steps), zero)
-    return cast(net, unary(net, Function.CLAMP, codes, *code_range(dtype)), dtype)
+        return net.add(layers.Cast(dtype, bool(saturate)), net.plus(steps, zero))
+    codes = net.plus(net.unary(Function.ROUND, steps), zero)
+    return net.cast(net.unary(Function.CLAMP, codes, *code_range(dtype)), dtype)
 
 
 @operator("DequantizeLinear", MICROSOFT + "DequantizeLinear")
@@ -159,10 +140,10 @@ def dequantize_linear(
     real = to_dtype(output_dtype) if output_dtype else scale.dtype
     if _is_fixed(FLOAT32, x.dtype, scale, zero):
         decoded = net.add(layers.Dequantize(), quantized(net, x, scale, zero, axis, block_size))
-        return cast(net, decoded, real)
-    zero = zero and _spread(net, cast(net, zero, FLOAT32), x, axis, block_size)
-    scale = _spread(net, cast(net, scale, FLOAT32), x, axis, block_size)
-    return cast(net, mul(net, sub(net, cast(net, x, FLOAT32), zero), scale), real)
+        return net.cast(decoded, real)
+    zero = zero and _spread(net, net.cast(zero, FLOAT32), x, axis, block_size)
+    scale = _spread(net, net.cast(scale, FLOAT32), x, axis, block_size)
+    return net.cast(net.times(net.minus(net.cast(x, FLOAT32), zero), scale), real)
 
 
 @operator("DynamicQuantizeLinear")
@@ -173,8 +154,8 @@ def dynamic_quantize_linear(net: Builder, x: Tensor) -> list[Tensor]:
 def _centered(net: Builder, codes: Tensor, zero: Tensor | None, trailing_axes: int = 0) -> Tensor:
     """A vector of zero points lies along the axis that has `trailing_axes` after it."""
     if zero is not None and zero.rank == 1 and zero.shape != (1,):
-        zero = unsqueeze(net, zero, *range(1, 1 + trailing_axes))
-    return sub(net, cast(net, codes, INT32), zero and cast(net, zero, INT32))
+        zero = net.unsqueeze(zero, *range(1, 1 + trailing_axes))
+    return net.minus(net.cast(codes, INT32), zero and net.cast(zero, INT32))
 
 
 @operator("MatMulInteger")
@@ -184,13 +165,7 @@ def matmul_integer(
     return net.add(layers.MatMul(), _centered(net, a, a_zero, 1), _centered(net, b, b_zero))
 
 
-@operator(
-    "ConvInteger",
-    shares=(
-        convolve,
-        window,
-    ),
-)
+@operator("ConvInteger", shares=(convolve, window))
 def conv_integer(
     net: Builder,
     x: Tensor,
@@ -207,18 +182,11 @@ def sums_bias(net: Builder, bias: Tensor | None, x_scale: Tensor, scale: Tensor)
     """An int32 bias, in the unit of a product's sums."""
     if bias is None:
         return None
-    unit = np.float32(number(x_scale)) * numbers(scale).astype(FLOAT32)
+    unit = np.float32(x_scale.number) * scale.numbers.astype(FLOAT32)
     return quantized(net, bias, constant(unit), None)
 
 
-@operator(
-    "QLinearConv",
-    MICROSOFT + "QLinearConv",
-    shares=(
-        convolve,
-        window,
-    ),
-)
+@operator("QLinearConv", MICROSOFT + "QLinearConv", shares=(convolve, window))
 def qlinear_conv(
     net: Builder,
     x: Tensor,
@@ -235,11 +203,11 @@ def qlinear_conv(
     **attributes: Any,
 ) -> Tensor:
     rank, already_last = weights.rank, channels_last
-    x = quantized(net, channels_first(net, x, rank) if already_last else x, x_scale, x_zero)
-    weights = quantized(net, compose.channels_last(net, weights, rank), weight_scale, weight_zero)
+    x = quantized(net, net.channels_first(x, rank) if already_last else x, x_scale, x_zero)
+    weights = quantized(net, net.channels_last(weights, rank), weight_scale, weight_zero)
     bias = sums_bias(net, bias, x_scale, weight_scale)
     result = convolve(net, x, weights, bias, encoding_of(x.dtype, scale, zero), **attributes)
-    return stored(net, compose.channels_last(net, result, rank) if already_last else result)
+    return stored(net, net.channels_last(result, rank) if already_last else result)
 
 
 @operator("QLinearMatMul")

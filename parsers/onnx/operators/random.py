@@ -7,7 +7,6 @@ import numpy as np
 from ....runtime.network import Builder, DType, Tensor, ints, layers
 from ....runtime.network.layers import Function, Op
 from ....runtime.network.layers.random import Random
-from ..compose import add, binary, cast, mul, shape_of, size_of, sizes, sub, unary, unsqueeze
 from ..registry import operator
 from ..tensors import to_dtype
 
@@ -30,8 +29,8 @@ def _register(name: str, spread: Callable[..., tuple[float, float]]) -> None:
 
     def drawn(net: Builder, shape: Tensor, to: DType, seed: float | None, **rest: float) -> Tensor:
         factor, offset = spread(**rest)
-        return add(
-            net, mul(net, _draw(net, spread is _normal, shape, to, seed), factor), offset or None
+        return net.plus(
+            net.times(_draw(net, spread is _normal, shape, to, seed), factor), offset or None
         )
 
     @operator(name, shares=(spread,))
@@ -49,7 +48,7 @@ def _register(name: str, spread: Callable[..., tuple[float, float]]) -> None:
     def like(
         net: Builder, x: Tensor, *, dtype: int = 0, seed: float | None = None, **rest: float
     ) -> Tensor:
-        return drawn(net, shape_of(net, x), to_dtype(dtype) if dtype else x.dtype, seed, **rest)
+        return drawn(net, net.shape_of(x), to_dtype(dtype) if dtype else x.dtype, seed, **rest)
 
 
 _register("RandomNormal", _normal)
@@ -59,8 +58,8 @@ _register("RandomUniform", _uniform)
 @operator("Bernoulli")
 def bernoulli(net: Builder, x: Tensor, *, dtype: int = 0, seed: float | None = None) -> Tensor:
     wide = np.dtype(np.float64)
-    hits = binary(net, Op.LESS, _draw(net, False, shape_of(net, x), wide, seed), cast(net, x, wide))
-    return cast(net, hits, to_dtype(dtype) if dtype else x.dtype)
+    hits = net.binary(Op.LESS, _draw(net, False, net.shape_of(x), wide, seed), net.cast(x, wide))
+    return net.cast(hits, to_dtype(dtype) if dtype else x.dtype)
 
 
 @operator("Multinomial")
@@ -68,8 +67,8 @@ def multinomial(
     net: Builder, x: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
 ) -> Tensor:
     """The largest of the logits plus Gumbel noise is a draw from their softmax."""
-    shape = sizes(net, size_of(net, x, 0), sample_size, size_of(net, x, 1))
+    shape = net.sizes(net.size_of(x, 0), sample_size, net.size_of(x, 1))
     wide = np.dtype(np.float64)
-    waits = unary(net, Function.NEG, unary(net, Function.LOG, _draw(net, False, shape, wide, seed)))
-    noisy = sub(net, unsqueeze(net, cast(net, x, wide), 1), unary(net, Function.LOG, waits))
+    waits = net.unary(Function.NEG, net.unary(Function.LOG, _draw(net, False, shape, wide, seed)))
+    noisy = net.minus(net.unsqueeze(net.cast(x, wide), 1), net.unary(Function.LOG, waits))
     return net.add(layers.ArgExtreme(True, 2, index_type=to_dtype(dtype)), noisy)

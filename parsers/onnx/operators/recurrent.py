@@ -8,16 +8,6 @@ import numpy as np
 
 from ....runtime.network import Builder, Tensor, constant, layers, require
 from ....runtime.network.layers import Function
-from ..compose import (
-    add,
-    concat,
-    reshape,
-    split,
-    take,
-    transpose,
-    unary,
-    unsqueeze,
-)
 from ..registry import choice, covered, operator
 from .elementwise import named_activation
 
@@ -42,14 +32,14 @@ _Cell: TypeAlias = Callable[[_Direction], list[Tensor]]
 
 def _part(net: Builder, x: Tensor, index: int) -> Tensor:
     if x.value is None:
-        return take(net, x, index)
+        return net.take(x, index)
     require(x.rank and index < len(x.value), "an input lacks a direction")
     return constant(x.value[index], x.dtype, name=x.name)
 
 
 def _split(net: Builder, x: Tensor, count: int) -> list[Tensor]:
     if x.value is None:
-        return split(net, x, 0, count)
+        return net.split(x, 0, count)
     require(x.rank and len(x.value) % count == 0, f"{x.info} does not hold {count} equal parts")
     return [constant(part) for part in np.split(x.value, count)]
 
@@ -83,8 +73,8 @@ def run_directions(
     alphas, betas = list(activation_alpha), list(activation_beta)
     functions = [named_activation(name, alphas, betas) for name in names]
     if layout:
-        x = transpose(net, x, (1, 0, 2))
-        states = [state and transpose(net, state, (1, 0, 2)) for state in states]
+        x = net.transpose(x, (1, 0, 2))
+        states = [state and net.transpose(state, (1, 0, 2)) for state in states]
     results = []
     for index, reverse in enumerate(reversals):
         share = _Direction(
@@ -101,9 +91,9 @@ def run_directions(
         )
         results.append(cell(share))
     sequences, *lasts = zip(*results, strict=True)
-    sequence = concat(net, [unsqueeze(net, part, 1) for part in sequences], 1)
-    finals = [concat(net, [unsqueeze(net, p, layout) for p in parts], layout) for parts in lasts]
-    return [transpose(net, sequence, (2, 0, 1, 3)) if layout else sequence, *finals]
+    sequence = net.concat([net.unsqueeze(part, 1) for part in sequences], 1)
+    finals = [net.concat([net.unsqueeze(p, layout) for p in parts], layout) for parts in lasts]
+    return [net.transpose(sequence, (2, 0, 1, 3)) if layout else sequence, *finals]
 
 
 @operator("RNN", shares=(run_directions,))
@@ -119,7 +109,7 @@ def rnn(
 ) -> list[Tensor]:
     def cell(d: _Direction) -> list[Tensor]:
         layer = layers.Rnn(d.reverse, d.clip, d.activations[0])
-        total = add(net, *d.biases) if d.biases else None
+        total = net.plus(*d.biases) if d.biases else None
         return net.add_many(layer, d.x, d.weights, d.recurrent, total, d.states[0], d.lengths)
 
     inputs = (x, weights, recurrent, bias, lengths)
@@ -145,7 +135,7 @@ def gru(
         total = candidate = None
         if d.biases:
             fed, (update, reset, candidate) = (_split(net, part, 3) for part in d.biases)
-            total = concat(net, [add(net, fed[0], update), add(net, fed[1], reset), fed[2]])
+            total = net.concat([net.plus(fed[0], update), net.plus(fed[1], reset), fed[2]])
         rest = (total, d.states[0], d.lengths, candidate)
         return net.add_many(layer, d.x, d.weights, d.recurrent, *rest)
 
@@ -173,15 +163,15 @@ def lstm(
     def gates(tensor: Tensor, count: int = 4) -> Tensor:
         admit, output, forget, *cell = _split(net, tensor, count)
         if input_forget:  # one minus a sigmoid is the sigmoid of the negation
-            forget = unary(net, Function.NEG, admit)
-        return concat(net, [admit, forget, *cell, output])
+            forget = net.unary(Function.NEG, admit)
+        return net.concat([admit, forget, *cell, output])
 
     def cell(d: _Direction) -> list[Tensor]:
         first, second, third = d.activations
         covered(not input_forget or first.function is Function.SIGMOID, "such coupled gates")
         layer = layers.Lstm(d.reverse, d.clip, activations=(first, second, third))
-        total = gates(add(net, *d.biases)) if d.biases else None
-        peeps = peepholes and reshape(net, gates(_part(net, peepholes, d.number), 3), 3, -1)
+        total = gates(net.plus(*d.biases)) if d.biases else None
+        peeps = peepholes and net.reshape(gates(_part(net, peepholes, d.number), 3), 3, -1)
         rest = (total, d.states[0], d.lengths, d.states[1], peeps)
         return net.add_many(layer, d.x, gates(d.weights), gates(d.recurrent), *rest)
 

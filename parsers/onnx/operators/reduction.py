@@ -8,22 +8,8 @@ import numpy as np
 from ....runtime.network import Builder, Tensor, Unknown, ints, layers
 from ....runtime.network.layers import Function, Op, Reduction
 from ....runtime.network.shapes import axis_of
-from ..compose import (
-    add,
-    binary,
-    cast,
-    count_up,
-    is_float,
-    present,
-    reshape_like,
-    size_of,
-    sub,
-    unary,
-    unsqueeze,
-    where,
-    widened,
-)
-from ..registry import operator
+from ....runtime.network.types import is_float
+from ..registry import operator, present
 
 # Takes the builder, the input, the axes, and whether to keep them.
 _Reducer: TypeAlias = Callable[[Builder, Tensor, Tensor | None, bool], Tensor]
@@ -39,14 +25,14 @@ _sum = _plain(Reduction.SUM)
 
 
 def _real(net: Builder, x: Tensor) -> Tensor:
-    return widened(net, x) if is_float(x.dtype) else cast(net, x, _DOUBLE)
+    return net.widened(x) if is_float(x.dtype) else net.cast(x, _DOUBLE)
 
 
 def _sum_between(before: Function | None, after: Function | None) -> _Reducer:
     def reducer(net: Builder, x: Tensor, axes: Tensor | None, keep: bool) -> Tensor:
-        wide = widened(net, x)
-        total = _sum(net, unary(net, before, wide) if before else wide, axes, keep)
-        return cast(net, unary(net, after, _real(net, total)) if after else total, x.dtype)
+        wide = net.widened(x)
+        total = _sum(net, net.unary(before, wide) if before else wide, axes, keep)
+        return net.cast(net.unary(after, _real(net, total)) if after else total, x.dtype)
 
     return reducer
 
@@ -55,11 +41,11 @@ def _log_sum_exp(net: Builder, x: Tensor, axes: Tensor | None, keep: bool) -> Te
     """Shifted by the largest element, so that no power overflows."""
     real = _real(net, x)
     largest = _plain(Reduction.MAX)(net, real, axes, True)
-    finite = binary(net, Op.LESS, unary(net, Function.ABS, largest), float("inf"))
-    shift = where(net, finite, largest, 0)
-    total = _sum(net, unary(net, Function.EXP, sub(net, real, shift)), axes, keep)
-    result = add(net, unary(net, Function.LOG, total), _sum(net, shift, axes, keep))
-    return cast(net, result, x.dtype)
+    finite = net.binary(Op.LESS, net.unary(Function.ABS, largest), float("inf"))
+    shift = net.where(finite, largest, 0)
+    total = _sum(net, net.unary(Function.EXP, net.minus(real, shift)), axes, keep)
+    result = net.plus(net.unary(Function.LOG, total), _sum(net, shift, axes, keep))
+    return net.cast(result, x.dtype)
 
 
 _REDUCERS = {
@@ -116,10 +102,10 @@ def arg_min(
 @operator("Hardmax", since=13)
 def hardmax(net: Builder, x: Tensor, *, axis: int = -1) -> Tensor:
     axis = axis_of(axis, x.rank)
-    places = unsqueeze(net, count_up(net, size_of(net, x, axis)), *range(1, x.rank - axis))
-    return cast(net, binary(net, Op.EQUAL, arg_max(net, x, axis=axis), places), x.dtype)
+    places = net.unsqueeze(net.count_up(net.size_of(x, axis)), *range(1, x.rank - axis))
+    return net.cast(net.binary(Op.EQUAL, arg_max(net, x, axis=axis), places), x.dtype)
 
 
 @operator("Hardmax")
 def hardmax_1(net: Builder, x: Tensor, *, axis: int = 1) -> Tensor:
-    return reshape_like(net, hardmax(net, net.add(layers.Flatten(axis), x)), x)
+    return net.reshape_like(hardmax(net, net.add(layers.Flatten(axis), x)), x)

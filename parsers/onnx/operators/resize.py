@@ -8,8 +8,7 @@ import numpy as np
 from ....runtime.network import FLOAT32, Builder, Tensor, constant, ints, layers, require
 from ....runtime.network.layers import Coordinates, Interpolation, Nearest
 from ....runtime.network.shapes import axes_of
-from ..compose import channels_first, channels_last, numbers, present, static_size, take
-from ..registry import choice, operator
+from ..registry import choice, operator, present
 
 
 @operator("Resize", since=11)
@@ -45,7 +44,7 @@ def resize(
     require(scales or sizes, "it needs scales or sizes")
     if sizes is not None and keep_aspect_ratio_policy != "stretch":
         choose = choice({"not_larger": np.min, "not_smaller": np.max}, keep_aspect_ratio_policy)
-        before = np.array([static_size(x, axis) for axis in layer.axes])
+        before = np.array([x.static_size(axis) for axis in layer.axes])
         require(
             before.all() and len(before) == len(sizes.ints) > 0, "it needs a size for each axis"
         )
@@ -62,7 +61,7 @@ def _on_changing_axes(
     """Channels-last too, where the batch and channel axes stay as they are."""
     changes = [True] * len(layer.axes)
     if scales is not None and scales.value is not None:
-        changes = (numbers(scales).ravel() != 1).tolist()
+        changes = (scales.numbers.ravel() != 1).tolist()
     elif sizes is not None and len(sizes.dims) == len(layer.axes):
         changes = [x.shape[axis] != n for axis, n in zip(layer.axes, sizes.dims, strict=True)]
     require(len(changes) == len(layer.axes), f"it needs {len(layer.axes)} scales")
@@ -70,12 +69,12 @@ def _on_changing_axes(
     if not kept:
         return x
     if not all(changes):
-        scales, sizes = (tensor and take(net, tensor, kept) for tensor in (scales, sizes))
+        scales, sizes = (tensor and net.take(tensor, kept) for tensor in (scales, sizes))
     axes = tuple(layer.axes[index] for index in kept)
     if min(axes) < 2:
         return net.add(replace(layer, axes=axes), x, scales, sizes)
     layer = replace(layer, axes=tuple(axis - 1 for axis in axes))
-    return channels_first(net, net.add(layer, channels_last(net, x, x.rank), scales, sizes), x.rank)
+    return net.channels_first(net.add(layer, net.channels_last(x, x.rank), scales, sizes), x.rank)
 
 
 @operator("Resize", since=10)
@@ -85,7 +84,7 @@ def resize_10(net: Builder, x: Tensor, scales: Tensor, *, mode: str = "nearest")
     layer = layers.Resize(tuple(range(x.rank)), interpolation, Coordinates.ASYMMETRIC)
     if interpolation is Interpolation.NEAREST:
         # The standard names no rounding here. ONNX Runtime rounds up on the axes that shrink.
-        factors = numbers(scales)
+        factors = scales.numbers
         shrinking = replace(layer, nearest=Nearest.CEIL)
         x = _on_changing_axes(net, shrinking, x, constant(np.minimum(factors, 1)), None)
         scales = constant(np.maximum(factors, 1))

@@ -8,31 +8,11 @@ import numpy as np
 
 from ....runtime.network import INT64, Array, Builder, Tensor, constant, layers, require
 from ....runtime.network.allocation import check_array
+from ....runtime.network.graph import like
 from ....runtime.network.layers import Interpolation, Pooling, Reduction, Window, sampling
 from ....runtime.network.layers.detection import NonMaxSuppression
 from ....runtime.network.layers.indexing import Combine, ScatterElements
-from ..compose import (
-    add,
-    cast,
-    channels_first,
-    channels_last,
-    cut,
-    expand,
-    flip,
-    like,
-    move_axis,
-    mul,
-    present,
-    reduce,
-    reshape,
-    shape_of,
-    sizes,
-    static_shape,
-    take,
-    transpose,
-    unsqueeze,
-)
-from ..registry import MICROSOFT, choice, operator
+from ..registry import MICROSOFT, choice, operator, present
 from .convolution import window
 
 
@@ -50,7 +30,7 @@ def grid_sample(
     layer = sampling.GridSample(
         interpolation, choice(sampling.Outside, padding_mode), bool(align_corners)
     )
-    return channels_first(net, net.add(layer, channels_last(net, x, x.rank), grid), x.rank)
+    return net.channels_first(net.add(layer, net.channels_last(x, x.rank), grid), x.rank)
 
 
 @operator("RoiAlign", since=16)
@@ -74,7 +54,7 @@ def roi_align(
         max(sampling_ratio, 0),
         coordinate_transformation_mode == "half_pixel",
     )
-    return channels_first(net, net.add(layer, channels_last(net, x, 4), regions, batches), 4)
+    return net.channels_first(net.add(layer, net.channels_last(x, 4), regions, batches), 4)
 
 
 @operator("RoiAlign", shares=(roi_align,))
@@ -95,8 +75,8 @@ def max_roi_pool(
     require(len(pooled_shape) == 2, "it needs a height and a width")
     height, width = pooled_shape
     layer = sampling.RoiMaxPool((height, width), spatial_scale)
-    corners, batches = cut(net, regions, 1, 1), cast(net, take(net, regions, 0, 1), INT64)
-    return channels_first(net, net.add(layer, channels_last(net, x, 4), corners, batches), 4)
+    corners, batches = net.cut(regions, 1, 1), net.cast(net.take(regions, 0, 1), INT64)
+    return net.channels_first(net.add(layer, net.channels_last(x, 4), corners, batches), 4)
 
 
 @operator("NonMaxSuppression")
@@ -129,10 +109,10 @@ def max_unpool(
         sliding.check(tuple(kernel_shape))
         pads = sliding.pads(tuple(kernel_shape), tuple(kernel_shape))
         extra = np.subtract(kernel_shape, sliding.strides) - np.sum(pads, 1)
-        stretched = mul(net, shape_of(net, x), sizes(net, 1, 1, *sliding.strides))
-        shape = add(net, stretched, sizes(net, 0, 0, *extra.tolist()))
-    zeros = expand(net, like(x, 0), reduce(net, Reduction.PRODUCT, shape, [0]))
-    flat = net.add(ScatterElements(0), zeros, reshape(net, indices, -1), reshape(net, x, -1))
+        stretched = net.times(net.shape_of(x), net.sizes(1, 1, *sliding.strides))
+        shape = net.plus(stretched, net.sizes(0, 0, *extra.tolist()))
+    zeros = net.expand(like(x, 0), net.reduce(Reduction.PRODUCT, shape, [0]))
+    flat = net.add(ScatterElements(0), zeros, net.reshape(indices, -1), net.reshape(x, -1))
     return net.add(layers.Reshape(), flat, shape)
 
 
@@ -158,11 +138,11 @@ def columns_to_image(
     flat = np.ravel_multi_index(tuple(np.moveaxis(places, -1, 0)), image, mode="clip")
     # What falls into the padding goes to one spare element at the end.
     targets = constant(np.where(inside, flat, prod(image)).ravel())
-    updates = reshape(net, x, 0, -1, flat.size)
-    zeros = expand(net, like(x, 0), cut(net, shape_of(net, updates), 0, 0, 2), prod(image) + 1)
-    targets = expand(net, targets, shape_of(net, updates))
+    updates = net.reshape(x, 0, -1, flat.size)
+    zeros = net.expand(like(x, 0), net.cut(net.shape_of(updates), 0, 0, 2), prod(image) + 1)
+    targets = net.expand(targets, net.shape_of(updates))
     sums = net.add(ScatterElements(2, Combine.ADD), zeros, targets, updates)
-    return reshape(net, cut(net, sums, 2, 0, -1), 0, 0, *image)
+    return net.reshape(net.cut(sums, 2, 0, -1), 0, 0, *image)
 
 
 @operator("DeformConv", shares=(window,))
@@ -182,20 +162,20 @@ def deformable_conv(
     """Sample what each tap sees, then mix the samples in one matrix product for each group."""
     require(x.rank == weights.rank > 2, "the input and the weights need one rank, of 3 or more")
     require(min(group, offset_group) > 0, "the numbers of groups must be positive")
-    batch, channels, *image = static_shape(x)
-    filters, _, *kernel = static_shape(weights)
+    batch, channels, *image = x.static_shape
+    filters, _, *kernel = weights.static_shape
     places = _tap_places(window(len(image), **geometry), tuple(image), tuple(kernel))
     taps, positions, axes = places.shape
     planes = batch * offset_group
-    shifts = transpose(net, reshape(net, offsets, planes, taps, axes, positions), (0, 1, 3, 2))
-    centers = add(net, shifts, constant(places + 0.5, x.dtype))
-    grid = add(net, mul(net, centers, constant(2 / np.array(image), x.dtype)), -1)
-    images = move_axis(net, reshape(net, x, planes, channels // offset_group, *image), 1, -1)
+    shifts = net.transpose(net.reshape(offsets, planes, taps, axes, positions), (0, 1, 3, 2))
+    centers = net.plus(shifts, constant(places + 0.5, x.dtype))
+    grid = net.plus(net.times(centers, constant(2 / np.array(image), x.dtype)), -1)
+    images = net.move_axis(net.reshape(x, planes, channels // offset_group, *image), 1, -1)
     layer = sampling.GridSample(Interpolation.LINEAR, sampling.Outside.ZEROS, align_corners=False)
-    samples = net.add(layer, images, flip(net, grid, -1))
+    samples = net.add(layer, images, net.flip(grid, -1))
     if mask is not None:
-        samples = mul(net, samples, reshape(net, mask, planes, taps, positions, 1))
-    columns = reshape(net, move_axis(net, samples, -1, 1), batch, group, -1, positions)
-    mixed = net.add(layers.MatMul(), reshape(net, weights, group, filters // group, -1), columns)
-    result = reshape(net, mixed, batch, filters, *static_shape(offsets)[2:])
-    return add(net, result, bias and unsqueeze(net, bias, *range(1, 1 + axes)))
+        samples = net.times(samples, net.reshape(mask, planes, taps, positions, 1))
+    columns = net.reshape(net.move_axis(samples, -1, 1), batch, group, -1, positions)
+    mixed = net.add(layers.MatMul(), net.reshape(weights, group, filters // group, -1), columns)
+    result = net.reshape(mixed, batch, filters, *offsets.static_shape[2:])
+    return net.plus(result, bias and net.unsqueeze(bias, *range(1, 1 + axes)))

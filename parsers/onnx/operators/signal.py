@@ -5,19 +5,6 @@ import numpy as np
 from ....runtime.network import INT64, Builder, Tensor, constant, require
 from ....runtime.network.allocation import check_array
 from ....runtime.network.layers.algebra import Dft
-from ..compose import (
-    add,
-    cast,
-    count_up,
-    div,
-    mul,
-    number,
-    scalar,
-    size_of,
-    sub,
-    take,
-    unsqueeze,
-)
 from ..registry import operator
 from ..tensors import to_dtype
 
@@ -61,15 +48,15 @@ def stft(
     onesided: int = 1,
 ) -> Tensor:
     if signal.rank == 2:  # exporters leave out the axis of the real part
-        signal = unsqueeze(net, signal, 2)
-    samples = size_of(net, signal, 1)
-    length = length or (size_of(net, window, 0) if window else samples)
-    length, step = (cast(net, scalar(net, tensor), INT64) for tensor in (length, step))
-    count = add(net, div(net, sub(net, samples, length), step), 1)
-    starts = unsqueeze(net, mul(net, count_up(net, count), step), 1)
-    frames = take(net, signal, add(net, starts, count_up(net, length)), 1)
+        signal = net.unsqueeze(signal, 2)
+    samples = net.size_of(signal, 1)
+    length = length or (net.size_of(window, 0) if window else samples)
+    length, step = (net.cast(net.scalar(tensor), INT64) for tensor in (length, step))
+    count = net.plus(net.divide(net.minus(samples, length), step), 1)
+    starts = net.unsqueeze(net.times(net.count_up(count), step), 1)
+    frames = net.take(signal, net.plus(starts, net.count_up(length)), 1)
     if window is not None:
-        frames = mul(net, frames, unsqueeze(net, window, 1))
+        frames = net.times(frames, net.unsqueeze(window, 1))
     return net.add(Dft(2, one_sided=bool(onesided)), frames)
 
 
@@ -85,12 +72,10 @@ def mel_weight_matrix(
     output_datatype: int = 1,
 ) -> Tensor:
     """Triangles whose corners are whole bins, evenly spaced in mel."""
-    count, length, rate, hertz = (
-        bands.integer,
-        dft_length.integer,
-        number(sample_rate),
-        [number(lowest), number(highest)],
-    )
+    count = bands.integer
+    length = dft_length.integer
+    rate = sample_rate.number
+    hertz = [lowest.number, highest.number]
     require(min(count, length, rate) > 0, "the counts and the sample rate must be positive")
     check_array((length // 2 + 1, count), float, "a mel weight matrix")
     first, last = np.log10(1 + np.array(hertz) / 700)

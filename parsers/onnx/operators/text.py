@@ -7,7 +7,6 @@ import numpy as np
 
 from ....runtime.network import FLOAT32, Builder, Tensor, constant, require
 from ....runtime.network.layers import Op, text
-from ..compose import binary, mul
 from ..registry import choice, operator
 
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
@@ -75,10 +74,10 @@ def tf_idf_vectorizer(
     columns = max(ngram_indexes) + 1
     counts = net.add(text.CountNgrams(wanted, columns, max_skip_count), x)
     if mode == "IDF":
-        counts = binary(net, Op.MIN, counts, 1)
+        counts = net.binary(Op.MIN, counts, 1)
     if mode == "TF" or not weights:
         return counts
     require(len(weights) <= columns, "it has more weights than columns")
     factors = np.zeros(columns, FLOAT32)
     factors[: len(weights)] = weights
-    return mul(net, counts, constant(factors))
+    return net.times(counts, constant(factors))

@@ -2,18 +2,10 @@
 
 import numpy as np
 
-from ....runtime.network import (
-    FLOAT32,
-    Array,
-    Builder,
-    Quantization,
-    Tensor,
-    constant,
-    layers,
-    require,
-)
+from ....runtime.network import FLOAT32, Array, Builder, Quantization, Tensor, constant, layers
+from ....runtime.network.errors import require
 from ....runtime.network.shapes import axis_of
-from ..compose import cast, is_float, numbers, take
+from ....runtime.network.types import is_float
 from ..registry import MICROSOFT, covered, operator
 from .quantization import UINT8, dequantize_linear
 
@@ -38,7 +30,7 @@ def _unpacked(packed: Array, bits: int) -> Array:
 
 
 def _rows(x: Tensor, count: int) -> Array:
-    values = numbers(x)
+    values = x.numbers
     require(0 < count <= values.size and values.size % count == 0, f"{x.info} has no {count} rows")
     return values.reshape(count, -1)
 
@@ -79,8 +71,8 @@ def matmul_n_bits(
         known = len(blocks) == k and 0 <= blocks.min() <= blocks.max() < scale.shape[1]
         require(known, "a group index is missing or out of range")
         weights = constant((codes.astype(FLOAT32) - zero[:, blocks]) * scale[:, blocks], FLOAT32)
-    inputs = cast(net, x, FLOAT32), weights, bias and cast(net, bias, FLOAT32)
-    return cast(net, net.add(layers.FullyConnected(), *inputs), x.dtype)
+    inputs = net.cast(x, FLOAT32), weights, bias and net.cast(bias, FLOAT32)
+    return net.cast(net.add(layers.FullyConnected(), *inputs), x.dtype)
 
 
 @operator(MICROSOFT + "MatMulBnb4")
@@ -99,11 +91,11 @@ def matmul_bnb4(
 ) -> Tensor:
     """The levels are not evenly spaced, so the weights are expanded to float."""
     covered(trans_b, "weights that are not transposed")
-    codes = _unpacked(numbers(packed).reshape(-1, 1), 4)[:, ::-1].ravel()[: n * k]
+    codes = _unpacked(packed.numbers.reshape(-1, 1), 4)[:, ::-1].ravel()[: n * k]
     require(min(n, k, block_size) > 0 and codes.size == n * k, "its weights do not fit K and N")
-    require(numbers(scales).size * block_size >= n * k, "it needs a scale for each block")
+    require(scales.numbers.size * block_size >= n * k, "it needs a scale for each block")
     require(quant_type in (0, 1), "its quant_type must be 0 or 1")
-    factors = numbers(scales).ravel()[np.arange(codes.size) // block_size]
+    factors = scales.numbers.ravel()[np.arange(codes.size) // block_size]
     weights = _BNB_LEVELS[quant_type].astype(x.dtype)[codes] * factors
     return net.add(layers.FullyConnected(), x, constant(weights.reshape(n, k), name=packed.name))
 
@@ -126,18 +118,18 @@ def gather_block_quantized(
     gather_axis, quantize_axis = axis_of(gather_axis, rank), axis_of(quantize_axis, rank)
     covered(gather_axis < quantize_axis, "blocks along or before the gathered axis")
     if table.dtype == UINT8:
-        table = constant(_unpacked(numbers(table), bits), name=table.name)
-        shape = numbers(scales).shape
+        table = constant(_unpacked(table.numbers, bits), name=table.name)
+        shape = scales.numbers.shape
         require(len(shape) == rank, "its scales need the table's rank")
         if zeros is None:
             zeros = constant(np.full(shape, 2 ** (bits - 1), UINT8))
         else:
-            zeros = constant(_unpacked(numbers(zeros), bits)[..., : shape[-1]])
+            zeros = constant(_unpacked(zeros.numbers, bits)[..., : shape[-1]])
     return dequantize_linear(
         net,
-        take(net, table, indices, gather_axis),
-        take(net, scales, indices, gather_axis),
-        zeros and take(net, zeros, indices, gather_axis),
+        net.take(table, indices, gather_axis),
+        net.take(scales, indices, gather_axis),
+        zeros and net.take(zeros, indices, gather_axis),
         axis=quantize_axis - rank,
         block_size=block_size,
     )

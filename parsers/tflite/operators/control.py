@@ -2,20 +2,10 @@
 
 from collections.abc import Sequence
 
-from ....runtime.network import (
-    BOOL,
-    INT64,
-    STRING,
-    Builder,
-    Network,
-    Symbol,
-    Tensor,
-    TensorInfo,
-    constant,
-    layers,
-    require,
-)
+from ....runtime.network import Builder, Network, Symbol, Tensor, constant, layers
+from ....runtime.network.errors import require
 from ....runtime.network.layers.control import common_info
+from ....runtime.network.types import BOOL, INT64, STRING, TensorInfo
 from ...unsupported import UnsupportedFormError
 from ..operation import Operation
 from .registry import builtin, present

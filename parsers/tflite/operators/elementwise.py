@@ -122,6 +122,8 @@ def fake_quant(
     require(min < max and 1 < num_bits <= 32, "its range or its number of bits is out of bounds")
     lowest, highest = int(narrow_range), 2**num_bits - 1
     scale = float(np.float32(max - min) / np.float32(highest - lowest))
+    require(0 < scale < np.inf, "its range is too narrow or too wide")
+    require(x.real_dtype.kind == "f", f"it does not take {x.dtype}")
     # The range is moved until zero has a code.
     zero_point = float(np.clip(np.floor(np.float32(lowest - min / scale) + 0.5), lowest, highest))
     low, high = (lowest - zero_point) * scale, (highest - zero_point) * scale

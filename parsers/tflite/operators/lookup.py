@@ -2,17 +2,8 @@
 
 import numpy as np
 
-from ....runtime.network import (
-    FLOAT32,
-    INT32,
-    STRING,
-    Array,
-    Tensor,
-    constant,
-    ints,
-    layers,
-    require,
-)
+from ....runtime.network import FLOAT32, INT32, STRING, Array, Tensor, constant, ints, layers
+from ....runtime.network.errors import require
 from ....runtime.network.layers import Function, Op, Reduction, Unary
 from ....runtime.network.layers.hashing import LshProjection
 from ....runtime.network.layers.indexing import Combine, ScatterNd

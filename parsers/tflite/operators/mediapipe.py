@@ -4,20 +4,11 @@ from struct import unpack_from
 
 import numpy as np
 
-from ....runtime.network import (
-    FLOAT32,
-    INT32,
-    Tensor,
-    Unknown,
-    check_limit,
-    constant,
-    ints,
-    is_static,
-    layers,
-)
+from ....runtime.network import Tensor, Unknown, check_limit, constant, ints, is_static, layers
 from ....runtime.network.allocation import check_array
 from ....runtime.network.errors import require
 from ....runtime.network.layers import END, Op, Pooling, Reduction, Window
+from ....runtime.network.types import FLOAT32, INT32
 from ...unsupported import UnsupportedFormError
 from ..operation import Operation
 from .activation import activate

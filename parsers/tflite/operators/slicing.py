@@ -13,6 +13,7 @@ def slice_(op: Operation, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     if size.value is None and size.sizes is None:
         ends = op.add(layers.Select(), op.binary(Op.LESS, size, 0), ints(END), ends)
     else:
+        require(len(ends.dims) == len(size.dims), "begin and size differ in length")
         rests = {at: END for at, count in enumerate(size.dims) if count == -1}
         ends = _pick(op, ends, list(range(len(size.dims))), rests)
     sliced = op.add(layers.Slice(), x, begin, ends)

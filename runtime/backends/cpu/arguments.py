@@ -159,6 +159,11 @@ class Geometry(Struct):
         values = *image, *output[1:3], *kernel, *strides, *dilations, *pads
         return Geometry(**dict(zip(Geometry.__annotations__, values, strict=True)))
 
+    @property
+    def pixels(self) -> int:
+        """Of the output."""
+        return self.batch * self.out_height * self.out_width
+
     def input_rows(self, band: int) -> int:
         """What a band of output rows reads, padding included."""
         return (band - 1) * self.stride_y + (self.kernel_height - 1) * self.dilation_y + 1

@@ -3,7 +3,7 @@
 from ...network import Node
 from ...options import Options
 from ..backend import Backend, Executable, Segment
-from ..element_types import common_refusal
+from ..element_types import compiled_refusal
 from .executor import Machine, Runner
 from .passes import fuse
 from .segment import NativeSegment
@@ -20,9 +20,7 @@ class CpuBackend(Backend):
         self._runner = Runner(self.machine)  # segments run in turn, so they share arenas
 
     def refusal(self, node: Node) -> str | None:
-        workload = WORKLOADS.get(type(node.layer))
-        reason = common_refusal(node, self.options, has_workload=workload is not None)
-        return reason or (workload.refusal(node) if workload else None)
+        return compiled_refusal(node, self.options, WORKLOADS.get(type(node.layer)))
 
     def devices(self) -> list[str]:
         return [f"the processor, with the {self.machine.isa} kernels"]

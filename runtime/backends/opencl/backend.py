@@ -2,7 +2,7 @@
 
 from ...network import Node
 from ..backend import Backend, Executable, Segment
-from ..element_types import common_refusal
+from ..element_types import compiled_refusal
 from .device import list_devices, open_device
 from .segment import DeviceSegment
 from .workloads import WORKLOADS
@@ -13,9 +13,7 @@ class OpenClBackend(Backend):
     plans = True
 
     def refusal(self, node: Node) -> str | None:
-        workload = WORKLOADS.get(type(node.layer))
-        reason = common_refusal(node, self.options, has_workload=workload is not None)
-        return reason or (workload.refusal(node) if workload else None)
+        return compiled_refusal(node, self.options, WORKLOADS.get(type(node.layer)))
 
     def devices(self) -> list[str]:
         return list_devices()

@@ -11,12 +11,7 @@ import numpy as np
 from ...network import Array, InputError, LayerError, Node, Tensor, Value
 from ...options import Options
 from ..backend import Call, Copy, Segment
-from ..planning import (
-    EmptyOperandError,
-    PlannedSegment,
-    given_inputs,
-    timing,
-)
+from ..planning import EmptyOperandError, PlannedSegment, given_inputs, timing
 from .device import Device, Event
 from .operands import Constants
 from .planner import Launch, Plan, Planner, Transfer

@@ -7,16 +7,7 @@ from time import perf_counter
 
 import numpy as np
 
-from ...network import (
-    InputError,
-    LayerError,
-    Node,
-    Shape,
-    Tensor,
-    Value,
-    is_static,
-    layers,
-)
+from ...network import InputError, LayerError, Node, Shape, Tensor, Value, is_static, layers
 from ...network.graph import with_value
 from ...network.limits import check_limit, limit
 from ...options import Options

@@ -6,29 +6,17 @@ from dataclasses import dataclass
 from ..graph import Tensor
 from ..layer import Layer
 from ..types import TensorInfo, Value
+from .foreign import Opaque
 
 
 @dataclass(frozen=True)
-class Deferred(Layer):
+class Deferred(Opaque):
     """An operator whose layers depend on a rank or a value that only a run can tell.
 
     `run` builds and evaluates them, from the stored input arrays.
     """
 
-    takes_containers = True
-    # Its outputs' shapes may depend on any input, so no plan can foresee them.
-    pure = False
-
-    operator: str
-    outputs: tuple[TensorInfo, ...]
     run: Callable[..., list[Value]]
-
-    @property
-    def kind(self) -> str:
-        return self.operator
-
-    def infer(self, *inputs: Tensor | None) -> list[TensorInfo]:
-        return list(self.outputs)
 
 
 @dataclass(frozen=True)

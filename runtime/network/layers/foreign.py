@@ -10,8 +10,8 @@ from ..types import TensorInfo
 
 
 @dataclass(frozen=True)
-class Foreign(Layer):
-    """The base of these layers. Their outputs are as the file declares them."""
+class Opaque(Layer):
+    """An operator whose outputs are as the file declares them. No plan can foresee their shapes."""
 
     takes_containers = True
     pure = False
@@ -25,6 +25,10 @@ class Foreign(Layer):
 
     def infer(self, *inputs: Tensor | None) -> list[TensorInfo]:
         return list(self.outputs)
+
+
+class Foreign(Opaque):
+    """The base of the layers for unknown operators."""
 
 
 @dataclass(frozen=True)

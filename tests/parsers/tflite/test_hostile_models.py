@@ -121,6 +121,24 @@ def test_a_tensor_is_checked_before_it_is_made(tensor, cause):
         load(save(Graph(Op("SHAPE", [tensor], result(np.int32)))))
 
 
+def fake_quant(x, low, high):
+    return Op("FAKE_QUANT", [x], None, options("FakeQuant", min=low, max=high, num_bits=8))
+
+
+@pytest.mark.parametrize(
+    ("op", "cause"),
+    [
+        (fake_quant(fed([1.0]), -np.inf, 1), "too narrow or too wide"),
+        (fake_quant(fed([1.0]), 0, 1e-45), "too narrow or too wide"),
+        (fake_quant(fed(np.int32([1])), -1, 1), "does not take int32"),
+        (Op("SLICE", [fed([1.0]), const(np.int32([])), const(np.int32([1]))]), "differ in length"),
+    ],
+)
+def test_a_faulty_operator_is_refused_with_its_cause(op, cause):
+    with pytest.raises(nncli.ModelError, match=cause):
+        load(save(Graph(op)))
+
+
 def test_an_axis_is_checked_before_it_is_counted_to():
     op = Op("ONE_HOT", [fed([1]), 3, 1.0, 0.0], None, options("OneHot", axis=-(2**31)))
     with pytest.raises(nncli.ModelError, match="does not exist"):
@@ -155,8 +173,7 @@ def test_a_function_that_its_table_cannot_be_made_for_is_refused(backends):
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int64])
 @pytest.mark.parametrize(
-    ("operator", "values"),
-    [("EQUAL", np.float32([1, 2])), ("LOGICAL_AND", [True, True])],
+    ("operator", "values"), [("EQUAL", np.float32([1, 2])), ("LOGICAL_AND", [True, True])]
 )
 def test_a_quantized_result_that_is_not_real_is_left_to_reference(operator, values, dtype):
     graph = Graph(Op(operator, [fed(values), fed(values)], result(dtype, 0.25)))

@@ -170,9 +170,8 @@ class Format(ABC):
         self, values: ArrayLike, channels: Array, dtype: DTypeLike = FLOAT32
     ) -> Block[Any]:
         """From one value, or one for each of the layer's output channels."""
-        return self.store.pack(
-            packing.per_column(for_channels(values, channels), len(channels), dtype)
-        )
+        columns = for_channels(values, channels)
+        return self.store.pack(packing.per_column(columns, len(channels), dtype))
 
     def panels(self, packed: packing.Packed) -> Panels:
         data = self.store.pack(packed.data)

@@ -5,7 +5,7 @@ import numpy as np
 from ....memory.store import WeightStore
 from ....network import Array, Node, Tensor, layers
 from ....network.layers.fused import FusedProduct
-from ...element_types import is_bytes, is_float
+from ...element_types import is_bytes
 from ...reference.integer import IntegerProduct
 from ...views import View
 from ..arguments import ByteSum, Codes, Epilogue, Geometry
@@ -97,9 +97,9 @@ class Bytes(_ByteWeights):
 
     def _encoding(self) -> Epilogue:
         output, add, residual = self.node.output, self.layer.addition, self.layer.residual
-        total = (
-            ByteSum.of(output, residual, add.output, add.layer.clamp) if add and residual else None
-        )
+        total = None
+        if add and residual:
+            total = ByteSum.of(output, residual, add.output, add.layer.clamp)
         return Epilogue(codes=Codes.of(output, self.layer.bounds), sum=total)
 
     def epilogue(self, matrix: PackedMatrix) -> Epilogue:
@@ -131,11 +131,8 @@ class Bytes(_ByteWeights):
     def depthwise_scratch(self, geometry: Geometry, band: int) -> int:
         g = geometry
         width = g.out_width * g.stride_x + (g.kernel_width - 1) * g.dilation_x
-        return (
-            g.input_rows(band) * (width * g.channels + 128)
-            + 8 * g.kernel_height * g.kernel_width
-            + 256
-        )
+        taps = g.kernel_height * g.kernel_width
+        return g.input_rows(band) * (width * g.channels + 128) + 8 * taps + 256
 
     def read(self, plan: Planner) -> View:
         return plan.view(self.x)
@@ -152,7 +149,7 @@ class DynamicBytes(_ByteWeights):
     @staticmethod
     def takes(node: Node) -> bool:
         dynamic = isinstance(node.layer, layers.FullyConnected) and node.layer.dynamic
-        return bool(dynamic) and is_float(node.operands[0]) and _has_byte_weights(node)
+        return bool(dynamic) and node.operands[0].is_float32 and _has_byte_weights(node)
 
     def epilogue(self, matrix: PackedMatrix) -> Epilogue:
         assert matrix.sums is not None and self.weights.quantization

@@ -50,17 +50,15 @@ class CodedFloats(Floats):
         if value is None or quantization is None or value.size < _FEWEST_CODED:
             return False
         along = (value.ndim - 1,) if quantization.block else (None, 0)
-        if (
-            quantization.axis not in along
-            or value.itemsize > 1
-            or not _is_one_product_an_item(node)
-        ):
+        if quantization.axis not in along or value.itemsize > 1:
             return False
-        if _span(node) % _CODES_A_WORD or value.shape[-1] % _CODES_A_WORD:
+        whole_words = _span(node) % _CODES_A_WORD == value.shape[-1] % _CODES_A_WORD == 0
+        if not whole_words or not _is_one_product_an_item(node):
             return False
         zero_points = quantization.zero_point
         lowest = int(value.min()) - int(zero_points.max())
-        return lowest >= -128 and int(value.max()) - int(zero_points.min()) <= 127
+        highest = int(value.max()) - int(zero_points.min())
+        return lowest >= -128 and highest <= 127
 
     def filters(self) -> Filters:
         value, quantization, span = self.weights.value, self.weights.quantization, _span(self.node)
@@ -75,9 +73,8 @@ class CodedFloats(Floats):
         assert self.weights.quantization
         codes, span = filters.matrix, _span(self.node)
         spans = -(-codes.shape[1] // span)
-        scales = np.broadcast_to(
-            self.weights.quantization.scale.reshape(-1, spans), (len(codes), spans)
-        )
+        scales = self.weights.quantization.scale.reshape(-1, spans)
+        scales = np.broadcast_to(scales, (len(codes), spans))
         packed, bits = packing.pack_codes(codes, scales.copy(), span, self.machine)
         matrix = self._matrix(filters, run_length, packed, 4 * codes.size)
         return matrix._replace(coding=Coding(bits=bits, span=span))

@@ -79,9 +79,8 @@ def _panels(weights: Array, lanes: int, vectors: int) -> Array:
     for start in range(0, columns, vectors * lanes):
         piece = weights[start : start + vectors * lanes]
         width = round_up(len(piece), lanes)
-        data[start * depth : (start + width) * depth].reshape(depth, width)[:, : len(piece)] = (
-            piece.T
-        )
+        panel = data[start * depth : (start + width) * depth].reshape(depth, width)
+        panel[:, : len(piece)] = piece.T
     return data
 
 

@@ -6,7 +6,6 @@ from ....network import Node, Tensor, layers
 from ....network.layers import Function, Op
 from ....network.layers.fused import Attention, ScoreOp, ScoreStep, body_of
 from ....optimizer.operands import scalar
-from ...element_types import is_float
 from ..arguments import MAX_SCORE_STEPS
 from .readers import Readers
 
@@ -26,7 +25,7 @@ def match_attention(first: Node, readers: Readers) -> Attention | None:
             softmaxes = sum(step.op is ScoreOp.SOFTMAX for step in steps)
             return Attention(body_of([*nodes, node]), tuple(steps)) if softmaxes == 1 else None
         found = _step(node, scores, readers) if node else _nan_guard(scores, readers)
-        if not found or not is_float(found[1][-1].output):
+        if not found or not found[1][-1].output.is_float32:
             return None
         steps.append(found[0])
         nodes += found[1]
@@ -36,7 +35,7 @@ def match_attention(first: Node, readers: Readers) -> Attention | None:
 def _is_float_product(node: Node) -> bool:
     tensors = *node.operands, *node.outputs
     return isinstance(node.layer, layers.MatMul) and all(
-        is_float(tensor) and len(tensor.info.shape or ()) >= 2 for tensor in tensors
+        tensor.is_float32 and len(tensor.info.shape or ()) >= 2 for tensor in tensors
     )
 
 
@@ -47,7 +46,7 @@ def _step(node: Node, scores: Tensor, readers: Readers) -> _Found:
     match layer := node.layer:
         case layers.Unary():
             return ScoreStep(ScoreOp.ACTIVATE, result, activation=layer), [node]
-        case layers.Binary() if layer == layers.Binary(Op.ADD) and is_float(others[0]):
+        case layers.Binary() if layer == layers.Binary(Op.ADD) and others[0].is_float32:
             return ScoreStep(ScoreOp.ADD, result, others[0]), [node]
         case layers.Select() if (fill := scalar(others[1])) is not None:
             op = ScoreOp.KEEP_IF if node.inputs[1] is scores else ScoreOp.KEEP_UNLESS
@@ -66,12 +65,12 @@ def _with_sink(join: Node, readers: Readers) -> _Found:
     if not softmax or not found or found[0].op is not ScoreOp.SOFTMAX or found[0].operand:
         return None
     cut = readers.sole(softmax.output)
-    if not cut or not isinstance(cut.layer, layers.Slice) or not is_float(sink):
+    if not cut or not isinstance(cut.layer, layers.Slice) or not sink.is_float32:
         return None
-    if any(bound.value is None for bound in cut.operands[1:]) or not is_float(join.output):
+    if any(bound.value is None for bound in cut.operands[1:]) or not join.output.is_float32:
         return None
     last, bounds = join.output.rank - 1, cut.layer.bounds(join.output.rank, *cut.inputs[1:])  # type: ignore[arg-type]
-    if bounds != [(last, 0, -1, 1)] or join.mixed_axes != (last,) or not is_float(softmax.output):
+    if bounds != [(last, 0, -1, 1)] or join.mixed_axes != (last,) or not softmax.output.is_float32:
         return None
     return found[0]._replace(scores=cut.output, operand=sink), [join, softmax, cut]
 

@@ -8,7 +8,7 @@ from ....network import UNBOUNDED, Array, Node, Tensor, layers
 from ....network.layers import Function, Op
 from ....network.layers.fused import DepthwiseChain, FusedProduct, body_of
 from ....network.shapes import fits
-from ...element_types import is_bytes, is_float
+from ...element_types import is_bytes
 from ..arguments import MAX_ACTIVATIONS
 from ..formats import Bytes
 from ..formats.filters import is_depthwise
@@ -34,7 +34,7 @@ def _extended(fused: FusedProduct, before: list[Node], node: Node) -> FusedProdu
     plain = not is_depthwise(product) and not isinstance(product.layer, layers.ConvTranspose)
     if isinstance(layer, layers.Binary) and layer.op is Op.ADD:
         return _with_residual(fused, result, node) if plain and len(fused.body.nodes) == 1 else None
-    if not (is_float(result) and is_float(node.output)):
+    if not (result.is_float32 and node.output.is_float32):
         return None
     in_registers = fused.bounds == UNBOUNDED and not fused.activations
     takes_slopes = in_registers and plain and fused.slopes is None and not _has_reshape(before)
@@ -54,7 +54,7 @@ def _with_residual(fused: FusedProduct, result: Tensor, add: Node) -> FusedProdu
     tensors = *add.operands, add.output
     if all(map(is_bytes, tensors)) and Bytes.takes(fused.product):
         return replace(fused, addition=add, residual=other)
-    if all(map(is_float, tensors)) and fused.bounds == UNBOUNDED:
+    if all(t.is_float32 for t in tensors) and fused.bounds == UNBOUNDED:
         return replace(fused, addition=add, residual=other, bounds=add.layer.clamp)
     return None
 
@@ -98,7 +98,7 @@ def _can_feed(first: FusedProduct, node: Node) -> bool:
     layer, before, (x, weights, *_) = node.layer, first.product.layer, node.operands
     assert isinstance(layer, layers.Conv) and isinstance(before, layers.Conv)
     tensors = first.product.operands[0], x, node.output
-    same_types = all(map(is_float, tensors)) or all(map(is_bytes, tensors))
+    same_types = all(t.is_float32 for t in tensors) or all(map(is_bytes, tensors))
     if x is not first.body.outputs[0] or not same_types:
         return False
     if weights.rank != 4 or _has_reshape(first.body.nodes):

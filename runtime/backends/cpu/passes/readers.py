@@ -6,7 +6,6 @@ from collections.abc import Collection
 from ....network import Node, Tensor, layers
 from ....network.layers.fused import plain_nodes
 from ...backend import Segment
-from ...element_types import is_float
 
 
 class Readers:
@@ -31,7 +30,7 @@ class Readers:
         """The reshapes of floats that a tensor alone passes through."""
         chain: list[Node] = []
         while (node := self.sole(tensor)) and isinstance(node.layer, layers.Reshaping):
-            if not is_float(node.output):
+            if not node.output.is_float32:
                 break
             chain.append(node)
             tensor = node.output

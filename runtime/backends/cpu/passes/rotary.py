@@ -4,10 +4,9 @@ from ....network import Node, layers
 from ....network.layers import Function, Op
 from ....network.layers.fused import RotaryEmbedding, body_of
 from ....optimizer.formula import Applied, Match, Term, applied, matched_nodes, unary
-from ...element_types import is_float
 from .readers import Readers
 
-a, b, cos, sin, whole = (Term(is_float) for _ in range(5))
+a, b, cos, sin, whole = (Term(lambda tensor: tensor.is_float32) for _ in range(5))
 first, second = a * cos - b * sin, b * cos + a * sin
 _PAIRS = applied(layers.Concat, first, second) | applied(
     layers.Concat, applied(layers.Reshaping, first), applied(layers.Reshaping, second)
@@ -22,7 +21,7 @@ def match_rotary(node: Node, readers: Readers) -> RotaryEmbedding | None:
         return None
     for match in (_PAIRS if is_join else _HALVES).matches(node.output, {}):
         nodes = matched_nodes(match)
-        if not readers.are_private(nodes, node) or not all(map(is_float, node.operands)):
+        if not readers.are_private(nodes, node) or not all(t.is_float32 for t in node.operands):
             continue
         body = body_of(sorted(nodes, key=readers.places.__getitem__))
         roles = match[a], match[b], match[cos], match[sin]

@@ -175,9 +175,8 @@ class Conv(Windowed):
             columns = range(column, column + direct.columns)
             added = residual.sliced(-1, columns) if residual else None
             if pointwise:
-                direct.add_rows(
-                    plan, as_rows(plan, inputs), as_rows(plan, y).sliced(1, columns), added
-                )
+                rows = as_rows(plan, inputs)
+                direct.add_rows(plan, rows, as_rows(plan, y).sliced(1, columns), added)
             else:
                 application = Application(direct, self.geometry(plan, direct.matrix.depth), inputs)
                 direct.add(plan, application, y.sliced(3, columns), added)
@@ -208,12 +207,10 @@ class Chain(Workload[DepthwiseChain]):
 
     def _weak_link(self, plan: Planner) -> int:
         """The first one that is better off reading a whole tensor, or 0."""
-        links = self.links
-        return next(
-            (at for at in range(1, len(links)) if not self._pays(plan, *links[at - 1 : at + 1])), 0
-        )
+        return next((at for at in range(1, len(self.links)) if not self._pays(plan, at)), 0)
 
-    def _pays(self, plan: Planner, source: Conv, reader: Conv) -> bool:
+    def _pays(self, plan: Planner, at: int) -> bool:
+        source, reader = self.links[at - 1 : at + 1]
         before, own, shape = source.algorithms[0], reader.algorithms[0], plan.shape(reader.x)
         fed_bytes, is_column = prod(shape) * reader.x.dtype.itemsize, shape[2] == 1
         alike = source.format.input_bytes == reader.format.input_bytes
@@ -221,9 +218,8 @@ class Chain(Workload[DepthwiseChain]):
             return False
         if isinstance(own, Direct):
             return fed_bytes > 2 * own.weight_bytes
-        window_bytes = (
-            fed_bytes // (shape[0] * shape[1]) * (3 * reader.strides[0] + reader.kernel[0])
-        )
+        window_rows = 3 * reader.strides[0] + reader.kernel[0]
+        window_bytes = fed_bytes // (shape[0] * shape[1]) * window_rows
         roomy = window_bytes + before.weight_bytes < 1.4 * FAR_BYTES
         return roomy and fed_bytes > self.machine.bytes_to_chain * self.machine.threads
 
@@ -246,27 +242,22 @@ class ConvTranspose(Windowed):
     def prepare(self) -> None:
         super().prepare()
         self.make_planar(across=False)
-        matrix, self.spread = self.format.shared(
-            ("subpixel", self.strides, self.dilations), self._pack
-        )
+        layout = "subpixel", self.strides, self.dilations
+        matrix, self.spread = self.format.shared(layout, self._pack)
         self.direct = Direct(self.format, matrix)
 
     def _pack(self) -> tuple[PackedMatrix, Sizes]:
         filters = as_subpixel(self.filters(), self.strides, self.dilations)
-        return self.format.pack(filters, prod(filters.weights.shape[2:])), filters.weights.shape[
-            1:3
-        ]
+        shape = filters.weights.shape
+        return self.format.pack(filters, prod(shape[2:])), shape[1:3]
 
     def compute(self, plan: Planner, shape: Sizes, residual: View | None, source: object) -> View:
         layer, x = self.product.layer, plan.dense(self.image(plan))
         assert isinstance(layer, layers.ConvTranspose)
-        top, left = self.planar(
-            layer.pads_before(plan.shape(self.x)[1:-1], self.taps, shape[1:-1]), 0
-        )
-        (batch, height, width, channels), (stride_y, stride_x) = (
-            self.planar(shape, 1, 1),
-            self.strides,
-        )
+        before = layer.pads_before(plan.shape(self.x)[1:-1], self.taps, shape[1:-1])
+        top, left = self.planar(before, 0)
+        batch, height, width, channels = self.planar(shape, 1, 1)
+        stride_y, stride_x = self.strides
         rows, columns = divide_up(top + height, stride_y), divide_up(left + width, stride_x)
         cells = plan.new((batch, rows, columns, self.direct.columns), self.format.output_type)
         pads = self.spread[0] - 1, self.spread[1] - 1

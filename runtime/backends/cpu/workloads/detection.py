@@ -53,11 +53,9 @@ class Detection(Workload[DetectionPostProcess]):
             anchor_count=anchor_count, width=encodings.shape[2], columns=columns, **vars(layer),
         )  # fmt: skip
         args.detections_per_class = max(layer.detections_per_class, 0)
-        kept = (
-            layer.classes * args.detections_per_class if layer.per_class else layer.max_detections
-        )
-        plan.step(
-            "detect", args, batch, 28 * min(kept, scores.size) + 4 * (anchor_count + layer.classes)
-        )
+        for_all_classes = layer.classes * args.detections_per_class
+        kept = for_all_classes if layer.per_class else layer.max_detections
+        scratch = 28 * min(kept, scores.size) + 4 * (anchor_count + layer.classes)
+        plan.step("detect", args, batch, scratch)
         for tensor, view in zip(self.node.outputs, outputs, strict=True):
             plan.store(tensor, view)

@@ -24,9 +24,8 @@ class Direct(Algorithm):
 
     def cycles(self, geometry: Geometry) -> float:
         matrix, speed = self.matrix, self.format.macs_a_lane * self.format.machine.lanes
-        outputs = geometry.batch * geometry.out_height * geometry.out_width * self.columns
         each = matrix.run_count * matrix.run_length / speed + 0.125
-        return outputs * each + matrix.streamed_bytes / 32
+        return geometry.pixels * self.columns * each + matrix.streamed_bytes / 32
 
     def add_rows(
         self, plan: Planner, x: View, y: View, residual: View | None, scales: View | None = None
@@ -35,13 +34,8 @@ class Direct(Algorithm):
         rows, depth = x.shape
         image = x.with_layout((1, rows, 1, depth), (0, x.strides[0], depth, 1))
         out = y.with_layout((1, rows, 1, self.columns), (0, y.strides[0], y.strides[0], 1))
-        self.add(
-            plan,
-            Application(self, Geometry.of(image.shape, out.shape), image),
-            out,
-            residual,
-            scales,
-        )
+        application = Application(self, Geometry.of(image.shape, out.shape), image)
+        self.add(plan, application, out, residual, scales)
 
     def add(
         self,
@@ -57,10 +51,8 @@ class Direct(Algorithm):
         tiles = application.tiles(plan, min(rows, rows * g.out_width // self.matrix.tile_rows))
         copied = isinstance(source, Application) or self._needs_staging(g, source)
         parts, work = 1, self.cycles(g)
-        if (
-            isinstance(source, View)
-            and self.matrix.streamed_bytes > 2 * rows * g.out_width * pixel_bytes
-        ):
+        input_bytes = rows * g.out_width * pixel_bytes
+        if isinstance(source, View) and self.matrix.streamed_bytes > 2 * input_bytes:
             # Each thread streams its own share of the weights, which outweigh the input.
             parts = plan.tiles(work, self.panel_count)
             parts = min(parts, threads) if copied else parts
@@ -114,12 +106,8 @@ class Direct(Algorithm):
         return args, args.staged_bytes + self.format.matrix_scratch(matrix)
 
     def _needs_staging(self, g: Geometry, x: View) -> bool:
-        if (
-            g.pad_top
-            or g.pad_left
-            or g.input_width() > g.width
-            or g.input_rows(g.out_height) > g.height
-        ):
+        past_end = g.input_width() > g.width or g.input_rows(g.out_height) > g.height
+        if g.pad_top or g.pad_left or past_end:
             return True
         broken_runs = self.matrix.run_length > g.channels and x.strides[2] != g.channels
         return broken_runs or (x.buffer.external and self.format.overreads(self.matrix))
@@ -129,9 +117,8 @@ class Direct(Algorithm):
         budget = FAR_BYTES
         if self.panels.block >= self.panel_count:
             budget = NEAR_BYTES if copied else g.out_height * bytes_a_row
-        least = max(
-            divide_up(6 * self.matrix.tile_rows, g.out_width), 4 if bytes_a_row < NEAR_BYTES else 1
-        )
+        least = divide_up(6 * self.matrix.tile_rows, g.out_width)
+        least = max(least, 4) if bytes_a_row < NEAR_BYTES else least
         return divide_up(g.out_height, divide_up(g.out_height, max(budget // bytes_a_row, least)))
 
 
@@ -142,30 +129,16 @@ class Depthwise(Algorithm):
         self.weight_bytes = self._args.weights.array.nbytes
 
     def cycles(self, geometry: Geometry) -> float:
-        g = geometry
-        return (
-            g.batch
-            * g.out_height
-            * g.out_width
-            * g.channels
-            * g.kernel_height
-            * g.kernel_width
-            / 20
-        )
+        taps = geometry.kernel_height * geometry.kernel_width
+        return geometry.pixels * geometry.channels * taps / 20
 
     def add(self, plan: Planner, application: Application, y: View, residual: View | None) -> None:
         g = application.geometry
         if g.width == g.out_width == g.kernel_width == 1 and not g.pad_left:
             # The kernels work along rows, so a single column is taken as one.
             image, output = (g.batch, 1, g.height, g.channels), (g.batch, 1, g.out_height)
-            g = Geometry.of(
-                image,
-                output,
-                (1, g.kernel_height),
-                (1, g.stride_y),
-                (1, g.dilation_y),
-                (0, g.pad_top),
-            )
+            window = [(1, size) for size in (g.kernel_height, g.stride_y, g.dilation_y)]
+            g = Geometry.of(image, output, *window, (0, g.pad_top))
             application = application._replace(geometry=g)
         tiles = application.tiles(plan, g.batch * g.out_height)
         band = NEAR_BYTES // (g.width * g.channels * g.stride_y * self.format.input_bytes)
@@ -179,10 +152,8 @@ class Depthwise(Algorithm):
     ) -> tuple[DepthwiseArgs, int]:
         """Those that compute `band` rows at a time, and their scratch bytes."""
         g, source = application.geometry, application.source
-        args, scratch = (
-            self._args.replace(geometry=g, band=band),
-            self.format.depthwise_scratch(g, band),
-        )
+        args = self._args.replace(geometry=g, band=band)
+        scratch = self.format.depthwise_scratch(g, band)
         if isinstance(source, View):
             args.x = source
             return args, scratch

@@ -35,9 +35,7 @@ def _step(
     """The vector kernels need each input to be contiguous or constant along the last loop."""
     views = [y]
     for view in inputs:
-        strides = [
-            stride for size, stride in zip(view.shape, view.strides, strict=True) if size > 1
-        ]
+        strides = [step for size, step in zip(view.shape, view.strides, strict=True) if size > 1]
         ready = view if strides[-1:] in ([], [0], [1]) else plan.dense(view)
         views.append(ready.broadcast(y.shape))
     plan.elementwise(kernel, views, cost, **fields)
@@ -92,17 +90,14 @@ class Unary(Recode[layers.Unary]):
     def refusal(node: Node) -> str | None:
         assert isinstance(node.layer, layers.Unary)
         x, function = node.operands[0], node.layer.function
-        if (is_bytes(x) and is_bytes(node.output)) or (
-            x.dtype == BOOL and function is Function.NOT
-        ):
+        by_table = is_bytes(x) and is_bytes(node.output)
+        if by_table or (x.dtype == BOOL and function is Function.NOT):
             return None
         if function is Function.IS_NAN:
             return float_refusal([x])
-        return (
-            Workload.refusal(node)
-            if function in FUNCTIONS
-            else "it has no kernel for this function"
-        )
+        if function not in FUNCTIONS:
+            return "it has no kernel for this function"
+        return Workload.refusal(node)
 
     def plan(self, plan: Planner) -> None:
         if self.layer.function is Function.IS_NAN:
@@ -131,12 +126,8 @@ class Binary(Workload[layers.Binary]):
             return "it has no kernel for this operation"
         if plain and a.dtype == BOOL and op in _LOGICAL_OPS:
             return None
-        if (
-            plain
-            and a.dtype in (INT32, INT64)
-            and op in _INTEGER_OPS
-            and node.layer.clamp == UNBOUNDED
-        ):
+        unclamped = node.layer.clamp == UNBOUNDED
+        if plain and a.dtype in (INT32, INT64) and op in _INTEGER_OPS and unclamped:
             return None
         return float_refusal((a, b, node.output)) if op in _FLOAT_OPS else type_refusal(a)
 

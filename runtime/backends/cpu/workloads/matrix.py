@@ -131,9 +131,7 @@ class Attention(Workload[fused.Attention]):
         """The steps may regroup the rows of scores, but nothing may add to them."""
         scores, weights = plan.shape(self.first.output), plan.shape(self.last.operands[0])
         between = [weights, *(plan.shape(step.scores) for step in self.layer.steps)]
-        same_rows = all(
-            shape[-1:] == scores[-1:] and prod(shape) == prod(scores) for shape in between
-        )
+        same_rows = all(one[-1:] == scores[-1:] and prod(one) == prod(scores) for one in between)
         sinks = (step.operand for step in self.layer.steps if step.op is ScoreOp.SOFTMAX)
         if any(sink and plan.shape(sink)[-1] != 1 for sink in sinks):
             return False
@@ -158,18 +156,16 @@ class Attention(Workload[fused.Attention]):
         )  # fmt: skip
         cycles = prod(heads) * queries * keys * ((depth + value_depth) / 24 + 0.5)
         scratch = 4 * ((depth + band) * line + keys * round_up(value_depth, lanes) + band)
-        plan.step(
-            "attention", args, plan.tiles(cycles, prod(heads) * divide_up(queries, 32)), scratch
-        )
+        tiles = plan.tiles(cycles, prod(heads) * divide_up(queries, 32))
+        plan.step("attention", args, tiles, scratch)
         plan.store(self.y, plan.reshape(y, plan.shape(self.y)))
 
     def _by_head(self, plan: Planner, product: Node, side: int) -> View:
         """One of a product's operands, with the batch axes of the scores."""
         view = plan.view(product.operands[side])
         matrix, heads = view.shape[-2:], plan.shape(self.first.output)[:-2]
-        return plan.reshape(
-            view.broadcast(plan.shape(product.output)[:-2] + matrix), heads + matrix
-        )
+        view = view.broadcast(plan.shape(product.output)[:-2] + matrix)
+        return plan.reshape(view, heads + matrix)
 
 
 def _laid_out_like(plan: Planner, queries: View, shape: Sizes) -> View:

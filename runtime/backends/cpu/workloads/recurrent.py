@@ -8,7 +8,7 @@ from ....memory.store import Block
 from ....network import FLOAT32, Array, Node, Tensor, TensorInfo, layers
 from ....network.layers.fused import FusedProduct
 from ....network.layers.integer_lstm import IntegerLstm
-from ...element_types import is_float, type_refusal
+from ...element_types import type_refusal
 from ...reference.integer_lstm import Cell
 from ...views import View
 from ..arguments import Int32, Panels, Struct
@@ -102,23 +102,17 @@ class Recurrent(Workload[layers.Lstm | layers.Gru]):
         constants = list(filter(None, map(node.input, places)))
         if any(tensor.value is None or not tensor.value.size for tensor in constants):
             return "it needs constant weights and bias"
-        unfit = [
-            t for t in (*node.operands, *node.outputs) if t not in constants and not is_float(t)
-        ]
+        computed = (t for t in (*node.operands, *node.outputs) if t not in constants)
+        unfit = [tensor for tensor in computed if not tensor.is_float32]
         return type_refusal(unfit[0]) if unfit else float_refusal(constants)
 
     def prepare(self) -> None:
         node, (x, weights, recurrent, *_) = self.node, self.node.operands
-        feed = Node(
-            layers.FullyConnected(),
-            [x, weights, node.input(3)],
-            [Tensor(TensorInfo(FLOAT32, None))],
-        )
+        fed = Tensor(TensorInfo(FLOAT32, None))
+        feed = Node(layers.FullyConnected(), [x, weights, node.input(3)], [fed])
         floats = Floats(FusedProduct.of(feed), self.machine, self.store)
-        self.feed, self.is_lstm = (
-            Direct(floats, floats.matrix()),
-            isinstance(self.layer, layers.Lstm),
-        )
+        self.feed = Direct(floats, floats.matrix())
+        self.is_lstm = isinstance(self.layer, layers.Lstm)
         self.units = self.feed.columns // self.layer.gates
 
         def pack() -> list[Panels]:
@@ -128,9 +122,8 @@ class Recurrent(Workload[layers.Lstm | layers.Gru]):
 
         self.panels = self.store.derive(recurrent, (self.layer.kind, self.machine.isa), pack)
         extra = None if self.is_lstm else node.input(6)
-        self.candidate_bias = floats.by_column(
-            extra.real_value() if extra else 0, np.arange(self.units)
-        )
+        candidate_bias = extra.real_value() if extra else 0
+        self.candidate_bias = floats.by_column(candidate_bias, np.arange(self.units))
 
     def plan(self, plan: Planner) -> None:
         node, layer, (steps, batch, features) = self.node, self.layer, plan.shape(self.x)
@@ -163,10 +156,8 @@ class FixedPointLstm(Workload[IntegerLstm]):
             return _NO_EXTRAS
         if any(tensor and tensor.value is None for tensor in node.inputs[1:4]):
             return "it needs constant weights and bias"
-        (x, weights, recurrent, *_, hidden, cell), (*results, last_cell) = (
-            node.operands,
-            node.outputs,
-        )
+        x, weights, recurrent, *_, hidden, cell = node.operands
+        *results, last_cell = node.outputs
         narrow = {tensor.dtype.name for tensor in (x, weights, recurrent, hidden, *results)}
         if narrow != {"int8"} or {cell.dtype.name, last_cell.dtype.name} != {"int16"}:
             return "it needs int8 data and an int16 cell"
@@ -199,22 +190,15 @@ class FixedPointLstm(Workload[IntegerLstm]):
         )  # fmt: skip
 
     def plan(self, plan: Planner) -> None:
-        x, (sequence, hidden, cell) = (
-            plan.dense(plan.view(self.x)),
-            map(plan.output, self.node.outputs),
-        )
+        x = plan.dense(plan.view(self.x))
+        sequence, hidden, cell = map(plan.output, self.node.outputs)
         plan.copy(plan.view(self.node.operands[-2]), hidden)
         plan.copy(plan.view(self.node.operands[-1]), cell)
         (steps, batch, features), units = x.shape, hidden.shape[1]
-        args = self.args.replace(
-            hidden=hidden, cell=cell, batch=batch, features=features, units=units
-        )
+        args = self.args.replace(hidden=hidden, cell=cell, features=features, units=units)
         for span in _spans(plan, sequence.size * (features + units + 100), steps, args.reverse):
-            args.x, args.sequence, args.steps = (
-                x.sliced(0, span),
-                sequence.sliced(0, span),
-                len(span),
-            )
-            plan.step(
-                "fixed_point_lstm", args, plan.tiles(args.sequence.size * 100, batch), 8 * units
-            )
+            args.x = x.sliced(0, span)
+            args.sequence = sequence.sliced(0, span)
+            args.steps, args.batch = len(span), batch
+            tiles = plan.tiles(args.sequence.size * 100, batch)
+            plan.step("fixed_point_lstm", args, tiles, 8 * units)

@@ -70,9 +70,8 @@ def _along(
 
 def add_reduce(plan: Planner, reduction: Reduction, x: View, axes: list[int], shape: Sizes) -> View:
     factor = prod(shape) / x.size if reduction is Reduction.MEAN else 1
-    return _along(
-        plan, "reduce", x, axes, plan.new(shape), 0.12, reduction=reduction, factor=factor
-    )
+    y = plan.new(shape)
+    return _along(plan, "reduce", x, axes, y, 0.12, reduction=reduction, factor=factor)
 
 
 @workload(layers.Reduce)
@@ -105,11 +104,9 @@ class ArgExtreme(Workload[layers.ArgExtreme]):
         return float_refusal(node.inputs) if indexes else type_refusal(node.output)
 
     def plan(self, plan: Planner) -> None:
-        x, y, axes = (
-            plan.real(self.x),
-            plan.new(plan.shape(self.y), INT64),
-            _mixed_axes(plan, self.node),
-        )
+        x = plan.real(self.x)
+        y = plan.new(plan.shape(self.y), INT64)
+        axes = _mixed_axes(plan, self.node)
         reduction = Reduction.MAX if self.layer.largest else Reduction.MIN
         _along(plan, "arg_extreme", x, axes, y, 1.5, reduction=reduction, last=self.layer.last)
         plan.store(self.y, add_cast(plan, y, self.y.dtype))

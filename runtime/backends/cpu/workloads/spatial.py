@@ -133,11 +133,9 @@ class Resize(Workload[layers.Resize]):
         plan.reserve(BYTES_TO_MAKE_TAP * count)
         indices, weights, _ = axis_taps(layer, size, count, scale)
         taps = np.empty(count, dtype_of(Tap))
-        taps["first"], taps["second"], taps["weight"] = (
-            indices[:, 0],
-            indices[:, -1],
-            weights[:, -1],
-        )
+        taps["first"] = indices[:, 0]
+        taps["second"] = indices[:, -1]
+        taps["weight"] = weights[:, -1]
         return taps
 
     def _resize(self, plan: Planner, x: View, axis: int, taps: list[Array]) -> View:
@@ -147,9 +145,8 @@ class Resize(Workload[layers.Resize]):
         width = x.shape[axis + 1] if len(taps) == 2 else 1
         rows, columns = taps if len(taps) == 2 else (taps[0], np.zeros(1, dtype_of(Tap)))
         channels = prod(after) * (x.dtype.itemsize if nearest else 1)
-        geometry = Geometry.of(
-            (prod(before), x.shape[axis], width, channels), (0, len(rows), len(columns))
-        )
+        image = prod(before), x.shape[axis], width, channels
+        geometry = Geometry.of(image, (0, len(rows), len(columns)))
         args = ResizeArgs(
             x=x, y=y, geometry=geometry, rows=plan.table(rows), columns=plan.table(columns)
         )

@@ -42,9 +42,8 @@ def winograd_side(columns: int, channels: int, sizes: Sizes | None) -> int:
 class Winograd(Algorithm):
     def __init__(self, format: Format, side: int) -> None:
         def pack() -> Panels:
-            return format.panels(
-                packing.pack_winograd(format.filters().weights, side, format.machine)
-            )
+            weights = format.filters().weights
+            return format.panels(packing.pack_winograd(weights, side, format.machine))
 
         self.format, self.side, self.positions = format, side, (side + 2) ** 2
         self.panels = format.shared(("winograd", side), pack)
@@ -62,10 +61,8 @@ class Winograd(Algorithm):
         g, x, machine = application.geometry, application.source, plan.machine
         assert isinstance(x, View)
         patches, cycles, threads = self._patches(g), self.cycles(g), machine.threads
-        width, depth = (
-            self.panels.vectors * machine.lanes,
-            packing.round_up(g.channels, machine.lanes),
-        )
+        width = self.panels.vectors * machine.lanes
+        depth = packing.round_up(g.channels, machine.lanes)
         tile_rows = machine.float_rows[self.panels.vectors]
         parts, tiles = 1, plan.tiles(cycles, patches // tile_rows)
         # Weights that stay in the cache can be met often, by a few patches that stay nearer still.
