@@ -18,7 +18,7 @@ from .runtime.host.processors import usable_processors
 from .runtime.loading.preparation import Parse
 from .runtime.network import Array, DType, InputError, ModelError, Tensor, TensorInfo
 from .runtime.network.limits import limits_from
-from .runtime.options import Options, Rounding
+from .runtime.options import PRECISIONS, Options, Rounding
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -209,6 +209,7 @@ def load(
     rounding: str = "float",
     device: int | str | None = None,
     limits: Mapping[str, int] | None = None,
+    precision: str = "float32",
 ) -> Network:
     """Read a TFLite or ONNX file, and prepare it to run.
 
@@ -216,7 +217,8 @@ def load(
     of `backends` that supports it; the default is cpu, then reference. `signature` picks one of
     a TFLite model's entry points. `rounding` is "float" or "tflite-micro". `device` picks
     the opencl backend's device, by its index in `nncli backends` or by part of its name. `limits`
-    changes how much the model may ask for, as in {"tensor_bytes": 2**33}.
+    changes how much the model may ask for, as in {"tensor_bytes": 2**33}. With `precision`
+    "exact", nothing that is done for speed moves a rounding.
     """
     if backends is not None and not isinstance(backends, str):
         backends = list(backends)
@@ -228,6 +230,8 @@ def load(
     }
     if limits is not None:
         options["limits"] = _snapshot(limits)
+    if precision != "float32":  # so that earlier releases can read the pickle
+        options["precision"] = precision
     network = Network.__new__(Network)
     network._load(Request(local_path(path), signature, _OPERATORS), options)
     return network
@@ -252,6 +256,7 @@ def options_for(
     rounding: str = "float",
     device: int | str | None = None,
     limits: Mapping[str, int] | None = None,
+    precision: str = "float32",
 ) -> Options:
     if threads is not None and threads < 1:
         raise InputError(f"threads must be at least 1, not {threads}")
@@ -260,6 +265,10 @@ def options_for(
     roundings = [member.value for member in Rounding]
     if rounding not in roundings:
         raise InputError(f"there is no rounding '{rounding}'; choose from {', '.join(roundings)}")
+    if precision not in PRECISIONS:
+        raise InputError(
+            f"there is no precision '{precision}'; choose from {', '.join(PRECISIONS)}"
+        )
     if isinstance(backends, str):
         backends = backends.split(",")
     names = Options.backends if backends is None else tuple(dict.fromkeys(backends))
@@ -267,4 +276,5 @@ def options_for(
         raise InputError(f"the device '{device}' needs a backend that has devices, such as opencl")
     threads = threads or min(usable_processors(), _MOST_THREADS)
     allowed = limits_from({} if limits is None else limits)
-    return Options(threads, names, Rounding(rounding), device=device, limits=allowed)
+    exact = precision == "exact"
+    return Options(threads, names, Rounding(rounding), exact=exact, device=device, limits=allowed)

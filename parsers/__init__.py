@@ -1,22 +1,38 @@
 """Reads TFLite and ONNX files into a layer network."""
 
+from pathlib import Path
+
 from ..runtime.network import Builder, Model, ModelError
+from .files import ModelFiles
 from .request import Request
 
-__all__ = ["Request", "parse"]
+__all__ = ["Request", "parse", "weight_files"]
 
 _TFLITE_MAGIC = b"TFL3"
+# Files that are taken for models: where the mark lies, the mark, and what they are.
+_OTHER_FORMATS = (
+    (4, b"ORTM", "in ONNX Runtime's own .ort format; use the .onnx file that it was made from"),
+    (0, b"version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"),
+    (0, b"PK\x03\x04", "a ZIP archive, such as a checkpoint; unpack it, or export it to ONNX"),
+)
+
+
+def _is_tflite(files: ModelFiles) -> bool:
+    """The contents decide the format."""
+    head = files.model.view(0, min(files.model.size, 32)).tobytes()
+    if not head:
+        raise ModelError(f"'{files.path}' is empty")
+    for start, mark, what in _OTHER_FORMATS:
+        if head.startswith(mark, start):
+            raise ModelError(f"'{files.path}' is neither a TFLite nor an ONNX model. It is {what}")
+    return head.startswith(_TFLITE_MAGIC, 4)
 
 
 def parse(request: Request, net: Builder) -> Model:
-    """The contents decide the format. Only that parser is imported, for a quick start."""
-    stored = request.files.model
-    head = stored.view(0, min(stored.size, 8)).tobytes()
-    if not head:
-        raise ModelError(f"'{request.path}' is empty")
+    """Only the format's own parser is imported, for a quick start."""
     request.files.decoded = 0
     try:
-        if head[4:] == _TFLITE_MAGIC:
+        if _is_tflite(request.files):
             from .tflite import parse_tflite
 
             return parse_tflite(request, net)
@@ -25,3 +41,15 @@ def parse(request: Request, net: Builder) -> Model:
         return parse_onnx(request, net)
     except RecursionError:  # only when the limit on nesting has been raised
         raise ModelError(f"'{request.path}' is nested more deeply than Python allows") from None
+
+
+def weight_files(path: Path) -> list[str]:
+    """The names of the other files that hold a model's weights."""
+    files = ModelFiles(path)
+    if _is_tflite(files):
+        from .tflite.model import tflite_weight_files
+
+        return tflite_weight_files(files)
+    from .onnx.file import onnx_weight_files
+
+    return onnx_weight_files(files)

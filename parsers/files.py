@@ -142,18 +142,27 @@ class ModelFiles:
         return {name: stored.whole() for name, stored in self._opened.copy().items()}
 
 
-def _confined(model: Path, name: str) -> Path:
-    """A file in the model's folder, or a link from there into the folder that the model links to.
+def _homes(model: Path) -> list[Path]:
+    """The model's folder, the one that it links to, and the blobs of a Hugging Face cache."""
+    folder = model.parent.resolve()
+    homes = [folder, model.resolve().parent]
+    for snapshots in folder.parents:
+        repository = snapshots.parent
+        if snapshots.name == "snapshots" and "--" in repository.name:
+            # Not resolved, or a link of that name could lead anywhere.
+            homes += [repository / "blobs", repository.parent / "blobs"]
+    return homes
 
-    The second is how the Hugging Face cache is laid out.
-    """
+
+def _confined(model: Path, name: str) -> Path:
+    """A file in the model's folder, or a link from there to another of its homes."""
     named = Path(os.path.normpath(name))
     outside = ModelError(f"the weights file '{name}' lies outside the model's folder")
     if named.is_absolute() or ".." in named.parts:
         raise outside
     try:
         path = (model.parent / named).resolve()
-        if not any(map(path.is_relative_to, (model.parent.resolve(), model.resolve().parent))):
+        if not any(map(path.is_relative_to, _homes(model))):
             raise outside
         if path.is_file():  # opening a pipe would wait for ever
             return path

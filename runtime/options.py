@@ -5,6 +5,8 @@ from enum import Enum
 
 from .network.limits import Limits
 
+PRECISIONS = ("float32", "exact")
+
 
 class Rounding(Enum):
     """How a quantized layer scales its integer sums."""
@@ -19,6 +21,8 @@ class Options:
     backends: tuple[str, ...] = ("cpu", "reference")
     rounding: Rounding = Rounding.FLOAT
     optimize: bool = True
+    # No rewrite, fusion or algorithm may move a rounding.
+    exact: bool = False
     # Rounds float32 weights and tensors to float16, to show what such hardware would lose.
     half_precision: bool = False
     # For a backend with several devices: an index, or part of a name.

@@ -18,6 +18,8 @@ def translate(
 
     Inputs go by name, and the rest by shape and then order.
     """
+    for name in source.overridable.keys() & feeds.keys():
+        raise InputError(f"compare takes '{name}' from the model, where it is a constant")
     given = dict(zip(source.input_names, source.network.inputs, strict=True))
     wanted = dict(zip(target.input_names, target.network.inputs, strict=True))
     origins: dict[str, str] = {}

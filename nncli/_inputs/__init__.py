@@ -72,12 +72,14 @@ class Inputs:
 
 
 def input_ports(model: Model) -> Ports:
-    return Ports("input", model.input_names, model.input_aliases)
+    by_name_only = {name: name for name in model.overridable}
+    return Ports("input", model.input_names, model.input_aliases | by_name_only)
 
 
 @np.errstate(all="ignore")  # a file may hold any number; `to_type` refuses those that do not fit
 def gather_inputs(model: Model, request: InputRequest, say: Say) -> Inputs:
     tensors = dict(zip(model.input_names, model.network.inputs, strict=True))
+    tensors |= {name: Tensor(info, name) for name, info in model.overridable.items()}
     sizes = Sizes(model, request.shapes, request.dims)
     sources = input_ports(model).assign(request.files, say)
     inputs = Inputs(files={name: path for name, (path, _) in sources.items()})
@@ -110,23 +112,24 @@ def gather_inputs(model: Model, request: InputRequest, say: Say) -> Inputs:
             say(f"Input '{name}': {'; '.join(steps + converted)}.")
     if (request.mean or request.std) and not inputs.picture:
         raise InputError("--mean and --std apply to images, and no --input is one")
-    missing = {n: t for n, t in tensors.items() if n not in feeds and n not in model.defaults}
+    settled = {*feeds, *model.defaults, *model.overridable}
+    missing = {name: tensor for name, tensor in tensors.items() if name not in settled}
     for name in model.defaults.keys() & {find_input(model, name) for name, _ in request.shapes}:
         missing[name] = tensors[name]
-    feeds = _random_feeds(model, missing, sizes, request.seed, say) | feeds
+    feeds = _random_feeds(model, missing, sizes, request.seed, bool(feeds), say) | feeds
     inputs.feeds = {name: feeds[name] for name in tensors if name in feeds}
     inputs.guessed = sizes.guessed
     return inputs
 
 
 def _random_feeds(
-    model: Model, tensors: dict[str, Tensor], sizes: Sizes, seed: int, say: Say
+    model: Model, tensors: dict[str, Tensor], sizes: Sizes, seed: int, beside_files: bool, say: Say
 ) -> dict[str, Any]:
     if not tensors:
         return {}
     from .random_data import RandomData
 
-    data = RandomData(model.network, seed)
+    data = RandomData(model.network, seed, beside_files)
     feeds: dict[str, Any] = {}
     lines = [f"No file was given for these inputs, so they get random data (seed {seed}):"]
     for name, tensor in tensors.items():

@@ -1,9 +1,10 @@
 """Gives a file's values the shape and type of a tensor."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from math import prod
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from ..runtime.network.limits import check_limit
 from ..runtime.network.shapes import fits
 from .contents import Content, Encoded, Flat, decode
 from .names import holds_reals
+
+if TYPE_CHECKING:
+    from .numbers import Rows
 
 # None stands for a free size, or for a free rank.
 Known: TypeAlias = tuple[int | None, ...] | None
@@ -34,8 +38,10 @@ def to_array(
         return content, []
     if isinstance(content, Flat):
         return _shaped(path, content.values, shape), []
-    values, steps = _decoded(path, content, info, shape)
+    values, rows, steps = _decoded(path, content, info, shape)
     array = _shaped(path, values, shape)
+    if rows:
+        _check_rows(path, rows, array.shape)
     is_codes = info.quantization and array.dtype.kind in "iu"
     what = f"{'raw ' * (content.kind == 'raw')}{'quantized codes' if is_codes else 'values'}"
     return array, [*steps, f"read {what} as {list(array.shape)}"]
@@ -43,9 +49,9 @@ def to_array(
 
 def _decoded(
     path: Path, content: Encoded, info: TensorInfo, shape: Known
-) -> tuple[Array, list[str]]:
+) -> tuple[Array, "Rows | None", list[str]]:
     if content.kind == "text" and info.dtype == STRING:
-        return np.array(decode(path, content.data).splitlines(), object), []
+        return np.array(decode(path, content.data).splitlines(), object), None, []
     if content.kind == "text":
         from .numbers import read_numbers
 
@@ -58,7 +64,25 @@ def _decoded(
         needed = _needed(shape, info.dtype.itemsize)
         raise InputError(f"'{path}' has {len(content.data)} bytes, but {info} takes {needed}")
     stored = np.frombuffer(content.data, np.uint8 if info.dtype == BOOL else info.dtype)
-    return stored.copy(), []
+    return stored.copy(), None, []
+
+
+def _check_rows(path: Path, rows: "Rows", shape: tuple[int, ...]) -> None:
+    """A table's rows are never reflowed into several items. A plain list of numbers may be."""
+    lengths, widths = rows.lengths, set(rows.lengths)
+    is_list = (len(lengths) == 1 or widths == {1}) and not rows.has_header
+    if is_list or len(shape) < 2 or shape[0] < 2:
+        return
+    item = prod(shape[1:])
+    if len(widths) == 1:
+        lines_up = lengths[0] in {prod(shape[axis:]) for axis in range(1, len(shape))}
+    else:  # long rows that were wrapped
+        lines_up = set(range(item, prod(shape), item)) <= set(accumulate(lengths))
+    if not lines_up:
+        found = " or ".join(map(str, sorted(widths)[:3]))
+        raise InputError(
+            f"the rows of '{path}' have {found} values, but each item of {list(shape)} has {item}"
+        )
 
 
 def _fixed_count(shape: Known) -> int:

@@ -36,7 +36,7 @@ def read_image(
     std: Sequence[float] | None,
 ) -> tuple[Array, Picture, list[str]]:
     """The input's array, the picture, and what was done to make it."""
-    info = model.network.inputs[model.input_names.index(name)].info
+    info = model.feedable[name]
     image, steps = decode_image(path, contents)
     shape = sizes.known(name)
     layout, axes = _layout((None,) * 4 if shape is None else shape, model.format == "onnx")

@@ -59,8 +59,8 @@ def _from_text(text: str) -> list[str]:
 
 
 def _from_lines(text: str) -> list[str]:
-    """A name on each line, or on each line an index and a name."""
-    lines = [line.strip() for line in re.split(r"\r\n?|\n", text.strip())]
+    """A name on each line, or on each line an index and a name. A blank line is a class too."""
+    lines = [line.strip() for line in re.split(r"\r\n?|\n", text.rstrip())]
     rows = [_NUMBERED.fullmatch(line) for line in lines if line]
     numbered = {int(row[1]): row[2].strip('"') for row in rows if row}
     # Names may begin with numbers too: "5 dollars", "10 dollars".

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,23 +24,41 @@ _NAME = re.compile(r"^\s*\S+:\s")
 # Not a spreadsheet's #N/A or #DIV/0!.
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")
 _TRUTH = {"true": 1, "false": 0}
+# pandas and R leave the heading of their row labels empty. pandas reads that back as this name.
+_INDEX_HEADING = re.compile(r'(?:""|"?Unnamed: 0"?)? *([,;\t|])')
+_FIELD = re.compile(r'"[^"]*"|[^;\t|]+')
+
+
+class Rows(NamedTuple):
+    """How a file's numbers lie in its lines."""
+
+    lengths: list[int]
+    has_header: bool = False
 
 
 def read_numbers(
     path: Path, text: str, is_decodable: bool, fits: Callable[[int], bool]
-) -> tuple[Array, list[str]]:
-    """The numbers, in rows if the lines are equally long, and what was done.
+) -> tuple[Array, Rows, list[str]]:
+    """The numbers, in rows if the lines are equally long; their lines; and what was done.
 
     They are integers if all are written so. `fits` tells whether the tensor takes that many.
     """
-    lines, steps = _data_lines(path, text)
+    lines, header, steps = _data_lines(path, text)
     if any(_QUOTED_COMMA.search(line) for _, line in lines):  # so the other commas divide cells
         lines = [(n, re.sub('("[^"]*")|,', lambda found: found[1] or ";", s)) for n, s in lines]
-    if _has_decimal_commas(path, lines, is_decodable, fits):
+    if _has_decimal_commas(path, lines, header, is_decodable, fits):
         rows = [[c.replace(",", ".") for c in _CELL_WITH_COMMAS.findall(s)] for _, s in lines]
         steps.append("took the commas as decimal marks")
     else:
         rows = [_CELL.findall(line) for _, line in lines]
+    if _begins_with_column_numbers(rows) and not header and fits(sum(map(len, rows[1:]))):
+        if fits(sum(map(len, rows))):
+            raise InputError(
+                f"line {lines[0][0]} of '{path}' may be data, or the column numbers that pandas "
+                "writes; save it with header=False, or write that line with decimal points"
+            )
+        header, lines, rows = lines[0][1], lines[1:], rows[1:]
+        steps.append("skipped the column numbers")
     # With as many delimiters in every line, a short row has an empty cell at one end.
     is_grid = any(_is_even(lines, mark) for mark in ",;\t")
     widest = max(map(len, rows))
@@ -54,7 +72,16 @@ def read_numbers(
             numbers.append(number)
     array = np.array(numbers)
     is_table = len(rows) > 1 and len(set(map(len, rows))) == 1
-    return array.reshape(len(rows), -1) if is_table else array, steps
+    counts = (len(names.findall(header)) for names in (_FIELD, re.compile(r'"[^"]*"|[^,]+'), _CELL))
+    layout = Rows(list(map(len, rows)), widest in counts)
+    return array.reshape(len(rows), -1) if is_table else array, layout, steps
+
+
+def _begins_with_column_numbers(rows: list[list[str]]) -> bool:
+    """0, 1, 2 and so on, above rows of decimals."""
+    first, *rest = rows
+    counts = len(first) > 1 and first == list(map(str, range(len(first))))
+    return counts and bool(rest) and all("." in cell for cell in rest[0])
 
 
 def _is_even(lines: _Lines, mark: str) -> bool:
@@ -69,23 +96,40 @@ def _number(cell: str) -> int | float | None:
         return _TRUTH.get(cell.lower())
 
 
-def _data_lines(path: Path, text: str) -> tuple[_Lines, list[str]]:
-    """Without comments, empty rows, and the title or header above the numbers."""
+def _data_lines(path: Path, text: str) -> tuple[_Lines, str, list[str]]:
+    """Without comments, empty rows, row labels and headings; and the last heading."""
     tidied = (_COMMENT.sub("", line).translate(_TIDY) for line in text.splitlines())
     lines = [(number, line) for number, line in enumerate(tidied, 1) if _CELL.search(line)]
     if not lines:
         raise InputError(f"'{path}' holds no numbers")
+    if unlabelled := _without_row_labels(lines):
+        return unlabelled[1:], unlabelled[0][1], ["skipped the header and the index column"]
     for start, (number, line) in enumerate(lines):
         values = _NAME.sub("", line)
         is_number = [_number(cell) is not None for cell in _CELL.findall(values)]
         if is_number and (is_number[0] or sum(is_number) > len(is_number) / 2 or "#" in line):
             steps = [f"skipped the heading before line {number}"] if start else []
-            return [(number, values), *lines[start + 1 :]], steps
-    return lines, []
+            return [(number, values), *lines[start + 1 :]], lines[start - 1][1] * (start > 0), steps
+    return lines, "", []
+
+
+def _without_row_labels(lines: _Lines) -> _Lines | None:
+    """From the header on, if its first cell is empty and that of every later row is not."""
+    for start, (_, header) in enumerate(lines[:-1]):
+        names = _CELL.findall(header)
+        is_numbered = names == list(map(str, range(len(names))))
+        if not is_numbered and _number(names[-1]) is not None:
+            return None
+        if found := _INDEX_HEADING.match(header):
+            label = re.compile(f'("[^"]*"|[^{found[1]}]*)[{found[1]}]')
+            labels = [label.match(line) for _, line in lines[start + 1 :]]
+            if all(one and one[1].strip() for one in labels):
+                return [(number, label.sub("", line, 1)) for number, line in lines[start:]]
+    return None
 
 
 def _has_decimal_commas(
-    path: Path, lines: _Lines, is_decodable: bool, fits: Callable[[int], bool]
+    path: Path, lines: _Lines, header: str, is_decodable: bool, fits: Callable[[int], bool]
 ) -> bool:
     """Whether 1,5 is one number. Where the file leaves that open, it is refused."""
     cells = [
@@ -106,6 +150,11 @@ def _has_decimal_commas(
         )
     could_be_decimal = all(_DECIMAL_COMMA.fullmatch(cell) for _, cell in joined)
     if not could_be_decimal or any("." in cell for _, cell in cells):
+        return False
+    # A header that is divided as the rows are, and not by commas, counts their cells.
+    if is_divided and len(_FIELD.findall(header)) * len(lines) == len(cells):
+        return True
+    if not is_divided and "," in header and _is_even([(0, header), *lines], ","):
         return False
     as_one, as_two = fits(len(cells)), fits(len(cells) + len(joined))
     if is_divided and as_one and not as_two:

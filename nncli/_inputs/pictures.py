@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from ..runtime.network import InputError
+from ..runtime.network import Array, InputError
 from ..runtime.network.errors import LimitError
 from ..runtime.network.limits import limit
 
@@ -39,8 +39,8 @@ def decode_image(path: Path, contents: bytes) -> tuple[Image.Image, list[str]]:
             if file.getexif().get(ExifTags.Base.Orientation, 1) != 1:
                 steps.append("turned it upright")
             image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            if image.mode.startswith(("I", "F")):  # Pillow would clip these, not scale them
+                image = _in_bytes(image, _white_of(file, np.asarray(image)))
             return image.convert("RGBA" if image.has_transparency_data else "RGB"), steps
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise LimitError(
@@ -49,6 +49,28 @@ def decode_image(path: Path, contents: bytes) -> tuple[Image.Image, list[str]]:
         ) from None
     except Exception as error:  # each of Pillow's decoders fails in its own ways
         raise InputError(f"cannot read the image '{path}': {str(error) or 'damaged'}") from None
+
+
+def _white_of(file: Image.Image, pixels: Array) -> float:
+    """The value of white in a grey image of over 8 bits."""
+    if file.mode.startswith("I;16") or (file.mode, file.format) in (("I", "PPM"), ("I", "PNG")):
+        bits = file.getexif().get(ExifTags.Base.BitsPerSample) if file.format == "TIFF" else None
+        return 2.0 ** int(np.ravel(bits or 16)[0]) - 1
+    for white in (1, 255) if file.mode == "F" else (255,):
+        if 0 <= pixels.min() <= pixels.max() <= white:
+            return white
+    raise ValueError(
+        f"its values run from {pixels.min():g} to {pixels.max():g}, and it does not say which is "
+        "white; scale them to between 0 and 1, or give them as a .npy array"
+    )
+
+
+def _in_bytes(image: Image.Image, white: float) -> Image.Image:
+    pixels = np.asarray(image)
+    grey = Image.fromarray(np.rint(pixels * np.float32(255 / white)).clip(0, 255).astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray((pixels != image.info["transparency"]) * np.uint8(255)))
+    return grey
 
 
 def _most_pixels() -> int:

@@ -1,5 +1,6 @@
 """Seeded random inputs that a network can run on: indices stay in range, and masks hide nothing."""
 
+import re
 from collections.abc import Iterator
 from math import prod
 
@@ -12,7 +13,8 @@ _KEEP_VALUES = (layers.Cast, layers.Reshaping, layers.Movement)
 
 
 class RandomData:
-    def __init__(self, network: Network, seed: int) -> None:
+    def __init__(self, network: Network, seed: int, beside_files: bool = False) -> None:
+        self._beside_files = beside_files
         self._rng = np.random.default_rng(seed)
         self._readers: dict[Tensor, list[Node]] = {}
         for node in network.nodes:
@@ -42,6 +44,8 @@ class RandomData:
             if is_recurrent_state(name, len(shape)):
                 return _filled(0, shape)
             return self._rng.random(shape, np.float32), "from 0 to 1"
+        if self._beside_files and (usual := _as_tokenized(name, shape)):
+            return usual
         low, high = code_range(dtype)
         uses = list(self._uses(tensor))
         if rows := [count for use in uses if (count := _rows_looked_up(*use))]:
@@ -69,6 +73,16 @@ class RandomData:
                     seen.update(node.outputs)
                 elif not isinstance(node.layer, layers.ShapeOf):
                     yield node, current
+
+
+def _as_tokenized(name: str, shape: tuple[int, ...]) -> tuple[Array, str] | None:
+    """What goes with the real ids of one sentence. Random values would spoil its result."""
+    words = re.sub("[^a-z]", "", name.lower())
+    if re.search("tokentype|typeid|segment(id|s?$)", words):
+        return _filled(0, shape)
+    if re.search("position(id|s?$)", words) and shape:
+        return np.broadcast_to(np.arange(shape[-1]), shape).copy(), "counting up from 0"
+    return None
 
 
 def _filled(value: int, shape: tuple[int, ...]) -> tuple[Array, str]:

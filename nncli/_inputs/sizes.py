@@ -22,8 +22,7 @@ class Sizes:
     ) -> None:
         self._model = model
         self._declared = {
-            name: _labelled(name, tensor.info.shape)
-            for name, tensor in zip(model.input_names, model.network.inputs, strict=True)
+            name: _labelled(name, info.shape) for name, info in model.feedable.items()
         }
         self._dims = dict(dims)
         self._named = dict(dims)

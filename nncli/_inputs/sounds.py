@@ -1,15 +1,14 @@
 """Fits a WAV file to an input: its channels, length and range of values."""
 
-import struct
+import io
 from pathlib import Path
 
 import numpy as np
+import soundfile
 
 from ..runtime.network import FLOAT32, Array, InputError, TensorInfo
 from .arrays import check_size
 from .names import holds_reals
-
-_PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 
 
 def read_sound(
@@ -65,31 +64,15 @@ def read_sound(
 
 
 def _decode(path: Path, contents: bytes) -> tuple[Array, int]:
-    """[samples, channels] from -1 to 1. The wave module reads no float or 3.11 extensible files."""
-    chunks: dict[bytes, bytes] = {}
-    start = 12
-    while start + 8 <= len(contents):
-        name, size = struct.unpack_from("<4sI", contents, start)
-        chunks.setdefault(name, contents[start + 8 : start + 8 + size])
-        start += 8 + size + size % 2
-    header, data = chunks.get(b"fmt ", b""), chunks.get(b"data", b"")
-    if len(header) < 16:
-        raise InputError(f"'{path}' is a damaged WAV file")
-    coding, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", header)
-    if coding == _EXTENSIBLE:
-        coding = int.from_bytes(header[24:26], "little")
-    if not channels or bits not in {_PCM: (8, 16, 24, 32), _FLOAT: (32, 64)}.get(coding, ()):
-        raise InputError(f"'{path}' is a compressed or damaged WAV file; save it as PCM or float")
-    width = bits // 8
-    data = data[: len(data) - len(data) % (width * channels)]
-    if not data:
+    """[samples, channels] from -1 to 1."""
+    try:
+        with soundfile.SoundFile(io.BytesIO(contents)) as file:
+            check_size(f"the sound '{path}'", (file.frames, file.channels), FLOAT32)
+            samples, rate = file.read(file.frames, "float32", always_2d=True), file.samplerate
+    except soundfile.LibsndfileError as error:
+        raise InputError(
+            f"'{path}' is a damaged WAV file, or has a rare coding: {error.error_string}"
+        ) from None
+    if not samples.size:
         raise InputError(f"'{path}' is a WAV file without samples")
-    samples: Array
-    if coding == _FLOAT:
-        samples = np.frombuffer(data, f"<f{width}")
-    elif bits == 8:
-        samples = np.frombuffer(data, np.uint8) / 128 - 1
-    else:
-        widened = np.pad(np.frombuffer(data, np.uint8).reshape(-1, width), [(0, 0), (4 - width, 0)])
-        samples = widened.view("<i4") / 2**31
-    return samples.astype(np.float32).reshape(-1, channels), rate
+    return samples, rate

@@ -12,9 +12,16 @@ from .._hub import local_path
 from .._inputs import InputRequest, gather_inputs
 from .._writing.terminal import note
 from .._writing.text import print_report
-from ..runtime.options import Options, Rounding
+from ..runtime.options import PRECISIONS, Options, Rounding
 from .exits import CHECK_FAILED
-from .options import ANY_FILE, Loader, format_option, input_options, loader_options, model_argument
+from .options import (
+    ANY_FILE,
+    Loader,
+    format_option,
+    input_options,
+    loader_options_with,
+    model_argument,
+)
 
 
 @click.command(short_help="Find the layer where two models part.")
@@ -27,27 +34,22 @@ from .options import ANY_FILE, Loader, format_option, input_options, loader_opti
     help="Run the baseline on the reference backend, without the optimizer, or on another engine.",
 )
 @click.option(
-    "--precision",
-    type=click.Choice(["float32", "float16"]),
-    default="float32",
-    show_default=True,
-    help="With float16, the tested side holds its weights and tensors in half precision.",
-)
-@click.option(
     "--tolerance",
     type=click.FloatRange(min=0),
     metavar="SHARE",
     help="The relative error to allow, such as 0.01; by default, what the number types explain.",
 )
 @click.option("--channels", is_flag=True, help="Give the error of every channel too.")
-@loader_options
+@loader_options_with(
+    [*PRECISIONS, "float16"],
+    "Of the tested side. With float16, it holds its weights and tensors in half precision.",
+)
 @format_option
 def compare(
     model: str,
     other: str | None,
     request: InputRequest,
     against: str | None,
-    precision: str,
     tolerance: float | None,
     channels: bool,
     loader: Loader,
@@ -66,7 +68,7 @@ def compare(
     """
     if tolerance is not None and isnan(tolerance):
         raise click.BadParameter("it must be a number", param_hint="--tolerance")
-    options = loader.options
+    precision, options = loader.precision, replace(loader, precision="float32").options
     baseline = Side(local_path(model), loader.parser(model), options, loader.signature)
     tested = baseline
     if other is not None:
@@ -74,6 +76,8 @@ def compare(
     if precision == "float16":  # the reference backend does the rounding
         backends = tuple(dict.fromkeys([*options.backends, "reference"]))
         tested = replace(tested, options=replace(options, backends=backends, half_precision=True))
+    if precision == "exact":
+        tested = replace(tested, options=replace(options, exact=True))
     if other is None and against is None:
         baseline = replace(baseline, options=Options(options.threads, limits=options.limits))
         against = "reference" if baseline.options == tested.options else None
@@ -119,6 +123,7 @@ def _settings(side: Side) -> list[str]:
     unusual = {
         f"{options.rounding.value} rounding": options.rounding is not Rounding.FLOAT,
         "unoptimized": not options.optimize,
+        "exact": options.exact,
         "float16": options.half_precision,
     }
     return [options.backends[0], *(text for text, applies in unusual.items() if applies)]

@@ -17,7 +17,7 @@ from ..runtime import backends
 from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.loading.preparation import Parse
 from ..runtime.network import InputError, limits
-from ..runtime.options import Options, Rounding
+from ..runtime.options import PRECISIONS, Options, Rounding
 
 Command: TypeAlias = Callable[..., None]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -37,10 +37,12 @@ class Loader:
     signature: str | None
     plugins: tuple[Path, ...]
     limits: dict[str, int]
+    precision: str
 
     @property
     def options(self) -> Options:
-        return options_for(self.threads, self.backends, self.rounding, self.device, self.limits)
+        choices = self.threads, self.backends, self.rounding, self.device, self.limits
+        return options_for(*choices, self.precision)
 
     def parser(self, model: str) -> Parse:
         for plugin in self.plugins:
@@ -134,9 +136,7 @@ def bundle(keyword: str, kind: Any, *options: Callable[[Any], Any]) -> Callable[
     return decorate
 
 
-loader_options = bundle(
-    "loader",
-    Loader,
+_LOADING = (
     click.option(
         "--backend",
         "backends",
@@ -184,6 +184,19 @@ loader_options = bundle(
         metavar="NAME=N",
         help=f"Change what a model may ask for: {', '.join(limits.NAMES)}. Repeatable.",
     ),
+)
+
+
+def loader_options_with(precisions: Sequence[str], explanation: str) -> Callable[..., Command]:
+    choice = click.Choice(precisions)
+    precision = click.option(
+        "--precision", type=choice, default=precisions[0], show_default=True, help=explanation
+    )
+    return bundle("loader", Loader, *_LOADING, precision)
+
+
+loader_options = loader_options_with(
+    PRECISIONS, "With exact, nothing that is done for speed moves a rounding."
 )
 
 _NUMBERS = _Parsed(_numbers, "one number, or one for each channel as in 123.7,116.3,103.5")

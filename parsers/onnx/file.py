@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
 
 from ...runtime.network import Array, ModelError
 from ..files import ModelFiles
@@ -23,15 +23,13 @@ class _Field(NamedTuple):
     end: int
 
 
+# A model without its initializers, and each of those with the place of its raw data.
+_Parts = tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, _Field | None]]]
+
+
 def read_model(files: ModelFiles) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """The model without its main graph's initializers, and those as arrays by name."""
-    stored = files.model
-    try:
-        model, tensors = _split(stored.view(0, stored.size).data)
-    except (DecodeError, IndexError):
-        raise ModelError(
-            f"'{files.path}' is neither a TFLite nor an ONNX model, or it is damaged or cut short"
-        ) from None
+    stored, (model, tensors) = files.model, _read(files)
     weights = {}
     for tensor, field in tensors:
         raw = None if field is None else stored.copy(field.payload, field.end - field.payload)
@@ -39,9 +37,33 @@ def read_model(files: ModelFiles) -> tuple[onnx.ModelProto, dict[str, Array]]:
     return model, weights
 
 
-def _split(
-    data: memoryview,
-) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, _Field | None]]]:
+def onnx_weight_files(files: ModelFiles) -> list[str]:
+    """Those that any tensor names, in a graph, an attribute or a function."""
+    model, tensors = _read(files)
+    pending: list[Message] = [model, *(tensor for tensor, _ in tensors)]
+    names: set[str] = set()
+    while pending:
+        message = pending.pop()
+        if isinstance(message, onnx.TensorProto):
+            if message.data_location == onnx.TensorProto.EXTERNAL:
+                names.update(str(e.value) for e in message.external_data if e.key == "location")
+            continue
+        for field, value in message.ListFields():
+            if field.message_type:
+                pending += [value] if isinstance(value, Message) else value
+    return sorted(names)
+
+
+def _read(files: ModelFiles) -> _Parts:
+    try:
+        return _split(files.model.view(0, files.model.size).data)
+    except (DecodeError, IndexError):
+        raise ModelError(
+            f"'{files.path}' is neither a TFLite nor an ONNX model, or it is damaged or cut short"
+        ) from None
+
+
+def _split(data: memoryview) -> _Parts:
     rest, graphs = _without(data, 0, len(data), onnx.ModelProto.GRAPH_FIELD_NUMBER)
     model = onnx.ModelProto.FromString(rest)
     tensors = []

@@ -1,6 +1,6 @@
 """A model's inputs, outputs and metadata."""
 
-from ...runtime.network import Array, Builder, LayerError, Model, ModelError, constant
+from ...runtime.network import Array, Builder, LayerError, Model, ModelError, TensorInfo, constant
 from ..request import Request
 from .calls import check_expansion
 from .file import read_model
@@ -28,9 +28,13 @@ def parse_onnx(request: Request, net: Builder) -> Model:
     check_names(*(entry.name for entry in (*graph.input, *graph.output)))
     input_names = []
     defaults: dict[str, Array | None] = {}
+    overridable: dict[str, TensorInfo] = {}
     for declared in graph.input:
         name = declared.name
-        if name in scope.tensors:  # old files list their weights as inputs too
+        if name in scope.tensors:
+            # Before version 4, files had to list their weights as inputs too.
+            if proto.ir_version >= 4 and (known := scope.tensors[name]) and known.value is not None:
+                overridable[name] = known.info
             continue
         try:
             scope.tensors[name] = net.input(name, to_info(declared.type))
@@ -39,6 +43,9 @@ def parse_onnx(request: Request, net: Builder) -> Model:
         input_names.append(name)
         if declared.type.HasField("optional_type"):
             defaults[name] = None
+    for name in [name for name in overridable if name in net.shapes]:
+        scope.tensors[name] = net.input(name, overridable.pop(name))
+        input_names.append(name)
     output_names = [output.name for output in graph.output]
     outputs = scope.run(net, graph.node, output_names)
     metadata = {_text(entry.key): _text(entry.value) for entry in proto.metadata_props}
@@ -46,4 +53,12 @@ def parse_onnx(request: Request, net: Builder) -> Model:
         producer = f"{_text(proto.producer_name)} {_text(proto.producer_version)}"
         metadata.setdefault("producer", producer.strip())
     network = net.finish(outputs)
-    return Model(network, "onnx", input_names, output_names, defaults=defaults, metadata=metadata)
+    return Model(
+        network,
+        "onnx",
+        input_names,
+        output_names,
+        defaults=defaults,
+        overridable=overridable,
+        metadata=metadata,
+    )

@@ -19,8 +19,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 MICROSOFT = "com.microsoft::"
-# Hints from old opsets that never changed a result.
-_IGNORED_ATTRIBUTES = ("consumed_inputs",)
+# Hints from before opset 7, which never changed the result of an inference.
+_IGNORED_ATTRIBUTES = ("broadcast", "consumed_inputs", "is_test", "output_sequence")
 
 
 def covered(condition: object, what: str) -> None:
@@ -37,6 +37,7 @@ class Converter:
     function: Callable[..., Any]
     # The functions whose keywords it takes as `**attributes`.
     shares: tuple[Callable[..., Any], ...]
+    ignores: tuple[str, ...]
 
     def __call__(
         self,
@@ -66,7 +67,7 @@ class Converter:
     def _keywords(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         parameters, keywords = _attributes(*self.shares, self.function), {}
         for name, value in attributes.items():
-            if name not in _IGNORED_ATTRIBUTES:
+            if name not in _IGNORED_ATTRIBUTES and name not in self.ignores:
                 keyword = _snake_case(name)
                 covered(keyword in parameters, f"its attribute '{name}'")
                 typed = _has_type(value, parameters[keyword].annotation)
@@ -114,12 +115,16 @@ CONVERTERS: dict[str, dict[int, Converter]] = {}
 
 
 def operator(
-    *names: str, since: int = 1, shares: tuple[Callable[..., Any], ...] = ()
+    *names: str,
+    since: int = 1,
+    shares: tuple[Callable[..., Any], ...] = (),
+    ignores: tuple[str, ...] = (),
 ) -> Callable[[F], F]:
     """Register `function(net, *inputs, **attributes)`, for the opsets from `since` to the next.
 
     The attributes are its keyword-only parameters, and those of the functions in `shares`. Their
-    names are in snake case, and their types are checked. Any other attribute is refused.
+    names are in snake case, and their types are checked. Any other attribute is refused,
+    unless `ignores` declares that it cannot change the result. A test finds unread keywords.
     A keyword `outputs` gets the node's number of outputs.
     The function returns a tensor, or a sequence of them. It may ask for any rank, size or
     value: if only a run can tell, it is called again then, with constants as its inputs.
@@ -127,7 +132,7 @@ def operator(
 
     def register(function: F) -> F:
         for name in names:
-            CONVERTERS.setdefault(name, {})[since] = Converter(function, shares)
+            CONVERTERS.setdefault(name, {})[since] = Converter(function, shares, ignores)
         return function
 
     return register

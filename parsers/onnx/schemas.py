@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 
 from ...runtime.network import LayerError, Tensor, TensorInfo, Unknown, is_static
+from ..unsupported import UnsupportedFormError
 from .tensors import to_info, to_type
 
 
@@ -25,9 +26,12 @@ def find_schema(node: onnx.NodeProto, opset: int) -> Any:
         return None
 
 
-def check_attributes(node: onnx.NodeProto, opset: int) -> None:
+def check_attributes(node: onnx.NodeProto, opset: int, all_known: bool) -> None:
+    """With `all_known`, an attribute must be the schema's, since no converter will refuse it."""
     for attribute in node.attribute:
         expected = _attribute_types(node.op_type, opset, node.domain).get(attribute.name)
+        if expected is None and all_known and find_schema(node, opset):
+            raise UnsupportedFormError(f"nncli does not cover its attribute '{attribute.name}'")
         if expected not in (None, attribute.type):
             kind = onnx.AttributeProto.AttributeType.Name(expected)
             raise LayerError(f"its attribute '{attribute.name}' should be of type {kind}")

@@ -18,6 +18,7 @@ from ..deferral import Inputs, defer
 from ..expansion import Growth
 from ..files import ModelFiles
 from ..unsupported import UnsupportedFormError
+from ..widening import Widener
 from .calls import Functions
 from .registry import covered, find_converter
 from .schemas import (
@@ -43,6 +44,7 @@ class Context:
     # Set at the first unsupported node. From there on types may be guesses.
     incomplete: bool = False
     growth: Growth = field(default_factory=Growth)
+    widener: Widener = field(default_factory=Widener)
 
 
 def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -134,8 +136,17 @@ class Scope:
         if function is not None:
             _count_copy(function)
             return self._inline(net, function, node, inputs, self.hidden)
-        check_attributes(node, opset)
-        if converter is not None:
+        check_attributes(node, opset, all_known=converter is None)
+        convert = partial(self._convert_known, net, node, count)
+        if any(attribute.HasField("g") for attribute in node.attribute):
+            return convert(inputs)
+        return context.widener.convert(net, convert, inputs)
+
+    def _convert_known(
+        self, net: Builder, node: onnx.NodeProto, count: int, inputs: Inputs
+    ) -> Inputs:
+        name, opset = qualified(node.domain, node.op_type), self._opset(node)
+        if converter := find_converter(name, opset):
             return converter(net, inputs, self._attributes(node), count)
         function = standard_function(node, inputs, opset)
         if function is None:
@@ -154,7 +165,9 @@ class Scope:
             return net.add_many(layers.Unsupported(node.op_type, infos, str(error)), *inputs)
         if isinstance(error, Unknown) or self.context.incomplete:
             copy = onnx.NodeProto.FromString(node.SerializeToString())  # frees the whole file
-            scope = Scope(replace(self.context, functions={}), self.opsets, hidden=True)
+            scope = Scope(
+                replace(self.context, functions={}, widener=Widener()), self.opsets, hidden=True
+            )
             infos = self._expected_outputs(node, inputs, count)
             return defer(
                 net, node.op_type, partial(_convert_late, scope, copy, count), inputs, infos
@@ -257,7 +270,8 @@ def _count_copy(part: onnx.FunctionProto | onnx.AttributeProto) -> None:
 def _convert_late(
     scope: Scope, node: onnx.NodeProto, count: int, net: Builder, inputs: Inputs
 ) -> Inputs:
-    scope = replace(scope, context=replace(scope.context, growth=Growth()))  # each run's own
+    """Each run has a context of its own."""
+    scope = replace(scope, context=replace(scope.context, growth=Growth(), widener=Widener()))
     return scope._convert(net, node, inputs, count)[:count]
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ..expansion import check_calls
+from ..unsupported import UnsupportedFormError
 from .options import builtin_options
 from .schema import File
 
@@ -27,7 +28,10 @@ def check_expansion(file: File, root: int) -> None:
         operators, calls = file.subgraph(body.number).operators, []
         for entry in operators:
             if not entry.custom and (names := _CALLS.get(entry.name)):
-                options = builtin_options(entry, names)
+                try:
+                    options = builtin_options(entry, names)
+                except UnsupportedFormError:  # so its subgraphs will not be read
+                    continue
                 calls += [_Body(options[name]) for name in names if name in options]
         return len(operators), calls
 

@@ -57,6 +57,11 @@ class Table:
         offset = self._offsets[field] if field < len(self._offsets) else 0
         return offset and self.position + offset
 
+    @property
+    def fields(self) -> list[int]:
+        """The numbers of those that are present."""
+        return [number for number, offset in enumerate(self._offsets) if offset]
+
     def _vector(self, field: int) -> tuple[int, int]:
         """Where its elements start, and their number."""
         at = self._place(field)

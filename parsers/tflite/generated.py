@@ -1,13 +1,14 @@
 """The enumerations and option tables of the `tflite` package."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @cache
-def schema_class(name: str) -> Any:
+def _module(name: str) -> Any:
     """Loads the one module, since `import tflite` loads 190 and takes longer than a parse."""
     package = find_spec("tflite")
     spec = package and PathFinder.find_spec(name, package.submodule_search_locations)
@@ -15,7 +16,40 @@ def schema_class(name: str) -> Any:
         raise ModuleNotFoundError(f"No module named 'tflite.{name}'")
     module = module_from_spec(spec)
     spec.loader.exec_module(module)
-    return getattr(module, name)
+    return module
+
+
+def schema_class(name: str) -> Any:
+    return getattr(_module(name), name)
+
+
+class Slot(NamedTuple):
+    number: int
+    default: Any
+
+
+class _Recorder:
+    """Stands in for a flatbuffers Builder, and keeps the arguments of its last call."""
+
+    arguments: tuple[Any, ...] = ()
+
+    def __getattr__(self, method: str) -> Callable[..., None]:
+        return lambda *arguments: setattr(self, "arguments", arguments)
+
+
+@cache
+def table_layout(name: str) -> tuple[int, dict[str, Slot]]:
+    """The number of a table's fields, and the slot of each that is not deprecated.
+
+    Only the generated functions that write the table know these.
+    """
+    recorder, functions, slots = _Recorder(), vars(_module(name)), {}
+    for key, function in functions.items():
+        if key.startswith(f"{name}Add"):
+            function(recorder, 0)
+            slots[key.removeprefix(f"{name}Add")] = Slot(*recorder.arguments[::2])
+    functions[f"{name}Start"](recorder)
+    return recorder.arguments[0], slots
 
 
 @cache

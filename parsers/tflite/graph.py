@@ -3,14 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ...runtime.network import STRING, Builder, Node, Source, Tensor, TensorInfo, Unknown, layers
+import numpy as np
+
+from ...runtime.network import (
+    FLOAT32,
+    STRING,
+    Builder,
+    Node,
+    Source,
+    Tensor,
+    TensorInfo,
+    Unknown,
+    constant,
+    layers,
+)
 from ...runtime.network.errors import LayerError, require
 from ...runtime.network.shapes import unknown_sizes
 from ..deferral import Inputs, defer
 from ..unsupported import UnsupportedFormError
+from ..widening import Widener
 from .flatbuffer import DamageError
 from .operation import Operation
 from .operators import BUILTINS, CUSTOM_OPERATORS
@@ -20,6 +35,13 @@ from .schema import File, OperatorEntry
 from .tensors import Tensors
 
 _UNKNOWN_CUSTOM = "it is a custom operator, which a plugin can supply"
+_HYBRID = {"CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "SVDF"} | {
+    way + cell
+    for way in ("", "UNIDIRECTIONAL_SEQUENCE_", "BIDIRECTIONAL_SEQUENCE_")
+    for cell in ("LSTM", "RNN")
+}
+# Their subgraphs hold operators, each of which rounds for itself.
+_CALLING = {"IF", "WHILE", "CALL_ONCE", "STABLEHLO_COMPOSITE"}
 
 
 class Graph:
@@ -27,7 +49,7 @@ class Graph:
         self, file: File, index: int, user_operators: Mapping[str, Callable[..., Any]]
     ) -> None:
         self._file, self._index = file, index
-        self._user_operators = user_operators
+        self._user_operators, self._widener = user_operators, Widener()
         self.subgraph = file.subgraph(index)
         self.tensors = Tensors(file, self.subgraph)
 
@@ -83,7 +105,8 @@ class Graph:
         try:
             if translate and not (supplied and entry.custom):
                 self._check_output_types(entry)
-                return _conform_all(op, translate(op, inputs))
+                inputs = self._with_signed_weights(op, inputs)
+                return _translate(op, translate, inputs, self._widener)
         except Unknown:
             del net.nodes[node_count:]
             if translate and not self._has_state(entry):
@@ -107,15 +130,35 @@ class Graph:
                 "nncli reads 2- and 4-bit weights, but computes no such tensors"
             )
 
+    def _with_signed_weights(self, op: Operation, inputs: Inputs) -> list[Tensor | None]:
+        """Beside float activations, weights that are typed UINT8 are symmetric signed bytes."""
+        hybrid = op.entry.name in _HYBRID and op.outputs and op.outputs[0].dtype == FLOAT32
+        return [
+            _as_signed(x, op.entry.name)
+            if hybrid and x and not self.tensors.is_packed(index)
+            else x
+            for x, index in zip(inputs, op.entry.inputs, strict=True)
+        ]
+
     def _has_state(self, entry: OperatorEntry) -> bool:
         return any(self.subgraph.tensor(index).is_variable for index in entry.inputs if index != -1)
+
+
+def _as_signed(x: Tensor, operator: str) -> Tensor:
+    if x.dtype != np.uint8 or x.value is None or x.quantization is None:
+        return x
+    # LiteRT's convolution passes over a zero point. Its other operators run no such weights.
+    if x.quantization.zero_point.any() and operator != "CONV_2D":
+        return x
+    symmetric = replace(x.quantization, zero_point=np.zeros_like(x.quantization.zero_point))
+    return constant(x.value.view(np.int8), None, symmetric, x.name)
 
 
 def _deferred(op: Operation, translate: Translator, inputs: Inputs) -> list[Tensor]:
     def convert(net: Builder, constants: Inputs) -> list[Tensor]:
         try:
             again = Operation(net, op.graph, op.entry)
-            return _conform_all(again, translate(again, list(constants)))
+            return _translate(again, translate, constants, Widener())
         except DamageError as error:
             raise LayerError(f"the file is damaged: {error}") from None
 
@@ -124,6 +167,15 @@ def _deferred(op: Operation, translate: Translator, inputs: Inputs) -> list[Tens
         for info in op.outputs
     ]
     return defer(op.net, op.entry.name, convert, inputs, outputs)
+
+
+def _translate(
+    op: Operation, translate: Translator, inputs: Inputs, widener: Widener
+) -> list[Tensor]:
+    if op.entry.name in _CALLING:
+        return _conform_all(op, translate(op, list(inputs)))
+    results = widener.convert(op.net, lambda given: translate(op, list(given)), inputs)
+    return _conform_all(op, list(filter(None, results)))
 
 
 def _conform_all(op: Operation, results: list[Tensor]) -> list[Tensor]:

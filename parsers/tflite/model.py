@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...runtime.network import Builder, InputError, Model, ModelError
+from ..files import ModelFiles
 from ..request import Request
 from .calls import check_expansion
 from .flatbuffer import DamageError
@@ -16,6 +17,13 @@ def parse_tflite(request: Request, net: Builder) -> Model:
         return _parse(File(request.files), request, net)
     except DamageError as error:
         raise ModelError(f"'{request.path}' is a damaged TFLite file: {error}") from None
+
+
+def tflite_weight_files(files: ModelFiles) -> list[str]:
+    try:
+        return File(files).weight_files
+    except DamageError:  # parsing it will say so
+        return []
 
 
 def _parse(file: File, request: Request, net: Builder) -> Model:

@@ -1,21 +1,31 @@
 """An operator's options, as keyword arguments."""
 
+import re
 import struct
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from .flatbuffer import DamageError
-from .generated import schema_class
-from .schema import OperatorEntry
+from ..unsupported import UnsupportedFormError
+from .flatbuffer import DamageError, Table
+from .generated import schema_class, table_layout
+from .schema import NEWER_OPTIONS, OperatorEntry
 
 # Maps share their keys, so options may unpack to more than their size.
 _MOST_SHARING = 16
+# Options that change no result. The tensors' own types and counts say the same, or a composite's
+# subgraph does; or they only choose among a runtime's kernels.
+_HINTS = frozenset({
+    "IdxOutType", "InDataType", "OutDataType", "OutType", "OutputType", "QuantizedBiasType",
+    "Num", "NumSplits", "ValuesCount",
+    "CompositeAttributes", "CompositeAttributesFormat", "Name", "Version",
+    "AsymmetricQuantizeInputs", "PotScaleInt16", "ValidateIndices",
+})  # fmt: skip
 
 
 def builtin_options(entry: OperatorEntry, names: Iterable[str]) -> dict[str, Any]:
-    """Those of the schema's fields that the operator's table has."""
+    """Those of these fields that the operator's table has. Any other that is set is refused."""
     found = entry.options()
     if found is None:
         return {}
@@ -24,8 +34,11 @@ def builtin_options(entry: OperatorEntry, names: Iterable[str]) -> dict[str, Any
     reader.Init(table.data, table.position)
     options = {}
     try:
-        for name in names:
-            field = name.title().replace("_", "")
+        fields = {name.title().replace("_", ""): name for name in names}
+        for unread in _set_fields(kind, table, reader) - fields.keys() - _HINTS:
+            spelled = re.sub("(?<!^)(?=[A-Z])", "_", unread).lower()
+            raise UnsupportedFormError(f"nncli does not cover its option '{spelled}'")
+        for field, name in fields.items():
             if hasattr(reader, field + "AsNumpy"):
                 vector = getattr(reader, field + "AsNumpy")()
                 options[name] = tuple(vector.tolist()) if isinstance(vector, np.ndarray) else None
@@ -34,6 +47,28 @@ def builtin_options(entry: OperatorEntry, names: Iterable[str]) -> dict[str, Any
     except (struct.error, TypeError, ValueError, OverflowError):
         raise DamageError(f"the options of a {entry.name} cannot be read") from None
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _set_fields(kind: str, table: Table, reader: Any) -> set[str]:
+    """Those with another value than their default."""
+    (count, slots), present = table_layout(kind), table.fields
+    found = set()
+    for field, (number, default) in slots.items():
+        read = getattr(reader, field + "Length", None) or getattr(reader, field)
+        if number in present and (read() or 0) != default:
+            found.add(field)
+    for number in present:
+        name = NEWER_OPTIONS.get((kind, number))
+        if number >= count and (name is None or table.raw(number)):
+            found.add(name or f"number {number}")
+    return found
+
+
+def check_custom_options(given: Iterable[str], names: Iterable[str]) -> None:
+    """TensorFlow's converter adds the type `T`, and notes of its own that begin with a `_`."""
+    for name in sorted(map(str, set(given) - {*names, "T", "options"})):
+        if not name.startswith("_"):
+            raise UnsupportedFormError(f"nncli does not cover its option '{name}'")
 
 
 def custom_options(entry: OperatorEntry) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from ...runtime.network import Array, ModelError, check_limit
 from ..expansion import Growth
 from ..files import ModelFiles, Stored
+from ..unsupported import UnsupportedFormError
 from .flatbuffer import DamageError, Table, span
 from .generated import enum_names
 
@@ -19,6 +20,8 @@ _BLOCKWISE, _MULTI_AXIS = 2, 3
 _INDEX_TYPES = {1: np.int32, 2: np.uint16, 3: np.uint8}
 # Builtins that are newer than the `tflite` package.
 _NEWER_BUILTINS = {207: "STABLEHLO_SHIFT_LEFT", 208: "STABLEHLO_CBRT", 209: "STABLEHLO_CASE"}
+# Options that are newer than it, by table and field number. Each is a vector.
+NEWER_OPTIONS = {("FullyConnectedOptions", 5): "quant_spec"}
 
 
 def item(items: Sequence[T], index: int, what: str) -> T:
@@ -127,6 +130,10 @@ class OperatorEntry:
             kind, table = self._table.integer(field, "B"), self._table.table(field + 1)
             if kind and table and kind in enum_names(union):
                 return enum_names(union)[kind], table
+            if kind and table and table.fields:
+                raise UnsupportedFormError(
+                    f"nncli does not know its kind of options, number {kind}"
+                )
         return None
 
     def custom_options(self) -> bytes:
@@ -171,7 +178,7 @@ class File:
         self._subgraphs = root.tables(2)
         self._read_subgraphs: dict[int, Subgraph] = {}
         self._buffers = root.tables(4)
-        self._weight_files = [table.text(0) for table in root.tables(8)]
+        self.weight_files = [table.text(0) for table in root.tables(8)]
         self._external_buffers = {table.integer(0, "I"): table for table in root.tables(9)[::-1]}
         self._mappings: dict[str, memoryview] = {}
         self.description = root.text(3)
@@ -207,7 +214,7 @@ class File:
         table = self._external_buffers.get(number)
         if table is None:
             raise DamageError(f"it lacks external buffer {number}")
-        name = item(self._weight_files, table.integer(1, "I"), "buffer group")
+        name = item(self.weight_files, table.integer(1, "I"), "buffer group")
         if name not in self._mappings:
             self._mappings[name] = _mapped(self.files.weights(name))
         data = self._mappings[name]

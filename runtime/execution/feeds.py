@@ -14,6 +14,8 @@ def ordered_inputs(model: Model, feeds: Mapping[str, Any]) -> list[Value]:
         raise InputError(f"the inputs must be a dict from name to array; {_expected(model)}")
     given: dict[str, Any] = {}
     for name, value in feeds.items():
+        if name in model.overridable:
+            continue
         known = name if name in model.input_names else model.input_aliases.get(name)
         if known is None:
             raise InputError(f"the model has no input '{name}'; {_expected(model)}")
@@ -34,6 +36,12 @@ def ordered_inputs(model: Model, feeds: Mapping[str, Any]) -> list[Value]:
         else:
             values.append(_as_array(name, value, tensor.info))
     return values
+
+
+def overrides(model: Model, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    """The feeds that take the place of constants, in the model's order and types."""
+    fed = {name: info for name, info in model.overridable.items() if feeds.get(name) is not None}
+    return {name: _as_array(name, feeds[name], info) for name, info in fed.items()}
 
 
 def _expected(model: Model) -> str:

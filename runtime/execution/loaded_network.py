@@ -16,19 +16,20 @@ from ..loading.preparation import Parse, prepare
 from ..loading.variables import is_stateful
 from ..memory.mapped import allow_for_weights
 from ..memory.store import WeightStore
-from ..network import Error, InputError, LimitError, Model, Symbol, Value
+from ..network import Array, Error, InputError, LimitError, Model, Symbol, TensorInfo, Value
 from ..network.errors import HOW_TO_REPORT, out_of_memory
 from ..network.limits import enforcing
 from ..network.shapes import differ, show
 from ..options import Options
-from .feeds import ordered_inputs
+from .feeds import ordered_inputs, overrides
 from .program import Program
 from .results import deliver_outputs, ordered_targets
 from .state import Stream
 
 # A BoundPlan's `run`. It takes the feeds, `out`, and the variables, which it updates.
 _Repeat: TypeAlias = Callable[[object, object, dict[str, Value] | None], dict[str, Value] | None]
-# For each input that contradicts the file: its name, and its shape with None for the free sizes.
+# For each input that contradicts the file, and each constant that is fed: its name, and its shape
+# with None for the free sizes.
 _Relaxation: TypeAlias = tuple[tuple[str, tuple[int | None, ...]], ...]
 
 _KEPT_VARIANTS = 4
@@ -46,6 +47,14 @@ def _compile(model: Model, options: Options, chosen: list[Backend], store: Weigh
     # The cycle collector does not know how large weights are, and would let them pile up.
     weakref.finalize(program, model.network.forget_producers).atexit = False
     return program
+
+
+def _freed(declared: TensorInfo, value: Array) -> tuple[int | None, ...]:
+    """The value's shape, with None for each size that is not the declared one."""
+    shape = declared.shape or ()
+    if len(shape) != value.ndim:
+        return (None,) * value.ndim
+    return tuple(n if size == n else None for size, n in zip(shape, value.shape, strict=True))
 
 
 def _mark_internal(error: Exception) -> None:
@@ -126,11 +135,13 @@ class LoadedNetwork:
         self, feeds: Mapping[str, Any], out: Mapping[str, Any] | None, call: Call
     ) -> dict[str, Value]:
         inputs = ordered_inputs(self.model, feeds)
+        relaxation, fed = self._relaxation(inputs), overrides(self.model, feeds)
+        inputs += fed.values()
         targets = None if out is None else ordered_targets(self.model, out, inputs)
         variables = call.variables.copy()
-        relaxation = self._relaxation(inputs)
+        freed = tuple((name, _freed(self.model.overridable[name], x)) for name, x in fed.items())
         try:
-            program = self._program_for(relaxation)
+            program = self._program_for(relaxation + freed)
             results = program.run(inputs, call, targets)
         except Error as error:
             if not relaxation or isinstance(error, LimitError):
@@ -138,7 +149,8 @@ class LoadedNetwork:
             raise InputError(
                 f"{self._contradiction(relaxation[0][0], inputs)}, and {error}"
             ) from None
-        self._bind_plan(program, inputs, variables)
+        if not fed:
+            self._bind_plan(program, inputs, variables)
         return deliver_outputs(self.model.output_names, results, inputs, targets)
 
     def _program_for(self, relaxation: _Relaxation) -> Program:
@@ -167,13 +179,8 @@ class LoadedNetwork:
             declared = tensor.info.shape
             if declared is None or not isinstance(value, np.ndarray) or declared == value.shape:
                 continue
-            if len(declared) != value.ndim:
-                relaxed.append((name, (None,) * value.ndim))
-            elif any(map(differ, declared, value.shape)):
-                pairs = zip(declared, value.shape, strict=True)
-                relaxed.append(
-                    (name, tuple(given if size == given else None for size, given in pairs))
-                )
+            if len(declared) != value.ndim or any(map(differ, declared, value.shape)):
+                relaxed.append((name, _freed(tensor.info, value)))
         return tuple(relaxed)
 
     def _contradiction(self, name: str, inputs: list[Value]) -> str:

@@ -16,7 +16,7 @@ from .limits import check_limit
 from .quantization import Array, Encoding
 from .shapes import Shape, Symbol, is_static
 from .shorthands import Shorthands
-from .types import TensorInfo, Value
+from .types import TensorInfo, Value, is_half
 
 Evaluator: TypeAlias = Callable[[Node, Sequence[Value]], list[Value]]
 
@@ -35,7 +35,8 @@ class Builder(Shorthands):
         self.sources: tuple[Source, ...] = ()
         self.inputs: list[Tensor] = []
         self.nodes: list[Node] = []
-        self._shapes = shapes or {}
+        self.shapes = shapes or {}
+        self.half_roundings = 0  # the layers so far that round a result to 16 bits
         self._inner_layers = 0
 
     def nested(self) -> Builder:
@@ -43,7 +44,7 @@ class Builder(Shorthands):
         return Builder(self.evaluate)
 
     def input(self, name: str, info: TensorInfo) -> Tensor:
-        self.inputs.append(Tensor(info._replace(shape=self._shapes.get(name, info.shape)), name))
+        self.inputs.append(Tensor(info._replace(shape=self.shapes.get(name, info.shape)), name))
         self.inputs[-1].info.check_size(f"the input '{name}'")
         return self.inputs[-1]
 
@@ -58,6 +59,7 @@ class Builder(Shorthands):
                 if encoding is not None:
                     info = TensorInfo(encoding.dtype, info.shape, encoding.quantization)
                 node.outputs.append(Tensor(info))
+                self.half_roundings += is_half(info.dtype) and not layer.moves_data
             if self._fold(node):
                 return node.outputs
         except LayerError as error:

@@ -39,6 +39,8 @@ class Layer:
     carries_sizes: ClassVar[bool] = False
     # Backends compute it on quantized tensors, so a Dequantize and a Quantize fold into it.
     takes_codes: ClassVar[bool] = False
+    # Its results are rounded in ways that differ by backend, so nothing can count on a last bit.
+    inexact: ClassVar[bool] = False
     # Of several nodes that become one, the most important gives the name.
     importance: ClassVar[int] = 2
     makes_sequence: ClassVar[bool] = False
@@ -80,6 +82,11 @@ class Layer:
     def is_discontinuous(self) -> bool:
         """Whether it can turn a change in an input's last bit into a jump, as a floor does."""
         return False
+
+    @property
+    def singular_inputs(self) -> tuple[int, ...]:
+        """Those whose last bit can decide between a number and a NaN or infinity, as in a root."""
+        return ()
 
     def is_identity(self, inputs: Sequence[Any], output: Any) -> bool:
         """Whether it changes nothing, given that the output has the first input's type."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from .graph import Network
 from .quantization import Array
+from .types import TensorInfo
 
 
 @dataclass(eq=False)
@@ -18,6 +19,9 @@ class Model:
     input_aliases: dict[str, str] = field(default_factory=dict)
     # Inputs that may be left out: an ONNX optional is then empty (None).
     defaults: dict[str, Array | None] = field(default_factory=dict)
+    # Constants that a caller may feed. A parser makes an input, after the others, of each that
+    # its builder has a shape for.
+    overridable: dict[str, TensorInfo] = field(default_factory=dict)
     # The sizes that the file suggests for an input's free dimensions.
     example_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     # (mean, std) by input name; (x - mean) / std applies before quantizing.
@@ -26,3 +30,9 @@ class Model:
     labels: dict[str, list[str]] = field(default_factory=dict)
     signatures: list[str] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def feedable(self) -> dict[str, TensorInfo]:
+        """The inputs, then the overridable constants."""
+        infos = (tensor.info for tensor in self.network.inputs)
+        return dict(zip(self.input_names, infos, strict=True)) | self.overridable

@@ -33,6 +33,11 @@ def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 
 
+def is_half(dtype: DType) -> bool:
+    """float16 or bfloat16."""
+    return dtype.itemsize == 2 and kind_of(dtype) == "f"
+
+
 class TensorInfo(NamedTuple):
     """A tensor's type. `shape` is None when even the rank is unknown, and for a sequence."""
 

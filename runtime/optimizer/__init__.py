@@ -37,15 +37,7 @@ _RECOGNIZE = (
     matrices.constant_product,
 )
 _SINK = (layout.sink_transpose, reshapes.sink_transpose, reshapes.raise_transpose)
-_FUSE = (
-    *clamps.RULES,
-    *padding.RULES,
-    *matrices.RULES,
-    *affine.RULES,
-    *scales.RULES,
-    masks.drop_nan_guard,
-    *rows.RULES,
-)
+_FUSE = (*clamps.RULES, *padding.RULES, *matrices.RULES, *affine.RULES, *scales.RULES, *rows.RULES)
 _FINISH = (
     reshapes.transpose_to_reshape,
     matrices.join_siblings,
@@ -54,13 +46,15 @@ _FINISH = (
 )
 
 
-def optimize(network: Network, evaluate: Evaluator, options: Options) -> Network:
+def optimize(
+    network: Network, evaluate: Evaluator, options: Options, is_inner: bool = False
+) -> Network:
     """Rewrite the network and its subnetworks in place. Its inputs stay the same tensors."""
     with np.errstate(all="ignore"):
-        _run_passes(Graph(network, evaluate, options))
+        _run_passes(Graph(network, evaluate, options, is_inner))
     for node in network.nodes:
         for subnetwork in node.subnetworks:
-            optimize(subnetwork, evaluate, options)
+            optimize(subnetwork, evaluate, options, is_inner=True)
     return network
 
 

@@ -3,9 +3,21 @@
 from math import pi, sqrt
 
 from ..network.layers import Function, Op, Unary
-from .formula import Applied, Match, Term, Uniform, binary, close, product, rewrite, unary
-from .graph import Graph, Replacement, Rule
+from .formula import (
+    Applied,
+    Match,
+    Term,
+    Uniform,
+    binary,
+    close,
+    matched_nodes,
+    product,
+    rewrite,
+    unary,
+)
+from .graph import Graph, Replacement, Rule, rounding
 from .operands import scalar
+from .sensitivity import is_sensitive
 
 x = Term(lambda tensor: tensor.dtype.kind == "f")
 slope = Uniform()
@@ -37,7 +49,16 @@ _FUNCTIONS = {
 
 
 def _recognize(layer: Unary, formula: Term) -> Rule:
-    return rewrite(formula)(lambda graph, match: graph.add(layer, match[x]))
+    # These give round numbers for round inputs, and the layers multiply by a rounded sixth.
+    is_ramp = layer.function in (Function.HARD_SIGMOID, Function.HARD_SWISH)
+
+    def replace(graph: Graph, match: Match) -> Replacement:
+        results = (node.output for node in matched_nodes(match))
+        if is_ramp and any(is_sensitive(graph, result) for result in results):
+            return None
+        return graph.add(layer, match[x])
+
+    return rewrite(formula)(replace)
 
 
 @rewrite(unary(Function.RECIPROCAL, unary(Function.SQRT, x)), Unary)
@@ -56,9 +77,6 @@ def leaky_maximum(graph: Graph, match: Match) -> Replacement:
     return graph.add(Unary(Function.LEAKY_RELU, alpha), match[x]) if 0 < alpha < 1 else None
 
 
-RULES = (
-    *map(_recognize, _FUNCTIONS, _FUNCTIONS.values()),
-    reciprocal_root,
-    uniform_prelu,
-    leaky_maximum,
+RULES = rounding(
+    *map(_recognize, _FUNCTIONS, _FUNCTIONS.values()), reciprocal_root, uniform_prelu, leaky_maximum
 )

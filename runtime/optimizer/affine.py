@@ -7,11 +7,12 @@ import numpy as np
 
 from ..network import UNBOUNDED, Array, Bounds, Layer, Node, Quantization, Tensor, constant, layers
 from ..network.layers import Function, Op
-from .graph import Graph, Replacement, rule
+from .graph import Graph, Replacement, rounding, rule
 from .operands import constant_operand, keeps_shape, per_channel, scalar
-from .padding import may_pad
+from .sensitivity import is_moderate, is_sensitive, may_rework, may_sum_exactly
 
-_LOOKAHEAD = 4
+# Of two constants, one that is this much smaller loses half of its digits in their sum.
+_DROWNED = 2.0**-12
 _ONE: Array = np.ones((), np.float32)
 _ZERO: Array = np.zeros((), np.float32)
 
@@ -23,6 +24,8 @@ class Affine(NamedTuple):
     scale: Array
     shift: Array
     clamp: Bounds = UNBOUNDED
+    # False if the scale is a rounded reciprocal or product.
+    is_exact: bool = True
 
     @property
     def size(self) -> int:
@@ -32,9 +35,9 @@ class Affine(NamedTuple):
     def is_scalar(self) -> bool:
         return self.scale.size == self.shift.size == 1
 
-    @property
-    def is_finite(self) -> bool:
-        return bool(np.isfinite(self.scale).all() and np.isfinite(self.shift).all())
+
+def _is_power_of_two(values: Array) -> bool:
+    return bool((np.abs(np.frexp(values)[0]) == 0.5).all())
 
 
 def as_affine(node: Node) -> Affine | None:
@@ -42,7 +45,8 @@ def as_affine(node: Node) -> Affine | None:
     if not all(t.is_float32 for t in (*node.operands, *node.outputs)):
         return None
     if isinstance(layer, layers.Unary) and layer.function is Function.LINEAR:
-        return Affine(node.operands[0], _ONE * layer.alpha, _ONE * layer.beta)
+        linear = Affine(node.operands[0], _ONE * layer.alpha, _ONE * layer.beta)
+        return linear if is_moderate(linear.scale) and np.isfinite(linear.shift) else None
     if not isinstance(layer, layers.Binary) or not (pair := constant_operand(node)):
         return None
     x, uniform = pair[0], scalar(pair[1])
@@ -59,8 +63,9 @@ def as_affine(node: Node) -> Affine | None:
             scale, shift = 1 / value, _ZERO
         case _:
             return None
-    affine = Affine(x, scale, shift, layer.clamp)
-    return affine if keeps_shape(*pair) and affine.is_finite else None
+    if not (keeps_shape(*pair) and is_moderate(scale) and np.isfinite(shift).all()):
+        return None
+    return Affine(x, scale, shift, layer.clamp, layer.op is not Op.DIV or _is_power_of_two(value))
 
 
 def affine_before(graph: Graph, x: Tensor) -> Affine | None:
@@ -70,13 +75,21 @@ def affine_before(graph: Graph, x: Tensor) -> Affine | None:
     return affine if affine and affine.clamp == UNBOUNDED else None
 
 
+def _times(weights: Array, factors: Array) -> Tensor | None:
+    try:
+        with np.errstate(over="raise"):
+            return constant(weights * factors)
+    except FloatingPointError:
+        return None
+
+
 def _scaled_filters(graph: Graph, weights: Tensor, scale: Array) -> Tensor | None:
     quantization = weights.quantization
     if (scale == 1).all():
         return weights
     if quantization is None:
         by_filter = scale.reshape((-1,) + (1,) * (weights.rank - 1))
-        return constant(weights.real_value() * by_filter) if graph.may_copy(weights) else None
+        return _times(weights.real_value(), by_filter) if graph.may_copy(weights) else None
     if quantization.axis not in (None, 0) or quantization.block or (scale <= 0).any():
         return None
     scaled = Quantization.of(quantization.scale * scale, quantization.zero_point, axis=0)
@@ -97,8 +110,13 @@ def rescaled(graph: Graph, node: Node, scale: Array, shift: Array = _ZERO) -> li
     scales, shifts = per_channel(scale), per_channel(shift)
     if parameters is None or scales is None or shifts is None or layer.clamp != UNBOUNDED:
         return None
+    bias = parameters[1] * scales
+    sizes = np.sort(np.abs(np.broadcast_arrays(bias, shifts)), axis=0)
+    drowns = ((sizes[0] > 0) & (sizes[0] < _DROWNED * sizes[1])).any()
+    if not np.isfinite(bias + shifts).all() or (drowns and may_sum_exactly(node)):
+        return None
     weights = _scaled_filters(graph, parameters[0], scales)
-    return None if weights is None else [weights, constant(parameters[1] * scales + shifts)]
+    return None if weights is None else [weights, constant(bias + shifts)]
 
 
 @rule(layers.Binary, layers.Unary)
@@ -108,6 +126,8 @@ def fold_into_producer(graph: Graph, node: Node, layer: Layer) -> Replacement:
     if found is None or affine is None:
         return None
     inner, inner_layer = found
+    if not may_rework(graph, inner, node.output):
+        return None
     constants = rescaled(graph, inner, affine.scale, affine.shift)
     if constants is None:
         return None
@@ -117,94 +137,87 @@ def fold_into_producer(graph: Graph, node: Node, layer: Layer) -> Replacement:
 
 @rule(layers.Conv, layers.FullyConnected)
 def fold_into_reader(graph: Graph, node: Node, layer: Layer) -> Replacement:
+    """Only a scale. A shift may cancel most of the data, which it must do before the sum."""
     affine = affine_before(graph, node.operands[0])
     parameters = _parameters(node) if affine and not getattr(layer, "dynamic", None) else None
-    if affine is None or parameters is None or parameters[0].quantization:
+    if affine is None or affine.shift.any() or parameters is None or parameters[0].quantization:
         return None
-    scale, shift = per_channel(affine.scale), per_channel(affine.shift)
-    weights, bias = parameters[0].real_value(), parameters[1]
-    if scale is None or shift is None or not weights.size or not graph.may_copy(parameters[0]):
-        return None
-    pads = isinstance(layer, layers.Conv) and may_pad(layer.window, weights.shape[1:-1])
-    if pads and shift.any():
+    scale, weights = per_channel(affine.scale), parameters[0].real_value()
+    if scale is None or not weights.size or not graph.may_copy(parameters[0]):
         return None
     groups, depth = getattr(layer, "groups", 1), weights.shape[-1]
-    grouped = weights.reshape(groups, len(weights) // groups, -1, depth)
-
-    def by_group(values: Array) -> Array:
-        return np.broadcast_to(values, groups * depth).reshape(groups, 1, 1, depth)
-
-    if shift.any():
-        bias = bias + (grouped * by_group(shift)).sum((2, 3), np.float64).ravel()
-    scaled = (grouped * by_group(scale)).reshape(weights.shape)
-    return graph.add(layer, affine.x, constant(scaled), constant(bias, np.float32))
+    by_filter = np.broadcast_to(scale, groups * depth).reshape(groups, depth)
+    by_filter = by_filter.repeat(len(weights) // groups, 0)
+    factors = by_filter.reshape(len(weights), *(1,) * (weights.ndim - 2), depth)
+    scaled = _times(weights, factors) if may_rework(graph, node, node.output) else None
+    return scaled and graph.add(layer, affine.x, scaled, *node.inputs[2:])
 
 
 @rule(layers.Binary, layers.Unary)
 def fold_into_norm(graph: Graph, node: Node, layer: Layer) -> Replacement:
+    """Nothing is folded past the norm's own shift."""
     found = next(filter(None, (graph.fusable(x, layers.Normalize) for x in node.operands)), None)
     affine = as_affine(node) if found else None
     if found is None or affine is None:
         return None
-    norm = found[0]
-    scale, shift = (
-        neutral if tensor is None else tensor.real_value()
-        for tensor, neutral in ((norm.input(1), _ONE), (norm.input(2), _ZERO))
-    )
-    scale, shift = scale * affine.scale, shift * affine.scale + affine.shift
-    if per_channel(scale) is None or per_channel(shift) is None:
+    norm, own_scale, own_shift = found[0], found[0].input(1), found[0].input(2)
+    if own_shift and own_shift.real_value().any():
+        return None
+    scale = affine.scale * (own_scale.real_value() if own_scale else _ONE)
+    if per_channel(scale) is None or per_channel(affine.shift) is None or not is_moderate(scale):
         return None
     factors = [None if (scale == 1).all() else constant(scale)]
-    factors += [constant(shift)] if shift.any() else []
+    factors += [constant(affine.shift)] if affine.shift.any() else []
     result = graph.add(norm.layer, norm.inputs[0], *factors)
     if affine.clamp == UNBOUNDED:
         return result
     return graph.add(layers.Unary(Function.CLAMP, *affine.clamp), result)
 
 
-def feeds_a_step(graph: Graph, tensor: Tensor, depth: int = _LOOKAHEAD) -> bool:
-    """Whether a nearby reader, such as a floor, can turn a change in the last bit into a jump."""
-    for reader in graph.readers(tensor):
-        layer = reader.layer
-        if layer.is_discontinuous:
-            return True
-        passes_on = layer.moves_data or isinstance(layer, layers.Elementwise)
-        if depth and passes_on and feeds_a_step(graph, reader.output, depth - 1):
-            return True
-    return False
-
-
 def _spell_out(graph: Graph, affine: Affine) -> Tensor:
     """In the fewest layers."""
-    x, scale, shift, clamp = affine
+    x, scale, shift, clamp, _ = affine
     if affine.is_scalar and clamp == UNBOUNDED:
-        return graph.add(layers.Unary(Function.LINEAR, scale.item(), shift.item()), x)
+        # Adding -0 leaves both zeros as they are.
+        return graph.add(layers.Unary(Function.LINEAR, scale.item(), shift.item() or -0.0), x)
     if not shift.any():
         return graph.add(layers.Binary(Op.MUL, clamp), x, constant(scale))
     scaled = x if (scale == 1).all() else graph.add(layers.Binary(Op.MUL), x, constant(scale))
     return graph.add(layers.Binary(Op.ADD, clamp), scaled, constant(shift))
 
 
+def _joined(first: Affine, second: Affine) -> Affine | None:
+    """Two shifts never meet, and a shift passes only a scale that rounds nothing."""
+    scale = first.scale * second.scale
+    combined = np.broadcast(first.scale, first.shift, second.scale, second.shift)
+    if combined.size > max(first.size, second.size) or not is_moderate(scale):
+        return None
+    passes = _is_power_of_two(second.scale)
+    if first.shift.any() and (second.shift.any() or not passes):
+        return None
+    shift = first.shift * second.scale + second.shift
+    exact = first.is_exact and second.is_exact and (passes or _is_power_of_two(first.scale))
+    return Affine(first.x, scale, shift, second.clamp, exact) if np.isfinite(shift).all() else None
+
+
 @rule(layers.Binary, layers.Unary)
 def merge_steps(graph: Graph, node: Node, layer: Layer) -> Replacement:
     """A chain becomes one LINEAR if its constants are scalars, or else a Mul and an Add."""
-    affine, steps = as_affine(node), 1
+
+    def allowed(affine: Affine | None) -> Affine | None:
+        rounds = affine is not None and not affine.is_exact
+        return None if rounds and is_sensitive(graph, node.output) else affine
+
+    affine, steps = allowed(as_affine(node)), 1
     if affine is None:
         return None
-    while first := affine_before(graph, affine.x):
-        combined = np.broadcast(first.scale, first.shift, affine.scale, affine.shift)
-        if combined.size > max(first.size, affine.size):
-            break
-        shift = first.shift * affine.scale + affine.shift
-        affine = Affine(first.x, first.scale * affine.scale, shift, affine.clamp)
-        steps += 1
+    while (first := affine_before(graph, affine.x)) and (both := allowed(_joined(first, affine))):
+        affine, steps = both, steps + 1
     if affine.is_scalar and affine.clamp == UNBOUNDED:
         shorter = steps > 1 or isinstance(layer, layers.Binary)
     else:
         shorter = steps > max(1, bool(affine.shift.any()) + bool((affine.scale != 1).any()))
-    if not shorter or not affine.is_finite or feeds_a_step(graph, node.output):
-        return None
-    return _spell_out(graph, affine)
+    return _spell_out(graph, affine) if shorter else None
 
 
-RULES = (fold_into_producer, fold_into_norm, merge_steps, fold_into_reader)
+RULES = rounding(fold_into_producer, fold_into_norm, merge_steps, fold_into_reader)

@@ -14,13 +14,15 @@ from collections.abc import Callable, Iterator, Sequence
 from math import isclose
 from typing import Any, TypeAlias
 
-from ..network import UNBOUNDED, Bounds, Layer, Node, Tensor, layers
+import numpy as np
+
+from ..network import FLOAT32, UNBOUNDED, Bounds, DType, Layer, Node, Tensor, layers
 from ..network.layers import Function, Op
 from .graph import Graph, Replacement, Rule, rule
 from .operands import keeps_shape, scalar
 
-# Files round constants such as sqrt(2 / pi), but to no fewer digits than this.
-_TOLERANCE = 1e-5
+# Files round constants such as sqrt(2 / pi), but to within this many steps of their type.
+_STEPS = 4
 
 Match: TypeAlias = "dict[Term, Tensor]"
 
@@ -83,7 +85,9 @@ class Uniform(Term):
 
     def _extend(self, tensor: Tensor, match: Match) -> Iterator[Match]:
         found = scalar(tensor)
-        if found is not None and (self._number is None or close(found, self._number)):
+        if found is not None and (
+            self._number is None or close(found, self._number, tensor.real_dtype)
+        ):
             yield {**match, self: tensor}
 
 
@@ -121,8 +125,11 @@ def _all_match(terms: Sequence[Term], tensors: Sequence[Tensor], match: Match) -
             yield from _all_match(terms[1:], tensors[1:], found)
 
 
-def close(a: float, b: float) -> bool:
-    return isclose(a, b, rel_tol=_TOLERANCE)
+def close(found: float, wanted: float, dtype: DType = FLOAT32) -> bool:
+    """A number that the file could have held exactly must be equal."""
+    precise = np.finfo(np.float64 if dtype.itemsize > 4 else np.float32)
+    is_short = float(np.float32(wanted)) == wanted
+    return isclose(found, wanted, rel_tol=0 if is_short else _STEPS * float(precise.eps))
 
 
 def binary(op: Op, a: Term | float, b: Term | float, clamp: Bounds = UNBOUNDED) -> Term:

@@ -26,6 +26,7 @@ _CHECKS: set[Rewrite] = set()
 class Rule(NamedTuple):
     kinds: tuple[type[Layer], ...]
     rewrite: Rewrite
+    moves_rounding: bool = False
 
 
 def rule(*kinds: type[Layer]) -> Callable[[Rewrite], Rule]:
@@ -35,6 +36,11 @@ def rule(*kinds: type[Layer]) -> Callable[[Rewrite], Rule]:
     for a shape or value that is Unknown; whatever it has added is then dropped.
     """
     return lambda rewrite: Rule(kinds, rewrite)
+
+
+def rounding(*rules: Rule) -> tuple[Rule, ...]:
+    """Marks rules that may change a result's last bits, and that exact precision leaves out."""
+    return tuple(one._replace(moves_rounding=True) for one in rules)
 
 
 def checking(rewrite: Rewrite) -> Rewrite:
@@ -49,10 +55,14 @@ class Graph(Builder):
     New nodes take the place in the running order of the node that the rule was given.
     """
 
-    def __init__(self, network: Network, evaluate: Evaluator, options: Options) -> None:
+    def __init__(
+        self, network: Network, evaluate: Evaluator, options: Options, is_inner: bool = False
+    ) -> None:
         super().__init__(evaluate)
         self.network = network
-        self.options = options
+        self.options, self.is_inner = options, is_inner
+        # What an analysis has found out about tensors, in the present sweep.
+        self.findings: defaultdict[object, dict[Tensor, bool]] = defaultdict(dict)
         # With the places among each reader's inputs.
         self._readers: defaultdict[Tensor, dict[Node, list[int]]] = defaultdict(dict)
         network.outputs = network.outputs.copy()
@@ -127,6 +137,8 @@ class Graph(Builder):
         by_kind: dict[type[Layer], list[Rewrite]] = {}
         pending, kept = self.network.nodes[::-1], []
         self._visited.clear()
+        self.findings.clear()
+        rules = tuple(one for one in rules if not (one.moves_rounding and self.options.exact))
         while pending:
             node = pending.pop()
             if node not in self._live:
@@ -134,7 +146,7 @@ class Graph(Builder):
             self._visited.add(node)
             kind = type(node.layer)
             if kind not in by_kind:
-                by_kind[kind] = [rewrite for kinds, rewrite in rules if issubclass(kind, kinds)]
+                by_kind[kind] = [one.rewrite for one in rules if issubclass(kind, one.kinds)]
             rewrites = [_resize, *by_kind[kind]] if node in self._stale else by_kind[kind]
             if any(self._attempt(rewrite, node) for rewrite in rewrites):
                 pending.extend(reversed(self.nodes))
@@ -158,6 +170,13 @@ class Graph(Builder):
             found = dict(zip(node.outputs, results, strict=True))
         self._commit(node, found)
         return True
+
+    def _fold(self, node: Node) -> bool:
+        try:
+            return super()._fold(node)
+        except LayerError:  # the layer is valid, so the fault lies in the file's constants
+            self._has_fault = True
+            raise
 
     def _note_rejection(self, rewrite: Rewrite, node: Node, error: Exception) -> None:
         """A faulty node is left for a run to report. If there is none, the rule is wrong."""

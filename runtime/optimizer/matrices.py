@@ -4,7 +4,7 @@ import numpy as np
 
 from ..network import Node, Quantization, Tensor, constant, ints, layers
 from ..network.shapes import product
-from .graph import Graph, Replacement, rule
+from .graph import Graph, Replacement, rounding, rule
 from .operands import known_size
 from .views import inverse, keeps_encoding, permutation_of, reshaped, source_of, transposed
 
@@ -102,4 +102,4 @@ def join_siblings(graph: Graph, node: Node, layer: layers.FullyConnected) -> Rep
     return {sibling.output: part for sibling, part in zip(siblings, parts, strict=True)}
 
 
-RULES = (constant_product, absorb_transpose)
+RULES = (constant_product, *rounding(absorb_transpose))

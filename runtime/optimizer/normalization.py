@@ -17,8 +17,9 @@ from .formula import (
     rewrite,
     unary,
 )
-from .graph import Graph, Replacement
+from .graph import Graph, Replacement, rounding
 from .operands import scalar
+from .sensitivity import feeds_a_step
 from .views import reshaped
 
 
@@ -59,7 +60,10 @@ def sum_to_mean(graph: Graph, match: Match) -> Replacement:
     sizes = tuple(match[x].shape[axis] for axis in reduce.mixed_axes)
     if not number or not is_static(sizes):
         return None
-    if not close(prod(sizes), number if node.layer == layers.Binary(Op.DIV) else 1 / number):
+    count, divides = prod(sizes), node.layer == layers.Binary(Op.DIV)
+    if not count or not close(number, count if divides else 1 / count, node.output.dtype):
+        return None
+    if not divides and feeds_a_step(graph, node.output):
         return None
     result = graph.add(layers.Reduce(Reduction.MEAN, reduce.layer.keep_dims), *reduce.inputs)
     return reshaped(graph, result, node.output.shape)
@@ -107,4 +111,4 @@ def _compact(values: Tensor | None, neutral: float) -> Tensor | None:
     return None if number == neutral else constant(number, values.dtype)
 
 
-RULES = (sum_to_mean, layer_norm, rms_norm)
+RULES = rounding(sum_to_mean, layer_norm, rms_norm)

@@ -6,7 +6,7 @@ until the two enclose one layer.
 
 from ..network import Layer, Node, Tensor, layers
 from ..network.layers import Function
-from .graph import Graph, Replacement, rule
+from .graph import Graph, Replacement, rounding, rule
 from .views import reshaped, source_of, transposed
 
 
@@ -144,6 +144,6 @@ def raise_quantize(graph: Graph, node: Node, layer: layers.Quantize) -> Replacem
 
 
 RULES = (
-    merge_reinterprets, sink_dequantize, keep_weights_quantized, gather_codes, split_codes,
-    requantize, quantize_layer, raise_quantize,
+    merge_reinterprets, sink_dequantize, *rounding(keep_weights_quantized), gather_codes,
+    split_codes, requantize, *rounding(quantize_layer), raise_quantize,
 )  # fmt: skip

@@ -7,10 +7,11 @@ import numpy as np
 from ..network import UNBOUNDED, Array, Layer, Node, Tensor, layers
 from ..network.layers import Function, Op
 from ..network.shapes import product
-from .affine import affine_before, as_affine, feeds_a_step, rescaled
-from .formula import Match, Term, rewrite
-from .graph import Graph, Replacement, rule
+from .affine import affine_before, as_affine, rescaled
+from .formula import Match, Term, matched_nodes, rewrite
+from .graph import Graph, Replacement, rounding, rule
 from .operands import keeps_shape, known_size
+from .sensitivity import is_moderate, is_sensitive
 from .views import source_of
 
 
@@ -96,7 +97,7 @@ def raise_factor(graph: Graph, node: Node, layer: Layer) -> Replacement:
     if affine is None or not affine.is_scalar or affine.shift.any() or affine.clamp != UNBOUNDED:
         return None
     x, factor = affine.x, affine.scale.item()
-    if feeds_a_step(graph, node.output):
+    if is_sensitive(graph, node.output):
         return None
     if absorber := _absorb(graph, x, factor) or _absorb_opposite(graph, node.output, factor):
         absorber.sources += node.sources
@@ -119,7 +120,9 @@ def fold_into_softmax(graph: Graph, node: Node, layer: layers.Softmax) -> Replac
     inputs = found[0].operands if found else [x]
     for index, tensor in enumerate(inputs):
         affine = affine_before(graph, tensor)
-        if affine and affine.is_scalar and affine.scale.item() > 0 and not affine.shift.any():
+        if affine is None or not affine.is_scalar or affine.shift.any():
+            continue
+        if affine.scale.item() > 0 and is_moderate(affine.scale * layer.beta):
             inputs[index] = affine.x
             graph.sources = found[0].sources if found else ()
             scores = graph.add(found[1], *inputs) if found else affine.x
@@ -139,9 +142,11 @@ def factor_out_gate(graph: Graph, match: Match) -> Replacement:
     x, small = match[data], match[gate]
     if not x.is_float32 or x.shape == small.shape or not keeps_shape(x, small):
         return None
+    if any(is_sensitive(graph, node.output) for node in matched_nodes(match)):
+        return None
     return graph.add(
         layers.Binary(Op.MUL), x, graph.add(layers.Unary(Function.LINEAR, 1, 1), small)
     )
 
 
-RULES = (raise_factor, fold_into_softmax, factor_out_gate)
+RULES = rounding(raise_factor, fold_into_softmax, factor_out_gate)

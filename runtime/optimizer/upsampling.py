@@ -10,9 +10,10 @@ import numpy as np
 
 from ..network import UNBOUNDED, Node, Tensor, constant, is_static, layers
 from ..network.layers import Function, Op
-from .graph import Graph, Replacement, rule
+from .graph import Graph, Replacement, rounding, rule
 from .operands import known_size
 from .padding import may_pad
+from .sensitivity import may_rework
 from .views import source_of
 
 _LEAST_GROWTH = 2
@@ -52,7 +53,7 @@ def convolve_first(graph: Graph, node: Node, layer: layers.Conv) -> Replacement:
     if not graph.fusable(x, layers.Resize) or not _is_pointwise(node, layer):
         return None
     resize = _upsampling(graph, x, known_size(weights.shape[0]))
-    if resize is None:
+    if resize is None or not may_rework(graph, node, node.output):
         return None
     assert isinstance(resize.layer, layers.Resize)
     copies = resize.layer.interpolation is layers.Interpolation.NEAREST
@@ -76,6 +77,8 @@ def convolve_part_first(graph: Graph, node: Node, layer: layers.Conv) -> Replace
     resize = next(filter(None, (_upsampling(graph, part, filters) for part in parts)), None)
     if resize is None or parts.count(resize.output) > 1 or not all(t.is_float32 for t in parts):
         return None
+    if not may_rework(graph, node, node.output):
+        return None
     others = [part for part in parts if part is not resize.output]
     sizes = [known_size(part.shape[-1]) for part in parts]
     upsampled = np.repeat([part is resize.output for part in parts], sizes)
@@ -92,4 +95,4 @@ def convolve_part_first(graph: Graph, node: Node, layer: layers.Conv) -> Replace
     return graph.add(layers.Binary(Op.ADD, layer.clamp), main, share)
 
 
-RULES = (convolve_first, convolve_part_first)
+RULES = rounding(convolve_first, convolve_part_first)

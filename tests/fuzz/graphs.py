@@ -9,6 +9,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from nncli.runtime.network.errors import InternalWarning
 from support.agreement import check_graph
+from support.edge_graphs import check_edge_graph
 
 
 def main(count, first=0):
@@ -16,6 +17,7 @@ def main(count, first=0):
     verdicts = Counter()
     for seed in range(first, first + count):
         try:
+            check_edge_graph(seed)
             verdicts[check_graph(seed)] += 1
         except AssertionError as error:
             verdicts["DIFFERENT"] += 1

@@ -54,7 +54,7 @@ def icon(frame):
 
 
 def wav(channels, data):
-    header = struct.pack("<IHHIIHH", 16, 1, channels, 2**32 - 1, 0, 0, 8)
+    header = struct.pack("<IHHIIHH", 16, 1, channels, 2**31 - 1, 0, 0, 8)
     return b"RIFF\xff\xff\xff\xffWAVEfmt " + header + b"data\xff\xff\xff\xff" + data
 
 
@@ -90,7 +90,7 @@ FILES = {
     "large.png": (png(12_000), "over 134,217,728 pixels"),
     "frame.ico": (icon(png(100_000)), "limit tensor_bytes"),
     "program.eps": (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\nx\n", "EPS is not read"),
-    "channels.wav": (wav(65535, b"1"), "without samples"),
+    "channels.wav": (wav(65535, b"1"), "Too many channels"),
 }
 
 

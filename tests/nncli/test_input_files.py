@@ -1,10 +1,13 @@
 """Text, JSON, raw bytes, ONNX tensors and sounds, as the model receives them."""
 
+import io
 import struct
 
 import numpy as np
 import onnx.numpy_helper
 import pytest
+import soundfile
+from PIL import Image
 
 from support.commands import DIGITS_TFLITE, nncli, nncli_json, refusal, write_identity, write_model
 
@@ -177,7 +180,7 @@ def test_a_sound_must_suit_the_model(tmp_path):
     wrong_rate = arguments(tmp_path, "float[4]", "x.wav", sound, sample_rate="16000")
     assert "44100 Hz, but the model needs 16000 Hz" in refusal(*wrong_rate)
     assert "spectrogram" in refusal(*arguments(tmp_path, "float[1, 49, 10]", "x.wav", sound))
-    assert "compressed" in refusal(*arguments(tmp_path, "float[4]", "x.wav", wav(b"12", coding=6)))
+    assert "damaged" in refusal(*arguments(tmp_path, "float[4]", "x.wav", wav(b"12", coding=999)))
 
 
 def test_a_streaming_model_gets_the_rate_and_a_fresh_state(tmp_path):
@@ -202,3 +205,119 @@ def test_bytes_are_strings_in_utf_8(tmp_path):
     np.save("bytes.npy", np.array(["café".encode()]))
     contents = (tmp_path / "bytes.npy").read_bytes()
     assert received(tmp_path, "string[1]", "x.npy", contents) == ["café"]
+
+
+ROWS = [[5.5, 3.5, 1.5], [4.5, 3.25, 1.25]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",a,b,c\n0,5.5,3.5,1.5\n1,4.5,3.25,1.25\n",
+        ",0,1,2\n0,5.5,3.5,1.5\n1,4.5,3.25,1.25\n",
+        '"","a","b","c"\n"x, y",5.5,3.5,1.5\n"z",4.5,3.25,1.25\n',
+        "Unnamed: 0,a,b,c\r\n7,5.5,3.5,1.5\r\n9,4.5,3.25,1.25\r\n",
+        "Title\n\ta\tb\tc\n2024-01-01\t5.5\t3.5\t1.5\n2024-01-02\t4.5\t3.25\t1.25\n",
+        "a;b;c\n5,5;3,5;1,5\n4,5;3,25;1,25\n",
+        ";a;b;c\n0;5,5;3,5;1,5\n1;4,5;3,25;1,25\n",
+        "[[5.5 3.5\n  1.5]\n [4.5 3.25\n  1.25]]",
+        "5.5 3.5 1.5 4.5 3.25 1.25",
+        "5.5\n3.5\n1.5\n4.5\n3.25\n1.25",
+    ],
+)
+@pytest.mark.parametrize("tensor", ["float[n, 3]", "float[2, 3]"])
+def test_a_tables_rows_are_the_items(tmp_path, tensor, text):
+    assert received(tmp_path, tensor, "x.csv", text) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a,b\n1,2\n3,4\n5,6\n", "have 2 values, but each item of [2, 3] has 3"),
+        ("1 2\n3 4\n5 6\n", "have 2 values"),
+        ("id,a,b,c\n0,1,2,3\n1,1,2,3\n2,1,2,3\n", "have 4 values"),
+        ("a,b,c,d,e,f\n1,2,3,4,5,6\n", "have 6 values"),
+        ("a\n1\n2\n3\n4\n5\n6\n", "have 1 values"),
+        ("1 2\n3 4 5 6\n", "have 2 or 4 values"),
+        ("0,1,2\n5.5,3.5,1.5\n", "the column numbers that pandas writes"),
+    ],
+)
+def test_rows_are_never_reflowed_into_other_items(tmp_path, text, cause):
+    assert cause in refusal(*arguments(tmp_path, "float[n, 3]", "x.csv", text))
+
+
+def test_a_table_may_be_one_item_or_several_whole_ones(tmp_path):
+    assert received(tmp_path, "float[n, 6]", "x.csv", "1 2\n3 4\n5 6") == [[1, 2, 3, 4, 5, 6]]
+    assert np.shape(received(tmp_path, "float[n, 2, 2]", "x.csv", "1 2\n" * 4)) == (2, 2, 2)
+    assert received(tmp_path, "float[1, 3]", "x.csv", "0,1,2\n5.5,3.5,1.5") == ROWS[:1]
+
+
+@pytest.mark.parametrize(
+    "form", [{"endian": "BIG"}, {"format": "RF64"}, {"subtype": "ULAW"}, {"format": "WAVEX"}]
+)
+def test_other_forms_of_wav(tmp_path, form):
+    sound, file = np.linspace(-0.5, 0.5, 8), io.BytesIO()
+    soundfile.write(file, sound, 8000, **{"format": "WAV"} | form)
+    got = received(tmp_path, "float[n]", "x.wav", file.getvalue())
+    np.testing.assert_allclose(got, sound, atol=0.02 if "subtype" in form else 1e-4)
+
+
+SHADES = np.linspace(0, 1, 6).reshape(2, 3)
+DEEP = np.rint(SHADES * 65535).astype(np.uint16)
+
+
+def picture(pixels, format, **options):
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, format, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("contents", "expected"),
+    [
+        (b"P5 3 2 4095\n" + np.rint(SHADES * 4095).astype(">u2").tobytes(), SHADES),
+        (picture(DEEP, "TIFF"), SHADES),
+        (picture(DEEP, "PNG", transparency=0), np.where(SHADES, SHADES, 1)),
+        (picture(np.float32(SHADES), "TIFF"), SHADES),
+        (picture(np.float32(SHADES * 255), "TIFF"), SHADES),
+    ],
+    ids=["PGM", "TIFF", "transparent", "floats to 1", "floats to 255"],
+)
+def test_a_deep_grey_image_keeps_its_shades(tmp_path, contents, expected):
+    got = received(tmp_path, "float[1, 1, 2, 3]", "x.img", contents)
+    np.testing.assert_allclose(got[0][0], expected, atol=0.003)
+
+
+def test_an_image_without_a_known_white_is_refused(tmp_path):
+    contents = picture(DEEP.astype(np.int32), "TIFF")
+    assert "which is white" in refusal(*arguments(tmp_path, "float[1, 1, 2, 3]", "x.tif", contents))
+
+
+def test_real_ids_get_the_segments_and_positions_of_one_sentence(tmp_path):
+    graph = """(int64[1, n] ids, int64[1, n] token_type_ids, int64[1, n] position_ids) => (a, b)
+        <float[4] table = {1, 2, 3, 4}>
+        { a = Gather(table, token_type_ids)\n b = Gather(table, position_ids) }"""
+    np.save("ids.npy", np.int64([[7, 8, 9, 7]]))
+    outputs = nncli_json("run", write_model(tmp_path, graph), "-i", "ids.npy")["outputs"]
+    assert [output["first"] for output in outputs] == [[1, 1, 1, 1], [1, 2, 3, 4]]
+
+
+@pytest.mark.parametrize(("labels", "best"), [("\ncat\ndog\n", "cat"), ("\r\na\r\nb\r\nc", "b")])
+def test_a_blank_first_label_is_a_class_unless_there_is_none_for_it(tmp_path, labels, best):
+    (tmp_path / "labels.txt").write_text(labels)
+    found = nncli_json(
+        *arguments(tmp_path, "float[1, 3]", "x.txt", "0 1 0"), "--labels", "labels.txt"
+    )
+    assert found["outputs"][0]["top"][0]["label"] == best
+
+
+@pytest.mark.parametrize(
+    ("contents", "named"),
+    [
+        (b"\x14\0\0\0ORTM" + bytes(40), ".ort format"),
+        (b"version https://git-lfs.x/spec", "Git LFS"),
+    ],
+)
+def test_a_model_of_another_format_is_named(tmp_path, contents, named):
+    (tmp_path / "model").write_bytes(contents)
+    assert named in refusal("run", "model")

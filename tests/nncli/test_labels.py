@@ -9,7 +9,7 @@ from support.commands import DIGITS_TFLITE, SEVEN, nncli_json, refusal, write_id
 NAMES = ["café", "bow tie, bowtie", "3 wheeler"]
 FORMS = {
     "plain": "café\nbow tie, bowtie\n3 wheeler\n",
-    "loose": "\ncafé \r\n bow tie, bowtie\t\r\n3 wheeler\r\n\r\n",
+    "loose": " café \r\n bow tie, bowtie\t\r\n3 wheeler\r\n\r\n",
     "old Mac": "café\rbow tie, bowtie\r3 wheeler",
     "numbered": "0  café\n1  bow tie, bowtie\n\n2  3 wheeler\n",
     "colons": "2:3 wheeler\n0:café\n1: bow tie, bowtie\n",

@@ -81,7 +81,8 @@ def test_rank(tmp_path, backends):
 
 
 def test_a_long_shape_makes_no_symbols(tmp_path):
-    load(tmp_path, f"(float[1] x, int64[{2**28}] n) => (y) {{ y = Reshape(x, n) }}")
+    network = load(tmp_path, f"(float[1] x, int64[{2**28}] n) => (y) {{ y = Reshape(x, n) }}")
+    assert network.outputs[0].shape is None
 
 
 def test_layers(tmp_path):

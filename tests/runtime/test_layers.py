@@ -11,12 +11,12 @@ from nncli.runtime.network import Encoding, Quantization, constant, ints, layers
 from nncli.runtime.network.layers import Binary, Function, Op, Pooling, Reduction, Unary, Window
 from nncli.runtime.network.layers.detection import DetectionPostProcess
 from nncli.runtime.network.layers.integer_lstm import IntegerLstm
-from support.layer_cases import FLOATS, NUMBERS, REALS, Trial, over
+from support.layer_cases import FLOATS, NUMBERS, REALS, over, trial_for
 
 
 @pytest.fixture
 def t(request):
-    return Trial(*request.param)
+    return trial_for(request)
 
 
 def each(names, table):

@@ -6,7 +6,7 @@ import pytest
 from nncli.runtime.network import ints, layers
 from nncli.runtime.network.layers import END, Coordinates, Interpolation, PadMode
 from nncli.runtime.network.layers.indexing import Combine, GatherNd, ScatterNd
-from support.layer_cases import FLOATS, NUMBERS, QUANTIZED, REALS, Trial, over
+from support.layer_cases import FLOATS, NUMBERS, QUANTIZED, REALS, over, trial_for
 
 MATRIX = [[1, 2, 3], [4, 5, 6]]
 every_type = over(*NUMBERS)
@@ -14,7 +14,7 @@ every_type = over(*NUMBERS)
 
 @pytest.fixture
 def t(request):
-    return Trial(*request.param)
+    return trial_for(request)
 
 
 def real(values):

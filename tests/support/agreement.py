@@ -10,7 +10,8 @@ from nncli.runtime.options import Options
 from .freed_memory import overwriting_freed_memory
 from .random_graphs import STYLES, random_graph, run
 
-_FLOAT_TOLERANCE = 1e-5  # of an output's largest value
+_FLOAT_TOLERANCE = 1e-5  # of each element's own value
+_MOST_DEVIATIONS = 4  # of the furthest that an element moves in any noisy run
 _FLOAT_ROUNDING = 4 * np.finfo(np.float32).eps
 _NOISY_RUNS = 32
 _ROUNDING_LAYERS = (
@@ -23,9 +24,10 @@ _ROUNDING_LAYERS = (
 def check_graph(seed, spoil=lambda results: results):
     """Returns "equal" or "rounding", or raises AssertionError.
 
-    Arithmetic in another order tips a value that lies on a tie, and later layers may magnify
-    that. So results that are not equal may differ by as much as the reference differs from itself
-    when each of its layers rounds at random.
+    Arithmetic in another order moves a sum that cancels, or tips a value that lies on a tie, and
+    later layers may magnify that. So results that are not equal may differ by as much as the
+    reference differs from itself when each of its layers rounds at random: as a whole, and in
+    each element.
     """
     style = STYLES[seed % len(STYLES)]
     network, inputs = random_graph(seed, style, steps=16)
@@ -43,12 +45,14 @@ def check_graph(seed, spoil=lambda results: results):
     for got, wanted, *others in zip(results, expected, *noisy, strict=True):
         error, noise = _distance(got, wanted), max(_distance(other, wanted) for other in others)
         assert _equal(got, wanted) or error <= noise, f"{error=} {noise=} {label}"
+        moves = np.max([np.abs(other.astype(float) - wanted) for other in others], axis=0)
+        assert _equal(got, wanted, _MOST_DEVIATIONS * moves), f"an element is off; {label}"
     return "rounding"
 
 
-def _equal(got, wanted):
-    limit = _FLOAT_TOLERANCE * max(np.abs(wanted).max(), 1) if got.dtype.kind == "f" else 0
-    return np.abs(got.astype(float) - wanted).max() <= limit
+def _equal(got, wanted, allowance=0):
+    share = _FLOAT_TOLERANCE if got.dtype.kind == "f" else 0
+    return np.isclose(got.astype(float), wanted, share, allowance, equal_nan=True).all()
 
 
 def _distance(a, b):
@@ -62,15 +66,20 @@ def _run_rounding_at_random(network, inputs, rng):
             node, [tensor and values.get(tensor, tensor.value) for tensor in node.inputs]
         )
         if isinstance(node.layer, _ROUNDING_LAYERS):
-            results = [_shaken(np.asarray(result), rng) for result in results]
+            sums = not isinstance(node.layer, layers.Elementwise)
+            results = [_shaken(np.asarray(result), rng, sums) for result in results]
         values.update(zip(node.outputs, results, strict=True))
     return [values[tensor] for tensor in network.outputs]
 
 
-def _shaken(array, rng):
-    """Each element one code up, down or as it is; for floats, a few last places."""
+def _shaken(array, rng, sums):
+    """Each element one code up, down or as it is; for floats, a few last places.
+
+    A sum that cancels has the rounding of its terms, which are about as large as a usual result.
+    """
     steps = rng.integers(-1, 2, array.shape)
     if array.dtype.kind == "f":
-        return (array * (1 + steps * _FLOAT_ROUNDING)).astype(array.dtype)
+        size = np.abs(array) + sums * np.abs(array).mean()
+        return np.asarray(array + size * steps * _FLOAT_ROUNDING, array.dtype)
     bounds = np.iinfo(array.dtype)
     return np.asarray(np.clip(array + steps, bounds.min, bounds.max), array.dtype)

@@ -14,10 +14,10 @@ from nncli.runtime.network import (
     TensorInfo,
     UnsupportedError,
     constant,
-    layers,
 )
 from nncli.runtime.options import Options
 from support.devices import skip_without_device
+from support.layer_gaps import is_gap
 
 # The scale and zero point of the types that are quantized. Each holds the whole numbers to 30.
 _QUANTIZED = {"uint8": (0.25, 130), "int8": (0.25, -3), "int16": (1 / 1024, 0)}
@@ -31,6 +31,13 @@ def over(*types):
     """Gives the test a Trial `t` for each of these types and each backend."""
     pairs = [(dtype, backend) for dtype in types for backend in backends.NAMES]
     return pytest.mark.parametrize("t", pairs, ids="-".join, indirect=True)
+
+
+def trial_for(request):
+    """A known gap is an expected failure, which fails if the backend runs the case after all."""
+    if is_gap(request.node.nodeid, *request.param):
+        request.applymarker(pytest.mark.xfail(raises=UnsupportedError, strict=True))
+    return Trial(*request.param)
 
 
 class Trial:
@@ -94,8 +101,6 @@ class Trial:
 
     def compare(self, wanted, outputs):
         results = self._run(outputs)
-        if results is None:
-            return
         for got, tensor, expected in zip(results, outputs, wanted, strict=True):
             assert (got.dtype, got.shape) == (tensor.dtype, expected.shape)
             relative = absolute = {"float16": 2e-3, "float32": 1e-5}.get(got.dtype.name, 0)
@@ -105,19 +110,8 @@ class Trial:
             np.testing.assert_allclose(got.astype(np.float64), expected, relative, absolute)
 
     def _run(self, outputs):
-        """None if the backend refuses, which it must then have said of a layer."""
         options = Options(backends=(self.backend,), optimize=False)
         names = [f"y{index}" for index in range(len(outputs))]
         model = Model(self.net.finish(outputs), "test", list(self._feeds), names)
-        backend = backends.create(self.backend, options)
-        # Shapes are worked out in the plan, and need no workload.
-        computed = [node for node in self.net.nodes if not isinstance(node.layer, layers.ShapeOf)]
-        reasons = list(filter(None, map(backend.refusal, computed)))
-        if not reasons:
-            skip_without_device(self.backend)
-            return list(LoadedNetwork(lambda _: model, options).run(self._feeds).values())
-        assert self.backend != "reference", reasons
-        with pytest.raises(UnsupportedError) as refusal:
-            LoadedNetwork(lambda _: model, options)
-        assert all(reason in str(refusal.value) for reason in reasons)
-        return None
+        skip_without_device(self.backend)
+        return list(LoadedNetwork(lambda _: model, options).run(self._feeds).values())

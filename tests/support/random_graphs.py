@@ -42,8 +42,8 @@ _ACTIVATIONS = (
 )
 
 
-def run(network, inputs, backends=("reference",), threads=1):
-    options = Options(threads, backends)
+def run(network, inputs, backends=("reference",), threads=1, exact=False):
+    options = Options(threads, backends, exact=exact)
     program = Program(network, [all_backends.create(name, options) for name in backends])
     return [np.array(value) for value in program.run(inputs, Call({}))]
 

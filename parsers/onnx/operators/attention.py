@@ -9,7 +9,7 @@ from typing import Any
 
 import ml_dtypes
 
-from ....runtime.network import INT64, Builder, Tensor, layers, require
+from ....runtime.network import INT64, Builder, LayerError, Tensor, layers, require
 from ....runtime.network.graph import like
 from ....runtime.network.layers import Function, Op, Reduction
 from ....runtime.network.types import is_float
@@ -61,6 +61,7 @@ def _attend(
     value: Tensor,
     mask: Tensor | None,
     bias: Tensor | None,
+    past: Tensor | None = None,
     *,
     scale: float = 0.0,
     mask_filter_value: float = _MASKED,
@@ -71,8 +72,12 @@ def _attend(
     scores = net.plus(net.plus(_scores(net, query, key, scale), bias), penalty)
     if unidirectional:
         places = net.count_up(net.size_of(key, 2))
-        past = net.minus(net.size_of(key, 2), net.size_of(query, 2))
-        own = net.unsqueeze(net.plus(net.count_up(net.size_of(query, 2)), past), 1)
+        steps = net.size_of(query, 2)
+        own = net.count_up(steps)
+        # As in ONNX Runtime, the last query sees every key, however many of them are new.
+        is_last = net.binary(Op.EQUAL, own, net.minus(steps, 1))
+        own = net.plus(own, past and net.size_of(past, -2))
+        own = net.unsqueeze(net.where(is_last, net.size_of(key, 2), own), 1)
         scores = net.where(net.binary(Op.LESS_EQUAL, places, own), scores, -inf)
     return _from_heads(net, matmul(net, net.add(layers.Softmax(), scores), value))
 
@@ -88,7 +93,6 @@ def _self_attention(
     outputs: int,
     qkv_hidden_sizes: Sequence[int] = (),
     do_rotary: int = 0,
-    rotary_embedding_dim: int = 0,
     past_present_share_buffer: int = 0,
     **options: Any,
 ) -> list[Tensor]:
@@ -99,13 +103,16 @@ def _self_attention(
     if past is not None:
         key = net.concat([net.take(past, 0), key], 2)
         value = net.concat([net.take(past, 1), value], 2)
-    result = _attend(net, query, key, value, mask, bias, **options)
+    result = _attend(net, query, key, value, mask, bias, past, **options)
     if outputs < 2:
         return [result]
     return [result, net.concat([net.unsqueeze(key, 0), net.unsqueeze(value, 0)])]
 
 
-@operator(MICROSOFT + "Attention", shares=(_self_attention, _attend))
+# The rotation itself is refused.
+@operator(
+    MICROSOFT + "Attention", shares=(_self_attention, _attend), ignores=("rotary_embedding_dim",)
+)
 def attention(
     net: Builder,
     x: Tensor,
@@ -171,7 +178,8 @@ def multi_head_attention(
     query, key, value = heads(query, 0), heads(key, width), heads(value, 2 * width)
     if past_key is not None and past_value is not None:
         key, value = net.concat([past_key, key], 2), net.concat([past_value, value], 2)
-    return [_attend(net, query, key, value, mask, score_bias, **options), key, value]
+    past = past_value and past_key
+    return [_attend(net, query, key, value, mask, score_bias, past, **options), key, value]
 
 
 def _rotated(
@@ -238,7 +246,18 @@ def _appended(
     return net.where(net.unsqueeze(filled, 1, 3), picked, 0)
 
 
-@operator(MICROSOFT + "GroupQueryAttention")
+def _rotation_places(net: Builder, given: Tensor, steps: Tensor, total: Tensor) -> Tensor:
+    """A first prompt counts up from the first of the given positions."""
+    given = net.cast(given, INT64)
+    counted = net.plus(net.count_up(steps), net.take(net.reshape(given, -1), 0))
+    return net.where(net.binary(Op.EQUAL, total, steps), counted, given)
+
+
+# These go with quantized caches and with norms, whose inputs are refused.
+_IDLE = "k_norm_epsilon", "q_norm_epsilon", "qk_norm_epsilon", "kv_cache_bit_width"
+
+
+@operator(MICROSOFT + "GroupQueryAttention", ignores=_IDLE)
 def group_query_attention(
     net: Builder,
     query: Tensor,
@@ -263,8 +282,19 @@ def group_query_attention(
     rotary_interleaved: int = 0,
     smooth_softmax: int = 0,
     qk_output: int = 0,
+    causal: int = 1,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    sliding_window_cache: int = 0,
 ) -> list[Tensor]:
-    """Each sequence has its own length, and is padded at the end."""
+    """Each sequence has its own length, and is padded at the end.
+
+    A layer that shares another's cache has no new keys and values.
+    """
+    covered(k_quant_type == v_quant_type == "NONE", "a quantized cache")
+    covered(not sliding_window_cache, "a cache that holds only the window")
+    require(causal or local_window_size < 0, "a window needs a causal mask")
+    require(qk_output in (0, 1, 2), "its qk_output must be 0, 1 or 2")
     if key is None or value is None:
         counts = [num_heads, kv_num_heads, kv_num_heads]
         query, key, value = net.split(_to_heads(net, query, sum(counts)), 1, counts)
@@ -275,13 +305,20 @@ def group_query_attention(
     lengths = net.plus(net.reshape(net.cast(last_places, INT64), -1, 1), 1)
     starts = net.binary(Op.MAX, net.minus(lengths, steps), 0)
     own = net.plus(starts, net.count_up(steps))
-    if do_rotary and cosines is not None and sines is not None:
-        angles = (given_places or own, cosines, sines, rotary_interleaved)
-        query, key = _rotated(net, query, *angles), _rotated(net, key, *angles)
+    has_own_length = key.shape[2] != query.shape[2]
+    new = net.size_of(key, 2)
+    if do_rotary:
+        if cosines is None or sines is None:
+            raise LayerError("its rotation needs cosines and sines")
+        turns = _rotation_places(net, given_places, steps, total) if given_places else own
+        query = _rotated(net, query, turns, cosines, sines, rotary_interleaved)
+        turns = net.cut(turns, 1, 0, new) if has_own_length else turns
+        key = _rotated(net, key, turns, cosines, sines, rotary_interleaved)
     room = net.binary(Op.MAX, total, net.size_of(past_key, 2)) if past_key else total
     places = net.count_up(room)
-    key = _appended(net, past_key, key, starts, places)
-    value = _appended(net, past_value, value, starts, places)
+    ends = net.binary(Op.MAX, net.minus(lengths, new), 0) if has_own_length else starts
+    key = _appended(net, past_key, key, ends, places)
+    value = _appended(net, past_value, value, ends, places)
 
     # The query heads that share a key head become rows of one matrix.
     size = query.static_size(3)
@@ -294,9 +331,12 @@ def group_query_attention(
         scores = net.plus(scores, net.take(score_bias, known, 3))
     ages = net.minus(net.unsqueeze(own, 1, 3), places)
     written = net.unsqueeze(net.binary(Op.LESS, places, lengths), 1, 2)
-    visible = net.binary(Op.AND, net.binary(Op.GREATER_EQUAL, ages, 0), written)
+    visible = (
+        net.binary(Op.AND, net.binary(Op.GREATER_EQUAL, ages, 0), written) if causal else written
+    )
     if local_window_size >= 0:
         visible = net.binary(Op.AND, visible, net.binary(Op.LESS, ages, local_window_size))
+    shown = net.where(visible, scores, 0) if qk_output == 1 else None
     scores = net.where(visible, scores, _lowest(scores))
     if sinks is not None or smooth_softmax == 1:
         sink = net.unsqueeze(sinks, 1, 2) if sinks else like(scores, 0)
@@ -305,4 +345,5 @@ def group_query_attention(
     else:
         shares = net.add(layers.Softmax(), scores)
     mixed = matmul(net, net.reshape(shares, 0, kv_num_heads, -1, 0), value)
-    return [_from_heads(net, net.reshape_like(mixed, query)), key, value]
+    results = [_from_heads(net, net.reshape_like(mixed, query)), key, value]
+    return [*results, net.cut(shown or shares, 3, 0, total)] if qk_output else results

@@ -9,6 +9,7 @@ from ....runtime.network import Builder, Encoding, Tensor, constant, ints, layer
 from ....runtime.network.allocation import check_array
 from ....runtime.network.layers import Function, Op, Pooling, Reduction, Same, Window
 from ....runtime.network.layers.sampling import PoolIndices
+from ....runtime.network.shapes import Shape, differ
 from ..registry import MICROSOFT, operator
 from .elementwise import named_activation
 
@@ -36,6 +37,11 @@ def window(
     return Window(tuple(strides) or ones, tuple(dilations) or ones, padding, ceil)
 
 
+def check_kernel(stated: Sequence[int], taps: Shape) -> None:
+    fits = len(stated) == len(taps) and not any(map(differ, stated, taps))
+    require(fits or not stated, f"its kernel_shape is {list(stated)}, but its weights' is not")
+
+
 def convolve(
     net: Builder,
     x: Tensor,
@@ -49,6 +55,7 @@ def convolve(
 ) -> Tensor:
     """With channels-last weights."""
     rank = weights.rank
+    check_kernel(kernel_shape, weights.shape[1:-1])
     layer = layers.Conv(window(rank - 2, **geometry), group)
     result = net.add(layer, net.channels_last(x, rank), weights, bias, encoding=encoding)
     return net.channels_first(result, rank)
@@ -94,6 +101,7 @@ def conv_transpose(
     **geometry: Any,
 ) -> Tensor:
     rank = weights.rank
+    check_kernel(kernel_shape, weights.shape[2:])
     if group == 1:
         weights = net.transpose(weights, (1, *range(2, rank), 0))
     else:

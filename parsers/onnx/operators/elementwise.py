@@ -3,6 +3,8 @@
 from functools import reduce
 from math import inf
 
+import ml_dtypes
+
 from ....runtime.network import BOOL, Builder, Tensor, constant, layers, require
 from ....runtime.network.graph import like
 from ....runtime.network.layers import Function, Op
@@ -12,7 +14,7 @@ from ..registry import MICROSOFT, choice, covered, operator
 # These operators have the names of the layers' own functions and operations.
 _FUNCTIONS = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Neg
     Not Reciprocal Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh"""
-_OPS = "Add And BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater Less Mul Or Pow PRelu Sub Xor"
+_OPS = "Add And BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater Less Mul Or Pow Sub Xor"
 FUNCTIONS = {name: Function[name.upper()] for name in _FUNCTIONS.split()} | {
     "BitwiseNot": Function.NOT,
     "HardSwish": Function.HARD_SWISH,
@@ -33,7 +35,7 @@ def _register_function(name: str, function: Function) -> None:
 
 def _register_pairwise(name: str, op: Op) -> None:
     @operator(name)
-    def convert(net: Builder, a: Tensor, b: Tensor, *, broadcast: int = 0) -> Tensor:
+    def convert(net: Builder, a: Tensor, b: Tensor) -> Tensor:
         return net.binary(op, a, b)
 
 
@@ -49,6 +51,18 @@ for _name, _op in _PAIRWISE.items():
     _register_pairwise(_name, _op)
 for _name, _op in _VARIADIC.items():
     _register_variadic(_name, _op)
+
+
+@operator("PRelu", since=7)
+def prelu(net: Builder, x: Tensor, slope: Tensor) -> Tensor:
+    return net.binary(Op.PRELU, x, slope)
+
+
+@operator("PRelu")
+def prelu_1(net: Builder, x: Tensor, slope: Tensor) -> Tensor:
+    """A vector of slopes has one for each channel."""
+    ones = range(1, x.rank - 1) if slope.rank == 1 else ()
+    return prelu(net, x, net.unsqueeze(slope, *ones))
 
 
 @operator("Mean")
@@ -89,14 +103,13 @@ def identity(net: Builder, x: Tensor) -> Tensor:
     return x
 
 
-@operator("Dropout", since=12)
+@operator("Dropout", since=12, ignores=("seed",))
 def dropout(
     net: Builder,
     x: Tensor,
     ratio: Tensor | None = None,
     training: Tensor | None = None,
     *,
-    seed: int = 0,
     outputs: int,
 ) -> list[Tensor]:
     if training is not None and training.numbers.any():
@@ -104,15 +117,13 @@ def dropout(
     return [x, net.expand(constant(True), net.shape_of(x))] if outputs > 1 else [x]
 
 
-@operator("Dropout", since=10)
-def dropout_10(net: Builder, x: Tensor, *, ratio: float = 0.5, outputs: int) -> list[Tensor]:
+@operator("Dropout", since=10, ignores=("ratio",))
+def dropout_10(net: Builder, x: Tensor, *, outputs: int) -> list[Tensor]:
     return dropout(net, x, outputs=outputs)
 
 
-@operator("Dropout")
-def dropout_1(
-    net: Builder, x: Tensor, *, ratio: float = 0.5, is_test: int = 0, outputs: int
-) -> list[Tensor]:
+@operator("Dropout", ignores=("ratio",))
+def dropout_1(net: Builder, x: Tensor, *, outputs: int) -> list[Tensor]:
     return [x, net.expand(like(x, 1), net.shape_of(x))] if outputs > 1 else [x]
 
 
@@ -121,23 +132,34 @@ def relu(net: Builder, x: Tensor) -> Tensor:
     return net.unary(Function.CLAMP, x, 0.0, inf)
 
 
+def _finite_range(x: Tensor) -> tuple[float, float]:
+    """What Clip's missing bounds stand for."""
+    largest = float(ml_dtypes.finfo(x.dtype).max) if is_float(x.dtype) else inf
+    return -largest, largest
+
+
 @operator("Clip")
-def clip_1(net: Builder, x: Tensor, *, min: float = -inf, max: float = inf) -> Tensor:
-    return net.unary(Function.CLAMP, x, min, max)
+def clip_1(
+    net: Builder, x: Tensor, *, min: float | None = None, max: float | None = None
+) -> Tensor:
+    least, greatest = _finite_range(x)
+    least, greatest = least if min is None else min, greatest if max is None else max
+    return net.unary(Function.CLAMP, x, least, greatest)
 
 
 @operator("Clip", since=11)
 def clip(net: Builder, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     require(x.dtype != BOOL, "booleans cannot be clipped")
+    least, greatest = _finite_range(x)
     if all(bound is None or bound.value is not None for bound in (low, high)):
-        least = -inf if low is None else low.number
-        greatest = inf if high is None else high.number
+        least, greatest = low.number if low else least, high.number if high else greatest
         if is_float(x.dtype):
             least, greatest = float(least), float(greatest)
         return net.unary(Function.CLAMP, x, least, greatest)
-    if low is not None:
-        x = net.binary(Op.MAX, x, net.scalar(low))
-    return x if high is None else net.binary(Op.MIN, x, net.scalar(high))
+    for op, bound, missing in ((Op.MAX, low, least), (Op.MIN, high, greatest)):
+        if bound or is_float(x.dtype):
+            x = net.binary(op, x, net.scalar(bound) if bound else missing)
+    return x
 
 
 @operator("LeakyRelu")
@@ -221,3 +243,20 @@ def named_activation(name: str, alphas: list[float], betas: list[float]) -> laye
     function, defaults = _NAMED_ACTIVATIONS[name.lower()]
     pairs = zip((alphas, betas), defaults, strict=False)
     return layers.Unary(function, *(given.pop(0) if given else usual for given, usual in pairs))
+
+
+def activated(net: Builder, x: Tensor, name: str, given: dict[str, float]) -> Tensor:
+    """By an activation's name, with any of its alpha, beta and gamma. Some take several layers."""
+    alpha, beta = given.get("alpha", 1.0), given.get("beta", 1.0)
+    match name:
+        case "Softsign":
+            return softsign(net, x)
+        case "ThresholdedRelu":
+            return thresholded_relu(net, x, alpha=alpha)
+        case "Selu":
+            return selu(net, x, **{key: given[key] for key in given.keys() - {"beta"}})
+        case "ScaledTanh" | "ParametricSoftplus":
+            function = Function.TANH if name == "ScaledTanh" else Function.SOFTPLUS
+            return net.times(net.unary(function, net.times(x, beta)), alpha)
+    alphas, betas = ([given[key]] if key in given else [] for key in ("alpha", "beta"))
+    return net.add(named_activation(name, alphas, betas), x)

@@ -4,7 +4,7 @@ from typing import Any
 
 from ....runtime.network import INT32, Builder, Tensor, constant, layers, require
 from ....runtime.network.layers import Reduction
-from ..registry import MICROSOFT, operator
+from ..registry import MICROSOFT, covered, operator
 from .quantization import dequantize_linear
 
 
@@ -24,6 +24,7 @@ def embed_layer_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> list[Tensor]:
+    covered(mask_index_type in (0, 1), f"the mask_index_type {mask_index_type}")
     places = places or net.count_up(net.size_of(tokens, 1))
     total = net.plus(net.take(token_table, tokens), net.take(place_table, places))
     if segments is not None and segment_table is not None:

@@ -65,10 +65,8 @@ def top_k_1(net: Builder, x: Tensor, *, k: int, axis: int = -1) -> list[Tensor]:
     return top_k(net, x, ints([k]), axis=axis)
 
 
-@operator("TopK", since=10)
-def top_k(
-    net: Builder, x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1
-) -> list[Tensor]:
+@operator("TopK", since=10, ignores=("sorted",))  # it permits any order
+def top_k(net: Builder, x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1) -> list[Tensor]:
     return net.add_many(indexing.TopK(axis, bool(largest)), x, k)
 
 
@@ -88,10 +86,8 @@ def unique(net: Builder, x: Tensor, *, axis: int | None = None, sorted: int = 1)
     return net.add_many(indexing.Unique(axis, bool(sorted)), x)
 
 
-@operator("Range", MICROSOFT + "Range")
-def range_(
-    net: Builder, start: Tensor, limit: Tensor, step: Tensor | None = None, *, stash_type: int = 1
-) -> Tensor:
+@operator("Range", MICROSOFT + "Range", ignores=("stash_type",))  # it permits less precision
+def range_(net: Builder, start: Tensor, limit: Tensor, step: Tensor | None = None) -> Tensor:
     return net.add(indexing.Range(), start, limit, step or like(start, 1))
 
 

@@ -7,7 +7,7 @@ from ....runtime.network import FLOAT32, Builder, Tensor, layers, require
 from ....runtime.network.layers.algebra import Determinant, Einsum
 from ....runtime.network.types import is_float
 from ..registry import MICROSOFT, operator
-from .elementwise import named_activation
+from .elementwise import activated
 
 
 @operator("MatMul")
@@ -40,7 +40,6 @@ def gemm(
     beta: float = 1.0,
     trans_a: int = 0,
     trans_b: int = 0,
-    broadcast: int = 0,
 ) -> Tensor:
     require(a.dtype == b.dtype, f"the inputs' types differ: {a.dtype} and {b.dtype}")
     a = net.swap_last(a) if trans_a else a
@@ -71,10 +70,12 @@ def fused_gemm(
     activation: str,
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
+    activation_gamma: float | None = None,
     **attributes: Any,
 ) -> Tensor:
-    alphas, betas = ([] if v is None else [v] for v in (activation_alpha, activation_beta))
-    return net.add(named_activation(activation, alphas, betas), gemm(net, a, b, c, **attributes))
+    parameters = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    given = {name: value for name, value in parameters.items() if value is not None}
+    return activated(net, gemm(net, a, b, c, **attributes), activation, given)
 
 
 @operator(MICROSOFT + "FusedMatMul", MICROSOFT + "TransposeMatMul")

@@ -94,7 +94,7 @@ def slice_(
     axes: Tensor | None = None,
     steps: Tensor | None = None,
 ) -> Tensor:
-    return net.add(layers.Slice(), x, starts, ends, axes, steps)
+    return net.add(layers.Slice(keeps_first=True), x, starts, ends, axes, steps)
 
 
 @operator("Pad")

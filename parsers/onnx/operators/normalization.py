@@ -5,10 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....runtime.network import Builder, Encoding, Tensor, check_limit, constant, layers, require
+from ....runtime.network.graph import like
 from ....runtime.network.layers import Function, Op, Pooling, Reduction, Window
 from ....runtime.network.shapes import axis_of
 from ..registry import MICROSOFT, operator
 from ..tensors import to_dtype
+
+# A mean that is further from zero is taken off before the scale, or the two terms would cancel.
+_MOST_DEVIATIONS = 32
 
 
 def _per_channel(net: Builder, values: Tensor, x: Tensor) -> Tensor:
@@ -20,7 +24,7 @@ def _per_channel(net: Builder, values: Tensor, x: Tensor) -> Tensor:
     return net.cast(net.unsqueeze(values, *range(values.rank, x.rank - 1)), x.dtype)
 
 
-@operator("BatchNormalization")
+@operator("BatchNormalization", ignores=("spatial",))  # the parameters' shapes tell
 def batch_normalization(
     net: Builder,
     x: Tensor,
@@ -32,8 +36,6 @@ def batch_normalization(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
-    spatial: int = 1,
-    is_test: int = 0,
 ) -> list[Tensor]:
     running = []
     if training_mode:
@@ -49,15 +51,18 @@ def batch_normalization(
     if all(tensor.value is not None for tensor in parameters):
         require(len({t.shape for t in parameters}) == 1, "its parameters' shapes differ")
         gain, shift, center, spread = (t.numbers.astype(np.float64) for t in parameters)
-        with np.errstate(all="ignore"):
-            gain = gain / np.sqrt(spread + epsilon)
-        factor, offset = constant(gain), constant(shift - center * gain)
+        sigma = np.sqrt(spread + epsilon)
+        factor = constant(gain / sigma)
+        if (np.abs(center) <= _MOST_DEVIATIONS * sigma).all():
+            bias, centered = constant(shift - center * gain / sigma), x
+        else:
+            centered = net.minus(x, _per_channel(net, mean, x))
     else:
-        scale, bias, mean, variance = (net.cast(tensor, x.dtype) for tensor in parameters)
+        scale, variance = net.cast(scale, x.dtype), net.cast(variance, x.dtype)
         factor = net.times(scale, net.unary(Function.RSQRT, net.plus(variance, epsilon)))
-        offset = net.minus(bias, net.times(mean, factor))
-    scaled = net.times(x, _per_channel(net, factor, x))
-    return [net.plus(scaled, _per_channel(net, offset, x)), *running]
+        centered = net.minus(x, _per_channel(net, mean, x))
+    scaled = net.times(centered, _per_channel(net, factor, x))
+    return [net.plus(scaled, _per_channel(net, bias, x)), *running]
 
 
 @operator("InstanceNormalization")
@@ -77,16 +82,9 @@ def group_normalization_18(
     return net.reshape_like(instance_normalization(net, groups, scale, bias, epsilon=epsilon), x)
 
 
-@operator("GroupNormalization", since=21)
+@operator("GroupNormalization", since=21, ignores=("stash_type",))  # it permits less precision
 def group_normalization(
-    net: Builder,
-    x: Tensor,
-    scale: Tensor,
-    bias: Tensor,
-    *,
-    num_groups: int,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
+    net: Builder, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
 ) -> Tensor:
     groups = net.add(layers.Normalize((2,), epsilon), net.reshape(x, 0, num_groups, -1))
     scaled = net.times(net.reshape_like(groups, x), _per_channel(net, scale, x))
@@ -155,10 +153,10 @@ def skip_layer_normalization(
     bias: Tensor | None = None,
     *,
     epsilon: float = 1e-12,
-) -> list[Tensor | None]:
+    outputs: int,
+) -> list[Tensor]:
     total = net.plus(net.plus(x, bias), skip)
-    layer = layers.Normalize(_trailing_axes(total, -1), epsilon)
-    return [net.add(layer, total, scale, shift), None, None, total]
+    return [*layer_normalization(net, total, scale, shift, epsilon=epsilon, outputs=outputs), total]
 
 
 @operator(MICROSOFT + "SkipSimplifiedLayerNormalization")
@@ -170,10 +168,25 @@ def skip_rms_normalization(
     bias: Tensor | None = None,
     *,
     epsilon: float = 1e-12,
-) -> list[Tensor | None]:
+    outputs: int,
+) -> list[Tensor]:
+    """Nothing is taken off, so its mean is zero."""
     total = net.plus(net.plus(x, bias), skip)
-    layer = layers.Normalize(_trailing_axes(total, -1), epsilon, center=False)
-    return [net.add(layer, total, scale), None, None, total]
+    results = rms_normalization(net, total, scale, epsilon=epsilon, outputs=outputs)
+    if outputs < 2:
+        return results
+    result, inverse = results
+    return [result, net.expand(like(inverse, 0), net.shape_of(inverse)), inverse, total]
+
+
+@operator("MeanVarianceNormalization")
+def mean_variance_normalization(
+    net: Builder, x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Tensor:
+    """The standard's own function takes the variance as a difference, which cancels."""
+    centered = net.minus(x, net.reduce(Reduction.MEAN, x, axes))
+    variance = net.reduce(Reduction.MEAN, net.unary(Function.SQUARE, centered), axes)
+    return net.divide(centered, net.plus(net.unary(Function.SQRT, variance), epsilon))
 
 
 @operator("LpNormalization")

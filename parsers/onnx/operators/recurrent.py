@@ -8,6 +8,7 @@ import numpy as np
 
 from ....runtime.network import Builder, Tensor, constant, layers, require
 from ....runtime.network.layers import Function
+from ....runtime.network.shapes import differ
 from ..registry import choice, covered, operator
 from .elementwise import named_activation
 
@@ -62,10 +63,13 @@ def run_directions(
     direction: str = "forward",
     hidden_size: int = 0,
     layout: int = 0,
-    output_sequence: int = 0,
 ) -> list[Tensor]:
     reversals = choice(
         {"forward": [False], "reverse": [True], "bidirectional": [False, True]}, direction
+    )
+    units = (recurrent.info.shape or (hidden_size,))[-1]
+    require(
+        not hidden_size or not differ(hidden_size, units), "its hidden_size is not its weights'"
     )
     each = len(usual_activations)
     names = activations or usual_activations * len(reversals)

@@ -145,7 +145,7 @@ def columns_to_image(
     return net.reshape(net.cut(sums, 2, 0, -1), 0, 0, *image)
 
 
-@operator("DeformConv", shares=(window,))
+@operator("DeformConv", shares=(window,), ignores=("kernel_shape",))  # the weights tell
 def deformable_conv(
     net: Builder,
     x: Tensor,
@@ -156,7 +156,6 @@ def deformable_conv(
     *,
     group: int = 1,
     offset_group: int = 1,
-    kernel_shape: Sequence[int] = (),
     **geometry: Any,
 ) -> Tensor:
     """Sample what each tap sees, then mix the samples in one matrix product for each group."""

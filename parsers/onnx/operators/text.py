@@ -7,7 +7,7 @@ import numpy as np
 
 from ....runtime.network import FLOAT32, Builder, Tensor, constant, require
 from ....runtime.network.layers import Op, text
-from ..registry import choice, operator
+from ..registry import choice, covered, operator
 
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 
@@ -34,6 +34,8 @@ def string_normalizer(
     locale: str = "",
     stopwords: Sequence[str] = (),
 ) -> Tensor:
+    # Only these languages change case otherwise than Unicode does by default.
+    covered(not locale.lower().startswith(("az", "lt", "tr")), f"the locale {locale}")
     change = choice(_CASES, case_change_action)
     return net.add(text.NormalizeWords(frozenset(stopwords), bool(is_case_sensitive), change), x)
 

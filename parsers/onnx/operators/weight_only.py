@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from ....runtime.network import FLOAT32, Array, Builder, Quantization, Tensor, constant, layers
+from ....runtime.network import (
+    FLOAT32,
+    Array,
+    Builder,
+    Quantization,
+    Tensor,
+    constant,
+    ints,
+    layers,
+)
 from ....runtime.network.errors import require
 from ....runtime.network.shapes import axis_of
 from ....runtime.network.types import is_float
@@ -35,7 +44,7 @@ def _rows(x: Tensor, count: int) -> Array:
     return values.reshape(count, -1)
 
 
-@operator(MICROSOFT + "MatMulNBits")
+@operator(MICROSOFT + "MatMulNBits", ignores=("accuracy_level",))  # it permits less precision
 def matmul_n_bits(
     net: Builder,
     x: Tensor,
@@ -49,10 +58,8 @@ def matmul_n_bits(
     n: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """`accuracy_level` only permits less precision than float, so it is ignored."""
     covered(not weight_prepacked, "weights that are packed for one kind of processor")
     codes = _unpacked(_rows(packed, n), bits)[:, :k]
     require(codes.shape == (n, k) and block_size > 0, "its weights do not fit K, N and the blocks")
@@ -75,7 +82,7 @@ def matmul_n_bits(
     return net.cast(net.add(layers.FullyConnected(), *inputs), x.dtype)
 
 
-@operator(MICROSOFT + "MatMulBnb4")
+@operator(MICROSOFT + "MatMulBnb4", ignores=("training_mode",))
 def matmul_bnb4(
     net: Builder,
     x: Tensor,
@@ -87,7 +94,6 @@ def matmul_bnb4(
     block_size: int,
     quant_type: int,
     trans_b: int = 1,
-    training_mode: int = 0,
 ) -> Tensor:
     """The levels are not evenly spaced, so the weights are expanded to float."""
     covered(trans_b, "weights that are not transposed")
@@ -116,7 +122,7 @@ def gather_block_quantized(
     """Gathers first, so that only the chosen rows are decoded."""
     rank = table.rank
     gather_axis, quantize_axis = axis_of(gather_axis, rank), axis_of(quantize_axis, rank)
-    covered(gather_axis < quantize_axis, "blocks along or before the gathered axis")
+    covered(table.dtype != UINT8 or quantize_axis == rank - 1, "bytes in blocks along another axis")
     if table.dtype == UINT8:
         table = constant(_unpacked(table.numbers, bits), name=table.name)
         shape = scales.numbers.shape
@@ -125,11 +131,19 @@ def gather_block_quantized(
             zeros = constant(np.full(shape, 2 ** (bits - 1), UINT8))
         else:
             zeros = constant(_unpacked(zeros.numbers, bits)[..., : shape[-1]])
+    rows = net.take(table, indices, gather_axis)
+    if gather_axis == quantize_axis:  # each row has the parameters of its block
+        require(block_size > 0, "its block size must be positive")
+        blocks = ints(np.arange(table.static_size(gather_axis)) // block_size)
+        indices = net.take(blocks, indices)
+        zero = zeros and net.cast(net.take(zeros, indices, gather_axis), FLOAT32)
+        scale = net.cast(net.take(scales, indices, gather_axis), FLOAT32)
+        return net.cast(net.times(net.minus(net.cast(rows, FLOAT32), zero), scale), scales.dtype)
     return dequantize_linear(
         net,
-        net.take(table, indices, gather_axis),
+        rows,
         net.take(scales, indices, gather_axis),
         zeros and net.take(zeros, indices, gather_axis),
-        axis=quantize_axis - rank,
+        axis=quantize_axis - rank if gather_axis < quantize_axis else quantize_axis,
         block_size=block_size,
     )

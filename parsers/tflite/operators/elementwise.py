@@ -4,9 +4,10 @@ from functools import reduce
 
 import numpy as np
 
-from ....runtime.network import INT32, INT64, Tensor, constant, layers, require
+from ....runtime.network import INT32, INT64, DType, Tensor, constant, layers, require
 from ....runtime.network.layers import Binary, Function, Op, Unary
 from ....runtime.network.layers.conversion import Bitcast
+from ....runtime.network.types import is_float
 from ..operation import Operation
 from .activation import BOUNDS, RELU, RELU6, RELU_N1_TO_1, activation_layer, fused
 from .registry import builtin, present
@@ -83,7 +84,8 @@ def add_n(op: Operation, first: Tensor, *rest: Tensor | None) -> Tensor:
 @builtin("SELECT", "SELECT_V2")
 def select(op: Operation, condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
     if op.entry.name == "SELECT" and condition.rank == 1:  # it picks whole rows
-        condition = op.unsqueeze(condition, *range(1, then.rank))
+        rows = op.unsqueeze(condition, *range(1, then.rank))
+        condition = rows if then.rank else op.net.scalar(condition)
     return op.emit(layers.Select(), condition, then, otherwise)
 
 
@@ -91,7 +93,19 @@ def select(op: Operation, condition: Tensor, then: Tensor, otherwise: Tensor) ->
 def cast(op: Operation, x: Tensor) -> Tensor:
     if x.dtype.kind == "c" and op.output.dtype.kind != "c":
         x = op.add(Unary(Function.REAL), x)
-    return op.cast(x, op.output.dtype)
+    to = op.output.dtype
+    return _saturated(op, x, to) if is_float(x.dtype) and to.kind in "iu" else op.cast(x, to)
+
+
+def _saturated(op: Operation, x: Tensor, to: DType) -> Tensor:
+    x, bounds = op.net.widened(x), np.iinfo(to)
+    high = float(x.dtype.type(bounds.max))
+    if high == bounds.max:
+        return op.cast(op.add(Unary(Function.CLAMP, float(bounds.min), high), x), to)
+    # The float nearest to the largest integer lies above it.
+    below = float(np.nextafter(x.dtype.type(high), x.dtype.type(0)))
+    inside = op.cast(op.add(Unary(Function.CLAMP, float(bounds.min), below), x), to)
+    return op.net.where(op.binary(Op.GREATER_EQUAL, x, high), constant(bounds.max, to), inside)
 
 
 @builtin("BITCAST")

@@ -28,7 +28,7 @@ def positions(op: Operation, count: Tensor, step: int = 1) -> Tensor:
 
 @builtin("RANGE")
 def range_(op: Operation, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
-    return op.add(indexing.Range(), *map(op.codes, (start, limit, step)))
+    return op.add(indexing.Range(counts_narrowly=True), *map(op.codes, (start, limit, step)))
 
 
 @builtin("WHERE")

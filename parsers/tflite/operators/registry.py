@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from ....runtime.network import Tensor, require
 from ..operation import Operation
-from ..options import builtin_options, custom_options
+from ..options import builtin_options, check_custom_options, custom_options
 
 F = TypeVar("F", bound=Callable[..., Tensor | Sequence[Tensor]])
 Translator: TypeAlias = Callable[[Operation, list[Tensor | None]], list[Tensor]]
@@ -19,7 +19,8 @@ def builtin(*names: str) -> Callable[[F], F]:
     """Register `function(op, *inputs, **options)`, which returns the output or a list of them.
 
     An input with a default may be omitted. The keyword-only parameters are named as the fields
-    of the operator's options. The results are converted to the types that the file declares.
+    of the operator's options; any other option that is set is refused. The results
+    are converted to the types that the file declares.
     """
     return _registrar(BUILTINS, names)
 
@@ -51,6 +52,7 @@ def _translator(function: Callable[..., Any]) -> Translator:
             require(tensor, f"its input '{name}' is missing")
         entry = op.entry
         given = custom_options(entry) if entry.custom else builtin_options(entry, keywords)
+        check_custom_options(given, keywords)
         for name in keywords:
             require(name in given or name in defaults, f"its option '{name}' is missing")
         results = function(op, *inputs, **{name: given[name] for name in keywords if name in given})

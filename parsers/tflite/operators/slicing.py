@@ -71,10 +71,14 @@ def strided_slice(
     def open_ends(mask: int, forward: int, backward: int) -> dict[int, int]:
         return {at: forward if strides.ints[at] > 0 else backward for at in _bits(mask, count)}
 
-    if offset:
-        end = op.binary(Op.ADD, begin, end)
     starts = _pick(op, begin, cut, open_ends(begin_mask, 0, -1))
     ends = _pick(op, end, cut, open_ends(end_mask, END, -END))
+    if offset and cut:
+        sizes = op.join([op.size(x, axis(at, new)) for at in cut])
+        found = _ends_by_length(
+            op, starts, _pick(op, end, cut, {}), sizes, [strides.ints[at] for at in cut]
+        )
+        ends = op.net.where(constant([bool(end_mask >> at & 1) for at in cut]), ends, found)
     if shrunk:
         ends = _one_past(op, starts, ends, [at in shrunk for at in cut])
     steps = _pick(op, strides, cut, dict.fromkeys(shrunk, 1))
@@ -82,6 +86,17 @@ def strided_slice(
         x = op.add(layers.Slice(), x, starts, ends, ints([axis(at, new) for at in cut]), steps)
     x = op.squeeze(x, *(axis(at, new) for at in sorted(shrunk)))
     return op.unsqueeze(x, *(axis(at, shrunk) for at in sorted(new)))
+
+
+def _ends_by_length(
+    op: Operation, starts: Tensor, lengths: Tensor, sizes: Tensor, steps: list[int]
+) -> Tensor:
+    """Each length counts from its start, once that is wrapped and clamped to its axis."""
+    net, lowest = op.net, ints([-(step < 0) for step in steps])
+    starts = net.where(net.binary(Op.LESS, starts, 0), net.plus(starts, sizes), starts)
+    starts = net.binary(Op.MIN, net.binary(Op.MAX, starts, lowest), net.plus(sizes, lowest))
+    ends = net.plus(starts, lengths)
+    return net.where(net.binary(Op.LESS, ends, 0), ints(-END), ends)
 
 
 def _one_past(op: Operation, starts: Tensor, ends: Tensor, single: list[bool]) -> Tensor:

@@ -32,6 +32,7 @@ def resize(
         Interpolation.LINEAR if linear else Interpolation.NEAREST,
         coordinates,
         Nearest.ROUND_UP if align_corners else Nearest.FLOOR,
+        fixed_point=linear and x.dtype == np.int16,  # LiteRT has no other kernel for these
     )
     sizes = op.vector(size)
     resized = layer.shape(x, None, sizes) if x.info.shape else ()

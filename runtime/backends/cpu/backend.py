@@ -17,6 +17,7 @@ class CpuBackend(Backend):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self.machine = Machine(options.threads)
+        self.machine.is_exact = options.exact
         self._runner = Runner(self.machine)  # segments run in turn, so they share arenas
 
     def refusal(self, node: Node) -> str | None:
@@ -32,7 +33,7 @@ class CpuBackend(Backend):
         return peak_macs_per_second(self.machine)
 
     def fuse(self, segment: Segment) -> None:
-        fuse(segment)
+        fuse(segment, self.options.exact)
 
     def compile(self, segment: Segment) -> Executable:
         return NativeSegment(segment, self._runner, self.options)

@@ -16,6 +16,7 @@ class Machine:
     bytes_to_chain: float
     bytes_to_split: float
     wide_weights: bool
+    is_exact: bool  # no algorithm may move a rounding
     byte_terms: int
     byte_shift: int
     kernels: dict[str, int]

@@ -90,7 +90,7 @@ cdef class Machine:
     cdef readonly int threads, lanes, byte_terms, byte_shift
     cdef public double cycles_to_share, bytes_to_chain, bytes_to_split
     cdef readonly bint wide_weights
-    cdef public bint separates_buffers
+    cdef public bint separates_buffers, is_exact
     cdef readonly tuple float_rows, byte_rows
 
     def __init__(self, int threads):

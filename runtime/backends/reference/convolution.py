@@ -86,7 +86,7 @@ def conv_transpose(
         for i in range(len(kernel))
     ]
     check_array((shape[0], *canvas, shape[-1]), x.dtype, "a transposed convolution, uncropped,")
-    total = np.zeros((shape[0], *canvas, shape[-1]), x.dtype)
+    total = np.zeros((shape[0], *canvas, shape[-1]), np.result_type(x, weights))
     for tap in np.ndindex(kernel):
         total[:, *_strided(tap, counts, window)] += _mix_channels(x, weights[:, *tap], layer.groups)
     return total[:, *kept] if bias is None else total[:, *kept] + bias

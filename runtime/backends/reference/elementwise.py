@@ -91,6 +91,9 @@ def _divide(a: Array, b: Array) -> Any:
 
 
 def _power(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f" and b.dtype.kind in "iu":  # a float may not hold the exponent's parity
+        size = np.abs(a.astype(float)) ** b
+        return np.where(b % 2 == 1, np.copysign(size, a), size)
     if a.dtype.kind not in "iu":
         return a ** b.astype(a.dtype)
     whole = b.dtype.kind in "iu" and ((b >= 0) & (b.astype(a.dtype) >= 0)).all()
@@ -103,7 +106,7 @@ _BINARY: dict[Op, Callable[[Array, Array], Any]] = {
     Op.SUB: np.subtract,
     Op.MUL: np.multiply,
     Op.DIV: _divide,
-    Op.FLOOR_DIV: lambda a, b: a // b if a.dtype.kind in "iu" else np.floor(a / b),
+    Op.FLOOR_DIV: lambda a, b: a // b if a.dtype.kind in "iu" else np.floor(a.astype(float) / b),
     Op.FLOOR_MOD: np.mod,
     Op.TRUNCATE_MOD: np.fmod,
     Op.MAX: np.maximum,

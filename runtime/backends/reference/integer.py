@@ -20,6 +20,7 @@ _SUMS: dict[type, Callable[..., Array]] = {
     layers.MatMul: matmul,
 }
 ACCUMULATING = tuple(_SUMS)
+_MOST_BIAS_ERROR = 1 / 32  # in steps of the output
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,39 @@ class IntegerProduct:
             channel_axis = max(len(node.operands[1].info.shape or ()) - 1, 1)
         if weights.block or weights.axis not in (None, channel_axis):
             return None
-        return cls(node, x, weights, output)
+        product = cls(node, x, weights, output)
+        return product if product._holds_bias() else None
+
+    @classmethod
+    def in_32_bits(cls, node: Node) -> "IntegerProduct | None":
+        """For kernels, whose sums of bytes and of the bias would otherwise overflow."""
+        product, bias, weights = cls.of(node), node.input(2), node.operands[1].value
+        if product is None or bias is None or bias.value is None or weights is None:
+            return product
+        reach = 255 * 255 * (weights.size // max(len(weights), 1))
+        fits = np.abs(product.bias_sums(bias, bias.value)).max(initial=0) < 2**31 - reach
+        return product if fits else None
+
+    def _holds_bias(self) -> bool:
+        """A tiny scale makes a real bias overflow the sums, and a large one rounds it away."""
+        bias = self.node.input(2)
+        if bias is None or self._is_in_unit(bias):
+            return True
+        if bias.value is None:
+            return False
+        with np.errstate(all="ignore"):
+            held = self.bias_sums(bias, bias.value) * self.multiplier.astype(np.float64)
+            steps = bias.real_value() / self.output.quantization.scale.astype(np.float64)
+            return bool(np.allclose(held, steps, rtol=1e-6, atol=_MOST_BIAS_ERROR))
+
+    @property
+    def _unit(self) -> Array:
+        return np.asarray(self.x.scale.astype(np.float64) * self.weights.scale)
+
+    def _is_in_unit(self, bias: Tensor) -> bool:
+        if bias.quantization is None:
+            return bias.dtype.kind == "i"
+        return bool(np.allclose(bias.quantization.scale, self._unit, rtol=1e-4, atol=0))
 
     @property
     def multiplier(self) -> Array:
@@ -57,14 +90,11 @@ class IntegerProduct:
         """The bias in the unit of the sums. A converter stores it that way already."""
         if tensor is None or bias is None:
             return np.zeros((), np.int64)
-        unit = self.x.scale.astype(np.float64) * self.weights.scale
-        stored = tensor.quantization
-        if stored is None and bias.dtype.kind == "i":
-            return bias.astype(np.int64)
+        unit, stored = self._unit, tensor.quantization
+        if self._is_in_unit(tensor):
+            return np.asarray(bias.astype(np.int64) - (stored.zero_point if stored else 0))
         real = bias.astype(np.float64)
         if stored is not None:
-            if np.allclose(stored.scale, unit, rtol=1e-4, atol=0):
-                return np.asarray(bias.astype(np.int64) - stored.zero_point)
             real = (real - stored.zero_point) * stored.scale
         return np.asarray(
             np.rint(np.divide(real, unit, out=np.zeros_like(real), where=unit != 0)), np.int64

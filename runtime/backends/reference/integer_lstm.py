@@ -43,7 +43,7 @@ class Cell:
     _recalled_bits = 32
 
     def __init__(self, node: Node, layer: IntegerLstm) -> None:
-        self._layer = layer
+        self._layer, self._outputs = layer, node.operands[2].static_size(-1)
         x, weights, recurrent, _, hidden, _, cell, peepholes, norms, projection, _ = _quantizations(
             node
         )
@@ -57,6 +57,8 @@ class Cell:
         self._from_cell = list(map(Multiplier.of, peeping))
         self._norm_scales = np.resize(norms.scale, 4)
         self.to_hidden = Multiplier.of(np.float32(2**-30 / float(layer.hidden.scale)))
+        # Before a projection, LiteRT negates this zero point, which moves where the codes saturate.
+        self._inner_zero = layer.hidden.zero_point * (-1 if node.input(9) else 1)
         self._projected = Multiplier.of(projection.scale * layer.hidden.scale / hidden.scale)
         self.cell_limit = _limit(layer.cell_clip, cell, 16)
         self._output_limit = _limit(layer.projection_clip, hidden, 8)
@@ -91,9 +93,8 @@ class Cell:
         def gate(index: int, seen: Array) -> Array:
             total, peephole = sums[index], min(index, 2)
             if peepholes is not None and index != _CELL:
-                total = saturate(
-                    total + self._from_cell[peephole].apply(seen * peepholes[peephole]), 16
-                )
+                peeped = self._peeped(seen, peepholes[peephole])
+                total = saturate(total + self._from_cell[peephole].apply(peeped), 16)
             if norms is not None:
                 shift = bias.reshape(4, -1)[index]
                 total = _layer_norm(total, norms[index], shift, self._norm_scales[index])
@@ -106,15 +107,21 @@ class Cell:
         cell = saturate(shift_right(forget * cell, 15) + added, 16)
         cell = cell.clip(-self.cell_limit, self.cell_limit)
         squashed = _table(fixed_point.tanh, 15 + self.cell_exponent)[cell]
-        hidden = (
-            self.to_hidden.apply(gate(_OUTPUT, cell) * squashed) + self._layer.hidden.zero_point
-        )
+        hidden = self.to_hidden.apply(gate(_OUTPUT, cell) * squashed) + self._inner_zero
         return saturate(hidden, 8), cell
+
+    def _peeped(self, cell: Array, weights: Array) -> Array:
+        """LiteRT takes a row to be as long as the output, even after a narrower projection."""
+        width = min(self._outputs, cell.shape[1])
+        products = np.zeros_like(cell.ravel())
+        count = len(cell) * width
+        products[:count] = cell.ravel()[:count] * np.tile(weights[:width], len(cell))
+        return products.reshape(cell.shape)
 
     def _project(self, hidden: Array, weights: Array | None, bias: Array | None) -> Array:
         if weights is None:
             return hidden
-        total = product(hidden - self._layer.hidden.zero_point, weights.T)
+        total = product(hidden - self._inner_zero, weights.T)
         codes = self._projected.apply(total if bias is None else total + bias) + self._hidden_zero
         return saturate(codes, 8).clip(-self._output_limit, self._output_limit)
 

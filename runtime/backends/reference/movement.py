@@ -31,7 +31,8 @@ def split(layer: layers.Split, x: Array, sizes: Array | None = None) -> tuple[Ar
 @workload(layers.Slice)
 def slice_(layer: layers.Slice, x: Array, *bounds: Array | None) -> Array:
     tensors: Any = [None if bound is None else constant(bound) for bound in bounds]
-    cuts = {axis: slice(*cut) for axis, *cut in layer.bounds(x.ndim, *tensors)}
+    bounded: Any = layer.bounds(x.ndim, *tensors)
+    cuts = {axis: layer.cut(x.shape[axis], *cut) for axis, *cut in bounded}
     return np.asarray(x[tuple(cuts.get(axis, slice(None)) for axis in range(x.ndim))], x.dtype)
 
 

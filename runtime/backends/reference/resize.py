@@ -1,5 +1,6 @@
 """Resampling, one axis at a time."""
 
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from ...network.allocation import check_array
 from ...network.layers import Coordinates, Interpolation, Nearest
 from .registry import workload
 from .reshaping import output_shape
+
+_LARGEST_DENOMINATOR = 1000
 
 
 class Taps(NamedTuple):
@@ -23,6 +26,11 @@ def _sources(
     layer: layers.Resize, size: int, count: int, scale: float, region: tuple[float, float]
 ) -> Array:
     at = np.arange(count, dtype=np.float64)
+    if layer.fixed_point:
+        aligned = int(layer.coordinates is Coordinates.ALIGN_CORNERS and count > 1)
+        step = (1024 * (size - aligned) + (count - aligned) // 2) // (count - aligned)
+        centred = layer.coordinates is Coordinates.HALF_PIXEL
+        return (at * step + centred * (step // 2 - 512)) / 1024
     match layer.coordinates:
         case Coordinates.ASYMMETRIC:
             return at / scale
@@ -42,6 +50,12 @@ def _sources(
             return (at + 0.5) / scale - 0.5
 
 
+def _ratio_of(scale: float, of_lengths: float) -> float:
+    """A file rounds a scale such as 1/5 to float32, which would move a position off its pixel."""
+    simple = float(Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR))
+    return next((one for one in (of_lengths, simple) if np.float32(one) == scale), scale)
+
+
 def cubic_weight(distance: Array, a: float) -> Array:
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
@@ -55,7 +69,7 @@ def axis_taps(
     scale: float | None,
     region: tuple[float, float] = (0, 1),
 ) -> Taps:
-    scale = scale or count / size
+    scale = _ratio_of(scale, count / size) if scale else count / size
     check_array((count,), float, "the positions that a resize reads")
     # Rounding removes the noise of the division, which would otherwise decide ties.
     sources = _sources(layer, size, count, scale, region).round(9)[:, None]

@@ -39,7 +39,7 @@ class Function(Enum):
     IS_INF = auto()
     IS_NAN = auto()
     LEAKY_RELU = auto()  # x if x > 0, else alpha * x
-    LINEAR = auto()  # alpha * x + beta
+    LINEAR = auto()  # alpha * x + beta, with the product rounded first
     LOG = auto()
     LOG1P = auto()
     NEG = auto()
@@ -65,7 +65,7 @@ class Op(Enum):
     SUB = auto()
     MUL = auto()
     DIV = auto()  # integers round towards zero
-    FLOOR_DIV = auto()
+    FLOOR_DIV = auto()  # of the quotient before it is rounded
     FLOOR_MOD = auto()  # has the divisor's sign
     TRUNCATE_MOD = auto()  # has the dividend's sign
     MAX = auto()
@@ -90,6 +90,9 @@ class Op(Enum):
 COMPARISONS = frozenset(
     {Op.EQUAL, Op.NOT_EQUAL, Op.LESS, Op.LESS_EQUAL, Op.GREATER, Op.GREATER_EQUAL}
 )
+_SINGULAR = {
+    Function[name] for name in ("ACOS", "ACOSH", "ASIN", "ATANH", "LOG", "LOG1P", "RECIPROCAL")
+} | {Function.RSQRT, Function.SQRT}
 # Those that take more, or less, than integers and floats.
 _FUNCTION_KINDS = {Function.NOT: "bi", Function.ABS: "bifc"} | dict.fromkeys(
     [Function.REAL, Function.IMAG, Function.NEG, Function.SQUARE, Function.EXP, Function.SQRT],
@@ -152,6 +155,10 @@ class Unary(Pointwise, RowWise):
     def is_discontinuous(self) -> bool:
         return self.function in (Function.FLOOR, Function.CEIL, Function.ROUND, Function.SIGN)
 
+    @property
+    def singular_inputs(self) -> tuple[int, ...]:
+        return (0,) if self.function in _SINGULAR else ()
+
     def is_identity(self, inputs: Inputs, output: Tensor) -> bool:
         return self in (Unary(Function.LINEAR, 1, 0), Unary(Function.CLAMP, *UNBOUNDED))
 
@@ -181,6 +188,10 @@ class Binary(Elementwise, RowWise, Clamping):
     @property
     def is_discontinuous(self) -> bool:
         return self.op in COMPARISONS or self.op in (Op.FLOOR_DIV, Op.FLOOR_MOD, Op.TRUNCATE_MOD)
+
+    @property
+    def singular_inputs(self) -> tuple[int, ...]:
+        return {Op.DIV: (1,), Op.POW: (0, 1), Op.ATAN2: (0, 1)}.get(self.op, ())
 
     @property
     def commutes(self) -> bool:

@@ -172,6 +172,9 @@ class Range(Layer):
 
     sizing_inputs = (0, 1, 2)
 
+    # The elements are counted in the inputs' own precision, not in float64.
+    counts_narrowly: bool = False
+
     def shape(self, start: Tensor, limit: Tensor, step: Tensor) -> Shape:
         for bound in (start, limit, step):
             require(bound.value is None or bound.value.size == 1, "it takes three single numbers")
@@ -185,8 +188,11 @@ class Range(Layer):
         last = limit.value.item()
         if all(isinstance(bound, int) for bound in (first, last, stride)):
             return (max(-((first - last) // stride), 0),)
-        require(isfinite((last - first) / stride), "the range has no end")
-        return (max(ceil((last - first) / stride), 0),)
+        count = (last - first) / stride
+        if self.counts_narrowly:
+            count = ((limit.value - start.value) / step.value).item()
+        require(isfinite(count), "the range has no end")
+        return (max(ceil(count), 0),)
 
 
 @dataclass(frozen=True)

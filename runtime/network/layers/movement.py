@@ -132,6 +132,9 @@ class Slice(Movement, Transposable):
     carries_sizes = takes_codes = True
     sizing_inputs = (1, 2, 3, 4)
 
+    # Going backwards from before the axis gives its first element, where Python gives nothing.
+    keeps_first: bool = False
+
     def shape(
         self,
         x: Tensor,
@@ -175,9 +178,11 @@ class Slice(Movement, Transposable):
         require(0 not in strides, "a step is 0")
         return list(zip(chosen, first, last, strides, strict=True))
 
-    @staticmethod
-    def indices(size: int, start: int, end: int, step: int) -> range:
-        return range(size)[start:end:step]
+    def indices(self, size: int, start: int, end: int, step: int) -> range:
+        return range(size)[self.cut(size, start, end, step)]
+
+    def cut(self, size: int, start: int, end: int, step: int) -> slice:
+        return slice(max(start, -size) if self.keeps_first else start, end, step)
 
     def is_identity(self, inputs: Inputs, output: Tensor) -> bool:
         steps = given(inputs, 4)

@@ -89,7 +89,7 @@ class ArgExtreme(AlongAxis):
 class Softmax(AlongAxis, RowWise):
     """The softmax of beta * x, or its logarithm."""
 
-    takes_codes = prefers_last_axis = True
+    takes_codes = prefers_last_axis = inexact = True
     importance = 3
 
     axis: int = -1
@@ -117,7 +117,7 @@ class Normalize(Transposable, RowWise):
     """
 
     data_inputs = slice(None)
-    prefers_last_axis = True
+    prefers_last_axis = inexact = True
     importance = 3
 
     axes: tuple[int, ...]

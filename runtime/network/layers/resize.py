@@ -59,6 +59,8 @@ class Resize(Transposable):
     exclude_outside: bool = False
     antialias: bool = False
     outside_value: float = 0.0
+    # Positions are worked out in 1024ths, with a rounded step, as in TFLite's integer kernel.
+    fixed_point: bool = False
 
     def shape(
         self,

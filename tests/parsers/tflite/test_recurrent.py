@@ -34,8 +34,7 @@ def sequence(time_major, features=FEATURES):
 def cell(features, weights, vector, bias, make_states):
     """The inputs of an LSTM after the first."""
     projected = "projection" in features
-    # With peepholes, LiteRT's integer cell is only right if the projection keeps the size.
-    outputs = PROJECTED if projected and "peephole" not in features else UNITS
+    outputs = PROJECTED if projected else UNITS
 
     def gates(make, count=4, wanted=True):
         absent = 1 if "coupled" in features else 0
@@ -78,7 +77,7 @@ def integer_lstm(name, features, x, settings):
 
     inner = [result(np.int16, scale, shape=(0,)) for scale in (4e-4, 5e-4, 6e-4, 7e-4)]
     inner.append(
-        result(np.int8, *((0.0078, 0) if "projection" in features else hidden), shape=(0,))
+        result(np.int8, *((0.003, 40) if "projection" in features else hidden), shape=(0,))
     )
     inputs = [fed(x, 0.03, -20), *cell(features, weights, vector, bias, states)]
     return Op(name, inputs, result(np.int8, *hidden), settings, inner)

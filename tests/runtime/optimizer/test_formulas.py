@@ -99,7 +99,9 @@ def rms_norm(net, x):
 )
 def test_norms_are_recognized_with_their_scale_and_shift(net, spell, axes, center):
     x = spell(net, net.feed(2, 5, 6, free=[0, 1]))
-    assert net.check(net.plus(net.times(x, net.random(6)), net.random(6))) == ["Normalize"]
+    if spell in (onnx_layer_norm, rms_norm):  # the others have theirs within
+        x = net.plus(net.times(x, net.random(6)), net.random(6))
+    assert net.check(x) == ["Normalize"]
     layer = net.node("Normalize").layer
     assert (layer.axes, layer.center) == (axes, center)
 

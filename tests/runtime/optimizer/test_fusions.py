@@ -38,24 +38,26 @@ def test_quantized_weights_absorb_only_a_positive_scale(net, factor, kinds):
     assert net.check(net.times(x, factor)) == ["FullyConnected", *kinds]
 
 
-@pytest.mark.parametrize(
-    ("pad", "shift", "kinds"), [(0, 1, []), (1, 0, []), (1, 1, ["Mul", "Add"])]
-)
-def test_a_shift_folds_into_the_next_conv_only_without_padding(net, pad, shift, kinds):
+@pytest.mark.parametrize(("shift", "kinds"), [(0, []), (1, ["Mul", "Add"])])
+def test_only_a_scale_folds_into_the_next_conv(net, shift, kinds):
     x = net.plus(net.times(net.feed(1, 6, 6, 4), net.random(4)), net.random(4) * shift)
-    assert net.check(net.conv(x, groups=2, pad=pad)) == [*kinds, "Conv"]
+    assert net.check(net.conv(x, groups=2)) == [*kinds, "Conv"]
 
 
-def test_a_scalar_chain_is_one_layer(net):
-    x = net.over(net.minus(3, net.times(net.feed(2, 3), 4)), 7)
+def test_scalar_steps_up_to_a_shift_are_one_layer(net):
+    x = net.over(net.minus(3, net.times(net.times(net.feed(2, 3), 5), 3)), 4)
     assert net.check(x) == ["Linear"]
 
 
-def test_a_chain_by_channel_is_two_layers(net):
-    x = net.feed(2, 3)
-    for _ in range(3):
-        x = net.plus(net.times(x, net.random(3)), net.random(3))
-    assert net.check(net.relu(x)) == ["Mul", "Add"]
+def test_shifts_by_channel_stay_apart(net):
+    x = net.times(net.times(net.feed(2, 3), net.random(3)), net.random(3))
+    x = net.plus(net.plus(x, net.random(3)), net.random(3))
+    assert net.check(net.relu(x)) == ["Mul", "Add", "Add"]
+
+
+def test_a_batch_norm_folds_into_ordinary_weights_whatever_follows(net):
+    x = net.plus(net.times(net.conv(net.feed(1, 6, 6, 4)), net.random(4)), net.random(4))
+    assert net.check(net.unary(Function.SIGN, x)) == ["Conv", "Sign"]
 
 
 def test_a_division_before_a_floor_stays_exact(net):

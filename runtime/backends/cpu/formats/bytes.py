@@ -85,7 +85,8 @@ class Bytes(_ByteWeights):
 
     @staticmethod
     def takes(node: Node) -> bool:
-        return _has_byte_weights(node) and is_bytes(node.operands[0]) and is_bytes(node.output)
+        on_bytes = _has_byte_weights(node) and is_bytes(node.operands[0]) and is_bytes(node.output)
+        return on_bytes and IntegerProduct.in_32_bits(node) is not None
 
     def _bias_and_scales(self, channels: Array, sums: Array | None) -> tuple[Array, Array]:
         """The sums start from the bias, less what the input's zero point adds to them."""

@@ -55,7 +55,7 @@ void activate(Activation activation, float* to, const float* from, int64_t rows,
     case Function::HARD_SWISH:
       return map([](Floats x) { return x * clamp(fma(x, splat(1.0f / 6), splat(0.5f)), 0, 1); });
     case Function::LEAKY_RELU: return map([=](Floats x) { return x > 0.0f ? x : x * alpha; });
-    case Function::LINEAR: return map([=](Floats x) { return fma(x, alpha, beta); });
+    case Function::LINEAR: return map([=](Floats x) { return x * alpha + beta; });
     case Function::LOG: return map(each_lane([](float x) { return __builtin_logf(x); }));
     case Function::NEG: return map([](Floats x) { return -x; });
     case Function::RECIPROCAL: return map([](Floats x) { return 1.0f / x; });

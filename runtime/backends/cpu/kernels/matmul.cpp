@@ -130,6 +130,9 @@ NNCLI_KERNEL(attention, AttentionArgs) {
           const ScoreArgs& step = args.steps[at];
           const int64_t position = head * args.queries + row + i;
           const int64_t offset = step.has_operand ? cursors[at].next(step.rows, position) : 0;
+          // After a softmax, a row holds a NaN only if its total is one.
+          const bool after_softmax = at && args.steps[at - 1].op == ScoreOp::SOFTMAX;
+          if (step.op == ScoreOp::REPLACE_NAN && after_softmax && totals[i] >= 1) continue;
           if (totals[i] != 1) scale(own, args.keys, 1 / totals[i]);
           totals[i] = apply(step, context, offset, own, args.keys);
         }

@@ -61,10 +61,10 @@ NNCLI_KERNEL(max_pool_bytes, PoolArgs) {
 }
 
 NNCLI_KERNEL(average_pool, PoolArgs) {
-  const float low = args.low, high = args.high, *shares = args.shares;
+  const float low = args.low, high = args.high, *counts = args.counts;
   pool<float>(
       args, context, tile, Floats{}, [](Floats a, Floats b) { return a + b; },
-      [=](Floats v, int64_t pixel) { return clamp(v * shares[pixel], low, high); });
+      [=](Floats v, int64_t pixel) { return clamp(v / counts[pixel], low, high); });
 }
 
 }  // namespace NNCLI_ISA

@@ -1,29 +1,8 @@
 // Reductions along one axis.
-#include "kernel.h"
+#include "fold.h"
 
 namespace NNCLI_ISA {
 namespace {
-
-// Sums in blocks, so that a long axis does not drown its last elements in rounding.
-constexpr int64_t kBlock = 1024;
-
-// Combines fetch(0) to fetch(count - 1).
-template <class Fetch, class Combine>
-NNCLI_INLINE Floats fold_vectors(int64_t count, float start, Fetch fetch, Combine combine) {
-  Floats total = splat(start);
-  for (int64_t block = 0; block < count; block += kBlock) {
-    const int64_t end = lesser(count, block + kBlock);
-    Floats parts[4] = {splat(start), splat(start), splat(start), splat(start)};
-    int64_t i = block;
-    for (; i + 4 <= end; i += 4) {
-      NNCLI_UNROLL
-      for (int j = 0; j < 4; ++j) parts[j] = combine(parts[j], fetch(i + j));
-    }
-    for (; i < end; ++i) parts[0] = combine(parts[0], fetch(i));
-    total = combine(total, combine(combine(parts[0], parts[1]), combine(parts[2], parts[3])));
-  }
-  return total;
-}
 
 template <class Combine>
 void reduce_with(const AxisArgs args, const Context& context, Tile tile, float start,
@@ -31,25 +10,27 @@ void reduce_with(const AxisArgs args, const Context& context, Tile tile, float s
   const float* x = context.at<float>(args.x);
   float* y = context.at<float>(args.y);
   const int64_t length = args.length, inner = args.inner, vectors = divide_up(inner, kLanes);
+  const float divisor = args.reduction == Reduction::MEAN ? length : 1;
   const Range part = share(args.outer * vectors, tile);
   for (int64_t item = part.begin; item < part.end; ++item) {
     if (inner > 1) {
       const int64_t outer = item / vectors, at = item % vectors * kLanes;
       const float* first = x + outer * length * inner + at;
       const Floats total = fold_vectors(
-          length, start, [&](int64_t i) { return load(first + i * inner, inner - at); }, combine);
-      store(y + outer * inner + at, total * args.factor, inner - at);
+          {0, length}, start, [&](int64_t i) { return load(first + i * inner, inner - at); },
+          combine);
+      store(y + outer * inner + at, total / divisor, inner - at);
       continue;
     }
     const float* row = x + item * length;
     const int64_t rest = length % kLanes;
     Floats total = fold_vectors(
-        length / kLanes, start, [&](int64_t i) { return load(row + i * kLanes); }, combine);
+        {0, length / kLanes}, start, [&](int64_t i) { return load(row + i * kLanes); }, combine);
     if (rest) total = combine(total, first_lanes(load(row + length - rest, rest), rest, start));
     NNCLI_UNROLL
     for (int round = 0; round < __builtin_ctz(kLanes); ++round)
       total = combine(zip_low(total, total), zip_high(total, total));
-    y[item] = total[0] * args.factor;
+    y[item] = total[0] / divisor;
   }
 }
 

@@ -1,6 +1,6 @@
 // Softmax and normalization of contiguous rows.
 #include "../simd/math.h"
-#include "kernel.h"
+#include "fold.h"
 
 namespace NNCLI_ISA {
 
@@ -29,7 +29,7 @@ float exponentiate(float* to, const float* from, int64_t length, float beta) {
 NNCLI_KERNEL(softmax, AxisArgs) {
   const Range rows = share(args.outer, tile);
   const int64_t length = args.length;
-  const float beta = args.factor;
+  const float beta = args.beta;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const float* x = context.at<float>(args.x) + row * length;
     float* y = context.at<float>(args.y) + row * length;
@@ -58,17 +58,20 @@ NNCLI_KERNEL(normalize, NormalizeArgs) {
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const float* x = context.at<float>(args.x) + row * length;
     float* y = context.at<float>(args.y) + row * length;
-    Floats sums{}, squares{};
-    if (args.center) for_vectors(length, [&](int64_t at, int64_t n) { sums += load(x + at, n); });
-    const float mean = sum_of(sums) / length;
+    const float mean = args.center ? sum_row(x, length, [](Floats v) { return v; }) / length : 0;
+    const auto variance_about = [&](float rest) NNCLI_INLINE_LAMBDA {
+      const auto square = [=](Floats v) { return (v - mean - rest) * (v - mean - rest); };
+      return sum_row(x, length, square) / length + args.epsilon;
+    };
+    float rest = 0, variance = variance_about(0);
+    // The mean's own rounding shows where the values differ little beside their size.
+    if (mean * mean > 16 * variance) {
+      rest = sum_row(x, length, [=](Floats v) { return v - mean; }) / length;
+      variance = variance_about(rest);
+    }
+    const float factor = 1 / __builtin_sqrtf(variance);
     for_vectors(length, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
-      Floats centered = load(x + at, n) - mean;
-      if (n < kLanes) centered = first_lanes(centered, n, 0);
-      squares = fma(centered, centered, squares);
-    });
-    const float factor = 1 / __builtin_sqrtf(sum_of(squares) / length + args.epsilon);
-    for_vectors(length, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
-      Floats v = (load(x + at, n) - mean) * factor;
+      Floats v = (load(x + at, n) - mean - rest) * factor;
       if (scale) v *= load(scale + at, n);
       if (shift) v += load(shift + at, n);
       store(y + at, v, n);

@@ -1,5 +1,6 @@
 // Winograd's F(2x2, 3x3) and F(4x4, 3x3). The larger one interpolates at 0, ±√2, ±1/√2 and
 // infinity, which keeps its error near that of a direct sum.
+#include "plain_conv.h"
 #include "product.h"
 
 namespace NNCLI_ISA {
@@ -92,6 +93,7 @@ struct Winograd {
         epilogue.has_residual ? context.at<float>(epilogue.residual) + offset : nullptr;
     const float* slopes = epilogue.slopes;
     const Floats low = splat(epilogue.low), high = splat(epilogue.high);
+    Floats check{};  // becomes NaN with the first sum that is not finite
     for (int64_t c = columns.begin; c < columns.end; c += kLanes, from += kLanes) {
       const int64_t lanes = columns.end - c;
       const Floats bias = load(epilogue.bias + c);
@@ -109,6 +111,9 @@ struct Winograd {
         NNCLI_UNROLL
         for (int j = 0; j < N; ++j) v[j] = half[i][j];
         transform_output(v);
+        Floats total = v[0] + v[1];
+        if constexpr (Side == 4) total += v[2] + v[3];
+        check = fma(total, Floats{}, check);
         NNCLI_UNROLL
         for (int j = 0; j < Side; ++j) {
           if (j >= width) break;
@@ -122,6 +127,11 @@ struct Winograd {
     }
     for (int i = 0; i < height; ++i)
       activate(epilogue, y + i * line + columns.begin, width, columns.size(), pixel);
+    if (sum_of(check) == 0) return;
+    for (int64_t i = 0; i < height * width; ++i)
+      for (int64_t c = columns.begin; c < columns.end; ++c)
+        NNCLI_BASE::recompute(args.plain, g, epilogue, context, args.x, args.y, pixel,
+                              offset / pixel + i / width * g.out_width + i % width, c);
   }
 
   static void run(const WinogradArgs& args, const Context& context, Tile tile) {

@@ -11,8 +11,9 @@ from .readers import Readers
 from .rotary import match_rotary
 
 
-def fuse(segment: Segment) -> None:
-    _sweep(segment, match_epilogue, match_attention, match_rotary)
+def fuse(segment: Segment, exact: bool) -> None:
+    """The kernels of attention and rotary embedding round in other places than their bodies do."""
+    _sweep(segment, match_epilogue, *(() if exact else (match_attention, match_rotary)))
     _sweep(segment, match_chain)
 
 

@@ -98,7 +98,8 @@ def _can_feed(first: FusedProduct, node: Node) -> bool:
     layer, before, (x, weights, *_) = node.layer, first.product.layer, node.operands
     assert isinstance(layer, layers.Conv) and isinstance(before, layers.Conv)
     tensors = first.product.operands[0], x, node.output
-    same_types = all(t.is_float32 for t in tensors) or all(map(is_bytes, tensors))
+    on_bytes = Bytes.takes(first.product) and Bytes.takes(node)
+    same_types = on_bytes or all(t.is_float32 for t in tensors)
     if x is not first.body.outputs[0] or not same_types:
         return False
     if weights.rank != 4 or _has_reshape(first.body.nodes):

@@ -18,6 +18,7 @@ from ..held import float_refusal
 from ..planner import Planner
 from .base import Workload, workload
 from .direct import Depthwise, Direct
+from .plain_conv import PlainConv, add_recompute
 from .products import FAR_BYTES, Algorithm, Application, divide_up
 from .winograd import Winograd, winograd_side
 
@@ -34,6 +35,8 @@ class Weighted(Workload[Any]):
             return "the weights are empty"
         if weights.ndim > 4:
             return "it convolves over one or two axes only"
+        if bias and bias.real_dtype.kind == "i" and not Bytes.takes(node):
+            return "its bias has no scale, and its sums do not fit 32 bits"
         return float_refusal((*node.operands[:2], node.output))
 
     def prepare(self) -> None:
@@ -115,6 +118,7 @@ class Conv(Windowed):
         # A signal of few channels lies across, so that a run of the window is long.
         self.make_planar(across=depth < 16)
         self.algorithms: Sequence[Algorithm]
+        self.plain: PlainConv | None = None
         if is_depthwise(self.product):
             self.algorithms = [Depthwise(self.format, self.filters())]
         elif side := self._winograd_side(columns, depth):
@@ -122,10 +126,18 @@ class Conv(Windowed):
         else:
             matrices = self.format.shared((self.groups, self.dilations[1] == 1), self._pack)
             self.algorithms = [Direct(self.format, matrix) for matrix in matrices]
+            if len(matrices) < self.groups and isinstance(self.format, Floats):
+                self.plain = PlainConv.of(self.format, self.kernel, self.groups)
+                self.epilogue = self.format.float_epilogue(np.arange(columns))
 
     def _winograd_side(self, columns: int, depth: int) -> int:
         plain = self.groups == 1 and self.strides == self.dilations == (1, 1)
-        if not plain or self.kernel != (3, 3) or not isinstance(self.format, Floats):
+        if (
+            self.machine.is_exact
+            or not plain
+            or self.kernel != (3, 3)
+            or not isinstance(self.format, Floats)
+        ):
             return 0
         sizes = (self.product.output.info.shape or ())[1:3]
         return winograd_side(columns, depth, sizes if sizes and is_static(sizes) else None)
@@ -181,6 +193,9 @@ class Conv(Windowed):
                 application = Application(direct, self.geometry(plan, direct.matrix.depth), inputs)
                 direct.add(plan, application, y.sliced(3, columns), added)
             channel, column = channel + direct.matrix.depth, columns.stop
+        if self.plain:
+            geometry = self.geometry(plan, x.shape[3])
+            add_recompute(plan, self.plain, geometry, x, y, self.epilogue.adding(residual))
 
 
 @workload(DepthwiseChain)
@@ -245,6 +260,10 @@ class ConvTranspose(Windowed):
         layout = "subpixel", self.strides, self.dilations
         matrix, self.spread = self.format.shared(layout, self._pack)
         self.direct = Direct(self.format, matrix)
+        has_zeros = prod(self.spread) * prod(self.strides) > prod(self.kernel)
+        self.plain = None
+        if has_zeros and isinstance(self.format, Floats):
+            self.plain = PlainConv.of(self.format, self.kernel, transposed=True)
 
     def _pack(self) -> tuple[PackedMatrix, Sizes]:
         filters = as_subpixel(self.filters(), self.strides, self.dilations)
@@ -263,6 +282,9 @@ class ConvTranspose(Windowed):
         pads = self.spread[0] - 1, self.spread[1] - 1
         geometry = Geometry.of(x.shape, cells.shape, self.spread, pads=pads)
         self.direct.add(plan, Application(self.direct, geometry, x), cells, None)
+        if self.plain:
+            own = Geometry.of(x.shape, cells.shape, self.kernel, self.strides, self.dilations)
+            add_recompute(plan, self.plain, own, x, cells, self.direct.epilogue)
         split = plan.reshape(cells, (batch, rows, columns, stride_y, stride_x, channels))
         split = split.transposed((0, 1, 3, 2, 4, 5))
         whole = plan.reshape(split, (batch, rows * stride_y, columns * stride_x, channels))

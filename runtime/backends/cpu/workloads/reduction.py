@@ -26,7 +26,7 @@ class AxisArgs(Struct):
     length: int
     inner: int
     reduction: Reduction | None = None
-    factor: float = 0  # a sum's multiplier, or softmax's beta
+    beta: float = 0  # of a softmax
     log: bool = False  # log-softmax
     type: Type | None = None  # of a running sum
     last: bool = False  # of equal extremes, the last one's index
@@ -69,9 +69,7 @@ def _along(
 
 
 def add_reduce(plan: Planner, reduction: Reduction, x: View, axes: list[int], shape: Sizes) -> View:
-    factor = prod(shape) / x.size if reduction is Reduction.MEAN else 1
-    y = plan.new(shape)
-    return _along(plan, "reduce", x, axes, y, 0.12, reduction=reduction, factor=factor)
+    return _along(plan, "reduce", x, axes, plan.new(shape), 0.12, reduction=reduction)
 
 
 @workload(layers.Reduce)
@@ -122,7 +120,7 @@ class Softmax(Workload[layers.Softmax]):
     def plan(self, plan: Planner) -> None:
         x, back = _move_last(plan, plan.real(self.x), _mixed_axes(plan, self.node))
         y, layer = plan.new(x.shape), self.layer
-        _along(plan, "softmax", x, [len(back) - 1], y, 0.6, factor=layer.beta, log=layer.log)
+        _along(plan, "softmax", x, [len(back) - 1], y, 0.6, beta=layer.beta, log=layer.log)
         plan.store(self.y, y.transposed(back))
 
 

@@ -22,7 +22,7 @@ class PoolArgs(Struct):
     x: View
     y: View
     geometry: Geometry
-    shares: Block[np.float32] | None = None  # for an average: 1 / the count at each output pixel
+    counts: Block[np.float32] | None = None  # for an average: the divisor at each output pixel
     low: float
     high: float
 
@@ -88,7 +88,7 @@ class Pool(Workload[layers.Pool]):
         args = PoolArgs(x=x, y=y, geometry=geometry, low=low, high=high)
         if not is_max:
             plan.reserve(16 * prod(shape[1:-1]))
-            args.shares = plan.table(1 / np.maximum(_counts(layer, sizes, shape[1:-1], pads), 1))
+            args.counts = plan.table(np.maximum(_counts(layer, sizes, shape[1:-1], pads), 1))
         kernel = "max_pool_bytes" if on_bytes else "max_pool_floats" if is_max else "average_pool"
         pixel_bytes = max(shape[-1] * x.dtype.itemsize, 64)  # a load takes a whole vector
         cycles = prod(shape[:-1]) * prod(layer.kernel) * pixel_bytes / 40

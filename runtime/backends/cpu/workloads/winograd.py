@@ -6,6 +6,7 @@ from ...views import Sizes, View
 from ..arguments import Epilogue, Geometry, Panels, Struct
 from ..formats import Format, packing
 from ..planner import Planner
+from .plain_conv import PlainConv
 from .products import FAR_BYTES, Algorithm, Application, divide_up
 
 
@@ -14,6 +15,7 @@ class WinogradArgs(Struct):
     y: View
     geometry: Geometry
     weights: Panels  # as [panel][position][channel][column]
+    plain: PlainConv  # for a patch that holds a NaN or an infinity
     epilogue: Epilogue
     side: int  # of a patch of outputs: 2 or 4
     batch: int  # patches to transform at once
@@ -47,6 +49,7 @@ class Winograd(Algorithm):
 
         self.format, self.side, self.positions = format, side, (side + 2) ** 2
         self.panels = format.shared(("winograd", side), pack)
+        self.plain = PlainConv.of(format, (3, 3))
         self.columns, self.weight_bytes = self.panels.columns, self.panels.data.array.nbytes
         self.epilogue = format.float_epilogue(np.arange(self.columns))
 
@@ -74,6 +77,6 @@ class Winograd(Algorithm):
                 tiles = parts = min(plan.tiles(cycles, divide_up(self.columns, width)), threads)
         args = WinogradArgs(
             x=x, y=y, geometry=g, weights=self.panels, epilogue=self.epilogue.adding(residual),
-            side=self.side, batch=min(batch, patches), column_parts=parts,
+            side=self.side, batch=min(batch, patches), column_parts=parts, plain=self.plain,
         )  # fmt: skip
         plan.step("winograd", args, tiles, 4 * self.positions * (args.batch * (depth + width) + 32))

@@ -76,7 +76,7 @@ float combine(int op, float a, float b) {
     case OP_SUB: return a - b;
     case OP_MUL: return a * b;
     case OP_DIV: return a / b;
-    case OP_FLOOR_DIV: return floor(a / b);
+    case OP_FLOOR_DIV: return floor(a / b) - (fma(-floor(a / b), b, a) * sign(b) < 0);
     case OP_MAX: return larger(a, b);
     case OP_MIN: return smaller(a, b);
     case OP_POW: return pow(a, b);

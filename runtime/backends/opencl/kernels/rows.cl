@@ -72,10 +72,14 @@ kernel void normalize_rows(int count, int row_items, int length, int inner, TENS
   EACH(i) part = add(part, center ? LOAD(x, AT(x, i)) : 0);
   float mean = fold_row(REDUCTION_SUM, part.x, row_items, shared) / length;
   part = 0;
+  // The mean's own rounding shows where the values differ little beside their size.
+  EACH(i) part = add(part, center ? LOAD(x, AT(x, i)) - mean : 0);
+  float rest = fold_row(REDUCTION_SUM, part.x, row_items, shared) / length;
+  part = 0;
   EACH(i) {
-    float deviation = LOAD(x, AT(x, i)) - mean;
+    float deviation = LOAD(x, AT(x, i)) - mean - rest;
     part = add(part, deviation * deviation);
   }
   float spread = sqrt(fold_row(REDUCTION_SUM, part.x, row_items, shared) / length + epsilon);
-  EACH(i) STORE(y, AT(y, i), (LOAD(x, AT(x, i)) - mean) / spread);
+  EACH(i) STORE(y, AT(y, i), (LOAD(x, AT(x, i)) - mean - rest) / spread);
 }

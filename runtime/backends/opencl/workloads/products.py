@@ -32,12 +32,12 @@ class Product(Workload):
 
     def __init__(self, node: Node, constants: Constants) -> None:
         super().__init__(node, constants)
-        self.integers = IntegerProduct.of(node)
+        self.integers = IntegerProduct.in_32_bits(node)
 
     @staticmethod
     def refusal(node: Node) -> str | None:
         x, weights = node.operands[:2]
-        if IntegerProduct.of(node) is None:
+        if IntegerProduct.in_32_bits(node) is None:
             return float_refusal((x, weights, node.input(2), node.output))
         if not {x.dtype, weights.dtype} <= {np.dtype(np.int8), np.dtype(np.uint8)}:
             return "it sums only 8-bit integers"
@@ -50,8 +50,7 @@ class Product(Workload):
             arrays = [np.asarray(bias.real_value() if bias else 0, np.float32)]
         else:
             sums = integers.bias_sums(bias, bias.value if bias else None)
-            sums = np.clip(sums, -(2**31), 2**31 - 1).astype(np.int32)
-            arrays = [sums, integers.multiplier, integers.weights.zero_point]
+            arrays = [sums.astype(np.int32), integers.multiplier, integers.weights.zero_point]
         return [np.broadcast_to(array, prod(shape)).reshape(shape) for array in arrays]
 
     def operand(self, plan: Planner, x: Tensor) -> Operand:
