@@ -58,7 +58,8 @@ def _add_labels(model: Model, outputs: list[Table], source: File) -> None:
         if files:
             data = _packed(source, files[0], unpacked)
             unpacked += len(data)
-            model.labels[name] = data.decode("utf-8-sig", "replace").splitlines()
+            # As bytes, since text also splits at a form feed or a line separator within a name.
+            model.labels[name] = [line.decode("utf-8-sig", "replace") for line in data.splitlines()]
 
 
 def _packed(source: File, member: str, unpacked: int) -> bytes:

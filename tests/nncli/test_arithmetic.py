@@ -109,6 +109,20 @@ def test_a_quantized_product_keeps_the_bias_of_a_dead_channel(backend, scale, tm
     assert result(model, feeds, tmp_path, backend)[:, 1].tolist() == [158] * 3
 
 
+@ON_EACH
+def test_a_quantized_sum_keeps_a_small_term_beside_a_large_scale(backend, tmp_path):
+    nodes = [
+        make_node("DequantizeLinear", ["a", "large", "zero"], ["x"]),
+        make_node("DequantizeLinear", ["b", "small", "zero"], ["y"]),
+        make_node("Add", ["x", "y"], ["sum"]),
+        make_node("QuantizeLinear", ["sum", "small", "zero"], ["z"]),
+    ]
+    feeds = {"a": np.full(64, 131, np.uint8), "b": codes(np.uint8, 64)}
+    constants = {"large": F(7.7), "small": F(1e-6), "zero": np.uint8(131)}
+    got = result(make_model(nodes, feeds, ["z"], constants), feeds, tmp_path, backend)
+    np.testing.assert_array_equal(got, feeds["b"])
+
+
 CONVOLUTIONS = {
     "Winograd, large": ("Conv", (1, 16, 24, 23), (20, 16, 3, 3), {"pads": [1] * 4}),
     "Winograd, small": ("Conv", (2, 64, 6, 6), (64, 64, 3, 3), {"pads": [1] * 4}),

@@ -1,11 +1,10 @@
 """Operators that resample the spatial axes, or trade them for channels or batches."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
 
-from ....runtime.network import Array, Tensor, constant, ints, is_static, layers, require
+from ....runtime.network import Array, Dim, Tensor, Unknown, constant, ints, layers, require
 from ....runtime.network.allocation import check_array
 from ....runtime.network.layers import END, Coordinates, Interpolation, Nearest, Op
 from ..operation import Operation, Size
@@ -33,37 +32,26 @@ def resize(
         coordinates,
         Nearest.ROUND_UP if align_corners else Nearest.FLOOR,
         fixed_point=linear and x.dtype == np.int16,  # LiteRT has no other kernel for these
+        single_precision=not linear,
     )
     sizes = op.vector(size)
-    resized = layer.shape(x, None, sizes) if x.info.shape else ()
-    if not linear and resized and is_static(lengths := x.shape[1:3] + resized[1:3]):
-        mode = align_corners, half_pixel_centers
-        pairs = list(zip(lengths[:2], lengths[2:], strict=True))
-        if all(mode) or any(_rounds_differently(*pair, *mode) for pair in pairs):
-            for axis, pair in enumerate(pairs, 1):
-                x = op.add(layers.Gather(axis), x, ints(_nearest(*pair, *mode, np.float32)))
-            return x
+    if not linear and align_corners and half_pixel_centers:
+        resized = layer.shape(x, None, sizes)
+        for axis in (1, 2):
+            picks = _aligned_and_centred(x.static_size(axis), resized[axis])
+            x = op.add(layers.Gather(axis), x, ints(picks))
+        return x
     return op.emit(layer, x, None, sizes)
 
 
-def _nearest(
-    size: int, count: int, align_corners: bool, half_pixel: bool, real: type[np.floating[Any]]
-) -> Array:
-    """The input position of each output position, worked out in the precision of `real`."""
+def _aligned_and_centred(size: int, count: Dim) -> Array:
+    """The input position of each output position, with both options set, as no layer has them."""
+    if not isinstance(count, int):
+        raise Unknown
     check_array((count,), float, "the positions that a resize reads")
-    aligned = int(align_corners and count > 1)
-    scale = real(size - aligned) / real(max(count - aligned, 1))
-    positions = (np.arange(count, dtype=real) + real(half_pixel / 2)) * scale
-    nearest = np.floor(positions.astype(np.float64).round(9) + align_corners / 2)
-    return np.asarray(np.minimum(nearest, size - 1))
-
-
-def _rounds_differently(size: int, count: int, align_corners: bool, half_pixel: bool) -> bool:
-    """TFLite works in float32, where a position on a border may fall to the pixel before it."""
-    single, exact = (
-        _nearest(size, count, align_corners, half_pixel, real) for real in (np.float32, np.float64)
-    )
-    return not np.array_equal(single, exact)
+    stride = np.float32(size - (count > 1)) / np.float32(max(count - 1, 1))
+    positions = (np.arange(count, dtype=np.float32) + np.float32(0.5)) * stride
+    return np.asarray(np.minimum(np.floor(positions.astype(np.float64) + 0.5), size - 1))
 
 
 def _image_sizes(op: Operation, x: Tensor) -> list[Size]:

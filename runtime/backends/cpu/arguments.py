@@ -17,6 +17,7 @@ import numpy as np
 from ...memory.store import Block
 from ...network import Bounds, LayerError, Tensor, require
 from ...network.layers import Function, Op, Unary
+from ..element_types import is_bytes
 from ..views import Sizes, View
 from .held import held_bounds, held_zero_point
 
@@ -86,6 +87,15 @@ class ByteSum(Struct):
     b_scale: float
     offset: float
     codes: Codes
+
+    @staticmethod
+    def suits(a: Tensor, b: Tensor, output: Tensor) -> bool:
+        """If an input's step is many of the output's, the offset's rounding would show."""
+        if not (is_bytes(a) and is_bytes(b) and is_bytes(output)):
+            return False
+        assert a.quantization and b.quantization and output.quantization
+        largest = max(a.quantization.scale, b.quantization.scale)
+        return bool(largest < 1024 * output.quantization.scale)
 
     @staticmethod
     def of(a: Tensor, b: Tensor, output: Tensor, clamp: Bounds, b_sign: int = 1) -> ByteSum:

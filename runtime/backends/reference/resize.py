@@ -26,8 +26,12 @@ def _sources(
     layer: layers.Resize, size: int, count: int, scale: float, region: tuple[float, float]
 ) -> Array:
     at = np.arange(count, dtype=np.float64)
+    aligned = int(layer.coordinates is Coordinates.ALIGN_CORNERS and count > 1)
+    if layer.single_precision:
+        shifted = np.float32(at + (layer.coordinates is Coordinates.TF_HALF_PIXEL) / 2)
+        stride = np.float32(size - aligned) / np.float32(count - aligned)
+        return np.asarray(shifted * stride, np.float64)
     if layer.fixed_point:
-        aligned = int(layer.coordinates is Coordinates.ALIGN_CORNERS and count > 1)
         step = (1024 * (size - aligned) + (count - aligned) // 2) // (count - aligned)
         centred = layer.coordinates is Coordinates.HALF_PIXEL
         return (at * step + centred * (step // 2 - 512)) / 1024

@@ -61,6 +61,8 @@ class Resize(Transposable):
     outside_value: float = 0.0
     # Positions are worked out in 1024ths, with a rounded step, as in TFLite's integer kernel.
     fixed_point: bool = False
+    # They are worked out in float32, where one on a border may fall to the pixel before it.
+    single_precision: bool = False
 
     def shape(
         self,

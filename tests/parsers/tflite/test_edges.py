@@ -72,6 +72,16 @@ def test_bilinear_resizing_of_int16(mode, size):
     check(Graph(op), steps=1)
 
 
+@pytest.mark.parametrize("corners", [False, True])
+@pytest.mark.parametrize("centres", [False, True])
+@pytest.mark.parametrize("sizes", [fed, const])
+def test_nearest_resizing_falls_where_float32_does(corners, centres, sizes):
+    settings = options("ResizeNearestNeighbor", align_corners=corners, half_pixel_centers=centres)
+    for size in (82, 74), (46, 94), (1, 45):
+        inputs = [fed(floats(1, 2, 26, 1)), sizes(np.int32(size))]
+        check(Graph(Op("RESIZE_NEAREST_NEIGHBOR", inputs, None, settings)))
+
+
 @pytest.mark.parametrize(
     ("name", "zero_point"),
     [("FULLY_CONNECTED", 0), ("CONV_2D", 0), ("CONV_2D", 128), ("EMBEDDING_LOOKUP", 0)],

@@ -8,8 +8,7 @@ from ....network import UNBOUNDED, Array, Node, Tensor, layers
 from ....network.layers import Function, Op
 from ....network.layers.fused import DepthwiseChain, FusedProduct, body_of
 from ....network.shapes import fits
-from ...element_types import is_bytes
-from ..arguments import MAX_ACTIVATIONS
+from ..arguments import MAX_ACTIVATIONS, ByteSum
 from ..formats import Bytes
 from ..formats.filters import is_depthwise
 from .readers import Readers
@@ -52,7 +51,7 @@ def _with_residual(fused: FusedProduct, result: Tensor, add: Node) -> FusedProdu
     if None in (result.info.shape, other.info.shape) or not fits(result.shape, other.shape):
         return None
     tensors = *add.operands, add.output
-    if all(map(is_bytes, tensors)) and Bytes.takes(fused.product):
+    if ByteSum.suits(result, other, add.output) and Bytes.takes(fused.product):
         return replace(fused, addition=add, residual=other)
     if all(t.is_float32 for t in tensors) and fused.bounds == UNBOUNDED:
         return replace(fused, addition=add, residual=other, bounds=add.layer.clamp)

@@ -133,7 +133,7 @@ class Binary(Workload[layers.Binary]):
 
     def plan(self, plan: Planner) -> None:
         (a, b), op, clamp = self.node.operands, self.layer.op, self.layer.clamp
-        on_bytes = op in (Op.ADD, Op.SUB) and is_bytes(a) and is_bytes(b) and is_bytes(self.y)
+        on_bytes = op in (Op.ADD, Op.SUB) and ByteSum.suits(a, b, self.y)
         if on_bytes and plan.shape(a) == plan.shape(b):
             inputs = plan.dense(plan.view(a)), plan.dense(plan.view(b))
             total = ByteSum.of(a, b, self.y, clamp, 1 if op is Op.ADD else -1)
