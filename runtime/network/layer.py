@@ -31,6 +31,8 @@ class Layer:
     data_inputs: ClassVar[slice] = slice(1)
     # The inputs whose values, not only shapes, decide the outputs' shapes.
     sizing_inputs: ClassVar[tuple[int, ...]] = ()
+    # The inputs that hold positions or counts, and so cannot be quantized.
+    index_inputs: ClassVar[tuple[int, ...]] = ()
     # Only computing it tells how many rows its output has. It then ends its segment.
     sized_by_data: ClassVar[bool] = False
     # Only copies elements of its first input, so the outputs keep that input's quantization.
@@ -125,6 +127,9 @@ class Layer:
             if tensor and kind_of(tensor.real_dtype) not in kinds:
                 name = "strings" if tensor.dtype.hasobject else tensor.real_dtype
                 raise LayerError(f"it does not take {name}")
+        for at in self.index_inputs:
+            if at < len(inputs) and inputs[at] and inputs[at].quantization:
+                raise LayerError(f"its input {at} must be plain integers, but is quantized")
         dtypes = dtypes if isinstance(dtypes, list) else [dtypes]
         shapes: Sequence[Shape | None]
         try:

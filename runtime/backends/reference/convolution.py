@@ -52,7 +52,7 @@ def _mix_channels(x: Array, weights: Array, groups: int) -> Array:
     filters, depth = weights.shape
     if depth == 1 and filters == groups:
         return np.asarray(x * weights[:, 0])
-    rows = x.reshape(-1, groups, depth).transpose(1, 0, 2)
+    rows = x.reshape(prod(x.shape[:-1]), groups, depth).transpose(1, 0, 2)
     mixed = product(rows, weights.reshape(groups, filters // groups, depth).transpose(0, 2, 1))
     return mixed.transpose(1, 0, 2).reshape(*x.shape[:-1], filters)
 

@@ -124,6 +124,6 @@ def reverse_sequence(layer: indexing.ReverseSequence, x: Array, lengths: Array) 
     sequences = np.moveaxis(x, axes, (0, 1))
     batches, steps = np.arange(len(sequences))[:, None], np.arange(sequences.shape[1])
     require(((lengths >= 0) & (lengths <= steps.size)).all(), "a length is out of range")
-    ends = lengths[:, None]
+    ends = lengths.astype(np.int64)[:, None]
     reordered: Array = sequences[batches, np.where(steps < ends, ends - 1 - steps, steps)]
     return np.moveaxis(reordered, (0, 1), axes)

@@ -49,7 +49,7 @@ class Cell:
         )
         self._x_zero, self._hidden_zero = x.zero_point, hidden.zero_point
         gate_scales = np.array(layer.gate_scales, np.float32)
-        by_row = np.repeat(gate_scales, weights.scale.size // 4)
+        by_row = np.repeat(gate_scales, node.operands[1].static_size(0) // 4)
         self.from_x = Multiplier.of(weights.scale * x.scale / by_row)
         self.from_hidden = Multiplier.of(recurrent.scale * hidden.scale / by_row)
         self.cell_exponent = round(float(np.log2(cell.scale)))

@@ -48,6 +48,7 @@ class Dft(Layer):
     a real signal's spectrum: of the output, or with `inverse` of the input.
     """
 
+    index_inputs = (1,)
     sizing_inputs = (1,)
 
     axis: int

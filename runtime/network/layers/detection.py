@@ -77,6 +77,7 @@ class SelectBoxes(Layer):
     a score. It gives indices and scores, both padded with zeros, and how many are valid.
     """
 
+    index_inputs = (2,)
     sizing_inputs = (2,)
 
     def dtype(self, *inputs: Tensor) -> list[DType]:

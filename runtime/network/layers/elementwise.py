@@ -175,7 +175,8 @@ class Binary(Elementwise, RowWise, Clamping):
         return camel_case(self.op)
 
     def element_kinds(self) -> str:
-        return _OP_KINDS.get(self.op, "if") if self.clamp == UNBOUNDED else "if"
+        kinds = _OP_KINDS.get(self.op, "if")
+        return kinds if self.clamp == UNBOUNDED else "".join(k for k in kinds if k in "if")
 
     def dtype(self, a: Tensor, b: Tensor) -> DType:
         if a.real_dtype != b.real_dtype and self.op is not Op.POW:

@@ -32,6 +32,8 @@ def _addressed(x: Tensor, indices: Tensor, batch: int) -> Shape:
 class GatherElements(Movement):
     """One element for each index, which replaces its own position along `axis`."""
 
+    index_inputs = (1,)
+
     axis: int
 
     def shape(self, x: Tensor, indices: Tensor) -> Shape:
@@ -71,6 +73,8 @@ class Combine(Enum):
 class ScatterElements(Layer):
     """The input, with updates at the places that GatherElements would read."""
 
+    index_inputs = (1,)
+
     axis: int
     combine: Combine = Combine.REPLACE
 
@@ -85,6 +89,8 @@ class ScatterElements(Layer):
 @dataclass(frozen=True)
 class ScatterNd(Layer):
     """The input, with updates at the places that GatherNd would read."""
+
+    index_inputs = (1,)
 
     combine: Combine = Combine.REPLACE
 
@@ -108,6 +114,7 @@ def _check_updates(x: Tensor, updates: Tensor, expected: Shape) -> None:
 class TopK(Layer):
     """The second input's number of values, best first, and their indices. Ties keep their order."""
 
+    index_inputs = (1,)
     sizing_inputs = (1,)
 
     axis: int = -1

@@ -223,6 +223,7 @@ class PadMode(Enum):
 class Pad(Movement, Transposable):
     """The second input is [rank, 2]; negative pads crop. The third is the fill, by default 0."""
 
+    index_inputs = (1,)
     takes_codes = True
     sizing_inputs = (1,)
 

@@ -29,6 +29,7 @@ def _reduced(shape: Shape, axes: tuple[int, ...], keep_dims: bool) -> Shape:
 class Reduce(Transposable):
     """Reduces the axes in the second input: none if that is empty, all if it is omitted."""
 
+    index_inputs = (1,)
     takes_codes = True
     takes = "bifc"
     sizing_inputs = (1,)

@@ -64,6 +64,8 @@ class RegionPool(Layer):
     They take an image, regions [count, 4] as x1, y1, x2, y2, and each region's batch index.
     """
 
+    index_inputs = (2,)
+
     size: tuple[int, int]
     scale: float
 

@@ -194,6 +194,11 @@ def test_what_is_not_understood_is_refused(case, cause, tmp_path):
         run(*case, tmp_path)
 
 
+def test_a_transposed_convolution_of_no_channels_is_zero(tmp_path):
+    (got,) = run(*single_node("ConvTranspose", normal(1, 0, 2), Fixed(normal(0, 1, 3))), tmp_path)
+    assert got.tolist() == [[[0] * 4]]
+
+
 def test_no_converter_takes_an_attribute_or_input_that_it_does_not_read():
     converters = [one for versions in CONVERTERS.values() for one in versions.values()]
     unread = {}

@@ -128,6 +128,15 @@ def fake_quant(x, low, high):
 @pytest.mark.parametrize(
     ("op", "cause"),
     [
+        (
+            Op(
+                "STABLEHLO_SHIFT_LEFT",
+                [fed([1.0]), 1.0],
+                None,
+                options("Add", fused_activation_function=1),
+            ),
+            "does not take float32",
+        ),
         (fake_quant(fed([1.0]), -np.inf, 1), "too narrow or too wide"),
         (fake_quant(fed([1.0]), 0, 1e-45), "too narrow or too wide"),
         (fake_quant(fed(np.int32([1])), -1, 1), "does not take int32"),

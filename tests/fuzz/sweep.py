@@ -1,0 +1,135 @@
+"""Gives each layer of a corpus every element type, and an empty axis in every place.
+
+Usage: python tests/fuzz/sweep.py CORPUS... Mutation reaches these cases only rarely.
+"""
+
+import sys
+import traceback
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+from trial import LIMITS, cap_memory
+
+import nncli
+from nncli._api import parser_for
+from nncli.runtime.execution.loaded_network import LoadedNetwork
+from nncli.runtime.loading.preparation import prepare
+from nncli.runtime.network import Model, Quantization, TensorInfo, constant
+from nncli.runtime.network.layers.foreign import Opaque
+from nncli.runtime.network.limits import Limits
+from nncli.runtime.options import Options
+
+OPTIONS = Options(limits=Limits(**LIMITS))
+TYPES = [*map(np.dtype, ["?", "u1", "i1", "i2", "i4", "u8", "f2", "f4", "f8", "c8", "O"])]
+TYPES += [np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.bfloat16)]
+
+
+def layers_in(folders):
+    """Each kind of node once for each of its first few sets of parameters, with its inputs."""
+    seen = {}
+    for path in (path for folder in folders for path in sorted(Path(folder).iterdir())):
+        try:
+            model = prepare(parser_for(path), replace(OPTIONS, optimize=False))
+        except nncli.Error:
+            continue
+        for node in model.network.walk():
+            shapes = [tensor.info.shape for tensor in node.operands]
+            sized = all(s is not None and all(isinstance(n, int) for n in s) for s in shapes)
+            if not sized or node.subnetworks or isinstance(node.layer, Opaque):
+                continue
+            others = seen.setdefault(node.kind, set())
+            key = repr(node.layer), len(node.operands)
+            if key not in others and len(others) < 25:
+                others.add(key)
+                yield node
+
+
+def variants(node):
+    """Lists of (array, quantization, is_constant), or None for an omitted input."""
+    given = [
+        t
+        and (
+            np.ones(t.shape, t.dtype) if t.value is None else t.value,
+            t.quantization,
+            t.value is not None,
+        )
+        for t in node.inputs
+    ]
+    places = [at for at, one in enumerate(given) if one]
+
+    def changed(change, chosen):
+        return [
+            (*change(*one[:2]), one[2]) if at in chosen else one for at, one in enumerate(given)
+        ]
+
+    alike = [at for at in places if given[at][0].dtype == given[places[0]][0].dtype]
+    for chosen in {*((at,) for at in places), tuple(alike)}:
+        for dtype in TYPES:
+            yield changed(lambda x, _, dtype=dtype: (_as(x, dtype), None), chosen)
+        yield changed(lambda x, _: (_as(x, np.dtype("i1")), Quantization.of(0.5, 1)), chosen)
+    for at in places:
+        for axis, size in enumerate(given[at][0].shape):
+            yield changed(
+                lambda x, q, axis=axis: (x.take([], axis), q and Quantization.of(1)), [at]
+            )
+            yield changed(lambda x, q, n=size: (_without(x, n), q and Quantization.of(1)), places)
+
+
+def _as(x, dtype):
+    if dtype.hasobject or x.dtype.hasobject:
+        return np.full(x.shape, "1" if dtype.hasobject else 1, dtype)
+    return x.real.astype(float).astype(dtype)
+
+
+def _without(x, size):
+    return x[tuple(slice(0 if n == size else None) for n in x.shape)] if x.ndim else x
+
+
+def attempt(layer, operands):
+    feeds = {f"x{at}": one[0] for at, one in enumerate(operands) if one and not one[2]}
+
+    def parse(net):
+        inputs = [
+            one
+            and (
+                constant(one[0], None, one[1])
+                if one[2]
+                else net.input(f"x{at}", TensorInfo(one[0].dtype, one[0].shape, one[1]))
+            )
+            for at, one in enumerate(operands)
+        ]
+        outputs = net.add_many(layer, *inputs)
+        return Model(net.finish(outputs), "test", list(feeds), list(map(str, range(len(outputs)))))
+
+    LoadedNetwork(parse, OPTIONS).run(feeds)
+
+
+def main(*folders):
+    warnings.simplefilter("ignore")
+    cap_memory(4 * 2**30)
+    findings, count = set(), 0
+    for node in layers_in(folders):
+        for operands in variants(node):
+            count += 1
+            try:
+                attempt(node.layer, operands)
+            except nncli.Error:
+                pass
+            except Exception as error:
+                frames = traceback.extract_tb(error.__traceback__)
+                last = [frame for frame in frames if "nncli" in frame.filename][-1]
+                if (
+                    place := f"{Path(last.filename).name}:{last.lineno} {node.kind}"
+                ) not in findings:
+                    findings.add(place)
+                    types = [one and f"{one[0].dtype}{list(one[0].shape)}" for one in operands]
+                    print(place, types, repr(error)[:100], flush=True)
+    print(f"{count} cases, {len(findings)} findings")
+    return bool(findings)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
