@@ -34,7 +34,8 @@ def main(format, *flags):
         rng = random.Random(seed)
         if rng.random() < 0.1:
             return atheris.Mutate(data, max_size)
-        return mutate(format, data, rng)[:max_size]
+        with trial.little_more_memory():
+            return mutate(format, data, rng)[:max_size]
 
     warnings.simplefilter("ignore")
     trial.cap_memory(4 * 2**30)

@@ -5,6 +5,7 @@ import resource
 import sys
 import tempfile
 import warnings
+from contextlib import contextmanager
 from pathlib import Path
 
 import nncli
@@ -25,6 +26,18 @@ _FOLDER = tempfile.TemporaryDirectory()
 
 def cap_memory(size):
     resource.setrlimit(resource.RLIMIT_AS, (size, size))
+
+
+@contextmanager
+def little_more_memory():
+    """For taking a damaged file apart: the schema's own reader believes any length."""
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (min(used + 2**28, limits[0]), limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
 def try_model(data, strict=False):
