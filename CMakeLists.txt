@@ -19,7 +19,8 @@ set(cpu ${CMAKE_CURRENT_SOURCE_DIR}/${package})
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${cpu}/kernels/*.cpp)
 file(GLOB_RECURSE declarations CONFIGURE_DEPENDS ${cpu}/*.py ${cpu}/../../network/layers/*.py)
 # A set with another base compiles only these files, which hold the byte products.
-set(byte_product_sources conv.cpp depthwise_bytes.cpp peak.cpp product_bytes.cpp table.cpp)
+set(byte_product_sources conv.cpp depthwise_bytes.cpp peak.cpp product_bytes.cpp
+  product_nibbles.cpp table.cpp)
 
 # The kernels' arguments are declared in Python, and each kernel by its NNCLI_KERNEL.
 add_custom_command(
@@ -34,7 +35,7 @@ include_directories(${cpu} ${CMAKE_CURRENT_BINARY_DIR})
 add_custom_command(
   OUTPUT executor.cpp
   COMMAND ${CYTHON} --cplus -3 ${cpu}/executor.pyx -o executor.cpp
-  DEPENDS ${cpu}/executor.pyx ${cpu}/structs.pxi)
+  DEPENDS ${cpu}/executor.pyx ${cpu}/steps.pxi ${cpu}/plan.pxi)
 python_add_library(executor MODULE WITH_SOABI executor.cpp ${cpu}/native/pool.cpp)
 add_dependencies(executor declare)
 target_link_libraries(executor PRIVATE Python::NumPy Threads::Threads)
@@ -66,10 +67,14 @@ check_cxx_symbol_exists(__aarch64__ "" targets_arm)
 
 add_instruction_set(portable portable)
 if(targets_x86)
-  add_instruction_set(avx2 avx2 -mavx2 -mfma -mbmi2)
-  set(avx512_flags -mfma -mbmi2 -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_instruction_set(avx2 avx2 -mavx2 -mf16c -mfma -mbmi2)
+  set(avx512_flags -mf16c -mfma -mbmi2 -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   add_instruction_set(avx512 avx512 ${avx512_flags})
   add_instruction_set(avx512_vnni avx512 ${avx512_flags} -mavx512vnni)
+  # On x86, GCC interleaves the steps of independent vectors only if it is asked to.
+  set_source_files_properties(${cpu}/kernels/activation.cpp ${cpu}/kernels/softmax.cpp PROPERTIES
+    COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>"
+    SKIP_PRECOMPILE_HEADERS ON)
 elseif(targets_arm)
   # GCC's early scheduling moves a tile's loads ahead until its sums no longer fit the registers.
   set(in_order $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
@@ -80,5 +85,9 @@ elseif(targets_arm)
   set_source_files_properties(${cpu}/kernels/depthwise_bytes.cpp PROPERTIES
     COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre> SKIP_PRECOMPILE_HEADERS ON)
 endif()
-set_source_files_properties(${cpu}/kernels/copy.cpp ${cpu}/kernels/fixed_point_lstm.cpp
-  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_PRECOMPILE_HEADERS ON)
+# Plain loops, which the compiler vectorizes.
+set(plain_sources arithmetic.cpp cast.cpp copy.cpp fixed_point_lstm.cpp indexed.cpp
+  integers.cpp series.cpp)
+list(TRANSFORM plain_sources PREPEND ${cpu}/kernels/)
+set_source_files_properties(${plain_sources} PROPERTIES
+  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)

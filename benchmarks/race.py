@@ -99,7 +99,10 @@ def burst() -> float:
 
 def distance(ours: list[Any], theirs: list[Any]) -> float:
     """The largest L2 distance between two outputs, relative to the peer's norm."""
-    pairs = [(np.ravel(a).astype(float), np.ravel(b)) for a, b in zip(ours, theirs, strict=True)]
+    pairs = [
+        (np.ravel(a).astype(float), np.ravel(b).astype(float))
+        for a, b in zip(ours, theirs, strict=True)
+    ]
     return max(float(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1)) for a, b in pairs)
 
 

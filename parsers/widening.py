@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..runtime.network import FLOAT32, Builder, Tensor, constant
+from ..runtime.network import FLOAT32, Builder, DType, Tensor, constant, layers
 from ..runtime.network.limits import spend
 from ..runtime.network.types import is_half
 from .deferral import Inputs
@@ -24,18 +24,22 @@ class Widener:
         del net.nodes[mark:]
         wide = convert([tensor and self._widened(net, tensor) for tensor in inputs])
         pairs = zip(wide, results, strict=True)
-        return [net.cast(new, old.dtype) if new and old else None for new, old in pairs]
+        return [_converted(net, new, old.dtype) if new and old else None for new, old in pairs]
 
     def _widened(self, net: Builder, x: Tensor) -> Tensor:
         if not is_half(x.dtype):
             return x
         if x.value is None:
-            return net.cast(x, FLOAT32)
+            return _converted(net, x, FLOAT32)
         if x not in self._constants:
             if not x.name:  # a file's own weights account for their wider copies
                 spend("folded_bytes", 2 * x.value.nbytes, "widening a constant")
             self._constants[x] = constant(x.value, FLOAT32, name=x.name)
         return self._constants[x]
+
+
+def _converted(net: Builder, x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else net.add(layers.Cast(dtype, implicit=True), x)
 
 
 def _has_halves(tensors: Inputs) -> bool:

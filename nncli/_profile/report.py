@@ -89,7 +89,9 @@ def _layer(index: int, layer: LayerProfile, runs: int, peaks: dict[str, float]) 
 
 def _arithmetic(timing: Timing) -> str:
     on_bytes = bool(timing.inputs) and timing.inputs[0].dtype.itemsize == 1
-    return "int8" if on_bytes or getattr(timing.layer.layer, "dynamic", None) else "float32"
+    on_floats = "conv_floats" in timing.kernel
+    is_dynamic = getattr(timing.layer.layer, "dynamic", None) and not on_floats
+    return "int8" if on_bytes or is_dynamic else "float32"
 
 
 def _bytes_moved(timing: Timing) -> int:

@@ -11,7 +11,7 @@ from .probes import TYPES, probes
 EXPLANATION = (
     "Operators become layers, and each layer runs on the first backend that supports it. The table "
     f"has the common layers, in each of {', '.join(TYPES)} that has a meaning for them; the 8- and "
-    "16-bit integers are quantized. Rarer layers and types run on the reference backend. Support "
+    "16-bit integers are quantized. Support "
     "can also depend on a layer's parameters: `nncli validate-support MODEL` answers for a model."
 )
 

@@ -19,6 +19,26 @@ This page is generated from the parsers' operator tables and the backends' suppo
 python -m nncli._support.operators_page > docs/operators.md
 ```"""
 
+_LEFT_TO_REFERENCE = """\
+## What stays on `reference`
+
+`cpu` runs every other layer, in every integer type, bool, float16, bfloat16 and float32.
+
+| What | Which layers |
+| --- | --- |
+| Strings | All |
+| Sequences and optionals | All |
+| Plugins | Each operator that you supply as a NumPy function |
+| float64 | Products, convolutions, recurrent cells, pools, resizing, sampling, softmax, norms, DFT, suppression, and casts to 16-bit floats |
+| Complex numbers | All but moving complex64, and its real part, imaginary part and size |
+| Quantization | Activations with several scales, a scale that is not positive, or codes of other than 8 or 16 bits; `Unique` and `Range` on codes; arithmetic on codes with `--rounding tflite-micro` |
+| Settings that a run computes | An operator that is parsed anew in each run, because its axes, scales or mode are not constants. Also an 8-bit LSTM's weights |
+| Rare forms | `LSH_PROJECTION`; GridSample, and MaxPool with indices, over more than 3 spatial axes; a stride, dilation, window or pad beyond 16,777,216 |
+
+One run may also use `reference` for a segment of `cpu`: when a layer makes a result from an empty
+input, or when the limit `tensor_bytes` leaves no room for the largest possible result of `NonZero`,
+`Unique` or a suppression, or for all the windows of a convolution with computed weights."""  # noqa: E501 - a table's rows
+
 
 def onnx_remark() -> str:
     release = ".".join(onnx.__version__.split(".")[:2])
@@ -31,6 +51,7 @@ def page() -> str:
     rows = [header, ["---"] * len(header), *layer_rows(listing)]
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     blocks = [_INTRODUCTION, "## Layers by backend", fill(EXPLANATION, _WIDTH), table]
+    blocks.append(_LEFT_TO_REFERENCE)
     for heading, names in operator_groups(listing).items():
         listed = ", ".join(f"`{name}`" for name in names)
         blocks += [f"## {heading} operators ({len(names)})", fill(listed, _WIDTH)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Protocol
 
@@ -63,6 +63,10 @@ class Segment:
     # and the inputs whose values the plan depends on.
     planned: set[Node] = field(default_factory=set)
     keyed: set[Tensor] = field(default_factory=set)
+    # For control flow that runs within it: a segment for each subnetwork.
+    bodies: dict[Node, list[Segment]] = field(default_factory=dict)
+    # With such control flow: gives another way to run it, in which the engine takes each turn.
+    compile_apart: Callable[[], Callable[[Sequence[Value], Call], list[Value]]] | None = None
     # The loaded network's, which keeps whatever form a backend gives its constants.
     store: WeightStore = field(default_factory=WeightStore)
 
@@ -81,6 +85,8 @@ class Backend(ABC):
     name: ClassVar[str]
     # Whether it sizes all of a segment's tensors before it runs the first node.
     plans: ClassVar[bool] = False
+    # Whether its segments may hold an If or a Loop, whose subnetworks it runs too.
+    runs_control: ClassVar[bool] = False
 
     def __init__(self, options: Options) -> None:
         self.options = options

@@ -9,7 +9,7 @@ import numpy as np
 from ..network import Node, Tensor, code_range, layers
 from ..options import Options, Rounding
 
-_HELD_KINDS = "biufc"
+_HELD_KINDS = "biufcV"
 # With this bound on a window, positions along an axis fit 32 bits whenever its size does.
 LONGEST_REACH = 2**24
 
@@ -31,7 +31,7 @@ def is_decodable(tensor: Tensor) -> bool:
 
 def is_movable(tensor: Tensor) -> bool:
     dtype = tensor.dtype
-    return dtype.kind in _HELD_KINDS and dtype.itemsize <= 8 and dtype.isbuiltin == 1
+    return dtype.kind in _HELD_KINDS and dtype.itemsize <= 8
 
 
 def type_refusal(tensor: Tensor) -> str:
@@ -62,7 +62,9 @@ def _reach(node: Node) -> int:
 def _quantizes_integers(node: Node) -> bool:
     """The kernels take a quantized output as a sign that the layer computes in float."""
     layer = node.layer
-    if layer.moves_data or isinstance(layer, layers.Reinterpret) or not node.output.quantization:
+    if layer.moves_data or isinstance(layer, layers.Reinterpret):
+        return False
+    if not node.outputs or not node.output.quantization:
         return False
     result = layer.dtype(*node.inputs)
     return not isinstance(result, list) and result.kind in "biu"

@@ -46,7 +46,7 @@ def viewed(layer: Layer, inputs: Sequence[Any], x: View, shape: Sizes) -> View:
         case layers.Slice():
             cuts: Any = layer.bounds(len(shape), *inputs[1:])
             for axis, *cut in cuts:
-                x = x.sliced(axis, layer.indices(x.shape[axis], *cut))
+                x = x.sliced(axis, *layer.span(x.shape[axis], *cut))
         case layers.Tile():
             sizes = (n for a, b in zip(shape, x.shape, strict=True) for n in (a // b, b))
             return x.with_layout(tuple(sizes), tuple(n for step in x.strides for n in (0, step)))
@@ -55,8 +55,9 @@ def viewed(layer: Layer, inputs: Sequence[Any], x: View, shape: Sizes) -> View:
 
 def parts_of(whole: View, axis: int, shapes: Sequence[Sizes]) -> list[View]:
     """Where the parts of a Split or a Concat lie."""
-    ends = list(accumulate(shape[axis] for shape in shapes))
-    return [whole.sliced(axis, span) for span in map(range, [0, *ends], ends)]
+    counts = [shape[axis] for shape in shapes]
+    starts = accumulate(counts, initial=0)
+    return [whole.sliced(axis, start, count) for count, start in zip(counts, starts, strict=False)]
 
 
 def padding_copies(x: View, y: View, pads: Sizes) -> Iterator[tuple[View | None, View]]:
@@ -64,9 +65,9 @@ def padding_copies(x: View, y: View, pads: Sizes) -> Iterator[tuple[View | None,
     for axis, (before, size) in enumerate(zip(pads[::2], y.shape, strict=True)):
         start = min(max(before, 0), size)
         end = max(min(before + x.shape[axis], size), start)
-        yield from ((None, y.sliced(axis, border)) for border in (range(start), range(end, size)))
-        x = x.sliced(axis, range(start - before, end - before))
-        y = y.sliced(axis, range(start, end))
+        yield None, y.sliced(axis, 0, start)
+        yield None, y.sliced(axis, end, size - end)
+        x, y = x.sliced(axis, start - before, end - start), y.sliced(axis, start, end - start)
     yield x, y
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Hashable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 from ..memory.store import Block
 from ..network import DType
+from ..network.tape import identity, same, same_sizes
 
 Sizes = tuple[int, ...]
 
@@ -32,7 +32,6 @@ class Buffer:
         self.first = self.last = -1
 
 
-@lru_cache(1024)
 def dense_strides(shape: Sizes) -> Sizes:
     strides, step = [], 1
     for size in reversed(shape):
@@ -56,14 +55,16 @@ class View(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        if self.strides == dense_strides(self.shape):
-            return True
         step = 1
         for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
-            if size != 1 and stride != step:
+            if not same(stride, step) and size != 1:
                 return 0 in self.shape
             step *= size
         return True
+
+    @property
+    def key(self) -> Hashable:
+        return self.buffer, self.dtype, identity((self.base, *self.shape, *self.strides))
 
     def with_layout(self, shape: Sizes, strides: Sizes) -> View:
         return View(self.buffer, self.base, self.dtype, shape, strides)
@@ -74,16 +75,16 @@ class View(NamedTuple):
             tuple([shape[i] for i in order]), tuple([strides[i] for i in order])
         )
 
-    def sliced(self, axis: int, indices: range) -> View:
+    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)
-        base = self.base + indices.start * strides[axis] * self.dtype.itemsize
-        shape[axis] = len(indices)
-        if len(indices) > 1:
-            strides[axis] *= indices.step
+        base = self.base + start * strides[axis] * self.dtype.itemsize
+        shape[axis] = count
+        if step != 1 and count > 1:
+            strides[axis] *= step
         return View(self.buffer, base, self.dtype, tuple(shape), tuple(strides))
 
     def broadcast(self, shape: Sizes) -> View:
-        if shape == self.shape:
+        if same_sizes(shape, self.shape):
             return self
         kept = [
             0 if size == 1 else stride
@@ -117,7 +118,7 @@ def merge_axes(shape: Sizes, layouts: Sequence[Sizes]) -> tuple[list[int], list[
     for axis, size in enumerate(shape):
         if size == 1:
             continue
-        if sizes and all(out[-1] == strides[axis] * size for out, strides in pairs):
+        if sizes and all(same(out[-1], strides[axis] * size) for out, strides in pairs):
             sizes[-1] *= size
             for out, strides in pairs:
                 out[-1] = strides[axis]

@@ -11,7 +11,7 @@ from ..backends import Backend, Call, Executable, Segment
 from ..loading.assignment import assign
 from ..loading.variables import Border, with_state_at_border
 from ..memory.store import WeightStore
-from ..network import Array, Network, Node, Tensor, UnsupportedError, Value, check_limit
+from ..network import Array, Network, Node, Tensor, UnsupportedError, Value, check_limit, layers
 from ..network.limits import limit
 from .control import CONTROL, Run
 
@@ -27,14 +27,18 @@ class _Stage(NamedTuple):
 
 class Program:
     def __init__(
-        self, network: Network, backends: Sequence[Backend], store: WeightStore | None = None
+        self,
+        network: Network,
+        backends: Sequence[Backend],
+        store: WeightStore | None = None,
+        nests: bool = True,
     ) -> None:
-        """A `store` that is given has adopted the network."""
+        """A `store` that is given has adopted the network. `nests` is as for `assign`."""
         if store is None:
             store = WeightStore()
             store.adopt(network)
         network, self.border = with_state_at_border(network)
-        assignment = assign(network, backends)
+        assignment = assign(network, backends, nests)
         if assignment.refused:
             raise UnsupportedError(_list_refusals(assignment.refused))
         self._slots: dict[Tensor | None, int] = {}
@@ -44,7 +48,7 @@ class Program:
         # Set when one executable does everything. It takes the network's inputs and then the
         # variables that the border reads, and gives the outputs and then those that it assigns.
         self.sole_executable: Executable | None = None
-        alone = sum(not isinstance(stage, Node) for stage in assignment.stages) == 1
+        alone = sum(not _is_state(stage) for stage in assignment.stages) == 1
         for stage in assignment.stages:
             if isinstance(stage, Node):
                 programs = [Program(sub, backends, store) for sub in stage.subnetworks]
@@ -58,6 +62,9 @@ class Program:
             backend, segment = stage
             whole = alone and self.border and _span(segment, network, self.border)
             segment.store = store
+            if segment.bodies:
+                part = Network(segment.inputs, segment.outputs, segment.nodes)
+                segment.compile_apart = partial(_compile_apart, part, backends, store)
             backend.fuse(segment)
             executable = backend.compile(segment)
             self.sole_executable = executable if whole else None
@@ -102,6 +109,16 @@ class Program:
                 made = sum(_bytes_in(values[slot]) for slot in self._written)
                 check_limit("arena_bytes", made, "holding the tensors between segments")
         return [values[slot] for slot in self._results]
+
+
+def _is_state(stage: object) -> bool:
+    return isinstance(stage, Node) and isinstance(stage.layer, layers.Stateful)
+
+
+def _compile_apart(
+    network: Network, backends: Sequence[Backend], store: WeightStore
+) -> Callable[[Sequence[Value], Call], list[Value]]:
+    return Program(network, backends, store, nests=False).run
 
 
 def _bytes_in(value: Value) -> int:

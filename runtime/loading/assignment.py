@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from math import prod
 
 from ..backends import Backend, Segment
+from ..backends.element_types import is_movable
+from ..backends.shape_arithmetic import MOST_TRACED
 from ..network import Network, Node, Tensor, is_static, layers
 
 # A plan may depend on the values of an integer tensor of up to this many elements.
@@ -22,23 +24,37 @@ class Assignment:
     refused: dict[Node, dict[str, str]] = field(default_factory=dict)
 
 
-def assign(network: Network, backends: Sequence[Backend]) -> Assignment:
+def assign(network: Network, backends: Sequence[Backend], nests: bool = False) -> Assignment:
     """Each node goes to the first backend that accepts it.
 
     Shape arithmetic is the exception. A backend that plans evaluates it once for each set of
     input shapes, so it neither needs a workload nor ends a segment.
+
+    With `nests`, an If or a Loop stays within a segment if each subnetwork can be one segment too.
     """
-    assigner = _Assigner(backends, _keyable(network))
-    for node in network.nodes:
-        assigner.add(node)
-    _connect(network, assigner.assignment)
-    return assigner.assignment
+    deciding = _deciding(network, set(filter(_is_small_integer, network.inputs)))
+    keyable = filter(_is_small_integer, _derived(network, deciding.intersection(network.inputs)))
+    return _Assigner(backends, deciding, set(keyable), nests).assign(network)
 
 
 class _Assigner:
-    def __init__(self, backends: Sequence[Backend], keyable: set[Tensor]) -> None:
-        self.assignment, self._backends, self._keyable = Assignment(), backends, keyable
+    def __init__(
+        self, backends: Sequence[Backend], deciding: set[Tensor], keyable: set[Tensor], nests: bool
+    ) -> None:
+        self.assignment, self._backends = Assignment(), backends
+        self._deciding, self._keyable = deciding, keyable
+        self._nests = nests and backends[0].runs_control
         self._end_segment()
+
+    def assign(self, network: Network) -> Assignment:
+        for node in network.nodes:
+            if not isinstance(node.layer, layers.Control):
+                self._add(node)
+            elif not (self._nests and self._nest(node)):
+                self.assignment.stages.append(node)
+                self._end_segment()
+        _connect(network, self.assignment)
+        return self.assignment
 
     def _end_segment(self) -> None:
         self._backend: Backend | None = None
@@ -46,27 +62,57 @@ class _Assigner:
         # The tensors that this segment makes, and whether its plan knows their values.
         self._made: dict[Tensor, bool] = {}
 
-    def add(self, node: Node) -> None:
-        if isinstance(node.layer, layers.Control):
-            self.assignment.stages.append(node)
-            self._end_segment()
-            return
+    def _add(self, node: Node) -> None:
         of_shapes = self._is_shape_arithmetic(node)
         backend = (self._evaluator(node) if of_shapes else None) or self._first_supporting(node)
         if backend is None:
             return
-        sizing = list(
-            filter(None, map(node.input, node.layer.sizing_inputs if backend.plans else ()))
-        )
+        # What grows with the input, such as a mask, is better computed by each run than kept.
+        planned = of_shapes and backend.plans
+        planned = planned and (self._serves_the_plan(node) or backend.refusal(node) is not None)
+        sizing = map(node.input, node.layer.sizing_inputs if backend.plans else ())
+        self._append(backend, node, list(filter(None, sizing)), planned)
+        if node.layer.sized_by_data and backend.plans and not planned:
+            self._end_segment()
+
+    def _nest(self, node: Node) -> bool:
+        layer = node.layer
+        if not isinstance(layer, layers.If | layers.Loop) or not _may_be_steady(node, layer):
+            return False
+        fixed, bodies, sizing = node.inputs[layer.first_fixed :], [], []
+        for network in node.subnetworks:
+            outer = dict(zip(network.inputs[::-1], fixed[::-1], strict=False))
+            known = {own: given for own, given in outer.items() if given and self._is_known(given)}
+            if not (body := self._as_one_segment(network, set(filter(_is_small_integer, known)))):
+                return False
+            bodies.append(body)
+            sizing += [known[tensor] for tensor in body.keyed]
+        first, stacks = node.inputs[0], isinstance(layer, layers.Loop) and layer.stacks
+        if first and (stacks or (isinstance(layer, layers.If) and self._is_known(first))):
+            sizing.append(first)
+        self._append(self._backends[0], node, sizing, planned=False)
+        self._segment.bodies[node] = bodies
+        if _is_sized_by_data(node):
+            self._end_segment()
+        return True
+
+    def _as_one_segment(self, network: Network, known: set[Tensor]) -> Segment | None:
+        if any(map(_is_sized_by_data, network.nodes)):
+            return None
+        deciding = _deciding(network, known)
+        inner = _Assigner(self._backends, deciding, known, nests=True).assign(network)
+        (stage, *others) = inner.stages or [(self._backends[0], Segment())]
+        if others or inner.refused or isinstance(stage, Node) or stage[0] is not self._backends[0]:
+            return None
+        body = stage[1]
+        body.inputs, body.outputs = network.inputs, network.outputs
+        return body if body.keyed <= known else None
+
+    def _append(self, backend: Backend, node: Node, sizing: list[Tensor], planned: bool) -> None:
         if backend is not self._backend or any(self._made.get(t) is False for t in sizing):
             self._end_segment()
             self._backend = backend
             self.assignment.stages.append((backend, self._segment))
-        self._append(node, sizing, planned=of_shapes and backend.plans)
-        if node.layer.sized_by_data and backend.plans:
-            self._end_segment()
-
-    def _append(self, node: Node, sizing: list[Tensor], planned: bool) -> None:
         segment = self._segment
         segment.nodes.append(node)
         if planned:
@@ -75,11 +121,17 @@ class _Assigner:
         segment.keyed.update(t for t in sizing if t.value is None and t not in self._made)
         self._made.update(dict.fromkeys(node.outputs, planned))
 
+    def _is_known(self, tensor: Tensor) -> bool:
+        return tensor.value is not None or self._made.get(tensor, tensor in self._keyable)
+
     def _is_shape_arithmetic(self, node: Node) -> bool:
-        known = (
-            t.value is not None or self._made.get(t, t in self._keyable) for t in node.operands
-        )
+        known = map(self._is_known, node.operands)
         return _can_fold(node) and (isinstance(node.layer, layers.ShapeOf) or all(known))
+
+    def _serves_the_plan(self, node: Node) -> bool:
+        small = all(_has_at_most(tensor, MOST_TRACED) for tensor in node.outputs)
+        decides = not self._deciding.isdisjoint(node.outputs)
+        return small or decides or isinstance(node.layer, layers.ShapeOf)
 
     def _evaluator(self, node: Node) -> Backend | None:
         """The backend that takes shape arithmetic without ending a segment, if there is one."""
@@ -103,33 +155,54 @@ def _can_fold(node: Node) -> bool:
     return node.layer.pure and not any(tensor.info.sequence for tensor in tensors)
 
 
+def _has_at_most(tensor: Tensor, elements: int) -> bool:
+    return is_static(shape := tensor.info.shape) and prod(shape) <= elements
+
+
 def _is_small_integer(tensor: Tensor) -> bool:
-    shape = tensor.info.shape
-    small = is_static(shape) and prod(shape) <= _LARGEST_KEY
+    small = _has_at_most(tensor, _LARGEST_KEY)
     return small and tensor.dtype.kind in "ib" and not tensor.quantization
 
 
-def _keyable(network: Network) -> set[Tensor]:
-    """Small integer tensors that say how large things are, or which branch to take.
+def _is_sized_by_data(node: Node) -> bool:
+    if isinstance(layer := node.layer, layers.Loop):
+        return layer.stacks and not layer.is_counted(node.inputs)
+    return layer.sized_by_data
 
-    They are those computed from shapes, and the inputs that such a decision is computed from.
-    """
-    deciding: set[Tensor | None] = set()
+
+def _may_be_steady(node: Node, layer: layers.If | layers.Loop) -> bool:
+    """Whether only a plan could find that its shapes change from turn to turn, or by branch."""
+    ports = [t for network in node.subnetworks for t in (*network.inputs, *network.outputs)]
+    if any(t.info.sequence or not is_movable(t) for t in (*node.operands, *ports)):
+        return False
+    if isinstance(layer, layers.If):
+        return None not in node.inputs
+    limit = node.inputs[0]
+    if None in node.inputs[2:] or (limit.dtype.kind != "i" if limit else layer.stacks):
+        return False
+    firsts = zip(node.operands[-len(node.inputs[2:]) :], layer.body.inputs[2:], strict=False)
+    return all(is_static(own.info.shape) for first, own in firsts if is_static(first.info.shape))
+
+
+def _deciding(network: Network, known: set[Tensor]) -> set[Tensor]:
+    """The derived tensors that give a size or choose a branch, and their sources."""
+    derived, deciding = _derived(network, known), set[Tensor]()
     for node in reversed(network.nodes):
-        deciding.update(
-            map(node.input, (0,) if isinstance(node.layer, layers.If) else node.layer.sizing_inputs)
-        )
-        reads_values = not isinstance(node.layer, layers.ShapeOf)
-        if _can_fold(node) and reads_values and deciding & {*node.outputs}:
+        places = (0,) if isinstance(node.layer, layers.If) else node.layer.sizing_inputs
+        deciding.update(t for t in map(node.input, places) if t and t in derived)
+        if not isinstance(node.layer, layers.ShapeOf) and not deciding.isdisjoint(node.outputs):
             deciding.update(node.operands)
-    derived = {
-        tensor for tensor in network.inputs if tensor in deciding and _is_small_integer(tensor)
-    }
+    return deciding
+
+
+def _derived(network: Network, known: set[Tensor]) -> set[Tensor]:
+    """The known inputs, and what is computed from nothing but them, shapes and constants."""
+    derived = set(known)
     for node in filter(_can_fold, network.nodes):
         from_shapes = all(t.value is not None or t in derived for t in node.operands)
         if from_shapes or isinstance(node.layer, layers.ShapeOf):
             derived.update(node.outputs)
-    return set(filter(_is_small_integer, derived))
+    return derived
 
 
 def _connect(network: Network, assignment: Assignment) -> None:

@@ -7,9 +7,10 @@ from typing import TypeAlias
 import numpy as np
 
 from ..backends.reference import evaluate
-from ..memory.mapped import allow_for_weights
-from ..network import Builder, Model, Shape
+from ..memory.mapped import allow_for_weights, is_mapped
+from ..network import Array, Builder, Model, Network, Shape, Tensor, layers
 from ..network.limits import enforcing
+from ..network.packed import FEWEST_PACKED, PackedCodes
 from ..optimizer import optimize
 from ..options import Options
 
@@ -29,4 +30,31 @@ def prepare(parse: Parse, options: Options, shapes: Mapping[str, Shape] | None =
             from .half_precision import round_to_half
 
             round_to_half(model.network)
+        if options.optimize:
+            _pack_codes(model.network)
     return model
+
+
+def _pack_codes(network: Network) -> None:
+    """For weights of 4 bits that only fully connected layers on floats read."""
+    weights, others = set[Tensor](), set(network.outputs)
+    for node in network.walk():
+        takes = isinstance(node.layer, layers.FullyConnected) and node.operands[0].is_float32
+        for place, tensor in enumerate(node.operands):
+            (weights if takes and place == 1 else others).add(tensor)
+        others.update(tensor for inner in node.subnetworks for tensor in inner.outputs)
+    packed: dict[int, tuple[Array, PackedCodes | None]] = {}  # tensors may share their codes
+    for tensor in weights - others:
+        value = tensor.value
+        if (
+            value is None
+            or not tensor.quantization
+            or is_mapped(tensor)
+            or value.size < FEWEST_PACKED
+        ):
+            continue
+        _, codes = packed.get(id(value)) or packed.setdefault(
+            id(value), (value, PackedCodes.of(value))
+        )
+        if codes:
+            tensor.value, tensor.info = codes.as_array(), tensor.info._replace(dtype=codes.dtype)

@@ -30,7 +30,9 @@ def with_state_at_border(network: Network) -> tuple[Network, Border | None]:
                 border.reads[node.output] = layer.variable
             case layers.AssignVariable():
                 border.writes.append((node.operands[0], layer.variable))
-            case layers.Control():
+            case layers.Stateful():
+                return network, None
+            case layers.Control() if any(map(is_stateful, node.subnetworks)):
                 return network, None
     nodes = sorted(network.nodes, key=_place)
     return Network(network.inputs, network.outputs, nodes), border

@@ -17,15 +17,17 @@ _LEAST_RELEASED = 1 << 16
 
 def _owner(array: Array) -> Any:
     """The array that this one is a view of."""
-    while isinstance(array.base, np.ndarray):
+    while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
         array = array.base
     return array
 
 
 def is_mapped(tensor: Tensor) -> bool:
-    if tensor.value is None:
-        return False
-    owner = _owner(tensor.value)
+    return isinstance(tensor.value, np.ndarray) and _is_in_file(tensor.value)
+
+
+def _is_in_file(array: Array) -> bool:
+    owner = _owner(array)
     return isinstance(owner, np.memmap) and owner.mode == "r" and isinstance(owner.base, mmap.mmap)
 
 
@@ -47,6 +49,14 @@ def release_pages(tensors: Iterable[Tensor]) -> None:
     for tensor in tensors:
         if tensor.value is not None and is_mapped(tensor):
             release(tensor.value)
+
+
+def read_once(array: Array, rows: slice) -> Array:
+    """A copy of the rows, whose pages are released if they are mapped."""
+    copy = array[rows].copy()
+    if _is_in_file(array):
+        release(array[rows])
+    return copy
 
 
 def release(mapped: Array) -> None:

@@ -43,7 +43,7 @@ class WeightStore:
         seen: dict[Hashable, tuple[Array, Array]] = {}  # with the first, to keep its address taken
         for tensor in {tensor for node in network.walk() for tensor in node.operands}:
             value = tensor.value
-            if value is None or value.dtype.hasobject:
+            if not isinstance(value, np.ndarray) or value.dtype.hasobject:
                 continue
             mapped = is_mapped(tensor)  # known by its place in the file, so it need not be read
             places = self._mapped if mapped else seen

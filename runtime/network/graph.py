@@ -21,7 +21,7 @@ _MOST_SYMBOLS = 1024
 
 
 class Tensor:
-    """One edge. A constant has a `value`.
+    """One edge. A constant has a `value`. In a plan, that may be an array of traced numbers.
 
     A small integer tensor that is computed from shapes may have `sizes`: an object array of
     its elements as ints and Symbols.
@@ -72,9 +72,10 @@ class Tensor:
         """A constant's elements. Raises Unknown for any other tensor."""
         if self.value is None:
             raise Unknown
-        if self.value.dtype.kind not in "iub" and self.value.size:
+        if self.dtype.kind not in "iub" and self.value.size:
             raise LayerError(f"expected integers, but got {self.info}")
-        return tuple(map(int, self.value.ravel().tolist()))
+        numbers = self.value.ravel().tolist()
+        return tuple(map(int, numbers) if self.dtype.kind == "b" else numbers)
 
     @property
     def integer(self) -> int:
@@ -119,7 +120,9 @@ class Tensor:
         """A constant's value, decoded if it is quantized."""
         if self.value is None:
             raise Unknown
-        return self.value if self.quantization is None else self.quantization.decode(self.value)
+        if self.quantization is None:
+            return np.asarray(self.value, self.dtype) if self.value.dtype.hasobject else self.value
+        return self.quantization.decode(self.value)
 
 
 def constant(

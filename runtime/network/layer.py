@@ -33,7 +33,7 @@ class Layer:
     sizing_inputs: ClassVar[tuple[int, ...]] = ()
     # The inputs that hold positions or counts, and so cannot be quantized.
     index_inputs: ClassVar[tuple[int, ...]] = ()
-    # Only computing it tells how many rows its output has. It then ends its segment.
+    # Only computing it tells one of its output's sizes. It then ends its segment.
     sized_by_data: ClassVar[bool] = False
     # Only copies elements of its first input, so the outputs keep that input's quantization.
     moves_data: ClassVar[bool] = False
@@ -116,7 +116,7 @@ class Layer:
             return None
         (place,), mixed = places, self.mixed_axes(inputs)
         shared = [t.shape[::-1][rank - 1 - place :][:1] for t, axis in data if axis is None]
-        if place in mixed or not set(shared) <= {(), (1,)}:
+        if place in mixed or any(size != 1 for sizes in shared for size in sizes):
             return None
         return int(place if len(shape) == rank else place - sum(axis < place for axis in mixed))
 

@@ -63,6 +63,13 @@ class Quantization:
             self.scale.transpose(order), self.zero_point.transpose(order), axis, self.block
         )
 
+    def first_rows(self, count: int) -> Quantization:
+        """For a tensor that is cut short along its first axis."""
+        if self.axis is None or (self.axis and not self.block):
+            return self
+        count = -(-count // self.block) if self.block and not self.axis else count
+        return Quantization(self.scale[:count], self.zero_point[:count], self.axis, self.block)
+
     def spread(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
         """The scale and zero point, shaped to broadcast against a tensor."""
         if self.axis is None:

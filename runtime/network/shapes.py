@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from math import prod
 from typing import TypeAlias, TypeGuard
 
 from .errors import LayerError
+from .tape import same_sizes
+
+_TYPICAL_SIZE = 256.0
+_MOST_FACTORS = 16
 
 
 class Symbol:
@@ -15,35 +20,43 @@ class Symbol:
     written once for known and unknown sizes.
     """
 
-    __slots__ = ("_derived", "label")
+    __slots__ = ("_derived", "_factors", "_number", "label", "typical")
 
-    def __init__(self, label: str = "?") -> None:
+    def __init__(self, label: str = "?", typical: float = _TYPICAL_SIZE) -> None:
         self.label = label
-        self._derived: dict[tuple[str, Dim], Symbol] = {}
+        self.typical = typical  # a guess, for choices that only bear on speed
+        self._derived: dict[Hashable, Symbol] = {}
+        # Those of a product.
+        self._number, self._factors = 1, tuple[Symbol, ...]()
 
     def __repr__(self) -> str:
         return self.label
 
-    def derive(self, operation: str, other: Dim) -> Symbol:
-        return self._derived.setdefault((operation, other), Symbol())
+    def derive(self, operation: Hashable, typical: float) -> Symbol:
+        return self._derived.setdefault(operation, Symbol(typical=typical))
 
     def __add__(self, other: Dim) -> Dim:
-        return self if other == 0 else self.derive("+", other)
+        return self if other == 0 else self.derive(("+", other), self.typical + typical(other))
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other if isinstance(other, int) else self.derive("-", other)
+        if isinstance(other, int):
+            return self + -other
+        return self.derive(("-", other), self.typical - other.typical)
 
     def __rsub__(self, other: int) -> Dim:
-        return self.derive("from", other)
+        return self.derive(("from", other), other - self.typical)
 
     def __mul__(self, other: Dim) -> Dim:
-        return self if other == 1 else self.derive("*", other)
+        return self if other == 1 else _product_of(*factored((self, other)))
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return self if other == 1 else self.derive("//", other)
+        if isinstance(other, int) and other > 0 and self._number % other == 0:
+            number, factors = factored([self])
+            return _product_of(number // other, factors)
+        return self.derive(("//", other), self.typical / (typical(other) or 1))
 
     def __rfloordiv__(self, other: int) -> Dim:
-        return self.derive("into", other)
+        return self.derive(("into", other), other / (self.typical or 1))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -63,6 +76,36 @@ def is_static(shape: Shape | None) -> TypeGuard[tuple[int, ...]]:
 
 def unknown_sizes(rank: int) -> Shape:
     return tuple(Symbol() for _ in range(rank))
+
+
+def typical(size: Dim) -> float:
+    return size.typical if isinstance(size, Symbol) else size
+
+
+def factored(sizes: Iterable[Dim]) -> tuple[int, list[Symbol]]:
+    """Their product, as a number and the Symbols that are not products themselves."""
+    number, factors = 1, list[Symbol]()
+    for size in sizes:
+        if isinstance(size, Symbol):
+            number *= size._number
+            factors += size._factors or [size]
+        else:
+            number *= size
+    return number, factors
+
+
+def _product_of(number: int, factors: list[Symbol]) -> Symbol:
+    """The same Symbol, in whatever order the factors were multiplied."""
+    if number == 1 and len(factors) == 1:
+        return factors[0]
+    if (
+        len(factors) > _MOST_FACTORS or abs(number) >= 2**63
+    ):  # as by squaring a size again and again
+        return Symbol()
+    first, *rest = sorted(factors, key=id)
+    result = first.derive(("*", number, *rest), number * prod(map(typical, factors)))
+    result._number, result._factors = number, (first, *rest)
+    return result
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
@@ -100,7 +143,7 @@ def axes_of(axes: Iterable[int], rank: int) -> tuple[int, ...]:
 
 
 def broadcast(a: Shape, b: Shape) -> Shape:
-    if a == b:
+    if same_sizes(a, b):
         return a
     result: list[Dim] = []
     for x, y in zip((1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b, strict=True):
@@ -109,7 +152,7 @@ def broadcast(a: Shape, b: Shape) -> Shape:
         elif x == 1:
             result.append(y)
         elif isinstance(x, Symbol):
-            result.append(y if isinstance(y, int) else x.derive("broadcast", y))
+            result.append(y if isinstance(y, int) else x.derive(("broadcast", y), x.typical))
         elif isinstance(y, Symbol):
             result.append(x)
         else:

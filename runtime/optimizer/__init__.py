@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..network import Evaluator, Network, layers
+from ..network.types import is_half
 from ..options import Options
 from . import (
     activations,
@@ -12,6 +13,7 @@ from . import (
     control_flow,
     duplicates,
     dynamic_quantization,
+    halves,
     identities,
     layout,
     masks,
@@ -59,6 +61,9 @@ def optimize(
 
 
 def _run_passes(graph: Graph) -> None:
+    if any(is_half(tensor.dtype) for node in graph.network.nodes for tensor in node.operands):
+        graph.sweep(*activations.GELUS)  # while their constants show how they were rounded
+        graph.sweep(*halves.RULES)
     graph.sweep(*dynamic_quantization.RULES)
     graph.sweep(*_QUANTIZE)
     graph.sweep(*_TIDY, duplicates.merger(), *_RECOGNIZE)

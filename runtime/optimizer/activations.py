@@ -3,6 +3,7 @@
 from math import pi, sqrt
 
 from ..network.layers import Function, Op, Unary
+from ..network.types import kind_of
 from .formula import (
     Applied,
     Match,
@@ -19,7 +20,7 @@ from .graph import Graph, Replacement, Rule, rounding
 from .operands import scalar
 from .sensitivity import is_sensitive
 
-x = Term(lambda tensor: tensor.dtype.kind == "f")
+x = Term(lambda tensor: kind_of(tensor.dtype) == "f")
 slope = Uniform()
 
 
@@ -79,4 +80,7 @@ def leaky_maximum(graph: Graph, match: Match) -> Replacement:
 
 RULES = rounding(
     *map(_recognize, _FUNCTIONS, _FUNCTIONS.values()), reciprocal_root, uniform_prelu, leaky_maximum
+)
+GELUS = rounding(
+    *(_recognize(Unary(one), _FUNCTIONS[Unary(one)]) for one in (Function.GELU, Function.GELU_TANH))
 )

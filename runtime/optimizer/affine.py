@@ -90,6 +90,9 @@ def _scaled_filters(graph: Graph, weights: Tensor, scale: Array) -> Tensor | Non
     if quantization is None:
         by_filter = scale.reshape((-1,) + (1,) * (weights.rank - 1))
         return _times(weights.real_value(), by_filter) if graph.may_copy(weights) else None
+    if quantization.block and quantization.axis == 1 and weights.rank == 2:
+        by_block = replace(quantization, scale=quantization.scale * scale[:, None])
+        return Tensor(weights.info._replace(quantization=by_block), value=weights.value)
     if quantization.axis not in (None, 0) or quantization.block or (scale <= 0).any():
         return None
     scaled = Quantization.of(quantization.scale * scale, quantization.zero_point, axis=0)

@@ -49,8 +49,7 @@ def inline_known_branch(graph: Graph, node: Node, layer: layers.If) -> Replaceme
 @checking
 def bind_constants(graph: Graph, node: Node, layer: layers.If | layers.Loop) -> Replacement:
     """Weights that arrive as inputs could be neither fused nor packed."""
-    first_fixed = 1 if isinstance(layer, layers.If) else 2 + layer.carried
-    fixed = node.inputs[first_fixed:]
+    fixed = node.inputs[layer.first_fixed :]
     if not any(map(_is_constant, fixed)):
         return None
     if isinstance(layer, layers.If):
@@ -58,4 +57,4 @@ def bind_constants(graph: Graph, node: Node, layer: layers.If | layers.Loop) -> 
     else:
         layer = replace(layer, body=_bound(graph, layer.body, fixed))
     computed = [tensor for tensor in fixed if not _is_constant(tensor)]
-    return graph.repeat(node, [*node.inputs[:first_fixed], *computed], layer)
+    return graph.repeat(node, [*node.inputs[: layer.first_fixed], *computed], layer)

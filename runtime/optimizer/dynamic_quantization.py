@@ -1,15 +1,18 @@
-"""Turns ONNX's spelled-out dynamic quantization into FullyConnected layers on 8-bit weights.
+"""Turns ONNX's spelled-out dynamic quantization into products with 8-bit weights.
 
 This runs before constant folding, which would widen the weights to int32.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from ..network import INT32, Array, Quantization, Tensor, constant, layers
+from ..network import INT32, Array, Node, Quantization, Shape, Tensor, constant, layers
 from ..network.layers.conversion import DynamicQuantize
 from .formula import Applied, Match, Term, any_constant, applied, rewrite
-from .graph import Graph, Replacement
+from .graph import Graph, Replacement, rule
 from .operands import per_channel
+from .views import permutation_of
 
 
 def _widened(term: Term) -> Term:
@@ -24,7 +27,14 @@ def _stored(term: Term) -> Term:
 codes, zero_point, scale = Term(), Term(), Term()
 weights, weight_zero, weight_scale = any_constant(), any_constant(), any_constant()
 centered_weights = _stored(weights) | _stored(weights) - _stored(weight_zero)
-sums = applied(layers.MatMul, _widened(codes) - _widened(zero_point), centered_weights)
+centered = _widened(codes) - _widened(zero_point)
+sums = applied(layers.MatMul, centered, centered_weights)
+# ONNX's convolutions are channels-first.
+image = applied(layers.Transpose, centered)
+filters = applied(layers.Transpose, centered_weights) | centered_weights
+convolved = applied(layers.Conv, image, filters)
+window_sums = applied(layers.Transpose, convolved)
+factor = scale * weight_scale | scale
 
 
 def _as_bytes(matrix: Array) -> Array:
@@ -43,15 +53,18 @@ def _by_unit(values: Tensor | None, default: int, x: Tensor, units: int) -> Arra
     return vector if fits and (values.rank <= 1 or values.rank <= x.rank) else None
 
 
-@rewrite(applied(layers.Cast, sums) * (scale * weight_scale | scale), shared=True)
-def dynamic_product(graph: Graph, match: Match) -> Replacement:
+def _quantized_input(match: Match) -> Tensor | None:
     source = match[codes].producer
     if source is None or not isinstance(source.layer, DynamicQuantize):
         return None
-    if source.outputs != [match[codes], match[scale], match[zero_point]]:
-        return None
-    x, matrix = source.operands[0], _as_bytes(match[weights].real_value())
-    if matrix.ndim != 2 or matrix.dtype not in (np.int8, np.uint8) or not x.is_float32:
+    belongs = source.outputs == [match[codes], match[scale], match[zero_point]]
+    return source.operands[0] if belongs and source.operands[0].is_float32 else None
+
+
+@rewrite(applied(layers.Cast, sums) * factor, shared=True)
+def dynamic_product(graph: Graph, match: Match) -> Replacement:
+    x, matrix = _quantized_input(match), _as_bytes(match[weights].real_value())
+    if x is None or matrix.ndim != 2 or matrix.dtype not in (np.int8, np.uint8):
         return None
     scales = _by_unit(match.get(weight_scale), 1, x, matrix.shape[1])
     zeros = _by_unit(match.get(weight_zero), 0, x, matrix.shape[1])
@@ -61,4 +74,44 @@ def dynamic_product(graph: Graph, match: Match) -> Replacement:
     return graph.add(layers.FullyConnected(dynamic=layers.Dynamic.PER_TENSOR), x, quantized)
 
 
-RULES = (dynamic_product,)
+def _along(values: Tensor | None, default: int, shape: Shape, axis: int) -> Array | None:
+    """One value, or one for each position along an axis of what they broadcast against."""
+    if values is None:
+        return np.array([default])
+    sizes = (1,) * (len(shape) - values.rank) + values.static_shape
+    flat = values.real_value().ravel()
+    fits = len(sizes) == len(shape) and len(flat) == sizes[axis] and sizes[axis] in (1, shape[axis])
+    return flat if fits else None
+
+
+@rewrite(applied(layers.Cast, window_sums) * factor, shared=True)
+def dynamic_convolution(graph: Graph, match: Match) -> Replacement:
+    x, values = _quantized_input(match), _as_bytes(match[weights].real_value())
+    node, before, after = (
+        match[convolved].producer,
+        *map(permutation_of, (match[image], match[window_sums])),
+    )
+    if x is None or node is None or values.dtype not in (np.int8, np.uint8) or node.input(2):
+        return None
+    assert isinstance(node.layer, layers.Conv) and before and after
+    order = permutation_of(node.operands[1]) or tuple(range(values.ndim))
+    scales = _along(
+        match.get(weight_scale), 1, match[window_sums].shape, after.index(len(after) - 1)
+    )
+    zeros = _along(match.get(weight_zero), 0, values.shape, 0)
+    if scales is None or zeros is None or len(order) != values.ndim or order[0]:
+        return None
+    quantized = constant(values.transpose(order), None, Quantization.of(scales, zeros, axis=0))
+    layer = replace(node.layer, dynamic=layers.Dynamic.PER_TENSOR)
+    y = graph.add(layer, graph.add(layers.Transpose(before), x), quantized)
+    return graph.add(layers.Transpose(after), y)
+
+
+@rule(layers.FullyConnected)
+def keep_exact(graph: Graph, node: Node, layer: layers.FullyConnected) -> Replacement:
+    if graph.options.exact and layer.dynamic is layers.Dynamic.PER_BLOCK:
+        return graph.repeat(node, node.inputs, replace(layer, dynamic=None))
+    return None
+
+
+RULES = (dynamic_product, dynamic_convolution, keep_exact)

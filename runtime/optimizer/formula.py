@@ -18,6 +18,7 @@ import numpy as np
 
 from ..network import FLOAT32, UNBOUNDED, Bounds, DType, Layer, Node, Tensor, layers
 from ..network.layers import Function, Op
+from ..network.types import is_half
 from .graph import Graph, Replacement, Rule, rule
 from .operands import keeps_shape, scalar
 
@@ -125,11 +126,16 @@ def _all_match(terms: Sequence[Term], tensors: Sequence[Tensor], match: Match) -
             yield from _all_match(terms[1:], tensors[1:], found)
 
 
+def _is_short(number: float) -> bool:
+    return float(np.float32(number)) == number
+
+
 def close(found: float, wanted: float, dtype: DType = FLOAT32) -> bool:
     """A number that the file could have held exactly must be equal."""
+    if is_half(dtype) and not _is_short(wanted):
+        return found == float(np.array(wanted).astype(dtype))
     precise = np.finfo(np.float64 if dtype.itemsize > 4 else np.float32)
-    is_short = float(np.float32(wanted)) == wanted
-    return isclose(found, wanted, rel_tol=0 if is_short else _STEPS * float(precise.eps))
+    return isclose(found, wanted, rel_tol=0 if _is_short(wanted) else _STEPS * float(precise.eps))
 
 
 def binary(op: Op, a: Term | float, b: Term | float, clamp: Bounds = UNBOUNDED) -> Term:

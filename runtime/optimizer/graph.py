@@ -62,7 +62,7 @@ class Graph(Builder):
         self.network = network
         self.options, self.is_inner = options, is_inner
         # What an analysis has found out about tensors, in the present sweep.
-        self.findings: defaultdict[object, dict[Tensor, bool]] = defaultdict(dict)
+        self.findings: defaultdict[object, dict[Tensor, Any]] = defaultdict(dict)
         # With the places among each reader's inputs.
         self._readers: defaultdict[Tensor, dict[Node, list[int]]] = defaultdict(dict)
         network.outputs = network.outputs.copy()

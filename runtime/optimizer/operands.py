@@ -1,11 +1,12 @@
 """Questions that several passes ask about a node's inputs."""
 
 from ..network import Array, Dim, Node, Tensor, Unknown
+from ..network.types import kind_of
 
 
 def scalar(tensor: Tensor | None) -> float | None:
     """The real number that a constant is filled with."""
-    if tensor is None or tensor.value is None or tensor.dtype.kind not in "fiu":
+    if tensor is None or tensor.value is None or kind_of(tensor.dtype) not in "fiu":
         return None
     values = tensor.real_value()
     if not values.size or (values.size > 1 and (values != values.flat[0]).any()):

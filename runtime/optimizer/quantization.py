@@ -7,6 +7,7 @@ until the two enclose one layer.
 from ..network import Layer, Node, Tensor, layers
 from ..network.layers import Function
 from .graph import Graph, Replacement, rounding, rule
+from .operands import scalar
 from .views import reshaped, source_of, transposed
 
 
@@ -108,9 +109,10 @@ def quantize_layer(graph: Graph, node: Node, layer: layers.Quantize) -> Replacem
     inner, inner_layer = found
     if getattr(inner_layer, "dynamic", None):
         return None
-    if isinstance(inner_layer, layers.Pad) and inner.input(2):
-        return None  # the fill is a real value, not a code
     inputs = _quantized_inputs(inner)
+    if inputs and isinstance(inner_layer, layers.Pad) and (fill := inner.input(2)):
+        # The fill is a real value, not a code. Without one, it is a real zero.
+        inputs = inputs[:2] if scalar(_codes(fill) or fill) == 0 else None
     if inputs is None or graph.must_keep_rounding(node.output):
         return None
     return graph.add_like(node.output, inner_layer, *inputs)

@@ -1,11 +1,13 @@
 """Merges neighbouring Reshapes and Transposes, and frees Reshapes from shape arithmetic."""
 
-from ..network import Layer, Node, Shape, Unknown, ints, layers
+from ..network import Layer, Node, Shape, Tensor, Unknown, ints, layers
 from ..network.layers.traits import Permutation
 from ..network.shapes import product
 from .graph import Graph, Replacement, rule
 from .views import (
+    constant_target,
     inverse,
+    is_identity,
     keeps_encoding,
     keeps_order,
     permutation_of,
@@ -18,6 +20,25 @@ from .views import (
 def _has_foreseeable_shape(node: Node) -> bool:
     """Whether the output's Symbols come from other shapes, and not from data."""
     return all(t.value is not None or t.sizes is not None for t in node.operands[1:])
+
+
+def _reshaped_like(graph: Graph, x: Tensor, node: Node, order: Permutation) -> Tensor:
+    """To the node's shape, in this order. If no constant says that, its own target does."""
+    shape, target = tuple(node.output.shape[axis] for axis in order), node.input(1)
+    is_computed = isinstance(node.layer, layers.Reshape) and target and target.sizes is not None
+    if (
+        not (target and is_computed)
+        or x.info.shape == shape
+        or constant_target(x.info.shape, shape)
+    ):
+        return reshaped(graph, x, shape)
+    if 0 in target.dims or target.rank != 1 or x.quantization:
+        raise Unknown
+    if not is_identity(order):
+        target = graph.add(layers.Gather(), target, ints(order))
+    result = graph.add(layers.Reshape(), x, target)
+    result.info = result.info._replace(shape=shape)
+    return result
 
 
 @rule(layers.Transpose)
@@ -35,7 +56,7 @@ def merge_reshapes(graph: Graph, node: Node, layer: Layer) -> Replacement:
         return None
     if not (keeps_encoding(x) and keeps_encoding(node.output) and _has_foreseeable_shape(node)):
         return None
-    return reshaped(graph, source_of(x), node.output.shape)
+    return _reshaped_like(graph, source_of(x), node, tuple(range(node.output.rank)))
 
 
 @rule(layers.Reshape)
@@ -136,7 +157,7 @@ def sink_transpose(graph: Graph, node: Node, layer: Layer) -> Replacement:
         return None
     assert x.producer
     last = _reshape_first(source.shape, permutation, result.shape)
-    inner = reshaped(graph, source, tuple(result.shape[axis] for axis in inverse(last)))
+    inner = _reshaped_like(graph, source, node, inverse(last))
     return transposed(graph, inner, last, x.producer.sources)
 
 

@@ -22,8 +22,9 @@ def may_sum_exactly(product: Node) -> bool:
     weights = product.operands[1]
     if weights.value is None or not weights.value.size or not weights.rank:
         return True
-    values = weights.real_value() if weights.quantization else weights.value
-    rows = values[:_SAMPLED_ROWS].astype(np.float32).reshape(min(len(values), _SAMPLED_ROWS), -1)
+    values, quantization = weights.value[:_SAMPLED_ROWS], weights.quantization
+    values = quantization.first_rows(len(values)).decode(values) if quantization else values
+    rows = values.astype(np.float32).reshape(len(values), -1)
     terms = np.count_nonzero(rows, axis=1)
     is_short = (rows.view(np.uint32) & 0xFFFF == 0) | (rows == np.rint(rows))
     return bool(((terms == 1) | (terms > 1) & is_short.all(1)).any())
@@ -71,7 +72,7 @@ def _reaches(graph: Graph, start: Tensor, test: Callable[[Node, Tensor], bool]) 
             pending += [tensor, *unknown]
         else:
             known[tensor] = any(known[y] and _keeps_last_bits(reader) for reader, y in later)
-    return known[start]
+    return bool(known[start])
 
 
 def _is_real(tensor: Tensor) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..network import UNBOUNDED, Node, Tensor, constant, is_static, layers
 from ..network.layers import Function, Op
+from ..network.shapes import typical
 from .graph import Graph, Replacement, rounding, rule
 from .operands import known_size
 from .padding import may_pad
@@ -38,12 +39,10 @@ def _upsampling(graph: Graph, x: Tensor, filters: int) -> Node | None:
     if layer.coordinates is layers.Coordinates.CROP or {0, x.rank - 1} & set(layer.axes):
         return None
     before, after, scales = source_of(x).shape[1:-1], x.shape[1:-1], node.input(1)
-    if is_static(before) and is_static(after):
-        grows = prod(after) >= _LEAST_GROWTH * prod(before)
-    elif scales is not None and scales.value is not None:
+    if scales is not None and scales.value is not None and not is_static(after):
         grows = scales.value.prod() >= _LEAST_GROWTH
     else:
-        grows = set(before) == {1}
+        grows = prod(map(typical, after)) >= _LEAST_GROWTH * prod(map(typical, before))
     return node if grows and known_size(x.shape[-1]) >= min(filters, _LEAST_DEPTH) else None
 
 

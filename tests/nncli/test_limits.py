@@ -91,20 +91,20 @@ def test_layers(tmp_path):
 
 
 def test_the_arena_and_the_outputs_count_together(tmp_path):
-    graph = "(float[n] x) => (y) { a = Sin(x)\n b = Cos(x)\n y = Add(a, b) }"
-    network = load(tmp_path, graph, arena_bytes=30_000)
-    network.run(floats(2000))
+    graph = "(float[n] x) => (y) { a = Softmax(x)\n b = LogSoftmax(x)\n y = Add(a, b) }"
+    network = load(tmp_path, graph, arena_bytes=3_000_000)
+    network.run(floats(200_000))
     with refused("arena_bytes"):
-        network.run(floats(3000))
+        network.run(floats(300_000))
 
 
 @ON_EACH
 def test_tensors_between_segments_count_together(tmp_path, backends):
-    graph = "(float[n] x) => (a, b, c) { a = Sin(x)\n b = Acosh(x)\n c = Cos(b) }"
-    network = load(tmp_path, graph, backends, arena_bytes=30_000)
-    network.run(floats(2000))
+    graph = "(double[n] x) => (a, b, c) { a = Sin(x)\n b = Softmax(x)\n c = Cos(b) }"
+    network = load(tmp_path, graph, backends, arena_bytes=3_000_000)
+    network.run(floats(100_000))
     with refused("arena_bytes"):
-        network.run(floats(3000))
+        network.run(floats(150_000))
 
 
 def test_each_thread_has_scratch_memory(tmp_path):
@@ -150,7 +150,8 @@ def test_constants_that_double(tmp_path):
 
 
 def test_constants_that_a_plan_computes(tmp_path):
-    body = "s = Shape(x)\n c = ConstantOfShape(s)\n y = Concat<axis=0>(x, c)"
+    body = """s = Shape(x)\n c = ConstantOfShape<value=int64[1] {1}>(s)\n t = ReduceSum(c)
+        y = Tile(x, t)"""
     graph = f"(float[n] x) => (y) {{ {body} }}"
     with refused("folded_bytes"):
         load(tmp_path, graph, folded_bytes=1000).run(floats(1000))

@@ -89,7 +89,12 @@ def test_sorting_and_top_leave_the_totals_whole():
 @pytest.mark.parametrize(
     ("kind", "body", "affected", "words"),
     [
-        ("fallback", "y = Det(x)", ["y"], "fell back to reference"),
+        (
+            "fallback",
+            "d = Cast <to = 11> (x) m = Softmax(d) y = Cast <to = 1> (m)",
+            ["m"],
+            "fell back to reference",
+        ),
         ("transposes", "t = Transpose(x) y = MatMul(t, x)", ["t"], "1 transpose"),
         ("denormals", "w = Cast <to = 1> (tiny) y = Div(w, x)", ["y"], "in 2 weights"),
         (

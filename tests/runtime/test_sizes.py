@@ -111,4 +111,4 @@ def test_a_long_sequence_runs_in_spans(tmp_path, operator, gates, direction):
     network = nncli.load(save(case[0], tmp_path), backends=["cpu"])
     np.testing.assert_allclose(network.run(case[1])["out0"], run_peer(*case)[0], atol=1e-5)
     (plan,) = network._loaded.program.sole_executable._plans.values()
-    assert sum(kernel == operator.lower() for _, kernel in plan.labels) > 1
+    assert sum(label.kernel == operator.lower() for label in plan.template.steps.labels) > 1

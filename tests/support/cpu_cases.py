@@ -538,13 +538,27 @@ def fixed_point_lstm(m):
         cell_clip=m.pick(np.inf, 0.7),
         gate_scales=(2.0**-12,) * 4,
         hidden=state.quantization,
+        coupled=m.pick(True, False),
+        projection_clip=m.pick(np.inf, 0.5),
     )
+
+    def optional(shape, dtype, reach, scale):
+        codes = m.rng.integers(-reach, reach, shape)
+        return m.pick(None, constant(codes, dtype, Quantization.of(scale)))
+
+    outputs = m.pick(*CHANNELS)
+    projection = optional((outputs, units), np.int8, 128, 0.002)
+    outputs = outputs if projection else units
+    extras = [
+        optional((3, units), np.int16, 30000, 2.0**-15), optional((4, units), np.int16, 9000, 1e-4),
+        projection, projection and optional(outputs, np.int32, 9000, 1),
+    ]  # fmt: skip
     scales = Quantization.of(m.rng.uniform(0.001, 0.004, 4).repeat(units), 0, 0)
-    weights, back = (constant(m.codes((4 * units, n)), None, scales) for n in (features, units))
+    weights, back = (constant(m.codes((4 * units, n)), None, scales) for n in (features, outputs))
     bias = m.pick(None, constant(m.rng.integers(-9000, 9000, 4 * units), np.int32))
     first = m.given(m.rng.integers(-4000, 4000, (batch, units)).astype(np.int16), cell.quantization)
-    inputs = m.view((steps, batch, features)), weights, back, bias, m.input((batch, units), state)
-    return m.net.add_many(layer, *inputs, None, first, *[None] * 4, encodings=[state, state, cell])
+    inputs = m.view((steps, batch, features)), weights, back, bias, m.input((batch, outputs), state)
+    return m.net.add_many(layer, *inputs, None, first, *extras, encodings=[state, state, cell])
 
 
 @case()

@@ -8,19 +8,11 @@ _ON_NEITHER = r"convolution_3d|pooling_2d_and_3d\[3-|scatter_nd|convert_between"
 
 # For each backend: a pattern of types, and a pattern that is searched for in the test's id.
 _GAPS = {
-    "cpu": [
-        (_ANY, _ON_NEITHER + r"|Pooling\.L2|lstm\[True|cast\[(float16|int16)"),
-        ("float16", _ARITHMETIC + "|test_cast"),
-        ("int16", "test_cast"),
-        ("u?int8|int16", "sequence_lstm"),
-        ("int32", r"convolution|fully_conn|mat_mul|whole_numbers|arg_min|reduce_and"),
-        ("int32", r"Op\.(DIV|POW|PRELU|SQUARED)"),
-    ],
     "opencl": [
         (_ANY, _ON_NEITHER + "|arg_min|test_cast|detection|test_gather|logical|lstm"),
         ("float16|int16|int32", _ARITHMETIC + r"|test_resize|PadMode\.(REFLECT|SYMMETRIC)"),
         ("int16", r"test_(de)?quantize"),
-    ],
+    ]
 }
 
 

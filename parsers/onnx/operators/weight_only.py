@@ -1,23 +1,30 @@
 """Float arithmetic on weights that are packed in blocks of a few bits."""
 
+from functools import partial
+
 import numpy as np
 
+from ....runtime.memory.mapped import read_once
 from ....runtime.network import (
     FLOAT32,
     Array,
     Builder,
     Quantization,
     Tensor,
+    TensorInfo,
     constant,
     ints,
     layers,
 )
 from ....runtime.network.errors import require
+from ....runtime.network.packed import FEWEST_PACKED, PackedCodes
 from ....runtime.network.shapes import axis_of
 from ....runtime.network.types import is_float
 from ..registry import MICROSOFT, covered, operator
 from .quantization import UINT8, dequantize_linear
 
+# The level of MatMulNBits that permits an 8-bit input. Lower ones are computed in float32.
+_INT8_ACCURACY = 4
 # What the 16 codes of bitsandbytes' two formats stand for: FP4, and NormalFloat4.
 _FP4_MAGNITUDES = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
 _BNB_LEVELS = (
@@ -38,13 +45,22 @@ def _unpacked(packed: Array, bits: int) -> Array:
     return fields.reshape(*packed.shape[:-1], -1)
 
 
+def _codes(rows: Array, bits: int, count: int) -> Array:
+    """The first so many of each row. Many codes of 4 bits stay packed."""
+    in_words = rows.dtype == UINT8 and rows.flags.c_contiguous and rows.shape[1] % 4 == 0
+    if bits != 4 or not in_words or not FEWEST_PACKED <= len(rows) * count <= 2 * rows.size:
+        return _unpacked(rows, bits)[:, :count]
+    words = rows.view("<u4")[:, : -(-count // 8)]
+    return PackedCodes(partial(read_once, words), (len(rows), count)).as_array()
+
+
 def _rows(x: Tensor, count: int) -> Array:
     values = x.numbers
     require(0 < count <= values.size and values.size % count == 0, f"{x.info} has no {count} rows")
     return values.reshape(count, -1)
 
 
-@operator(MICROSOFT + "MatMulNBits", ignores=("accuracy_level",))  # it permits less precision
+@operator(MICROSOFT + "MatMulNBits")
 def matmul_n_bits(
     net: Builder,
     x: Tensor,
@@ -58,10 +74,11 @@ def matmul_n_bits(
     n: int,
     block_size: int,
     bits: int = 4,
+    accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
     covered(not weight_prepacked, "weights that are packed for one kind of processor")
-    codes = _unpacked(_rows(packed, n), bits)[:, :k]
+    codes = _codes(_rows(packed, n), bits, k)
     require(codes.shape == (n, k) and block_size > 0, "its weights do not fit K, N and the blocks")
     scale = _rows(scales, n)
     zero = np.broadcast_to(2 ** (bits - 1), scale.shape)
@@ -71,15 +88,19 @@ def matmul_n_bits(
     require(scale.shape[1] == -(-k // block_size), "it needs a scale for each block")
     require(zero.shape == scale.shape, "it needs a zero point for each block")
     if groups is None and not is_float(zero.dtype):
-        quantization = Quantization.of(scale, zero, axis=1, block=block_size)
-        weights = constant(codes, quantization=quantization, name=packed.name)
+        quantization = Quantization.of(
+            scale, 2 ** (bits - 1) if zeros is None else zero, axis=1, block=block_size
+        )
+        weights = Tensor(TensorInfo(codes.dtype, (n, k), quantization), packed.name, codes)
     else:  # scattered blocks and fractional zero points are beyond a Quantization
         blocks = np.arange(k) // block_size if groups is None else np.array(groups.ints[:k])
         known = len(blocks) == k and 0 <= blocks.min() <= blocks.max() < scale.shape[1]
         require(known, "a group index is missing or out of range")
         weights = constant((codes.astype(FLOAT32) - zero[:, blocks]) * scale[:, blocks], FLOAT32)
     inputs = net.cast(x, FLOAT32), weights, bias and net.cast(bias, FLOAT32)
-    return net.cast(net.add(layers.FullyConnected(), *inputs), x.dtype)
+    on_bytes = accuracy_level == _INT8_ACCURACY and bits <= 4 and weights.quantization
+    layer = layers.FullyConnected(dynamic=layers.Dynamic.PER_BLOCK if on_bytes else None)
+    return net.cast(net.add(layer, *inputs), x.dtype)
 
 
 @operator(MICROSOFT + "MatMulBnb4", ignores=("training_mode",))

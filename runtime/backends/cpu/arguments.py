@@ -9,13 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from functools import lru_cache
+from functools import cache
 from typing import Annotated, Any, Final, Self, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
 from ...memory.store import Block
-from ...network import Bounds, LayerError, Tensor, require
+from ...network import Bounds, DType, LayerError, Tensor, require
 from ...network.layers import Function, Op, Unary
 from ..element_types import is_bytes
 from ..views import Sizes, View
@@ -23,11 +23,12 @@ from .held import held_bounds, held_zero_point
 
 T = TypeVar("T")
 Int32: TypeAlias = int
+Float64: TypeAlias = float
 # A pointer to a struct, which the plan keeps.
 Indirect: TypeAlias = Annotated[T, "pointer"]
 
 MAX_RANK: Final = 8
-MAX_OPERANDS: Final = 5
+MAX_OPERANDS: Final = 6
 MAX_ACTIVATIONS: Final = 3
 MAX_SCORE_STEPS: Final = 8
 
@@ -46,15 +47,24 @@ class Struct:
 class Type(Enum):
     """Int8 is held with its top bit flipped, as everywhere in this backend."""
 
-    FLOAT32 = auto()
-    INT32 = auto()
-    INT64 = auto()
+    BOOL = auto()
     UINT8 = auto()
     INT8 = auto()
-    BOOL = auto()
+    UINT16 = auto()
+    INT16 = auto()
+    UINT32 = auto()
+    INT32 = auto()
+    UINT64 = auto()
+    INT64 = auto()
+    FLOAT16 = auto()
+    BFLOAT16 = auto()
+    FLOAT32 = auto()
+    FLOAT64 = auto()
 
 
-TYPES = {np.dtype(member.name.lower()): member for member in Type}
+@cache
+def type_of(dtype: DType) -> Type:
+    return Type[dtype.name.upper()]
 
 
 class Activation(Struct):
@@ -153,7 +163,6 @@ class Geometry(Struct):
     pad_left: int
 
     @staticmethod
-    @lru_cache(256)
     def of(
         image: Sizes,
         output: Sizes,
@@ -167,7 +176,15 @@ class Geometry(Struct):
         columns = image[2] + output[2] * strides[1] + kernel[1] * dilations[1]
         require(rows * columns * image[3] <= 2**54, "its padded input is too large to address")
         values = *image, *output[1:3], *kernel, *strides, *dilations, *pads
-        return Geometry(**dict(zip(Geometry.__annotations__, values, strict=True)))
+        return Geometry.from_numbers(values)
+
+    @staticmethod
+    def from_numbers(numbers: Sizes) -> Geometry:
+        return Geometry(**dict(zip(Geometry.__annotations__, numbers, strict=True)))
+
+    @property
+    def numbers(self) -> Sizes:
+        return tuple(vars(self).values())
 
     @property
     def pixels(self) -> int:
@@ -212,24 +229,19 @@ class Loops(Struct):
 
 
 class ElementwiseArgs(Struct):
-    """For most kernels, the last loop's strides are 1 for the output and 0 or 1 for the inputs."""
-
     operands: Annotated[Sequence[View], MAX_OPERANDS]
     loops: Loops
     element_bytes: int
     op: Op | None = None
-    type: Type | None = None
-    output_type: Type | None = None
     epilogue: Epilogue | None = None
 
 
 class MapArgs(Struct):
-    """Between dense arrays: a float function, quantizing, dequantizing, or a table of bytes."""
+    """Between dense arrays: quantizing, dequantizing, or a table of bytes."""
 
     x: View
     y: View
     size: int
-    activation: Activation | None = None
     scale: float = 0
     codes: Codes | None = None
     table: Block[np.uint8] | None = None

@@ -12,7 +12,7 @@ from .workloads import WORKLOADS
 
 class CpuBackend(Backend):
     name = "cpu"
-    plans = True
+    plans = runs_control = True
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)

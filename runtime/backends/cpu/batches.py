@@ -5,25 +5,25 @@ from typing import NamedTuple
 
 from ...network import Tensor
 from ...network.layers.fused import plain_nodes
+from ...network.tape import recorded
 from ..backend import Segment
-from ..planning import given_inputs
+from ..sizing import Sized, given_inputs
 
 # At most one item in this many is computed twice.
 _ITEMS_A_REPEAT = 32
 
 
 class Parts(NamedTuple):
-    """The batch is cut into parts of `size` items."""
+    """A batch of `items` is cut into parts of `size`."""
 
     # Each tensor's batch axis. It is the first for a segment's inputs and outputs.
     batched: dict[Tensor, int]
+    items: int
     size: int
-    # The last part may overlap the one before it, so that one plan serves them all.
-    starts: list[int]
 
-    def narrow(self, actual: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    def narrow(self, actual: Sized) -> Sized:
         """The tensors as one part has them."""
-        narrowed = actual.copy()
+        narrowed = Sized(actual)
         for tensor, axis in self.batched.items():
             whole = actual.get(tensor, tensor).shape
             shape = (*whole[:axis], self.size, *whole[axis + 1 :])
@@ -41,7 +41,7 @@ def split_batch(segment: Segment, actual: dict[Tensor, Tensor], budget: float) -
     read = {tensor for node in nodes for tensor in node.operands} - segment.keyed
     inputs = [tensor for tensor in segment.inputs if tensor in read and shape(tensor)]
     count = shape(inputs[0])[0] if inputs else 0
-    if count < 2:
+    if count < 2 or any(node.layer.sized_by_data or not node.layer.pure for node in nodes):
         return None
     batched = {tensor: 0 for tensor in inputs if shape(tensor)[0] == count}
     for node in nodes:
@@ -54,13 +54,13 @@ def split_batch(segment: Segment, actual: dict[Tensor, Tensor], budget: float) -
         batched.update(dict.fromkeys(node.outputs, axis))
     if any(batched.get(tensor) for tensor in segment.outputs):
         return None
-    largest = max(prod(shape(tensor)) * tensor.dtype.itemsize for tensor in batched)
-    size = _part_size(count, max(int(count * budget / max(largest, 1)), 1))
-    starts = [min(start, count - size) for start in range(0, count, size)]
-    return Parts(batched, size, starts) if size < count else None
+    size = _part_size(count, budget, *(prod(shape(t)) * t.dtype.itemsize for t in batched))
+    return Parts(batched, count, size) if size < count else None
 
 
-def _part_size(count: int, most: int) -> int:
+@recorded
+def _part_size(count: int, budget: float, *tensor_bytes: int) -> int:
     """The largest size whose last part repeats next to nothing. A size of 1 always qualifies."""
+    most = max(int(count * budget / max(*tensor_bytes, 1)), 1)
     sizes = range(min(most, count), 0, -1)
     return next(size for size in sizes if -count % size * _ITEMS_A_REPEAT <= count)

@@ -1,9 +1,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...network import Array, DType, Node, Tensor, Value
-from ..views import Buffer
+from ...network import Array, DType, Value
+from ...network.tape import Tape
 from .arguments import Struct
+from .template import Label, Template
 
 def instruction_sets() -> list[str]: ...
 def dtype_of(struct_type: type[Struct]) -> DType: ...
@@ -19,37 +20,29 @@ class Machine:
     is_exact: bool  # no algorithm may move a rounding
     byte_terms: int
     byte_shift: int
+    nibble_rows: int
+    nibble_vectors: int
     kernels: dict[str, int]
     float_rows: tuple[int, ...]
     byte_rows: tuple[int, ...]
     def __init__(self, threads: int) -> None: ...
 
+class Steps:
+    labels: list[Label]
+    def add(self, machine: Machine, label: Label, args: Struct, tiles: int) -> None: ...
+    # Says where a step that jumps goes on.
+    def aim(self, step: int, target: int) -> None: ...
+
+def replay(tape: Tape, inputs: list[Any]) -> list[Any] | None: ...
+
 class Plan:
-    # Of each buffer's slot in the arena.
-    offsets: list[int]
+    template: Template
+    values: list[Any]  # of the tape's slots
     arena_bytes: int
     scratch_bytes: int  # for each thread
-    # A slot for each input, or 0 for one that no step reads.
-    input_slots: list[int]
-    # The slot, shape and type of each computed output, and the value of each known one.
-    outputs: list[tuple[int, tuple[int, ...], DType] | Array]
-    # For each output that has room to spare: its index, and the slot that says how many rows count.
-    row_counts: list[tuple[int, int]]
-    # The steps run once for each start, with each slot moved on by that many times its item's
-    # bytes. That is how a large batch runs a few items at a time.
-    part_starts: list[int]
-    item_bytes: list[int]
-    # Whether Ctrl-C must be heard during a run.
-    is_long: bool
-    # For profiles: the nodes that were planned, each step's node and kernel, the sizes that
-    # planning found, and the tensor that each block of the arena holds.
-    rows: list[Node]
-    labels: list[tuple[Node, str]]
-    tensors: dict[Tensor, Tensor]
-    buffers: dict[Buffer, Tensor | None]
-    def add_step(
-        self, machine: Machine, node: Node, kernel: str, args: Struct, tiles: int
-    ) -> None: ...
+    other_bytes: int  # of the outputs and tables
+    held_bytes: int  # beyond what the template holds
+    def __init__(self, template: Template, values: list[Any]) -> None: ...
 
 class Runner:
     machine: Machine
@@ -58,13 +51,18 @@ class Runner:
         self,
         plan: Plan,
         inputs: list[Value],
-        seconds: Array | None = None,
+        tallies: Array | None = None,
         targets: list[Array | None] | None = None,
     ) -> list[Value]: ...
 
 class BoundPlan:
     def __init__(
-        self, runner: Runner, plan: Plan, inputs: Sequence[Value], names: Sequence[list[str]]
+        self,
+        runner: Runner,
+        plan: Plan,
+        inputs: Sequence[Value],
+        keyed: Sequence[bool],
+        names: Sequence[list[str]],
     ) -> None: ...
     def run(
         self, feeds: object, out: object, variables: dict[str, Value] | None, /

@@ -8,13 +8,14 @@ import numpy as np
 
 from ...memory.store import Block
 from ...network import InputError
+from ...network.limits import spend
+from ...network.tape import Traced
 
 cimport cython
 cimport numpy as cnp
-from cpython.bytearray cimport PyByteArray_AS_STRING
 from cpython.unicode cimport PyUnicode_AsUTF8
 from libc.stdint cimport int32_t, int64_t, uintptr_t
-from libc.string cimport strcmp
+from libc.string cimport memcmp, strcmp
 from libcpp.vector cimport vector
 
 cnp.import_array()
@@ -22,9 +23,6 @@ cnp.import_array()
 
 cdef extern from "native/pool.h" namespace "nncli" nogil:
     ctypedef void* Kernel
-
-    struct Ref:
-        int64_t slot, offset
 
     struct NamedKernel:
         const char* name
@@ -35,7 +33,7 @@ cdef extern from "native/pool.h" namespace "nncli" nogil:
         const char* name
         int lanes
         bint wide_weights
-        int byte_terms, byte_shift
+        int byte_terms, byte_shift, nibble_rows, nibble_vectors
         int[5] float_rows
         int[5] byte_rows
         const NamedKernel* kernels
@@ -43,7 +41,11 @@ cdef extern from "native/pool.h" namespace "nncli" nogil:
     struct Step:
         Kernel kernel
         const void* args
-        int64_t tiles
+        int64_t tiles, target
+
+    struct Tally:
+        double seconds
+        int64_t calls
 
     cppclass Interrupt:
         int (*poll)() noexcept nogil
@@ -54,9 +56,12 @@ cdef extern from "native/pool.h" namespace "nncli" nogil:
         char* scratch
         int64_t scratch_bytes
 
+    struct Outcome:
+        int64_t turns_left, failed, number
+
     cppclass Pool:
         Pool(int threads)
-        int64_t run(const Step*, int64_t, const Workspace&, double* seconds, Interrupt&) except +
+        void run(const Step*, int64_t, const Workspace&, Tally*, Interrupt&, Outcome&) except +
 
 
 cdef extern from "native/detect.h" namespace "nncli":
@@ -72,7 +77,8 @@ cdef extern from "Python.h":
     void reraise "(void)PyErr_Occurred"() except *
 
 
-include "structs.pxi"
+# A smaller arena is not worth giving back.
+cdef int64_t _SMALL_ARENA = 32 << 20
 
 
 def instruction_sets():
@@ -87,7 +93,7 @@ cdef class Machine:
     cdef Pool* pool
     cdef readonly dict kernels
     cdef readonly str isa
-    cdef readonly int threads, lanes, byte_terms, byte_shift
+    cdef readonly int threads, lanes, byte_terms, byte_shift, nibble_rows, nibble_vectors
     cdef public double cycles_to_share, bytes_to_chain, bytes_to_split
     cdef readonly bint wide_weights
     cdef public bint separates_buffers, is_exact
@@ -103,6 +109,7 @@ cdef class Machine:
         cdef const InstructionSet* chosen = usable_instruction_sets()[names.index(self.isa)]
         self.lanes, self.wide_weights = chosen.lanes, chosen.wide_weights
         self.byte_terms, self.byte_shift = chosen.byte_terms, chosen.byte_shift
+        self.nibble_rows, self.nibble_vectors = chosen.nibble_rows, chosen.nibble_vectors
         self.float_rows = tuple([chosen.float_rows[i] for i in range(5)])
         self.byte_rows = tuple([chosen.byte_rows[i] for i in range(5)])
         self.kernels = {}
@@ -120,28 +127,8 @@ cdef class Machine:
         del self.pool
 
 
-@cython.final
-cdef class Plan:
-    """The steps for one set of input shapes. It never changes once it is built.
-
-    executor.pyi explains the attributes.
-    """
-
-    cdef vector[Step] steps
-    cdef list owned  # the steps' arguments, and every block that those point at
-    cdef public vector[int64_t] offsets, part_starts, item_bytes
-    cdef public list input_slots, outputs, row_counts, labels, rows
-    cdef public int64_t arena_bytes, scratch_bytes
-    cdef public bint is_long
-    cdef public dict tensors, buffers
-
-    def __init__(self):
-        self.owned, self.row_counts, self.labels, self.rows = [], [], [], []
-
-    def add_step(self, Machine machine, node, str kernel, args, int64_t tiles):
-        cdef const NamedKernel* entry = <const NamedKernel*><uintptr_t>machine.kernels[kernel]
-        self.steps.push_back(Step(entry.kernel, _write(self, NULL, args, entry.args), tiles))
-        self.labels.append((node, kernel))
+include "steps.pxi"
+include "plan.pxi"
 
 
 @cython.final
@@ -150,23 +137,48 @@ cdef class Runner:
 
     cdef readonly Machine machine
     cdef list arenas
+    cdef dict needs  # the bytes that each segment's latest run took
 
     def __init__(self, Machine machine):
-        self.machine, self.arenas = machine, []
+        self.machine, self.arenas, self.needs = machine, [], {}
 
-    cpdef list run(self, Plan plan, list inputs, cnp.ndarray seconds=None, list targets=None):
+    def run(self, Plan plan, list inputs, cnp.ndarray tallies=None, list targets=None):
         """The inputs must be dense arrays of the types and shapes that were planned for.
 
         `targets` has an array or None for each output. One that does not suit is passed over.
-        `seconds`, of float64, gets each step's time.
+        `tallies` gets each step's time and its number of calls.
         """
+        cdef Outcome outcome
+        cdef Tally* counts = NULL
+        if tallies is not None:
+            counts = <Tally*>tallies.data
+        results = self.attempt(plan, inputs, counts, targets, outcome)
+        failed, turns = outcome.failed, plan.most_turns - outcome.turns_left
+        if turns:
+            loop = plan.template.steps.labels[failed].node if turns > plan.most_turns else None
+            what = f"the loop '{(loop or plan.template.first_loop).name}'"
+            spend("loop_turns", turns, f"{what}, with the run's other loops,")
+        if failed >= 0:
+            label = plan.template.steps.labels[failed]
+            raise InputError(label.node.explain(label.fault.replace("{}", str(outcome.number))))
+        return results
+
+    cdef cnp.ndarray take_arena(self, Plan plan, int64_t needed):
+        """One that an earlier input has grown far beyond the present ones is given back."""
+        cdef cnp.ndarray arena = self.arenas.pop() if self.arenas else None
+        cdef int64_t size = 0 if arena is None else arena.shape[0]
+        if max(size, needed) > _SMALL_ARENA:
+            self.needs[plan.template.segment] = needed
+        if size < needed or (size > _SMALL_ARENA and size > 4 * max(self.needs.values())):
+            arena = None  # or the old one would stay until the new one is made
+            arena = np.empty(needed, np.uint8)
+        return arena
+
+    cdef list attempt(self, Plan plan, list inputs, Tally* tallies, list targets, Outcome& outcome):
         cdef Py_ssize_t i, slot, count = plan.offsets.size()
         cdef int64_t scratch_bytes = plan.scratch_bytes * self.machine.threads
         cdef int64_t needed = 64 + plan.arena_bytes + scratch_bytes + count * sizeof(char*)
-        cdef cnp.ndarray arena = self.arenas.pop() if self.arenas else None
-        if arena is None or arena.shape[0] < needed:
-            arena = None  # or the old one would stay until the new one is made
-            arena = np.empty(needed, np.uint8)
+        cdef cnp.ndarray arena = self.take_arena(plan, needed)
         cdef char* start = <char*>((<uintptr_t>arena.data + 63) & ~<uintptr_t>63)
         cdef Workspace memory
         cdef char** slots = <char**>(start + plan.arena_bytes + scratch_bytes)
@@ -181,52 +193,57 @@ cdef class Runner:
         slots[0] = NULL
         if self.machine.separates_buffers:
             _blocks = _separate(plan, slots, &memory.scratch, scratch_bytes)
-        results = []
-        for output in plan.outputs:
-            if type(output) is tuple:
-                shape, dtype = (<tuple>output)[1], (<tuple>output)[2]
-                result = None if targets is None or plan.row_counts else targets[len(results)]
-                if result is None or not _suits(result, shape, dtype):
-                    result = _empty(shape, dtype)
-                slots[<Py_ssize_t>(<tuple>output)[0]] = (<cnp.ndarray>result).data
-            else:
-                result = output.copy()
-            results.append(result)
-        cdef double* times = NULL
-        if seconds is not None:
-            times = <double*>seconds.data
-        cdef int64_t failed = -1, item, last_item = 0
+        cdef list results = _bind_outputs(plan, slots, targets)
+        cdef int64_t item = 0, advance
+        outcome.turns_left = plan.most_turns
         cdef Interrupt interrupt
         if plan.is_long and get_ident() == main_thread().ident:  # no other handles signals
             interrupt.poll = run_signal_handlers
         with nogil:
-            for item in plan.part_starts:
-                for i in range(count if item else 0):
-                    slots[i] += (item - last_item) * plan.item_bytes[i]
-                last_item = item
-                failed = self.machine.pool.run(
-                    plan.steps.data(), plan.steps.size(), memory, times, interrupt
+            while True:
+                self.machine.pool.run(
+                    plan.steps.data(), plan.steps.size(), memory, tallies, interrupt, outcome
                 )
-                if failed >= 0:
+                # The last part may overlap the one before it, so that one plan serves them all.
+                advance = min(plan.part_size, plan.batch - plan.part_size - item)
+                if outcome.failed >= 0 or advance <= 0:
                     break
-        for i in range(len(plan.row_counts) if failed < 0 else 0):
-            index, slot = plan.row_counts[i]
-            results[index] = results[index][: (<int64_t*>slots[slot])[0]].copy()
+                item += advance
+                for i in range(count):
+                    slots[i] += advance * plan.item_bytes[i]
+        for i in range(len(plan.counted) if outcome.failed < 0 else 0):
+            index, axis, slot = plan.counted[i]
+            shape = list(results[index].shape)
+            shape[axis] = (<int64_t*>slots[slot])[0]
+            results[index].resize(shape, refcheck=False)
         self.arenas.append(arena)
         if interrupt.raised:
             reraise()
-        if failed >= 0:
-            raise InputError(plan.labels[failed][0].explain("an index is out of range"))
         return results
+
+
+cdef list _bind_outputs(Plan plan, char** slots, list targets):
+    cdef list results = []
+    for output in plan.outputs:
+        if type(output) is tuple:
+            shape, dtype = (<tuple>output)[1], (<tuple>output)[2]
+            result = None if targets is None or plan.counted else targets[len(results)]
+            if result is None or not _suits(result, shape, dtype):
+                result = _empty(shape, dtype)
+            slots[<Py_ssize_t>(<tuple>output)[0]] = (<cnp.ndarray>result).data
+        else:
+            result = output.copy()
+        results.append(result)
+    return results
 
 
 cdef list _separate(Plan plan, char** slots, char** scratch, int64_t scratch_bytes):
     """Allocates each buffer by itself, since a sanitizer sees no borders within the arena."""
     cdef list blocks = [np.empty(scratch_bytes, np.uint8)]
     scratch[0] = (<cnp.ndarray>blocks[0]).data
-    for buffer in plan.buffers:
-        blocks.append(np.empty(buffer.size + 64 * buffer.overread, np.uint8))
-        slots[<Py_ssize_t>buffer.slot] = (<cnp.ndarray>blocks[-1]).data
+    for (slot, size, _, _), buffer in zip(plan.template.arena, plan.template.holders):
+        blocks.append(np.empty(plan.values[size] + 64 * buffer.overread, np.uint8))
+        slots[<Py_ssize_t>slot] = (<cnp.ndarray>blocks[-1]).data
     return blocks
 
 
@@ -256,6 +273,10 @@ cdef bint _suits(target, tuple shape, cnp.dtype dtype) except -1:
     return _is_like(target, shape, dtype) and cnp.PyArray_ISWRITEABLE(<cnp.ndarray>target)
 
 
+cdef bint _holds(cnp.ndarray array, bytes data) noexcept:
+    return not memcmp(array.data, <const char*>data, len(data))
+
+
 cdef bint _overlaps(cnp.ndarray array, list others) except -1:
     """All are dense, or None."""
     cdef cnp.ndarray other
@@ -276,17 +297,18 @@ cdef class BoundPlan:
 
     cdef Runner runner
     cdef Plan plan
-    cdef list input_names, output_names, reads, writes, shapes, dtypes
+    cdef list input_names, output_names, reads, writes, shapes, dtypes, keys
 
-    def __init__(self, Runner runner, Plan plan, inputs, names):
+    def __init__(self, Runner runner, Plan plan, inputs, keyed, names):
         self.runner, self.plan = runner, plan
         self.input_names, self.output_names, self.reads, self.writes = names
         self.shapes = [array.shape for array in inputs]
         self.dtypes = [array.dtype for array in inputs]
+        self.keys = [array.tobytes() if flag else None for array, flag in zip(inputs, keyed)]
 
     @cython.binding(False)  # Python calls a builtin method faster
     def run(self, feeds, out, dict variables, /):
-        """The outputs by name, or None if the call is unlike that one."""
+        """The outputs by name, or None if the call is unlike that one or fails."""
         if type(feeds) is not dict or len(<dict>feeds) != len(self.input_names):
             return None
         if (self.reads or self.writes) and not variables:  # they have yet to be initialized
@@ -298,19 +320,24 @@ cdef class BoundPlan:
         for i in range(len(inputs)):
             if not _is_like(inputs[i], self.shapes[i], self.dtypes[i]):
                 return None
+            if self.keys[i] is not None and not _holds(inputs[i], self.keys[i]):
+                return None
         cdef list targets = None
         if out is not None:
             targets = self.targets(out, inputs)
             if targets is None:
                 return None
-        cdef list results = self.runner.run(self.plan, inputs, None, targets)
+        cdef Outcome outcome
+        cdef list results = self.runner.attempt(self.plan, inputs, NULL, targets, outcome)
+        if outcome.failed >= 0:
+            return None
         for i in range(len(self.writes)):
             variables[self.writes[i]] = results[count + i]
         return {self.output_names[i]: results[i] for i in range(count)}
 
     cdef list targets(self, out, list inputs):
         """None unless the steps can write into all of `out`."""
-        if type(out) is not dict or self.plan.row_counts:
+        if type(out) is not dict or self.plan.counted:
             return None
         cdef list targets = []
         cdef Py_ssize_t found = 0

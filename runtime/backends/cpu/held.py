@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ...network import Array, Bounds, Tensor
+from ...network.types import is_half
 from .. import element_types
 
 
@@ -15,9 +16,26 @@ def _is_shorts(tensor: Tensor) -> bool:
     return bool(0 < quantization.scale < np.inf and abs(quantization.zero_point) <= 2**15)
 
 
+def has_type(tensor: Tensor) -> bool:
+    """Whether its elements are among the kernels' `Type`s."""
+    dtype = tensor.dtype
+    return is_half(dtype) or (dtype.kind in "biuf" and dtype.isbuiltin == 1 and dtype.itemsize <= 8)
+
+
 def float_refusal(tensors: Iterable[Tensor | None]) -> str | None:
     """This backend also decodes and encodes 16-bit tensors."""
-    return element_types.float_refusal(t for t in tensors if t and not _is_shorts(t))
+    wide = (t for t in tensors if t and not _is_shorts(t) and not is_half(t.dtype))
+    return element_types.float_refusal(wide)
+
+
+def value_refusal(tensors: Iterable[Tensor | None]) -> str | None:
+    """For a workload that takes every `Type` besides."""
+    return float_refusal(t for t in tensors if t and (t.quantization or not has_type(t)))
+
+
+def product_refusal(tensors: Iterable[Tensor | None]) -> str | None:
+    """For one that takes integers besides."""
+    return float_refusal(t for t in tensors if t and (t.quantization or t.dtype.kind not in "iu"))
 
 
 def sign_offset(tensor: Tensor) -> int:
@@ -38,3 +56,10 @@ def held_bounds(tensor: Tensor, clamp: Bounds) -> list[int]:
 def as_held(array: Array) -> Array:
     array = np.require(array, None, ["C", "A"])
     return np.asarray(array ^ np.int8(-128)) if array.dtype == np.int8 else array
+
+
+def is_table(inputs: Iterable[Tensor], output: Tensor) -> bool:
+    """For elementwise layers: whether they map one tensor's bytes to bytes."""
+    varied = {tensor for tensor in inputs if tensor.value is None or tensor.value.size != 1}
+    alone = len(varied) == 1 and all(tensor.value is None for tensor in varied)
+    return alone and all(map(element_types.is_bytes, (*varied, output)))

@@ -6,9 +6,14 @@ import numpy as np
 
 from ...memory.store import WeightStore
 from ...network import FLOAT32, Node, Tensor, TensorInfo, layers
+from ...network.tape import Tape
+from ..backend import Segment
+from ..sizing import Sized
 from .arguments import MapArgs
-from .executor import Machine, Runner
+from .executor import Machine, Plan, Runner
+from .finishing import finish
 from .planner import Planner
+from .timings import TALLY
 
 # Independent sums in the kernels.
 PEAK_CHAINS: Final = 10
@@ -17,12 +22,17 @@ _TRIES = 15
 
 
 def peak_macs_per_second(machine: Machine) -> dict[str, float]:
-    planner, result = Planner(machine, WeightStore(), [], {}), Tensor(TensorInfo(FLOAT32, ()))
+    planner, result = (
+        Planner(machine, WeightStore(), [], Sized({})),
+        Tensor(TensorInfo(FLOAT32, ())),
+    )
     planner.node, view = Node(layers.MatMul(), [], [result]), planner.output(result)
     for kernel in "peak_floats", "peak_bytes":
         planner.step(kernel, MapArgs(x=view, y=view, size=_TURNS))
-    plan, runner, seconds = planner.finish([result]), Runner(machine), np.zeros((_TRIES, 2))
-    for row in seconds:
+    tape, runner, tallies = Tape(), Runner(machine), np.zeros((_TRIES, 2), TALLY)
+    plan = Plan(finish(planner, Segment(outputs=[result]), tape, None), tape.values)
+    for row in tallies:
         runner.run(plan, [], row)
+    seconds = tallies["seconds"]
     floats, words = (_TURNS * PEAK_CHAINS * machine.lanes / seconds.min(0)).tolist()
     return {"float32": floats, "int8": words * machine.byte_terms}

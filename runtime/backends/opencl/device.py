@@ -10,6 +10,8 @@ from importlib import import_module
 from threading import Lock
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ...network import Array, Error, InputError
 from .programs import GROUP, source
 
@@ -162,12 +164,13 @@ class Device:
         return self._cl.enqueue_nd_range_kernel(self._queue, kernel, (work_items,), (GROUP,))
 
     def upload(self, array: Array, offset: int) -> Event:
-        copy = self._cl.enqueue_copy
-        return copy(self._queue, self._arena, array, dst_offset=offset, is_blocking=False)
+        copy, data = self._cl.enqueue_copy, array.reshape(-1).view(np.uint8)
+        return copy(self._queue, self._arena, data, dst_offset=offset, is_blocking=False)
 
     def download(self, array: Array, memory: Memory | None, offset: int) -> Event:
         held = self._arena if memory is None else memory
-        return self._cl.enqueue_copy(self._queue, array, held, src_offset=offset, is_blocking=False)
+        data = array.reshape(-1).view(np.uint8)
+        return self._cl.enqueue_copy(self._queue, data, held, src_offset=offset, is_blocking=False)
 
     def wait(self, events: Sequence[Event]) -> None:
         with self._reporting():

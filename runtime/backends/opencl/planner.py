@@ -156,7 +156,7 @@ class Planner:
             return
         require(prod(sizes[:-RANK]) <= MOST_LAUNCHES, "it has too many axes for the opencl backend")
         for index in range(sizes[0]):
-            parts = [x.seen_as(x.view.sliced(0, range(index, index + 1))) for x in merged]
+            parts = [x.seen_as(x.view.sliced(0, index, 1)) for x in merged]
             self.elementwise(kernel, parts, *arguments)
 
     def launch(

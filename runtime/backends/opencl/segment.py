@@ -11,7 +11,8 @@ import numpy as np
 from ...network import Array, InputError, LayerError, Node, Tensor, Value
 from ...options import Options
 from ..backend import Call, Copy, Segment
-from ..planning import EmptyOperandError, PlannedSegment, given_inputs, timing
+from ..planning import EmptyOperandError, PlannedSegment, timing
+from ..sizing import given_inputs, known_bytes
 from .device import Device, Event
 from .operands import Constants
 from .planner import Launch, Plan, Planner, Transfer
@@ -40,7 +41,7 @@ class DeviceSegment(PlannedSegment[Plan]):
     def run(self, inputs: Sequence[Any], call: Call) -> list[Value]:
         plan = self._plan_for(inputs)
         if plan is None:
-            return self._interpreter.run(inputs, call)
+            return self._unplanned(inputs, call)
         outputs = [_result(plan.tensors.get(tensor, tensor)) for tensor in self._segment.outputs]
         with self._device.turn(plan.arena_bytes):
             events = [self._enqueue(step, inputs, outputs) for step in plan.steps]
@@ -57,12 +58,15 @@ class DeviceSegment(PlannedSegment[Plan]):
             return self._device.upload(np.ascontiguousarray(inputs[step.port]), operand.offset)
         return self._device.download(outputs[step.port], operand.buffer.memory, operand.offset)
 
-    def _make_plan(self, actual: dict[Tensor, Tensor]) -> Plan:
+    def _make_plan(self, inputs: Sequence[Any]) -> tuple[Plan | None, int]:
+        actual = self._sizer.sized(self._sized_inputs(inputs))
         planner = Planner(self._constants, self._uploads, actual)
         try:
             for planner.node, workload in self._workloads.items():
                 _plan_node(planner, workload)
-            return planner.finish(self._downloads)
+            return planner.finish(self._downloads), known_bytes(actual)
+        except EmptyOperandError:
+            return None, 0
         except LayerError as error:
             node = planner.node
             raise InputError(node.explain(error, given_inputs(node, actual))) from None

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from time import perf_counter
 
 import numpy as np
 
 from ...network import InputError, LayerError, Node, Shape, Tensor, Value, is_static, layers
 from ...network.graph import with_value
+from ...network.layers.algebra import Determinant, Einsum
+from ...network.layers.deferred import Deferred
+from ...network.layers.fused import Fused
 from ...network.limits import check_limit, limit
+from ...network.packed import unpacked
 from ...options import Options
 from ..backend import Backend, Call, Executable, Segment, Timing
+from .blas import at_most
 from .registry import Workload, create_workload, has_workload
+
+# Those whose workloads may call on NumPy's threads.
+_MULTIPLYING = (layers.Product, layers.Recurrent, Einsum, Determinant, Deferred, Fused)
 
 
 class ReferenceBackend(Backend):
@@ -29,7 +38,7 @@ class ReferenceBackend(Backend):
 
 def evaluate(node: Node, inputs: Sequence[Value], options: Options | None = None) -> list[Value]:
     """One node's outputs. Raises LayerError for inputs that it cannot take."""
-    return _apply(node, create_workload(node, options or Options()), inputs)
+    return _apply(node, create_workload(node, options or Options()), list(map(unpacked, inputs)))
 
 
 def _apply(node: Node, workload: Workload, inputs: Sequence[Value]) -> list[Value]:
@@ -57,7 +66,9 @@ class _Interpreter:
         self._constants: dict[Tensor | None, Value] = {None: None}
         self._steps: list[tuple[Node, Workload, list[Shape | None] | None, set[Tensor]]] = []
         for node in segment.nodes:
-            self._constants.update((t, t.value) for t in node.operands if t.value is not None)
+            self._constants.update(
+                (t, unpacked(t.value)) for t in node.operands if t.value is not None
+            )
             static = all(is_static(t.info.shape) for t in (*node.operands, *node.outputs))
             # The shapes that the layer's rule has already accepted.
             checked = [t.info.shape if t else None for t in node.inputs] if static else None
@@ -65,8 +76,14 @@ class _Interpreter:
             self._steps.append((node, _workload(node, options), checked, spent))
         arrays = [value for value in self._constants.values() if isinstance(value, np.ndarray)]
         self.weight_bytes = sum(array.nbytes for array in arrays)
+        multiplies = any(isinstance(node.layer, _MULTIPLYING) for node in segment.nodes)
+        self._threads = options.threads if multiplies else None
 
     def run(self, inputs: Sequence[Value], call: Call) -> list[Value]:
+        with at_most(self._threads) if self._threads else nullcontext():
+            return self._run(inputs, call)
+
+    def _run(self, inputs: Sequence[Value], call: Call) -> list[Value]:
         values = self._constants | dict(zip(self._segment.inputs, inputs, strict=True))
         held, most = 0, limit("arena_bytes")
         for node, workload, checked, spent in self._steps:

@@ -10,7 +10,7 @@ import numpy as np
 from ...network import Array, check_limit, constant, layers
 from ...network.allocation import check_array
 from ...network.layers import Pooling, Window
-from .matrix import product
+from .matrix import product, quantize_dynamically
 from .registry import workload
 
 
@@ -59,6 +59,9 @@ def _mix_channels(x: Array, weights: Array, groups: int) -> Array:
 
 @workload(layers.Conv)
 def conv(layer: layers.Conv, x: Array, weights: Array, bias: Array | None = None) -> Array:
+    if layer.dynamic:
+        codes, scale = quantize_dynamically(x, layer.dynamic)
+        x = codes * scale
     kernel = weights.shape[1:-1]
     seen = zip(np.ndindex(kernel), taps(x, kernel, layer.window), strict=True)
     total = reduce(

@@ -8,7 +8,7 @@ from ...options import Options
 from .registry import create_workload, specialization
 
 
-@specialization(fused.FusedProduct, fused.DepthwiseChain, fused.Attention, fused.RotaryEmbedding)
+@specialization(*fused.Fused.__subclasses__())
 def body(node: Node, options: Options) -> Callable[..., Value]:
     steps = [(inner, create_workload(inner, options)) for inner in fused.plain_nodes([node])]
 

@@ -54,14 +54,14 @@ class Cell:
         self.from_hidden = Multiplier.of(recurrent.scale * hidden.scale / by_row)
         self.cell_exponent = round(float(np.log2(cell.scale)))
         peeping = peepholes.scale * 2.0**self.cell_exponent / np.delete(gate_scales, _CELL)
-        self._from_cell = list(map(Multiplier.of, peeping))
-        self._norm_scales = np.resize(norms.scale, 4)
+        self.from_cell = list(map(Multiplier.of, peeping))
+        self.norm_scales = np.resize(norms.scale, 4)
         self.to_hidden = Multiplier.of(np.float32(2**-30 / float(layer.hidden.scale)))
         # Before a projection, LiteRT negates this zero point, which moves where the codes saturate.
-        self._inner_zero = layer.hidden.zero_point * (-1 if node.input(9) else 1)
-        self._projected = Multiplier.of(projection.scale * layer.hidden.scale / hidden.scale)
+        self.inner_zero = layer.hidden.zero_point * (-1 if node.input(9) else 1)
+        self.projected = Multiplier.of(projection.scale * layer.hidden.scale / hidden.scale)
         self.cell_limit = _limit(layer.cell_clip, cell, 16)
-        self._output_limit = _limit(layer.projection_clip, hidden, 8)
+        self.output_limit = _limit(layer.projection_clip, hidden, 8)
 
     def tables(self) -> list[Array]:
         """The gates' sigmoid and tanh, and the cell's tanh."""
@@ -94,10 +94,10 @@ class Cell:
             total, peephole = sums[index], min(index, 2)
             if peepholes is not None and index != _CELL:
                 peeped = self._peeped(seen, peepholes[peephole])
-                total = saturate(total + self._from_cell[peephole].apply(peeped), 16)
+                total = saturate(total + self.from_cell[peephole].apply(peeped), 16)
             if norms is not None:
                 shift = bias.reshape(4, -1)[index]
-                total = _layer_norm(total, norms[index], shift, self._norm_scales[index])
+                total = _layer_norm(total, norms[index], shift, self.norm_scales[index])
             function = fixed_point.tanh if index == _CELL else fixed_point.sigmoid
             return np.asarray(_table(function, _GATE_WHOLE_BITS)[total])
 
@@ -107,7 +107,7 @@ class Cell:
         cell = saturate(shift_right(forget * cell, 15) + added, 16)
         cell = cell.clip(-self.cell_limit, self.cell_limit)
         squashed = _table(fixed_point.tanh, 15 + self.cell_exponent)[cell]
-        hidden = self.to_hidden.apply(gate(_OUTPUT, cell) * squashed) + self._inner_zero
+        hidden = self.to_hidden.apply(gate(_OUTPUT, cell) * squashed) + self.inner_zero
         return saturate(hidden, 8), cell
 
     def _peeped(self, cell: Array, weights: Array) -> Array:
@@ -121,9 +121,9 @@ class Cell:
     def _project(self, hidden: Array, weights: Array | None, bias: Array | None) -> Array:
         if weights is None:
             return hidden
-        total = product(hidden - self._inner_zero, weights.T)
-        codes = self._projected.apply(total if bias is None else total + bias) + self._hidden_zero
-        return saturate(codes, 8).clip(-self._output_limit, self._output_limit)
+        total = product(hidden - self.inner_zero, weights.T)
+        codes = self.projected.apply(total if bias is None else total + bias) + self._hidden_zero
+        return saturate(codes, 8).clip(-self.output_limit, self.output_limit)
 
 
 class _MicroCell(Cell):

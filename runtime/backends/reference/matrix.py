@@ -1,9 +1,13 @@
 """Matrix products."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 
-from ...network import Array, layers
-from .registry import workload
+from ...network import Array, Node, layers
+from ...options import Options
+from .registry import create_workload, specialization, workload
 
 
 def product(a: Array, b: Array) -> Array:
@@ -22,6 +26,31 @@ def quantize_dynamically(x: Array, mode: layers.Dynamic) -> tuple[Array, Array]:
     scale = np.where(high == low, np.float32(1), (high - low) / np.float32(255))
     zero_point = np.rint(np.clip(-low / scale, 0, 255))
     return np.clip(np.rint(x / scale) + zero_point, 0, 255) - zero_point, scale
+
+
+def rounded_by_blocks(x: Array, span: int) -> Array:
+    starts = np.arange(0, x.shape[-1], span)
+    scales = np.maximum.reduceat(np.abs(x), starts, -1) / np.float32(127)
+    scales = scales.repeat(np.diff([*starts, x.shape[-1]]), -1)
+    return np.asarray(np.rint(x / np.where(scales == 0, 1, scales)) * scales)
+
+
+@specialization(layers.FullyConnected)
+def by_blocks(node: Node, options: Options) -> Callable[..., Array] | None:
+    """The blocks are those of the weights, which a workload does not see."""
+    layer, quantization = node.layer, node.operands[1].quantization
+    if (
+        not isinstance(layer, layers.FullyConnected)
+        or layer.dynamic is not layers.Dynamic.PER_BLOCK
+    ):
+        return None
+    plain = create_workload(replace(node, layer=replace(layer, dynamic=None)), options)
+
+    def run(x: Array, *rest: Array | None) -> Array:
+        span = (quantization and quantization.block) or x.shape[-1]
+        return np.asarray(plain([rounded_by_blocks(x, span) if x.size else x, *rest])[0])
+
+    return run
 
 
 @workload(layers.FullyConnected)

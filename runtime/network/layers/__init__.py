@@ -14,7 +14,7 @@ from .conversion import (
 from .convolution import Conv, ConvTranspose, Pool, Pooling, Windowed
 from .elementwise import COMPARISONS, Binary, Elementwise, Function, Op, Pointwise, Select, Unary
 from .foreign import Custom, Foreign, Unsupported
-from .matrix import Dynamic, FullyConnected, MatMul
+from .matrix import FullyConnected, MatMul
 from .movement import (
     END,
     Broadcast,
@@ -32,7 +32,7 @@ from .recurrent import Gru, Lstm, Recurrent, Rnn
 from .reduction import ArgExtreme, Normalize, Reduce, Reduction, Softmax
 from .reshaping import Flatten, Reshape, Reshaping, ShapeOf, Squeeze, Unsqueeze
 from .resize import Coordinates, Interpolation, Nearest, Resize
-from .traits import Clamping, Product, Rearranging, RowWise, Transposable, Weighted
+from .traits import Clamping, Dynamic, Product, Rearranging, RowWise, Transposable, Weighted
 from .window import Pads, Same, Window
 
 __all__ = [

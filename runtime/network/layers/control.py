@@ -1,5 +1,6 @@
-"""Control flow and state. The engine runs these itself, on no backend."""
+"""Control flow and state. The engine runs these itself, unless a backend can plan them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -37,6 +38,11 @@ class If(Control):
     def subnetworks(self) -> tuple[Network, ...]:
         return self.then, self.otherwise
 
+    @property
+    def first_fixed(self) -> int:
+        """The inputs from here on reach the subnetworks as they are, as their last inputs."""
+        return 1
+
     def infer(self, *inputs: Tensor | None) -> list[TensorInfo]:
         then, otherwise = self.then, self.otherwise
         require(
@@ -68,6 +74,20 @@ class Loop(Control):
     @property
     def subnetworks(self) -> tuple[Network, ...]:
         return (self.body,)
+
+    @property
+    def first_fixed(self) -> int:
+        return 2 + self.carried
+
+    @property
+    def stacks(self) -> bool:
+        return len(self.body.outputs) > 1 + self.carried
+
+    def is_counted(self, inputs: Sequence[Tensor | None]) -> bool:
+        """Whether nothing but the limit can end it."""
+        first, later = inputs[1], self.body.outputs[0]
+        conditions = [first] if later is self.body.inputs[1] else [first, later]
+        return first is None or all(t and t.value is not None and t.value.all() for t in conditions)
 
     def infer(self, *inputs: Tensor | None) -> list[TensorInfo]:
         body = self.body

@@ -44,6 +44,8 @@ class Cast(Conversion):
     # For 8-bit and smaller floats: a value out of range becomes the largest finite one.
     saturate: bool = True
     rounding: PowerRounding = PowerRounding.UP
+    # It is a step of another operator, not a cast that the file asks for.
+    implicit: bool = False
 
     def dtype(self, x: Tensor) -> DType:
         return self.to

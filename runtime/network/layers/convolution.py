@@ -9,7 +9,7 @@ from ..errors import require
 from ..graph import Tensor
 from ..layer import UNBOUNDED, Bounds
 from ..shapes import Dim, Shape, differ, fits, product, show, unknown_sizes
-from .traits import Clamping, Inputs, Weighted
+from .traits import Clamping, Dynamic, Inputs, Weighted
 from .window import Same, Window
 
 
@@ -58,6 +58,10 @@ class Conv(Windowed, Weighted):
     window: Window
     groups: int = 1
     clamp: Bounds = UNBOUNDED
+    dynamic: Dynamic | None = None  # only for the whole tensor
+
+    def mixed_axes(self, inputs: Inputs) -> tuple[int, ...]:
+        return (0,) * bool(self.dynamic) + super().mixed_axes(inputs)
 
     def label(self, inputs: Sequence[Tensor]) -> str:
         weights = inputs[1].info.shape

@@ -148,3 +148,11 @@ class RotaryEmbedding(Fused):
     join: Node
     turned: tuple[Tensor, ...] = ()
     whole: Tensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ElementwiseChain(Fused):
+    """Elementwise layers that lead to one result."""
+
+    def label(self, inputs: Inputs) -> str:
+        return "+".join(dict.fromkeys(node.kind for node in self.body.nodes))

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from enum import Enum
 from math import ceil, isfinite
 
+import numpy as np
+
 from ..errors import require
 from ..graph import Tensor
 from ..layer import ANY_KIND, Layer
 from ..quantization import DType
 from ..shapes import Shape, Symbol, Unknown, axis_of, differ, show
+from ..tape import recorded
 from ..types import INT64, kind_of
 from .movement import Movement
 
@@ -139,7 +142,7 @@ class NonZero(Layer):
     """The positions of the elements that are not zero, as [rank, count]."""
 
     takes = ANY_KIND
-    sizing_inputs = (0,)
+    sized_by_data = True
 
     def dtype(self, x: Tensor) -> DType:
         return INT64
@@ -156,7 +159,7 @@ class Unique(Layer):
     """
 
     takes = ANY_KIND
-    sizing_inputs = (0,)
+    sized_by_data = True
 
     axis: int | None = None
     ascending: bool = True
@@ -195,11 +198,15 @@ class Range(Layer):
         last = limit.value.item()
         if all(isinstance(bound, int) for bound in (first, last, stride)):
             return (max(-((first - last) // stride), 0),)
-        count = (last - first) / stride
-        if self.counts_narrowly:
-            count = ((limit.value - start.value) / step.value).item()
-        require(isfinite(count), "the range has no end")
-        return (max(ceil(count), 0),)
+        return (_count(first, last, stride, start.dtype if self.counts_narrowly else None),)
+
+
+@recorded
+def _count(first: float, last: float, stride: float, dtype: DType | None) -> int:
+    start, limit, step = np.array([first, last, stride], dtype or float)
+    count = float((limit - start) / step)
+    require(isfinite(count), "the range has no end")
+    return max(ceil(count), 0)
 
 
 @dataclass(frozen=True)
@@ -207,6 +214,7 @@ class Cumulative(Layer):
     """Running sums or products along the axis in the second input."""
 
     takes = "ifc"
+    sizing_inputs = (1,)
 
     product: bool = False
     exclusive: bool = False

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any
 
 from ..errors import require
@@ -10,14 +9,7 @@ from ..graph import Tensor
 from ..layer import UNBOUNDED, Bounds
 from ..shapes import Dim, Shape, broadcast, differ, product
 from .convolution import check_bias
-from .traits import Inputs, Product, RowWise, Weighted
-
-
-class Dynamic(Enum):
-    """Quantize a float input to uint8 in each run, over its range widened to include zero."""
-
-    PER_TENSOR = "tensor"
-    PER_ROW = "row"
+from .traits import Dynamic, Inputs, Product, RowWise, Weighted
 
 
 @dataclass(frozen=True)

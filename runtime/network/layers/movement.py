@@ -154,7 +154,7 @@ class Slice(Movement, Transposable):
                 and isinstance(end, int)
                 and isinstance(step, int)
             ):
-                sizes[axis] = len(self.indices(size, start, end, step))
+                sizes[axis] = self.span(size, start, end, step)[1]
             elif (start, step) != (0, 1) or not _covers(end, size):
                 sizes[axis] = Symbol()
         return tuple(sizes)
@@ -177,6 +177,16 @@ class Slice(Movement, Transposable):
         )
         require(0 not in strides, "a step is 0")
         return list(zip(chosen, first, last, strides, strict=True))
+
+    def span(self, size: int, start: int, end: int, step: int) -> tuple[int, int, int]:
+        """The first index, how many there are, and the step."""
+        low, high = (0, size) if step > 0 else (-1, size - 1)
+
+        def inside(index: int) -> int:
+            return max(index + size, low) if index < 0 else min(index, high)
+
+        first = inside(self.cut(size, start, end, step).start)
+        return first, max(-((first - inside(end)) // step), 0), step
 
     def indices(self, size: int, start: int, end: int, step: int) -> range:
         return range(size)[self.cut(size, start, end, step)]
@@ -237,7 +247,7 @@ class Pad(Movement, Transposable):
             return unknown_sizes(x.rank)
         amounts = pads.ints
         require(len(amounts) == 2 * x.rank, f"it needs two pads for each of {x.rank} axes")
-        require(max(map(abs, amounts), default=0) <= END, "a pad does not fit in 31 bits")
+        require(all(-END <= amount <= END for amount in amounts), "a pad does not fit in 31 bits")
         sizes = tuple(n + (amounts[2 * i] + amounts[2 * i + 1]) for i, n in enumerate(x.shape))
         require(all(isinstance(n, Symbol) or n >= 0 for n in sizes), "the pads crop too much")
         return sizes

@@ -15,11 +15,13 @@ from ..shapes import (
     Unknown,
     axes_of,
     differ,
+    factored,
     is_static,
     product,
     show,
     unknown_sizes,
 )
+from ..tape import same, same_sizes
 from ..types import INT64
 from .traits import Inputs, Rearranging, has_same_shape
 
@@ -40,7 +42,8 @@ class Reshaping(Rearranging):
         if any(axis is not None for axis in axes[1:]):
             return None
         place = product(inputs[0].shape[: axes[0]]), inputs[0].shape[axes[0]]
-        return next((at for at, n in enumerate(shape) if (product(shape[:at]), n) == place), None)
+        places = ((product(shape[:at]), size) for at, size in enumerate(shape))
+        return next((at for at, other in enumerate(places) if same_sizes(other, place)), None)
 
 
 @dataclass(frozen=True)
@@ -72,11 +75,14 @@ class Reshape(Reshaping):
 
 def _quotient(whole: Shape, parts: list[Dim]) -> Dim:
     """The size that completes `parts`. Symbols on both sides cancel."""
+    if Symbol in map(type, whole):
+        (known, factors), (divided, taken) = factored(whole), factored(parts)
+        whole, parts = (known, *factors), [divided, *taken]
     rest = list(whole)
     divisor: Dim = 1
     for part in parts:
-        if part in rest:
-            rest.remove(part)
+        if (at := next((i for i, size in enumerate(rest) if same(size, part)), None)) is not None:
+            del rest[at]
         else:
             divisor = divisor * part
     require(divisor != 0, "a size of -1 is ambiguous beside a size of 0")

@@ -10,6 +10,7 @@ from ..errors import require
 from ..graph import Tensor
 from ..layer import ANY_KIND, Layer
 from ..shapes import Dim, Shape, Symbol, axes_of, differ, unknown_sizes
+from ..tape import recorded
 from ..types import kind_of
 from .traits import Inputs, Permutation, Transposable, given, has_same_shape
 
@@ -75,7 +76,7 @@ class Resize(Transposable):
         require(not (mixes and x.dtype.hasobject), "it does not mix strings")
         for tensor, count in ((scales, len(self.axes)), (region, 2 * len(self.axes))):
             if tensor and tensor.value is not None:
-                real = kind_of(tensor.dtype) in "bif" and np.isfinite(tensor.value).all()
+                real = kind_of(tensor.dtype) in "bif" and np.isfinite(tensor.real_value()).all()
                 require(real and tensor.value.size == count, f"it needs {count} scales or bounds")
         require(all(0 <= axis < x.rank for axis in self.axes), "a resized axis does not exist")
         require(scales or sizes, "it needs scales or sizes")
@@ -84,7 +85,7 @@ class Resize(Transposable):
         elif scales is None or scales.value is None:
             resized = unknown_sizes(len(self.axes))
         else:
-            factors = scales.value.ravel().tolist()
+            factors = scales.real_value().ravel().tolist()
             require(all(0 < factor < 2**31 for factor in factors), "a scale is out of range")
             resized = tuple(map(_scaled, (x.shape[axis] for axis in self.axes), factors))
         require(len(resized) == len(self.axes), f"it needs {len(self.axes)} sizes")
@@ -111,5 +112,10 @@ class Resize(Transposable):
 
 def _scaled(size: Dim, factor: float) -> Dim:
     if isinstance(size, int):
-        return floor(np.float32(size) * np.float32(factor))
+        return _rounded_down(size, factor)
     return size * int(factor) if factor == int(factor) else Symbol()
+
+
+@recorded
+def _rounded_down(size: int, factor: float) -> int:
+    return floor(np.float32(size) * np.float32(factor))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum
 from typing import Any, ClassVar, TypeAlias
 
 from ..graph import Tensor
@@ -23,8 +24,20 @@ class Product(Layer):
     importance = 4
 
 
+class Dynamic(Enum):
+    """How each run quantizes a product's float input to 8 bits."""
+
+    # To uint8, over the range widened to include zero:
+    PER_TENSOR = "tensor"
+    PER_ROW = "row"
+    # To -127..127, by the largest magnitude in each of the weights' blocks. This one only permits.
+    PER_BLOCK = "block"
+
+
 class Weighted(Product, Clamping):
     """Takes data, weights whose first axis is the output's last, and an optional bias."""
+
+    dynamic: Dynamic | None = None
 
 
 class Rearranging(Layer):

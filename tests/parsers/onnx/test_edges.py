@@ -12,7 +12,7 @@ from onnx.helper import make_node
 
 import nncli
 from nncli.parsers.onnx.registry import CONVERTERS
-from support.commands import nncli_json, refusal
+from support.commands import nncli_json, refusal, write_model
 from support.onnx_models import (
     MICROSOFT,
     Fixed,
@@ -74,10 +74,27 @@ def test_a_16_bit_operator_rounds_once(name, half, tmp_path):
     )
 
 
-def test_two_16_bit_operators_round_twice(tmp_path):
+@pytest.mark.parametrize(("precision", "wanted"), [("float32", 6e4), ("exact", np.inf)])
+def test_only_exact_precision_rounds_between_16_bit_operators(precision, wanted, tmp_path):
     nodes = [make_node("Add", ["x", "x"], ["s"]), make_node("Sub", ["s", "x"], ["y"])]
     feeds = {"x": np.float16([6e4])}
-    assert run(make_model(nodes, feeds, ["y"]), feeds, tmp_path)[0] == np.inf
+    network = nncli.load(save(make_model(nodes, feeds, ["y"]), tmp_path), precision=precision)
+    assert network.run(feeds)["y"].tolist() == [wanted]
+
+
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        ("s = Add(x, d)\n y = Floor(s)", 1024),
+        ("s = Add(x, d)\n y = Cast<to=6>(s)", 1024),
+        ("s = Add(x, d)\n y = Less(s, top)", False),
+        ("h = Cast<to=10>(f)\n y = Cast<to=1>(h)", 1024),
+    ],
+)
+def test_a_16_bit_rounding_stays_where_it_shows(body, wanted, tmp_path):
+    graph = f"(float16 x, float16 d, float16 top, float f) => (y) {{ {body} }}"
+    feeds = {"x": 1023.0, "d": 0.9, "top": 1024.0, "f": 1023.9}
+    assert nncli.load(write_model(tmp_path, graph)).run(feeds)["y"].item() == wanted
 
 
 @pytest.mark.parametrize("size", [30, 32, 47])

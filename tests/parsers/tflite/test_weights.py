@@ -94,7 +94,9 @@ def blockwise():
 def test_blockwise_int4_weights(optimize):
     weights, real = blockwise()
     op = Op("FULLY_CONNECTED", [fed(np.eye(64, dtype=np.float32)), weights, None], None, DENSE)
-    np.testing.assert_allclose(run(Graph(op), optimize=optimize)[0], real.T, rtol=1e-6)
+    # The input's zero point is taken off in float32, as a multiple of each row's sum.
+    rounding = 2**-23 * np.abs(real.sum(1)).max()
+    np.testing.assert_allclose(run(Graph(op), optimize=optimize)[0], real.T, 1e-6, rounding)
 
 
 def test_blockwise_embedding_table():

@@ -6,6 +6,7 @@ import pytest
 import nncli
 from nncli.runtime.backends.cpu import segment
 from nncli.runtime.backends.cpu.batches import split_batch
+from nncli.runtime.network.tape import untraced
 from support.commands import write_model
 
 WIDTH = 4096
@@ -24,8 +25,9 @@ def parts_of(tmp_path, monkeypatch):
         found = []
 
         def recording(*arguments):
-            found.append(split_batch(*arguments))
-            return found[-1]
+            parts = split_batch(*arguments)
+            found.append(parts and untraced(parts.size))
+            return parts
 
         monkeypatch.setattr(segment, "split_batch", recording)
         graph = f"(float[n, 3, {WIDTH}] x) => (y) {CONSTANTS} {{ {body} }}"
@@ -50,7 +52,7 @@ def parts_of(tmp_path, monkeypatch):
     ],
 )
 def test_the_batch_is_followed_to_another_axis(parts_of, body):
-    assert parts_of(UNPACK + body, 6).size == 3
+    assert parts_of(UNPACK + body, 6) == 3
 
 
 @pytest.mark.parametrize(
@@ -69,5 +71,4 @@ def test_a_batch_that_mixes_on_another_axis_stays_whole(parts_of, body):
 
 @pytest.mark.parametrize(("count", "size"), [(6, 3), (7, 1), (8, 4), (10, 5), (99, 5)])
 def test_the_parts_nearly_divide_the_batch(parts_of, count, size):
-    parts = parts_of("y = Sin(x)", count)
-    assert (parts.size, len(parts.starts)) == (size, -(-count // size))
+    assert parts_of("y = Sin(x)", count) == size

@@ -7,22 +7,25 @@ import os
 
 import numpy as np
 import pytest
+from ml_dtypes import finfo
 
 from nncli.runtime.backends import Call, create
 from nncli.runtime.backends.cpu.executor import instruction_sets
-from nncli.runtime.backends.cpu.workloads.elementwise import FUNCTIONS
 from nncli.runtime.backends.reference import evaluate
 from nncli.runtime.execution.program import Program
 from nncli.runtime.loading.fusion import fused
-from nncli.runtime.network import Encoding, Quantization, constant, layers
-from nncli.runtime.network.layers.fused import Fused
+from nncli.runtime.network import Encoding, Error, Quantization, constant, layers
+from nncli.runtime.network.layers.fused import ElementwiseChain, Fused
+from nncli.runtime.network.shapes import unknown_sizes
 from nncli.runtime.options import Options
+from support import general_cases  # noqa: F401 - adds its cases
 from support.cpu_cases import CASES, Maker, make_case
 from support.freed_memory import overwriting_freed_memory
 from support.random_graphs import run
 
 SEEDS = range(int(os.environ.get("NNCLI_TEST_SEEDS", "30")))
 SETS = [os.environ["NNCLI_ISA"]] if os.environ.get("NNCLI_ISA") else instruction_sets()
+FUNCTIONS = [one for one in layers.Function if one is not layers.Function.NOT]
 TYPED_CASES = [(name, dtype) for name, (_, types) in CASES.items() for dtype in types]
 
 
@@ -62,9 +65,14 @@ def on_cpu(monkeypatch):
 
 def assert_agrees(got, wanted, quantized, label):
     assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), label
-    if got.dtype.kind == "f":
-        limit = 1e-5 * max(np.abs(wanted).max(initial=0), 1)
-        np.testing.assert_allclose(got, wanted, 0, limit, err_msg=label)
+    if "float" in got.dtype.name:
+        limit = 1e-5 * max(np.abs(wanted[np.isfinite(wanted)]).max(initial=0), 1)
+        step = float(finfo(got.dtype).eps) * (got.itemsize == 2)  # which a tie may tip
+        np.testing.assert_allclose(
+            got.astype(float), wanted.astype(float), step, limit, err_msg=label
+        )
+    elif not quantized:
+        np.testing.assert_array_equal(got, wanted, label)
     else:
         # Float arithmetic in another order may tip a value that lies on a tie.
         steps = np.abs(got.astype(int) - wanted)
@@ -76,6 +84,7 @@ def check_case(name, dtype, seed, on_cpu):
     expected = run(network, inputs)
     rounded_as_floats = (layers.Binary, layers.Pool, layers.Reduce, layers.Softmax)
     rounded_as_floats += (layers.Normalize, layers.Resize, layers.MatMul)
+    rounded_as_floats += (layers.Weighted,) * name.startswith("composed")
     exact = not any(isinstance(node.layer, rounded_as_floats) for node in network.nodes)
     for label, results in on_cpu(network, inputs):
         for tensor, got, wanted in zip(network.outputs, results, expected, strict=True):
@@ -89,13 +98,58 @@ def test_workload_agrees_with_reference(name, dtype, on_cpu):
         check_case(name, dtype, seed, on_cpu)
 
 
+def with_free_sizes(network):
+    for tensor in (*network.inputs, *(t for node in network.nodes for t in node.outputs)):
+        if tensor.info.shape is not None:
+            tensor.info = tensor.info._replace(shape=unknown_sizes(tensor.rank))
+    for node in network.nodes:
+        for body in node.subnetworks:
+            with_free_sizes(body)
+    return network
+
+
+def other_sizes(inputs):
+    """The inputs, with each size that they have changed in turn."""
+    for size in sorted({n for array in inputs for n in array.shape}):
+        for other in (size + 1, size + (17 if size > 3 else 3), max(size - 2, 1)):
+            yield [np.resize(x, [other if n == size else n for n in x.shape]) for x in inputs]
+
+
+@pytest.mark.parametrize(("name", "dtype"), TYPED_CASES)
+def test_a_template_serves_other_sizes_or_rejects_them(name, dtype):
+    backend, agreed = create("cpu", Options(2)), 0
+    backend.machine.cycles_to_share = backend.machine.bytes_to_chain = 1
+    for seed in SEEDS[: max(len(SEEDS) // 6, 3)]:
+        backend.machine.separates_buffers = seed % 2
+        network, first = make_case(name, dtype, seed)
+        program = Program(with_free_sizes(network), [backend])
+        for inputs in [first, *other_sizes(first)]:
+            try:
+                expected = run(network, inputs)
+            except Error:
+                with pytest.raises(Error):
+                    program.run(inputs, Call({}))
+                continue
+            if any(
+                t.info.shape and t.rank != y.ndim
+                for t, y in zip(network.outputs, expected, strict=True)
+            ):
+                continue  # GatherNd's rank depends on a size
+            results, agreed = program.run(inputs, Call({})), agreed + 1
+            for tensor, got, wanted in zip(network.outputs, results, expected, strict=True):
+                label = f"{seed=} {[x.shape for x in inputs]}\n{network}"
+                assert_agrees(got, wanted, bool(tensor.quantization), label)
+    assert agreed >= 3
+
+
 @pytest.mark.parametrize("isa", SETS)
 def test_every_kernel_is_held_to_the_reference(isa, on_cpu, monkeypatch):
     """However few seeds the test above is given."""
     monkeypatch.setenv("NNCLI_ISA", isa)
-    backend = create("cpu", Options(1))
+    backend = create("cpu", Options(2))
     assert min(backend.peak_macs_per_second().values()) > 0
     unseen = set(backend.machine.kernels) - {"peak_floats", "peak_bytes"}
+    unseen -= {"next_key", "draw"}  # test_random.py has those
     for seed, (name, dtype) in itertools.product(range(60), TYPED_CASES):
         (network, inputs), call = make_case(name, dtype, seed), Call({}, [])
         Program(network, [backend]).run(inputs, call)
@@ -108,8 +162,11 @@ def test_every_kernel_is_held_to_the_reference(isa, on_cpu, monkeypatch):
     assert not unseen, "no case in cpu_cases.py reaches these kernels"
 
 
-@pytest.mark.parametrize("falls_back", [False, True], ids=["kernel", "fallback"])
-@pytest.mark.parametrize("kind", Fused.__subclasses__())
+@pytest.mark.parametrize(
+    ("kind", "falls_back"),
+    [(kind, False) for kind in Fused.__subclasses__()]
+    + [(kind, True) for kind in Fused.__subclasses__() if kind is not ElementwiseChain],
+)
 def test_every_fused_layer_runs_as_one_and_falls_back(kind, falls_back, on_cpu):
     """However few seeds the first test is given, as under the sanitizers."""
     backend = create("cpu", Options(1))
@@ -121,7 +178,7 @@ def test_every_fused_layer_runs_as_one_and_falls_back(kind, falls_back, on_cpu):
         program = Program(network, [backend])
         program.run(inputs, Call({}))
         (plan,) = program.sole_executable._plans.values()
-        if falls_back != any(isinstance(row.layer, kind) for row in plan.rows):
+        if falls_back != any(isinstance(row.node.layer, kind) for row in plan.template.rows):
             check_case(name, dtype, seed, on_cpu)
             return
     pytest.fail("no case in cpu_cases.py does that")

@@ -2,12 +2,13 @@
 
 from ....network import Node
 from .base import Format
-from .bytes import Bytes, DynamicBytes
+from .bytes import Bytes, DynamicBytes, WholeBytes
 from .floats import CodedFloats, Floats
+from .nibbles import Nibbles
 
 __all__ = ["Bytes", "Floats", "Format", "format_of"]
 
-_BEST_FIRST = (Bytes, DynamicBytes, CodedFloats, Floats)
+_BEST_FIRST = (Bytes, WholeBytes, Nibbles, DynamicBytes, CodedFloats, Floats)
 
 
 def format_of(node: Node) -> type[Format]:

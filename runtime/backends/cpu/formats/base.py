@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
+from math import prod
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,9 +15,10 @@ from ....network import FLOAT32, Array, DType, Node, layers
 from ....network.layers.fused import FusedProduct
 from ...views import View
 from ..arguments import Activation, Epilogue, Geometry, Indirect, Int32, Panels, Struct
-from ..executor import Machine, dtype_of
+from ..executor import Machine
 from ..planner import Planner
 from . import packing
+from .dynamic import add_rounding
 from .filters import Filters
 
 T = TypeVar("T")
@@ -24,11 +26,13 @@ T = TypeVar("T")
 
 class Coding(Struct):
     """Weights that stay codes in a float product. Each `span` terms of a panel are a row of scales,
-    then rows of 32-bit words, with a word's first code in its top bits.
+    then rows of 32-bit words, with a word's first signed byte in its top bits, or else as
+    PackedCodes has them.
     """
 
     bits: int
     span: int
+    has_offsets: bool = False  # see product_nibbles.cpp
 
 
 class ConvArgs(Struct):
@@ -79,20 +83,6 @@ class DepthwiseArgs(Struct):
     band: int = 0  # output rows to stage at once
 
 
-class RowQuantization(Struct):
-    scale: float
-    zero_point: Int32
-
-
-class DynamicQuantizeArgs(Struct):
-    decode: bool  # y is float: the values that the codes stand for
-    x: View
-    y: View
-    quantization: View
-    rows: int
-    length: int
-
-
 class PackedMatrix(NamedTuple):
     """Filters as one matrix. It depends on no bias or epilogue, so layers share it."""
 
@@ -127,17 +117,18 @@ class Format(ABC):
         self.layer, self.machine, self.store = layer, machine, store
         self.node = layer.product
         (self.x, self.weights), self.bias = self.node.operands[:2], self.node.input(2)
+        self.dynamic: layers.Dynamic | None = getattr(self.node.layer, "dynamic", None)
 
     @staticmethod
     @abstractmethod
     def takes(node: Node) -> bool: ...
 
-    @abstractmethod
-    def filters(self) -> Filters: ...
+    def filters(self) -> Filters:
+        raise NotImplementedError
 
-    @abstractmethod
     def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
         """From filters of [columns, height, width, channels]."""
+        raise NotImplementedError
 
     def pack_depthwise(self, filters: Filters) -> DepthwiseArgs:
         """From filters of [channels, height, width, 1], for a format that takes convolutions."""
@@ -145,7 +136,7 @@ class Format(ABC):
 
     def matrix(self) -> PackedMatrix:
         """A fully connected layer's weights."""
-        depth = np.asarray(self.weights.value).shape[-1]
+        depth = self.weights.static_size(-1)
         return self.shared("matrix", lambda: self.pack(self.filters().as_image((1, 1)), depth))
 
     def shared(self, layout: Hashable, pack: Callable[[], T]) -> T:
@@ -177,30 +168,10 @@ class Format(ABC):
         data = self.store.pack(packed.data)
         return Panels(data=data, columns=packed.columns, vectors=packed.vectors)
 
-    def read(self, plan: Planner) -> View:
-        return plan.real(self.x)
-
-    def read_rows(self, plan: Planner) -> tuple[View, View | None]:
-        """A fully connected layer's input as a matrix, and its RowQuantization if it has any."""
-        # Weights that the byte kernels do not take meet the codes' real values.
-        return self.quantized_rows(plan, decode=True)[0], None
-
-    def quantized_rows(self, plan: Planner, decode: bool) -> tuple[View, View | None]:
-        assert isinstance(self.node.layer, layers.FullyConnected)
-        x, mode = as_rows(plan, self.read(plan)), self.node.layer.dynamic
-        if mode is None:
-            return x, None
-        key = self.x, mode, decode
-        if key not in plan.shared:
-            x, rows = plan.dense(x), x.shape[0] if mode is layers.Dynamic.PER_ROW else 1
-            y = plan.new(x.shape, x.dtype if decode else np.dtype(np.uint8))
-            scales, length = plan.new((rows,), dtype_of(RowQuantization)), x.size // rows
-            args = DynamicQuantizeArgs(
-                decode=decode, x=x, y=y, quantization=scales, rows=rows, length=length
-            )
-            plan.step("quantize_dynamically", args, plan.tiles(0.4 * x.size, rows), length * decode)
-            plan.shared[key] = y, scales
-        return plan.shared[key][0], plan.shared[key][1]
+    def read(self, plan: Planner) -> tuple[View, View | None]:
+        """The input as the kernels take it, and its RowQuantization if it has any."""
+        x = plan.real(self.x)
+        return add_rounding(plan, x, self.dynamic, self.weights) if self.dynamic else x, None
 
     def matrix_scratch(self, matrix: PackedMatrix) -> int:
         """The bytes that the product itself needs."""
@@ -225,6 +196,6 @@ def for_channels(values: ArrayLike, channels: Array) -> Array:
 
 def as_rows(plan: Planner, view: View) -> View:
     """As a matrix whose rows are contiguous."""
-    shape = view.size // view.shape[-1], view.shape[-1]
+    shape = prod(view.shape[:-1]), view.shape[-1]
     rows = plan.reshape(view, shape)
     return rows if rows.strides[1] == 1 or shape[1] == 1 else plan.reshape(plan.dense(view), shape)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ....memory.store import WeightStore
-from ....network import Array, Node, Tensor, layers
+from ....network import INT32, Array, Node, Tensor, layers
 from ....network.layers.fused import FusedProduct
 from ...element_types import is_bytes
 from ...reference.integer import IntegerProduct
@@ -13,8 +13,9 @@ from ..executor import Machine
 from ..held import held_zero_point
 from ..planner import Planner
 from . import packing
-from .base import DepthwiseArgs, Format, PackedMatrix, as_rows, for_channels
-from .filters import Filters
+from .base import DepthwiseArgs, Format, PackedMatrix, for_channels
+from .dynamic import add_codes
+from .filters import Filters, is_depthwise
 
 # A longer sum of byte products could overflow 32 bits.
 _DEEPEST_SUM = 2**31 // (255 * 255) - 1
@@ -86,6 +87,9 @@ class Bytes(_ByteWeights):
     @staticmethod
     def takes(node: Node) -> bool:
         on_bytes = _has_byte_weights(node) and is_bytes(node.operands[0]) and is_bytes(node.output)
+        if on_bytes and is_depthwise(node):  # its kernel takes one zero point, which it negates
+            zero_points = signed_zero_points(node.operands[1])
+            on_bytes = not np.ptp(zero_points) and zero_points[0] != -128
         return on_bytes and IntegerProduct.in_32_bits(node) is not None
 
     def _bias_and_scales(self, channels: Array, sums: Array | None) -> tuple[Array, Array]:
@@ -135,11 +139,8 @@ class Bytes(_ByteWeights):
         taps = g.kernel_height * g.kernel_width
         return g.input_rows(band) * (width * g.channels + 128) + 8 * taps + 256
 
-    def read(self, plan: Planner) -> View:
-        return plan.view(self.x)
-
-    def read_rows(self, plan: Planner) -> tuple[View, View | None]:
-        return as_rows(plan, self.read(plan)), None
+    def read(self, plan: Planner) -> tuple[View, None]:
+        return plan.view(self.x), None
 
 
 class DynamicBytes(_ByteWeights):
@@ -149,16 +150,35 @@ class DynamicBytes(_ByteWeights):
 
     @staticmethod
     def takes(node: Node) -> bool:
-        dynamic = isinstance(node.layer, layers.FullyConnected) and node.layer.dynamic
-        return bool(dynamic) and node.operands[0].is_float32 and _has_byte_weights(node)
+        dynamic = getattr(node.layer, "dynamic", None) not in (None, layers.Dynamic.PER_BLOCK)
+        takes_floats = not node.operands[0].quantization and not is_depthwise(node)
+        return dynamic and takes_floats and _has_byte_weights(node)
 
     def epilogue(self, matrix: PackedMatrix) -> Epilogue:
         assert matrix.sums is not None and self.weights.quantization
         return self.float_epilogue(matrix.channels).replace(
-            integer_bias=self.by_column(-matrix.sums, matrix.channels, np.int32),
+            integer_bias=self.by_column(-matrix.sums, np.arange(len(matrix.sums)), np.int32),
             scales=self.by_column(self.weights.quantization.scale, matrix.channels),
             weight_offsets=matrix.offsets,
         )
 
-    def read_rows(self, plan: Planner) -> tuple[View, View | None]:
-        return self.quantized_rows(plan, decode=False)
+    def read(self, plan: Planner) -> tuple[View, View]:
+        return add_codes(plan, plan.real(self.x), self.dynamic is layers.Dynamic.PER_ROW)
+
+
+class WholeBytes(DynamicBytes):
+    """From bytes, whose zero point each run gives, to the int32 sums themselves."""
+
+    output_type = INT32
+    zero_point: View  # a RowQuantization, in the plan that is being made
+
+    @staticmethod
+    def takes(node: Node) -> bool:
+        is_whole = node.output.dtype == INT32 and not node.output.quantization
+        return is_whole and is_bytes(node.operands[0]) and _has_byte_weights(node)
+
+    def epilogue(self, matrix: PackedMatrix) -> Epilogue:
+        return super().epilogue(matrix).replace(scales=None)
+
+    def read(self, plan: Planner) -> tuple[View, View]:
+        return plan.view(self.x), self.zero_point

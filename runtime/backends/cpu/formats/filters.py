@@ -7,12 +7,50 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....network import Array, Node, check_limit, layers
+from ....network import Array, Node, Tensor, check_limit, layers
+from ....network.packed import PackedCodes
+from ....network.types import kind_of
 
 
 def is_depthwise(node: Node) -> bool:
     layer = node.layer
     return isinstance(layer, layers.Conv) and layer.groups > 1 and node.operands[1].shape[-1] == 1
+
+
+def has_constant_weights(node: Node) -> bool:
+    """And bias, for an input of floats or codes."""
+    (x, weights, *_), bias = node.operands, node.input(2)
+    known = weights.value is not None and weights.value.size and not (bias and bias.value is None)
+    return bool(known) and kind_of(x.real_dtype) == "f"
+
+
+def is_packed(node: Node) -> bool:
+    """Whether one product kernel takes it. The other forms are composed of several steps."""
+    grouped = isinstance(node.layer, layers.ConvTranspose) and node.layer.groups > 1
+    return has_constant_weights(node) and node.operands[1].rank <= 4 and not grouped
+
+
+def span_of(weights: Tensor) -> int:
+    """How many of a row's weights share a scale."""
+    depth = weights.static_size(-1)
+    return min(weights.quantization.block or depth, depth) if weights.quantization else depth
+
+
+def by_block(weights: Tensor, shift: int = 0) -> tuple[Array, Array]:
+    """The scales, and the zero points plus `shift`, as [filters, blocks]."""
+    assert weights.quantization
+    shape = weights.static_size(0), -(-weights.static_size(-1) // span_of(weights))
+    parts = weights.quantization.scale, weights.quantization.zero_point + shift
+    scales, zeros = (np.broadcast_to(part.reshape(-1, shape[1]), shape) for part in parts)
+    return scales, zeros
+
+
+def packed_codes(weights: Tensor) -> PackedCodes:
+    """Of weights that fit 4 bits."""
+    assert weights.value is not None
+    codes = PackedCodes.of(weights.value)
+    assert codes is not None
+    return codes
 
 
 class Filters(NamedTuple):

@@ -3,9 +3,10 @@
 import numpy as np
 
 from ....network import Node, layers
+from ....network.packed import PackedCodes
 from . import packing
 from .base import Coding, DepthwiseArgs, Format, PackedMatrix
-from .filters import Filters
+from .filters import Filters, by_block, span_of
 
 # Fewer weights stay in the cache as floats, and those are quicker to multiply than codes.
 _FEWEST_CODED = 2**17
@@ -25,15 +26,10 @@ class Floats(Format):
 
     def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
         packed = packing.pack_floats(filters.matrix, self.machine)
-        return self._matrix(filters, run_length, packed, packed.data.nbytes)
-
-    def _matrix(
-        self, filters: Filters, run_length: int, packed: packing.Packed, streamed_bytes: int
-    ) -> PackedMatrix:
         runs = filters.weights[0].size // run_length, run_length
         rows, depth = self.machine.float_rows[packed.vectors], filters.weights.shape[-1]
         return PackedMatrix(
-            self.panels(packed), filters.channels, depth, *runs, rows, streamed_bytes
+            self.panels(packed), filters.channels, depth, *runs, rows, packed.data.nbytes
         )
 
     def pack_depthwise(self, filters: Filters) -> DepthwiseArgs:
@@ -52,16 +48,29 @@ class CodedFloats(Floats):
         along = (value.ndim - 1,) if quantization.block else (None, 0)
         if quantization.axis not in along or value.itemsize > 1:
             return False
-        whole_words = _span(node) % _CODES_A_WORD == value.shape[-1] % _CODES_A_WORD == 0
+        whole_words = (
+            span_of(node.operands[1]) % _CODES_A_WORD == value.shape[-1] % _CODES_A_WORD == 0
+        )
         if not whole_words or not _is_one_product_an_item(node):
             return False
         zero_points = quantization.zero_point
-        lowest = int(value.min()) - int(zero_points.max())
-        highest = int(value.max()) - int(zero_points.min())
-        return lowest >= -128 and highest <= 127
+        low, high = (-8, 15) if isinstance(value, PackedCodes) else (value.min(), value.max())
+        return (
+            int(low) - int(zero_points.max()) >= -128 and int(high) - int(zero_points.min()) <= 127
+        )
+
+    def matrix(self) -> PackedMatrix:
+        codes: object = self.weights.value
+        if isinstance(codes, PackedCodes) and (by_block(self.weights, codes.shift)[1] == 8).all():
+            return self.shared("matrix", lambda: self._pack_nibbles(codes))
+        return super().matrix()
 
     def filters(self) -> Filters:
-        value, quantization, span = self.weights.value, self.weights.quantization, _span(self.node)
+        value, quantization, span = (
+            self.weights.value,
+            self.weights.quantization,
+            span_of(self.weights),
+        )
         assert value is not None and quantization
         columns, depth = len(value), value.shape[-1]
         zero_points = quantization.zero_point.reshape(-1, -(-depth // span))
@@ -70,25 +79,30 @@ class CodedFloats(Floats):
         return Filters.of(codes.reshape(value.shape))
 
     def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
-        assert self.weights.quantization
-        codes, span = filters.matrix, _span(self.node)
-        spans = -(-codes.shape[1] // span)
-        scales = self.weights.quantization.scale.reshape(-1, spans)
-        scales = np.broadcast_to(scales, (len(codes), spans))
-        packed, bits = packing.pack_codes(codes, scales.copy(), span, self.machine)
-        matrix = self._matrix(filters, run_length, packed, 4 * codes.size)
-        return matrix._replace(coding=Coding(bits=bits, span=span))
+        codes, span = filters.matrix, span_of(self.weights)
+        if codes.min() >= -8 and codes.max() < 8 and (nibbles := PackedCodes.of(codes + 8)):
+            return self._pack_nibbles(nibbles)
+        packed = packing.pack_codes(codes, by_block(self.weights)[0], span, self.machine)
+        return self._coded(packed, 8)
+
+    def _pack_nibbles(self, codes: PackedCodes) -> PackedMatrix:
+        """They count from a zero point of 8."""
+        scales, machine = by_block(self.weights)[0], self.machine
+        vectors = packing.panel_vectors(len(codes), machine.lanes, machine.float_rows)
+        span = span_of(self.weights)
+        return self._coded(
+            packing.pack_nibbles(codes, scales, None, span, machine.lanes, vectors), 4
+        )
+
+    def _coded(self, packed: packing.Packed, bits: int) -> PackedMatrix:
+        depth, rows = self.weights.static_size(-1), self.machine.float_rows[packed.vectors]
+        return PackedMatrix(
+            self.panels(packed), np.arange(packed.columns), depth, 1, depth, rows,
+            4 * depth * packed.columns, coding=Coding(bits=bits, span=span_of(self.weights)),
+        )  # fmt: skip
 
     def matrix_scratch(self, matrix: PackedMatrix) -> int:
         return 4 * matrix.run_length * matrix.panels.vectors * self.machine.lanes
-
-
-def _span(node: Node) -> int:
-    """How many of a row's weights share a scale."""
-    weights = node.operands[1]
-    assert weights.value is not None and weights.quantization
-    depth: int = weights.value.shape[-1]
-    return min(weights.quantization.block or depth, depth)
 
 
 def _is_one_product_an_item(node: Node) -> bool:

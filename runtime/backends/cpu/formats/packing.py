@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ....memory.layout import ALIGNMENT
 from ....network import Array
+from ....network.packed import PackedCodes
 from ..executor import Machine
 
+_WORDS_AT_ONCE = 2**17
 _WINOGRAD_POINTS = {2: [0, 1, -1], 4: [0, sqrt(2), -sqrt(2), sqrt(0.5), -sqrt(0.5)]}
 
 
@@ -23,7 +25,7 @@ class Packed(NamedTuple):
 
 
 def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
+    return (size + (unit - 1)) // unit * unit
 
 
 def aligned_zeros(count: int, dtype: DTypeLike) -> Array:
@@ -60,17 +62,45 @@ def pack_floats(weights: Array, machine: Machine) -> Packed:
     return Packed(_panels(weights, machine.lanes, vectors), len(weights), vectors)
 
 
-def pack_codes(codes: Array, scales: Array, span: int, machine: Machine) -> tuple[Packed, int]:
-    """From int8 [columns, depth] and float32 [columns, spans]. Also gives the bits of a code."""
-    columns, bits = len(codes), 4 if codes.min() >= -8 and codes.max() < 8 else 8
-    fields: Array = codes.view(np.uint8)
-    if bits == 4:
-        fields = fields[:, ::2] << 4 | fields[:, 1::2] & 15
-    words = np.ascontiguousarray(fields).view(">u4").astype(np.uint32)
-    starts = np.arange(0, words.shape[1], span * bits // 32)
-    rows = np.insert(words, starts, scales.view(np.uint32), axis=1)
-    vectors = panel_vectors(columns, machine.lanes, machine.float_rows)
-    return Packed(_panels(rows, machine.lanes, vectors), columns, vectors), bits
+def pack_codes(codes: Array, scales: Array, span: int, machine: Machine) -> Packed:
+    """From int8 [columns, depth] and float32 [columns, spans]."""
+    words = np.ascontiguousarray(codes).view(">u4").astype(np.uint32)
+    starts = np.arange(0, words.shape[1], span // 4)
+    rows = np.insert(words, starts, np.ascontiguousarray(scales).view(np.uint32), axis=1)
+    vectors = panel_vectors(len(codes), machine.lanes, machine.float_rows)
+    return Packed(_panels(rows, machine.lanes, vectors), len(codes), vectors)
+
+
+def pack_nibbles(
+    codes: PackedCodes, scales: Array, offsets: Array | None, span: int, lanes: int, vectors: int
+) -> Packed:
+    """With float32 [columns, blocks], as product_nibbles.cpp says. The codes keep no other copy."""
+    (columns, depth), blocks, width = codes.shape, scales.shape[1], lanes * vectors
+    count, each = -(-depth // 8), -(-span // 8)
+    places, total = np.arange(count) + np.arange(count) // each + 1, count + blocks
+    extra = 0 if offsets is None else blocks
+    data = aligned_zeros(round_up(columns, lanes) * (total + extra), np.uint32)
+    whole, step = columns // width * width, max(_WORDS_AT_ONCE // (total * width), 1) * width
+    parts = [slice(at, min(at + step, whole)) for at in range(0, whole, step)]
+
+    def in_panels(part: slice) -> Array:
+        """As [panels, columns, rows]."""
+        own = min(part.stop - part.start, width)
+        piece = data[part.start * (total + extra) : round_up(part.stop, lanes) * (total + extra)]
+        return piece.reshape(-1, total + extra, round_up(own, lanes)).transpose(0, 2, 1)[:, :own]
+
+    parts += [slice(whole, columns)] * (whole < columns)
+    for part in parts:
+        panels = in_panels(part)
+        shape = *panels.shape[:2], -1
+        panels[..., places] = codes.words(part).reshape(shape)
+        panels.view(np.float32)[..., : total : each + 1] = scales[part].reshape(shape)
+        if offsets is not None:
+            panels.view(np.float32)[..., total:] = offsets[part].reshape(shape)
+    codes.words = lambda rows: np.concatenate(
+        [in_panels(part)[..., places].reshape(-1, count) for part in parts]
+    )[rows]
+    return Packed(data, columns, vectors)
 
 
 def _panels(weights: Array, lanes: int, vectors: int) -> Array:

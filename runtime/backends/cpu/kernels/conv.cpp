@@ -9,7 +9,7 @@ namespace NNCLI_ISA {
 namespace {
 
 template <class T>
-void stage(const ConvArgs& args, const T* image, Range rows, uint8_t* to) {
+void stage(const ConvArgs& args, const T* image, Range rows, uint8_t* to, uint8_t blank) {
   const Geometry& g = args.geometry;
   const int64_t pixel = g.channels * sizeof(T), line = args.staged_width * pixel;
   const int64_t left = lesser(g.pad_left, args.staged_width);
@@ -17,7 +17,6 @@ void stage(const ConvArgs& args, const T* image, Range rows, uint8_t* to) {
   const int64_t top = rows.begin * g.stride_y - g.pad_top;
   const int64_t bottom =
       top + (rows.size() - 1) * g.stride_y + (g.kernel_height - 1) * g.dilation_y;
-  const uint8_t blank = args.input_zero_point;
   for (int64_t y = top; y <= bottom; ++y, to += line) {
     if (y < 0 || y >= g.height) {
       fill_bytes(to, blank, line);
@@ -42,7 +41,10 @@ Rows band_rows(const ConvArgs& args, const Context& context, int64_t image, Rang
   const void* first = context.scratch;
   int64_t pixel_stride = g.channels, row_stride = g.width * g.channels;
   if (const T* x = context.at<T>(args.x) + image * args.x_batch_stride; args.staged_width) {
-    stage(args, x, band, reinterpret_cast<uint8_t*>(context.scratch));
+    const int32_t zero = args.dynamic
+                             ? context.at<RowQuantization>(args.row_quantization)->zero_point
+                             : args.input_zero_point;
+    stage(args, x, band, reinterpret_cast<uint8_t*>(context.scratch), zero);
     row_stride = args.staged_width * g.channels;
   } else if (!args.depthwise) {
     pixel_stride = args.x_pixel_stride;
@@ -64,7 +66,9 @@ template <class T>
 void conv_band(const ConvArgs& args, const Context& context, int64_t image, Range band,
                Range panels, const Destination& to) {
   const Rows rows = band_rows<T>(args, context, image, band);
-  if constexpr (sizeof(T) == 1)
+  if (sizeof(T) == 1 && args.coding.bits)
+    multiply_nibbles(rows, args.weights, args.coding, panels, args.epilogue, to);
+  else if (sizeof(T) == 1)
     multiply_bytes(rows, args.weights, panels, args.epilogue, to,
                    context.scratch + args.staged_bytes);
   else if (args.coding.bits)
@@ -150,6 +154,7 @@ void depthwise(const DepthwiseArgs& args, const Context& context, Tile tile) {
 NNCLI_KERNEL(conv_floats, ConvArgs) { convolve<float, float>(args, context, tile); }
 NNCLI_KERNEL(conv_bytes, ConvArgs) { convolve<uint8_t, uint8_t>(args, context, tile); }
 NNCLI_KERNEL(conv_dynamic, ConvArgs) { convolve<uint8_t, float>(args, context, tile); }
+NNCLI_KERNEL(conv_nibbles, ConvArgs) { convolve<uint8_t, float>(args, context, tile); }
 NNCLI_KERNEL(depthwise_floats, DepthwiseArgs) { depthwise<float>(args, context, tile); }
 NNCLI_KERNEL(depthwise_bytes, DepthwiseArgs) { depthwise<uint8_t>(args, context, tile); }
 

@@ -1,4 +1,4 @@
-// Copies between any two layouts, and gathers.
+// Copies between any two layouts.
 #include "kernel.h"
 
 namespace NNCLI_ISA {
@@ -51,58 +51,48 @@ void copy_all(const ElementwiseArgs& args, const Context& context, Tile tile) {
 
 }  // namespace
 
+static NNCLI_INLINE void transpose_square(float* to, int64_t row_stride, const float* from,
+                                          int64_t column_stride, int64_t rows, int64_t columns) {
+  Floats block[kLanes];
+  NNCLI_UNROLL
+  for (int i = 0; i < kLanes; ++i)
+    block[i] = i < columns ? load(from + i * column_stride, rows) : Floats{};
+  transpose(block);
+  NNCLI_UNROLL
+  for (int i = 0; i < kLanes; ++i)
+    if (i < rows) store(to + i * row_stride, block[i], columns);
+}
+
+// Whole lines of the cache are read at once, since planes often fall into the same sets.
 void transpose_floats(float* to, int64_t row_stride, const float* from, int64_t column_stride,
                       int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; row += kLanes) {
-    for (int64_t column = 0; column < columns; column += kLanes) {
-      Floats block[kLanes];
-      NNCLI_UNROLL
-      for (int i = 0; i < kLanes; ++i)
-        block[i] = column + i < columns
-                       ? load(from + (column + i) * column_stride + row, rows - row)
-                       : Floats{};
-      transpose(block);
-      NNCLI_UNROLL
-      for (int i = 0; i < kLanes; ++i)
-        if (row + i < rows) store(to + (row + i) * row_stride + column, block[i], columns - column);
-    }
-  }
+  constexpr int64_t kLine = 16;
+  for (int64_t first = 0; first < rows; first += kLine)
+    for (int64_t column = 0; column < columns; column += kLanes)
+      for (int64_t row = first; row < lesser(first + kLine, rows); row += kLanes) {
+        float* target = to + row * row_stride + column;
+        const float* source = from + column * column_stride + row;
+        if (row + kLanes <= rows && column + kLanes <= columns)
+          transpose_square(target, row_stride, source, column_stride, kLanes, kLanes);
+        else
+          transpose_square(target, row_stride, source, column_stride, rows - row, columns - column);
+      }
+}
+
+void copy_block(int64_t size, void* to, const void* from, int64_t rows, int64_t columns,
+                int64_t down, int64_t across) {
+  Sheet sheet;
+  sheet.rows = rows, sheet.columns = columns;
+  sheet.row_strides[0] = columns, sheet.row_strides[1] = down;
+  sheet.column_strides[0] = 1, sheet.column_strides[1] = across;
+  with_width(size, [&](auto zero) {
+    using T = decltype(zero);
+    copy_sheet(sheet, static_cast<T*>(to), static_cast<const T*>(from));
+  });
 }
 
 NNCLI_KERNEL(copy, ElementwiseArgs) {
-  switch (args.element_bytes) {
-    case 1: return copy_all<uint8_t>(args, context, tile);
-    case 2: return copy_all<uint16_t>(args, context, tile);
-    case 4: return copy_all<uint32_t>(args, context, tile);
-    default: return copy_all<uint64_t>(args, context, tile);
-  }
-}
-
-NNCLI_KERNEL(gather, GatherArgs) {
-  const int64_t size = args.inner_bytes, depth = args.depth;
-  int64_t items = 1;
-  for (int64_t axis = 0; axis < depth; ++axis) items *= args.lengths[axis];
-  const Range all = share(args.outer * args.count, tile);
-  for_bands(all, args.count, args.count, [&](int64_t outer, Range part) {
-    const uint8_t* x = context.at<uint8_t>(args.x) + outer * items * size;
-    uint8_t* y = context.at<uint8_t>(args.y) + outer * args.count * size;
-    for (int64_t i = part.begin; i < part.end; ++i) {
-      int64_t item = 0;
-      for (int64_t axis = 0, at = i * depth; axis < depth; ++axis, ++at) {
-        const int64_t length = args.lengths[axis];
-        int64_t index = args.wide_indices ? context.at<int64_t>(args.indices)[at]
-                                          : context.at<int32_t>(args.indices)[at];
-        if (index < 0) index += length;
-        if (index < 0 || index >= length)
-          return __atomic_store_n(context.fault, 1, __ATOMIC_RELAXED);
-        item = item * length + index;
-      }
-      if (size == 4)
-        std::memcpy(y + i * 4, x + item * 4, 4);
-      else
-        copy_bytes(y + i * size, x + item * size, size);
-    }
-  });
+  with_width(args.element_bytes, [&](auto zero) { copy_all<decltype(zero)>(args, context, tile); });
 }
 
 }  // namespace NNCLI_ISA

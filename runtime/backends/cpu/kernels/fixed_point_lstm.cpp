@@ -26,14 +26,75 @@ NNCLI_INLINE int32_t sum_products(const uint8_t* x, const int8_t* weights, int64
   return sum;
 }
 
+NNCLI_INLINE int64_t multiply(int64_t a, int64_t b) {
+  return saturate((a * b + (1 << 30)) >> 31, 32);
+}
+
+// By Newton's method, on x scaled into [2^27, 2^29).
+Multiplier inverse_root(int64_t x) {
+  if (x <= 1) return {INT32_MAX, 0};
+  const int pairs = (29 - (64 - __builtin_clzll(x))) >> 1;
+  const int64_t half = shift_right((pairs < 0 ? x >> -2 * pairs : x << 2 * pairs) >> 1, 1);
+  int64_t guess = 1 << 28;
+  for (int i = 0; i < 5; ++i) {
+    const int64_t cube = saturate(multiply(multiply(guess, guess), guess) * 64, 32);
+    guess = saturate((multiply(guess, 3 << 27) - multiply(half, cube)) * 8, 32);
+  }
+  constexpr int64_t kHalfRoot2 = 1518500250;
+  return {int32_t(multiply(guess, kHalfRoot2) << greater(pairs - 11, 0)), lesser(pairs - 11, 0)};
+}
+
+void normalize(const FixedPointLstmArgs& args, int gate, int16_t* sums) {
+  const int64_t units = args.units;
+  int64_t total = 0, squares = 0;
+  for (int64_t i = 0; i < units; ++i) total += sums[i], squares += sums[i] * sums[i];
+  const int64_t mean = total * 1024 / units;
+  const int64_t variance = (squares * ((1 << 20) / units) - mean * mean) / (1 << 20);
+  const Multiplier root = inverse_root(variance < 1 ? args.least_variances[gate] : variance);
+  for (int64_t i = 0, at = gate * units; i < units; ++i, ++at) {
+    const int64_t weighted =
+        scale(1024 * sums[i] - mean, root) * args.norms[at] + args.norm_bias[at];
+    sums[i] = saturate(scale(shift_right(weighted, 10), args.from_norm[gate]), 16);
+  }
+}
+
+// LiteRT takes a row of the cell to be as long as the output, even after a narrower projection.
+void finish_gate(const FixedPointLstmArgs& args, int gate, int64_t item, const int16_t* cell,
+                 int16_t* sums) {
+  const int64_t units = args.units, width = lesser(units, args.outputs), row = lesser(gate, 2);
+  sums += gate * units;
+  const int64_t count =
+      args.peepholes && gate != 2 ? lesser(units, args.batch * width - item * units) : 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t peeped =
+        int64_t(cell[i]) * args.peepholes[row * units + (item * units + i) % width];
+    sums[i] = saturate(sums[i] + scale(peeped, args.from_cell[row]), 16);
+  }
+  if (args.norms) normalize(args, gate, sums);
+}
+
+void project(const FixedPointLstmArgs& args, const uint8_t* shown, uint8_t* hidden) {
+  for (int64_t i = 0; i < args.outputs; ++i) {
+    const int64_t total = int64_t(args.projection_bias[i]) +
+                          sum_products(shown, args.projection + i * args.units, args.units);
+    const int64_t code = saturate(scale(total, args.projected) + args.output_zero_point, 8);
+    hidden[i] =
+        lesser<int64_t>(greater<int64_t>(code, -args.output_limit), args.output_limit) + 128;
+  }
+}
+
 }  // namespace
 
 NNCLI_KERNEL(fixed_point_lstm, FixedPointLstmArgs) {
-  const int64_t units = args.units, features = args.features;
-  auto* sums = reinterpret_cast<uint16_t*>(context.scratch);
+  const int64_t units = args.units, features = args.features, outputs = args.outputs;
+  auto* sums = reinterpret_cast<int16_t*>(context.scratch);
+  const auto gate = [&](const int16_t* table, int index, int64_t i) -> int64_t {
+    return table[uint16_t(sums[index * units + i])];
+  };
   const Range part = share(args.batch, tile);
   for (int64_t item = part.begin; item < part.end; ++item) {
-    uint8_t* hidden = context.at<uint8_t>(args.hidden) + item * units;
+    uint8_t* hidden = context.at<uint8_t>(args.hidden) + item * outputs;
+    uint8_t* shown = args.projection ? reinterpret_cast<uint8_t*>(sums + 4 * units) : hidden;
     int16_t* cell = context.at<int16_t>(args.cell) + item * units;
     for (int64_t turn = 0; turn < args.steps; ++turn) {
       const int64_t row = (args.reverse ? args.steps - 1 - turn : turn) * args.batch + item;
@@ -42,19 +103,25 @@ NNCLI_KERNEL(fixed_point_lstm, FixedPointLstmArgs) {
         const int64_t fed =
             int64_t(args.bias[i]) + sum_products(x, args.weights + i * features, features);
         const int64_t recalled = int64_t(args.recurrent_bias[i]) +
-                                 sum_products(hidden, args.recurrent + i * units, units);
+                                 sum_products(hidden, args.recurrent + i * outputs, outputs);
         sums[i] = saturate(
             saturate(scale(fed, args.from_x[i]), 16) + scale(recalled, args.from_hidden[i]), 16);
       }
+      for (int index = 0; index < 3; ++index) finish_gate(args, index, item, cell, sums);
       for (int64_t i = 0; i < units; ++i) {
-        const int64_t admit = args.sigmoid[sums[i]], forget = args.sigmoid[sums[units + i]];
-        const int64_t added = shift_right(admit * args.tanh[sums[2 * units + i]], args.cell_shift);
+        const int64_t forget = gate(args.sigmoid, 1, i);
+        const int64_t admit = args.coupled ? INT16_MAX - forget : gate(args.sigmoid, 0, i);
+        const int64_t added = shift_right(admit * gate(args.tanh, 2, i), args.cell_shift);
         const int64_t state = saturate(shift_right(forget * cell[i], 15) + added, 16);
         cell[i] = lesser<int64_t>(greater<int64_t>(state, -args.cell_limit), args.cell_limit);
-        const int64_t shown = args.sigmoid[sums[3 * units + i]] * args.cell_tanh[uint16_t(cell[i])];
-        hidden[i] = saturate(scale(shown, args.to_hidden) + args.hidden_zero_point, 8) + 128;
       }
-      std::memcpy(context.at<uint8_t>(args.sequence) + row * units, hidden, units);
+      finish_gate(args, 3, item, cell, sums);
+      for (int64_t i = 0; i < units; ++i) {
+        const int64_t product = gate(args.sigmoid, 3, i) * args.cell_tanh[uint16_t(cell[i])];
+        shown[i] = saturate(scale(product, args.to_hidden) + args.hidden_zero_point, 8) + 128;
+      }
+      if (args.projection) project(args, shown, hidden);
+      std::memcpy(context.at<uint8_t>(args.sequence) + row * outputs, hidden, outputs);
     }
   }
 }

@@ -35,8 +35,16 @@ void activate(Activation, float* to, const float* from, int64_t rows, int64_t co
 void transpose_floats(float* to, int64_t row_stride, const float* from, int64_t column_stride,
                       int64_t rows, int64_t columns);
 
+// copy.cpp. Writes dense [rows, columns] from elements of `size` bytes at these strides.
+void copy_block(int64_t size, void* to, const void* from, int64_t rows, int64_t columns,
+                int64_t down, int64_t across);
+
 // depthwise.cpp. `y` is where the first of the rows goes.
 void depthwise_rows(const DepthwiseArgs&, const float* image, Range rows, float* y, char* scratch);
+
+// quantize.cpp
+void encode(uint8_t* y, const float* x, int64_t size, float scale, Codes);
+void decode(float* y, const uint8_t* x, int64_t size, float scale, int32_t zero_point);
 
 // softmax.cpp. Replaces each value with e^(beta (x - max)), and returns their sum.
 float exponentiate(float* to, const float* from, int64_t length, float beta);
@@ -53,6 +61,32 @@ constexpr float kInfinity = __builtin_inff();
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 
+constexpr int bytes_of(Type type) {
+  switch (type) {
+    case Type::BOOL:
+    case Type::UINT8:
+    case Type::INT8: return 1;
+    case Type::UINT32:
+    case Type::INT32:
+    case Type::FLOAT32: return 4;
+    case Type::UINT64:
+    case Type::INT64:
+    case Type::FLOAT64: return 8;
+    default: return 2;
+  }
+}
+
+// Calls body(T()) for the unsigned type of that many bytes.
+template <class Body>
+NNCLI_INLINE void with_width(int64_t bytes, Body body) {
+  switch (bytes) {
+    case 1: return body(uint8_t());
+    case 2: return body(uint16_t());
+    case 4: return body(uint32_t());
+    default: return body(uint64_t());
+  }
+}
+
 // A tile's share of `count` items, cut at multiples of `unit`.
 inline Range share(int64_t count, Tile tile, int64_t unit = 1) {
   if (tile.count == 1) return {0, count};
@@ -65,7 +99,7 @@ inline Range share(int64_t count, Tile tile, int64_t unit = 1) {
 template <class Body>
 NNCLI_INLINE void for_bands(Range rows, int64_t height, int64_t band, Body body) {
   for (int64_t row = rows.begin; row < rows.end;) {
-    const int64_t image = row / height, top = row - image * height;
+    const int64_t image = row < height ? 0 : row / height, top = row - image * height;
     const int64_t count = lesser(band, lesser(height - top, rows.end - row));
     body(image, Range{top, top + count});
     row += count;

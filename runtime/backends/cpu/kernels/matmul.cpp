@@ -80,7 +80,7 @@ NNCLI_INLINE float apply(const ScoreArgs& step, const Context& context, int64_t 
 
 NNCLI_KERNEL(matmul, MatMulArgs) {
   const Epilogue plain = plain_epilogue();
-  const int64_t width = args.vectors * kLanes;
+  const int64_t width = args.panels * args.vectors * kLanes;
   float* packed = reinterpret_cast<float*>(context.scratch);
   const Range all_rows = share(iterations(args.loops, args.loops.rank) * args.rows, tile);
   for_bands(all_rows, args.rows, args.band, [&](int64_t item, Range band) {
@@ -91,12 +91,18 @@ NNCLI_KERNEL(matmul, MatMulArgs) {
     const float* b = context.at<float>(args.b.data) + offsets[2];
     for (int64_t at = 0; at < args.columns; at += width) {
       const int64_t columns = lesser(width, args.columns - at);
-      pack(packed, b + at * args.b.column_stride, args.b, args.depth, columns);
-      multiply_floats(plain_rows(a, band.size(), args.a.row_stride, args.depth),
-                      {packed, columns, args.vectors, 1}, {0, 1}, plain,
-                      {y + at, args.y.row_stride});
+      const Panels panels = pack_all(packed, b + at * args.b.column_stride, args.b, args.depth,
+                                     columns, args.vectors);
+      multiply_floats(plain_rows(a, band.size(), args.a.row_stride, args.depth), panels,
+                      {0, panels.block}, plain, {y + at, args.y.row_stride});
     }
   });
+}
+
+NNCLI_KERNEL(pack_weights, PackArgs) {
+  const Weights& to = args.target;
+  pack_all(context.at<float>(to.data), context.at<float>(args.source.data), args.source, to.depth,
+           to.columns, to.vectors);
 }
 
 // The scores of a band of queries stay in the cache, and are never stored as a tensor.

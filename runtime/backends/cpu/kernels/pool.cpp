@@ -29,7 +29,7 @@ void pool(const PoolArgs& args, const Context& context, Tile tile, V start, Comb
           for (int64_t i = 0; i < height; ++i)
             for (int64_t j = 0; j < width; ++j)
               result = combine(result, load(corner + i * row_step + j * column_step + c, count));
-          store(y + c, finish(result, out_y * g.out_width + out_x), count);
+          store(y + c, finish(result, top, left), count);
         });
       };
       // The common sizes are constants, so that their loops unroll.
@@ -50,21 +50,29 @@ NNCLI_KERNEL(max_pool_floats, PoolArgs) {
   pool<float>(
       args, context, tile, splat(-kInfinity),
       [](Floats a, Floats b) { return a != a ? a : greater(a, b); },
-      [=](Floats v, int64_t) { return clamp(v, low, high); });
+      [=](Floats v, int64_t, int64_t) { return clamp(v, low, high); });
 }
 
 NNCLI_KERNEL(max_pool_bytes, PoolArgs) {
   const Bytes high = splat(uint8_t(args.high));
   pool<uint8_t>(
       args, context, tile, splat(uint8_t(args.low)), [](Bytes a, Bytes b) { return greater(a, b); },
-      [=](Bytes v, int64_t) { return lesser(v, high); });
+      [=](Bytes v, int64_t, int64_t) { return lesser(v, high); });
 }
 
 NNCLI_KERNEL(average_pool, PoolArgs) {
-  const float low = args.low, high = args.high, *counts = args.counts;
+  const float low = args.low, high = args.high;
+  const Geometry g = args.geometry;
+  const int64_t above = args.counted[0], height = above + g.height + args.counted[1];
+  const int64_t beside = args.counted[2], width = beside + g.width + args.counted[3];
   pool<float>(
       args, context, tile, Floats{}, [](Floats a, Floats b) { return a + b; },
-      [=](Floats v, int64_t pixel) { return clamp(v / counts[pixel], low, high); });
+      [=](Floats v, int64_t top, int64_t left) NNCLI_INLINE_LAMBDA {
+        const int64_t rows = taps_inside(top + above, g.kernel_height, g.dilation_y, height).size();
+        const int64_t columns =
+            taps_inside(left + beside, g.kernel_width, g.dilation_x, width).size();
+        return clamp(v / float(rows > 0 && columns > 0 ? rows * columns : 1), low, high);
+      });
 }
 
 }  // namespace NNCLI_ISA

@@ -66,6 +66,9 @@ constexpr int byte_rows(int vectors) {
   return tile_rows(vectors, kByLane ? 2 : kWideWeights ? 1 : 0);
 }
 
+// A tile with 4-bit weights has two sums for each output, an exact one and a float.
+constexpr int kNibbleRows = 4, kNibbleVectors = kRegisters == 32 ? 3 : 2;
+
 inline constexpr int64_t kOneRun[] = {0};
 
 inline Rows plain_rows(const float* first, int64_t count, int64_t stride, int64_t depth) {
@@ -87,5 +90,9 @@ inline int64_t panel_count(const Panels& panels) {
 // numbers and two vectors.
 void multiply_bytes(const Rows&, const Panels&, Range panels, const Epilogue&, const Destination&,
                     char* widened);
+
+// As multiply_floats, for rows as BlockQuantizeArgs describes them.
+void multiply_nibbles(const Rows&, const Panels&, Coding, Range panels, const Epilogue&,
+                      const Destination&);
 
 }  // namespace NNCLI_ISA

@@ -18,6 +18,7 @@ struct ByteTile {
     Ints sums[R][V];
     NNCLI_EACH(r, v) sums[r][v] = load(epilogue.integer_bias + job.column + v * kLanes);
     if (dynamic) {
+      fetch_outputs<R, V>(job);
       dynamic += job.row * dynamic_stride;
       NNCLI_EACH(r, v) sums[r][v] *= dynamic[r * dynamic_stride].zero_point - kByteShift;
     }
@@ -30,6 +31,7 @@ struct ByteTile {
       accumulate_apart(sums, job);
     else
       accumulate(sums, job);
+    if (!epilogue.scales) return store_sums(sums, job);
     const float* scales = epilogue.scales + job.column;
     if (dynamic) {
       Floats real[R][V];
@@ -47,6 +49,13 @@ struct ByteTile {
     const Encoder final(epilogue.sum.codes);
     add_residual(sums, final, job, offset);
     store_codes(sums, final, job, offset);
+  }
+
+  static NNCLI_INLINE void store_sums(const Ints (&sums)[R][V], const TileJob& job) {
+    const int64_t stride = job.destination.stride;
+    uint8_t* y = static_cast<uint8_t*>(job.destination.y) + 4 * (job.row * stride + job.column);
+    NNCLI_EACH(r, v)
+      store(y + 4 * r * stride + v * kBytes, (Bytes)sums[r][v], 4 * job.columns - v * kBytes);
   }
 
   // The same arithmetic as on the stored codes, without their trip through memory.

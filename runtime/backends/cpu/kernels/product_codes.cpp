@@ -1,4 +1,4 @@
-// A float product whose weights stay signed codes of 4 or 8 bits until they are in a register.
+// A float product whose weights stay codes of 4 or 8 bits until they are in a register.
 // A few rows decode as they multiply. More rows share one panel at a time, decoded into the cache.
 #include "product_tile.h"
 
@@ -22,8 +22,16 @@ NNCLI_INLINE void for_decoded(const char* panel, int64_t depth, int64_t span, Bo
         Floats weights[V];
         NNCLI_UNROLL
         for (int v = 0; v < V; ++v) {
-          weights[v] = to_floats((Ints)words[v] >> (32 - Bits)) * load(scales + v * kLanes);
-          words[v] <<= Bits;
+          const Floats scale = load(scales + v * kLanes);
+          if constexpr (Bits == 8) {
+            weights[v] = to_floats((Ints)words[v] >> 24) * scale;
+            words[v] <<= 8;
+          } else {
+            const Floats code = to_floats((Ints)words[v] & 15);
+            weights[v] =
+                kFusedMultiplyAdd ? fma(code, scale, -8.0f * scale) : (code - 8.0f) * scale;
+            words[v] >>= 4;
+          }
         }
         body(term, weights);
       }

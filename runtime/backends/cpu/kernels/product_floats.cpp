@@ -9,6 +9,7 @@ struct FloatTile {
     Floats sums[R][V];
     const float* bias = job.epilogue.bias;
     NNCLI_EACH(r, v) sums[r][v] = bias ? load(bias + job.column + v * kLanes) : Floats{};
+    fetch_outputs<R, V>(job);
     const float* weights = reinterpret_cast<const float*>(job.weights);
     const auto turn = [&](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
       Floats w[V];

@@ -18,7 +18,9 @@ struct TileJob {
   // Each turn of the inner loop touches one more piece of the next block of weights.
   const char* prefetch;
   int64_t prefetch_step;
-  int64_t span;  // of coded weights
+  // Of coded weights:
+  int64_t span;
+  bool has_offsets;
 };
 
 using TileFunction = void (*)(const TileJob&);
@@ -107,6 +109,19 @@ NNCLI_INLINE auto by_lane(Vector (&sums)[R][V], const T*& weights, Prepare prepa
 #else
   return nullptr;
 #endif
+}
+
+// Wide rows of floats lie too far apart for the processor to foresee them.
+template <int R, int V>
+NNCLI_INLINE void fetch_outputs(const TileJob& job) {
+  const Destination& to = job.destination;
+  if (to.stride <= 4 * V * kLanes) return;
+  NNCLI_EACH(r, v) {
+    if (v * kBytes % 64) continue;
+    const int64_t at = (job.row + r) * to.stride + job.column + v * kLanes;
+    __builtin_prefetch(static_cast<float*>(to.y) + at, 1);
+    if (to.residual) __builtin_prefetch(static_cast<const float*>(to.residual) + at);
+  }
 }
 
 template <int R, int V>

@@ -25,7 +25,7 @@ NNCLI_KERNEL(sum_bytes, ElementwiseArgs) {
   });
 }
 
-static void encode(uint8_t* y, const float* x, int64_t size, float scale, Codes codes) {
+void encode(uint8_t* y, const float* x, int64_t size, float scale, Codes codes) {
   Encoder(codes).encode(y, size,
                         [=](int64_t at, int64_t count) { return load(x + at, count) / scale; });
 }
@@ -36,7 +36,7 @@ NNCLI_KERNEL(quantize, MapArgs) {
          part.size(), args.scale, args.codes);
 }
 
-static void decode(float* y, const uint8_t* x, int64_t size, float scale, int32_t zero_point) {
+void decode(float* y, const uint8_t* x, int64_t size, float scale, int32_t zero_point) {
   for_vectors(size, [=](int64_t at, int64_t n) {
     store(y + at, to_floats(widen(x + at, n) - zero_point) * scale, n);
   });
@@ -93,34 +93,6 @@ NNCLI_KERNEL(look_up, MapArgs) {
   const auto translate = byte_table(args.table);
   for_vectors<kBytes>(part.size(),
                       [&](int64_t at, int64_t n) { store(y + at, translate(load(x + at, n)), n); });
-}
-
-// Each row over its own range, widened to include zero.
-NNCLI_KERNEL(quantize_dynamically, DynamicQuantizeArgs) {
-  const Range rows = share(args.rows, tile);
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const float* x = context.at<float>(args.x) + row * args.length;
-    Floats lows[2] = {}, highs[2] = {};
-    for_vectors<2 * kLanes>(args.length, [&](int64_t at, int64_t count) NNCLI_INLINE_LAMBDA {
-      NNCLI_UNROLL
-      for (int i = 0; i < 2; ++i) {
-        if (count <= i * kLanes) break;
-        const Floats v = load(x + at + i * kLanes, count - i * kLanes);
-        lows[i] = lesser_number(v, lows[i]);
-        highs[i] = greater_number(v, highs[i]);
-      }
-    });
-    const float low = -max_of(-lesser(lows[0], lows[1])),
-                high = max_of(greater(highs[0], highs[1]));
-    const float scale = high == low ? 1 : (high - low) / 255;
-    const int32_t zero_point = round_to_ints(splat(lesser(greater(-low / scale, 0.0f), 255.0f)))[0];
-    context.at<RowQuantization>(args.quantization)[row] = {scale, zero_point};
-    auto* codes = args.decode ? reinterpret_cast<uint8_t*>(context.scratch)
-                              : context.at<uint8_t>(args.y) + row * args.length;
-    encode(codes, x, args.length, scale, {zero_point, 0, 255});
-    if (args.decode)
-      decode(context.at<float>(args.y) + row * args.length, codes, args.length, scale, zero_point);
-  }
 }
 
 }  // namespace NNCLI_ISA

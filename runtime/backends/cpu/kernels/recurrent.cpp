@@ -1,73 +1,196 @@
-// LSTM and GRU cells with their usual activations. Each tile takes some of the batch's sequences.
+// RNN, GRU and LSTM cells. Each tile takes some of the batch's sequences.
 #include "../simd/math.h"
+#include "fold.h"
 #include "product.h"
 
 namespace NNCLI_ISA {
 namespace {
 
-// Calls step(fed, hidden, first, count) for each time, and copies the hidden state to the sequence.
+// One step of a tile's sequences.
+struct Turn {
+  const RecurrentArgs& args;
+  const Context& context;
+  Range part;
+  int64_t time;
+  const float* fed;
+  float* hidden;
+  float* next;  // the hidden state after it
+
+  const float* data(const Vector& vector) const {
+    return vector.is_given ? context.at<float>(vector.data) : nullptr;
+  }
+
+  bool has_ended(int64_t row) const {
+    return args.lengths.is_given &&
+           time >= context.at<int64_t>(args.lengths.data)[part.begin + row];
+  }
+
+  // Every other step goes through large weights backwards, and so starts on those in the cache.
+  void multiply(const float* state, const Weights& weights, const float* bias,
+                const Destination& to) const {
+    constexpr int64_t kBlockBytes = 128 * 1024;
+    Epilogue epilogue = plain_epilogue();
+    Panels panels{context.at<float>(weights.data), weights.columns, weights.vectors, 0};
+    const int64_t count = panel_count(panels);
+    panels.block = greater<int64_t>(kBlockBytes / (weights.depth * weights.vectors * kBytes), 1);
+    const int64_t blocks = divide_up(count, panels.block);
+    for (int64_t at = 0; at < blocks; ++at) {
+      const int64_t first = (time % 2 ? blocks - 1 - at : at) * panels.block;
+      multiply_floats(plain_rows(state, part.size(), weights.depth, weights.depth), panels,
+                      {first, lesser(first + panels.block, count)}, epilogue, to);
+    }
+    for (int64_t row = 0; bias && row < part.size(); ++row)
+      add(static_cast<float*>(to.y) + row * to.stride, bias, weights.columns);
+  }
+
+  static void add(float* y, const float* x, int64_t count) {
+    for_vectors(
+        count, [&](int64_t at, int64_t n) { store(y + at, load(y + at, n) + load(x + at, n), n); });
+  }
+
+  static void clip(float* y, int64_t rows, int64_t columns, int64_t stride, float bound) {
+    if (bound != kInfinity) activate({Function::CLAMP, -bound, bound}, y, y, rows, columns, stride);
+  }
+
+  void gate(int activation, float* sums, int64_t rows, int64_t columns, int64_t stride) const {
+    clip(sums, rows, columns, stride, args.gate_clip);
+    activate(args.activations[activation], sums, sums, rows, columns, stride);
+  }
+};
+
+// Calls step(turn) for each time. A sequence that has ended keeps its state, and gives zeros.
 template <class Step>
 void scan(const RecurrentArgs& args, const Context& context, Tile tile, int gates, Step step) {
   const Range part = share(args.batch, tile);
-  float* hidden = context.at<float>(args.hidden) + part.begin * args.units;
-  for (int64_t turn = 0; turn < args.steps && part.size(); ++turn) {
-    const int64_t row = (args.reverse ? args.steps - 1 - turn : turn) * args.batch + part.begin;
-    step(context.at<float>(args.fed) + row * gates * args.units, hidden, part.begin, part.size());
-    std::memcpy(context.at<float>(args.sequence) + row * args.units, hidden,
-                part.size() * args.units * 4);
+  const int64_t outputs = args.outputs;
+  for (int64_t at = 0; at < args.steps && part.size(); ++at) {
+    const int64_t time = args.first + (args.reverse ? args.steps - 1 - at : at);
+    const int64_t row = time * args.batch + part.begin;
+    const Turn turn{args,
+                    context,
+                    part,
+                    time,
+                    context.at<float>(args.fed) + row * gates * args.units,
+                    context.at<float>(args.hidden) + part.begin * outputs,
+                    context.at<float>(args.sequence) + row * outputs};
+    step(turn);
+    for (int64_t i = 0; i < part.size(); ++i) {
+      auto* next = reinterpret_cast<uint8_t*>(turn.next + i * outputs);
+      if (turn.has_ended(i))
+        fill_bytes(next, 0, 4 * outputs);
+      else
+        copy_bytes(reinterpret_cast<uint8_t*>(turn.hidden + i * outputs), next, 4 * outputs);
+    }
   }
 }
 
-void recall(const float* state, int64_t count, int64_t units, const Panels& weights,
-            const float* bias, const Destination& to) {
-  Epilogue epilogue = plain_epilogue();
-  epilogue.bias = bias;
-  multiply_floats(plain_rows(state, count, units, units), weights, {0, panel_count(weights)},
-                  epilogue, to);
+void plain_cell(const RecurrentArgs& args, const float* sums, float* cell, float* y) {
+  for_vectors(args.units, [&](int64_t at, int64_t n) {
+    const auto gate = [&](int index) { return load(sums + index * args.units + at, n); };
+    const Floats kept = sigmoid(gate(1)) * load(cell + at, n);
+    const Floats state =
+        clamp(fma(sigmoid(gate(0)), tanh(gate(2)), kept), -args.cell_clip, args.cell_clip);
+    store(cell + at, state, n);
+    store(y + at, sigmoid(gate(3)) * tanh(state), n);
+  });
+}
+
+void any_cell(const Turn& turn, float* sums, float* cell, float* y) {
+  const RecurrentArgs& args = turn.args;
+  const int64_t units = args.units;
+  const auto gate = [&](int index) {
+    float* own = sums + index * units;
+    if (const float* peepholes = turn.data(args.peepholes); peepholes && index != 2)
+      for (int64_t i = 0; i < units; ++i)
+        own[i] += cell[i] * peepholes[lesser(index, 2) * units + i];
+    if (const float* norms = turn.data(args.norms)) {
+      const float mean = sum_row(own, units, [](Floats v) { return v; }) / units;
+      const float variance =
+          sum_row(own, units, [=](Floats v) { return (v - mean) * (v - mean); }) / units;
+      const float factor = 1 / __builtin_sqrtf(variance + 1e-8f);
+      for (int64_t i = 0; i < units; ++i)
+        own[i] = (own[i] - mean) * factor * norms[index * units + i];
+    }
+    if (const float* bias = turn.data(args.norm_bias)) Turn::add(own, bias + index * units, units);
+    turn.gate(index == 2, own, 1, units, 0);
+    return own;
+  };
+  const float *admit = gate(0), *forget = gate(1), *candidate = gate(2);
+  for_vectors(units, [&](int64_t at, int64_t n) {
+    const Floats keep = load(forget + at, n),
+                 take = args.coupled ? 1.0f - keep : load(admit + at, n);
+    const Floats state = keep * load(cell + at, n) + take * load(candidate + at, n);
+    store(cell + at, clamp(state, -args.cell_clip, args.cell_clip), n);
+  });
+  const float* shown = gate(3);
+  activate(args.activations[2], y, cell, 1, units, 0);
+  for_vectors(units, [&](int64_t at, int64_t n) {
+    store(y + at, load(y + at, n) * load(shown + at, n), n);
+  });
 }
 
 }  // namespace
 
+NNCLI_KERNEL(rnn, RecurrentArgs) {
+  scan(args, context, tile, 1, [&](const Turn& turn) {
+    turn.multiply(turn.hidden, args.weights, nullptr, {turn.next, args.units, turn.fed});
+    turn.gate(0, turn.next, turn.part.size(), args.units, args.units);
+  });
+}
+
 NNCLI_KERNEL(lstm, RecurrentArgs) {
   const int64_t units = args.units;
   float* sums = reinterpret_cast<float*>(context.scratch);
-  scan(args, context, tile, 4, [&](const float* fed, float* hidden, int64_t first, int64_t count) {
-    recall(hidden, count, units, args.weights, nullptr, {sums, 4 * units, fed});
+  scan(args, context, tile, 4, [&](const Turn& turn) {
+    const int64_t count = turn.part.size();
+    float* shown = args.second.columns ? sums + count * 4 * units : turn.next;
+    turn.multiply(turn.hidden, args.weights, nullptr, {sums, 4 * units, turn.fed});
     for (int64_t i = 0; i < count; ++i) {
-      float* cell = context.at<float>(args.cell) + (first + i) * units;
-      for_vectors(units, [&](int64_t at, int64_t n) {
-        const auto gate = [&](int index) { return load(sums + (4 * i + index) * units + at, n); };
-        const Floats kept = sigmoid(gate(1)) * load(cell + at, n);
-        const Floats state =
-            clamp(fma(sigmoid(gate(0)), tanh(gate(2)), kept), -args.cell_clip, args.cell_clip);
-        store(cell + at, state, n);
-        store(hidden + i * units + at, sigmoid(gate(3)) * tanh(state), n);
-      });
+      float *cell = context.at<float>(args.cell) + (turn.part.begin + i) * units,
+            *y = shown + i * units;
+      if (turn.has_ended(i))
+        fill_bytes(reinterpret_cast<uint8_t*>(y), 0, 4 * units);
+      else if (args.is_plain)
+        plain_cell(args, sums + i * 4 * units, cell, y);
+      else
+        any_cell(turn, sums + i * 4 * units, cell, y);
     }
+    if (!args.second.columns) return;
+    turn.multiply(shown, args.second, turn.data(args.second_bias), {turn.next, args.outputs});
+    Turn::clip(turn.next, count, args.outputs, args.outputs, args.projection_clip);
   });
 }
 
 NNCLI_KERNEL(gru, RecurrentArgs) {
   const int64_t units = args.units, line = 3 * units;
   float* sums = reinterpret_cast<float*>(context.scratch);
-  float* reset_hidden = sums + args.batch * line;
-  scan(args, context, tile, 3, [&](const float* fed, float* hidden, int64_t, int64_t count) {
-    recall(hidden, count, units, args.weights, nullptr, {sums, line, fed});
-    activate({Function::SIGMOID, 0, 0}, sums, sums, count, 2 * units, line);
-    for (int64_t i = 0; i < count && !args.reset_after; ++i)
-      for (int64_t at = 0; at < units; ++at)
-        reset_hidden[i * units + at] = hidden[i * units + at] * sums[i * line + units + at];
-    recall(args.reset_after ? hidden : reset_hidden, count, units, args.candidate_weights,
-           args.candidate_bias, {sums + 2 * units, line});
-    for (int64_t i = 0; i < count; ++i) {
-      for_vectors(units, [&](int64_t at, int64_t n) {
-        const auto gate = [&](int index) { return load(sums + i * line + index * units + at, n); };
-        const Floats recalled = args.reset_after ? gate(1) * gate(2) : gate(2);
-        const Floats candidate = tanh(load(fed + i * line + 2 * units + at, n) + recalled);
-        float* state = hidden + i * units + at;
-        store(state, fma(gate(0), load(state, n) - candidate, candidate), n);
+  float *resets = sums + units, *candidates = sums + 2 * units;
+  scan(args, context, tile, 3, [&](const Turn& turn) {
+    const int64_t count = turn.part.size();
+    // Calls body(offset among the gates, offset in a state, count) for each vector.
+    const auto for_units = [&](auto body) NNCLI_INLINE_LAMBDA {
+      for (int64_t i = 0; i < count; ++i)
+        for_vectors(units, [&](int64_t at, int64_t n) { body(i * line + at, i * units + at, n); });
+    };
+    turn.multiply(turn.hidden, args.weights, nullptr, {sums, line, turn.fed});
+    turn.gate(0, sums, count, 2 * units, line);
+    if (!args.reset_after)
+      for_units([&](int64_t gate, int64_t unit, int64_t n) {
+        store(turn.next + unit, load(turn.hidden + unit, n) * load(resets + gate, n), n);
       });
-    }
+    turn.multiply(args.reset_after ? turn.hidden : turn.next, args.second,
+                  turn.data(args.second_bias), {candidates, line});
+    for_units([&](int64_t gate, int64_t, int64_t n) {
+      const Floats reset = args.reset_after ? load(resets + gate, n) : splat(1.0f);
+      store(candidates + gate,
+            reset * load(candidates + gate, n) + load(turn.fed + 2 * units + gate, n), n);
+    });
+    turn.gate(1, candidates, count, units, line);
+    for_units([&](int64_t gate, int64_t unit, int64_t n) {
+      const Floats candidate = load(candidates + gate, n);
+      store(turn.next + unit,
+            fma(load(sums + gate, n), load(turn.hidden + unit, n) - candidate, candidate), n);
+    });
   });
 }
 

@@ -1,4 +1,4 @@
-// Reductions along one axis.
+// Reductions of float32 along one axis.
 #include "fold.h"
 
 namespace NNCLI_ISA {
@@ -49,22 +49,6 @@ NNCLI_KERNEL(reduce, AxisArgs) {
     case Reduction::MIN:
       return run(kInfinity, [](Floats a, Floats b) { return a != a ? a : lesser(a, b); });
   }
-}
-
-// Writes int64 indices. As in NumPy, a NaN is the extreme.
-NNCLI_KERNEL(arg_extreme, AxisArgs) {
-  const float sign = args.reduction == Reduction::MAX ? 1 : -1;
-  const int64_t length = args.length, inner = args.inner, step = args.last ? -1 : 1;
-  for_bands(share(args.outer * inner, tile), inner, inner, [&](int64_t outer, Range part) {
-    for (int64_t at = part.begin; at < part.end; ++at) {
-      const float* x = context.at<float>(args.x) + outer * length * inner + at;
-      int64_t found = args.last ? length - 1 : 0;
-      float best = sign * x[found * inner];
-      for (int64_t i = found + step; i >= 0 && i < length && best == best; i += step)
-        if (const float value = sign * x[i * inner]; !(value <= best)) best = value, found = i;
-      context.at<int64_t>(args.y)[outer * inner + at] = found;
-    }
-  });
 }
 
 }  // namespace NNCLI_ISA

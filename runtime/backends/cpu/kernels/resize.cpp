@@ -1,4 +1,4 @@
-// Nearest and bilinear resizing.
+// Resizing.
 #include "kernel.h"
 
 namespace NNCLI_ISA {
@@ -56,6 +56,30 @@ NNCLI_KERNEL(resize_linear, ResizeArgs) {
                 for_vectors(line, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
                   const Floats a = load(above + at);
                   store(y + at, fma(load(below + at) - a, splat(tap.weight), a), n);
+                });
+              }
+            });
+}
+
+NNCLI_KERNEL(resample, ResampleArgs) {
+  const int64_t inner = args.inner;
+  for_bands(share(args.outer * args.count, tile), args.count, args.count,
+            [&](int64_t outer, Range part) {
+              const float* x = context.at<float>(args.x) + outer * args.length * inner;
+              for (int64_t position = part.begin; position < part.end; ++position) {
+                const Tap *first = args.sources + position * args.taps, *end = first + args.taps;
+                float* y = context.at<float>(args.y) + (outer * args.count + position) * inner;
+                if (inner == 1) {
+                  float sum = 0;
+                  for (const Tap* tap = first; tap < end; ++tap) sum += x[tap->first] * tap->weight;
+                  *y = sum;
+                  continue;
+                }
+                for_vectors(inner, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
+                  Floats sum{};
+                  for (const Tap* tap = first; tap < end; ++tap)
+                    sum = fma(load(x + tap->first * inner + at, n), splat(tap->weight), sum);
+                  store(y + at, sum, n);
                 });
               }
             });

@@ -1,28 +1,31 @@
-// Softmax and normalization of contiguous rows.
+// Softmax of contiguous rows.
 #include "../simd/math.h"
 #include "fold.h"
 
 namespace NNCLI_ISA {
 
 static NNCLI_INLINE float largest(const float* x, int64_t length) {
-  Floats best = splat(-kInfinity), other = best;
-  for_vectors(length, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
-    const Floats next =
-        greater(n == kLanes ? load(x + at) : first_lanes(load(x + at, n), n, -kInfinity), best);
-    best = other;  // two chains, taking turns
-    other = next;
-  });
-  return max_of(greater(best, other));
+  const int64_t rest = length % kLanes;
+  const auto larger = [](Floats best, Floats next) { return greater(next, best); };
+  Floats best = fold_block(
+      {0, length / kLanes}, -kInfinity, [=](int64_t i) { return load(x + i * kLanes); }, larger);
+  if (rest) best = larger(best, first_lanes(load(x + length - rest, rest), rest, -kInfinity));
+  return max_of(best);
 }
 
 float exponentiate(float* to, const float* from, int64_t length, float beta) {
-  const float top = largest(from, length);
+  const float top = largest(from, length), rate = beta * 1.44269504f;
   Floats total{};
-  for_vectors(length, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
-    const Floats power = exp_negative((load(from + at, n) - top) * beta);
-    store(to + at, power, n);
-    total += n == kLanes ? power : first_lanes(power, n, 0);
+  const auto power = [&](Floats v) NNCLI_INLINE_LAMBDA { return exp2_negative((v - top) * rate); };
+  int64_t at = for_batches(to, from, length, [&](Floats v) NNCLI_INLINE_LAMBDA {
+    v = power(v), total += v;
+    return v;
   });
+  for (; at < length; at += kLanes) {
+    const Floats v = power(load(from + at, length - at));
+    store(to + at, v, length - at);
+    total += first_lanes(v, length - at, 0);
+  }
   return sum_of(total);
 }
 
@@ -47,35 +50,6 @@ NNCLI_KERNEL(softmax, AxisArgs) {
       for_vectors(length,
                   [&](int64_t at, int64_t n) { store(y + at, load(y + at, n) * share, n); });
     }
-  }
-}
-
-NNCLI_KERNEL(normalize, NormalizeArgs) {
-  const Range rows = share(args.rows, tile);
-  const int64_t length = args.length;
-  const float* scale = args.has_scale ? context.at<float>(args.scale) : nullptr;
-  const float* shift = args.has_shift ? context.at<float>(args.shift) : nullptr;
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const float* x = context.at<float>(args.x) + row * length;
-    float* y = context.at<float>(args.y) + row * length;
-    const float mean = args.center ? sum_row(x, length, [](Floats v) { return v; }) / length : 0;
-    const auto variance_about = [&](float rest) NNCLI_INLINE_LAMBDA {
-      const auto square = [=](Floats v) { return (v - mean - rest) * (v - mean - rest); };
-      return sum_row(x, length, square) / length + args.epsilon;
-    };
-    float rest = 0, variance = variance_about(0);
-    // The mean's own rounding shows where the values differ little beside their size.
-    if (mean * mean > 16 * variance) {
-      rest = sum_row(x, length, [=](Floats v) { return v - mean; }) / length;
-      variance = variance_about(rest);
-    }
-    const float factor = 1 / __builtin_sqrtf(variance);
-    for_vectors(length, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
-      Floats v = (load(x + at, n) - mean - rest) * factor;
-      if (scale) v *= load(scale + at, n);
-      if (shift) v += load(shift + at, n);
-      store(y + at, v, n);
-    });
   }
 }
 

@@ -80,4 +80,42 @@ NNCLI_KERNEL(list_kept, SuppressionArgs) {
   *context.at<int64_t>(args.row_count) = count;
 }
 
+// Each kept box lowers the scores of those that it overlaps, so all of them are visited again.
+NNCLI_KERNEL(select_boxes, SelectBoxesArgs) {
+  struct Waiting {
+    int32_t box;
+    float score;
+  };
+  const auto number = [&](int i) { return *context.at<float>(args.numbers[i]); };
+  const float overlap = number(0), threshold = number(1), sigma = number(2);
+  const float *boxes = context.at<float>(args.boxes), *scores = context.at<float>(args.scores);
+  const auto side = [=](int32_t a, int32_t b, int axis) {
+    const float *p = boxes + 4 * int64_t(a) + axis, *q = boxes + 4 * int64_t(b) + axis;
+    return greater(0.0f, lesser(greater(p[0], p[2]), greater(q[0], q[2])) -
+                             greater(lesser(p[0], p[2]), lesser(q[0], q[2])));
+  };
+  const auto shared = [=](int32_t a, int32_t b) { return side(a, b, 0) * side(a, b, 1); };
+  Waiting *waiting = reinterpret_cast<Waiting*>(context.scratch), *end = waiting;
+  for (int32_t box = 0; box < args.count; ++box)
+    if (scores[box] > threshold) *end++ = {box, scores[box]};
+  int32_t& count = *context.at<int32_t>(args.kept_count) = 0;
+  for (int64_t at = 0; at < args.most; ++at) {
+    Waiting best = end == waiting ? Waiting{} : *waiting, *left = waiting;
+    count += end != waiting;
+    for (const Waiting* one = waiting; one < end; ++one)
+      best = one->score > best.score ? *one : best;
+    context.at<int32_t>(args.indices)[at] = best.box;
+    context.at<float>(args.kept_scores)[at] = best.score;
+    for (const Waiting* one = waiting; one < end; ++one) {
+      const float both = shared(best.box, one->box);
+      const float ratio =
+          both > 0 ? both / (shared(best.box, best.box) + shared(one->box, one->box) - both) : 0;
+      const float score =
+          one->score * (sigma > 0 ? __builtin_expf(-0.5f / sigma * ratio * ratio) : 1);
+      if (one->box != best.box && ratio < overlap && score > threshold) *left++ = {one->box, score};
+    }
+    end = left;
+  }
+}
+
 }  // namespace NNCLI_ISA

@@ -23,6 +23,8 @@ extern constexpr InstructionSet kInstructionSet = {
     kWideWeights,
     kTermsInLane,
     kByteShift,
+    kNibbleRows,
+    kNibbleVectors,
     {0, float_rows(1), float_rows(2), float_rows(3), float_rows(4)},
     {0, byte_rows(1), byte_rows(2), byte_rows(3), byte_rows(4)},
     kKernels,

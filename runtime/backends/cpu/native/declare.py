@@ -17,6 +17,7 @@ _SIMPLE = {
     "int": ("int64_t", "q"),
     "Int32": ("int32_t", "i"),
     "float": ("float", "f"),
+    "Float64": ("double", "d"),
     "bool": ("bool", "?"),
     "View": ("Ref", "r"),
 }

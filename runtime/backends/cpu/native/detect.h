@@ -3,6 +3,10 @@
 
 #include <vector>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #if defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #elif defined(__aarch64__) && defined(__APPLE__)
@@ -43,12 +47,19 @@ inline bool has_dot_product() { return false; }
 inline bool has_i8mm() { return false; }
 #endif
 
+#ifdef __x86_64__
+inline bool has_half_conversions() {
+  unsigned a, b, features = 0, d;
+  return __get_cpuid(1, &a, &b, &features, &d) && features & bit_F16C;
+}
+#endif
+
 // The fastest comes first.
 inline std::vector<const InstructionSet*> usable_instruction_sets() {
   std::vector<const InstructionSet*> sets;
 #if defined(__x86_64__)
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                        __builtin_cpu_supports("bmi2");
+                        has_half_conversions() && __builtin_cpu_supports("bmi2");
   const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512bw") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   if (has_avx512 && __builtin_cpu_supports("avx512vnni"))

@@ -26,6 +26,7 @@ constexpr int kSpins = 256;
 constexpr auto kYieldTime = std::chrono::microseconds(1500);
 // A poll may wait some milliseconds for the GIL.
 constexpr auto kPollTime = std::chrono::milliseconds(100);
+constexpr int kShortStepsAPoll = 16;
 
 std::atomic<int> fork_count{0};
 [[maybe_unused]] const int watching_forks = pthread_atfork(nullptr, nullptr, [] { ++fork_count; });
@@ -64,15 +65,15 @@ class FlushDenormals {
   }
 };
 
-bool has_failed(const int32_t* fault) { return __atomic_load_n(fault, __ATOMIC_RELAXED); }
+bool has_failed(const Fault* fault) { return __atomic_load_n(&fault->raised, __ATOMIC_RELAXED); }
 
-void poll_if_due(Interrupt& interrupt, const FlushDenormals& flush, int32_t* fault) {
+void poll_if_due(Interrupt& interrupt, const FlushDenormals& flush, Fault* fault) {
   const Clock::time_point now = Clock::now();
   if (interrupt.raised || now < interrupt.due) return;
   const bool first = interrupt.due == Clock::time_point();
   interrupt.due = now + kPollTime;
   interrupt.raised = !first && flush.outside(interrupt.poll);
-  if (interrupt.raised) __atomic_store_n(fault, 1, __ATOMIC_RELAXED);
+  if (interrupt.raised) __atomic_store_n(&fault->raised, 1, __ATOMIC_RELAXED);
 }
 
 void relax(int turn) {
@@ -90,7 +91,7 @@ struct alignas(128) TileQueue {
   std::atomic<uint64_t> tiles{0};  // the first in the low half, the end in the high half
   Step step;
   Workspace workspace;
-  int32_t* fault;
+  Fault* fault;
 
   static bool any(uint64_t tiles) { return uint32_t(tiles) < tiles >> 32; }
 
@@ -127,7 +128,7 @@ class Pool::Workers {
   }
 
   template <class Pause>
-  void run(const Step& step, const Workspace& workspace, int32_t* fault, Pause after_tile) {
+  void run(const Step& step, const Workspace& workspace, Fault* fault, Pause after_tile) {
     assigned_ += step.tiles;
     for (int i = size_ - 1; i >= 0; --i) {
       TileQueue& queue = queues_[i];
@@ -153,7 +154,7 @@ class Pool::Workers {
         if (queue.step.tiles > 4 * size_ && has_failed(queue.fault)) continue;
         const Workspace& memory = queue.workspace;
         const Context context{memory.slots, memory.scratch + self * memory.scratch_bytes,
-                              queue.fault};
+                              queue.fault, nullptr};
         queue.step.kernel(queue.step.args, context, {tile, queue.step.tiles});
         after_tile();
       }
@@ -223,36 +224,46 @@ Pool::Workers* Pool::acquire_workers() {
   return workers_.get();
 }
 
-int64_t Pool::run(const Step* steps, int64_t count, const Workspace& workspace, double* seconds,
-                  Interrupt& interrupt) {
+void Pool::run(const Step* steps, int64_t count, const Workspace& workspace, Tally* tallies,
+               Interrupt& interrupt, Outcome& outcome) {
   const FlushDenormals flush;
-  int32_t fault = 0;
-  const Context context{workspace.slots, workspace.scratch, &fault};
+  Fault fault{};
+  Flow flow{false, outcome.turns_left};
+  const Context context{workspace.slots, workspace.scratch, &fault, &flow};
+  int64_t unpolled = 0;
+  bool is_short = false;
   const auto after_tile = [&] {
-    if (interrupt.poll) poll_if_due(interrupt, flush, &fault);
+    // Reading the clock takes longer than many a step of a loop.
+    if (interrupt.poll && !(is_short && ++unpolled % kShortStepsAPoll))
+      poll_if_due(interrupt, flush, &fault);
   };
   Workers* workers = nullptr;
-  Clock::time_point start = seconds ? Clock::now() : Clock::time_point();
+  Clock::time_point start = tallies ? Clock::now() : Clock::time_point();
   int64_t index = 0;
-  for (; index < count && !fault; ++index) {
+  while (index < count) {
     const Step& step = steps[index];
+    is_short = step.tiles == 1;
     if (step.tiles > 1 && !workers) workers = acquire_workers();
     if (step.tiles > 1 && workers) {
       workers->run(step, workspace, &fault, after_tile);
     } else {
-      for (int64_t tile = 0; tile < step.tiles && !fault; ++tile) {
+      for (int64_t tile = 0; tile < step.tiles && !fault.raised; ++tile) {
         step.kernel(step.args, context, {tile, step.tiles});
         after_tile();
       }
     }
-    if (seconds) {
+    if (tallies) {
       const Clock::time_point now = Clock::now();
-      seconds[index] += std::chrono::duration<double>(now - start).count();
+      tallies[index].seconds += std::chrono::duration<double>(now - start).count();
+      ++tallies[index].calls;
       start = now;
     }
+    if (fault.raised) break;
+    index = flow.jumps ? step.target : index + 1;
+    flow.jumps = false;
   }
   if (workers) acquired_.store(0, std::memory_order_release);
-  return fault ? index - 1 : -1;
+  outcome = {flow.turns_left, fault.raised ? index : -1, fault.number};
 }
 
 }  // namespace nncli

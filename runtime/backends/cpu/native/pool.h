@@ -14,6 +14,12 @@ struct Step {
   Kernel kernel;
   const void* args;
   int64_t tiles;
+  int64_t target;  // the index of the step that it may jump to
+};
+
+struct Tally {
+  double seconds;
+  int64_t calls;
 };
 
 // One caller's memory. Thread i's scratch starts i * scratch_bytes after the first.
@@ -30,14 +36,21 @@ struct Interrupt {
   std::chrono::steady_clock::time_point due{};
 };
 
+struct Outcome {
+  int64_t turns_left;
+  int64_t failed;  // the step that failed or was interrupted, or -1
+  int64_t number;  // that it reported
+};
+
 class Pool {
  public:
   explicit Pool(int threads);
   ~Pool();
 
-  // Returns the index of the step that met a bad index or was interrupted, or -1. `seconds` may be
-  // null, or has each step's time added. A caller that finds the threads busy does its steps alone.
-  int64_t run(const Step* steps, int64_t count, const Workspace&, double* seconds, Interrupt&);
+  // `tallies` may be null, or has one for each step. A caller that finds the threads busy does its
+  // steps alone.
+  void run(const Step* steps, int64_t count, const Workspace&, Tally* tallies, Interrupt&,
+           Outcome&);
 
  private:
   class Workers;

@@ -10,12 +10,12 @@ from ....network.layers.fused import DepthwiseChain, FusedProduct, body_of
 from ....network.shapes import fits
 from ..arguments import MAX_ACTIVATIONS, ByteSum
 from ..formats import Bytes
-from ..formats.filters import is_depthwise
+from ..formats.filters import is_depthwise, is_packed
 from .readers import Readers
 
 
 def match_epilogue(node: Node, readers: Readers) -> FusedProduct | None:
-    if not isinstance(node.layer, layers.Weighted):
+    if not isinstance(node.layer, layers.Weighted) or not is_packed(node):
         return None
     fused = FusedProduct.of(node)
     while True:
@@ -89,7 +89,9 @@ def match_chain(node: Node, readers: Readers) -> DepthwiseChain | None:
 
 def _is_convolution(node: Node) -> bool:
     product = node.layer.product if isinstance(node.layer, FusedProduct) else node
-    return isinstance(product.layer, layers.Conv)
+    return (
+        isinstance(product.layer, layers.Conv) and is_packed(product) and not product.layer.dynamic
+    )
 
 
 def _can_feed(first: FusedProduct, node: Node) -> bool:

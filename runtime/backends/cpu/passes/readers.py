@@ -10,6 +10,7 @@ from ...backend import Segment
 
 class Readers:
     def __init__(self, segment: Segment) -> None:
+        self._segment = segment
         # The nodes that a fused layer may still take, with their places in the running order.
         self.free = set(segment.nodes) - segment.planned
         self.places = {node: place for place, node in enumerate(segment.nodes)}
@@ -40,3 +41,9 @@ class Readers:
         """Whether they are free, and only the last one's result is read by any other node."""
         inner = (node.output for node in nodes if node is not last)
         return self.free.issuperset(nodes) and all(r in nodes for t in inner for r in self.of[t])
+
+    def replace(self, fused: dict[Node, Node]) -> None:
+        """Each fused node stands where the last node of its body stood."""
+        segment = self._segment
+        kept = self.free | segment.planned | fused.keys()
+        segment.nodes = [fused.get(node, node) for node in segment.nodes if node in kept]

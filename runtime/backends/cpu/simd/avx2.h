@@ -58,6 +58,8 @@ NNCLI_INLINE float max_of(Floats v) {
   return fold(v, [](Floats a, Floats b) { return greater(a, b); });
 }
 
+NNCLI_INLINE bool any_of(Ints mask) { return _mm256_movemask_ps((__m256)mask); }
+
 NNCLI_INLINE Ints widen(const uint8_t* from, int64_t count) {
   int64_t bytes = 0;
   if (count >= kLanes)
@@ -110,6 +112,14 @@ NNCLI_INLINE Ints dot_pairs(Ints sums, Ints x, Ints w) {
   Ints products;
   asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(x), "xm"(w));
   return sums;
+}
+
+NNCLI_INLINE Ints dot_nibbles(Ints halves, Ints w, Ints x) {
+  Ints products;
+  asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+      : "+x"(halves), "=&x"(products)
+      : "x"(w), "x"(x));
+  return halves;
 }
 
 }  // namespace NNCLI_ISA

@@ -12,6 +12,14 @@ NNCLI_INLINE Ints dot_pairs(Ints sums, Ints x, Ints w) {
   return sums;
 }
 
+NNCLI_INLINE Ints dot_nibbles(Ints halves, Ints w, Ints x) {
+  Ints products;
+  asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+      : "+v"(halves), "=&v"(products)
+      : "v"(w), "v"(x));
+  return halves;
+}
+
 }  // namespace NNCLI_ISA
 
 #include "pairs.h"

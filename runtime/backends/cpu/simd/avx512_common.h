@@ -46,6 +46,8 @@ NNCLI_INLINE Floats zip_high(Floats a, Floats b) {
 NNCLI_INLINE float sum_of(Floats v) { return _mm512_reduce_add_ps(v); }
 NNCLI_INLINE float max_of(Floats v) { return _mm512_reduce_max_ps(v); }
 
+NNCLI_INLINE bool any_of(Ints mask) { return _mm512_movepi32_mask((__m512i)mask); }
+
 NNCLI_INLINE Ints widen(const uint8_t* from, int64_t count) {
   return (Ints)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first(count), from));
 }

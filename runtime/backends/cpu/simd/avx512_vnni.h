@@ -23,3 +23,5 @@ constexpr int kTermsInLane = 4;
 NNCLI_INLINE Ints multiply_add(Ints sums, Ints x, Ints w) { return dot(sums, x, w); }
 
 }  // namespace NNCLI_ISA
+
+#include "quads.h"

@@ -21,6 +21,12 @@ NNCLI_INLINE Ints multiply_add_lane(Ints sums, Ints x, Ints w) {
   return sums;
 }
 
+NNCLI_INLINE Ints dot_nibbles(Ints halves, Ints w, Ints x) {
+  const int8x16_t a = (int8x16_t)w, b = (int8x16_t)x;
+  const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+  return (Ints)vaddq_s16((int16x8_t)halves, pairs);
+}
+
 }  // namespace NNCLI_ISA
 
 #include "pairs.h"

@@ -58,6 +58,8 @@ NNCLI_INLINE Floats zip_high(Floats a, Floats b) { return vzip2q_f32(a, b); }
 NNCLI_INLINE float sum_of(Floats v) { return vaddvq_f32(v); }
 NNCLI_INLINE float max_of(Floats v) { return vmaxvq_f32(v); }
 
+NNCLI_INLINE bool any_of(Ints mask) { return vmaxvq_u32((uint32x4_t)mask); }
+
 NNCLI_INLINE Ints widen(const uint8_t* from, int64_t count) {
   uint32_t bytes = 0;
   if (count >= kLanes)

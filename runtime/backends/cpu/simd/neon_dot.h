@@ -30,3 +30,5 @@ NNCLI_INLINE Ints multiply_add_lane(Ints sums, Quads x, Ints w) {
 }
 
 }  // namespace NNCLI_ISA
+
+#include "quads.h"

@@ -25,3 +25,5 @@ NNCLI_INLINE Ints multiply_add(Ints sums, Ints x, Ints w) {
 }
 
 }  // namespace NNCLI_ISA
+
+#include "quads.h"

@@ -27,4 +27,11 @@ NNCLI_INLINE Ints dot(Ints sums, Quads x, WeightQuads w) {
 constexpr int kTermsInLane = 2;
 NNCLI_INLINE Ints multiply_add(Ints sums, Ints x, Ints w) { return dot_pairs(sums, x, w); }
 
+// What `dot_nibbles` starts from, how many terms it can take, and the sums after that.
+constexpr int64_t kMostNibbleTerms = 32;
+NNCLI_INLINE Ints start_nibbles(Ints) { return Ints{}; }
+NNCLI_INLINE Ints end_nibbles(Ints sums, Ints halves) {
+  return dot_pairs(sums, splat(0x00010001), halves);
+}
+
 }  // namespace NNCLI_ISA

@@ -47,6 +47,8 @@ NNCLI_INLINE Floats zip_high(Floats a, Floats b) { return Floats{a[2], b[2], a[3
 NNCLI_INLINE float sum_of(Floats v) { return (v[0] + v[2]) + (v[1] + v[3]); }
 NNCLI_INLINE float max_of(Floats v) { return greater(greater(v[0], v[1]), greater(v[2], v[3])); }
 
+NNCLI_INLINE bool any_of(Ints mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
+
 // Up to kLanes bytes, one to a lane.
 NNCLI_INLINE Ints widen(const uint8_t* from, int64_t count) {
   Ints v{};
@@ -98,6 +100,16 @@ NNCLI_INLINE Ints dot_pairs(Ints sums, Ints x, Ints w) {
   typedef uint32_t Words __attribute__((vector_size(kBytes)));
   const Ints products = (Ints)((Shorts)x * (Shorts)w);
   return (Ints)((Words)sums + (Words)(((Ints)((Words)products << 16) >> 16) + (products >> 16)));
+}
+
+// Adds each lane's four products of an unsigned 4-bit number and a signed byte. Without a byte dot
+// product, a lane holds two 16-bit sums.
+NNCLI_INLINE Ints dot_nibbles(Ints halves, Ints w, Ints x) {
+  typedef int16_t Shorts __attribute__((vector_size(kBytes)));
+  typedef uint16_t Unsigned __attribute__((vector_size(kBytes)));
+  const Shorts a = (Shorts)w, b = (Shorts)x;
+  return (Ints)((Shorts)halves + (a & 15) * ((Shorts)((Unsigned)b << 8) >> 8) +
+                (a >> 8) * (b >> 8));
 }
 
 }  // namespace NNCLI_ISA

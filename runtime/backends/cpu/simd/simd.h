@@ -55,6 +55,20 @@ NNCLI_INLINE void for_vectors(int64_t size, Body body) {
   if (at < size) body(at, size - at);
 }
 
+// to = function(from), four vectors at a time. Returns how many elements that covers.
+template <class Function>
+NNCLI_INLINE int64_t for_batches(float* to, const float* from, int64_t size, Function function) {
+  int64_t at = 0;
+  for (; at + 4 * kLanes <= size; at += 4 * kLanes) {
+    Floats values[4];
+    NNCLI_UNROLL
+    for (int i = 0; i < 4; ++i) values[i] = function(load(from + at + i * kLanes));
+    NNCLI_UNROLL
+    for (int i = 0; i < 4; ++i) store(to + at + i * kLanes, values[i]);
+  }
+  return at;
+}
+
 NNCLI_INLINE void copy_bytes(uint8_t* to, const uint8_t* from, int64_t size) {
   for_vectors<kBytes>(size, [=](int64_t at, int64_t n) { store(to + at, load(from + at, n), n); });
 }

@@ -6,8 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from ....memory.store import WeightStore
-from ....network import Layer, Node
+from ....network import DType, Layer, Node, Tensor, TensorInfo
 from ....network.layers.fused import Fused, FusedProduct, plain_nodes
+from ....network.shapes import unknown_sizes
+from ...sizing import Sized, given_inputs
+from ...views import View
 from ..executor import Machine
 from ..held import float_refusal
 from ..planner import Planner
@@ -37,18 +40,30 @@ class Workload(Generic[L]):
     def __init__(self, node: Node, machine: Machine, store: WeightStore) -> None:
         self.node, self.machine, self.store = node, machine, store
         self.layer: L = node.layer  # type: ignore[assignment]
-        self.x, self.y = node.operands[0], node.output
         self.tensors = [
             t for inner in plain_nodes([node]) for t in (*inner.operands, *inner.outputs)
         ]
         self._parts: dict[Node, Workload[Any]] = {}
         self.prepare()
 
+    @property
+    def x(self) -> Tensor:
+        return self.node.operands[0]
+
+    @property
+    def y(self) -> Tensor:
+        return self.node.output
+
     @staticmethod
     def create(node: Node, machine: Machine, store: WeightStore) -> Workload[Any]:
         layer = node.layer
-        kind = layer.body.nodes[0].layer if isinstance(layer, FusedProduct) else layer
-        return WORKLOADS[type(kind)](node, machine, store)
+        chosen = layer.product if isinstance(layer, FusedProduct) else node
+        return WORKLOADS[type(chosen.layer)].variant(chosen)(node, machine, store)
+
+    @classmethod
+    def variant(cls, node: Node) -> type[Workload[Any]]:
+        """The class that runs this form of the layer."""
+        return cls
 
     @staticmethod
     def refusal(node: Node) -> str | None:
@@ -75,3 +90,23 @@ class Workload(Generic[L]):
         if node not in self._parts:
             self._parts[node] = Workload.create(node, self.machine, self.store)
         return self._parts[node]
+
+    def inner(self, layer: Layer, *inputs: Tensor | None) -> Workload[Any]:
+        """The workload of another layer, for `applied`."""
+        outputs = [Tensor(info) for info in layer.infer(*inputs)]
+        return Workload.create(Node(layer, list(inputs), outputs), self.machine, self.store)
+
+    def applied(self, plan: Planner, *views: View) -> View:
+        """Add the steps for a view of each computed input, and give the output."""
+        node = self.node
+        given = dict(zip((t for t in node.operands if t.value is None), views, strict=True))
+        actual = Sized({t: Tensor(t.info._replace(shape=x.shape)) for t, x in given.items()})
+        actual[self.y] = Tensor(node.layer.infer(*given_inputs(node, actual))[0])
+        with plan.within(actual, given):
+            self.plan(plan)
+            return plan.view(self.y)
+
+
+def computed(dtype: DType, rank: int) -> Tensor:
+    """An input of an inner layer."""
+    return Tensor(TensorInfo(dtype, unknown_sizes(rank)))

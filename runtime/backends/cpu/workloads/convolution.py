@@ -8,19 +8,29 @@ import numpy as np
 
 from ....network import Node, is_static, layers
 from ....network.layers.fused import DepthwiseChain, FusedProduct, body_of
+from ....network.tape import exceeds
 from ...views import Sizes, View
 from ..arguments import Geometry
 from ..formats import Bytes, Floats, format_of
 from ..formats.base import PackedMatrix, as_rows
-from ..formats.bytes import signed_zero_points
-from ..formats.filters import Filters, as_subpixel, is_depthwise, merged_groups
-from ..held import float_refusal
+from ..formats.filters import (
+    Filters,
+    as_subpixel,
+    has_constant_weights,
+    is_depthwise,
+    is_packed,
+    merged_groups,
+)
+from ..held import float_refusal, product_refusal, value_refusal
 from ..planner import Planner
 from .base import Workload, workload
+from .composed import ComputedRows, Phases, Unfolded, Volume
 from .direct import Depthwise, Direct
+from .integer_products import OnBytes
 from .plain_conv import PlainConv, add_recompute
 from .products import FAR_BYTES, Algorithm, Application, divide_up
 from .winograd import Winograd, winograd_side
+from .winograd_line import FEWEST_PIXELS, WinogradLine, is_line
 
 
 class Weighted(Workload[Any]):
@@ -28,21 +38,19 @@ class Weighted(Workload[Any]):
 
     @staticmethod
     def refusal(node: Node) -> str | None:
-        weights, bias = node.operands[1].value, node.input(2)
-        if weights is None or (bias and bias.value is None):
-            return "it needs constant weights and bias"
-        if not weights.size:
-            return "the weights are empty"
-        if weights.ndim > 4:
-            return "it convolves over one or two axes only"
-        if bias and bias.real_dtype.kind == "i" and not Bytes.takes(node):
-            return "its bias has no scale, and its sums do not fit 32 bits"
-        return float_refusal((*node.operands[:2], node.output))
+        bias, is_whole = node.input(2), node.operands[0].real_dtype.kind in "iu"
+        if bias and bias.real_dtype.kind == "i" and not is_whole:
+            if not (is_packed(node) and Bytes.takes(node)):
+                return "its bias has no scale, and the byte kernels do not take it"
+        elif bias and (reason := value_refusal([bias])):
+            return reason
+        tensors = *node.operands[:2], node.output
+        return product_refusal(tensors) if is_whole else float_refusal(tensors)
 
     def prepare(self) -> None:
         self.fused = FusedProduct.of(self.node)
         self.product = self.fused.product
-        self.weights = np.asarray(self.product.operands[1].value)
+        self.weight_shape = self.product.operands[1].static_shape
         self.format = format_of(self.product)(self.fused, self.machine, self.store)
 
     def suits(self, plan: Planner) -> bool:
@@ -63,15 +71,27 @@ class Weighted(Workload[Any]):
         raise NotImplementedError
 
 
+class _RowsOnBytes(OnBytes):
+    general = ComputedRows
+
+
+class _ConvOnBytes(OnBytes):
+    general = Unfolded
+
+
 @workload(layers.FullyConnected)
 class FullyConnected(Weighted):
+    @classmethod
+    def variant(cls, node: Node) -> type[Workload[Any]]:
+        return cls if is_packed(node) else _RowsOnBytes.if_suited(node)
+
     def prepare(self) -> None:
         super().prepare()
         self.direct = Direct(self.format, self.format.matrix())
 
     def compute(self, plan: Planner, shape: Sizes, residual: View | None, source: object) -> View:
-        (x, scales), y = self.format.read_rows(plan), plan.new(shape, self.format.output_type)
-        self.direct.add_rows(plan, x, as_rows(plan, y), residual, scales)
+        (x, scales), y = self.format.read(plan), plan.new(shape, self.format.output_type)
+        self.direct.add_rows(plan, as_rows(plan, x), as_rows(plan, y), residual, scales)
         return y
 
 
@@ -81,7 +101,7 @@ class Windowed(Weighted):
     def make_planar(self, across: bool) -> None:
         """A signal that lies `across` is an image of one row."""
         assert isinstance(self.product.layer, layers.Windowed)
-        self.window, self.taps = self.product.layer.window, self.weights.shape[1:-1]
+        self.window, self.taps = self.product.layer.window, self.weight_shape[1:-1]
         self.new_axis = None if len(self.taps) == 2 else 0 if across else 1
         self.kernel = self.planar(self.taps, 1)
         self.strides = self.planar(self.window.strides, 1)
@@ -96,51 +116,56 @@ class Windowed(Weighted):
         return self.format.filters().as_image(self.kernel)
 
     def image(self, plan: Planner) -> View:
-        x = self.format.read(plan)
+        x = self.format.read(plan)[0]
         return plan.reshape(x, self.planar(x.shape, 1, 1))
 
 
 @workload(layers.Conv)
 class Conv(Windowed):
-    @staticmethod
-    def refusal(node: Node) -> str | None:
-        reason = Weighted.refusal(node)
-        if not reason and is_depthwise(node) and Bytes.takes(node):
-            zero_points = signed_zero_points(node.operands[1])
-            if np.ptp(zero_points) or zero_points[0] == -128:
-                return "depthwise weights need one zero point, above their lowest code"
-        return reason
+    @classmethod
+    def variant(cls, node: Node) -> type[Workload[Any]]:
+        if has_constant_weights(node):
+            return cls if is_packed(node) else Volume
+        return _ConvOnBytes.if_suited(node)
 
     def prepare(self) -> None:
         super().prepare()
         assert isinstance(self.product.layer, layers.Conv)
-        self.groups, (columns, *_, depth) = self.product.layer.groups, self.weights.shape
+        self.groups, (columns, *_, depth) = self.product.layer.groups, self.weight_shape
         # A signal of few channels lies across, so that a run of the window is long.
         self.make_planar(across=depth < 16)
-        self.algorithms: Sequence[Algorithm]
+        self.algorithms: Sequence[Algorithm] = []
         self.plain: PlainConv | None = None
+        self.line: WinogradLine | None = None
         if is_depthwise(self.product):
             self.algorithms = [Depthwise(self.format, self.filters())]
-        elif side := self._winograd_side(columns, depth):
-            self.algorithms = [Winograd(self.format, side)]
+        elif not self._may_transform():
+            self._prepare_direct()
+        elif self.kernel == (3, 3) and self.dilations == (1, 1):
+            sizes = (self.product.output.info.shape or ())[1:3]
+            side = winograd_side(columns, depth, sizes if sizes and is_static(sizes) else None)
+            self.algorithms = [Winograd(self.format, side)] if side else self._prepare_direct()
+        elif is_line(self.kernel, columns, depth) and self._may_be_long():
+            self.line = WinogradLine(self.format, self.kernel)
         else:
-            matrices = self.format.shared((self.groups, self.dilations[1] == 1), self._pack)
-            self.algorithms = [Direct(self.format, matrix) for matrix in matrices]
-            if len(matrices) < self.groups and isinstance(self.format, Floats):
-                self.plain = PlainConv.of(self.format, self.kernel, self.groups)
-                self.epilogue = self.format.float_epilogue(np.arange(columns))
+            self._prepare_direct()
 
-    def _winograd_side(self, columns: int, depth: int) -> int:
-        plain = self.groups == 1 and self.strides == self.dilations == (1, 1)
-        if (
-            self.machine.is_exact
-            or not plain
-            or self.kernel != (3, 3)
-            or not isinstance(self.format, Floats)
-        ):
-            return 0
-        sizes = (self.product.output.info.shape or ())[1:3]
-        return winograd_side(columns, depth, sizes if sizes and is_static(sizes) else None)
+    def _may_transform(self) -> bool:
+        plain = self.groups == 1 and self.strides == (1, 1) and isinstance(self.format, Floats)
+        return plain and not self.machine.is_exact
+
+    def _may_be_long(self) -> bool:
+        sizes = (self.product.output.info.shape or ())[1:-1]
+        return not sizes or not is_static(sizes) or prod(sizes) > FEWEST_PIXELS
+
+    def _prepare_direct(self) -> Sequence[Algorithm]:
+        """Beside a `line`, that waits for a plan that it does not suit."""
+        matrices = self.format.shared((self.groups, self.dilations[1] == 1), self._pack)
+        self.algorithms = [Direct(self.format, matrix) for matrix in matrices]
+        if len(matrices) < self.groups and isinstance(self.format, Floats):
+            self.plain = PlainConv.of(self.format, self.kernel, self.groups)
+            self.epilogue = self.format.float_epilogue(np.arange(self.weight_shape[0]))
+        return self.algorithms
 
     def _pack(self) -> list[PackedMatrix]:
         pixels = self.kernel[1] if self.dilations[1] == 1 else 1  # in a run
@@ -156,8 +181,13 @@ class Conv(Windowed):
     def compute(
         self, plan: Planner, shape: Sizes, residual: View | None, source: Application | None
     ) -> View:
-        first, result = self.algorithms[0], plan.new(shape, self.format.output_type)
+        result = plan.new(shape, self.format.output_type)
         y = plan.reshape(result, self.planar(shape, 1, 1))
+        if self.line and self.line.line(geometry := self.geometry(plan, self.weight_shape[-1])):
+            application = Application(self.line, geometry, plan.dense(self.image(plan)))
+            self.line.add(plan, application, y, residual)
+            return result
+        first = (self.algorithms or self._prepare_direct())[0]
         if isinstance(first, Direct) and source is None:
             self._add_groups(plan, y, residual)
         else:
@@ -177,22 +207,21 @@ class Conv(Windowed):
         return Application(first, self.geometry(plan, channels), x)
 
     def _add_groups(self, plan: Planner, y: View, residual: View | None) -> None:
-        x, channel, column = self.image(plan), 0, 0
+        x, scales, channel, column = self.image(plan), self.format.read(plan)[1], 0, 0
         if x.strides[3] != 1 and x.shape[3] > 1:
             x = plan.dense(x)
         pointwise = self.kernel == self.strides == (1, 1) and x.shape[:3] == y.shape[:3]
         for direct in self.algorithms:
             assert isinstance(direct, Direct)
-            inputs = x.sliced(3, range(channel, channel + direct.matrix.depth))
-            columns = range(column, column + direct.columns)
-            added = residual.sliced(-1, columns) if residual else None
+            inputs, columns = x.sliced(3, channel, direct.matrix.depth), (column, direct.columns)
+            added = residual.sliced(-1, *columns) if residual else None
             if pointwise:
                 rows = as_rows(plan, inputs)
-                direct.add_rows(plan, rows, as_rows(plan, y).sliced(1, columns), added)
+                direct.add_rows(plan, rows, as_rows(plan, y).sliced(1, *columns), added, scales)
             else:
                 application = Application(direct, self.geometry(plan, direct.matrix.depth), inputs)
-                direct.add(plan, application, y.sliced(3, columns), added)
-            channel, column = channel + direct.matrix.depth, columns.stop
+                direct.add(plan, application, y.sliced(3, *columns), added, scales)
+            channel, column = channel + direct.matrix.depth, column + direct.columns
         if self.plain:
             geometry = self.geometry(plan, x.shape[3])
             add_recompute(plan, self.plain, geometry, x, y, self.epilogue.adding(residual))
@@ -226,17 +255,20 @@ class Chain(Workload[DepthwiseChain]):
 
     def _pays(self, plan: Planner, at: int) -> bool:
         source, reader = self.links[at - 1 : at + 1]
+        if source.line:
+            return False
         before, own, shape = source.algorithms[0], reader.algorithms[0], plan.shape(reader.x)
         fed_bytes, is_column = prod(shape) * reader.x.dtype.itemsize, shape[2] == 1
         alike = source.format.input_bytes == reader.format.input_bytes
         if not alike or isinstance(before, Winograd) or is_column or not reader.suits(plan):
             return False
         if isinstance(own, Direct):
-            return fed_bytes > 2 * own.weight_bytes
+            return exceeds(fed_bytes, 2 * own.weight_bytes)
         window_rows = 3 * reader.strides[0] + reader.kernel[0]
-        window_bytes = fed_bytes // (shape[0] * shape[1]) * window_rows
-        roomy = window_bytes + before.weight_bytes < 1.4 * FAR_BYTES
-        return roomy and fed_bytes > self.machine.bytes_to_chain * self.machine.threads
+        window_bytes = prod(shape[2:]) * reader.x.dtype.itemsize * window_rows
+        if not exceeds(fed_bytes, self.machine.bytes_to_chain * self.machine.threads):
+            return False
+        return not exceeds(window_bytes + before.weight_bytes, 1.4 * FAR_BYTES)
 
     def plan(self, plan: Planner) -> None:
         source = None
@@ -249,10 +281,9 @@ class Chain(Workload[DepthwiseChain]):
 class ConvTranspose(Windowed):
     """An ordinary convolution computes every position within a stride as channels."""
 
-    @staticmethod
-    def refusal(node: Node) -> str | None:
-        assert isinstance(node.layer, layers.ConvTranspose)
-        return "it has no grouped kernel" if node.layer.groups > 1 else Weighted.refusal(node)
+    @classmethod
+    def variant(cls, node: Node) -> type[Workload[Any]]:
+        return cls if is_packed(node) else Phases
 
     def prepare(self) -> None:
         super().prepare()
@@ -288,5 +319,5 @@ class ConvTranspose(Windowed):
         split = plan.reshape(cells, (batch, rows, columns, stride_y, stride_x, channels))
         split = split.transposed((0, 1, 3, 2, 4, 5))
         whole = plan.reshape(split, (batch, rows * stride_y, columns * stride_x, channels))
-        kept = whole.sliced(1, range(top, top + height)).sliced(2, range(left, left + width))
+        kept = whole.sliced(1, top, height).sliced(2, left, width)
         return plan.reshape(kept, shape)

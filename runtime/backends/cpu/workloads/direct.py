@@ -1,14 +1,27 @@
 """Convolution as one matrix product, and with a filter for each channel. Each feeds the other."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from ...views import View
+from ....network import Array
+from ....network.tape import least, most, recorded
+from ...views import Sizes, View
 from ..arguments import Geometry
 from ..formats import Format
 from ..formats.base import ConvArgs, DepthwiseArgs, PackedMatrix
 from ..formats.filters import Filters
 from ..planner import Planner
+from ..sharing import Sharing
 from .products import FAR_BYTES, NEAR_BYTES, Algorithm, Application, divide_up
+
+
+class _MatrixSizes(NamedTuple):
+    tile_rows: int
+    streamed_bytes: int
+    panel_count: int
+    block: int
+    input_bytes: int
 
 
 class Direct(Algorithm):
@@ -21,6 +34,9 @@ class Direct(Algorithm):
         budget = FAR_BYTES // 2 if large else NEAR_BYTES
         block = max(budget * self.panel_count // matrix.streamed_bytes, 1)
         self.panels = matrix.panels.replace(block=block)
+        self.sizes = _MatrixSizes(
+            matrix.tile_rows, matrix.streamed_bytes, self.panel_count, block, format.input_bytes
+        )
 
     def cycles(self, geometry: Geometry) -> float:
         matrix, speed = self.matrix, self.format.macs_a_lane * self.format.machine.lanes
@@ -46,22 +62,12 @@ class Direct(Algorithm):
         scales: View | None = None,
     ) -> None:
         """`scales` has the RowQuantization of an input that was quantized in this run."""
-        g, source, threads = application.geometry, application.source, plan.machine.threads
-        rows, pixel_bytes = g.batch * g.out_height, g.channels * self.format.input_bytes
-        tiles = application.tiles(plan, min(rows, rows * g.out_width // self.matrix.tile_rows))
+        g, source = application.geometry, application.source
+        rows, is_fed = g.batch * g.out_height, isinstance(source, Application)
+        tiles = application.tiles(plan, least(rows, rows * g.out_width // self.matrix.tile_rows))
         copied = isinstance(source, Application) or self._needs_staging(g, source)
-        parts, work = 1, self.cycles(g)
-        input_bytes = rows * g.out_width * pixel_bytes
-        if isinstance(source, View) and self.matrix.streamed_bytes > 2 * input_bytes:
-            # Each thread streams its own share of the weights, which outweigh the input.
-            parts = plan.tiles(work, self.panel_count)
-            parts = min(parts, threads) if copied else parts
-            tiles = parts * max(min(threads // parts, tiles), 1) if parts > 1 else tiles
-        line = g.input_width() * pixel_bytes
-        band, work = self._band(g, line * g.stride_y, copied), work / parts
-        if copied:  # a wide window's padding may outweigh its sums
-            work += g.input_rows(band) * line * rows / band / 16
-        tiles = max(tiles, parts * plan.slices(work, rows))
+        work = g.numbers, self.cycles(g), tiles, is_fed, copied
+        tiles, parts, band = _divide(self.sizes, plan.sharing, *work)
         args, scratch = self.arguments(plan, application, band)
         args.y, args.y_pixel_stride, args.column_parts = y, y.strides[2], parts
         args.epilogue = self.epilogue.adding(residual)
@@ -100,26 +106,56 @@ class Direct(Algorithm):
                 source.buffer.overread |= self.format.overreads(matrix)
         across = g.kernel_width * g.channels // matrix.run_length
         down, right = g.dilation_y * row_stride * size, g.dilation_x * pixel_stride * size
-        runs = [run // across * down + run % across * right for run in range(matrix.run_count)]
-        args.runs = plan.table(np.array(runs * matrix.passes, np.int64))
+        args.runs = plan.table(_runs, matrix.run_count, matrix.passes, across, down, right)
         args.staged_bytes = (staged + 127) & ~63
         return args, args.staged_bytes + self.format.matrix_scratch(matrix)
 
     def _needs_staging(self, g: Geometry, x: View) -> bool:
-        past_end = g.input_width() > g.width or g.input_rows(g.out_height) > g.height
-        if g.pad_top or g.pad_left or past_end:
+        past_end = g.input_width() - g.width, g.input_rows(g.out_height) - g.height
+        if most(g.pad_top, g.pad_left, *past_end) > 0:
             return True
         broken_runs = self.matrix.run_length > g.channels and x.strides[2] != g.channels
         return broken_runs or (x.buffer.external and self.format.overreads(self.matrix))
 
-    def _band(self, g: Geometry, bytes_a_row: int, copied: bool) -> int:
-        """Rows that are copied should stay near, unless many weights stream past them."""
-        budget = FAR_BYTES
-        if self.panels.block >= self.panel_count:
-            budget = NEAR_BYTES if copied else g.out_height * bytes_a_row
-        least = divide_up(6 * self.matrix.tile_rows, g.out_width)
-        least = max(least, 4) if bytes_a_row < NEAR_BYTES else least
-        return divide_up(g.out_height, divide_up(g.out_height, max(budget // bytes_a_row, least)))
+
+def _runs(count: int, passes: int, across: int, down: int, right: int) -> Array:
+    runs = [run // across * down + run % across * right for run in range(count)]
+    return np.array(runs * passes, np.int64)
+
+
+@recorded
+def _divide(
+    matrix: _MatrixSizes,
+    sharing: Sharing,
+    numbers: Sizes,
+    work: float,
+    tiles: int,
+    is_fed: bool,
+    copied: bool,
+) -> tuple[int, int, int]:
+    """The tiles, how many of them share the same rows, and the rows to compute at once."""
+    g, threads, parts = Geometry.from_numbers(numbers), sharing.threads, 1
+    rows, pixel_bytes = g.batch * g.out_height, g.channels * matrix.input_bytes
+    if not is_fed and matrix.streamed_bytes > 2 * rows * g.out_width * pixel_bytes:
+        # Each thread streams its own share of the weights, which outweigh the input.
+        parts = sharing.tiles(work, matrix.panel_count)
+        parts = min(parts, threads) if copied else parts
+        tiles = parts * max(min(threads // parts, tiles), 1) if parts > 1 else tiles
+    line = g.input_width() * pixel_bytes
+    band, work = _band(matrix, g, line * g.stride_y, copied), work / parts
+    if copied:  # a wide window's padding may outweigh its sums
+        work += g.input_rows(band) * line * rows / band / 16
+    return max(tiles, parts * sharing.slices(work, rows)), parts, band
+
+
+def _band(matrix: _MatrixSizes, g: Geometry, bytes_a_row: int, copied: bool) -> int:
+    """Rows that are copied should stay near, unless many weights stream past them."""
+    budget = FAR_BYTES
+    if matrix.block >= matrix.panel_count:
+        budget = NEAR_BYTES if copied else g.out_height * bytes_a_row
+    fewest = divide_up(6 * matrix.tile_rows, g.out_width)
+    fewest = max(fewest, 4) if bytes_a_row < NEAR_BYTES else fewest
+    return divide_up(g.out_height, divide_up(g.out_height, max(budget // bytes_a_row, fewest)))
 
 
 class Depthwise(Algorithm):
@@ -137,13 +173,13 @@ class Depthwise(Algorithm):
         if g.width == g.out_width == g.kernel_width == 1 and not g.pad_left:
             # The kernels work along rows, so a single column is taken as one.
             image, output = (g.batch, 1, g.height, g.channels), (g.batch, 1, g.out_height)
-            window = [(1, size) for size in (g.kernel_height, g.stride_y, g.dilation_y)]
+            window = (1, g.kernel_height), (1, g.stride_y), (1, g.dilation_y)
             g = Geometry.of(image, output, *window, (0, g.pad_top))
             application = application._replace(geometry=g)
         tiles = application.tiles(plan, g.batch * g.out_height)
         band = NEAR_BYTES // (g.width * g.channels * g.stride_y * self.format.input_bytes)
-        band = max(band, 7 if isinstance(application.source, View) else 4)
-        args, scratch = self.arguments(plan, application, min(band, g.out_height))
+        band = most(band, 7 if isinstance(application.source, View) else 4)
+        args, scratch = self.arguments(plan, application, least(band, g.out_height))
         args.y = y
         plan.step(self.format.depthwise_kernel, args, tiles, scratch)
 
@@ -161,4 +197,4 @@ class Depthwise(Algorithm):
         rows = g.input_rows(band)
         args.window_bytes = (rows * g.width * g.channels * self.format.input_bytes + 63) & ~63
         args.source, before = source.algorithm.arguments(plan, source, rows)
-        return args, args.window_bytes + max(scratch, before)
+        return args, args.window_bytes + most(scratch, before)

@@ -1,171 +1,159 @@
 """Layers that treat each element alone."""
 
-from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from ....network import BOOL, FLOAT32, INT32, INT64, UNBOUNDED, Bounds, DType, Layer, Node, layers
+from ....network import FLOAT32, UNBOUNDED, Bounds, Layer, Node, Tensor, layers
 from ....network.layers import Function, Op
-from ...element_types import is_bytes, is_movable, type_refusal
+from ....network.layers.fused import ElementwiseChain
+from ....network.shapes import broadcast
+from ....network.tape import same_sizes
+from ....network.types import is_half
+from ...element_types import is_bytes, type_refusal
 from ...reference import evaluate
-from ...views import Sizes, View
-from ..arguments import TYPES, Activation, ByteSum, Epilogue
-from ..held import float_refusal, sign_offset
+from ...views import View
+from ..arguments import ByteSum, Epilogue
+from ..held import is_table, sign_offset, value_refusal
 from ..planner import Planner
+from ..program import FLOAT64, Program
 from .base import Workload, workload
 
 L = TypeVar("L", bound=Layer)
 
-FUNCTIONS = (
-    Function.ABS, Function.CEIL, Function.CLAMP, Function.COS, Function.ELU, Function.ERF,
-    Function.EXP, Function.FLOOR, Function.GELU, Function.GELU_TANH, Function.HARD_SIGMOID,
-    Function.HARD_SWISH, Function.LEAKY_RELU, Function.LINEAR, Function.LOG, Function.NEG,
-    Function.RECIPROCAL, Function.ROUND, Function.RSQRT, Function.SIGMOID, Function.SILU,
-    Function.SIN, Function.SOFTPLUS, Function.SQRT, Function.SQUARE, Function.TANH,
-)  # fmt: skip
-_LOGICAL_OPS = {Op.AND, Op.OR, Op.XOR}
-_INTEGER_OPS = {Op.ADD, Op.SUB, Op.MUL, Op.MAX, Op.MIN, *_LOGICAL_OPS}
-_FLOAT_OPS = _INTEGER_OPS - _LOGICAL_OPS | {Op.DIV, Op.POW, Op.SQUARED_DIFFERENCE, Op.PRELU}
+_COMPLEX64 = np.dtype(np.complex64)
 
 
-def _step(
-    plan: Planner, kernel: str, y: View, inputs: Iterable[View], cost: float, **fields: Any
-) -> View:
-    """The vector kernels need each input to be contiguous or constant along the last loop."""
-    views = [y]
-    for view in inputs:
-        strides = [step for size, step in zip(view.shape, view.strides, strict=True) if size > 1]
-        ready = view if strides[-1:] in ([], [0], [1]) else plan.dense(view)
-        views.append(ready.broadcast(y.shape))
-    plan.elementwise(kernel, views, cost, **fields)
-    return y
+def apply(plan: Planner, layer: Layer, *inputs: View) -> View:
+    """An elementwise layer, on inputs that broadcast."""
+    shape = inputs[0].shape
+    for view in inputs[1:]:
+        shape = broadcast(shape, view.shape)  # type: ignore[assignment]
+    return plan.compute(Program.of(layer, *(view.dtype for view in inputs)), inputs, shape)
 
 
-def add_float_binary(
-    plan: Planner, op: Op, a: View, b: View, shape: Sizes, clamp: Bounds = UNBOUNDED
-) -> View:
-    cost, bounds = 20 if op is Op.POW else 0.25, Epilogue(low=clamp[0], high=clamp[1])
-    return _step(plan, "binary_floats", plan.new(shape), (a, b), cost, op=op, epilogue=bounds)
+def biased(plan: Planner, x: View, bias: Tensor | None, clamp: Bounds) -> View:
+    if bias:
+        return apply(plan, layers.Binary(Op.ADD, clamp), x, plan.cast(plan.real(bias), x.dtype))
+    return x if clamp == UNBOUNDED else apply(plan, layers.Unary(Function.CLAMP, *clamp), x)
 
 
-def add_cast(plan: Planner, x: View, dtype: DType) -> View:
-    if x.dtype == dtype:
-        return x
-    y = plan.new(x.shape, dtype)
-    return _step(plan, "cast", y, (x,), 1, type=TYPES[x.dtype], output_type=TYPES[dtype])
+@workload(layers.Select, ElementwiseChain)
+class Elementwise(Workload[L]):
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        x, y = node.operands[0], node.output
+        if x.dtype == FLOAT64 and is_half(y.dtype):
+            return "it would round float64 twice"
+        return value_refusal((*node.operands, y))
+
+    @classmethod
+    def variant(cls, node: Node) -> type[Workload[L]]:
+        return Table if is_table(node.operands, node.output) else cls
+
+    def prepare(self) -> None:
+        nodes = self.layer.body.nodes if isinstance(self.layer, ElementwiseChain) else [self.node]
+        operands = self.node.operands
+        self.program = program = Program(
+            *(t.dtype if _decodes(t) else t.real_dtype for t in operands)
+        )
+        registers = {
+            tensor: program.decode(register, tensor) if _decodes(tensor) else register
+            for tensor, register in zip(operands, program.inputs, strict=True)
+        }
+        for node in nodes:
+            registers[node.output] = program.apply(
+                node.layer, *map(registers.__getitem__, node.operands)
+            )
+        result = registers[self.y]
+        if is_bytes(self.y):
+            result = program.encode(result, self.y)
+        elif self.y.quantization:
+            result = program.convert(result, FLOAT32)
+        program.giving(result)
+
+    def plan(self, plan: Planner) -> None:
+        inputs = [
+            plan.real(tensor) if tensor.quantization and not _decodes(tensor) else plan.view(tensor)
+            for tensor in self.node.operands
+        ]
+        plan.store(self.y, plan.compute(self.program, inputs, plan.shape(self.y)))
 
 
-def _add_scalar_binary(plan: Planner, op: Op, y: View, a: View, b: View) -> None:
-    kernel = "comparison" if op in layers.COMPARISONS else "binary_integers"
-    _step(plan, kernel, y, (a, b), 2, op=op, type=TYPES[a.dtype])
+def _decodes(tensor: Tensor) -> bool:
+    """Whether a program takes its codes."""
+    return is_bytes(tensor) and tensor.value is None
 
 
 @workload(layers.Quantize, layers.Dequantize)
 class Recode(Workload[L]):
+    @classmethod
+    def variant(cls, node: Node) -> type[Workload[L]]:
+        return Table if is_table(node.operands, node.output) else cls
+
+    def plan(self, plan: Planner) -> None:
+        plan.store(self.y, plan.real(self.x))
+
+
+class Table(Workload[L]):
     """From bytes to bytes, any function is a table, which the reference backend fills in."""
 
     def prepare(self) -> None:
-        self.table = None
-        if is_bytes(self.x) and is_bytes(self.y):
-            codes = (np.arange(256) - sign_offset(self.x)).astype(self.x.dtype)
-            results = np.asarray(evaluate(self.node, [codes])[0]).astype(int)
-            self.table = self.store.hold((results + sign_offset(self.y)).astype(np.uint8))
+        (self.source,) = {tensor for tensor in self.node.operands if tensor.value is None}
+        codes = (np.arange(256) - sign_offset(self.source)).astype(self.source.dtype)
+        inputs = [codes if t is self.source else t.value for t in self.node.operands]
+        results = np.ravel(np.asarray(evaluate(self.node, inputs)[0])).astype(int)
+        self.table = self.store.hold((results + sign_offset(self.y)).astype(np.uint8))
 
     def plan(self, plan: Planner) -> None:
-        if self.table is None:
-            plan.store(self.y, self.compute(plan, plan.real(self.x)))
-        elif np.array_equal(self.table.array, np.arange(256)):
-            plan.store(self.y, plan.view(self.x)._replace(dtype=self.y.dtype))
+        x = plan.reshape(plan.view(self.source), plan.shape(self.y))
+        if np.array_equal(self.table.array, np.arange(256)):
+            plan.store(self.y, x._replace(dtype=self.y.dtype))
         else:
-            plan.map("look_up", plan.view(self.x), plan.output(self.y), 0.3, table=self.table)
-
-    def compute(self, plan: Planner, x: View) -> View:
-        return x
+            plan.map("look_up", x, plan.output(self.y), 0.3, table=self.table)
 
 
 @workload(layers.Unary)
-class Unary(Recode[layers.Unary]):
+class Unary(Elementwise[layers.Unary]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         assert isinstance(node.layer, layers.Unary)
-        x, function = node.operands[0], node.layer.function
-        by_table = is_bytes(x) and is_bytes(node.output)
-        if by_table or (x.dtype == BOOL and function is Function.NOT):
-            return None
-        if function is Function.IS_NAN:
-            return float_refusal([x])
-        if function not in FUNCTIONS:
-            return "it has no kernel for this function"
-        return Workload.refusal(node)
+        if node.operands[0].dtype == _COMPLEX64:
+            return None if node.output.is_float32 else type_refusal(node.operands[0])
+        return Elementwise.refusal(node)
+
+    @classmethod
+    def variant(cls, node: Node) -> type[Workload[layers.Unary]]:
+        if node.operands[0].dtype == _COMPLEX64:
+            return ComplexPart
+        return super().variant(node)
+
+
+class ComplexPart(Workload[layers.Unary]):
+    def prepare(self) -> None:
+        self.size = program = Program(FLOAT32, FLOAT32)
+        a, b = (program.convert(part, FLOAT64) for part in program.inputs)
+        total = program.binary(Op.ADD, program.binary(Op.MUL, a, a), program.binary(Op.MUL, b, b))
+        program.convert(program.unary(layers.Unary(Function.SQRT), total), FLOAT32)
 
     def plan(self, plan: Planner) -> None:
-        if self.layer.function is Function.IS_NAN:
-            x = plan.real(self.x)
-            _add_scalar_binary(plan, Op.NOT_EQUAL, plan.output(self.y), x, x)
-        elif self.x.dtype == BOOL:
-            x, true = plan.view(self.x), plan.constant(np.array(True))
-            _add_scalar_binary(plan, Op.XOR, plan.output(self.y), x, true)
+        x, function = plan.view(self.x), self.layer.function
+        real = x._replace(dtype=FLOAT32, strides=tuple(2 * stride for stride in x.strides))
+        parts = [real, real._replace(base=real.base + 4)]
+        if function is Function.ABS:
+            plan.store(self.y, plan.compute(self.size, parts, x.shape))
         else:
-            super().plan(plan)
-
-    def compute(self, plan: Planner, x: View) -> View:
-        return plan.map("unary", x, plan.new(x.shape), 0.4, activation=Activation.of(self.layer))
+            plan.store(self.y, parts[function is Function.IMAG])
 
 
 @workload(layers.Binary)
-class Binary(Workload[layers.Binary]):
-    @staticmethod
-    def refusal(node: Node) -> str | None:
-        assert isinstance(node.layer, layers.Binary)
-        (a, b), op = node.operands, node.layer.op
-        plain = a.dtype == b.dtype and not (a.quantization or b.quantization)
-        if op in layers.COMPARISONS:
-            return None if plain and a.dtype in TYPES else float_refusal((a, b))
-        if op not in _FLOAT_OPS and op not in _INTEGER_OPS:
-            return "it has no kernel for this operation"
-        if plain and a.dtype == BOOL and op in _LOGICAL_OPS:
-            return None
-        unclamped = node.layer.clamp == UNBOUNDED
-        if plain and a.dtype in (INT32, INT64) and op in _INTEGER_OPS and unclamped:
-            return None
-        return float_refusal((a, b, node.output)) if op in _FLOAT_OPS else type_refusal(a)
-
+class Binary(Elementwise[layers.Binary]):
     def plan(self, plan: Planner) -> None:
-        (a, b), op, clamp = self.node.operands, self.layer.op, self.layer.clamp
+        (a, b), op = self.node.operands, self.layer.op
         on_bytes = op in (Op.ADD, Op.SUB) and ByteSum.suits(a, b, self.y)
-        if on_bytes and plan.shape(a) == plan.shape(b):
-            inputs = plan.dense(plan.view(a)), plan.dense(plan.view(b))
-            total = ByteSum.of(a, b, self.y, clamp, 1 if op is Op.ADD else -1)
-            _step(plan, "sum_bytes", plan.output(self.y), inputs, 0.2, epilogue=Epilogue(sum=total))
-        elif self.y.real_dtype == FLOAT32:
-            shape = plan.shape(self.y)
-            plan.store(self.y, add_float_binary(plan, op, plan.real(a), plan.real(b), shape, clamp))
+        if on_bytes and same_sizes(plan.shape(a), plan.shape(b)):
+            views = [plan.output(self.y), plan.dense(plan.view(a)), plan.dense(plan.view(b))]
+            total = ByteSum.of(a, b, self.y, self.layer.clamp, 1 if op is Op.ADD else -1)
+            plan.elementwise("sum_bytes", views, 0.2, epilogue=Epilogue(sum=total))
         else:
-            _add_scalar_binary(plan, op, plan.output(self.y), plan.real(a), plan.real(b))
-
-
-@workload(layers.Select)
-class Select(Workload[layers.Select]):
-    @staticmethod
-    def refusal(node: Node) -> str | None:
-        tensors = *node.operands[1:], node.output
-        if any(tensor.quantization for tensor in tensors):
-            return float_refusal(tensors)
-        fits = is_movable(node.output) and node.output.dtype.itemsize != 2
-        return None if fits else type_refusal(node.output)
-
-    def plan(self, plan: Planner) -> None:
-        y = plan.new(plan.shape(self.y), self.y.real_dtype)
-        plan.store(self.y, _step(plan, "selection", y, map(plan.real, self.node.operands), 1.5))
-
-
-@workload(layers.Cast)
-class Cast(Workload[layers.Cast]):
-    @staticmethod
-    def refusal(node: Node) -> str | None:
-        unfit = (t for t in (*node.operands, node.output) if t.dtype not in TYPES or t.quantization)
-        return next(map(type_refusal, unfit), None)
-
-    def plan(self, plan: Planner) -> None:
-        plan.store(self.y, add_cast(plan, plan.view(self.x), self.y.dtype))
+            super().plan(plan)

@@ -2,22 +2,26 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Annotated
+from typing import Annotated, Any
 
-from ....network import Node, layers
+from ....network import FLOAT32, INT32, INT64, DType, Node, layers
 from ....network.layers import fused
 from ....network.layers.fused import ScoreOp, ScoreStep
+from ....network.shapes import broadcast
+from ....network.tape import most, recorded, untraced
 from ...views import Sizes, View, merge_axes
 from ..arguments import MAX_SCORE_STEPS, Activation, Loops, Struct
 from ..executor import Machine
 from ..formats.packing import panel_vectors, round_up
-from ..held import float_refusal
+from ..held import product_refusal
 from ..planner import Planner
 from .base import Workload, workload
-from .products import divide_up
+from .integer_products import OnBytes
+from .products import NEAR_BYTES, divide_up
 
 _BAND_BYTES = 256 * 1024
 _SCORE_BYTES = 32 * 1024
+_panel_vectors = recorded(panel_vectors)
 
 
 class Matrix(Struct):
@@ -37,7 +41,9 @@ class MatMulArgs(Struct):
     depth: int
     columns: int
     vectors: int
+    panels: int  # to pack at once
     band: int
+    element_bytes: int
 
 
 class ScoreArgs(Struct):
@@ -72,7 +78,7 @@ class AttentionArgs(Struct):
     line: int
 
 
-def _matrix(view: View) -> Matrix:
+def matrix_of(view: View) -> Matrix:
     return Matrix(data=view, row_stride=view.strides[-2], column_stride=view.strides[-1])
 
 
@@ -94,32 +100,55 @@ def _right(plan: Planner, view: View) -> View:
     return view if view.strides[-2] == 1 else _left(plan, view)
 
 
-def _vectors(columns: int, machine: Machine) -> int:
-    return panel_vectors(columns, machine.lanes, machine.float_rows)
+def panel_width(columns: int, machine: Machine) -> int:
+    """In vectors."""
+    return _panel_vectors(columns, machine.lanes, machine.float_rows)
+
+
+def summing_type(dtype: DType) -> DType:
+    """Sums of narrower integers wrap alike, once they are cast back."""
+    return dtype if dtype.kind == "f" else INT64 if dtype.itemsize > 4 else INT32
+
+
+def add_matmul(plan: Planner, a: View, b: View) -> View:
+    """Of matrices in a summing type, whose batch axes broadcast."""
+    batch: Any = broadcast(a.shape[:-2], b.shape[:-2])
+    (rows, depth), columns, machine = a.shape[-2:], b.shape[-1], plan.machine
+    y, is_float = plan.new((*batch, rows, columns), a.dtype), a.dtype == FLOAT32
+    a, b = _left(plan, a), (_right if is_float else _left)(plan, b)
+    args = MatMulArgs(
+        y=matrix_of(y), a=matrix_of(a), b=matrix_of(b), loops=_batch_loops(y, a, b), rows=rows,
+        depth=depth, columns=columns, vectors=panel_width(columns, machine),
+        band=most(_BAND_BYTES // (4 * depth), 96), element_bytes=a.dtype.itemsize, panels=1,
+    )  # fmt: skip
+    tiles = plan.tiles(y.size * depth / (24 if is_float else 6), prod(batch) * divide_up(rows, 16))
+    panel_bytes = 4 * depth * args.vectors * machine.lanes
+    args.panels = most(NEAR_BYTES // panel_bytes, 1)
+    scratch = args.panels * panel_bytes
+    plan.step("matmul" if is_float else "matmul_integers", args, tiles, scratch)
+    return y
 
 
 @workload(layers.MatMul)
 class MatMul(Workload[layers.MatMul]):
     @staticmethod
     def refusal(node: Node) -> str | None:
-        return float_refusal((*node.inputs, node.output))
+        return product_refusal((*node.inputs, node.output))
+
+    @classmethod
+    def variant(cls, node: Node) -> type[Workload[Any]]:
+        return _MatMulOnBytes.if_suited(node)
 
     def plan(self, plan: Planner) -> None:
         a, b = map(plan.real, self.node.operands)
-        result = plan.new(plan.shape(self.y))
-        batch = result.shape[: len(result.shape) - (len(a.shape) > 1) - (len(b.shape) > 1)]
-        a = _left(plan, plan.reshape(a, (1, a.size)) if len(a.shape) == 1 else a)
-        b = _right(plan, plan.reshape(b, (b.size, 1)) if len(b.shape) == 1 else b)
-        (rows, depth), columns = a.shape[-2:], b.shape[-1]
-        y = plan.reshape(result, (*batch, rows, columns))
-        args = MatMulArgs(
-            y=_matrix(y), a=_matrix(a), b=_matrix(b), loops=_batch_loops(y, a, b),
-            rows=rows, depth=depth, columns=columns, vectors=_vectors(columns, self.machine),
-            band=max(_BAND_BYTES // (4 * depth), 96),
-        )  # fmt: skip
-        tiles = plan.tiles(y.size * depth / 24, prod(batch) * divide_up(rows, 16))
-        plan.step("matmul", args, tiles, 4 * depth * args.vectors * self.machine.lanes)
-        plan.store(self.y, result)
+        a, b = (plan.cast(side, summing_type(a.dtype)) for side in (a, b))
+        a = plan.reshape(a, (1, a.size)) if len(a.shape) == 1 else a
+        b = plan.reshape(b, (b.size, 1)) if len(b.shape) == 1 else b
+        plan.store(self.y, plan.reshape(add_matmul(plan, a, b), plan.shape(self.y)))
+
+
+class _MatMulOnBytes(OnBytes):
+    general = MatMul
 
 
 @workload(fused.Attention)
@@ -147,12 +176,12 @@ class Attention(Workload[fused.Attention]):
         steps = [_step(plan, step) for step in self.layer.steps]
         has_sink = any(step.op is ScoreOp.SOFTMAX and step.has_operand for step in steps)
         line = round_up(keys + has_sink, lanes)
-        band = 24 if 24 * 4 * line <= _SCORE_BYTES else 16
+        band = _score_band(line)
         args = AttentionArgs(
-            y=_matrix(y), q=_matrix(q), k=_matrix(k), v=_matrix(v), loops=_batch_loops(y, q, k, v),
-            step_count=len(steps), steps=steps, key_vectors=_vectors(keys, self.machine),
+            y=matrix_of(y), q=matrix_of(q), k=matrix_of(k), v=matrix_of(v), steps=steps,
+            loops=_batch_loops(y, q, k, v), key_vectors=panel_width(keys, self.machine),
             queries=queries, keys=keys, depth=depth, value_depth=value_depth, band=band, line=line,
-            value_vectors=_vectors(value_depth, self.machine),
+            value_vectors=panel_width(value_depth, self.machine), step_count=len(steps),
         )  # fmt: skip
         cycles = prod(heads) * queries * keys * ((depth + value_depth) / 24 + 0.5)
         scratch = 4 * ((depth + band) * line + keys * round_up(value_depth, lanes) + band)
@@ -168,10 +197,15 @@ class Attention(Workload[fused.Attention]):
         return plan.reshape(view, heads + matrix)
 
 
+@recorded
+def _score_band(line: int) -> int:
+    return 24 if 24 * 4 * line <= _SCORE_BYTES else 16
+
+
 def _laid_out_like(plan: Planner, queries: View, shape: Sizes) -> View:
     """The heads go back where the queries had them, which is where the next layer wants them."""
     last = len(shape) - 1
-    order = [*sorted(range(last), key=lambda axis: -queries.strides[axis]), last]
+    order = [*sorted(range(last), key=lambda axis: -untraced(queries.strides[axis])), last]
     y = plan.new(tuple(shape[axis] for axis in order))
     return y.transposed([order.index(axis) for axis in range(len(shape))])
 

@@ -1,45 +1,20 @@
 """Layers that move elements. Most only make a view, which is copied if a reader needs it dense."""
 
-from collections.abc import Sequence
-from math import prod
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from ....network import INT32, INT64, DType, Layer, Node, Tensor, layers, require
-from ....network.layers import indexing
-from ...movement import (
-    VIEWS,
-    keeps_encoding,
-    moved_tensors,
-    padding_copies,
-    padding_sources,
-    parts_of,
-    stored_refusal,
-    viewed,
-)
-from ...planning import given_inputs
-from ...views import Sizes, View
-from ..arguments import MAX_RANK, Struct
-from ..held import float_refusal, sign_offset
+from ....network import Layer, Node, Tensor, layers
+from ....network.layers import conversion
+from ...element_types import is_movable, type_refusal
+from ...movement import VIEWS, keeps_encoding, moved_tensors, parts_of, stored_refusal, viewed
+from ...sizing import given_inputs
+from ...views import Sizes, View, dense_strides
+from ..held import float_refusal
 from ..planner import Planner
 from .base import Workload, workload
 
 L = TypeVar("L", bound=Layer)
-
-
-class GatherArgs(Struct):
-    """x is [outer, *lengths, inner_bytes]. Each of `count` indices has `depth` numbers."""
-
-    depth: int
-    lengths: Annotated[Sequence[int], MAX_RANK]
-    x: View
-    indices: View
-    y: View
-    outer: int
-    inner_bytes: int
-    count: int
-    wide_indices: bool
 
 
 @workload(*VIEWS)
@@ -93,71 +68,22 @@ class Concat(Movement[layers.Concat]):
         return y
 
 
-def _add_gather(
-    plan: Planner, x: View, axis: int, indices: View, shape: Sizes, depth: int = 1
-) -> View:
-    """Each index has `depth` numbers, for the axes from `axis` on."""
-    require(depth <= MAX_RANK, f"an index has over {MAX_RANK} numbers; use the reference backend")
-    x, indices, y = plan.dense(x), plan.dense(indices), plan.new(shape, x.dtype)
-    outer, count = prod(x.shape[:axis]), indices.size // depth
-    args = GatherArgs(
-        depth=depth, lengths=x.shape[axis : axis + depth], x=x, indices=indices, y=y, outer=outer,
-        inner_bytes=prod(x.shape[axis + depth :]) * x.dtype.itemsize, count=count,
-        wide_indices=indices.dtype == INT64,
-    )  # fmt: skip
-    plan.step("gather", args, plan.tiles(y.size * 0.3 + outer * count * 4, outer * count))
-    return y
-
-
-@workload(layers.Gather)
-class Gather(Movement[layers.Gather]):
+@workload(conversion.Bitcast)
+class Bitcast(Workload[conversion.Bitcast]):
     @staticmethod
     def refusal(node: Node) -> str | None:
-        assert isinstance(node.layer, layers.Gather | indexing.GatherNd)
-        if node.layer.batch_dims:
-            return "it has no kernel with batch axes"
-        if node.operands[1].dtype not in (INT32, INT64):
-            return "it needs int32 or int64 indices"
-        return Movement.refusal(node)
+        return next(
+            (type_refusal(t) for t in (*node.operands, node.output) if not is_movable(t)), None
+        )
 
-    def move(self, plan: Planner, x: View, shape: Sizes) -> View:
-        axis, indices = self.layer.axis % len(x.shape), self.node.operands[1]
-        known = plan.sized(indices).value
-        if known is not None and known.size == 1 and -x.shape[axis] <= known.item() < x.shape[axis]:
-            index = known.item() % x.shape[axis]
-            return plan.reshape(x.sliced(axis, range(index, index + 1)), shape)
-        return _add_gather(plan, x, axis, plan.view(indices), shape)
-
-
-@workload(indexing.GatherNd)
-class GatherNd(Gather):
-    def move(self, plan: Planner, x: View, shape: Sizes) -> View:
-        indices = plan.view(self.node.operands[1])
-        if not indices.shape[-1]:
-            return x.broadcast(shape)
-        return _add_gather(plan, x, 0, indices, shape, indices.shape[-1])
-
-
-@workload(layers.Pad)
-class Pad(Movement[layers.Pad]):
-    def move(self, plan: Planner, x: View, shape: Sizes) -> View:
-        pads = plan.sized(self.node.operands[1]).ints
-        if self.layer.mode is layers.PadMode.CONSTANT:
-            y, fill = plan.new(shape, x.dtype), self._fill(plan, x.dtype)
-            for source, target in padding_copies(x, y, pads):
-                plan.copy(source or fill, target)
-            return y
-        for axis, pair in enumerate(zip(pads[::2], pads[1::2], strict=True)):
-            if any(pair):
-                plan.reserve(8 * (x.shape[axis] + shape[axis]))
-                indices = plan.constant(padding_sources(self.layer, x.shape[axis], *pair))
-                x = _add_gather(plan, x, axis, indices, (*shape[: axis + 1], *x.shape[axis + 1 :]))
-        return x
-
-    def _fill(self, plan: Planner, dtype: DType) -> View:
-        if fill := self.node.input(2):
-            return plan.reshape(self.read(plan, fill), ())
-        if not self.as_held:
-            return plan.constant(np.zeros((), dtype))
-        zero = self.x.quantization.zero_point if self.x.quantization else 0
-        return plan.constant(np.array(zero + sign_offset(self.x)).astype(dtype))
+    def plan(self, plan: Planner) -> None:
+        x, shape, dtype = plan.view(self.x), plan.shape(self.y), self.y.dtype
+        y = plan.new(shape, dtype)  # which is aligned, as a part of x may not be
+        target = y._replace(dtype=x.dtype, shape=x.shape, strides=dense_strides(x.shape))
+        if (x.dtype == np.int8) == (dtype == np.int8):
+            plan.copy(x, target)
+        else:
+            size = (x.size * x.dtype.itemsize,)
+            source = plan.dense(x)._replace(dtype=np.dtype(np.uint8), shape=size, strides=(1,))
+            plan.map("flip_sign", source, y, 0.03)
+        plan.store(self.y, y)

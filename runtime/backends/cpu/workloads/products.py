@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+from ....network.tape import least
 from ...views import View
 from ..arguments import Geometry
 from ..formats import Format
@@ -15,7 +16,7 @@ NEAR_BYTES, FAR_BYTES = 24 * 1024, 448 * 1024
 
 
 def divide_up(a: int, b: int) -> int:
-    return -(-a // b)
+    return (a + (b - 1)) // b
 
 
 class Algorithm(ABC):
@@ -49,6 +50,6 @@ class Application(NamedTuple):
         link = self
         while isinstance(link.source, Application):
             if link.geometry.kernel_height > 1:
-                units = min(units, 2 * plan.machine.threads)
+                units = least(units, 2 * plan.machine.threads)
             link = link.source
         return plan.tiles(self.cycles(), units)

@@ -1,7 +1,11 @@
 """Non-maximum suppression."""
 
-from ....network import INT32, Node, require
-from ....network.layers.detection import NonMaxSuppression
+from collections.abc import Sequence
+from typing import Annotated
+
+from ....network import FLOAT32, INT32, Node, require
+from ....network.layers.detection import NonMaxSuppression, SelectBoxes
+from ....network.tape import least
 from ...views import View
 from ..arguments import Struct
 from ..held import float_refusal
@@ -25,6 +29,18 @@ class SuppressionArgs(Struct):
     centered: bool
 
 
+class SelectBoxesArgs(Struct):
+    boxes: View
+    scores: View
+    # The overlap that suppresses, the score to exceed, and sigma.
+    numbers: Annotated[Sequence[View], 3]
+    indices: View
+    kept_scores: View
+    kept_count: View
+    count: int
+    most: int
+
+
 @workload(NonMaxSuppression)
 class Suppression(Workload[NonMaxSuppression]):
     @staticmethod
@@ -36,8 +52,8 @@ class Suppression(Workload[NonMaxSuppression]):
         given = [tensor and plan.sized(tensor) for tensor in map(self.node.input, (2, 3, 4))]
         (batch, classes, count), (most, overlap, threshold) = scores.shape, given
         require(count < 2**31, "the cpu backend cannot index so many boxes")
-        limit = min(max(most.integer, 0), count) if most else 0
-        rows, row_count = plan.output_rows(self.y, (batch * classes * limit, 3))
+        limit = least(max(most.integer, 0), count) if most else 0
+        rows, row_count = plan.output_counted(self.y, (batch * classes * limit, 3))
         args = SuppressionArgs(
             boxes=boxes, scores=scores, kept=plan.new((batch, classes, 1 + limit), INT32),
             rows=rows, row_count=row_count, batch=batch, classes=classes, count=count, most=limit,
@@ -49,3 +65,28 @@ class Suppression(Workload[NonMaxSuppression]):
         tiles = plan.tiles(scores.size * (4 + limit / 16), batch * classes)
         plan.step("suppress", args, tiles, 8 * count + 20 * limit)
         plan.step("list_kept", args)
+
+
+@workload(SelectBoxes)
+class SoftSuppression(Workload[SelectBoxes]):
+    takes_empty = True
+
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        return float_refusal((*node.inputs[:2], *node.inputs[3:], node.outputs[1]))
+
+    def plan(self, plan: Planner) -> None:
+        boxes, scores = (plan.dense(plan.real(tensor)) for tensor in self.node.operands[:2])
+        numbers = [
+            plan.real(t) if t else plan.zero(FLOAT32) for t in map(self.node.input, (3, 4, 5))
+        ]
+        outputs, count = self.node.outputs, scores.size
+        indices, kept, valid = map(plan.new, map(plan.shape, outputs), (INT32, FLOAT32, INT32))
+        require(count < 2**31, "the cpu backend cannot index so many boxes")
+        args = SelectBoxesArgs(
+            boxes=boxes, scores=scores, numbers=numbers, indices=indices, kept_scores=kept,
+            kept_count=valid, count=count, most=indices.size,
+        )  # fmt: skip
+        plan.step("select_boxes", args, plan.slices(10 * count * indices.size, 1), 8 * count)
+        for tensor, view in zip(outputs, (indices, kept, valid), strict=True):
+            plan.store(tensor, view)

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from ....network.tape import recorded
 from ...views import Sizes, View
 from ..arguments import Epilogue, Geometry, Panels, Struct
 from ..formats import Format, packing
 from ..planner import Planner
+from ..sharing import Sharing
 from .plain_conv import PlainConv
 from .products import FAR_BYTES, Algorithm, Application, divide_up
 
@@ -63,20 +65,40 @@ class Winograd(Algorithm):
     def add(self, plan: Planner, application: Application, y: View, residual: View | None) -> None:
         g, x, machine = application.geometry, application.source, plan.machine
         assert isinstance(x, View)
-        patches, cycles, threads = self._patches(g), self.cycles(g), machine.threads
-        width = self.panels.vectors * machine.lanes
-        depth = packing.round_up(g.channels, machine.lanes)
-        tile_rows = machine.float_rows[self.panels.vectors]
-        parts, tiles = 1, plan.tiles(cycles, patches // tile_rows)
-        # Weights that stay in the cache can be met often, by a few patches that stay nearer still.
-        batch = tile_rows * (1 if self.weight_bytes < FAR_BYTES // 4 else 2)
-        if self.weight_bytes > 3 * FAR_BYTES // 2:
-            batch = max(FAR_BYTES * 3 // 2 // (self.positions * (depth + width) * 4), 25)
-            tiles = min(tiles, threads * plan.slices(cycles, patches))
-            if patches < 16 * threads + 8:
-                tiles = parts = min(plan.tiles(cycles, divide_up(self.columns, width)), threads)
+        patches, cycles = self._patches(g), self.cycles(g)
+        width, tile_rows = (
+            self.panels.vectors * machine.lanes,
+            machine.float_rows[self.panels.vectors],
+        )
+        patch_bytes = 4 * self.positions * (packing.round_up(g.channels, machine.lanes) + width)
+        tiles, parts, batch = _divide(
+            plan.sharing, plan.tiles(cycles, patches // tile_rows), cycles, patches, patch_bytes,
+            tile_rows, self.weight_bytes, divide_up(self.columns, width),
+        )  # fmt: skip
         args = WinogradArgs(
             x=x, y=y, geometry=g, weights=self.panels, epilogue=self.epilogue.adding(residual),
-            side=self.side, batch=min(batch, patches), column_parts=parts, plain=self.plain,
+            side=self.side, batch=batch, column_parts=parts, plain=self.plain,
         )  # fmt: skip
-        plan.step("winograd", args, tiles, 4 * self.positions * (args.batch * (depth + width) + 32))
+        plan.step("winograd", args, tiles, batch * patch_bytes + 128 * self.positions)
+
+
+@recorded
+def _divide(
+    sharing: Sharing,
+    tiles: int,
+    cycles: float,
+    patches: int,
+    patch_bytes: int,
+    tile_rows: int,
+    weight_bytes: int,
+    panels: int,
+) -> tuple[int, int, int]:
+    """The tiles, how many of them share the same patches, and the patches to transform at once."""
+    # Weights that stay in the cache can be met often, by a few patches that stay nearer still.
+    threads, parts, batch = sharing.threads, 1, tile_rows * (1 + (weight_bytes >= FAR_BYTES // 4))
+    if weight_bytes > 3 * FAR_BYTES // 2:
+        batch = max(FAR_BYTES * 3 // 2 // patch_bytes, 25)
+        tiles = min(tiles, threads * sharing.slices(cycles, patches))
+        if patches < 16 * threads + 8:
+            tiles = parts = min(sharing.tiles(cycles, panels), threads)
+    return tiles, parts, min(batch, patches)

@@ -177,8 +177,8 @@ class ConvTranspose(Filtered):
         pads = self.layer.pads_before(plan.shape(self.x)[1:-1], self.taps, plan.shape(self.y)[1:-1])
         geometry = *map(pair, (self.taps, window.strides, window.dilations)), pair(pads, 0)
         for down, across in product(*map(_phases, y.view.shape[1:3], *geometry)):
-            part = y.seen_as(y.view.sliced(1, down.outputs).sliced(2, across.outputs))
-            weights = self.weights.sliced(2, down.taps).sliced(3, across.taps)
+            part = y.seen_as(_taken(_taken(y.view, 1, down.outputs), 2, across.outputs))
+            weights = _taken(_taken(self.weights, 2, down.taps), 3, across.taps)
             sliding = Sliding((1, 1), (down.dilation, across.dilation), (down.pad, across.pad))
             self.launch(plan, part, x, weights, self.columns, sliding)
 
@@ -211,3 +211,7 @@ class MatMul(Product):
         x = images(matrices(a, rows, depth), depth)
         self.launch(plan, target, x, weights, by_column, Sliding())
         plan.bind(self.y, y)
+
+
+def _taken(view: View, axis: int, indices: range) -> View:
+    return view.sliced(axis, indices.start, len(indices), indices.step)

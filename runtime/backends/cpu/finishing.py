@@ -1,0 +1,109 @@
+"""Makes a template of a planner's steps: binds the outputs, and lays out the arena."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ...memory.layout import lay_out
+from ...network import Array, DType, Tensor
+from ...network.limits import limit
+from ...network.tape import Tape, most, recorded, same, untraced
+from ..backend import Segment
+from ..shape_arithmetic import array_of, is_traced
+from ..views import Sizes
+from .batches import Parts
+from .planner import Planner
+from .template import Template
+
+# Ctrl-C is heard in plans that take long enough for that to matter.
+_CYCLES_OF_LONG_PLAN = 1e7
+
+_array = recorded(array_of)
+
+_Output = tuple[int, Sizes, DType] | Array
+
+
+@dataclass(slots=True)
+class _Extent:
+    size: int
+    first: int
+    last: int
+
+
+def finish(plan: Planner, segment: Segment, tape: Tape, parts: Parts | None) -> Template:
+    """Steps write straight into the caller's arrays where they can; the rest is laid out.
+
+    With `parts`, the steps so far are for one part of the batch.
+    """
+    outputs, counted = [_export(plan, tensor) for tensor in segment.outputs], []
+    for index, tensor in enumerate(segment.outputs):
+        if tensor in plan.counted:
+            axis, count = plan.counted[tensor]
+            count.buffer.last = plan.position
+            counted.append((index, axis, count.buffer.slot))
+    batch = _repeat(plan, segment.outputs, outputs, parts) if parts else (1, 1, ())
+    computed = [output for output in outputs if type(output) is tuple]
+    size = sum(prod(shape) * dtype.itemsize for _, shape, dtype in computed)
+    inside = [buffer for buffer in plan.buffers if not buffer.external and buffer.first >= 0]
+    offsets, _ = lay_out([_Extent(untraced(b.size), b.first, b.last) for b in inside])
+    placed = sorted(zip(offsets, inside, strict=True), key=lambda pair: pair[0])
+    holders = {view.buffer: tensor for tensor, view in reversed(plan.views.items())}
+    is_long = bool(plan.loops) or _is_long(*batch[:2], *plan.cycles)
+    scratch = (most(0, *plan.scratch) + 255) & ~127
+    summary = _summary((scratch, size + plan.reserved, is_long), batch, *outputs)
+    return Template(
+        segment, tape, plan.steps, plan.rows, len(plan.buffers),
+        [view.buffer.slot if view else 0 for view in plan.inputs.values()],
+        [(b.slot, tape.slot(b.size), b.first, b.last) for _, b in placed],
+        [offset for offset, _ in placed], {b: holders.get(b) for _, b in placed},
+        counted, next(iter(plan.loops), None), limit("loop_turns"), tape.slot(summary),
+    )  # fmt: skip
+
+
+@recorded
+def _is_long(count: int, size: int, *cycles: float) -> bool:
+    return sum(cycles) * count / size > _CYCLES_OF_LONG_PLAN
+
+
+@recorded
+def _summary(totals: Any, batch: Any, *outputs: _Output) -> list[Any]:
+    return [*totals, batch, outputs]
+
+
+def _repeat(
+    plan: Planner, tensors: Sequence[Tensor], outputs: list[_Output], parts: Parts
+) -> tuple[int, int, Sizes]:
+    item_bytes = [0] * len(plan.buffers)
+    slots = [view.buffer.slot for t, view in plan.inputs.items() if view and t in parts.batched]
+    for index, (tensor, output) in enumerate(zip(tensors, outputs, strict=True)):
+        if tensor in parts.batched and type(output) is tuple:
+            slot, shape, dtype = output
+            outputs[index] = slot, (parts.items, *shape[1:]), dtype
+            slots.append(slot)
+    for slot in slots:
+        item_bytes[slot] = plan.buffers[slot].size // parts.size
+    return parts.items, parts.size, tuple(item_bytes)
+
+
+def _export(plan: Planner, tensor: Tensor) -> _Output:
+    known = plan.sized(tensor)
+    if known.value is not None:
+        return (
+            _array(tuple(known.value.flat), known.value.shape, tensor.dtype)
+            if is_traced(known)
+            else known.value
+        )
+    plan.node = tensor.producer or plan.node
+    view = result = plan.view(tensor)
+    size = view.size * view.dtype.itemsize
+    whole = view.is_dense and same(view.base, 0) and same(size, view.buffer.size)
+    if view.dtype == np.int8:
+        result = plan.map("flip_sign", view, plan.new(view.shape, view.dtype), 0.03)
+    elif view.buffer.external or not whole or view.buffer.overread:
+        result = plan.new(view.shape, view.dtype)
+        plan.copy(view, result)
+    result.buffer.external = True
+    return result.buffer.slot, view.shape, tensor.dtype

@@ -1,0 +1,126 @@
+// Stockham's FFT, for a signal in each lane or for one alone.
+#include "kernel.h"
+
+namespace NNCLI_ISA {
+namespace {
+
+template <class V>
+struct __attribute__((packed, aligned(4))) Complex {
+  V re, im;
+  NNCLI_INLINE Complex operator+(Complex o) const { return {re + o.re, im + o.im}; }
+  NNCLI_INLINE Complex operator-(Complex o) const { return {re - o.re, im - o.im}; }
+  NNCLI_INLINE Complex operator*(Complex<float> o) const {
+    return {re * o.re - im * o.im, re * o.im + im * o.re};
+  }
+};
+using Root = Complex<float>;
+
+// One pass, which splits `stride` interleaved transforms of `length` by a factor.
+template <int Radix, class C>
+void pass(C* to, const C* from, int64_t length, int64_t stride, int radix, const Root* roots) {
+  const int64_t part = length / radix, jump = part * stride;
+  for (int64_t p = 0; p < part; ++p, from += stride, to += radix * stride) {
+    const auto twiddle = [&](int k) { return roots[p * k * stride]; };
+    for (int64_t q = 0; q < stride; ++q) {
+      if constexpr (Radix == 4) {
+        const C a = from[q], b = from[q + jump], c = from[q + 2 * jump], d = from[q + 3 * jump];
+        const C turned{b.im - d.im, d.re - b.re};
+        to[q] = (a + c) + (b + d);
+        to[q + stride] = ((a - c) + turned) * twiddle(1);
+        to[q + 2 * stride] = ((a + c) - (b + d)) * twiddle(2);
+        to[q + 3 * stride] = ((a - c) - turned) * twiddle(3);
+      } else if constexpr (Radix == 2) {
+        to[q] = from[q] + from[q + jump];
+        to[q + stride] = (from[q] - from[q + jump]) * twiddle(1);
+      } else {
+        // Inputs and outputs pair up from both ends, since their roots are conjugates.
+        for (int k = 0; 2 * k < radix; ++k) {
+          C even = from[q], odd{};
+          for (int j = 1, power = k; 2 * j < radix;
+               ++j, power += power + k < radix ? k : k - radix) {
+            const C a = from[q + j * jump], b = from[q + (radix - j) * jump];
+            const Root root = roots[power * jump];
+            even = even + C{(a.re + b.re) * root.re, (a.im + b.im) * root.re};
+            odd = odd + C{(b.im - a.im) * root.im, (a.re - b.re) * root.im};
+          }
+          to[q + k * stride] = (even + odd) * twiddle(k);
+          if (k) to[q + (radix - k) * stride] = (even - odd) * twiddle(radix - k);
+        }
+      }
+    }
+  }
+}
+
+// The result is in `data`, which may have changed places with `spare`.
+template <class C>
+void transform(C*& data, C*& spare, int64_t size, const Root* roots) {
+  for (int64_t length = size, radix = 4; length > 1; length /= radix) {
+    // Odd factors come first, which keeps the middle of a real signal's spectrum real.
+    if (const int64_t odd = length >> __builtin_ctzll(length); odd == 1)
+      radix = length == 2 ? 2 : 4;
+    else
+      for (radix = 3; odd % radix;) radix += 2;
+    const auto split = radix == 4 ? pass<4, C> : radix == 2 ? pass<2, C> : pass<0, C>;
+    split(spare, data, length, size / length, radix, roots);
+    C* const done = spare;
+    spare = data, data = done;
+  }
+}
+
+// As a convolution with a chirp. An inverse transform is that of the conjugate, conjugated.
+template <class C>
+void transform_by_chirp(C*& data, C*& spare, int64_t length, int64_t size, const Root* roots) {
+  const Root *chirp = roots + size, *spectrum = chirp + length;
+  for (int64_t i = 0; i < size; ++i) data[i] = i < length ? data[i] * chirp[i] : C{};
+  transform(data, spare, size, roots);
+  for (int64_t i = 0; i < size; ++i) data[i] = data[i] * spectrum[i], data[i].im = -data[i].im;
+  transform(data, spare, size, roots);
+  for (int64_t i = 0; i < length; ++i) data[i] = C{data[i].re, -data[i].im} * chirp[i];
+}
+
+template <class V>
+void transform_all(const FourierArgs& args, const Context& context, Tile tile) {
+  using C = Complex<V>;
+  constexpr int kWidth = sizeof(V) / 4;
+  const int64_t length = args.length, inner = args.inner, half = length / 2;
+  const int64_t given = lesser(args.given, args.mirrored ? half + 1 : length);
+  const Root* roots = reinterpret_cast<const Root*>(args.table);
+  const Range signals = share(args.outer * inner, tile, kWidth);
+  const float sign = args.inverse ? -1 : 1, scale = args.inverse ? 1.0f / length : 1;
+  C *data = reinterpret_cast<C*>(context.scratch), *spare = data + args.size;
+  for (int64_t first = signals.begin; first < signals.end; first += kWidth) {
+    const int64_t count = lesser<int64_t>(kWidth, signals.end - first);
+    // Calls body(sample, the lane's place in `data`) for each of a signal's samples.
+    const auto for_samples = [&](Ref tensor, int64_t size, int64_t used, int64_t parts, auto body) {
+      for (int64_t lane = 0; lane < count; ++lane) {
+        const int64_t signal = first + lane, start = signal / inner * size * inner + signal % inner;
+        float *sample = context.at<float>(tensor) + start * parts, *own = (float*)data + lane;
+        for (int64_t i = 0; i < used; ++i) body(sample + i * inner * parts, own + i * 2 * kWidth);
+      }
+    };
+    std::memset(static_cast<void*>(data), 0, length * sizeof(C));
+    for_samples(args.x, args.given, given, args.parts, [&](const float* sample, float* own) {
+      own[0] = sample[0];
+      if (args.parts == 2) own[kWidth] = sign * sample[1];
+    });
+    for (int64_t i = half + 1; args.mirrored && i < length; ++i)
+      data[i] = {data[length - i].re, -data[length - i].im};
+    if (args.size == length)
+      transform(data, spare, length, roots);
+    else
+      transform_by_chirp(data, spare, length, args.size, roots);
+    for_samples(args.y, args.kept, args.kept, args.result_parts,
+                [&](float* sample, const float* own) {
+                  sample[0] = scale * own[0];
+                  if (args.result_parts == 2) sample[1] = sign * scale * own[kWidth];
+                });
+  }
+}
+
+}  // namespace
+
+NNCLI_KERNEL(fourier, FourierArgs) {
+  (args.in_lanes ? transform_all<Floats> : transform_all<float>)(args, context, tile);
+}
+
+}  // namespace NNCLI_ISA

@@ -1,0 +1,105 @@
+// Normalization of rows, or of groups of columns.
+#include "fold.h"
+
+namespace NNCLI_ISA {
+namespace {
+
+// The mean's own rounding shows where the values differ little beside their size.
+NNCLI_INLINE bool is_flat(float mean, float variance) { return mean * mean > 16 * variance; }
+
+// Some columns of a matrix, which hold whole groups.
+struct Columns {
+  const float* x;
+  int64_t rows, stride, count, group;
+  double* totals;
+
+  // For each column, the mean of function(values, column) over its group.
+  template <class Function>
+  void average(float* means, Function function) const {
+    for (int64_t i = 0; i < count; ++i) totals[i] = 0;
+    for (int64_t first = 0; first < rows; first += kFoldBlock) {
+      const int64_t end = lesser(first + kFoldBlock, rows);
+      for_vectors(count, [&](int64_t at, int64_t) { store(means + at, Floats{}); });
+      for (int64_t row = first; row < end; ++row)
+        for_vectors(count, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
+          store(means + at, load(means + at) + function(load(x + row * stride + at, n), at));
+        });
+      for (int64_t i = 0; i < count; ++i) totals[i] += means[i];
+    }
+    for (int64_t first = 0; first < count; first += group) {
+      double total = 0;
+      for (int64_t i = first; i < first + group; ++i) total += totals[i];
+      for (int64_t i = first; i < first + group; ++i) means[i] = total / (rows * group);
+    }
+  }
+};
+
+}  // namespace
+
+NNCLI_KERNEL(normalize, NormalizeArgs) {
+  const Range rows = share(args.rows, tile);
+  const int64_t length = args.length;
+  const float* scale = args.has_scale ? context.at<float>(args.scale) : nullptr;
+  const float* shift = args.has_shift ? context.at<float>(args.shift) : nullptr;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const float* x = context.at<float>(args.x) + row * length;
+    float* y = context.at<float>(args.y) + row * length;
+    const float mean = args.center ? sum_row(x, length, [](Floats v) { return v; }) / length : 0;
+    const auto variance_about = [&](float rest) NNCLI_INLINE_LAMBDA {
+      const auto square = [=](Floats v) { return (v - mean - rest) * (v - mean - rest); };
+      return sum_row(x, length, square) / length + args.epsilon;
+    };
+    float rest = 0, variance = variance_about(0);
+    if (is_flat(mean, variance)) {
+      rest = sum_row(x, length, [=](Floats v) { return v - mean; }) / length;
+      variance = variance_about(rest);
+    }
+    const float factor = 1 / __builtin_sqrtf(variance);
+    for_vectors(length, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
+      Floats v = (load(x + at, n) - mean - rest) * factor;
+      if (scale) v *= load(scale + at, n);
+      if (shift) v += load(shift + at, n);
+      store(y + at, v, n);
+    });
+  }
+}
+
+NNCLI_KERNEL(normalize_columns, NormalizeArgs) {
+  const int64_t width = args.columns, pieces = divide_up(width, args.piece);
+  const int64_t room = round_up(args.piece, kLanes);
+  float *means = reinterpret_cast<float*>(context.scratch), *rests = means + room,
+        *factors = rests + room;
+  for (auto [item, end] = share(args.rows * pieces, tile); item < end; ++item) {
+    const int64_t first = item % pieces * args.piece, count = lesser(args.piece, width - first);
+    const int64_t offset = item / pieces * args.length * width + first;
+    const float* x = context.at<float>(args.x) + offset;
+    float* y = context.at<float>(args.y) + offset;
+    const Columns columns{x,     args.length, width,
+                          count, args.group,  reinterpret_cast<double*>(factors + room)};
+    const auto centred = [=](Floats v, int64_t at) {
+      return v - load(means + at) - load(rests + at);
+    };
+    const auto square = [=](Floats v, int64_t at) { return centred(v, at) * centred(v, at); };
+    std::memset(means, 0, 2 * room * sizeof(float));
+    if (args.center) columns.average(means, [](Floats v, int64_t) { return v; });
+    columns.average(factors, square);
+    bool flat = false;
+    for (int64_t i = 0; i < count; ++i) flat |= is_flat(means[i], factors[i] + args.epsilon);
+    if (flat) {
+      columns.average(rests, [=](Floats v, int64_t at) { return v - load(means + at); });
+      columns.average(factors, square);
+    }
+    for (int64_t i = 0; i < count; ++i) factors[i] = 1 / __builtin_sqrtf(factors[i] + args.epsilon);
+    const float* scale = args.has_scale ? context.at<float>(args.scale) + first : nullptr;
+    const float* shift = args.has_shift ? context.at<float>(args.shift) + first : nullptr;
+    for (int64_t row = 0; row < args.length; ++row, x += width, y += width)
+      for_vectors(count, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
+        Floats v = centred(load(x + at, n), at) * load(factors + at);
+        if (scale) v *= load(scale + at, n);
+        if (shift) v += load(shift + at, n);
+        store(y + at, v, n);
+      });
+  }
+}
+
+}  // namespace NNCLI_ISA

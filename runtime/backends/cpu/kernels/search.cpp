@@ -1,0 +1,263 @@
+// Finds the extreme elements, the distinct ones, and those that are not zero. The standard
+// algorithms are safe here, since their types belong to this file alone.
+#include <algorithm>
+
+#include "elementwise.h"
+
+namespace NNCLI_ISA {
+namespace {
+
+// Calls body(T()) for a type of 4 or 8 bytes.
+template <class Body>
+void with_wide_type(Type type, Body body) {
+  with_type(type, [&](auto zero) {
+    if constexpr (sizeof zero > 1) body(zero);
+  });
+}
+
+// For numbers or vectors, where `later` comes after `best`. As in NumPy, a NaN is the extreme.
+template <class V>
+NNCLI_INLINE auto wins(V later, V best, bool largest, bool last) {
+  const V a = largest ? later : best, b = largest ? best : later;
+  return last ? (later != later) | (a >= b) : (best == best) & ((later != later) | (a > b));
+}
+
+template <class T>
+struct Lanes {
+  typedef T Values __attribute__((vector_size(kBytes)));
+  using Indices = decltype(Values() < Values());
+  static constexpr int64_t kCount = kBytes / sizeof(T);
+  Values best;
+  Indices found{};
+
+  // Each lane's extreme among `count` vectors.
+  template <bool Largest, bool Last>
+  NNCLI_INLINE void search(const T* x, int64_t count, int64_t stride) {
+    best = load_as<Values>(x);
+    Indices at{};
+    for (int64_t i = 1; i < count; ++i) {
+      const Values later = load_as<Values>(x + i * stride);
+      const auto better = wins(later, best, Largest, Last);
+      at += 1;
+      best = better ? later : best, found = better ? at : found;
+    }
+  }
+
+  Lanes(const SearchArgs& args, const T* x, int64_t count, int64_t stride) {
+    if (args.largest)
+      args.last ? search<true, true>(x, count, stride) : search<true, false>(x, count, stride);
+    else
+      args.last ? search<false, true>(x, count, stride) : search<false, false>(x, count, stride);
+  }
+};
+
+template <class T>
+int64_t extreme_of(const SearchArgs& args, const T* x) {
+  constexpr int64_t kCount = Lanes<T>::kCount;
+  const int64_t vectors = args.inner == 1 && args.length >= 4 * kCount ? args.length / kCount : 0;
+  int64_t found = 0;
+  const auto meet = [&](int64_t at) {
+    const int64_t early = lesser(at, found), late = greater(at, found);
+    found =
+        wins(x[late * args.inner], x[early * args.inner], args.largest, args.last) ? late : early;
+  };
+  if (vectors) {
+    const Lanes<T> lanes(args, x, vectors, kCount);
+    for (int lane = 0; lane < kCount; ++lane) meet(lanes.found[lane] * kCount + lane);
+  }
+  for (int64_t at = vectors * kCount; at < args.length; ++at) meet(at);
+  return found;
+}
+
+template <class T>
+void find_extremes(const SearchArgs& args, const Context& context, Tile tile) {
+  constexpr int64_t kCount = Lanes<T>::kCount;
+  const int64_t inner = args.inner;
+  for_bands(share(args.outer * inner, tile), inner, inner, [&](int64_t outer, Range part) {
+    const T* x = context.at<T>(args.x) + outer * args.length * inner;
+    int64_t *y = context.at<int64_t>(args.indices) + outer * inner, at = part.begin;
+    for (; at + kCount <= part.end; at += kCount) {
+      const Lanes<T> lanes(args, x + at, args.length, inner);
+      for (int lane = 0; lane < kCount; ++lane) y[at + lane] = lanes.found[lane];
+    }
+    for (; at < part.end; ++at) y[at] = extreme_of(args, x + at);
+  });
+}
+
+// Rises with the value, or falls. A NaN comes last either way.
+template <class T>
+NNCLI_INLINE uint64_t key_of(T x, bool falling) {
+  constexpr uint64_t kTop = 1ull << 63;
+  uint64_t key;
+  if constexpr (std::is_integral_v<T>) {
+    key = std::is_signed_v<T> ? uint64_t(x) ^ kTop : x;
+  } else {
+    if (x != x) return ~0ull;
+    key = __builtin_bit_cast(uint64_t, x + 0.0);
+    key = key & kTop ? ~key : key | kTop;
+  }
+  return falling ? ~key : key;
+}
+
+struct Candidate {
+  uint64_t key;
+  int64_t index;
+  bool operator<(const Candidate& other) const {
+    return key < other.key || (key == other.key && index < other.index);
+  }
+};
+
+// Collects what beats the worst of the best so far, and thins that out when there is no room.
+template <class T>
+void best_of_row(const SearchArgs& args, const T* x, Candidate* kept) {
+  using Values = typename Lanes<T>::Values;
+  constexpr int64_t kCount = Lanes<T>::kCount;
+  const int64_t wanted = args.count, room = 2 * wanted + 16;
+  int64_t size = 0, at = 0;
+  if (wanted <= 4 && args.length <= 64) {  // by insertion, which has few branches to mispredict
+    for (; at < args.length; ++at) {
+      Candidate next{key_of(x[at], args.largest), at};
+      bool placed = false;
+      for (int64_t i = 0; i < size; ++i) {
+        const Candidate own = kept[i];
+        placed |= next.key < own.key;
+        const uint64_t swap = -uint64_t(placed), key = (own.key ^ next.key) & swap,
+                       index = (own.index ^ next.index) & swap;
+        kept[i].key ^= key, next.key ^= key, kept[i].index ^= index, next.index ^= index;
+      }
+      if (size < wanted) kept[size++] = next;
+    }
+    return;
+  }
+  for (; at < lesser(room, args.length); ++at) kept[size++] = {key_of(x[at], args.largest), at};
+  while (at < args.length) {
+    std::nth_element(kept, kept + wanted - 1, kept + size);
+    const Candidate worst = kept[(size = wanted) - 1];
+    const T bar = x[worst.index];
+    while (at < args.length && size < room) {
+      for (; at + kCount <= args.length; at += kCount) {
+        const Values some = load_as<Values>(x + at);
+        if (any_of((Ints) ~(args.largest ? some <= bar : some >= bar))) break;
+      }
+      for (const int64_t end = lesser(at + kCount, args.length); at < end; ++at) {
+        kept[size] = {key_of(x[at], args.largest), at};
+        size += kept[size].key < worst.key;
+      }
+    }
+  }
+  std::nth_element(kept, kept + wanted - 1, kept + size);
+  std::sort(kept, kept + wanted);
+}
+
+// With the key of its first element, which settles most comparisons.
+using Slice = Candidate;
+
+// A stable radix sort, by the bytes in which the keys differ.
+void sort_by_bytes(Slice* items, Slice* spare, int64_t count) {
+  uint64_t varying = 0;
+  for (int64_t at = 0; at < count; ++at) varying |= items[at].key ^ items[0].key;
+  for (int shift = 0; shift < 64; shift += 8) {
+    if (!(varying >> shift & 255)) continue;
+    int64_t places[257] = {};
+    for (int64_t at = 0; at < count; ++at) ++places[(items[at].key >> shift & 255) + 1];
+    for (int digit = 0; digit < 256; ++digit) places[digit + 1] += places[digit];
+    for (int64_t at = 0; at < count; ++at)
+      spare[places[items[at].key >> shift & 255]++] = items[at];
+    std::memcpy(items, spare, count * sizeof(Slice));
+  }
+}
+
+template <class T>
+void find_distinct(const UniqueArgs& unique, const Context& context) {
+  const SearchArgs& args = unique.search;
+  const int64_t length = args.length, inner = args.inner;
+  const T* x = context.at<T>(args.x);
+  const auto compare = [&](Slice a, Slice b) {
+    if (a.key != b.key) return a.key < b.key ? -1 : 1;
+    for (int64_t outer = 0; outer < args.outer; ++outer)
+      for (int64_t i = !outer; i < inner; ++i) {
+        const auto key = [&](Slice s) {
+          return key_of(x[(outer * length + s.index) * inner + i], false);
+        };
+        if (key(a) != key(b)) return key(a) < key(b) ? -1 : 1;
+      }
+    return 0;
+  };
+  Slice *order = reinterpret_cast<Slice*>(context.scratch), *firsts = order + length;
+  int64_t *inverse = context.at<int64_t>(unique.inverse),
+          *counts = context.at<int64_t>(unique.counts);
+  for (int64_t at = 0; at < length; ++at) order[at] = {key_of(x[at * inner], false), at};
+  if (args.outer * inner == 1)
+    sort_by_bytes(order, firsts, length);
+  else
+    std::sort(order, order + length, [&](Slice a, Slice b) {
+      const int sign = compare(a, b);
+      return sign ? sign < 0 : a.index < b.index;
+    });
+  int64_t count = 0;
+  for (int64_t at = 0; at < length; ++at) {
+    if (!at || compare(order[at - 1], order[at])) firsts[count++] = order[at];
+    inverse[order[at].index] = firsts[count - 1].index;
+  }
+  if (!unique.ascending)
+    std::sort(firsts, firsts + count, [](Slice a, Slice b) { return a.index < b.index; });
+  for (int64_t at = 0; at < count; ++at) {
+    const int64_t first = context.at<int64_t>(args.indices)[at] = firsts[at].index;
+    order[first].index = at, counts[at] = 0;
+    for (int64_t outer = 0; outer < args.outer; ++outer)
+      std::memcpy(context.at<T>(args.values) + (outer * count + at) * inner,
+                  x + (outer * length + first) * inner, inner * sizeof(T));
+  }
+  for (int64_t at = 0; at < length; ++at) ++counts[inverse[at] = order[inverse[at]].index];
+  for (const Ref size : unique.sizes) *context.at<int64_t>(size) = count;
+}
+
+}  // namespace
+
+NNCLI_KERNEL(arg_extreme, SearchArgs) {
+  with_wide_type(args.type, [&](auto zero) { find_extremes<decltype(zero)>(args, context, tile); });
+}
+
+NNCLI_KERNEL(top_k, SearchArgs) {
+  Candidate* kept = reinterpret_cast<Candidate*>(context.scratch);
+  with_wide_type(args.type, [&](auto zero) {
+    using T = decltype(zero);
+    for (auto [row, end] = share(args.outer, tile); row < end; ++row) {
+      const T* x = context.at<T>(args.x) + row * args.length;
+      best_of_row(args, x, kept);
+      for (int64_t i = 0, at = row * args.count; i < args.count; ++i, ++at)
+        context.at<T>(args.values)[at] = x[context.at<int64_t>(args.indices)[at] = kept[i].index];
+    }
+  });
+}
+
+NNCLI_KERNEL(unique, UniqueArgs) {
+  with_wide_type(args.search.type,
+                 [&](auto zero) { find_distinct<decltype(zero)>(args, context); });
+}
+
+NNCLI_KERNEL(non_zero, NonZeroArgs) {
+  const uint8_t* flags = context.at<uint8_t>(args.flags);
+  int64_t size = 1, count = 0, found = 0, place[kMaxRank] = {};
+  for (int64_t axis = 0; axis < args.rank; ++axis) size *= args.sizes[axis];
+  for_vectors(size, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
+    count += int(sum_of(widen(flags + at, n) != 0 ? splat(1.0f) : Floats{}));
+  });
+  *context.at<int64_t>(args.count) = count;
+  if (!args.rank || !count) return;
+  const int64_t last = args.rank - 1, width = args.sizes[last];
+  int64_t *positions = context.at<int64_t>(args.positions), *columns = positions + last * count;
+  for (; found < count; flags += width) {
+    const int64_t first = found;
+    for_vectors<kBytes>(width, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
+      if (!any_of((Ints)load(flags + at, n) != 0)) return;
+      // There is room for one more, unless all of the flags are set.
+      for (int64_t i = at; i < at + n; ++i) columns[found] = i, found += flags[i] != 0;
+    });
+    for (int64_t axis = 0; axis < last; ++axis)
+      for (int64_t at = first; at < found; ++at) positions[axis * count + at] = place[axis];
+    for (int64_t axis = last; axis-- && ++place[axis] == args.sizes[axis];) place[axis] = 0;
+  }
+}
+
+}  // namespace NNCLI_ISA

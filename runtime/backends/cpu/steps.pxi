@@ -1,0 +1,143 @@
+# Writes each step's Struct as the compiler has laid it out. Part of executor.pyx.
+
+cdef extern from "native/fields.h" namespace "nncli":
+    struct Field:
+        const char* owner
+        const char* name
+        const char* target
+        char letter
+        int64_t owner_bytes, offset, bytes, outer, inner
+
+    const Field* kFields
+
+
+cdef dict _read_layouts():
+    """For each struct's name: its size, and the index in kFields of each of its fields."""
+    cdef dict layouts = {}
+    cdef Py_ssize_t i = 0
+    while kFields[i].owner:
+        layout = layouts.setdefault(kFields[i].owner.decode(), (kFields[i].owner_bytes, {}))
+        layout[1][intern(kFields[i].name.decode())] = i
+        i += 1
+    return layouts
+
+
+cdef dict _LAYOUTS = _read_layouts()
+
+
+def dtype_of(struct_type):
+    """For an array of structs whose fields are numbers and enums."""
+    size, fields = _LAYOUTS[struct_type.__name__]
+    formats = [chr(kFields[<int>i].letter).replace("e", "i") for i in fields.values()]
+    offsets = [kFields[<int>i].offset for i in fields.values()]
+    layout = {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size}
+    return np.dtype(layout, align=True)
+
+
+# A field that each plan fills in: from a slot of the tape or, for a pointer, with a place in `args`.
+cdef struct Patch:
+    int64_t offset, source
+    char letter
+
+
+cdef int _set(char* to, char letter, value) except -1:
+    """A 64-bit field may be a sum, such as an address and an offset."""
+    if letter == b"q":
+        (<int64_t*>to)[0] += <int64_t>value
+    elif letter == b"i" or letter == b"e":
+        (<int32_t*>to)[0] = value._value_ if letter == b"e" else value
+    elif letter == b"f":
+        (<float*>to)[0] = value
+    elif letter == b"d":
+        (<double*>to)[0] = value
+    elif letter == b"?":
+        to[0] = bool(value)
+    elif type(value) is Block:  # the only way in which an address gets into a step
+        (<int64_t*>to)[0] += <int64_t><uintptr_t>value.address
+    else:
+        raise TypeError(f"a step may point only at a Block, not at a {type(value).__name__}")
+    return 0
+
+
+@cython.final
+cdef class Steps:
+    """A plan's steps, but for the numbers that are traced. executor.pyi explains it."""
+
+    cdef vector[Step] steps  # whose `args` are places in the next field
+    cdef vector[char] args
+    cdef vector[Patch] patches, tile_patches
+    cdef list blocks  # all that the steps point at, and no tape holds
+    cdef readonly list labels
+
+    def __init__(self):
+        self.blocks, self.labels = [], []
+
+    def add(self, Machine machine, label, args, tiles):
+        cdef const NamedKernel* entry = <const NamedKernel*><uintptr_t>machine.kernels[label.kernel]
+        cdef Step step = Step(entry.kernel, <void*>self.write(-1, args, entry.args), 0, 0)
+        if type(tiles) is Traced:
+            self.tile_patches.push_back(Patch(self.steps.size(), tiles.slot, 0))
+        else:
+            step.tiles = tiles
+        self.steps.push_back(step)
+        self.labels.append(label)
+
+    def aim(self, Py_ssize_t step, Py_ssize_t target):
+        self.steps.at(step).target = target
+
+    cdef int64_t write(self, int64_t at, args, const char* expected) except -1:
+        """Without a place `at`, it takes a new one."""
+        cdef str name = type(args).__name__
+        if strcmp(PyUnicode_AsUTF8(name), expected):
+            raise TypeError(f"a kernel takes {expected.decode()}, not {name}")
+        cdef tuple layout = _LAYOUTS[name]
+        cdef dict fields = layout[1]
+        cdef const Field* field
+        if at < 0:
+            at = self.args.size()
+            self.args.resize(at + (<int64_t>layout[0] + 7 & ~7))
+        for key, value in (<dict>args.__dict__).items():
+            field = &kFields[<Py_ssize_t>fields[key]]
+            self.put(at + field.offset, field, value, field.bytes, field.outer, field.inner)
+        return at
+
+    cdef int put(self, int64_t at, const Field* field, value, int64_t size, int64_t length,
+                 int64_t inner) except -1:
+        cdef int64_t place
+        if value is None:
+            return 0
+        if length:
+            if len(value) > length:
+                raise IndexError(f"{field.name.decode()} holds at most {length} items")
+            for item in value:
+                self.put(at, field, item, size // length, inner, 0)
+                at += size // length
+        elif field.letter == b"s":
+            self.write(at, value, field.target)
+        elif field.letter == b"I":
+            place = self.write(-1, value, field.target)
+            self.patches.push_back(Patch(at, place, b"I"))
+        elif field.letter == b"r":
+            self.refer(at, value)
+        else:
+            self.set(at, field.letter, value)
+        return 0
+
+    cdef int set(self, int64_t at, char letter, value) except -1:
+        if type(value) is Traced:
+            self.patches.push_back(Patch(at, value.slot, letter))
+            return 0
+        if letter == b"B":
+            self.blocks.append(value)
+        return _set(&self.args[at], letter, value)
+
+    cdef int refer(self, int64_t at, view) except -1:
+        """Writes a Ref. The step that is being added uses this view."""
+        buffer = view.buffer
+        self.set(at + sizeof(int64_t), b"q", view.base)
+        if not buffer.slot:
+            return self.set(at + sizeof(int64_t), b"B", buffer.block)
+        buffer.last = self.steps.size()
+        if buffer.first < 0:
+            buffer.first = buffer.last
+        return self.set(at, b"q", buffer.slot)

@@ -1,0 +1,195 @@
+"""The rarer forms of convolution, composed of the common one or of a matrix product."""
+
+from __future__ import annotations
+
+from functools import cache, partial, reduce
+from itertools import product
+from math import gcd, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....network import FLOAT32, DType, Tensor, constant, layers, require
+from ....network.layers import Op, Window
+from ....network.limits import limit
+from ....network.tape import least
+from ...sizing import NoPlanError
+from ...views import Sizes, View
+from ..formats.dynamic import add_rounding
+from ..formats.filters import has_constant_weights
+from ..planner import Planner
+from ..program import Program
+from .base import Workload, computed
+from .elementwise import biased
+from .matrix import add_matmul, summing_type
+from .padding import add_padding
+
+_MOST_PHASES = 4096
+
+
+class Composed(Workload[Any]):
+    """Computes on real values, then adds the bias and clamps."""
+
+    def plan(self, plan: Planner) -> None:
+        x = plan.real(self.x)
+        if dynamic := self.layer.dynamic:
+            x = add_rounding(plan, x, dynamic, self.node.operands[1])
+        y = self.sums(plan, plan.cast(x, summing_type(x.dtype)))
+        plan.store(self.y, biased(plan, y, self.node.input(2), self.layer.clamp))
+
+    def sums(self, plan: Planner, x: View) -> View:
+        raise NotImplementedError
+
+    def weights(self, plan: Planner, x: View) -> View:
+        return plan.cast(plan.real(self.node.operands[1]), x.dtype)
+
+
+class ComputedRows(Composed):
+    """A fully connected layer of integers, or with computed weights."""
+
+    def sums(self, plan: Planner, x: View) -> View:
+        rows = plan.reshape(x, (prod(x.shape[:-1]), x.shape[-1]))
+        y = add_matmul(plan, rows, self.weights(plan, x).transposed((1, 0)))
+        return plan.reshape(y, plan.shape(self.y))
+
+
+class Unfolded(Composed):
+    """Any convolution: each window is copied into a row of a matrix."""
+
+    def sums(self, plan: Planner, x: View) -> View:
+        layer, weights, shape = self.layer, self.weights(plan, x), plan.shape(self.y)
+        window, groups, (filters, *kernel, depth) = layer.window, layer.groups, weights.shape
+        pads = (
+            0,
+            0,
+            *(n for pair in window.pads(x.shape[1:-1], tuple(kernel)) for n in pair),
+            0,
+            0,
+        )
+        x = add_padding(plan, x, pads, plan.zero(x.dtype)) if any(pads) else x
+        first, *along, last = x.strides
+        steps = [
+            step * by
+            for scale in (window.strides, window.dilations)
+            for step, by in zip(along, scale, strict=True)
+        ]
+        windows = x.with_layout(
+            (groups, *shape[:-1], *kernel, depth), (depth * last, first, *steps, last)
+        )
+        if windows.size * x.dtype.itemsize > limit("tensor_bytes"):
+            raise NoPlanError
+        rows = plan.reshape(windows, (groups, prod(shape[:-1]), prod(kernel) * depth))
+        columns = plan.reshape(weights, (groups, filters // groups, rows.shape[-1]))
+        y = add_matmul(plan, rows, columns.transposed((0, 2, 1)))
+        return plan.reshape(y.transposed((1, 0, 2)), shape)
+
+
+class Volume(Composed):
+    """A convolution over three axes or more is the sum of one for each tap of the first."""
+
+    def prepare(self) -> None:
+        self.values = np.asarray(self.node.operands[1].real_value(), FLOAT32)
+        window = self.layer.window
+        padding = window.padding[1:] if isinstance(window.padding, tuple) else window.padding
+        layer = layers.Conv(
+            Window(window.strides[1:], window.dilations[1:], padding), self.layer.groups
+        )
+        x = computed(FLOAT32, self.values.ndim - 1)
+        self.planes = [self.inner(layer, x, constant(tap)) for tap in self.values.swapaxes(0, 1)]
+
+    def sums(self, plan: Planner, x: View) -> View:
+        window, shape = self.layer.window, plan.shape(self.y)
+        pair = window.pads(x.shape[1:-1], self.values.shape[1:-1])[0]
+        pads = (0, 0, *pair, *(0, 0) * (len(shape) - 2))
+        x, parts = add_padding(plan, x, pads, plan.zero(FLOAT32)) if any(pair) else x, []
+        for tap, plane in enumerate(self.planes):
+            seen = x.sliced(1, tap * window.dilations[0], shape[1], window.strides[0])
+            parts.append(plane.applied(plan, plan.reshape(seen, (prod(shape[:2]), *x.shape[2:]))))
+            if len(parts) == 3 or (tap == len(self.planes) - 1 and len(parts) > 1):
+                parts = [plan.compute(_total(len(parts)), parts, parts[0].shape)]
+        return plan.reshape(parts[0], shape)
+
+
+@cache
+def _total(count: int) -> Program:
+    program = Program(*[FLOAT32] * count)
+    return program.giving(reduce(partial(program.binary, Op.ADD), program.inputs))
+
+
+class _Phase(NamedTuple):
+    """Along one axis, the taps that reach the same outputs, last first."""
+
+    first: int
+    taps: int
+    step: int
+    dilation: int
+
+
+class Phases(Composed):
+    """A transposed convolution is an ordinary one for each position within a stride."""
+
+    def prepare(self) -> None:
+        self.convolutions: dict[tuple[_Phase, ...], Workload[Any]] = {}
+        if has_constant_weights(self.node):
+            values = np.asarray(self.node.operands[1].real_value(), FLOAT32)
+            for phase in self._phases(values.shape[1:-1]):
+                taps = values[:, *(slice(one.first, None, one.step) for one in phase)]
+                weights = constant(np.flip(taps, tuple(range(1, values.ndim - 1))))
+                self.convolutions[phase] = self._convolution(phase, FLOAT32, weights)
+
+    def _phases(self, kernel: Sizes) -> list[tuple[_Phase, ...]]:
+        window, axes = self.layer.window, []
+        for size, stride, dilation in zip(kernel, window.strides, window.dilations, strict=True):
+            shared = gcd(stride, dilation)
+            step, firsts = stride // shared, range(min(size, stride // shared))
+            axes.append(
+                [_Phase(at, len(range(at, size, step)), step, dilation // shared) for at in firsts]
+            )
+        require(
+            prod(map(len, axes)) <= _MOST_PHASES, "its strides are too large for the cpu backend"
+        )
+        return list(product(*axes))
+
+    def _convolution(
+        self, phase: tuple[_Phase, ...], dtype: DType, weights: Tensor
+    ) -> Workload[Any]:
+        pads = tuple(((one.taps - 1) * one.dilation,) * 2 for one in phase)
+        window = Window((1,) * len(phase), tuple(one.dilation for one in phase), pads)
+        return self.inner(
+            layers.Conv(window, self.layer.groups), computed(dtype, weights.rank), weights
+        )
+
+    def _part(self, plan: Planner, phase: tuple[_Phase, ...], x: View) -> View:
+        if self.convolutions:
+            return self.convolutions[phase].applied(plan, x)
+        taps = self.weights(plan, x)
+        for axis, one in enumerate(phase, 1):
+            taps = taps.sliced(axis, one.first + (one.taps - 1) * one.step, one.taps, -one.step)
+        return self._convolution(phase, x.dtype, computed(x.dtype, len(x.shape))).applied(
+            plan, x, taps
+        )
+
+    def sums(self, plan: Planner, x: View) -> View:
+        window, y = self.layer.window, plan.new(plan.shape(self.y), x.dtype)
+        kernel = tuple(map(int, plan.shape(self.node.operands[1])[1:-1]))
+        pads = self.layer.pads_before(x.shape[1:-1], kernel, y.shape[1:-1])
+        pieces, x = [], plan.dense(x)
+        for phase in self._phases(kernel):
+            target, cuts = y, []
+            for axis, (one, stride) in enumerate(zip(phase, window.strides, strict=True), 1):
+                start = one.first * window.dilations[axis - 1] - pads[axis - 1]
+                skipped = max(-(start // stride), 0)
+                made = x.shape[axis] + (one.taps - 1) * one.dilation
+                count = least(made, -((start - y.shape[axis]) // stride)) - skipped
+                target = target.sliced(axis, start + skipped * stride, max(count, 0), stride)
+                cuts.append((axis, skipped, count))
+            if 0 not in target.shape:
+                pieces.append((phase, cuts, target))
+        if sum(target.size for *_, target in pieces) != y.size:
+            plan.copy(plan.zero(x.dtype), y)
+        for phase, cuts, target in pieces:
+            part = self._part(plan, phase, x)
+            for cut in cuts:
+                part = part.sliced(*cut)
+            plan.copy(part, target)
+        return y

@@ -1,0 +1,167 @@
+"""If and Loop, as jumps between the steps of one plan."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import TypeVar
+
+from ....network import BOOL, INT64, Layer, Node, layers, require
+from ....network.layers.deferred import Expect
+from ...element_types import type_refusal
+from ...sizing import NoPlanError, Sized
+from ...views import View
+from ..arguments import Struct
+from ..held import has_type
+from ..planner import Planner
+from .base import Workload, workload
+
+L = TypeVar("L", bound=Layer)
+
+# A loop that may end early gets room for all of its turns, up to this much.
+_MOST_SPARE_BYTES = 64 * 2**20
+
+
+class JumpArgs(Struct):
+    """It jumps, or fails, unless the boolean condition is `expected`."""
+
+    condition: View
+    expected: bool
+
+
+class TurnArgs(Struct):
+    """Counts a turn, and jumps back if the loop goes on. `turn` and `limit` are int64."""
+
+    turn: View
+    limit: View
+    going: View
+
+
+class StackArgs(Struct):
+    part: View
+    stack: View
+    turn: View
+    bytes: int
+
+
+class Control(Workload[L]):
+    takes_empty = True
+    # Each adds a subnetwork's steps, and gives its outputs.
+    bodies: list[Callable[[Planner, Sized, Sequence[View]], list[View]]]
+
+
+def _condition(plan: Planner, view: View) -> View:
+    return plan.cast(plan.reshape(view, ()), BOOL)
+
+
+def _jump(plan: Planner, unless: View | None = None) -> int:
+    """Returns the step, which has yet to be aimed."""
+    plan.step("jump", JumpArgs(condition=unless or plan.number(False, BOOL), expected=True))
+    return plan.position - 1
+
+
+@workload(layers.If)
+class If(Control[layers.If]):
+    def plan(self, plan: Planner) -> None:
+        branches, inputs = (
+            plan.actual.bodies[self.node],
+            list(map(plan.view, self.node.operands[1:])),
+        )
+        taken = [
+            (body, sized)
+            for body, sized in zip(self.bodies, branches, strict=True)
+            if sized is not None
+        ]
+        if len(taken) == 1:
+            results = taken[0][0](plan, taken[0][1], inputs)
+            for tensor, result in zip(self.node.outputs, results, strict=True):
+                plan.views[tensor] = result
+            return
+        outputs = list(map(plan.output, self.node.outputs))
+        jump = _jump(plan, unless=_condition(plan, plan.view(self.x)))
+        for body, sized in taken:
+            for result, output in zip(body(plan, sized, inputs), outputs, strict=True):
+                plan.copy(result, output)
+            earlier, jump = jump, _jump(plan) if body is self.bodies[0] else -1
+            plan.steps.aim(earlier, plan.position)
+
+
+@workload(layers.Loop)
+class Loop(Control[layers.Loop]):
+    def plan(self, plan: Planner) -> None:
+        node, layer, (sized,) = self.node, self.layer, plan.actual.bodies[self.node]
+        assert sized is not None
+        limit, condition, *given = (plan.view(t) if t else None for t in node.inputs)
+        inputs = list(filter(None, given))
+        states = list(map(plan.output, node.outputs[: layer.carried]))
+        turn, going = plan.new((), INT64), plan.number(True, BOOL)
+        limit = (
+            plan.cast(plan.reshape(limit, ()), INT64) if limit else plan.number(2**63 - 1, INT64)
+        )
+        stacks, counts = self._stacks(plan)
+        plan.copy(plan.number(-1, INT64), turn)
+        if condition and not layer.is_counted(node.inputs):
+            going = plan.new((), BOOL)
+            inputs, states = [_condition(plan, condition), *inputs], [going, *states]
+        for first, state in zip(inputs, states, strict=False):
+            plan.copy(first, state)
+        start = _jump(plan)
+        carried = states[len(states) - layer.carried :]
+        later, *results = self.bodies[0](
+            plan, sized, [turn, going, *carried, *inputs[len(states) :]]
+        )
+        for part, stack in zip(results[layer.carried :], stacks, strict=True):
+            size = part.size * part.dtype.itemsize
+            plan.step("stack", StackArgs(part=plan.dense(part), stack=stack, turn=turn, bytes=size))
+        conditions = [_condition(plan, later)] if len(states) > layer.carried else []
+        _carry(plan, [*conditions, *results[: layer.carried]], states)
+        plan.steps.aim(start, plan.position)
+        plan.step("next_turn", TurnArgs(turn=turn, limit=limit, going=going))
+        for stack in stacks:  # earlier turns' parts must last
+            stack.buffer.first = start
+        plan.close_loop(start + 1)
+        for count in counts:
+            plan.copy(turn, count)
+
+    def _stacks(self, plan: Planner) -> tuple[list[View], list[View]]:
+        """Where the stacked outputs go, and their counts, if the loop may end early."""
+        tensors = self.node.outputs[self.layer.carried :]
+        if not tensors or self.layer.is_counted(self.node.inputs):
+            for tensor in tensors:
+                plan.sized(tensor).info.check_size(
+                    f"stacking the outputs of the loop '{self.node.name}'"
+                )
+            return list(map(plan.output, tensors)), []
+        turns = max(plan.sized(self.x).integer, 0)
+        rooms = [(turns, *plan.shape(tensor)[1:]) for tensor in tensors]
+        if sum(map(prod, rooms)) * 8 > _MOST_SPARE_BYTES:
+            raise NoPlanError
+        pairs = list(map(plan.output_counted, tensors, rooms))
+        return [stack for stack, _ in pairs], [count for _, count in pairs]
+
+
+def _carry(plan: Planner, results: list[View], states: list[View]) -> None:
+    """A result that is a view of a state is set aside first, since that state is overwritten."""
+    moves, held = [], [state.buffer for state in states]
+    for result, state in zip(results, states, strict=True):
+        if result.key == state.key:
+            continue
+        source = result
+        if result.buffer in held:
+            source = plan.new(result.shape, result.dtype)
+            plan.copy(result, source)
+        moves.append((source, state))
+    for source, state in moves:
+        plan.copy(source, state)
+
+
+@workload(Expect)
+class Check(Workload[Expect]):
+    takes_empty = True
+
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        return None if has_type(node.operands[0]) else type_refusal(node.operands[0])
+
+    def plan(self, plan: Planner) -> None:
+        require(prod(plan.shape(self.x)) == 1, "a condition must have one element")
+        args = JumpArgs(condition=_condition(plan, plan.view(self.x)), expected=self.layer.value)
+        plan.step("expect", args, fault=self.layer.cause)

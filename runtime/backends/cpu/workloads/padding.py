@@ -1,0 +1,72 @@
+"""Padding."""
+
+import numpy as np
+
+from ....network import INT64, DType, layers
+from ...movement import padding_copies, padding_sources
+from ...views import Sizes, View
+from ..held import sign_offset
+from ..planner import Planner
+from .base import workload
+from .indexing import add_take
+from .movement import Movement
+
+
+def add_padding(plan: Planner, x: View, pads: Sizes, fill: View) -> View:
+    """`pads` has each axis's one before and one after."""
+    shape = tuple(size + sum(pads[2 * at : 2 * at + 2]) for at, size in enumerate(x.shape))
+    y = plan.new(shape, x.dtype)
+    for source, target in padding_copies(x, y, pads):
+        plan.copy(source or fill, target)
+    return y
+
+
+@workload(layers.Pad)
+class Pad(Movement[layers.Pad]):
+    def move(self, plan: Planner, x: View, shape: Sizes) -> View:
+        pads = plan.sized(self.node.operands[1]).ints
+        if self.layer.mode is layers.PadMode.CONSTANT:
+            return add_padding(plan, x, pads, self._fill(plan, x.dtype))
+        pairs = list(zip(pads[::2], pads[1::2], strict=True))
+        if all(0 <= pad < size for pair, size in zip(pairs, x.shape, strict=True) for pad in pair):
+            return self._by_copies(plan, x, pairs, plan.new(shape, x.dtype))
+        for axis, pair in enumerate(pairs):
+            if any(pair):
+                plan.reserve(8 * (x.shape[axis] + shape[axis]))
+                size = shape[axis : axis + 1]
+                sources = plan.constant(
+                    INT64, size, padding_sources, self.layer, x.shape[axis], *pair
+                )
+                x = add_take(plan, x, axis, sources)
+        return x
+
+    def _by_copies(self, plan: Planner, x: View, pairs: list[tuple[int, int]], y: View) -> View:
+        """Each axis's borders repeat what is filled in already."""
+
+        def filled(first: int) -> View:
+            part = y
+            for axis in range(first, len(pairs)):
+                part = part.sliced(axis, pairs[axis][0], x.shape[axis])
+            return part
+
+        plan.copy(x, filled(0))
+        for axis, (before, after) in enumerate(pairs):
+            part, end = filled(axis + 1), before + x.shape[axis]
+            left, right, step = {
+                layers.PadMode.EDGE: (before, end - 1, 0),
+                layers.PadMode.REFLECT: (2 * before, end - 2, -1),
+                layers.PadMode.SYMMETRIC: (2 * before - 1, end - 1, -1),
+                layers.PadMode.WRAP: (end - before, before, 1),
+            }[self.layer.mode]
+            plan.copy(part.sliced(axis, left, before, step), part.sliced(axis, 0, before))
+            plan.copy(part.sliced(axis, right, after, step), part.sliced(axis, end, after))
+        return y
+
+    def _fill(self, plan: Planner, dtype: DType) -> View:
+        if fill := self.node.input(2):
+            view = plan.reshape(self.read(plan, fill), ())
+            return view if view.dtype == dtype else plan.cast(view, dtype)
+        if not self.as_held or not self.x.quantization:
+            return plan.zero(dtype)
+        code = self.x.quantization.zero_point + sign_offset(self.x)
+        return plan.number(np.array(code).astype(dtype).item(), dtype)

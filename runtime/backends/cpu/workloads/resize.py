@@ -1,0 +1,141 @@
+"""Resizing."""
+
+from math import prod
+
+import numpy as np
+
+from ....memory.store import Block
+from ....network import BOOL, Array, Node, layers, require
+from ....network.layers import Coordinates, Interpolation
+from ....network.tape import recorded
+from ...element_types import is_movable
+from ...planning import BYTES_TO_MAKE_TAP
+from ...reference.resize import Taps, axis_taps
+from ...views import View
+from ..arguments import Geometry, Int32, Struct
+from ..executor import dtype_of
+from ..planner import Planner
+from .base import Workload, workload
+from .elementwise import apply
+
+
+class Tap(Struct):
+    """For an output row or column: two source indices, and the second one's weight."""
+
+    first: Int32
+    second: Int32
+    weight: float
+
+
+class ResizeArgs(Struct):
+    x: View
+    y: View
+    geometry: Geometry
+    rows: Block[Tap]
+    columns: Block[Tap]
+
+
+class ResampleArgs(Struct):
+    """From [outer, length, inner] to [outer, count, inner]. Each position has `taps` sources."""
+
+    x: View
+    y: View
+    sources: Block[Tap]
+    outer: int
+    length: int
+    count: int
+    inner: int
+    taps: int
+
+
+def _copies(node: Node, layer: layers.Resize) -> bool:
+    """Whether the output is the input's own elements."""
+    x, crops = node.operands[0], layer.coordinates is Coordinates.CROP
+    nearest = layer.interpolation is Interpolation.NEAREST and not crops
+    return nearest and is_movable(x) and x.info.encoding == node.output.info.encoding
+
+
+def _pairs(taps: Taps | None) -> Array:
+    table = np.zeros(len(taps.indices) if taps else 1, dtype_of(Tap))
+    if taps:
+        table["first"], table["second"] = taps.indices[:, 0], taps.indices[:, -1]
+        table["weight"] = taps.weights[:, -1]
+    return table
+
+
+def _singles(taps: Taps) -> Array:
+    return _pairs(Taps(taps.indices.reshape(-1, 1), taps.weights.reshape(-1, 1), taps.outside))
+
+
+def _outside(taps: Taps) -> Array:
+    return taps.outside
+
+
+@recorded
+def _tap_count(taps: Taps) -> int:
+    return int(taps.indices.shape[1])
+
+
+_axis_taps = recorded(axis_taps)
+
+
+@workload(layers.Resize)
+class Resize(Workload[layers.Resize]):
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        assert isinstance(node.layer, layers.Resize)
+        return None if _copies(node, node.layer) else Workload.refusal(node)
+
+    def plan(self, plan: Planner) -> None:
+        layer, shape = self.layer, plan.shape(self.y)
+        x = plan.view(self.x) if _copies(self.node, layer) else plan.real(self.x)
+        taps = {axis: self._taps(plan, axis) for axis in sorted(layer.axes)}
+        axes, is_wide = list(taps), layer.interpolation is Interpolation.CUBIC or layer.antialias
+        while axes:
+            if is_wide and layer.interpolation is not Interpolation.NEAREST:
+                x, axes = self._resample(plan, plan.dense(x), axes[0], taps[axes[0]]), axes[1:]
+                continue
+            count = 2 if axes[1:2] == [axes[0] + 1] else 1
+            x = self._resize(plan, plan.dense(x), axes[0], [taps[axis] for axis in axes[:count]])
+            axes = axes[count:]
+        for axis in taps if layer.coordinates is Coordinates.CROP else ():
+            along = (shape[axis], *[1] * (len(shape) - 1 - axis))
+            outside = plan.constant(BOOL, along, _outside, taps[axis])
+            x = apply(plan, layers.Select(), outside, plan.number(layer.outside_value, x.dtype), x)
+        plan.store(self.y, x)
+
+    def _taps(self, plan: Planner, axis: int) -> Taps:
+        layer, size, count = self.layer, plan.shape(self.x)[axis], plan.shape(self.y)[axis]
+        given = map(self.node.input, (1, 3))
+        scales, region = (plan.sized(t).real_value() if t else None for t in given)
+        at = layer.axes.index(axis)
+        scale = None if scales is None else float(scales.ravel()[at])
+        crop = (0, 1) if region is None else tuple(region.reshape(2, -1)[:, at].tolist())
+        require(size < 2**31, "the cpu backend cannot index so long an axis")
+        plan.reserve(BYTES_TO_MAKE_TAP * count)
+        return _axis_taps(layer, size, count, scale, crop)
+
+    def _resample(self, plan: Planner, x: View, axis: int, taps: Taps) -> View:
+        count, before, after = plan.shape(self.y)[axis], x.shape[:axis], x.shape[axis + 1 :]
+        y = plan.new((*before, count, *after))
+        args = ResampleArgs(
+            x=x, y=y, sources=plan.table(_singles, taps), outer=prod(before), length=x.shape[axis],
+            count=count, inner=prod(after), taps=_tap_count(taps),
+        )  # fmt: skip
+        plan.step("resample", args, plan.tiles(0.2 * y.size * args.taps, args.outer * count))
+        return y
+
+    def _resize(self, plan: Planner, x: View, axis: int, taps: list[Taps]) -> View:
+        """One axis or two adjacent ones, as the rows and columns of an image."""
+        end, nearest = axis + len(taps), self.layer.interpolation is Interpolation.NEAREST
+        before, sizes, after = x.shape[:axis], plan.shape(self.y)[axis:end], x.shape[end:]
+        y = plan.new((*before, *sizes, *after), x.dtype)
+        channels = prod(after) * (x.dtype.itemsize if nearest else 1)
+        image = prod(before), *(*x.shape[axis:end], 1)[:2], channels
+        geometry = Geometry.of(image, (0, *sizes, 1))
+        rows, columns = (plan.table(_pairs, one) for one in [*taps, None][:2])
+        args = ResizeArgs(x=x, y=y, geometry=geometry, rows=rows, columns=columns)
+        tiles = plan.tiles(0.25 * y.size, prod(before) * sizes[0])
+        scratch = 0 if nearest else 8 * (geometry.out_width * channels + 64)
+        plan.step("resize_nearest" if nearest else "resize_linear", args, tiles, scratch)
+        return y

@@ -1,0 +1,83 @@
+"""Layers that make numbers: ranges, and random ones."""
+
+import numpy as np
+
+from ....memory.store import Block
+from ....network import FLOAT32, INT64, Node
+from ....network.layers import indexing
+from ....network.layers.random import Random
+from ...views import View
+from ..arguments import Float64, Struct
+from ..held import value_refusal
+from ..planner import Planner
+from ..program import FLOAT64, UINT64
+from .base import Workload, workload
+
+
+class RangeArgs(Struct):
+    """y is int64, or else float64."""
+
+    y: View
+    size: int
+    is_whole: bool
+    start: int = 0
+    step: int = 0
+    real_start: Float64 = 0
+    real_step: Float64 = 0
+
+
+class RandomArgs(Struct):
+    """`runs` counts the draws. Without a seed, each draw's key comes from the system."""
+
+    y: View
+    key: View
+    runs: Block[np.uint64]
+    has_seed: bool
+    seed: int
+    size: int
+    normal: bool
+    is_wide: bool  # y is float64
+
+
+@workload(indexing.Range)
+class Range(Workload[indexing.Range]):
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        tensors = *node.operands, node.output
+        if any(t.quantization or t.dtype == UINT64 or t.dtype != tensors[0].dtype for t in tensors):
+            return "it needs plain bounds of one type, other than uint64"
+        return value_refusal(tensors)
+
+    def plan(self, plan: Planner) -> None:
+        start, _, step = (np.asarray(plan.sized(t).value).item() for t in self.node.operands)
+        is_whole = self.y.dtype.kind in "iu"
+        y = plan.new(plan.shape(self.y), INT64 if is_whole else FLOAT64)
+        bounds = (
+            {"start": start, "step": step} if is_whole else {"real_start": start, "real_step": step}
+        )
+        args = RangeArgs(y=y, size=y.size, is_whole=is_whole, **bounds)
+        plan.step("count_up", args, plan.tiles(0.5 * y.size, y.size))
+        plan.store(self.y, y)
+
+
+@workload(Random)
+class Draw(Workload[Random]):
+    takes_empty = True
+
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        return value_refusal([node.output])
+
+    def prepare(self) -> None:
+        self.runs = Block[np.uint64](np.zeros(1, UINT64))
+
+    def plan(self, plan: Planner) -> None:
+        layer, is_wide = self.layer, self.y.dtype == FLOAT64
+        y = plan.new(plan.shape(self.y), FLOAT64 if is_wide else FLOAT32)
+        args = RandomArgs(
+            y=y, key=plan.new((), UINT64), runs=self.runs, has_seed=layer.seed is not None,
+            seed=(layer.seed or 0) % 2**63, size=y.size, normal=layer.normal, is_wide=is_wide,
+        )  # fmt: skip
+        plan.step("next_key", args, fault="the system gives no random seed")
+        plan.step("draw", args, plan.tiles(y.size * (40 if is_wide else 2), y.size // 64))
+        plan.store(self.y, y)

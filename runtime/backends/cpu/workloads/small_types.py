@@ -1,0 +1,72 @@
+"""Casts from and to 8-bit floats and smaller types, by tables that the reference backend fills."""
+
+from functools import cache
+
+import numpy as np
+
+from ....network import FLOAT32, INT32, Node, Tensor, layers
+from ....network.layers import Op
+from ....network.types import kind_of
+from ...reference import evaluate
+from ...views import View
+from ..held import as_held, has_type
+from ..planner import Planner, view_of
+from ..program import Program
+from .base import Workload, workload
+from .elementwise import Elementwise
+from .indexing import add_take
+
+_UINT8 = np.dtype(np.uint8)
+
+
+def _is_small(tensor: Tensor) -> bool:
+    return tensor.dtype.itemsize == 1 and not has_type(tensor) and not tensor.quantization
+
+
+@workload(layers.Cast)
+class Cast(Workload[layers.Cast]):
+    """A float is looked up by its top 16 bits, the last of which is set if any lower one is. That
+    rounds to so few digits as the whole would. An integer is looked up by its low byte.
+    """
+
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        return None if Cast.variant(node) is Cast else Elementwise.refusal(node)
+
+    @classmethod
+    def variant(cls, node: Node) -> type[Workload[layers.Cast]]:
+        tensors = node.operands[0], node.output
+        plain = all(_is_small(t) or (has_type(t) and not t.quantization) for t in tensors)
+        return cls if plain and any(map(_is_small, tensors)) else Elementwise.variant(node)
+
+    def prepare(self) -> None:
+        x, self.by_floats = self.x, False
+        if _is_small(x):
+            keys = np.arange(256, dtype=_UINT8).view(x.dtype)
+        elif kind_of(self.y.dtype) != "f":
+            keys = np.arange(256)
+        else:
+            keys, self.by_floats = (np.arange(2**16, dtype=np.uint32) << 16).view(FLOAT32), True
+        source = Tensor(x.info._replace(dtype=keys.dtype, shape=keys.shape))
+        (results,) = evaluate(Node(self.layer, [source], [self.y]), [keys])
+        self.table = view_of(self.store.hold(as_held(np.asarray(results))))
+
+    def plan(self, plan: Planner) -> None:
+        plan.store(self.y, add_take(plan, self.table, 0, self._keys(plan, plan.view(self.x))))
+
+    def _keys(self, plan: Planner, x: View) -> View:
+        if not self.by_floats:
+            low = x._replace(dtype=_UINT8) if _is_small(self.x) else plan.cast(x, _UINT8)
+            return plan.cast(low, INT32)
+        bits = plan.cast(x, FLOAT32)._replace(dtype=INT32)
+        mask, places = plan.number(0xFFFF, INT32), plan.number(16, INT32)
+        return plan.compute(_top_bits(), [bits, mask, places], x.shape)
+
+
+@cache
+def _top_bits() -> Program:
+    program = Program(INT32, INT32, INT32)
+    bits, mask, places = program.inputs
+    carried = program.binary(Op.ADD, program.binary(Op.AND, bits, mask), mask)
+    top = program.binary(Op.SHIFT_RIGHT, program.binary(Op.OR, bits, carried), places)
+    return program.giving(program.binary(Op.AND, top, mask))

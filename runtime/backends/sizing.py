@@ -1,0 +1,178 @@
+"""Works out a segment's shapes, and evaluates its shape arithmetic, for one set of inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from ..network import InputError, LayerError, Node, Symbol, Tensor, TensorInfo, is_static, layers
+from ..network.layers.fused import plain_nodes
+from ..network.limits import spend
+from ..network.shapes import fits
+from ..network.tape import identity
+from ..options import Options
+from .backend import Segment
+from .shape_arithmetic import evaluated
+
+
+class NoPlanError(Exception):
+    """No plan can hold these shapes: they vary with the data, or need too much room."""
+
+
+class Sized(dict[Tensor, Tensor]):
+    """What each tensor is, whose shape or value the network leaves open."""
+
+    def __init__(self, inputs: dict[Tensor, Tensor]) -> None:
+        super().__init__(inputs)
+        # For control flow: each subnetwork's, or None for a branch that is known not to be taken.
+        self.bodies: dict[Node, list[Sized | None]] = {}
+
+
+class Sizer:
+    def __init__(self, segment: Segment, options: Options) -> None:
+        self._segment, self._options = segment, options
+        self._bodies = {
+            node: [Sizer(body, options) for body in bodies]
+            for node, bodies in segment.bodies.items()
+        }
+        # Each plan sizes or evaluates these. Those of one number share a rule and constants.
+        kinds: dict[Hashable, int] = {}
+        self._unsettled: list[tuple[Node, int | None]] = []
+        for node in plain_nodes(segment.nodes):
+            if node not in segment.bodies and not _is_sized(node):
+                self._unsettled.append((node, kinds.setdefault(_rule_of(node), len(kinds))))
+            elif node in segment.planned or node in segment.bodies:
+                self._unsettled.append((node, None))
+
+    def sized(self, inputs: dict[Tensor, Tensor]) -> Sized:
+        actual, met = Sized(inputs), dict[Hashable, list[TensorInfo]]()
+        for node, kind in self._unsettled:
+            try:
+                if kind is not None:
+                    # A model's blocks repeat, and so do their shapes.
+                    key = kind, *[_sizing_key(actual.get(tensor)) for tensor in node.operands]
+                    infos = met.get(key) or met.setdefault(key, _sized_outputs(node, actual))
+                    for tensor, info in zip(node.outputs, infos, strict=True):
+                        actual[tensor] = Tensor(info, tensor.name)
+                if node in self._segment.planned:
+                    self._evaluate(node, actual)
+                elif node in self._bodies:
+                    self._size_control(node, actual)
+            except LayerError as error:
+                raise InputError(node.explain(error, given_inputs(node, actual))) from None
+        return actual
+
+    def _evaluate(self, node: Node, actual: Sized) -> None:
+        values = evaluated(node, given_inputs(node, actual), self._options)
+        for tensor, value in zip(node.outputs, values, strict=True):
+            size = value.size * tensor.dtype.itemsize
+            spend("folded_bytes", size, f"computing constants, up to node '{node.name}',")
+            actual[tensor] = Tensor(tensor.info._replace(shape=value.shape), tensor.name, value)
+
+    def _size_control(self, node: Node, actual: Sized) -> None:
+        given, layer = given_inputs(node, actual), node.layer
+        for single in filter(None, given[: 1 if isinstance(layer, layers.If) else 2]):
+            _expect(all(size == 1 for size in single.shape))
+        size = self._size_branches if isinstance(layer, layers.If) else self._size_loop
+        try:
+            actual.bodies[node], results = size(node, given)
+        except InputError:  # which is none, if no run gets there
+            raise NoPlanError from None
+        for tensor, result in zip(node.outputs, results, strict=True):
+            _expect(result.dtype == tensor.dtype and fits(result.shape or (), tensor.info.shape))
+            actual[tensor] = Tensor(tensor.info._replace(shape=result.shape), tensor.name)
+
+    def _size_branches(
+        self, node: Node, given: list[Tensor | None]
+    ) -> tuple[list[Sized | None], list[TensorInfo]]:
+        condition, *inputs = filter(None, given)
+        taken = (0, 1) if condition.value is None else (0 if condition.value.item() else 1,)
+        found = {at: self._bodies[node][at]._as_body(inputs) for at in taken}
+        (_, first), (_, last) = found[taken[0]], found[taken[-1]]
+        _expect(all(map(_is_like, first, last)))
+        return [found[at][0] if at in found else None for at in (0, 1)], first
+
+    def _size_loop(
+        self, node: Node, given: list[Tensor | None]
+    ) -> tuple[list[Sized | None], list[TensorInfo]]:
+        layer, inputs = node.layer, list(filter(None, given[2:]))
+        assert isinstance(layer, layers.Loop)
+        counters = [
+            Tensor(tensor.info._replace(shape=(1,) * len(tensor.info.shape or ())))
+            for tensor in layer.body.inputs[:2]
+        ]
+        inner, (going, *results) = self._bodies[node][0]._as_body([*counters, *inputs])
+        carried, stacked = results[: layer.carried], results[layer.carried :]
+        _expect(all(map(_is_like, carried, (tensor.info for tensor in inputs))))
+        _expect(given[1] is None or all(size == 1 for size in going.shape or ()))
+        if stacked:
+            assert given[0]
+            turns = max(given[0].integer, 0) if layer.is_counted(node.inputs) else Symbol()
+            stacked = [info._replace(shape=(turns, *(info.shape or ()))) for info in stacked]
+        return [inner], [*carried, *stacked]
+
+    def _as_body(self, given: Sequence[Tensor]) -> tuple[Sized, list[TensorInfo]]:
+        """With what its outputs are."""
+        segment, inputs = self._segment, {}
+        for tensor, outer in zip(segment.inputs, given, strict=True):
+            _expect(tensor.dtype == outer.dtype and fits(outer.shape, tensor.info.shape))
+            value = outer.value if tensor in segment.keyed else None
+            inputs[tensor] = Tensor(tensor.info._replace(shape=outer.shape), tensor.name, value)
+        actual = self.sized(inputs)
+        return actual, [actual.get(tensor, tensor).info for tensor in segment.outputs]
+
+
+def _expect(steady: bool) -> None:
+    if not steady:
+        raise NoPlanError
+
+
+def _is_like(a: TensorInfo, b: TensorInfo) -> bool:
+    return a.dtype == b.dtype and fits(a.shape or (), b.shape)
+
+
+def given_inputs(node: Node, actual: dict[Tensor, Tensor]) -> list[Tensor | None]:
+    return [actual.get(tensor, tensor) if tensor else None for tensor in node.inputs]
+
+
+def known_bytes(actual: dict[Tensor, Tensor]) -> int:
+    return sum(tensor.value.nbytes for tensor in actual.values() if tensor.value is not None)
+
+
+def _is_sized(node: Node) -> bool:
+    return all(is_static(tensor.info.shape) for tensor in (*node.operands, *node.outputs)) and all(
+        tensor.value is not None for tensor in map(node.input, node.layer.sizing_inputs) if tensor
+    )
+
+
+def _rule_of(node: Node) -> Hashable:
+    """All that its outputs' types depend on, but for what a plan finds."""
+
+    def known(tensor: Tensor) -> Hashable:
+        sizes = [size if isinstance(size, int) else None for size in tensor.info.shape or ()]
+        # The store has made equal constants one array. No rule reads the values of weights.
+        is_weights = tensor.real_dtype.kind == "f" and not node.layer.sizing_inputs
+        value = None if is_weights else id(tensor.value)
+        return tensor.dtype, tensor.quantization, tensor.info.shape is None, *sizes, value
+
+    return node.layer, *(tensor and known(tensor) for tensor in (*node.inputs, *node.outputs))
+
+
+def _sizing_key(tensor: Tensor | None) -> Hashable:
+    if tensor is None or tensor.value is None:
+        return tensor and (identity(tensor.shape),)
+    value = tensor.value
+    return value.shape, identity(value.flat) if value.dtype.hasobject else value.tobytes()
+
+
+def _sized_outputs(node: Node, actual: dict[Tensor, Tensor]) -> list[TensorInfo]:
+    infos = []
+    found = node.layer.infer(*given_inputs(node, actual))
+    for tensor, info in zip(node.outputs, found, strict=True):
+        if info.shape is not None and not fits(info.shape, tensor.info.shape):
+            raise LayerError(f"its output would be {info}, where {tensor.info} was expected")
+        shape = info.shape
+        if shape and tensor.info.shape:  # a size that the network knows need not be traced
+            pairs = zip(shape, tensor.info.shape, strict=True)
+            shape = tuple(size if isinstance(known, Symbol) else known for size, known in pairs)
+        infos.append(TensorInfo(tensor.dtype, shape, tensor.quantization))
+    return infos

@@ -1,0 +1,73 @@
+"""Computes a float16 or bfloat16 network in float32, with no rounding between its layers.
+
+The rounding stays before a layer that could make a jump of it, and where the file only casts there
+and back. Elements that are only moved stay as they are, so a table or a cache is not widened.
+"""
+
+from ..network import FLOAT32, Layer, Node, Tensor, constant, layers
+from ..network.layers.conversion import Bitcast, Conversion
+from ..network.layers.foreign import Opaque
+from ..network.types import is_half
+from .graph import Graph, Replacement, rounding, rule
+
+
+def _is_half(tensor: Tensor | None) -> bool:
+    return tensor is not None and is_half(tensor.dtype) and not tensor.info.sequence
+
+
+def _unrounded(tensor: Tensor) -> Tensor | None:
+    node = tensor.producer
+    is_cast = node and isinstance(node.layer, layers.Cast) and node.operands[0].is_float32
+    return node.operands[0] if node and is_cast else None
+
+
+def _widened(graph: Graph, tensor: Tensor, keeps_rounding: bool) -> Tensor:
+    if tensor.value is None:
+        source = None if keeps_rounding else _unrounded(tensor)
+        return source or graph.add(layers.Cast(FLOAT32), tensor)
+    copies = graph.findings[_widened]
+    if tensor not in copies:  # many layers may read one matrix
+        copies[tensor] = constant(tensor.value, FLOAT32, name=tensor.name)
+    wide: Tensor = copies[tensor]
+    return wide
+
+
+def _can_widen(node: Node, layer: Layer) -> bool:
+    if not layer.pure or layer.takes_containers or layer.makes_sequence or node.subnetworks:
+        return False
+    if isinstance(layer, Bitcast | Conversion | Opaque):
+        return False
+    if layer.moves_data or isinstance(layer, layers.ShapeOf):
+        computed = [tensor for tensor in node.data if tensor.value is None]
+        return bool(computed) and all(map(_unrounded, computed))
+    return True
+
+
+@rule(Layer)
+def widen(graph: Graph, node: Node, layer: Layer) -> Replacement:
+    if not any(map(_is_half, node.inputs)) or not _can_widen(node, layer):
+        return None
+    inputs = [
+        _widened(graph, tensor, layer.is_discontinuous) if tensor and _is_half(tensor) else tensor
+        for tensor in node.inputs
+    ]
+    graph.sources, results = node.sources, []
+    for new, old in zip(graph.repeat(node, inputs), node.outputs, strict=True):
+        if new.dtype != old.dtype:
+            new.name, new.info = old.name, new.info._replace(shape=old.info.shape or new.info.shape)
+        narrowing = layers.Cast(old.dtype, implicit=True)
+        results.append(new if new.dtype == old.dtype else graph.add(narrowing, new))
+    return results
+
+
+@rule(layers.Cast)
+def drop_rounding(graph: Graph, node: Node, layer: layers.Cast) -> Replacement:
+    x = node.operands[0]
+    source = _unrounded(x) if _is_half(x) and layer.to == FLOAT32 else None
+    if source is None or x.producer is None or not isinstance(x.producer.layer, layers.Cast):
+        return None
+    jumps = any(reader.layer.is_discontinuous for reader in graph.readers(node.output))
+    return source if (layer.implicit or x.producer.layer.implicit) and not jumps else None
+
+
+RULES = rounding(widen, drop_rounding)

@@ -1,0 +1,58 @@
+"""Weights of 4 bits take 4 bits each, and read as they always did."""
+
+import gc
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import nncli
+from nncli.runtime.network.packed import PackedCodes
+from support.onnx_models import MICROSOFT, Fixed, codes, normal, run_peer, save, single_node
+
+
+@pytest.mark.parametrize(("low", "high"), [(-8, 8), (0, 16)])
+def test_packed_codes_act_as_their_array(low, high):
+    array = np.random.default_rng(0).integers(low, high, (9, 21), np.int8)
+    packed = PackedCodes.of(array)
+    for read in (np.asarray, lambda x: x[2:5], lambda x: x[3, 4], lambda x: x.T, lambda x: x * 2):
+        np.testing.assert_array_equal(read(packed), read(array))
+    assert PackedCodes.of(array + 1) is None
+
+
+def n_bits(columns, depth, level, zeros=False):
+    blocks = -(-depth // 32)
+    weights = Fixed(codes(np.uint8, columns, blocks, 16)), Fixed(normal(columns, blocks) / 64)
+    return single_node(
+        "MatMulNBits", normal(3, depth), *weights,
+        *[Fixed(codes(np.uint8, columns, -(-blocks // 2)))] * zeros, domain=MICROSOFT, K=depth,
+        N=columns, bits=4, block_size=32, accuracy_level=level,
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("zeros", [False, True])
+@pytest.mark.parametrize("level", [0, 4])
+@pytest.mark.parametrize(("columns", "depth"), [(1001, 200), (13, 10_244), (5000, 256)])
+def test_the_packed_copy_still_gives_the_codes(tmp_path, columns, depth, level, zeros):
+    model, feeds = n_bits(columns, depth, level, zeros)
+    path = save(model, tmp_path)
+    network, (wanted,) = nncli.load(path, backends=["cpu"]), run_peer(model, feeds)
+    for one in (network, pickle.loads(pickle.dumps(network))):
+        assert np.linalg.norm(one.run(feeds)["out0"] - wanted) < 1e-3 * np.linalg.norm(wanted)
+    (node,) = network._loaded.model.network.nodes
+    pairs = codes(np.uint8, columns, -(-depth // 32), 16).reshape(columns, -1)
+    stored = np.stack([pairs & 15, pairs >> 4], -1).reshape(columns, -1)[:, :depth]
+    np.testing.assert_array_equal(np.asarray(node.operands[1].value), stored)
+
+
+@pytest.mark.parametrize("level", [0, 4])
+def test_there_is_one_copy_in_memory(tmp_path, level):
+    path = save(n_bits(4096, 2048, level)[0], tmp_path)
+    nncli.load(path)  # which imports what it needs
+    tracemalloc.start()
+    network = nncli.load(path)
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert network and held < 1.3 * path.stat().st_size
