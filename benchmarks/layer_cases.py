@@ -78,7 +78,7 @@ case("ArgMax", "y = ArgMax<axis = 1>(x)", x=real(1, 21, 256, 256))
 case("Unique", "y, y2, y3, y4 = Unique(x)", x=whole(1000, 20000))
 case("NonZero", "y = NonZero(x)", x=real(300, 400) > 1)
 case("NonMaxSuppression", "y = NonMaxSuppression(b, s, K, O, S)", b=boxes(8400, 640)[None],
-     s=real(1, 80, 8400), K=[100], O=np.float32([0.5]), S=np.float32([3]))
+     s=real(1, 80, 8400), K=[100], O=np.float32(0.5), S=np.float32(3))
 case("CumSum along rows", "y = CumSum(x, A)", x=real(256, 1024), A=1)
 case("CumSum down columns", "y = CumSum(x, A)", x=whole(9, 512, 256), A=0)
 case("Range", "y = Range(Z, n, S)", Z=0, n=100000, S=1)
@@ -112,7 +112,7 @@ case("GridSample of a picture", "y = GridSample(x, g)", x=real(1, 3, 256, 256),
 case("RoiAlign", """y = RoiAlign<output_height = 7, output_width = 7, sampling_ratio = 2>
      (x, b, i)""", x=real(1, 256, 50, 50), b=boxes(100, 50), i=whole(1, 100))
 case("Resize, cubic", 'y = Resize<mode = "cubic">(x, , S)', x=real(1, 3, 224, 224),
-     S=np.float32([1, 1, 2, 2]))
+     S=np.array([1, 1, 2, 2], "float32"))
 case("Pad, reflected", 'y = Pad<mode = "reflect">(x, P)', x=real(1, 32, 128, 128),
      P=[0, 0, 1, 1] * 2)
 case("MaxPool 3-D", "y = MaxPool<kernel_shape = [2, 2, 2], strides = [2, 2, 2]>(x)",

@@ -34,7 +34,7 @@ def dtype_of(struct_type):
     return np.dtype(layout, align=True)
 
 
-# A field that each plan fills in: from a slot of the tape or, for a pointer, with a place in `args`.
+# A field that each plan fills in from a slot of the tape or, for a pointer, a place in `args`.
 cdef struct Patch:
     int64_t offset, source
     char letter
