@@ -55,7 +55,7 @@ def summary(profile: Document) -> dict[str, dict[str, str]]:
             "Spread": ", ".join(f"{key} {time}" for key, time in times.items() if key != "median"),
             "Layers": f"{milliseconds(profile['layers_ms'], profile)} ms in {layers}",
             "Peak": ", ".join(f"{abbreviated(round(rate))}MAC/s in {kind}" for kind, rate in peaks),
-            "CallerTimes": f"{profile['load_ms']:.0f} ms",
+            "Load": f"{profile['load_ms']:.0f} ms",
             "Weights": byte_size(profile["weight_bytes"]),
             "Arena": arena,
         },
