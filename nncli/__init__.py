@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ._api import Network, Port, State, load, register_operator
+    from ._generation.generator import Generator, load_generator
     from .runtime.network import Error, InputError, ModelError, UnsupportedError
 else:
 
@@ -11,10 +12,11 @@ else:
         """NumPy and the runtime load on first use, so the command line can catch Ctrl-C there."""
         if name not in __all__:
             raise AttributeError(f"module 'nncli' has no attribute '{name}'")
-        from . import _api
-        from .runtime.network import errors
+        from importlib import import_module
 
-        globals()[name] = getattr(errors if name.endswith("Error") else _api, name)
+        home = "_generation.generator" if name in ("Generator", "load_generator") else "_api"
+        home = "runtime.network.errors" if name.endswith("Error") else home
+        globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:
@@ -23,6 +25,7 @@ else:
 
 __all__ = [
     "Error",
+    "Generator",
     "InputError",
     "ModelError",
     "Network",
@@ -30,5 +33,6 @@ __all__ = [
     "State",
     "UnsupportedError",
     "load",
+    "load_generator",
     "register_operator",
 ]

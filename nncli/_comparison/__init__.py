@@ -12,8 +12,9 @@ from .feeds import translate
 from .pairing import Pair, Pairing, best_layout
 from .points import Point
 from .sides import Observed, Side
+from .tokens import Tokens, compare_tokens, own_text
 
-__all__ = ["Comparison", "Row", "Side", "Verdict", "compare", "translate"]
+__all__ = ["Comparison", "Row", "Side", "Verdict", "compare", "own_text", "translate"]
 
 
 class Verdict(Enum):
@@ -52,6 +53,7 @@ class Comparison:
     outputs: list[Row]
     # Of the baseline, then of the model under test.
     unpaired: tuple[list[str], list[str]]
+    tokens: Tokens | None = None
 
     @property
     def divergence(self) -> Row | None:
@@ -110,7 +112,8 @@ def compare(
     layers = list(_compare_layers(pairs, expected, found, alone, judge))
     paired = {point for row in layers + outputs for point in (row.point, row.baseline)}
     unpaired = _unpaired(expected, paired), _unpaired(found, paired)
-    return Comparison(judge.tolerance, layers, outputs, unpaired)
+    tokens = compare_tokens((baseline, tested), (expected.outputs, found.outputs))
+    return Comparison(judge.tolerance, layers, outputs, unpaired, tokens)
 
 
 def _compare_layers(

@@ -18,7 +18,7 @@ def describe(comparison: Comparison, channels: bool) -> Document:
         "layers": [_row(row, channels) for row in comparison.layers],
         "outputs": [_row(row, channels) for row in comparison.outputs],
         "unpaired": {"baseline": baseline, "tested": tested},
-    }
+    } | ({"tokens": vars(comparison.tokens)} if comparison.tokens else {})
 
 
 def _row(row: Row, channels: bool) -> Document:
@@ -148,6 +148,11 @@ def _summary(comparison: Document) -> list[str]:
     left = f"; without a counterpart: {', '.join(single)}" if single else ""
     lines.append(f"Paired     {counted(len(comparison['layers']), 'tensor')}{left}")
     lines.append(f"Tolerance  {_percent(comparison['tolerance'])} of a tensor's norm")
+    if tokens := comparison.get("tokens"):
+        positions = counted(tokens["positions"], "position")
+        mean, most = tokens["mean_kl_divergence"], tokens["max_kl_divergence"]
+        lines.append(f"Top token  the same at {tokens['top_token_agreement']:.1%} of {positions}")
+        lines.append(f"KL         {mean:.3g} nats on average, and at most {most:.3g}")
     for row in comparison["outputs"]:
         if row["lost_channels"] and row["verdict"] == "damage":
             lines.append(

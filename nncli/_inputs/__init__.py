@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from ..runtime.generation.ports import ports_if_decoder
 from ..runtime.network import InputError, Model, Tensor
 from .arrays import check_size, to_array, to_type
 from .assignment import Ports
@@ -116,6 +117,16 @@ def gather_inputs(model: Model, request: InputRequest, say: Say) -> Inputs:
     missing = {name: tensor for name, tensor in tensors.items() if name not in settled}
     for name in model.defaults.keys() & {find_input(model, name) for name, _ in request.shapes}:
         missing[name] = tensors[name]
+    if (ports := ports_if_decoder(model)) and ports.ids in {*missing, *feeds}:
+        from .decoders import companions
+
+        drawn = {ports.ids: missing.pop(ports.ids)} if ports.ids in missing else {}
+        feeds |= _random_feeds(model, drawn, sizes, request.seed, bool(feeds), say)
+        ids = feeds[ports.ids]
+        if ids.ndim == 2 and (made := companions(model, ports, ids, sizes, missing)):
+            say("This is a language model: its cache starts from nothing, and no token is masked.")
+            feeds |= made
+            missing = {name: tensor for name, tensor in missing.items() if name not in made}
     feeds = _random_feeds(model, missing, sizes, request.seed, bool(feeds), say) | feeds
     inputs.feeds = {name: feeds[name] for name in tensors if name in feeds}
     inputs.guessed = sizes.guessed

@@ -2,12 +2,14 @@
 
 import errno
 import os
+import re
 import sys
 from contextlib import suppress
 from typing import TextIO
 
 _ELLIPSIS = "..."
 _LONGEST_LINE = 2000
+_CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 class StdoutError(Exception):
@@ -19,6 +21,11 @@ def plain(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def without_controls(text: str) -> str:
+    """For prose, which keeps its line breaks, tabs, spaces and joiners."""
+    return re.sub(_CONTROLS, lambda found: plain(found[0]), text)
 
 
 def shortened(text: str, length: int = _LONGEST_LINE) -> str:

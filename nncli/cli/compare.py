@@ -12,6 +12,7 @@ from .._hub import local_path
 from .._inputs import InputRequest, gather_inputs
 from .._writing.terminal import note
 from .._writing.text import print_report
+from ..runtime.generation.ports import ports_if_decoder
 from ..runtime.options import PRECISIONS, Options, Rounding
 from .exits import CHECK_FAILED
 from .options import (
@@ -88,6 +89,12 @@ def compare(
         baseline if request.files or not _takes_codes(tested) or _takes_codes(baseline) else tested
     )
     inputs = gather_inputs(lead.model, request, note)
+    if (ports := ports_if_decoder(lead.model)) and ports.ids not in inputs.files:
+        note(f"After its first token, '{ports.ids}' is text that the baseline writes itself.")
+        with inputs.explaining_guesses():
+            inputs.feeds[ports.ids] = comparison.own_text(
+                lead, inputs.feeds[ports.ids], request.seed
+            )
     feeds, _ = comparison.translate(inputs.feeds, lead.model, baseline.model)
     with inputs.explaining_guesses():
         found = comparison.compare(baseline, tested, feeds, tolerance)

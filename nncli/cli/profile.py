@@ -2,17 +2,22 @@
 
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import click
+import numpy as np
 
 from .._inputs import InputRequest, gather_inputs
 from .._profile import data as profile_data
+from .._profile import decoders, report
 from .._profile import page as profile_page
-from .._profile import report
 from .._profile import wording as profile_text
 from .._writing.files import write_text
 from .._writing.terminal import emit, note
 from .._writing.text import Document, csv_text, json_line, print_json
+from ..runtime.generation.decoder import Context, Decoder
+from ..runtime.generation.ports import MASK, ports_if_decoder
+from ..runtime.network import Model
 from ..runtime.profiling.profiler import measure, measure_callers, measure_peaks
 from .options import Loader, input_options, loader_options, model_argument
 from .output_files import OutputFile, takes_stdout
@@ -97,10 +102,18 @@ def profile(
     start = perf_counter()
     network = loader.load(model)
     load_seconds = perf_counter() - start
-    inputs = gather_inputs(network.model, request, note)
+    inputs, context = gather_inputs(network.model, request, note), None
+    feeds, prompt = inputs.feeds, _prompt(network.model, inputs.feeds)
+    if prompt:  # as `generate` runs it
+        parse, options = network.parse, network.options
+        del network
+        context = Context(Decoder(parse, options))
+        context.reserve(len(prompt) + 1)
+        network, feeds = context.decoder.network, context.feeds(prompt)
     with inputs.explaining_guesses():
-        measured = measure(network, inputs.feeds, warmup, runs)
-        load = concurrency and measure_callers(network, inputs.feeds, concurrency, warmup, runs)
+        measured = measure(network, feeds, warmup, runs)
+        load = concurrency and measure_callers(network, feeds, concurrency, warmup, runs)
+    peaks = measure_peaks()
     document: Document = {
         "model": model,
         "backends": network.options.backends,
@@ -108,9 +121,14 @@ def profile(
         "inputs": inputs.describe(),
         "load_ms": load_seconds * 1e3,
         "warmup": warmup,
-        **report.describe(measured, network, measure_peaks()),
+        **report.describe(measured, network, peaks),
         "concurrency": report.describe_load(load) if load else None,
     }
+    if context:
+        context.read(prompt)
+        document["prompt_tokens_per_second"] = 1e3 * len(prompt) / document["latency_ms"]["median"]
+        document["token"] = token = decoders.describe_token(context, peaks, warmup, runs)
+        token["layers"] = report.chosen(token["layers"], sort, top)
     if html:
         _save(html, profile_page.render(document), "report")
     if trace:
@@ -121,9 +139,24 @@ def profile(
     if form == "json":
         print_json(document)
     elif form == "csv":
-        emit(csv_text(list(map(profile_data.flat_row, rows))))
+        table = list(map(profile_data.flat_row, rows))
+        if context:
+            table = [row | {"phase": "prompt"} for row in table]
+            table += [profile_data.flat_row(row) | {"phase": "token"} for row in token["layers"]]
+        emit(csv_text(table))
     else:
-        profile_text.show(document, details)
+        (decoders if context else profile_text).show(document, details)
+
+
+def _prompt(model: Model, feeds: dict[str, Any]) -> list[int]:
+    """The ids, if these are a language model's inputs for the start of one sequence."""
+    ports = ports_if_decoder(model)
+    if ports is None or np.shape(feeds[ports.ids])[:-1] != (1,) or not np.all(feeds.get(MASK, 1)):
+        return []
+    is_start = not any(
+        np.size(feeds[cache.past]) for cache in ports.caches if cache.axis is not None
+    )
+    return list(feeds[ports.ids][0].tolist()) if is_start else []
 
 
 def _save(path: Path, text: str, what: str) -> None:

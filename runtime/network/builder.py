@@ -59,7 +59,7 @@ class Builder(Shorthands):
                 if encoding is not None:
                     info = TensorInfo(encoding.dtype, info.shape, encoding.quantization)
                 node.outputs.append(Tensor(info))
-                self.half_roundings += is_half(info.dtype) and not layer.moves_data
+                self.half_roundings += is_half(info.dtype) and _is_inner_rounding(layer)
             if self._fold(node):
                 return node.outputs
         except LayerError as error:
@@ -134,6 +134,12 @@ class Builder(Shorthands):
             pool.extend(array.flat)
         table = np.array(pool, object)
         return [np.asarray(table[np.asarray(at)], object) for at in self.evaluate(node, values)]
+
+
+def _is_inner_rounding(layer: Layer) -> bool:
+    """Not that of an operator that has widened its inputs itself."""
+    is_last = isinstance(layer, layers.Cast) and layer.implicit
+    return not (layer.moves_data or layer.keeps_halves or is_last)
 
 
 def _is_small(tensor: Tensor) -> bool:

@@ -43,6 +43,8 @@ class Layer:
     takes_codes: ClassVar[bool] = False
     # Its results are rounded in ways that differ by backend, so nothing can count on a last bit.
     inexact: ClassVar[bool] = False
+    # It reads and writes 16-bit floats as they are, since widening them would copy a large cache.
+    keeps_halves: ClassVar[bool] = False
     # Of several nodes that become one, the most important gives the name.
     importance: ClassVar[int] = 2
     makes_sequence: ClassVar[bool] = False

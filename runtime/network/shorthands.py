@@ -144,6 +144,10 @@ class Shorthands(ABC):
         """For the steps within one operator, which could overflow a narrow float."""
         return self.cast(x, FLOAT32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
 
+    def narrowed(self, x: Tensor, dtype: DType) -> Tensor:
+        """The result of those steps."""
+        return x if x.dtype == dtype else self.add(layers.Cast(dtype, implicit=True), x)
+
     def count_up(self, limit: Size) -> Tensor:
         """0, 1, and so on below the limit."""
         end = self.cast(self.scalar(limit), INT64) if isinstance(limit, Tensor) else ints(limit)

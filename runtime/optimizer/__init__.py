@@ -24,6 +24,7 @@ from . import (
     reshapes,
     rows,
     scales,
+    slices,
     upsampling,
 )
 from .graph import Graph
@@ -44,6 +45,7 @@ _FINISH = (
     reshapes.transpose_to_reshape,
     matrices.join_siblings,
     *upsampling.RULES,
+    *slices.RULES,
     control_flow.bind_constants,
 )
 

@@ -35,7 +35,7 @@ def _widened(graph: Graph, tensor: Tensor, keeps_rounding: bool) -> Tensor:
 def _can_widen(node: Node, layer: Layer) -> bool:
     if not layer.pure or layer.takes_containers or layer.makes_sequence or node.subnetworks:
         return False
-    if isinstance(layer, Bitcast | Conversion | Opaque):
+    if isinstance(layer, Bitcast | Conversion | Opaque) or layer.keeps_halves:
         return False
     if layer.moves_data or isinstance(layer, layers.ShapeOf):
         computed = [tensor for tensor in node.data if tensor.value is None]

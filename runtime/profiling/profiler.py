@@ -148,3 +148,11 @@ def measure_peaks() -> Peaks:
 def _copy_speed(size: int, count: int) -> float:
     source, target = np.ones((2, size // 2), np.uint8)
     return size * count / min(repeat(lambda: np.copyto(target, source), number=count, repeat=3))
+
+
+def measure_reading(threads: int) -> float:
+    """The bytes that so many threads read from memory in a second."""
+    parts = np.array_split(np.ones(4 * _UNCACHED_BYTES // 4, np.uint32), threads)
+    with ThreadPoolExecutor(threads) as pool:
+        seconds = min(repeat(lambda: list(pool.map(np.max, parts)), number=1, repeat=5))
+    return 4 * _UNCACHED_BYTES / seconds

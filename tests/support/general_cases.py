@@ -346,7 +346,8 @@ def four_bit_weights(m):
     low, high, zero = m.pick((-8, 8, 0), (0, 16, 8), (0, 16, None), (0, 4, 2), (-8, 8, None))
     scaled = (units, -(-depth // block)) if block else m.pick((), (units,))
     zero = m.rng.integers(low, high, scaled) if zero is None else zero
-    quantization = Quantization.of(m.rng.uniform(-1, 1, scaled) / 32, zero, int(block > 0), block)
+    scales = (m.rng.uniform(-1, 1, scaled) / np.array(32)).astype(m.pick(*FLOATS[1:3]))
+    quantization = Quantization.of(scales, zero, int(block > 0), block)
     codes = m.rng.integers(low, high, (units, depth)).astype(np.int8 if low else np.uint8)
     layer = layers.FullyConnected(
         m.clamp(), m.pick(layers.Dynamic.PER_BLOCK, layers.Dynamic.PER_ROW)

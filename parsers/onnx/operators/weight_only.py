@@ -17,6 +17,7 @@ from ....runtime.network import (
     layers,
 )
 from ....runtime.network.errors import require
+from ....runtime.network.layers import Op
 from ....runtime.network.packed import FEWEST_PACKED, PackedCodes
 from ....runtime.network.shapes import axis_of
 from ....runtime.network.types import is_float
@@ -24,7 +25,7 @@ from ..registry import MICROSOFT, covered, operator
 from .quantization import UINT8, dequantize_linear
 
 # The level of MatMulNBits that permits an 8-bit input. Lower ones are computed in float32.
-_INT8_ACCURACY = 4
+INT8_ACCURACY = 4
 # What the 16 codes of bitsandbytes' two formats stand for: FP4, and NormalFloat4.
 _FP4_MAGNITUDES = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
 _BNB_LEVELS = (
@@ -45,13 +46,18 @@ def _unpacked(packed: Array, bits: int) -> Array:
     return fields.reshape(*packed.shape[:-1], -1)
 
 
-def _codes(rows: Array, bits: int, count: int) -> Array:
+def codes_of(rows: Array, bits: int, count: int) -> Array:
     """The first so many of each row. Many codes of 4 bits stay packed."""
     in_words = rows.dtype == UINT8 and rows.flags.c_contiguous and rows.shape[1] % 4 == 0
     if bits != 4 or not in_words or not FEWEST_PACKED <= len(rows) * count <= 2 * rows.size:
         return _unpacked(rows, bits)[:, :count]
     words = rows.view("<u4")[:, : -(-count // 8)]
     return PackedCodes(partial(read_once, words), (len(rows), count)).as_array()
+
+
+def in_blocks(codes: Array, scales: Array, zeros: Array | int, block: int) -> Tensor:
+    quantization = Quantization.of(scales, zeros, axis=1, block=block)
+    return Tensor(TensorInfo(codes.dtype, codes.shape, quantization), value=codes)
 
 
 def _rows(x: Tensor, count: int) -> Array:
@@ -78,7 +84,7 @@ def matmul_n_bits(
     weight_prepacked: int = 0,
 ) -> Tensor:
     covered(not weight_prepacked, "weights that are packed for one kind of processor")
-    codes = _codes(_rows(packed, n), bits, k)
+    codes = codes_of(_rows(packed, n), bits, k)
     require(codes.shape == (n, k) and block_size > 0, "its weights do not fit K, N and the blocks")
     scale = _rows(scales, n)
     zero = np.broadcast_to(2 ** (bits - 1), scale.shape)
@@ -88,17 +94,15 @@ def matmul_n_bits(
     require(scale.shape[1] == -(-k // block_size), "it needs a scale for each block")
     require(zero.shape == scale.shape, "it needs a zero point for each block")
     if groups is None and not is_float(zero.dtype):
-        quantization = Quantization.of(
-            scale, 2 ** (bits - 1) if zeros is None else zero, axis=1, block=block_size
-        )
-        weights = Tensor(TensorInfo(codes.dtype, (n, k), quantization), packed.name, codes)
+        weights = in_blocks(codes, scale, 2 ** (bits - 1) if zeros is None else zero, block_size)
+        weights.name = packed.name
     else:  # scattered blocks and fractional zero points are beyond a Quantization
         blocks = np.arange(k) // block_size if groups is None else np.array(groups.ints[:k])
         known = len(blocks) == k and 0 <= blocks.min() <= blocks.max() < scale.shape[1]
         require(known, "a group index is missing or out of range")
         weights = constant((codes.astype(FLOAT32) - zero[:, blocks]) * scale[:, blocks], FLOAT32)
     inputs = net.cast(x, FLOAT32), weights, bias and net.cast(bias, FLOAT32)
-    on_bytes = accuracy_level == _INT8_ACCURACY and bits <= 4 and weights.quantization
+    on_bytes = accuracy_level == INT8_ACCURACY and bits <= 4 and weights.quantization
     layer = layers.FullyConnected(dynamic=layers.Dynamic.PER_BLOCK if on_bytes else None)
     return net.cast(net.add(layer, *inputs), x.dtype)
 
@@ -127,6 +131,16 @@ def matmul_bnb4(
     return net.add(layers.FullyConnected(), x, constant(weights.reshape(n, k), name=packed.name))
 
 
+def _fields(net: Builder, packed: Tensor, bits: int) -> Tensor:
+    """`_unpacked`, in each run."""
+    require(bits in (2, 4, 8), f"{bits} bits do not divide a byte")
+    shifts = constant(np.arange(0, 8, bits), UINT8)
+    fields = net.binary(
+        Op.AND, net.binary(Op.SHIFT_RIGHT, net.unsqueeze(packed, -1), shifts), 2**bits - 1
+    )
+    return net.reshape(fields, *[0] * (packed.rank - 1), packed.static_size(-1) * 8 // bits)
+
+
 @operator(MICROSOFT + "GatherBlockQuantized")
 def gather_block_quantized(
     net: Builder,
@@ -145,26 +159,26 @@ def gather_block_quantized(
     gather_axis, quantize_axis = axis_of(gather_axis, rank), axis_of(quantize_axis, rank)
     covered(table.dtype != UINT8 or quantize_axis == rank - 1, "bytes in blocks along another axis")
     if table.dtype == UINT8:
-        table = constant(_unpacked(table.numbers, bits), name=table.name)
-        shape = scales.numbers.shape
-        require(len(shape) == rank, "its scales need the table's rank")
-        if zeros is None:
-            zeros = constant(np.full(shape, 2 ** (bits - 1), UINT8))
-        else:
-            zeros = constant(_unpacked(zeros.numbers, bits)[..., : shape[-1]])
-    rows = net.take(table, indices, gather_axis)
+        require(scales.rank == rank, "its scales need the table's rank")
+        if zeros is not None:
+            zeros = constant(_unpacked(zeros.numbers, bits)[..., : scales.static_size(-1)])
+    if table.dtype == UINT8 and gather_axis != quantize_axis:
+        rows = _fields(net, net.take(table, indices, gather_axis), bits)
+    else:
+        if table.dtype == UINT8:
+            table = constant(_unpacked(table.numbers, bits), name=table.name)
+        rows = net.take(table, indices, gather_axis)
+    taken = net.take(scales, indices, gather_axis) if gather_axis != quantize_axis else scales
+    if zeros is None and table.dtype == UINT8:
+        zero = net.expand(constant(2 ** (bits - 1), UINT8), net.shape_of(taken))
+    else:
+        zero = zeros and (zeros if taken is scales else net.take(zeros, indices, gather_axis))
     if gather_axis == quantize_axis:  # each row has the parameters of its block
         require(block_size > 0, "its block size must be positive")
         blocks = ints(np.arange(table.static_size(gather_axis)) // block_size)
         indices = net.take(blocks, indices)
-        zero = zeros and net.cast(net.take(zeros, indices, gather_axis), FLOAT32)
+        zero = zero and net.cast(net.take(zero, indices, gather_axis), FLOAT32)
         scale = net.cast(net.take(scales, indices, gather_axis), FLOAT32)
         return net.cast(net.times(net.minus(net.cast(rows, FLOAT32), zero), scale), scales.dtype)
-    return dequantize_linear(
-        net,
-        rows,
-        net.take(scales, indices, gather_axis),
-        zeros and net.take(zeros, indices, gather_axis),
-        axis=quantize_axis - rank if gather_axis < quantize_axis else quantize_axis,
-        block_size=block_size,
-    )
+    axis = quantize_axis - rank if gather_axis < quantize_axis else quantize_axis
+    return dequantize_linear(net, rows, taken, zero, axis=axis, block_size=block_size)

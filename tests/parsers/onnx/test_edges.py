@@ -201,7 +201,7 @@ def test_prelu_before_opset_7_has_a_slope_for_each_channel(version, slopes, tmp_
     [
         (single_node("Mish", normal(2), gain=2.0), "attribute 'gain'"),
         (grouped(k_quant_type="PER_TENSOR"), "a quantized cache"),
-        (grouped(sliding_window_cache=1), "only the window"),
+        (grouped(sliding_window_cache=1), "needs a window"),
         (grouped(do_rotary=1), "needs cosines"),
         (single_node("Conv", normal(1, 1, 4), normal(1, 1, 3), kernel_shape=[2]), "kernel_shape"),
     ],

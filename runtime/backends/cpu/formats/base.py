@@ -32,7 +32,9 @@ class Coding(Struct):
 
     bits: int
     span: int
-    has_offsets: bool = False  # see product_nibbles.cpp
+    # See product_nibbles.cpp:
+    has_offsets: bool = False
+    has_short_scales: bool = False
 
 
 class ConvArgs(Struct):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ....network import Node, layers
+from ....network import Array, Node, layers
 from ....network.packed import PackedCodes
 from ...views import View
 from ..arguments import Epilogue
@@ -47,8 +47,13 @@ class Nibbles(Format):
                 (sums - (zeros - codes.shift) * np.diff([*starts, length])) * scales.astype(float)
             ).sum(1)
         vectors = min(machine.nibble_vectors, -(-columns // machine.lanes))
+        pairs = _in_pairs(scales)
+        coding = Coding(
+            bits=4, span=packing.round_up(span, 8), has_offsets=offsets is not None,
+            has_short_scales=pairs is not None,
+        )  # fmt: skip
+        scales, span = (scales, span) if pairs is None else (pairs, 2 * coding.span)
         packed = packing.pack_nibbles(codes, scales, offsets, span, machine.lanes, vectors)
-        coding = Coding(bits=4, span=packing.round_up(span, 8), has_offsets=offsets is not None)
         depth = packing.round_up(length, 8)
         return PackedMatrix(
             self.panels(packed), np.arange(columns), depth, 1, depth, machine.nibble_rows,
@@ -65,3 +70,13 @@ class Nibbles(Format):
     def read(self, plan: Planner) -> tuple[View, None]:
         by_row = self.dynamic is layers.Dynamic.PER_ROW
         return add_blocks(plan, plan.real(self.x), span_of(self.weights), by_row), None
+
+
+def _in_pairs(scales: Array) -> Array | None:
+    """Two to a word, if that loses nothing, as for a model that was trained in bfloat16."""
+    bits = scales.view(np.uint32)
+    if scales.shape[1] == 1 or (bits & 0xFFFF).any():
+        return None
+    pairs = bits[:, ::2] >> 16
+    pairs[:, : bits.shape[1] // 2] |= bits[:, 1::2]
+    return np.asarray(pairs)

@@ -78,7 +78,7 @@ def pack_nibbles(
     (columns, depth), blocks, width = codes.shape, scales.shape[1], lanes * vectors
     count, each = -(-depth // 8), -(-span // 8)
     places, total = np.arange(count) + np.arange(count) // each + 1, count + blocks
-    extra = 0 if offsets is None else blocks
+    extra = 0 if offsets is None else offsets.shape[1]
     data = aligned_zeros(round_up(columns, lanes) * (total + extra), np.uint32)
     whole, step = columns // width * width, max(_WORDS_AT_ONCE // (total * width), 1) * width
     parts = [slice(at, min(at + step, whole)) for at in range(0, whole, step)]
@@ -94,7 +94,7 @@ def pack_nibbles(
         panels = in_panels(part)
         shape = *panels.shape[:2], -1
         panels[..., places] = codes.words(part).reshape(shape)
-        panels.view(np.float32)[..., : total : each + 1] = scales[part].reshape(shape)
+        panels[..., : total : each + 1] = scales[part].view(np.uint32).reshape(shape)
         if offsets is not None:
             panels.view(np.float32)[..., total:] = offsets[part].reshape(shape)
     codes.words = lambda rows: np.concatenate(

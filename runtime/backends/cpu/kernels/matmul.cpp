@@ -1,8 +1,11 @@
 // Products of two computed tensors. The right side is packed into scratch memory as it is needed.
 #include "product.h"
+#include "rows.h"
 
 namespace NNCLI_ISA {
 namespace {
+
+constexpr int64_t kFewQueries = 4;
 
 // Packs some columns of a matrix as one panel. One of the matrix's strides is 1.
 void pack(float* to, const float* from, const Matrix& matrix, int64_t depth, int64_t columns) {
@@ -120,17 +123,23 @@ NNCLI_KERNEL(attention, AttentionArgs) {
     const auto start = [&](const Matrix& m, int operand, int64_t row) {
       return context.at<float>(m.data) + offsets[operand] + row * m.row_stride;
     };
+    const float *k = start(args.k, 2, 0), *v = start(args.v, 3, 0);
+    const bool packs_keys = args.queries > kFewQueries || args.k.row_stride != 1;
+    const bool packs_values = args.queries > kFewQueries || args.v.column_stride != 1;
     const Panels keys =
-        pack_all(packed_keys, start(args.k, 2, 0), args.k, args.depth, args.keys, args.key_vectors);
-    const Panels values = pack_all(packed_values, start(args.v, 3, 0), args.v, args.keys,
-                                   args.value_depth, args.value_vectors);
+        pack_all(packed_keys, k, args.k, args.depth, packs_keys * args.keys, args.key_vectors);
+    const Panels values = pack_all(packed_values, v, args.v, args.keys,
+                                   packs_values * args.value_depth, args.value_vectors);
     RowCursor cursors[kMaxScoreSteps];
     for (int64_t row = queries.begin; row < queries.end; row += args.band) {
       const int64_t count = lesser(args.band, queries.end - row);
-      multiply_floats(plain_rows(start(args.q, 1, row), count, args.q.row_stride, args.depth), keys,
-                      {0, keys.block}, plain, {scores, line});
+      if (packs_keys)
+        multiply_floats(plain_rows(start(args.q, 1, row), count, args.q.row_stride, args.depth),
+                        keys, {0, keys.block}, plain, {scores, line});
       for (int64_t i = 0; i < count; ++i) {
         float* own = scores + i * line;
+        if (!packs_keys)
+          dot_rows(own, start(args.q, 1, row + i), k, args.keys, args.k.column_stride, args.depth);
         totals[i] = 1;
         for (int64_t at = 0; at < args.step_count; ++at) {
           const ScoreArgs& step = args.steps[at];
@@ -144,8 +153,14 @@ NNCLI_KERNEL(attention, AttentionArgs) {
         }
       }
       float* y = start(args.y, 0, row);
-      multiply_floats(plain_rows(scores, count, line, args.keys), values, {0, values.block}, plain,
-                      {y, args.y.row_stride});
+      for (int64_t i = 0; i < count && !packs_values; ++i) {
+        std::memset(y + i * args.y.row_stride, 0, args.value_depth * sizeof(float));
+        add_rows(y + i * args.y.row_stride, scores + i * line, v, args.keys, args.v.row_stride,
+                 args.value_depth);
+      }
+      if (packs_values)
+        multiply_floats(plain_rows(scores, count, line, args.keys), values, {0, values.block},
+                        plain, {y, args.y.row_stride});
       for (int64_t i = 0; i < count; ++i)
         scale(y + i * args.y.row_stride, args.value_depth, 1 / totals[i]);
     }

@@ -4,7 +4,8 @@
 // For each block, a panel has a row of scales and then a row for every eight terms. A lane's bytes
 // hold the even ones in their low halves, and the odd ones in their high halves. The weights count
 // from a zero point of 8. If any has another, the panel ends with a row for each block of what
-// that adds, for each unit of the block's input.
+// that adds, for each unit of the block's input. Scales that bfloat16 holds exactly share a row
+// between two blocks, the first in the low halves.
 #include "product_tile.h"
 
 namespace NNCLI_ISA {
@@ -12,33 +13,77 @@ namespace {
 
 constexpr int most_rows(int vectors) { return vectors <= kNibbleVectors ? kNibbleRows : 0; }
 
+constexpr int64_t kUsualSpan = 32, kAhead = 2048;
+
 template <int R, int V>
 struct NibbleTile {
+  using Starts = const char* [R];
+
+  static NNCLI_INLINE const BlockQuantization& block_at(const char* row, int64_t at) {
+    return *reinterpret_cast<const BlockQuantization*>(row + at);
+  }
+
+  // Calls sum(sums, first term, the input's block, weights) for each. Returns where the weights
+  // end.
+  template <class Sum>
+  static NNCLI_INLINE const char* add_blocks(Floats (&totals)[R][V], const TileJob& job,
+                                             const Starts& x, int64_t span, Sum sum) {
+    typedef uint32_t Words __attribute__((vector_size(kBytes)));
+    const int64_t depth = job.rows.run_length;
+    const bool paired = job.has_short_scales;
+    const char *weights = job.weights, *scales = weights;
+    bool is_second = false;
+    for (int64_t at = 0, block = depth; at < depth;
+         at += span, block += sizeof(BlockQuantization)) {
+      if (!is_second) scales = weights, weights += V * kBytes;
+      Ints sums[R][V];
+      sum(sums, at, block, weights);
+      NNCLI_UNROLL
+      for (int v = 0; v < V; ++v) {
+        Words bits = load_as<Words>(scales + v * kBytes);
+        if (paired) bits = is_second ? bits & 0xFFFF0000 : bits << 16;
+        NNCLI_UNROLL
+        for (int r = 0; r < R; ++r)
+          totals[r][v] =
+              fma(to_floats(sums[r][v]), (Floats)bits * block_at(x[r], block).scale, totals[r][v]);
+      }
+      is_second ^= paired;
+      // With few registers, the totals had better stay in memory than trade places with the sums.
+      if (kRegisters < 32 && R > 2) asm("" : "+m"(totals));
+    }
+    return weights;
+  }
+
   static void run(const TileJob& job) {
     const int64_t depth = job.rows.run_length, span = job.span;
-    const char *weights = job.weights, *x[R];
+    Starts x;
     NNCLI_UNROLL
     for (int r = 0; r < R; ++r) x[r] = job.starts[r];
     const auto block_of = [&](int r, int64_t at) NNCLI_INLINE_LAMBDA -> const BlockQuantization& {
-      return *reinterpret_cast<const BlockQuantization*>(x[r] + at);
+      return block_at(x[r], at);
     };
     const auto row = [&](const char* start, int v) { return load_as<Floats>(start + v * kBytes); };
+    fetch_outputs<R, V>(job);
     Floats totals[R][V];
     NNCLI_EACH(r, v) totals[r][v] = load(job.epilogue.bias + job.column + v * kLanes);
-    int64_t block = depth;
-    for (int64_t at = 0; at < depth; block += sizeof(BlockQuantization)) {
-      const char* scales = weights;
-      weights += V * kBytes;
-      Ints sums[R][V];
+    const auto sum_usual = [&](Ints(&sums)[R][V], int64_t at, int64_t block,
+                               const char*& weights) NNCLI_INLINE_LAMBDA {
+      NNCLI_EACH(r, v) sums[r][v] = start_nibbles(splat(block_of(r, block).start));
+      NNCLI_UNROLL
+      for (int term = 0; term < kUsualSpan; term += 8) add_eight(sums, x, at + term, weights);
+      NNCLI_EACH(r, v) sums[r][v] = end_nibbles(splat(block_of(r, block).start), sums[r][v]);
+    };
+    const auto sum_any = [&](Ints(&sums)[R][V], int64_t at, int64_t block,
+                             const char*& weights) NNCLI_INLINE_LAMBDA {
       NNCLI_EACH(r, v) sums[r][v] = splat(block_of(r, block).start);
       const int64_t end = lesser(at + span, depth);
       do add_terms(sums, x, at, lesser(end, at + kMostNibbleTerms), weights);
       while (at < end);
-      NNCLI_EACH(r, v) {
-        const Floats scale = row(scales, v) * block_of(r, block).scale;
-        totals[r][v] = fma(to_floats(sums[r][v]), scale, totals[r][v]);
-      }
-    }
+    };
+    const char* weights = span == kUsualSpan && depth % span == 0
+                              ? add_blocks(totals, job, x, kUsualSpan, sum_usual)
+                              : add_blocks(totals, job, x, span, sum_any);
+    const int64_t block = depth + divide_up(depth, span) * sizeof(BlockQuantization);
     for (int64_t at = depth; job.has_offsets && at < block; at += sizeof(BlockQuantization)) {
       NNCLI_EACH(r, v) {
         const float input = block_of(r, at).scale * (block_of(r, at).start * -0.125f);
@@ -53,28 +98,34 @@ struct NibbleTile {
     finish_floats(totals, job);
   }
 
-  static NNCLI_INLINE void add_terms(Ints (&sums)[R][V], const char* const* x, int64_t& at,
-                                     int64_t end, const char*& weights) {
+  static NNCLI_INLINE void add_terms(Ints (&sums)[R][V], const Starts& x, int64_t& at, int64_t end,
+                                     const char*& weights) {
     Ints parts[R][V];
     NNCLI_EACH(r, v) parts[r][v] = start_nibbles(sums[r][v]);
     do {
       asm("" : "+r"(at));
-      if (R < kNibbleRows) __builtin_prefetch(weights + 2048);  // few rows wait for the memory
-      NNCLI_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        Ints w[V];
-        NNCLI_UNROLL
-        for (int v = 0; v < V; ++v) {
-          w[v] = load_as<Ints>(weights + v * kBytes) >> 4 * half & 0x0F0F0F0F;
-          NNCLI_IN_REGISTER(w[v]);
-        }
-        NNCLI_EACH(r, v)
-          parts[r][v] =
-              dot_nibbles(parts[r][v], w[v], splat(load_as<int32_t>(x[r] + at + 4 * half)));
-      }
-      weights += V * kBytes;
+      add_eight(parts, x, at, weights);
     } while ((at += 8) < end);
     NNCLI_EACH(r, v) sums[r][v] = end_nibbles(sums[r][v], parts[r][v]);
+  }
+
+  static NNCLI_INLINE void add_eight(Ints (&parts)[R][V], const Starts& x, int64_t at,
+                                     const char*& weights) {
+    NNCLI_UNROLL
+    for (int line = 0; line < V * kBytes && R < kNibbleRows; line += 64)
+      __builtin_prefetch(weights + kAhead + line);  // few rows wait for the memory
+    NNCLI_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      Ints w[V];
+      NNCLI_UNROLL
+      for (int v = 0; v < V; ++v) {
+        w[v] = load_as<Ints>(weights + v * kBytes) >> 4 * half & 0x0F0F0F0F;
+        NNCLI_IN_REGISTER(w[v]);
+      }
+      NNCLI_EACH(r, v)
+        parts[r][v] = dot_nibbles(parts[r][v], w[v], splat(load_as<int32_t>(x[r] + at + 4 * half)));
+    }
+    weights += V * kBytes;
   }
 };
 
@@ -85,12 +136,14 @@ constexpr TileTable kTiles = tile_table<NibbleTile, most_rows>();
 void multiply_nibbles(const Rows& rows, const Panels& panels, Coding coding, Range range,
                       const Epilogue& epilogue, const Destination& destination) {
   TileJob job{rows, epilogue, destination};
-  job.span = coding.span, job.has_offsets = coding.has_offsets;
+  job.span = coding.span, job.has_offsets = coding.has_offsets,
+  job.has_short_scales = coding.has_short_scales;
   const int64_t blocks = divide_up(rows.run_length, coding.span);
   for_tiles(
       job, panels, range, kTiles, kNibbleRows,
-      rows.run_length / 8 + blocks * (1 + coding.has_offsets), false, [](TileJob&, int) {},
-      activate_tile);
+      rows.run_length / 8 + divide_up(blocks, 1 + coding.has_short_scales) +
+          blocks * coding.has_offsets,
+      false, [](TileJob&, int) {}, activate_tile);
 }
 
 }  // namespace NNCLI_ISA

@@ -20,7 +20,7 @@ struct TileJob {
   int64_t prefetch_step;
   // Of coded weights:
   int64_t span;
-  bool has_offsets;
+  bool has_offsets, has_short_scales;
 };
 
 using TileFunction = void (*)(const TileJob&);

@@ -46,6 +46,22 @@ NNCLI_INLINE void transpose(Floats (&rows)[kLanes]) {
   }
 }
 
+// Lane i is the sum of vector i.
+NNCLI_INLINE Floats sums_of(Floats (&v)[kLanes]) {
+#if NNCLI_VECTOR_BYTES == 32  // AVX2, whose zips cross its halves at twice the cost
+  const Floats low = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
+  const Floats high = _mm256_hadd_ps(_mm256_hadd_ps(v[4], v[5]), _mm256_hadd_ps(v[6], v[7]));
+  return _mm256_blend_ps(low, high, 0xF0) + _mm256_permute2f128_ps(low, high, 0x21);
+#else
+  NNCLI_UNROLL
+  for (int half = kLanes / 2; half; half /= 2) {
+    NNCLI_UNROLL
+    for (int i = 0; i < half; ++i) v[i] = zip_low(v[i], v[i + half]) + zip_high(v[i], v[i + half]);
+  }
+  return v[0];
+#endif
+}
+
 // Calls body(start, count) for each vector of `size` elements. In all but the last call `count`
 // is the constant `Step`, so partial loads and stores there compile to whole ones.
 template <int Step = kLanes, class Body>

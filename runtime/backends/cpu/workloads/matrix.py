@@ -88,8 +88,7 @@ def _batch_loops(*views: View) -> Loops:
     return Loops.of(*merge_axes(batch, layouts))
 
 
-def _left(plan: Planner, view: View) -> View:
-    """With contiguous rows."""
+def with_contiguous_rows(plan: Planner, view: View) -> View:
     if view.shape[-1] == 1:
         return view.with_layout(view.shape, (*view.strides[:-1], 1))
     return view if view.strides[-1] == 1 else plan.dense(view)
@@ -97,7 +96,7 @@ def _left(plan: Planner, view: View) -> View:
 
 def _right(plan: Planner, view: View) -> View:
     """With contiguous rows or columns."""
-    return view if view.strides[-2] == 1 else _left(plan, view)
+    return view if view.strides[-2] == 1 else with_contiguous_rows(plan, view)
 
 
 def panel_width(columns: int, machine: Machine) -> int:
@@ -115,7 +114,7 @@ def add_matmul(plan: Planner, a: View, b: View) -> View:
     batch: Any = broadcast(a.shape[:-2], b.shape[:-2])
     (rows, depth), columns, machine = a.shape[-2:], b.shape[-1], plan.machine
     y, is_float = plan.new((*batch, rows, columns), a.dtype), a.dtype == FLOAT32
-    a, b = _left(plan, a), (_right if is_float else _left)(plan, b)
+    a, b = with_contiguous_rows(plan, a), (_right if is_float else with_contiguous_rows)(plan, b)
     args = MatMulArgs(
         y=matrix_of(y), a=matrix_of(a), b=matrix_of(b), loops=_batch_loops(y, a, b), rows=rows,
         depth=depth, columns=columns, vectors=panel_width(columns, machine),
@@ -168,11 +167,11 @@ class Attention(Workload[fused.Attention]):
 
     def plan(self, plan: Planner) -> None:
         *heads, queries, keys = plan.shape(self.first.output)
-        q = _left(plan, self._by_head(plan, self.first, 0))
+        q = with_contiguous_rows(plan, self._by_head(plan, self.first, 0))
         k = _right(plan, self._by_head(plan, self.first, 1))
         v = _right(plan, self._by_head(plan, self.last, 1))
         depth, value_depth, lanes = q.shape[-1], v.shape[-1], self.machine.lanes
-        y = _laid_out_like(plan, q, (*heads, queries, value_depth))
+        y = laid_out_like(plan, q, (*heads, queries, value_depth))
         steps = [_step(plan, step) for step in self.layer.steps]
         has_sink = any(step.op is ScoreOp.SOFTMAX and step.has_operand for step in steps)
         line = round_up(keys + has_sink, lanes)
@@ -202,7 +201,7 @@ def _score_band(line: int) -> int:
     return 24 if 24 * 4 * line <= _SCORE_BYTES else 16
 
 
-def _laid_out_like(plan: Planner, queries: View, shape: Sizes) -> View:
+def laid_out_like(plan: Planner, queries: View, shape: Sizes) -> View:
     """The heads go back where the queries had them, which is where the next layer wants them."""
     last = len(shape) - 1
     order = [*sorted(range(last), key=lambda axis: -untraced(queries.strides[axis])), last]

@@ -1,0 +1,55 @@
+"""How far two language models differ in the next token that they predict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..runtime.generation.decoder import Context, Decoder
+from ..runtime.generation.ports import ports_if_decoder
+from ..runtime.generation.sampling import Sampler
+from ..runtime.network import Array
+from .points import Point
+from .sides import Side
+
+
+@dataclass
+class Tokens:
+    positions: int
+    top_token_agreement: float
+    # From the baseline's odds to the tested model's, in nats.
+    mean_kl_divergence: float
+    max_kl_divergence: float
+
+
+def own_text(side: Side, ids: Array, seed: int) -> Array:
+    """Each row as the model would continue its first token. Random ids would be a poor test."""
+    decoder, sampler, text = Decoder(side.parse, side.options), Sampler(1, seed=seed), ids.copy()
+    for row in text:
+        context = Context(decoder)
+        for at in range(1, len(row)):
+            row[at] = sampler.choose(context.read([int(row[at - 1])]))
+    return text
+
+
+def compare_tokens(
+    sides: tuple[Side, Side], outputs: tuple[Mapping[Point, Array], ...]
+) -> Tokens | None:
+    """None unless both are decoders with one vocabulary."""
+    logits = []
+    for side, values in zip(sides, outputs, strict=True):
+        ports = ports_if_decoder(side.model)
+        logits += [value for point, value in values.items() if ports and point.name == ports.logits]
+    if len(logits) != 2 or logits[0].shape != logits[1].shape or not logits[0].size:
+        return None
+    ours, theirs = (values.reshape(-1, values.shape[-1]) for values in logits)
+    agreement = float(np.mean(ours.argmax(1) == theirs.argmax(1)))
+    divergences = np.array(list(map(_divergence, ours, theirs)))
+    return Tokens(len(ours), agreement, float(divergences.mean()), float(divergences.max()))
+
+
+@np.errstate(all="ignore")
+def _divergence(baseline: Array, tested: Array) -> float:
+    p, q = (row.astype(float) - row.max() for row in (baseline, tested))
+    p, q = (row - np.log(np.exp(row).sum()) for row in (p, q))
+    return float(np.where(p == -np.inf, 0, np.exp(p) * (p - q)).sum())

@@ -1,0 +1,1 @@
+"""Language models: their folders, the public Generator, and text in and out."""

@@ -1,0 +1,49 @@
+"""What goes with a language model's token ids: an empty cache, a full mask, and the positions."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ..runtime.generation.ports import CACHE_POSITIONS, FIXED, MASK, POSITIONS, USES_CACHE, Ports
+from ..runtime.network import Array, Model
+from .arrays import check_size
+from .sizes import Sizes
+
+
+def companions(
+    model: Model, ports: Ports, ids: Array, sizes: Sizes, missing: Collection[str]
+) -> dict[str, Array]:
+    """A size that the user has set, or that a file has, holds for them too."""
+    (batch, count), infos = ids.shape, model.feedable
+    timed = [
+        (sizes.known(one.past) or one.shape)[one.axis]
+        for one in ports.caches
+        if one.axis is not None
+    ]
+    past = next(filter(None, timed), 0)
+    usual: dict[str, tuple[tuple[int, ...], Array | int]] = {
+        MASK: ((batch, past + count), 1),
+        POSITIONS: ((batch, count), past + np.arange(count)),
+        CACHE_POSITIONS: ((count,), past + np.arange(count)),
+        USES_CACHE: ((1,), past > 0),
+    }
+    usual |= {name: ((batch, count), value) for name, value in FIXED.items()}
+    for cache in ports.caches:
+        usual[cache.past] = (
+            tuple(
+                batch if at == cache.batch_axis else n for at, n in enumerate(cache.holding(past))
+            ),
+            0,
+        )
+    arrays = {}
+    for name in filter(usual.__contains__, missing):
+        (shape, values), known = usual[name], sizes.known(name)
+        if known is not None:
+            shape = tuple(shape[at % len(shape)] if n is None else n for at, n in enumerate(known))
+        check_size(f"the input '{name}'", shape, infos[name].dtype)
+        arrays[name] = (
+            np.resize(values, shape).astype(infos[name].dtype)
+            if np.ndim(values)
+            else np.full(shape, values, infos[name].dtype)
+        )
+    return arrays

@@ -1,0 +1,1 @@
+"""Runs a decoder-only language model a token at a time."""

@@ -1,0 +1,123 @@
+"""A loaded decoder, and what it remembers of each sequence."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..execution.loaded_network import LoadedNetwork
+from ..loading.preparation import Parse
+from ..network import Array, Builder, Model, check_limit
+from ..options import Options
+from .ports import CACHE_POSITIONS, FIXED, POSITIONS, USES_CACHE, decoder_ports
+from .rewriting import PAST_LENGTH, rewrite
+
+# A prompt is read so many tokens at a time, which bounds the memory of a run.
+CHUNK = 256
+_LEAST_ROOM = 256
+
+
+class Decoder:
+    """Any number of sequences may use it at once."""
+
+    def __init__(self, parse: Parse, options: Options) -> None:
+        found: list[Any] = []
+
+        def parse_for_generating(net: Builder) -> Model:
+            model = parse(net)
+            ports = decoder_ports(model)
+            rewritten = rewrite(model, ports, net, options)
+            found[:] = ports, rewritten.in_place
+            return rewritten.model
+
+        self.network = LoadedNetwork(parse_for_generating, options)
+        self.ports, self.in_place = found
+        self.inputs = self.network.model.feedable
+        size = (self.network.model.network.outputs[0].info.shape or (None,))[-1]
+        self.vocabulary = size if isinstance(size, int) else None
+
+
+class Context:
+    """One sequence: the tokens that the decoder has read, and their caches."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self.decoder, self.tokens = decoder, list[int]()
+        self._clear()
+
+    def _clear(self) -> None:
+        inputs, self._room = self.decoder.inputs, 0
+        self._feeds = {
+            one.past: np.zeros(one.shape, inputs[one.past].dtype)
+            for one in self.decoder.ports.caches
+        }
+        self.tokens.clear()
+
+    @property
+    def cache_bytes(self) -> int:
+        """Those in use."""
+        inputs, count = self.decoder.inputs, len(self.tokens)
+        return sum(
+            int(np.prod(one.holding(count))) * inputs[one.past].dtype.itemsize
+            for one in self.decoder.ports.caches
+        )
+
+    def rewind_for(self, ids: Sequence[int]) -> list[int]:
+        """Keeps what these tokens start with, and gives the rest: at least the last one."""
+        pairs = enumerate(zip(self.tokens, ids[:-1], strict=False))
+        same = next(
+            (at for at, (old, new) in pairs if old != new), min(len(self.tokens), len(ids) - 1)
+        )
+        if same < len(self.tokens) and len(self.decoder.in_place) < len(self.decoder.ports.caches):
+            self._clear()
+        del self.tokens[same:]
+        return list(ids[len(self.tokens) :])
+
+    def reserve(self, count: int) -> None:
+        """Room for so many tokens. Its pages take no memory until they are written."""
+        if count <= self._room:
+            return
+        room, used = max(count, 2 * self._room, _LEAST_ROOM), len(self.tokens)
+        for cache in self.decoder.ports.caches:
+            if cache.past in self.decoder.in_place:
+                old, shape = self._feeds[cache.past], cache.holding(room)
+                check_limit(
+                    "tensor_bytes", int(np.prod(shape)) * old.itemsize, f"the cache '{cache.past}'"
+                )
+                new = np.zeros(shape, old.dtype)
+                new[:, :, :used] = old[:, :, :used]
+                self._feeds[cache.past] = new
+        self._room = room
+
+    def read(self, ids: Sequence[int]) -> Array:
+        """The logits of the token that follows these."""
+        self.reserve(len(self.tokens) + len(ids))
+        for start in range(0, len(ids), CHUNK):
+            chunk = ids[start : start + CHUNK]
+            logits, *presents = self.decoder.network.run(self.feeds(chunk)).values()
+            pasts = (
+                one.past
+                for one in self.decoder.ports.caches
+                if one.past not in self.decoder.in_place
+            )
+            self._feeds.update(zip(pasts if presents else (), presents, strict=True))  # type: ignore[arg-type]
+            self.tokens += chunk
+        return np.ravel(np.asarray(logits))
+
+    def feeds(self, ids: Sequence[int]) -> dict[str, Array]:
+        """For the run that reads these next."""
+        inputs, first = self.decoder.inputs, len(self.tokens)
+        places = range(first, first + len(ids))
+        values: dict[str, Any] = {
+            self.decoder.ports.ids: [ids], PAST_LENGTH: first, POSITIONS: [places],
+            CACHE_POSITIONS: places, USES_CACHE: [first > 0],
+        }  # fmt: skip
+        for name in FIXED.keys() & inputs.keys():
+            shape = (
+                (1, len(ids)) if len(inputs[name].shape or ()) == 2 else inputs[name].shape or ()
+            )
+            values[name] = np.full([n if isinstance(n, int) else 1 for n in shape], FIXED[name])
+        return self._feeds | {
+            name: np.array(value, inputs[name].dtype)
+            for name, value in values.items()
+            if name in inputs
+        }

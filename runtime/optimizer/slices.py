@@ -1,0 +1,38 @@
+"""Takes the last position, as of a prompt, before the layers that treat positions alone."""
+
+from ..network import Node, Tensor, ints, layers
+from .graph import Graph, Replacement, rule
+
+
+@rule(layers.Slice)
+def slice_first(graph: Graph, node: Node, layer: layers.Slice) -> Replacement:
+    x, result = node.operands[0], node.output
+    found = graph.fusable(x, layers.RowWise, layers.Cast)
+    if found is None or x.quantization or any(t.value is None for t in node.operands[1:]):
+        return None
+    producer = found[0]
+    bounds = layer.bounds(x.rank, *node.inputs[1:])  # type: ignore[arg-type]
+    if len(bounds) != 1 or bounds[0][1:] != (-1, layers.END, 1) or result.quantization:
+        return None
+    axis = bounds[0][0]
+    if axis in producer.mixed_axes or axis == x.rank - 1 or x.shape[axis] == 1:
+        return None
+    data, parameters = (
+        producer.inputs[producer.layer.data_inputs],
+        producer.inputs[len(producer.data) :],
+    )
+    if not isinstance(producer.layer, layers.Weighted) and any(
+        t and t.rank > 1 for t in parameters
+    ):
+        return None
+
+    def last(tensor: Tensor | None) -> Tensor | None:
+        """One that broadcasts has only that position."""
+        if tensor is None or (own := axis - x.rank + tensor.rank) < 0:
+            return tensor
+        return graph.add(layers.Slice(), tensor, ints([-1]), ints([layers.END]), ints([own]))
+
+    return graph.repeat(producer, [*map(last, data), *parameters])
+
+
+RULES = (slice_first,)
