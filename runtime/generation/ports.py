@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from ..network import Model, ModelError, Symbol, Tensor
+from ..network.layers.attention import Append
 from ..network.types import is_float
 
 MASK, POSITIONS, CACHE_POSITIONS, USES_CACHE = (
@@ -26,7 +27,7 @@ class Cache(NamedTuple):
 
     past: str
     present: str
-    # For one sequence with no tokens yet. A recurrent state has no axis for time.
+    # For one sequence with no tokens yet. A recurrent state, or one window, does not grow.
     shape: tuple[int, ...]
     axis: int | None
     batch_axis: int | None
@@ -58,9 +59,14 @@ def decoder_ports(model: Model) -> Ports:
         raise NoDecoderError(f"its input '{unpaired[0]}' is no cache that an output continues")
     if not pasts:
         raise NoDecoderError("it has no inputs for past keys and values; export it with its cache")
+    windows = {
+        node.inputs[3]: node.layer.window
+        for node in model.network.nodes
+        if isinstance(node.layer, Append)
+    }
     caches = [
-        _cache(name, presents[_stem(name)], inputs[name], outputs[presents[_stem(name)]])
-        for name in pasts
+        _cache(name, present, inputs[name], outputs[present], windows.get(inputs[name], 0))
+        for name, present in ((name, presents[_stem(name)]) for name in pasts)
     ]
     rest = [name for name in outputs if name not in {cache.present for cache in caches}]
     logits = [name for name in rest if "logit" in name.lower()] or rest
@@ -82,7 +88,7 @@ def _stem(name: str) -> str:
     return " ".join(word for word in words if word not in ("past", "present", "new", "in", "out"))
 
 
-def _cache(past: str, present: str, given: Tensor, made: Tensor) -> Cache:
+def _cache(past: str, present: str, given: Tensor, made: Tensor, window: int) -> Cache:
     if given.info.shape is None or not is_float(given.dtype):
         raise NoDecoderError(f"its cache '{past}' needs a float type and a declared rank")
     later = made.info.shape if len(made.info.shape or ()) == given.rank else given.shape
@@ -95,11 +101,11 @@ def _cache(past: str, present: str, given: Tensor, made: Tensor) -> Cache:
         (at for at in free if "batch" in free[at]), min(free, default=None) if len(free) > 1 else 0
     )
     times = [at for at in free if at != batch]
-    if len(times) > 1 or (not times and re.search("key|value", _stem(past))):
+    if len(times) > 1 or (not times and not window and re.search("key|value", _stem(past))):
         raise NoDecoderError(f"its cache '{past}' needs one free size for the tokens so far")
     shape = tuple(
-        size if isinstance(size, int) else int(at == batch) for at, size in enumerate(sizes)
+        size if isinstance(size, int) else 1 if at == batch else window
+        for at, size in enumerate(sizes)
     )
-    return Cache(
-        past, present, shape, times[0] if times else None, batch if batch in free else None
-    )
+    axis = times[0] if times and not window else None
+    return Cache(past, present, shape, axis, batch if batch in free else None)

@@ -41,6 +41,7 @@ class Rewritten:
 
 def rewrite(model: Model, ports: Ports, net: Builder, options: Options) -> Rewritten:
     network = model.network
+    Graph(network, net.evaluate, options).sweep(_join_before_widening)
     inputs = dict(zip(model.input_names, network.inputs, strict=True))
     outputs = dict(zip(model.output_names, network.outputs, strict=True))
     net = net.nested()
@@ -106,6 +107,22 @@ def rewrite(model: Model, ports: Ports, net: Builder, options: Options) -> Rewri
     Graph(network, net.evaluate, options).sweep(grow_in_place, count_mask)
     names = {"input_names": [*inputs, PAST_LENGTH], "output_names": [ports.logits, *kept]}
     return Rewritten(replace(model, **names, overridable={}), set(growing))  # type: ignore[arg-type]
+
+
+@rule(layers.Concat)
+def _join_before_widening(graph: Graph, node: Node, layer: Layer) -> Replacement:
+    """An operator that computes in float32 joins its float16 cache in that type too."""
+    casts = [x.producer for x in node.operands if x.producer and _is_cast(x.producer)]
+    parts = [cast.operands[0] for cast in casts if cast.operands[0].dtype == _HALF]
+    back = [one.output for one in graph.readers(node.output) if _is_cast(one)]
+    if len(parts) < len(node.operands) or [x.dtype for x in back] != [_HALF]:
+        return None
+    joined = graph.add(layer, *parts)
+    return {back[0]: joined, node.output: graph.cast(joined, node.output.dtype)}
+
+
+def _is_cast(node: Node) -> bool:
+    return isinstance(node.layer, layers.Cast) and node.layer.implicit
 
 
 def _define(net: Builder, old: Tensor, new: Tensor) -> None:

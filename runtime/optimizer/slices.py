@@ -17,10 +17,8 @@ def slice_first(graph: Graph, node: Node, layer: layers.Slice) -> Replacement:
     axis = bounds[0][0]
     if axis in producer.mixed_axes or axis == x.rank - 1 or x.shape[axis] == 1:
         return None
-    data, parameters = (
-        producer.inputs[producer.layer.data_inputs],
-        producer.inputs[len(producer.data) :],
-    )
+    data = producer.inputs[producer.layer.data_inputs]
+    parameters = producer.inputs[len(data) :]
     if not isinstance(producer.layer, layers.Weighted) and any(
         t and t.rank > 1 for t in parameters
     ):

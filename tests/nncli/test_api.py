@@ -17,7 +17,8 @@ def images(count, seed=0):
 
 def test_the_surface_is_small():
     errors = ["Error", "InputError", "ModelError", "UnsupportedError"]
-    assert set(nncli.__all__) == {*errors, "Network", "Port", "State", "load", "register_operator"}
+    functions = ["load", "load_generator", "register_operator"]
+    assert set(nncli.__all__) == {*errors, *functions, "Generator", "Network", "Port", "State"}
     assert all(issubclass(getattr(nncli, name), nncli.Error) for name in errors)
     public = {name for name in dir(nncli.load(DIGITS_TFLITE)) if not name.startswith("_")}
     assert public == {"inputs", "new_state", "outputs", "reset", "run", "run_async", "trace"}

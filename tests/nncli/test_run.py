@@ -222,4 +222,4 @@ def test_a_faulty_plugin_gets_one_message(tmp_path, code, cause):
 
 
 def test_an_unknown_command_lists_the_known_ones():
-    assert "choose from inspect, run, profile" in refusal("prof")
+    assert "choose from inspect, run, generate" in refusal("prof")

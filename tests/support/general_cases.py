@@ -14,6 +14,7 @@ from nncli.runtime.network import (
     layers,
 )
 from nncli.runtime.network.layers import Function, Op, algebra, indexing, sampling
+from nncli.runtime.network.layers.attention import Append, CausalAttention
 from nncli.runtime.network.layers.conversion import Bitcast
 from nncli.runtime.network.layers.deferred import Expect
 from nncli.runtime.network.layers.detection import SelectBoxes
@@ -32,7 +33,7 @@ def numbers(m, shape, dtype, reach=None):
     if dtype not in INTEGERS:
         return m.normal(shape, reach or 2).astype(dtype)
     limits = np.iinfo(dtype)
-    low, high = (max(limits.min, -reach), reach) if reach else (limits.min, limits.max)
+    low, high = max(limits.min, -(reach or 2**64)), min(limits.max, reach or 2**64)
     values = np.asarray(m.rng.integers(low, high, shape, dtype, endpoint=True))
     values[m.rng.random(shape) < 0.1] = m.pick(low, high)
     return values
@@ -504,3 +505,23 @@ def products_of_bytes(m):
         m.net.add(layers.Conv(window), x, constant(filters)),
         m.net.add(layers.MatMul(), x, matrix),
     ]
+
+
+@case("float32")
+def cached_attention(m):
+    batch, groups, steps = m.pick(1, 2), m.pick(1, 3), m.pick(1, 1, 2, 7, 40)
+    size, held, kind = m.pick(8, 20, 64), m.pick(0, 3, 150), m.pick(np.float32, np.float16)
+    count, starts = groups * m.pick(1, 3, 5), m.rng.integers(0, held + 1, batch)
+    key, value = (
+        m.net.add(
+            Append(),
+            m.given(m.normal((batch, groups, steps, size)).astype(kind)),
+            m.given(starts),
+            ints(held + steps),
+            m.given(m.normal((batch, groups, held, size)).astype(kind)) if held else None,
+        )
+        for _ in range(2)
+    )
+    layer = CausalAttention(size**-0.5, m.pick(0, 0, 1.5), m.pick(None, None, 1, 30))
+    query, sinks = m.view((batch, count, steps, size)), m.pick(None, constant(m.normal(count)))
+    return [m.net.add(layer, query, key, value, m.given(starts + steps), sinks), key]

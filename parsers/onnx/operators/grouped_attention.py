@@ -32,10 +32,6 @@ def _rotation_places(net: Builder, given: Tensor, steps: Tensor, total: Tensor) 
     return net.where(net.binary(Op.EQUAL, total, steps), counted, given)
 
 
-def _is_shorter(cache: Tensor, window: int) -> bool:
-    return isinstance(room := cache.shape[2], int) and room < window
-
-
 class _Window(NamedTuple):
     """A cache that holds the latest positions from its start, and drops several at once."""
 
@@ -179,13 +175,13 @@ def group_query_attention(
     room = net.binary(Op.MAX, total, net.size_of(past_key, 2)) if past_key else total
     if sliding_window_cache:
         covered(not (score_bias or qk_output), "a bias or scores with a cache of one window")
-        if past_key is None or local_window_size < 1 or _is_shorter(past_key, local_window_size):
-            raise LayerError("it needs a window, and a cache that holds it")
+        if past_key is None or local_window_size < 1:
+            raise LayerError("it needs a window, and a cache")
         window = _Window(net, net.size_of(past_key, 2), local_window_size)
         starts = window.held(starts)
         ends, room = (net.plus(x, net.size_of(key, 2)) for x in (starts, window.room))
     key, value = (
-        net.add(Append(), net.narrowed(new, dtype), starts, room, cache)
+        net.add(Append(window.size if window else 0), net.narrowed(new, dtype), starts, room, cache)
         for new, cache in ((key, past_key), (value, past_value))
     )
     scale = scale or max(query.static_size(3), 1) ** -0.5

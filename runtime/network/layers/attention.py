@@ -26,6 +26,9 @@ class Append(Layer):
     importance = 3
     keeps_halves = True
 
+    # Of a cache that holds only the latest positions, which must be at least so many.
+    window: int = 0
+
     def shape(
         self, new: Tensor, starts: Tensor, room: Tensor | None, cache: Tensor | None
     ) -> Shape:
@@ -36,6 +39,8 @@ class Append(Layer):
             pairs = zip((batch, heads, size), (*cache.shape[:2], cache.shape[3]), strict=True)
             fits = cache.dtype == new.dtype and not any(differ(a, b) for a, b in pairs)
             require(fits, "the cache does not fit the new keys or values")
+            is_short = isinstance(held := cache.shape[2], int) and held < self.window
+            require(not is_short, f"its cache needs room for the window of {self.window} tokens")
         if room is None:
             return batch, heads, (cache or new).shape[2], size
         (length,) = room.dims if room.value is not None or room.sizes is not None else [Symbol()]

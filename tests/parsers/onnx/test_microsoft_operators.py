@@ -4,7 +4,17 @@ import numpy as np
 import pytest
 
 from support.commands import nncli_json
-from support.onnx_models import MICROSOFT, Fixed, assert_agrees, codes, normal, save, single_node
+from support.onnx_models import (
+    MICROSOFT,
+    Fixed,
+    assert_agrees,
+    codes,
+    normal,
+    run,
+    run_peer,
+    save,
+    single_node,
+)
 
 
 def case(operator, *inputs, atol=1e-5, domain=MICROSOFT, **attributes):
@@ -219,3 +229,26 @@ def test_attention_and_rotation_are_one_layer_each(
     types, rotates = [row["type"] for row in rows], operator == "RotaryEmbedding"
     assert types.count("Attention") == (not rotates)
     assert types.count("RotaryEmbedding") == rotates + 2 * attributes.get("do_rotary", 0)
+
+
+@pytest.mark.parametrize("length", [3, 6, 7, 12])
+def test_a_cache_that_holds_one_window(length, tmp_path):
+    inputs = *STEP, *cache(2, 2, 6, 16), np.int32([length - 1] * 2), np.int32([length])
+    options = {"local_window_size": 4, "sliding_window_cache": 1} | GROUPS | {"outputs": 3}
+    model, feeds = single_node("GroupQueryAttention", *inputs, domain=MICROSOFT, **options)
+    del model.graph.output[1:]  # what lies past the kept positions is not defined
+    assert_agrees(model, feeds, tmp_path)
+
+
+def test_heads_are_normalized_before_they_are_rotated(tmp_path):
+    """ONNX Runtime has no such form on the CPU, so it gets heads that are normalized already."""
+    factors, normed = (normal(16), normal(1, 16)[0] + 1), []
+    for x, factor in zip(PROMPT, factors, strict=False):
+        heads = x.reshape(-1, 16)
+        sizes = np.sqrt(np.square(heads).mean(1, keepdims=True) + 1e-6)
+        normed.append((heads / sizes * factor).reshape(x.shape))
+    options = {"domain": MICROSOFT, "do_rotary": 1} | GROUPS
+    inputs = *PROMPT, *ANGLES, *[None] * 5, *map(Fixed, factors)
+    found = run(*single_node("GroupQueryAttention", *inputs, **options), tmp_path)
+    plain = single_node("GroupQueryAttention", *normed, *PROMPT[2:], *ANGLES, **options)
+    np.testing.assert_allclose(found[0], run_peer(*plain)[0], atol=1e-5)

@@ -103,8 +103,7 @@ NNCLI_KERNEL(quantize_blocks, BlockQuantizeArgs) {
         args.by_row ? quantization_of(x, length) : RowQuantization{0, 128};
     const float zero = whole.zero_point - 128;
     std::memset(codes + args.depth - 8, 0, 8);
-    for (int64_t at = 0; at < length; at += span, ++block) {
-      const int64_t count = lesser(span, length - at);
+    const auto encode = [&](int64_t at, int64_t count) NNCLI_INLINE_LAMBDA {
       Floats sizes{};
       for_vectors(args.by_row ? 0 : count, [&](int64_t i, int64_t n) NNCLI_INLINE_LAMBDA {
         sizes = greater_number(abs(load(x + at + i, n)), sizes);
@@ -115,7 +114,11 @@ NNCLI_KERNEL(quantize_blocks, BlockQuantizeArgs) {
                               : BlockQuantization{total, 0};
       for (int64_t i = at; args.decode && i < at + count; ++i)
         context.at<float>(args.y)[row * length + i] = int8_t(codes[i]) * block->scale;
-    }
+      ++block;
+    };
+    int64_t at = 0;
+    for (; span == 32 && at + 32 <= length; at += 32) encode(at, 32);  // the usual span, unrolled
+    for (; at < length; at += span) encode(at, lesser(span, length - at));
     *block = {zero * whole.scale, 0};
     put_even_first(codes, args.depth);
   }

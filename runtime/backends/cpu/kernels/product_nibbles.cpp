@@ -18,6 +18,8 @@ constexpr int64_t kUsualSpan = 32, kAhead = 2048;
 template <int R, int V>
 struct NibbleTile {
   using Starts = const char* [R];
+  // With few registers, the totals had better stay in memory than trade places with the sums.
+  static constexpr bool kTotalsInMemory = kRegisters < 32 && R > 2;
 
   static NNCLI_INLINE const BlockQuantization& block_at(const char* row, int64_t at) {
     return *reinterpret_cast<const BlockQuantization*>(row + at);
@@ -48,8 +50,7 @@ struct NibbleTile {
               fma(to_floats(sums[r][v]), (Floats)bits * block_at(x[r], block).scale, totals[r][v]);
       }
       is_second ^= paired;
-      // With few registers, the totals had better stay in memory than trade places with the sums.
-      if (kRegisters < 32 && R > 2) asm("" : "+m"(totals));
+      if (kTotalsInMemory) asm("" ::: "memory");
     }
     return weights;
   }
@@ -64,7 +65,9 @@ struct NibbleTile {
     };
     const auto row = [&](const char* start, int v) { return load_as<Floats>(start + v * kBytes); };
     fetch_outputs<R, V>(job);
-    Floats totals[R][V];
+    Floats place[R][V], (*address)[R][V] = &place;
+    if (kTotalsInMemory) asm("" : "+r"(address));
+    Floats(&totals)[R][V] = *address;
     NNCLI_EACH(r, v) totals[r][v] = load(job.epilogue.bias + job.column + v * kLanes);
     const auto sum_usual = [&](Ints(&sums)[R][V], int64_t at, int64_t block,
                                const char*& weights) NNCLI_INLINE_LAMBDA {

@@ -1,0 +1,131 @@
+"""A decoder gives, token by token, the logits that ONNX Runtime gives for the whole text."""
+
+import numpy as np
+import onnx
+import pytest
+
+import nncli
+from nncli._api import parser_for
+from nncli.runtime.generation.decoder import CHUNK, Context, Decoder
+from nncli.runtime.generation.sampling import Sampler
+from nncli.runtime.options import Options
+from support.decoders import (
+    FAMILIES,
+    LAYERS,
+    WORDS,
+    cache_names,
+    peer_logits,
+    save_decoder,
+    whole_text,
+)
+
+FORMS = "grouped", "standard", "spelled"
+TEXT = np.random.default_rng(1).integers(WORDS, size=CHUNK + 50).tolist()
+
+
+def decoder_in(folder, **options):
+    return Decoder(parser_for(folder / "model.onnx"), Options(**{"threads": 2} | options))
+
+
+def assert_reads(context, expected, ends, atol):
+    for end in ends:
+        logits = context.read(TEXT[len(context.tokens) : end])
+        np.testing.assert_allclose(logits, expected[end - 1], atol=atol, rtol=0)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16", "int8", "int4"])
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family(family, form, precision, tmp_path):
+    expected = peer_logits(save_decoder(tmp_path, family, form, precision), TEXT[:30])
+    decoder = decoder_in(tmp_path)
+    assert len(decoder.in_place) == 2 * LAYERS
+    # The logits reach 4, where float16 has steps of 0.004. A quantized model's cache is float16.
+    atol = 1e-4 if precision == "float32" else 0.03 if precision == "float16" else 0.005
+    assert_reads(Context(decoder), expected, [9, 10, 11, 12, 29, 30], atol)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_long_text_is_read_in_chunks_and_its_cache_grows(form, tmp_path):
+    expected = peer_logits(save_decoder(tmp_path, "qwen", form), TEXT)
+    decoder = decoder_in(tmp_path)
+    assert_reads(Context(decoder), expected, [CHUNK + 20, CHUNK + 21], 1e-4)
+    assert_reads(Context(decoder), expected, range(CHUNK - 2, CHUNK + 3), 1e-4)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("options", [{"backends": ("reference",)}, {"optimize": False}])
+def test_it_means_the_same_without_the_native_code_or_the_optimizer(form, options, tmp_path):
+    expected = peer_logits(save_decoder(tmp_path, "gemma", form), TEXT[:12])
+    assert_reads(Context(decoder_in(tmp_path, **options)), expected, [10, 11, 12], 1e-4)
+
+
+def test_a_cache_of_one_window_is_given_room_for_it(tmp_path):
+    expected = peer_logits(save_decoder(tmp_path, "gemma"), TEXT[:30])
+    model = save_decoder(tmp_path, "gemma", "windowed")
+    assert_reads(Context(decoder_in(tmp_path)), expected, [2, 3, 4, 5, 6, 7, 20, 21, 22, 30], 1e-4)
+    network, feeds = nncli.load(tmp_path / "model.onnx"), whole_text(model, TEXT[:3])
+    for room in (9, 8, 7, 6, 5):
+        caches = dict.fromkeys(cache_names("past_key_values"), np.zeros((1, 2, room, 16), "f"))
+        np.testing.assert_allclose(
+            network.run(feeds | caches)["logits"][0], expected[:3], atol=1e-4
+        )
+    for short in (feeds, feeds | {name: cache[:, :, :4] for name, cache in caches.items()}):
+        with pytest.raises(nncli.Error, match="room for the window of 5"):
+            network.run(short)
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_rewinding_keeps_only_what_two_texts_share(in_place, tmp_path):
+    model = save_decoder(tmp_path, form="spelled")
+    if not in_place:
+        join = next(node for node in model.graph.node if node.output[0] == "present.0.key")
+        join.input.insert(0, "nothing")
+        nothing = np.zeros((1, 2, 0, 16), np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(nothing, "nothing"))
+        onnx.save(model, tmp_path / "model.onnx")
+    context, other = Context(decoder_in(tmp_path)), [*TEXT[:6], 1, 2, 3]
+    context.read(TEXT[:12])
+    unread = context.rewind_for(other)
+    assert unread == (other[6:] if in_place else other)
+    np.testing.assert_allclose(context.read(unread), peer_logits(model, other)[-1], atol=1e-4)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_loop_around_run_leaves_the_earlier_caches_alone(form, tmp_path):
+    model = save_decoder(tmp_path, form=form)
+    network, expected = nncli.load(tmp_path / "model.onnx"), peer_logits(model, TEXT[:9])
+    _, *caches = network.run(whole_text(model, TEXT[:8])).values()
+    before = [cache.copy() for cache in caches]
+    for token in (5, TEXT[8]):
+        feeds = whole_text(model, [*TEXT[:8], token])
+        feeds |= {name: feeds[name][:, 8:] for name in ("input_ids", "position_ids")}
+        logits = network.run(feeds | dict(zip(feeds, caches, strict=False)))["logits"]
+    np.testing.assert_allclose(logits[0, 0], expected[8], atol=1e-4)
+    np.testing.assert_array_equal(caches, before)
+
+
+@pytest.mark.parametrize(
+    ("options", "shares"),
+    [
+        ({}, [0, 1, 0, 0]),
+        ({"temperature": 1}, [0.15, 0.5, 0.05, 0.3]),
+        ({"temperature": 0.5}, np.square([0.15, 0.5, 0.05, 0.3]) / 0.365),
+        ({"top_k": 2}, [0, 5 / 8, 0, 3 / 8]),
+        ({"top_p": 0.79}, [0, 5 / 8, 0, 3 / 8]),
+        ({"top_p": 0.81}, [3 / 19, 10 / 19, 0, 6 / 19]),
+        ({"top_p": 0.01}, [0, 1, 0, 0]),
+        ({"temperature": 1e-300}, [0, 1, 0, 0]),
+        ({"temperature": 0, "top_k": 3}, [0, 1, 0, 0]),
+    ],
+)
+def test_tokens_are_drawn_by_their_odds(options, shares):
+    sampler, logits = Sampler(**options, seed=0), np.log([0.15, 0.5, 0.05, 0.3]) + 50
+    counts = np.bincount([sampler.choose(logits) for _ in range(2000)], minlength=4)
+    np.testing.assert_allclose(counts / 2000, shares, atol=0.03)
+    assert not counts[np.equal(shares, 0)].any()
+
+
+def test_no_token_is_chosen_from_logits_with_a_nan():
+    with pytest.raises(nncli.ModelError, match="a logit of nan"):
+        Sampler().choose(np.array([3, np.nan, 1]))
