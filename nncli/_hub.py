@@ -9,7 +9,7 @@ from typing import Any
 from .parsers import weight_files
 from .runtime.network import ModelError
 
-_USUAL_FILES = "model.onnx", "onnx/model.onnx", "decoder_model_merged.onnx"
+_USUAL_FILES = "model.onnx", "onnx/model.onnx", "decoder_model_merged.onnx", "model.tflite"
 _GENAI_SETTINGS = "genai_config.json"
 
 

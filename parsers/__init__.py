@@ -6,7 +6,7 @@ from ..runtime.network import Builder, Model, ModelError
 from .files import ModelFiles
 from .request import Request
 
-__all__ = ["Request", "parse", "weight_files"]
+__all__ = ["Request", "parse", "signature_names", "weight_files"]
 
 _TFLITE_MAGIC = b"TFL3"
 # Files that are taken for models: where the mark lies, the mark, and what they are.
@@ -41,6 +41,16 @@ def parse(request: Request, net: Builder) -> Model:
         return parse_onnx(request, net)
     except RecursionError:  # only when the limit on nesting has been raised
         raise ModelError(f"'{request.path}' is nested more deeply than Python allows") from None
+
+
+def signature_names(path: Path) -> list[str]:
+    """Only TFLite files have signatures."""
+    files = ModelFiles(path)
+    if not _is_tflite(files):
+        return []
+    from .tflite.model import tflite_signature_names
+
+    return tflite_signature_names(files)
 
 
 def weight_files(path: Path) -> list[str]:

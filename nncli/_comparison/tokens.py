@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..runtime.generation.decoder import Context, Decoder
+from ..runtime.generation.decoder import Decoder
 from ..runtime.generation.ports import ports_if_decoder
 from ..runtime.generation.sampling import Sampler
 from ..runtime.network import Array
@@ -26,7 +26,7 @@ def own_text(side: Side, ids: Array, seed: int) -> Array:
     """Each row as the model would continue its first token. Random ids would be a poor test."""
     decoder, sampler, text = Decoder(side.parse, side.options), Sampler(1, seed=seed), ids.copy()
     for row in text:
-        context = Context(decoder)
+        context = decoder.new_context()
         for at in range(1, len(row)):
             row[at] = sampler.choose(context.read([int(row[at - 1])]))
     return text

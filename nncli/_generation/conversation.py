@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 
 from .._writing.text import Document
-from ..runtime.generation.decoder import Context
 from ..runtime.generation.sampling import Sampler
 from .generator import Generator
 from .text import Text
@@ -23,7 +22,7 @@ class Conversation:
     ) -> None:
         self._generator, self._text, self._sampler = generator, text, sampler
         self._max_tokens, self._messages = max_tokens, messages
-        self._context = Context(generator._decoder)
+        self._context = generator._decoder.new_context()
 
     def answer(self, prompt: str, show: Callable[[str], None]) -> Document:
         generator, text, context = self._generator, self._text, self._context

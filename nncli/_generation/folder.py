@@ -15,7 +15,7 @@ class Folder:
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self._address = str(location).rstrip("/") if is_address(location) else None
-        if self._address and not self._address.endswith(".onnx"):
+        if self._address and not self._address.endswith((".onnx", ".tflite")):
             self._address += "/" + model_in(self._address)
         self.model = local_path(self._address or location)
         if self.model.is_dir():

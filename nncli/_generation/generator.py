@@ -2,12 +2,17 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from numbers import Integral
+from pathlib import Path
 
 from .._api import options_for, parser_for
+from ..parsers import signature_names
 from ..runtime.generation.decoder import Context, Decoder
 from ..runtime.generation.sampling import Sampler, check_count
+from ..runtime.generation.signatures import SignatureDecoder
 from ..runtime.network import InputError
+from ..runtime.options import Options
 from .folder import Folder
 
 # The cache starts with room for so many new tokens, and doubles when it is full.
@@ -22,9 +27,10 @@ class Generator:
 
     __module__ = "nncli"
 
-    def __init__(self, decoder: Decoder, folder: Folder) -> None:
-        self._decoder = decoder
-        self._context_length, self._stop_tokens = folder.limits()
+    def __init__(self, folder: Folder, options: Options) -> None:
+        self._decoder = _decoder_in(folder.model, options)
+        stated, self._stop_tokens = folder.limits()
+        self._context_length = min(filter(None, (stated, self._decoder.room)), default=None)
 
     @property
     def context_length(self) -> int | None:
@@ -48,7 +54,7 @@ class Generator:
         `max_tokens`, or when the context is full.
         """
         sampler = Sampler(temperature, top_p, top_k, seed)
-        return self._continue(Context(self._decoder), ids, sampler, max_tokens, stop_tokens)
+        return self._continue(self._decoder.new_context(), ids, sampler, max_tokens, stop_tokens)
 
     def _continue(
         self,
@@ -78,6 +84,12 @@ class Generator:
                 )
             count = min(count, length - len(prompt) + 1)
         return _generate(context, prompt, sampler, count, stops)
+
+
+def _decoder_in(path: Path, options: Options) -> Decoder | SignatureDecoder:
+    if names := signature_names(path):
+        return SignatureDecoder(names, partial(parser_for, path), options)
+    return Decoder(parser_for(path), options)
 
 
 def _generate(
@@ -113,10 +125,9 @@ def load_generator(
     limits: Mapping[str, int] | None = None,
     precision: str = "float32",
 ) -> Generator:
-    """Read a decoder-only ONNX model, from its folder, its file, or the hf:// address of either.
+    """Read a decoder-only model, from its folder, its file, or the hf:// address of either.
 
     The options are those of `load`.
     """
     options = options_for(threads, backends, limits=limits, precision=precision)
-    folder = Folder(path)
-    return Generator(Decoder(parser_for(folder.model), options), folder)
+    return Generator(Folder(path), options)

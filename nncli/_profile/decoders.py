@@ -1,12 +1,14 @@
 """A language model's profile: reading a prompt, and writing one token after it."""
 
 from .._writing.text import Document, byte_size, counted
-from ..runtime.generation.decoder import Context
+from ..runtime.generation.decoder import GrowingContext
 from ..runtime.profiling.profiler import Peaks, measure, measure_reading
 from . import report, wording
 
 
-def describe_token(context: Context, peaks: Peaks, warmup: int, runs: int | None) -> Document:
+def describe_token(
+    context: GrowingContext, peaks: Peaks, warmup: int, runs: int | None
+) -> Document:
     """After what the context has read."""
     network, length = context.decoder.network, len(context.tokens)
     context.reserve(length + 1)

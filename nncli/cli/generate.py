@@ -11,7 +11,6 @@ from .._generation.generator import Generator
 from .._generation.text import Text
 from .._writing.terminal import emit, note, without_controls
 from .._writing.text import Document, counted, json_line, print_json
-from ..runtime.generation.decoder import Decoder
 from ..runtime.generation.sampling import Sampler
 from ..runtime.network import InputError
 from .options import Loader, format_option, loader_options, model_argument
@@ -70,16 +69,19 @@ def generate(
 ) -> None:
     """Stream a language model's answer to PROMPT, or to stdin.
 
-    MODEL is a decoder-only ONNX model with its tokenizer.json: a folder, a file, or the hf://
+    MODEL is a decoder-only model with its tokenizer.json: a folder, a file, or the hf://
     address of either. If it has a chat template, the prompt is the user's turn in that.
     """
     needs_template = chat or system is not None
     if raw and needs_template:
         raise click.UsageError("--chat and --system need the template that --raw leaves out")
+    if loader.signature is not None:
+        raise click.UsageError("generate finds its own signatures; leave --signature out")
     if prompt is None and not chat and (sys.stdin is None or sys.stdin.isatty()):
         raise click.UsageError("give a PROMPT, pipe one in, or use --chat")
     sampler, folder = Sampler(temperature, top_p, top_k, seed), Folder(model)
-    generator = Generator(Decoder(loader.parser(str(folder.model)), loader.options), folder)
+    loader.run_plugins()
+    generator = Generator(folder, loader.options)
     text = Text(folder)
     if needs_template and not text.has_template:
         raise InputError("--chat and --system need a chat template, and this model has none")

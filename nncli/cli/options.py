@@ -44,9 +44,12 @@ class Loader:
         choices = self.threads, self.backends, self.rounding, self.device, self.limits
         return options_for(*choices, self.precision)
 
-    def parser(self, model: str) -> Parse:
+    def run_plugins(self) -> None:
         for plugin in self.plugins:
             _run_plugin(plugin)
+
+    def parser(self, model: str) -> Parse:
+        self.run_plugins()
         return parser_for(local_path(model), self.signature)
 
     def load(self, model: str) -> LoadedNetwork:

@@ -15,7 +15,7 @@ from .._profile import wording as profile_text
 from .._writing.files import write_text
 from .._writing.terminal import emit, note
 from .._writing.text import Document, csv_text, json_line, print_json
-from ..runtime.generation.decoder import Context, Decoder
+from ..runtime.generation.decoder import Decoder
 from ..runtime.generation.ports import MASK, ports_if_decoder
 from ..runtime.network import Model
 from ..runtime.profiling.profiler import measure, measure_callers, measure_peaks
@@ -107,7 +107,7 @@ def profile(
     if prompt:  # as `generate` runs it
         parse, options = network.parse, network.options
         del network
-        context = Context(Decoder(parse, options))
+        context = Decoder(parse, options).new_context()
         context.reserve(len(prompt) + 1)
         network, feeds = context.decoder.network, context.feeds(prompt)
     with inputs.explaining_guesses():

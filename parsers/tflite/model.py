@@ -26,6 +26,13 @@ def tflite_weight_files(files: ModelFiles) -> list[str]:
         return []
 
 
+def tflite_signature_names(files: ModelFiles) -> list[str]:
+    try:
+        return list(File(files).signatures)
+    except DamageError:  # parsing it will say so
+        return []
+
+
 def _parse(file: File, request: Request, net: Builder) -> Model:
     signature = _signature(file, request.signature)
     check_expansion(file, signature.subgraph)

@@ -1,5 +1,6 @@
 """A loaded decoder, and what it remembers of each sequence."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,8 +18,34 @@ CHUNK = 256
 _LEAST_ROOM = 256
 
 
+class Context(ABC):
+    """One sequence: the tokens that a decoder has read, and their caches."""
+
+    def __init__(self) -> None:
+        self.tokens: list[int] = []
+
+    @abstractmethod
+    def read(self, ids: Sequence[int]) -> Array:
+        """The logits of the token that follows these."""
+
+    def reserve(self, count: int) -> None:  # noqa: B027
+        """Makes room for so many tokens, if the cache can grow."""
+
+    def rewind_for(self, ids: Sequence[int]) -> list[int]:
+        """Keeps what these tokens start with, and gives the rest: at least the last one."""
+        pairs = enumerate(zip(self.tokens, ids[:-1], strict=False))
+        most = min(len(self.tokens), len(ids) - 1)
+        self._keep(next((at for at, (old, new) in pairs if old != new), most))
+        return list(ids[len(self.tokens) :])
+
+    def _keep(self, count: int) -> None:
+        del self.tokens[count:]
+
+
 class Decoder:
     """Any number of sequences may use it at once."""
+
+    room: int | None = None  # the file sets no limit on the tokens
 
     def __init__(self, parse: Parse, options: Options) -> None:
         found: list[Any] = []
@@ -36,12 +63,14 @@ class Decoder:
         size = (self.network.model.network.outputs[0].info.shape or (None,))[-1]
         self.vocabulary = size if isinstance(size, int) else None
 
+    def new_context(self) -> "GrowingContext":
+        return GrowingContext(self)
 
-class Context:
-    """One sequence: the tokens that the decoder has read, and their caches."""
 
+class GrowingContext(Context):
     def __init__(self, decoder: Decoder) -> None:
-        self.decoder, self.tokens = decoder, list[int]()
+        super().__init__()
+        self.decoder = decoder
         self._clear()
 
     def _clear(self) -> None:
@@ -61,19 +90,13 @@ class Context:
             for one in self.decoder.ports.caches
         )
 
-    def rewind_for(self, ids: Sequence[int]) -> list[int]:
-        """Keeps what these tokens start with, and gives the rest: at least the last one."""
-        pairs = enumerate(zip(self.tokens, ids[:-1], strict=False))
-        same = next(
-            (at for at, (old, new) in pairs if old != new), min(len(self.tokens), len(ids) - 1)
-        )
-        if same < len(self.tokens) and len(self.decoder.in_place) < len(self.decoder.ports.caches):
+    def _keep(self, count: int) -> None:
+        if count < len(self.tokens) and len(self.decoder.in_place) < len(self.decoder.ports.caches):
             self._clear()
-        del self.tokens[same:]
-        return list(ids[len(self.tokens) :])
+        super()._keep(count)
 
     def reserve(self, count: int) -> None:
-        """Room for so many tokens. Its pages take no memory until they are written."""
+        """The pages take no memory until they are written."""
         if count <= self._room:
             return
         room, used = max(count, 2 * self._room, _LEAST_ROOM), len(self.tokens)
@@ -89,7 +112,6 @@ class Context:
         self._room = room
 
     def read(self, ids: Sequence[int]) -> Array:
-        """The logits of the token that follows these."""
         self.reserve(len(self.tokens) + len(ids))
         for start in range(0, len(ids), CHUNK):
             chunk = ids[start : start + CHUNK]

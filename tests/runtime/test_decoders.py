@@ -6,7 +6,7 @@ import pytest
 
 import nncli
 from nncli._api import parser_for
-from nncli.runtime.generation.decoder import CHUNK, Context, Decoder
+from nncli.runtime.generation.decoder import CHUNK, Decoder
 from nncli.runtime.generation.sampling import Sampler
 from nncli.runtime.options import Options
 from support.decoders import (
@@ -42,28 +42,30 @@ def test_each_family(family, form, precision, tmp_path):
     assert len(decoder.in_place) == 2 * LAYERS
     # The logits reach 4, where float16 has steps of 0.004. A quantized model's cache is float16.
     atol = 1e-4 if precision == "float32" else 0.03 if precision == "float16" else 0.005
-    assert_reads(Context(decoder), expected, [9, 10, 11, 12, 29, 30], atol)
+    assert_reads(decoder.new_context(), expected, [9, 10, 11, 12, 29, 30], atol)
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_long_text_is_read_in_chunks_and_its_cache_grows(form, tmp_path):
     expected = peer_logits(save_decoder(tmp_path, "qwen", form), TEXT)
     decoder = decoder_in(tmp_path)
-    assert_reads(Context(decoder), expected, [CHUNK + 20, CHUNK + 21], 1e-4)
-    assert_reads(Context(decoder), expected, range(CHUNK - 2, CHUNK + 3), 1e-4)
+    assert_reads(decoder.new_context(), expected, [CHUNK + 20, CHUNK + 21], 1e-4)
+    assert_reads(decoder.new_context(), expected, range(CHUNK - 2, CHUNK + 3), 1e-4)
 
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("options", [{"backends": ("reference",)}, {"optimize": False}])
 def test_it_means_the_same_without_the_native_code_or_the_optimizer(form, options, tmp_path):
     expected = peer_logits(save_decoder(tmp_path, "gemma", form), TEXT[:12])
-    assert_reads(Context(decoder_in(tmp_path, **options)), expected, [10, 11, 12], 1e-4)
+    assert_reads(decoder_in(tmp_path, **options).new_context(), expected, [10, 11, 12], 1e-4)
 
 
 def test_a_cache_of_one_window_is_given_room_for_it(tmp_path):
     expected = peer_logits(save_decoder(tmp_path, "gemma"), TEXT[:30])
     model = save_decoder(tmp_path, "gemma", "windowed")
-    assert_reads(Context(decoder_in(tmp_path)), expected, [2, 3, 4, 5, 6, 7, 20, 21, 22, 30], 1e-4)
+    assert_reads(
+        decoder_in(tmp_path).new_context(), expected, [2, 3, 4, 5, 6, 7, 20, 21, 22, 30], 1e-4
+    )
     network, feeds = nncli.load(tmp_path / "model.onnx"), whole_text(model, TEXT[:3])
     for room in (9, 8, 7, 6, 5):
         caches = dict.fromkeys(cache_names("past_key_values"), np.zeros((1, 2, room, 16), "f"))
@@ -84,7 +86,7 @@ def test_rewinding_keeps_only_what_two_texts_share(in_place, tmp_path):
         nothing = np.zeros((1, 2, 0, 16), np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(nothing, "nothing"))
         onnx.save(model, tmp_path / "model.onnx")
-    context, other = Context(decoder_in(tmp_path)), [*TEXT[:6], 1, 2, 3]
+    context, other = decoder_in(tmp_path).new_context(), [*TEXT[:6], 1, 2, 3]
     context.read(TEXT[:12])
     unread = context.rewind_for(other)
     assert unread == (other[6:] if in_place else other)
