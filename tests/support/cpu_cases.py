@@ -230,6 +230,16 @@ def coded_weights(m):
 
 
 @case("float32")
+def short_weights(m):
+    """bfloat16 holds them all, or all but the last."""
+    depth = m.pick(256, 258, 521)
+    weights = m.normal((2**17 // depth + m.pick(*CHANNELS), depth)).astype(np.float32) / 16
+    weights.view(np.uint32).ravel()[: m.pick(None, None, -1)] &= 0xFFFF0000
+    x, bias = m.view((m.pick(1, 1, 2, 3, 5, 23), depth)), constant(m.normal(len(weights)))
+    return m.epilogue(m.add(layers.FullyConnected(m.clamp()), x, constant(weights), bias))
+
+
+@case("float32")
 def broadcast_residual(m):
     """The sizes are free, so only the plan finds that the sum does not suit the epilogue."""
     x, other = m.input((m.pick(1, 5), 19), free=[0]), m.input((m.pick(1, 5), 21), free=[0])

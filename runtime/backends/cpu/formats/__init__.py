@@ -3,12 +3,12 @@
 from ....network import Node
 from .base import Format
 from .bytes import Bytes, DynamicBytes, WholeBytes
-from .floats import CodedFloats, Floats
+from .floats import CodedFloats, Floats, ShortFloats
 from .nibbles import Nibbles
 
 __all__ = ["Bytes", "Floats", "Format", "format_of"]
 
-_BEST_FIRST = (Bytes, WholeBytes, Nibbles, DynamicBytes, CodedFloats, Floats)
+_BEST_FIRST = (Bytes, WholeBytes, Nibbles, DynamicBytes, CodedFloats, ShortFloats, Floats)
 
 
 def format_of(node: Node) -> type[Format]:

@@ -27,7 +27,7 @@ T = TypeVar("T")
 class Coding(Struct):
     """Weights that stay codes in a float product. Each `span` terms of a panel are a row of scales,
     then rows of 32-bit words, with a word's first signed byte in its top bits, or else as
-    PackedCodes has them.
+    PackedCodes has them. With 16 bits they are bfloat16, and have no scales.
     """
 
     bits: int

@@ -37,6 +37,29 @@ class Floats(Format):
         return DepthwiseArgs(weights=weights, epilogue=self.float_epilogue(filters.channels))
 
 
+class ShortFloats(Floats):
+    """Weights that bfloat16 holds exactly, as those of a model that was trained in it."""
+
+    @staticmethod
+    def takes(node: Node) -> bool:
+        weights = node.operands[1]
+        value = weights.value
+        if not isinstance(value, np.ndarray) or not weights.is_float32 or weights.quantization:
+            return False
+        if value.size < _FEWEST_CODED or value.shape[-1] % 2 or not _is_one_product_an_item(node):
+            return False
+        bits = value.view(np.uint32)
+        return not any(np.bitwise_or.reduce(part, None) & 0xFFFF for part in (bits[:1], bits))
+
+    def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
+        packed = packing.pack_short_floats(filters.matrix, self.machine)
+        return PackedMatrix(
+            self.panels(packed), filters.channels, run_length, 1, run_length,
+            self.machine.float_rows[packed.vectors], packed.data.nbytes,
+            coding=Coding(bits=16, span=run_length),
+        )  # fmt: skip
+
+
 class CodedFloats(Floats):
     """Quantized weights stay signed codes of 4 or 8 bits, less their zero points."""
 

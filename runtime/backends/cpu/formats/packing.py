@@ -62,6 +62,13 @@ def pack_floats(weights: Array, machine: Machine) -> Packed:
     return Packed(_panels(weights, machine.lanes, vectors), len(weights), vectors)
 
 
+def pack_short_floats(weights: Array, machine: Machine) -> Packed:
+    """From float32 [columns, depth], whose low halves are dropped."""
+    highs = np.empty(weights.shape, np.uint16)
+    np.right_shift(weights.view(np.uint32), 16, out=highs, casting="unsafe")
+    return pack_floats(highs.view(np.uint32), machine)
+
+
 def pack_codes(codes: Array, scales: Array, span: int, machine: Machine) -> Packed:
     """From int8 [columns, depth] and float32 [columns, spans]."""
     words = np.ascontiguousarray(codes).view(">u4").astype(np.uint32)

@@ -71,6 +71,8 @@ void conv_band(const ConvArgs& args, const Context& context, int64_t image, Rang
   else if (sizeof(T) == 1)
     multiply_bytes(rows, args.weights, panels, args.epilogue, to,
                    context.scratch + args.staged_bytes);
+  else if (args.coding.bits == 16)
+    multiply_short(rows, args.weights, panels, args.epilogue, to);
   else if (args.coding.bits)
     multiply_codes(rows, args.weights, args.coding, panels, args.epilogue, to,
                    reinterpret_cast<float*>(context.scratch + args.staged_bytes));

@@ -36,12 +36,16 @@ void multiply_floats(const Rows&, const Panels&, Range panels, const Epilogue&, 
 void multiply_codes(const Rows&, const Panels&, Coding, Range panels, const Epilogue&,
                     const Destination&, float* decoded);
 
+// The same for rows of one run, and weights that are bfloat16.
+void multiply_short(const Rows&, const Panels&, Range panels, const Epilogue&, const Destination&);
+
 }  // namespace NNCLI_BASE
 
 namespace NNCLI_ISA {
 
 using NNCLI_BASE::multiply_codes;
 using NNCLI_BASE::multiply_floats;
+using NNCLI_BASE::multiply_short;
 
 constexpr int kMaxRows = 8;
 constexpr bool kWideWeights = kTermsInLane < 4;
