@@ -6,10 +6,16 @@ if TYPE_CHECKING:
     from ._api import Network, Port, State, load, register_operator
     from ._generation.generator import Generator, load_generator
     from .runtime.network import Error, InputError, ModelError, UnsupportedError
+
+    __version__: str
 else:
 
     def __getattr__(name: str) -> object:
         """NumPy and the runtime load on first use, so the command line can catch Ctrl-C there."""
+        if name == "__version__":
+            from importlib.metadata import version
+
+            return version("nncli")
         if name not in __all__:
             raise AttributeError(f"module 'nncli' has no attribute '{name}'")
         from importlib import import_module

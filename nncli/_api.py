@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ._hub import local_path
 from .parsers import Request, parse
 from .runtime.execution.loaded_network import LoadedNetwork
+from .runtime.execution.results import with_maps
 from .runtime.execution.state import Stream
 from .runtime.host.locks import Lock
 from .runtime.host.processors import usable_processors
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from .runtime.network.file_tensors import FileTensor
     from .runtime.profiling.tracing import Tracer
 
+# The name of a model that is given as bytes.
+IN_MEMORY = "<bytes>"
 _KEPT_TRACERS = 2
 _MOST_THREADS = 1024
 _PICKLE_VERSION = 1
@@ -38,6 +41,7 @@ class Port:
 
     A free size in `shape` is a string: its name in the file, or "?". The shape is None when
     even the rank is unknown. A quantized tensor's real values are (code - zero_point) * scale.
+    An input's or output's `index` is its tensor's in a TFLite file, or else its position.
     """
 
     name: str
@@ -45,18 +49,22 @@ class Port:
     shape: tuple[int | str, ...] | None
     scale: Array | None = None
     zero_point: Array | None = None
+    index: int | None = None
 
 
-def _ports(names: Sequence[str], tensors: Sequence[Tensor]) -> list[Port]:
-    return [_port(name, tensor.info) for name, tensor in zip(names, tensors, strict=True)]
+def _ports(
+    names: Sequence[str], tensors: Sequence[Tensor], indices: Sequence[int] | None
+) -> list[Port]:
+    return list(map(_port, names, (t.info for t in tensors), indices or range(len(names))))
 
 
-def _port(name: str, info: TensorInfo) -> Port:
+def _port(name: str, info: TensorInfo, index: int | None = None) -> Port:
     dtype, shape, quantization, _ = info
     sizes = None if shape is None else tuple(n if isinstance(n, int) else n.label for n in shape)
     if quantization is None:
-        return Port(name, dtype, sizes)
-    return Port(name, dtype, sizes, quantization.scale.copy(), quantization.zero_point.copy())
+        return Port(name, dtype, sizes, index=index)
+    scale, zero_point = quantization.scale.copy(), quantization.zero_point.copy()
+    return Port(name, dtype, sizes, scale, zero_point, index)
 
 
 class State:
@@ -90,12 +98,23 @@ class Network:
     @property
     def inputs(self) -> list[Port]:
         model = self._loaded.model
-        return _ports(model.input_names, model.network.inputs)
+        return _ports(model.input_names, model.network.inputs, model.indices)
 
     @property
     def outputs(self) -> list[Port]:
         model = self._loaded.model
-        return _ports(model.output_names, model.network.outputs)
+        indices = model.indices and model.indices[len(model.input_names) :]
+        return _ports(model.output_names, model.network.outputs, indices)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """What the file says about the model, as `nncli inspect` shows it."""
+        return self._loaded.model.metadata.copy()
+
+    @property
+    def signatures(self) -> list[str]:
+        """The names of a TFLite model's entry points."""
+        return self._loaded.model.signatures.copy()
 
     def run(
         self,
@@ -109,7 +128,9 @@ class Network:
         Those that `out` names are written into its arrays. A stateful model goes on from `state`,
         or else from the network's own.
         """
-        return self._loaded.run(feeds, out, None if state is None else self._stream_of(state))
+        loaded = self._loaded
+        outputs = loaded.run(feeds, out, None if state is None else self._stream_of(state))
+        return with_maps(loaded.model, outputs, out or ()) if loaded.model.map_keys else outputs
 
     def run_async(
         self,
@@ -125,7 +146,7 @@ class Network:
         from .runtime.execution.workers import submit  # kept out of a plain run's start-up
 
         stream = self._stream_of(state)
-        task = partial(self._loaded.run, _snapshot(feeds), _snapshot(out), stream)
+        task = partial(self.run, _snapshot(feeds), out=_snapshot(out), state=state)
         return submit(task, stream if self._loaded.stateful else None)
 
     def new_state(self) -> State:
@@ -159,7 +180,7 @@ class Network:
         def show(tensor: FileTensor, value: Any) -> object:
             return callback and callback(_port(tensor.name, tensor.info), value)
 
-        return tracer.run(feeds, show, self._loaded.stream)
+        return with_maps(self._loaded.model, tracer.run(feeds, show, self._loaded.stream))
 
     def reset(self) -> None:
         """Return the network's own state to the one that the model was loaded in."""
@@ -201,7 +222,7 @@ def _tracer(loaded: LoadedNetwork, patterns: Sequence[str], stop_at: str | None)
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | bytes | bytearray | memoryview,
     *,
     threads: int | None = None,
     backends: Sequence[str] | None = None,
@@ -210,15 +231,17 @@ def load(
     device: int | str | None = None,
     limits: Mapping[str, int] | None = None,
     precision: str = "float32",
+    strict: bool = False,
 ) -> Network:
-    """Read a TFLite or ONNX file, and prepare it to run.
+    """Read a TFLite or ONNX file, from its path or its bytes, and prepare it to run.
 
     `threads` defaults to the processors that this process may use. Each layer goes to the first
     of `backends` that supports it; the default is cpu, then reference. `signature` picks one of
     a TFLite model's entry points. `rounding` is "float" or "tflite-micro". `device` picks
     the opencl backend's device, by its index in `nncli backends` or by part of its name. `limits`
     changes how much the model may ask for, as in {"tensor_bytes": 2**33}. With `precision`
-    "exact", nothing that is done for speed moves a rounding.
+    "exact", nothing that is done for speed moves a rounding. With `strict`, a run refuses an input
+    whose shape contradicts the declared one.
     """
     if backends is not None and not isinstance(backends, str):
         backends = list(backends)
@@ -232,8 +255,14 @@ def load(
         options["limits"] = _snapshot(limits)
     if precision != "float32":  # so that earlier releases can read the pickle
         options["precision"] = precision
+    if strict:
+        options["strict"] = True
+    if isinstance(path, bytes | bytearray | memoryview):
+        request = Request(Path(IN_MEMORY), signature, _OPERATORS, {IN_MEMORY: bytes(path)})
+    else:
+        request = Request(local_path(path), signature, _OPERATORS)
     network = Network.__new__(Network)
-    network._load(Request(local_path(path), signature, _OPERATORS), options)
+    network._load(request, options)
     return network
 
 
@@ -257,6 +286,7 @@ def options_for(
     device: int | str | None = None,
     limits: Mapping[str, int] | None = None,
     precision: str = "float32",
+    strict: bool = False,
 ) -> Options:
     if threads is not None and threads < 1:
         raise InputError(f"threads must be at least 1, not {threads}")
@@ -277,4 +307,12 @@ def options_for(
     threads = threads or min(usable_processors(), _MOST_THREADS)
     allowed = limits_from({} if limits is None else limits)
     exact = precision == "exact"
-    return Options(threads, names, Rounding(rounding), exact=exact, device=device, limits=allowed)
+    return Options(
+        threads,
+        names,
+        Rounding(rounding),
+        exact=exact,
+        strict=strict,
+        device=device,
+        limits=allowed,
+    )

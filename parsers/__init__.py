@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..runtime.network import Builder, Model, ModelError
+from ..runtime.network.errors import UnreadableError
 from .files import ModelFiles
 from .request import Request
 
@@ -21,10 +22,12 @@ def _is_tflite(files: ModelFiles) -> bool:
     """The contents decide the format."""
     head = files.model.view(0, min(files.model.size, 32)).tobytes()
     if not head:
-        raise ModelError(f"'{files.path}' is empty")
+        raise UnreadableError(f"'{files.path}' is empty")
     for start, mark, what in _OTHER_FORMATS:
         if head.startswith(mark, start):
-            raise ModelError(f"'{files.path}' is neither a TFLite nor an ONNX model. It is {what}")
+            raise UnreadableError(
+                f"'{files.path}' is neither a TFLite nor an ONNX model. It is {what}"
+            )
     return head.startswith(_TFLITE_MAGIC, 4)
 
 

@@ -23,6 +23,8 @@ class Options:
     optimize: bool = True
     # No rewrite, fusion or algorithm may move a rounding.
     exact: bool = False
+    # Refuses an input whose shape contradicts the declared one.
+    strict: bool = False
     # Rounds float32 weights and tensors to float16, to show what such hardware would lose.
     half_precision: bool = False
     # For a backend with several devices: an index, or part of a name.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from ..runtime.execution.feeds import contradictions
 from ..runtime.generation.ports import ports_if_decoder
 from ..runtime.network import InputError, Model, Tensor
 from .arrays import check_size, to_array, to_type
@@ -74,7 +75,13 @@ class Inputs:
 
 def input_ports(model: Model) -> Ports:
     by_name_only = {name: name for name in model.overridable}
-    return Ports("input", model.input_names, model.input_aliases | by_name_only)
+    shapes = [tensor.info.shape for tensor in model.network.inputs]
+    columns = [
+        name
+        for name, shape in zip(model.input_names, shapes, strict=True)
+        if len(shapes) > 1 and shape and shape[1:] in ((1,), ())
+    ]
+    return Ports("input", model.input_names, model.input_aliases | by_name_only, columns)
 
 
 @np.errstate(all="ignore")  # a file may hold any number; `to_type` refuses those that do not fit
@@ -130,6 +137,8 @@ def gather_inputs(model: Model, request: InputRequest, say: Say) -> Inputs:
     feeds = _random_feeds(model, missing, sizes, request.seed, bool(feeds), say) | feeds
     inputs.feeds = {name: feeds[name] for name in tensors if name in feeds}
     inputs.guessed = sizes.guessed
+    for contradiction in contradictions(model, inputs.feeds):
+        say(f"Warning: {contradiction}. The results may mean nothing.")
     return inputs
 
 

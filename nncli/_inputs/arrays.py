@@ -11,7 +11,7 @@ import numpy as np
 from ..runtime.network import BOOL, STRING, Array, DType, InputError, TensorInfo, code_range
 from ..runtime.network.limits import check_limit
 from ..runtime.network.shapes import fits
-from .contents import Content, Encoded, Flat, decode
+from .contents import Column, Content, Encoded, Flat, decode
 from .names import holds_reals
 
 if TYPE_CHECKING:
@@ -38,6 +38,11 @@ def to_array(
         return content, []
     if isinstance(content, Flat):
         return _shaped(path, content.values, shape), []
+    if isinstance(content, Column):
+        from .columns import column_values
+
+        values, steps = column_values(path, content, info.dtype)
+        return values.reshape(-1, 1) if len(info.shape or ()) == 2 else values, steps
     values, rows, steps = _decoded(path, content, info, shape)
     array = _shaped(path, values, shape)
     if rows:

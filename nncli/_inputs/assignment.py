@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from ..runtime.network import InputError
-from .contents import Content
+from .contents import Column, Content, Encoded, decode
 from .files import read_file
 from .names import member_names
 
@@ -18,6 +18,8 @@ class Ports(NamedTuple):
     role: str
     names: Sequence[str]
     aliases: Mapping[str, str] = MappingProxyType({})
+    # Those that take one value for each row, and so can be a table's columns.
+    columns: Sequence[str] = ()
 
     @property
     def known(self) -> dict[str, str]:
@@ -57,6 +59,10 @@ class Ports(NamedTuple):
                 f"no {self.role} is left for '{unnamed[len(left)][0]}': "
                 f"the model has {len(self.names)}"
             )
+        tables = [path for path, content in sources.values() if isinstance(content, Column)]
+        absent = [name for name in left[len(unnamed) :] if name in self.columns]
+        if tables and absent:
+            raise InputError(f"'{tables[0]}' has no column for {', '.join(map(repr, absent))}")
         return sources | dict(zip(left, unnamed, strict=False))
 
     def _contents(
@@ -64,14 +70,22 @@ class Ports(NamedTuple):
     ) -> list[tuple[str | None, Content]]:
         """What the file holds, each with its port if that is known."""
         arrays = read_file(path, self.role)
+        kind = "arrays"
+        if self.columns and name is None and isinstance(arrays, Encoded) and arrays.kind == "text":
+            from .columns import read_columns
+
+            if columns := read_columns(path, decode(path, arrays.data), self.columns):
+                arrays, kind = {**columns}, "columns"
         if not isinstance(arrays, dict):
             return [(name, arrays)]
         known = {member: port for port, member in member_names(self.names).items()} | self.known
+        if kind == "columns":
+            known = {port: port for port in self.columns}
         keys = [key for key in arrays if key in known and name in (None, known[key])]
         if keys:
             if name is None and len(keys) < len(arrays):
                 unused = ", ".join(f"'{key}'" for key in arrays if key not in keys)
-                say(f"These arrays in '{path}' are not {self.role}s, and are ignored: {unused}.")
+                say(f"These {kind} in '{path}' are not {self.role}s, and are ignored: {unused}.")
             return [(known[key], arrays[key]) for key in keys]
         # numpy.savez gives these names to arrays that have none.
         positional = list(arrays) == [f"arr_{index}" for index in range(len(arrays))]

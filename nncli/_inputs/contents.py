@@ -24,7 +24,15 @@ class Flat(NamedTuple):
     values: Array
 
 
-Content: TypeAlias = Array | Flat | Encoded
+class Column(NamedTuple):
+    """A table's cells under one heading, with the line of each."""
+
+    heading: str
+    cells: list[str]
+    lines: list[int]
+
+
+Content: TypeAlias = Array | Flat | Encoded | Column
 
 
 def read_bytes(path: Path, limit: str = "tensor_bytes") -> bytes:

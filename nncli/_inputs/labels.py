@@ -44,6 +44,8 @@ def read_labels(path: Path) -> list[str]:
 
 
 def packed_labels(model: Model, output: str) -> list[str]:
+    if output in model.map_keys:
+        return list(map(str, model.map_keys[output]))
     if output in model.labels:
         return _from_text("\n".join(model.labels[output]))
     for key in _METADATA_KEYS:

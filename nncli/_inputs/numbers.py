@@ -15,9 +15,9 @@ _Lines: TypeAlias = list[tuple[int, str]]
 _TIDY = str.maketrans(dict.fromkeys("[]{}", " ") | {"\N{MINUS SIGN}": "-"})
 _CELL = re.compile(r'[^\s,;|"]+')
 _CELL_WITH_COMMAS = re.compile(r'(?<=")[^\s"0-9]*+[0-9][^\s"]*+(?=")|[^\s,;|"][^\s;|"]*')
-_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
+DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
 _QUOTED_COMMA = re.compile(r'"[-+]?[0-9]+,[0-9][^"]*"')
-_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}((,[0-9]{3})+(\.[0-9]*)?|(\.[0-9]{3})+,[0-9]+)")
+THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}((,[0-9]{3})+(\.[0-9]*)?|(\.[0-9]{3})+,[0-9]+)")
 _GAP = re.compile(r'[0-9]"? *([,;]) *(?:"" *)?\1[\s,;"]*[-+.0-9]')
 # ExecuteNetwork writes the tensor's name and a colon before the values.
 _NAME = re.compile(r"^\s*\S+:\s")
@@ -67,7 +67,7 @@ def read_numbers(
         if _GAP.search(line) or (is_grid and len(row) < widest):
             raise InputError(f"line {line_number} of '{path}' has an empty cell")
         for cell in row:
-            if (number := _number(cell)) is None:
+            if (number := as_number(cell)) is None:
                 raise InputError(f"line {line_number} of '{path}': '{cell[:40]}' is not a number")
             numbers.append(number)
     array = np.array(numbers)
@@ -89,7 +89,7 @@ def _is_even(lines: _Lines, mark: str) -> bool:
     return len(counts) == 1 and counts != {0}
 
 
-def _number(cell: str) -> int | float | None:
+def as_number(cell: str) -> int | float | None:
     try:
         return int(cell) if cell.lstrip("+-").isdecimal() else float(cell)
     except ValueError:
@@ -106,7 +106,7 @@ def _data_lines(path: Path, text: str) -> tuple[_Lines, str, list[str]]:
         return unlabelled[1:], unlabelled[0][1], ["skipped the header and the index column"]
     for start, (number, line) in enumerate(lines):
         values = _NAME.sub("", line)
-        is_number = [_number(cell) is not None for cell in _CELL.findall(values)]
+        is_number = [as_number(cell) is not None for cell in _CELL.findall(values)]
         if is_number and (is_number[0] or sum(is_number) > len(is_number) / 2 or "#" in line):
             steps = [f"skipped the heading before line {number}"] if start else []
             return [(number, values), *lines[start + 1 :]], lines[start - 1][1] * (start > 0), steps
@@ -118,7 +118,7 @@ def _without_row_labels(lines: _Lines) -> _Lines | None:
     for start, (_, header) in enumerate(lines[:-1]):
         names = _CELL.findall(header)
         is_numbered = names == list(map(str, range(len(names))))
-        if not is_numbered and _number(names[-1]) is not None:
+        if not is_numbered and as_number(names[-1]) is not None:
             return None
         if found := _INDEX_HEADING.match(header):
             label = re.compile(f'("[^"]*"|[^{found[1]}]*)[{found[1]}]')
@@ -141,14 +141,14 @@ def _has_decimal_commas(
     line_number, example = joined[0]
     # Whether something other than commas sets the cells apart.
     is_divided = len(cells) > len(lines) or f'"{example}"' in dict(lines)[line_number]
-    marked = [(number, cell) for number, cell in joined if _THOUSANDS.fullmatch(cell)]
+    marked = [(number, cell) for number, cell in joined if THOUSANDS.fullmatch(cell)]
     # 1,234 has a decimal comma if 1,5 is beside it. 1.234,5 has both marks in any company.
     if is_divided and (len(marked) == len(joined) or any("." in cell for _, cell in marked)):
         raise InputError(
             f"line {marked[0][0]} of '{path}': '{marked[0][1]}' may have a decimal comma or a "
             "thousands mark; write decimals with a point, and thousands without a mark"
         )
-    could_be_decimal = all(_DECIMAL_COMMA.fullmatch(cell) for _, cell in joined)
+    could_be_decimal = all(DECIMAL_COMMA.fullmatch(cell) for _, cell in joined)
     if not could_be_decimal or any("." in cell for _, cell in cells):
         return False
     # A header that is divided as the rows are, and not by commas, counts their cells.

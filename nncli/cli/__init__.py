@@ -12,7 +12,16 @@ import click
 from .._writing.terminal import StdoutError, emit, note, plain
 from .exits import CHECK_FAILED, INTERNAL, INTERRUPTED, UNUSABLE
 
-_COMMANDS = ["inspect", "run", "generate", "profile", "compare", "validate-support", "backends"]
+_COMMANDS = [
+    "inspect",
+    "run",
+    "generate",
+    "profile",
+    "compare",
+    "exec",
+    "validate-support",
+    "backends",
+]
 
 
 class _Commands(click.Group):

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import onnx
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
 
-from ...runtime.network import Array, ModelError
+from ...runtime.network import Array
+from ...runtime.network.errors import UnreadableError
 from ..files import ModelFiles
 from .tensors import to_array
 
@@ -37,6 +38,11 @@ def read_model(files: ModelFiles) -> tuple[onnx.ModelProto, dict[str, Array]]:
     return model, weights
 
 
+def read_outline(files: ModelFiles) -> onnx.ModelProto:
+    """The model without its main graph's initializers."""
+    return _read(files)[0]
+
+
 def onnx_weight_files(files: ModelFiles) -> list[str]:
     """Those that any tensor names, in a graph, an attribute or a function."""
     model, tensors = _read(files)
@@ -58,7 +64,7 @@ def _read(files: ModelFiles) -> _Parts:
     try:
         return _split(files.model.view(0, files.model.size).data)
     except (DecodeError, IndexError):
-        raise ModelError(
+        raise UnreadableError(
             f"'{files.path}' is neither a TFLite nor an ONNX model, or it is damaged or cut short"
         ) from None
 

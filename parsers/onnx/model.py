@@ -4,13 +4,9 @@ from ...runtime.network import Array, Builder, LayerError, Model, ModelError, Te
 from ..request import Request
 from .calls import check_expansion
 from .file import read_model
+from .operators.features import Maps
 from .scope import Context, Scope, opsets_of
-from .tensors import check_names, to_info
-
-
-def _text(value: str | bytes) -> str:
-    """Protobuf hands over bytes for a string that is not UTF-8."""
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+from .tensors import as_text, check_names, to_info
 
 
 def parse_onnx(request: Request, net: Builder) -> Model:
@@ -48,10 +44,16 @@ def parse_onnx(request: Request, net: Builder) -> Model:
         input_names.append(name)
     output_names = [output.name for output in graph.output]
     outputs = scope.run(net, graph.node, output_names)
-    metadata = {_text(entry.key): _text(entry.value) for entry in proto.metadata_props}
+    metadata = {as_text(entry.key): as_text(entry.value) for entry in proto.metadata_props}
     if proto.producer_name:
-        producer = f"{_text(proto.producer_name)} {_text(proto.producer_version)}"
+        producer = f"{as_text(proto.producer_name)} {as_text(proto.producer_version)}"
         metadata.setdefault("producer", producer.strip())
+    map_keys = {}
+    for at, name in enumerate(output_names):
+        if (node := outputs[at].producer) and isinstance(node.layer, Maps):
+            map_keys[name], outputs[at] = node.layer.keys, node.operands[0]
+    read = {tensor for node in net.nodes for tensor in node.inputs}
+    net.nodes[:] = [n for n in net.nodes if not isinstance(n.layer, Maps) or n.output in read]
     network = net.finish(outputs)
     return Model(
         network,
@@ -60,5 +62,6 @@ def parse_onnx(request: Request, net: Builder) -> Model:
         output_names,
         defaults=defaults,
         overridable=overridable,
+        map_keys=map_keys,
         metadata=metadata,
     )

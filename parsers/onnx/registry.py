@@ -18,7 +18,7 @@ from ..unsupported import UnsupportedFormError
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
-MICROSOFT = "com.microsoft::"
+MICROSOFT, ML = "com.microsoft::", "ai.onnx.ml::"
 # Hints from before opset 7, which never changed the result of an inference.
 _IGNORED_ATTRIBUTES = ("broadcast", "consumed_inputs", "is_test", "output_sequence")
 
@@ -91,7 +91,8 @@ def _has_type(value: Any, annotation: Any) -> bool:
     if origin in (Union, UnionType):
         return value is not None and any(_has_type(value, part) for part in parts)
     if origin is Sequence:
-        return isinstance(value, list) and all(_has_type(item, parts[0]) for item in value)
+        # A list attribute's items are all of one type.
+        return isinstance(value, list) and all(_has_type(item, parts[0]) for item in value[:1])
     if annotation == Array:
         return isinstance(value, np.ndarray)
     return isinstance(value, (int, float) if origin is float else origin)

@@ -232,6 +232,8 @@ class Scope:
         match value:
             case bytes():
                 return value.decode(errors="surrogateescape")
+            case [int() | float(), *_]:
+                return value
             case list():
                 return list(map(self._plain, value))
             case onnx.TensorProto():

@@ -23,6 +23,11 @@ def check_names(*names: str | bytes) -> None:
             raise ModelError(f"the model is damaged: the name {name!r} is not text")
 
 
+def as_text(value: str | bytes) -> str:
+    """For a string that only describes the model, and so need not be UTF-8."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
 def to_dtype(code: int) -> DType:
     try:
         return np.dtype(helper.tensor_dtype_to_np_dtype(code))
@@ -42,7 +47,17 @@ def to_info(declared: onnx.TypeProto) -> TensorInfo:
             check_limit("rank", len(tensor.shape.dim), "a declared type")
             shape = tuple(map(_to_size, tensor.shape.dim)) if tensor.HasField("shape") else None
             return TensorInfo(to_dtype(tensor.elem_type), shape)
-    raise LayerError("it is not a tensor, a sequence or an optional")
+        case "map_type":  # an object scalar that holds a dict
+            values = to_info(declared.map_type.value_type).dtype
+            return TensorInfo(np.dtype(object, metadata={"values": values}), ())
+    raise LayerError("it is not a tensor, a sequence, a map or an optional")
+
+
+def map_value_type(dtype: DType) -> DType:
+    if dtype.metadata is None:
+        raise LayerError("it needs one of the model's inputs that is a map")
+    values: DType = dtype.metadata["values"]
+    return values
 
 
 def _to_size(dimension: onnx.TensorShapeProto.Dimension) -> int | Symbol:

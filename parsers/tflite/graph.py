@@ -57,7 +57,7 @@ class Graph:
         return Graph(self._file, index, self._user_operators)
 
     def variable_name(self, index: int) -> str:
-        return f"{self.subgraph.tensor(index).name} ({self._index}:{index})"
+        return self._file.variable_name(self._index, index)
 
     def build(self, net: Builder, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Add the subgraph's layers to `net`, and return its outputs."""

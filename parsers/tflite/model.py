@@ -57,6 +57,7 @@ def _parse(file: File, request: Request, net: Builder) -> Model:
         name: tuple(1 if size < 0 else size for size in subgraph.tensor(index).shape)
         for index, name in by_index.items()
     }
+    model.indices = (*subgraph.inputs, *subgraph.outputs)
     model.signatures = list(file.signatures)
     add_metadata(model, file, describes_ports=signature.subgraph == 0)
     return model

@@ -195,6 +195,13 @@ class File:
             self._read_subgraphs[index] = Subgraph(table, self._codes)
         return self._read_subgraphs[index]
 
+    @property
+    def subgraph_count(self) -> int:
+        return len(self._subgraphs)
+
+    def variable_name(self, subgraph: int, index: int) -> str:
+        return f"{self.subgraph(subgraph).tensor(index).name} ({subgraph}:{index})"
+
     def metadata(self, name: str) -> memoryview | None:
         entries = {table.text(0): table.integer(1, "I") for table in self._root.tables(6)}
         return self._buffer(entries[name]) if name in entries else None

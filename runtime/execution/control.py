@@ -73,7 +73,8 @@ def _stack(tensor: Tensor, parts: list[Any]) -> Value:
 
 
 def _once(node: Node, bodies: list[Run], inputs: list[Value], call: Call) -> list[Value]:
-    flag = f"\0once {node.name}"
+    assert isinstance(node.layer, layers.Once)
+    flag = f"\0once {node.layer.key}"
     if flag not in call.variables:
         bodies[0]([], call)
         call.variables[flag] = None

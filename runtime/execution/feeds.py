@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..network import STRING, Array, InputError, Model, TensorInfo, Value
+from ..network.shapes import differ, show
 
 
 def ordered_inputs(model: Model, feeds: Mapping[str, Any]) -> list[Value]:
@@ -42,6 +43,24 @@ def overrides(model: Model, feeds: Mapping[str, Any]) -> dict[str, Array]:
     """The feeds that take the place of constants, in the model's order and types."""
     fed = {name: info for name, info in model.overridable.items() if feeds.get(name) is not None}
     return {name: _as_array(name, feeds[name], info) for name, info in fed.items()}
+
+
+def contradicts(value: Array, declared: TensorInfo) -> bool:
+    shape = declared.shape
+    if shape is None or shape == value.shape:
+        return False
+    return len(shape) != value.ndim or any(map(differ, shape, value.shape))
+
+
+def contradictions(model: Model, feeds: Mapping[str, Any]) -> list[str]:
+    """A sentence for each feed whose shape is not the declared one."""
+    values = dict(zip(model.input_names, ordered_inputs(model, feeds), strict=True))
+    infos = model.feedable
+    return [
+        f"the input '{name}' is {show(x.shape)} where the model declares {show(infos[name].shape)}"
+        for name, x in (values | overrides(model, feeds)).items()
+        if isinstance(x, np.ndarray) and contradicts(x, infos[name])
+    ]
 
 
 def _expected(model: Model) -> str:

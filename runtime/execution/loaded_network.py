@@ -19,9 +19,8 @@ from ..memory.store import WeightStore
 from ..network import Array, Error, InputError, LimitError, Model, Symbol, TensorInfo, Value
 from ..network.errors import HOW_TO_REPORT, out_of_memory
 from ..network.limits import enforcing
-from ..network.shapes import differ, show
 from ..options import Options
-from .feeds import ordered_inputs, overrides
+from .feeds import contradictions, contradicts, ordered_inputs, overrides
 from .program import Program
 from .results import deliver_outputs, ordered_targets
 from .state import Stream
@@ -136,6 +135,9 @@ class LoadedNetwork:
     ) -> dict[str, Value]:
         inputs = ordered_inputs(self.model, feeds)
         relaxation, fed = self._relaxation(inputs), overrides(self.model, feeds)
+        if self.options.strict:
+            for contradiction in contradictions(self.model, feeds):
+                raise InputError(contradiction)
         inputs += fed.values()
         targets = None if out is None else ordered_targets(self.model, out, inputs)
         variables = call.variables.copy()
@@ -146,9 +148,7 @@ class LoadedNetwork:
         except Error as error:
             if not relaxation or isinstance(error, LimitError):
                 raise
-            raise InputError(
-                f"{self._contradiction(relaxation[0][0], inputs)}, and {error}"
-            ) from None
+            raise InputError(f"{contradictions(self.model, feeds)[0]}, and {error}") from None
         if not fed:
             self._bind_plan(program, inputs, variables)
         return deliver_outputs(self.model.output_names, results, inputs, targets)
@@ -176,17 +176,9 @@ class LoadedNetwork:
         for name, tensor, value in zip(
             self.model.input_names, self.model.network.inputs, inputs, strict=True
         ):
-            declared = tensor.info.shape
-            if declared is None or not isinstance(value, np.ndarray) or declared == value.shape:
-                continue
-            if len(declared) != value.ndim or any(map(differ, declared, value.shape)):
+            if isinstance(value, np.ndarray) and contradicts(value, tensor.info):
                 relaxed.append((name, _freed(tensor.info, value)))
         return tuple(relaxed)
-
-    def _contradiction(self, name: str, inputs: list[Value]) -> str:
-        index = self.model.input_names.index(name)
-        given, declared = np.shape(inputs[index]), self.model.network.inputs[index].info.shape  # type: ignore[arg-type]
-        return f"the input '{name}' is {show(given)} where the model declares {show(declared)}"
 
 
 def _variant(

@@ -1,6 +1,6 @@
 """Hands a run's results over: in new arrays, or in those that the caller gave as `out`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,14 @@ def deliver_outputs(
         name: _owned(value, taken) if target is None else _filled(name, target, value)
         for name, value, target in zip(names, results, targets, strict=True)
     }
+
+
+def with_maps(model: Model, outputs: dict[str, Any], out: Container[str] = ()) -> dict[str, Any]:
+    """With a dict for each row of the outputs that are maps, unless `out` has taken them."""
+    for name, keys in model.map_keys.items():
+        if name in outputs and name not in out:
+            outputs[name] = [dict(zip(keys, row, strict=True)) for row in outputs[name].tolist()]
+    return outputs
 
 
 def _filled(name: str, target: Array, value: Any) -> Array:

@@ -15,6 +15,10 @@ class ModelError(Error):
     """The model file cannot be read, or contradicts itself."""
 
 
+class UnreadableError(ModelError):
+    """The file is not a model at all."""
+
+
 class NodeError(ModelError):
     """One node makes no sense. `node` and `cause` are the two parts of the message."""
 

@@ -28,6 +28,10 @@ class Model:
     normalization: dict[str, tuple[Array, Array]] = field(default_factory=dict)
     # Class names by output name.
     labels: dict[str, list[str]] = field(default_factory=dict)
+    # The outputs that the API gives as a dict for each row, with the key of each column.
+    map_keys: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
+    # TFLite: the file's index of each input, then of each output.
+    indices: tuple[int, ...] | None = None
     signatures: list[str] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)
 

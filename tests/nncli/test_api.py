@@ -1,5 +1,6 @@
 """The public Python API."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 import nncli
 from support.commands import DIGITS_ONNX, DIGITS_TFLITE, write_identity, write_model
+from support.commands import nncli as command
 
 
 def images(count, seed=0):
@@ -21,7 +23,37 @@ def test_the_surface_is_small():
     assert set(nncli.__all__) == {*errors, *functions, "Generator", "Network", "Port", "State"}
     assert all(issubclass(getattr(nncli, name), nncli.Error) for name in errors)
     public = {name for name in dir(nncli.load(DIGITS_TFLITE)) if not name.startswith("_")}
-    assert public == {"inputs", "new_state", "outputs", "reset", "run", "run_async", "trace"}
+    methods = {"new_state", "reset", "run", "run_async", "trace"}
+    assert public == {*methods, "inputs", "metadata", "outputs", "signatures"}
+
+
+@pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
+@pytest.mark.parametrize("path", [DIGITS_ONNX, DIGITS_TFLITE])
+def test_a_model_loads_from_bytes_and_pickles(path, kind):
+    from_file, network = nncli.load(path), nncli.load(kind(path.read_bytes()))
+    (port,) = network.inputs
+    feeds = {port.name: np.ones((1, *port.shape[1:]), port.dtype)}
+    for copy in (network, pickle.loads(pickle.dumps(network))):
+        np.testing.assert_equal(copy.run(feeds), from_file.run(feeds))
+
+
+def test_a_network_tells_its_metadata_and_indices(tmp_path):
+    network = nncli.load(write_identity(tmp_path, "float[2]", author="us"))
+    assert (network.metadata, network.signatures) == ({"author": "us"}, [])
+    assert [port.index for port in (*network.inputs, *network.outputs)] == [0, 0]
+    assert nncli.load(DIGITS_TFLITE).outputs[0].index == 12
+    assert nncli.__version__ in command("--version").stdout
+
+
+def test_strict_refuses_a_contradicted_shape_and_the_command_line_warns(tmp_path):
+    path, swapped = write_identity(tmp_path, "float[N, 2, 3]"), np.ones((5, 3, 2), np.float32)
+    assert nncli.load(path).run({"x": swapped})["y"].shape == (5, 3, 2)
+    network = pickle.loads(pickle.dumps(nncli.load(path, strict=True)))
+    assert network.run({"x": swapped.swapaxes(1, 2)})["y"].shape == (5, 2, 3)
+    for run in (network.run, network.trace):
+        with pytest.raises(nncli.InputError, match=r"\[5, 3, 2\] where the model declares"):
+            run({"x": swapped})
+    assert "Warning: the input 'x' is [5, 3, 2]" in command("run", path, "--shape", "5,3,2").stderr
 
 
 def test_ports_give_free_sizes_and_quantization():

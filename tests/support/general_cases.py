@@ -18,6 +18,7 @@ from nncli.runtime.network.layers.attention import Append, CausalAttention
 from nncli.runtime.network.layers.conversion import Bitcast
 from nncli.runtime.network.layers.deferred import Expect
 from nncli.runtime.network.layers.detection import SelectBoxes
+from nncli.runtime.network.layers.tabular import Trees
 
 from .cpu_cases import CHANNELS, case
 
@@ -525,3 +526,27 @@ def cached_attention(m):
     layer = CausalAttention(size**-0.5, m.pick(0, 0, 1.5), m.pick(None, None, 1, 30))
     query, sinks = m.view((batch, count, steps, size)), m.pick(None, constant(m.normal(count)))
     return [m.net.add(layer, query, key, value, m.given(starts + steps), sinks), key]
+
+
+@case("float32")
+def trees(m):
+    """Any later node may be a child, so the trees share branches."""
+    count, features, columns = m.pick(1, 7, 8, 19), m.pick(1, 5, 2100), m.pick(1, 3)
+    dtype, size = m.pick(np.float32, np.float64), count + 60
+    places = np.arange(size)
+    is_leaf = (m.rng.random(size) < 0.2) | (places >= size - 3)
+    children = m.rng.integers(np.minimum(places + 1, size - 2), size - 1)
+    branches = np.stack([m.rng.integers(0, features, size), places % 2, children], 1)
+    leaves = np.stack([np.full(size, -1), places % 4, 3 * places], 1)
+    links = constant(np.where(is_leaf[:, None], leaves, branches), INT32)
+    levels = np.array([-np.inf, -1, -0.0, 0, 0.5, np.inf, np.nan])
+    x = m.given(m.rng.choice(levels, (m.pick(1, 7, 8, 70), features + 1)).astype(dtype))
+    targets = constant(m.rng.integers(0, columns, 3 * size), INT32)
+    how = m.pick(layers.Reduction.SUM, layers.Reduction.MIN, layers.Reduction.MAX)
+    tables = (
+        links,
+        constant(m.rng.choice(levels, size)),
+        targets,
+        constant(m.normal(3 * size), dtype),
+    )
+    return m.net.add(Trees(count, features, columns, how), x, *tables)

@@ -169,6 +169,7 @@ def gather_block_quantized(
             table = constant(_unpacked(table.numbers, bits), name=table.name)
         rows = net.take(table, indices, gather_axis)
     taken = net.take(scales, indices, gather_axis) if gather_axis != quantize_axis else scales
+    zero: Tensor | None
     if zeros is None and table.dtype == UINT8:
         zero = net.expand(constant(2 ** (bits - 1), UINT8), net.shape_of(taken))
     else:

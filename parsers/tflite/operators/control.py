@@ -95,7 +95,8 @@ def while_(
 
 @builtin("CALL_ONCE")
 def call_once(op: Operation, *, init_subgraph_index: int) -> list[Tensor]:
-    return op.net.add_many(layers.Once(_subnetwork(op, init_subgraph_index, ())))
+    body = _subnetwork(op, init_subgraph_index, ())
+    return op.net.add_many(layers.Once(body, init_subgraph_index))
 
 
 @builtin("STABLEHLO_COMPOSITE")

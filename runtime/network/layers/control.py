@@ -119,6 +119,8 @@ class Once(Stateful):
     has_effect = True
 
     body: Network
+    # Of the layers that have one key and one state, only the first runs.
+    key: int
 
     @property
     def subnetworks(self) -> tuple[Network, ...]:

@@ -183,6 +183,8 @@ def test_a_supplied_operator_gets_attributes_as_keywords(name, tmp_path):
     np.testing.assert_array_equal(network.run({"x": X})["y"], np.repeat(X, 2, 1).T)
 
 
-def test_the_table_has_all_but_one_standard_operator():
+def test_the_table_has_every_standard_operator():
     standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
-    assert standard - set(operator_names()) == {"ImageDecoder"}
+    tabular = (one for one in onnx.defs.get_all_schemas() if one.domain == "ai.onnx.ml")
+    standard |= {f"ai.onnx.ml::{schema.name}" for schema in tabular}
+    assert standard - set(operator_names()) == set()

@@ -18,8 +18,6 @@ LEFT_OUT = {
     "adagrad.*|adam.*|.*momentum.*": 7,
     "training_dropout(_default)?(_mask)?": 4,
     "bernoulli.*": 6,
-    "ai_onnx_ml_.*": 8,
-    "image_decoder_.*": 9,
     "dequantizepacked_empty": 1,
     "logsoftmax_small_log_probability_float16_.*_expanded(_ver18)?": 6,
     "attention_4d_causal_fp16.*": 2,

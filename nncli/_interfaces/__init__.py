@@ -1,0 +1,1 @@
+"""What `nncli.onnxruntime`, `nncli.litert` and `nncli exec` are made of."""

@@ -1,0 +1,26 @@
+"""The little that the interfaces need of a network beyond its public API."""
+
+from collections.abc import Container
+
+from .._api import Network
+from ..parsers.files import ModelFiles
+
+
+def files_of(network: Network) -> ModelFiles:
+    """Both peers tell what the file declares, also where nncli has no use for it."""
+    return network._request.files
+
+
+def format_of(network: Network) -> str:
+    return network._loaded.model.format
+
+
+def share_state(network: Network, source: Network) -> None:
+    """A model's signatures see the same variables."""
+    network._loaded.stream = source._loaded.stream
+
+
+def reset_variables(network: Network, names: Container[str]) -> None:
+    stream = network._loaded.stream
+    with stream.lock.held:
+        stream.variables = {k: value for k, value in stream.variables.items() if k not in names}

@@ -1,0 +1,5 @@
+"""Found first under `nncli exec`."""
+
+from nncli._interfaces.stand_ins import stand_in_for
+
+stand_in_for(__name__)

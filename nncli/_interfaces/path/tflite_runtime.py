@@ -1,0 +1,7 @@
+"""Found first under `nncli exec`."""
+
+from nncli._interfaces.stand_ins import stand_in_for
+
+__version__ = "2.14.0"
+
+stand_in_for(__name__)

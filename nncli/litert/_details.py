@@ -1,0 +1,54 @@
+"""A file's tensors, in LiteRT's terms."""
+
+from typing import Any
+
+import numpy as np
+
+from ..parsers.tflite.schema import TensorEntry
+from ..parsers.tflite.tensors import element_type
+from ..runtime.network import Array
+
+_STRING = 5
+_decoded = np.frompyfunc(
+    lambda s: s if isinstance(s, str) else s.decode(errors="surrogateescape"), 1, 1
+)
+_encoded = np.frompyfunc(lambda s: s.encode(errors="surrogateescape"), 1, 1)
+
+
+def describe(entry: TensorEntry, index: int, shape: tuple[int, ...] | None) -> dict[str, Any]:
+    """`shape` is the present one, if it may not be the file's."""
+    shape = entry.shape if shape is None else shape
+    scales, zero_points, axis = entry.scales() or (np.zeros(0), np.zeros(0), 0)
+    if not len(scales):
+        zero_points, axis = np.zeros(0), 0
+    is_per_tensor = len(scales) == len(zero_points) == 1
+    blocks = entry.blocks()
+    return {
+        "name": entry.name,
+        "index": index,
+        "shape": np.array(shape, np.int32),
+        "shape_signature": np.array(entry.signature or shape, np.int32),
+        "dtype": np.bytes_ if entry.type == _STRING else element_type(entry).type,
+        "quantization": (float(scales[0]), int(zero_points[0])) if is_per_tensor else (0.0, 0),
+        "quantization_parameters": {
+            "scales": np.array(scales, np.float32),
+            "zero_points": np.array(zero_points, np.int32),
+            "quantized_dimension": axis,
+            "block_size": blocks.size if blocks else 0,
+        },
+        "sparsity_parameters": {},
+    }
+
+
+def blank(entry: TensorEntry, shape: tuple[int, ...]) -> Array:
+    dtype = element_type(entry)
+    return np.full(shape, b"", dtype) if dtype.hasobject else np.zeros(shape, dtype)
+
+
+def to_text(array: Array) -> Array:
+    """LiteRT's strings are bytes, and nncli's are text."""
+    return np.asarray(_decoded(array), object) if array.dtype.hasobject else array
+
+
+def from_text(array: Array) -> Array:
+    return np.asarray(_encoded(array), object) if array.dtype.hasobject else array

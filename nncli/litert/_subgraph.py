@@ -1,0 +1,163 @@
+"""One entry point of a model, with the tensors that LiteRT keeps between calls."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._api import Network, Port
+from .._interfaces.internals import reset_variables
+from .._interfaces.observers import observed
+from ..parsers.tflite.schema import File
+from ..parsers.tflite.tensors import Tensors
+from ..runtime.network import Array, Error
+from ._details import blank, describe, from_text, to_text
+
+_UNALLOCATED = "Tensor data is null. Run allocate_tensors() first"
+
+
+class Subgraph:
+    def __init__(self, network: Network, file: File, number: int, keeps_all: bool) -> None:
+        self._network, self._run, self._keeps_all = network, observed(network), keeps_all
+        self._file, self._number, graph = file, number, file.subgraph(number)
+        self._entries, self._tensors = graph.tensors, Tensors(file, graph)
+        self.inputs, self.outputs = graph.inputs, graph.outputs
+        self._names = dict(zip(self.inputs, (port.name for port in network.inputs), strict=True))
+        self._output_names = [port.name for port in network.outputs]
+        self._shapes = {index: self._entries[index].shape for index in self.inputs}
+        self._values: dict[int, Array] = {}
+        self._is_allocated = False
+        # Whether the outputs' shapes may differ from those in the file, or of the last run.
+        self._is_resized = False
+        self._tried: set[tuple[bool, ...]] = set()
+
+    def details(self, index: int) -> dict[str, Any]:
+        if index in self.outputs and self._is_resized and self._is_allocated:
+            self._size_outputs()
+        known = self._values[index].shape if index in self._values else None
+        return describe(self._entries[index], index, self._shapes.get(index, known))
+
+    def resize(self, index: int, sizes: Sequence[int], strict: bool) -> None:
+        self._check_input(index)
+        shape = tuple(map(int, sizes))
+        if min(shape, default=0) < 0:
+            raise ValueError(f"Cannot resize tensor {index} to {list(shape)}")
+        if strict and self._contradicts(index, shape):
+            raise RuntimeError(
+                f"Attempting to resize tensor {index} to {list(shape)}. "
+                "ResizeInputTensorStrict only allows mutating unknown dimensions identified by -1."
+            )
+        if shape != self._shapes[index]:
+            self._shapes[index], self._is_allocated, self._is_resized = shape, False, True
+
+    def _contradicts(self, index: int, shape: tuple[int, ...]) -> bool:
+        declared = self._entries[index].signature or self._entries[index].shape
+        pairs = zip(declared, shape, strict=False)
+        return len(declared) != len(shape) or any(size not in (-1, new) for size, new in pairs)
+
+    def allocate(self) -> None:
+        if self._is_allocated:
+            return
+        values = self._values = {i: x for i, x in self._values.items() if i in self.inputs}
+        for index, shape in self._shapes.items():
+            if index not in values or values[index].shape != shape:
+                values[index] = blank(self._entries[index], shape)
+        # Finding out costs a run, so only the first resize of its kind is tried here.
+        kind = tuple(self._contradicts(*pair) for pair in self._shapes.items())
+        if any(kind) and kind not in self._tried:
+            self._size_outputs(must_run=True)
+            self._tried.add(kind)
+        self.reset()
+        self._is_allocated = True
+
+    def _size_outputs(self, must_run: bool = False) -> None:
+        try:
+            outputs = self._network.run(self._feeds(), state=self._network.new_state())
+        except Error as error:
+            if must_run:
+                raise RuntimeError(f"The model failed to prepare: {error}") from error
+            return  # the shapes depend on values that are not set yet
+        for index, value in zip(self.outputs, outputs.values(), strict=True):
+            self._values.setdefault(index, blank(self._entries[index], value.shape))
+        self._is_resized = False
+
+    def reset(self) -> None:
+        """As in LiteRT, this leaves resource variables alone."""
+        indices = [index for index, entry in enumerate(self._entries) if entry.is_variable]
+        if indices:
+            names = {self._file.variable_name(self._number, index) for index in indices}
+            reset_variables(self._network, names)
+
+    def set(self, index: int, value: Any) -> None:
+        self._check_input(index)
+        if not self._is_allocated:
+            raise ValueError(
+                "Cannot set tensor: Tensor is unallocated. Try calling allocate_tensors() first"
+            )
+        given, target = np.asarray(value), self._values[index]
+        if given.dtype != target.dtype and not (
+            target.dtype.hasobject and given.dtype.kind in "SU"
+        ):
+            raise ValueError(
+                f"Cannot set tensor: Got value of type {given.dtype.name.upper()} but expected "
+                f"type {target.dtype.name.upper()} for input {index}, name: {self._names[index]} "
+            )
+        if given.shape != target.shape:
+            raise ValueError(
+                f"Cannot set tensor: Dimension mismatch. {_mismatch(given, target)} input {index}."
+            )
+        target[...] = given
+
+    def invoke(self) -> None:
+        if not self._is_allocated:
+            raise RuntimeError("Invoke called on model that is not ready.")
+        try:
+            run = self._trace if self._keeps_all else self._run
+            outputs = run(self._feeds())
+        except Error as error:
+            raise RuntimeError(str(error)) from error
+        for index, name in zip(self.outputs, self._output_names, strict=True):
+            self._values[index] = from_text(outputs[name])
+        self._is_resized = False
+
+    def _feeds(self) -> dict[str, Array]:
+        return {name: to_text(self._values[index]) for index, name in self._names.items()}
+
+    def _trace(self, feeds: dict[str, Array]) -> dict[str, Any]:
+        indices: dict[str, list[int]] = {}
+        for index, entry in enumerate(self._entries):
+            indices.setdefault(entry.name, []).append(index)
+
+        def keep(port: Port, value: Array) -> None:
+            if len(found := indices.get(port.name, [])) == 1 and found[0] not in self.inputs:
+                self._values[found[0]] = from_text(np.array(value))
+
+        return self._network.trace(feeds, keep)
+
+    def view(self, index: int) -> Array:
+        self._check_index(index)
+        if self._is_allocated and index in self.outputs and index not in self._values:
+            self._values[index] = blank(self._entries[index], tuple(self.details(index)["shape"]))
+        if self._is_allocated and index in self._values:
+            return self._values[index]
+        if stored := self._tensors.stored(index):
+            return from_text(np.asarray(stored.value))
+        inner = ". An inner tensor needs experimental_preserve_all_tensors, and a name of its own"
+        raise ValueError(_UNALLOCATED + inner * self._is_allocated)
+
+    def _check_index(self, index: int) -> None:
+        if not 0 <= index < len(self._entries):
+            count = len(self._entries)
+            raise ValueError(f"Invalid tensor index {index} exceeds max tensor index {count}")
+
+    def _check_input(self, index: int) -> None:
+        if index not in self._names:
+            self._check_index(index)
+            raise ValueError(f"nncli sets and resizes only inputs, and tensor {index} is not one")
+
+
+def _mismatch(given: Array, target: Array) -> str:
+    if given.ndim != target.ndim:
+        return f"Got {given.ndim} but expected {target.ndim} for"
+    axis = int(np.argmax(np.not_equal(given.shape, target.shape)))
+    return f"Got {given.shape[axis]} but expected {target.shape[axis]} for dimension {axis} of"

@@ -1,0 +1,24 @@
+"""Layers on image files."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import require
+from ..graph import Tensor
+from ..layer import Layer
+from ..shapes import Shape, Symbol
+
+
+@dataclass(frozen=True)
+class DecodeImage(Layer):
+    """A file's bytes as [height, width, channels], in RGB or grey."""
+
+    takes = "i"
+    sizing_inputs = (0,)
+
+    channels: int
+
+    def shape(self, x: Tensor) -> Shape:
+        require(x.dtype == np.uint8 and x.rank == 1, "it needs a vector of bytes")
+        return Symbol(), Symbol(), self.channels

@@ -1,0 +1,86 @@
+"""Layers of classical machine learning."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from ..errors import require
+from ..graph import Tensor
+from ..layer import ANY_KIND, Layer
+from ..quantization import DType
+from ..shapes import Shape, Symbol
+from .reduction import Reduction
+
+
+@dataclass(frozen=True)
+class Trees(Layer):
+    """Takes each row down every tree, and combines the weights of the leaves that it reaches.
+
+    The first `count` nodes are the roots. A branch's link is its feature, whether NaN goes right,
+    and its left child, which the right one follows. A number goes left if it is at most the
+    threshold. A leaf's link is -1, how many weights it has, and the first of them. Each weight
+    belongs to a column, and a column that gets none is 0. No node may lead to itself.
+    """
+
+    takes = "if"
+    importance = 4
+
+    count: int
+    features: int
+    columns: int
+    reduction: Reduction
+
+    def shape(
+        self, x: Tensor, links: Tensor, thresholds: Tensor, targets: Tensor, weights: Tensor
+    ) -> Shape:
+        require(x.rank == 2, "it needs rows of features")
+        is_short = isinstance(size := x.shape[1], int) and size < self.features
+        require(not is_short, f"its trees read {self.features} features")
+        return x.shape[0], self.columns
+
+
+@dataclass(frozen=True)
+class Lookup(Layer):
+    """The place of each element among the keys; if it is none of them, their number."""
+
+    takes = ANY_KIND
+
+    keys: tuple[Hashable, ...]
+    index_type: DType
+    refuses_others: bool = False
+
+    def dtype(self, x: Tensor) -> DType:
+        return self.index_type
+
+    def shape(self, x: Tensor) -> Shape:
+        return x.shape
+
+
+@dataclass(frozen=True)
+class MapValues(Layer):
+    """One row of a dict's values: those of the keys, or else all of them, in the keys' order."""
+
+    takes = ANY_KIND
+    sizing_inputs = (0,)
+
+    keys: tuple[Hashable, ...] | None
+    to: DType
+
+    def dtype(self, x: Tensor) -> DType:
+        return self.to
+
+    def shape(self, x: Tensor) -> Shape:
+        require(x.dtype.hasobject and x.rank == 0, "it needs a map")
+        return 1, Symbol() if self.keys is None else len(self.keys)
+
+
+@dataclass(frozen=True)
+class CouplePairs(Layer):
+    """Each class's probability, from that of the first class in each pair."""
+
+    takes = "f"
+
+    classes: int
+
+    def shape(self, x: Tensor) -> Shape:
+        require(x.rank == 2, "it needs rows of pairs")
+        return x.shape[0], self.classes
