@@ -16,6 +16,8 @@ import numpy as np
 
 Job = tuple[Callable[[Any], Any], Sequence[Any]]
 
+# The inputs come in so many parts. Before each, a job says that it is ready, and waits for a line.
+TURNS, READY = 20, "ready"
 RNG = np.random.default_rng(0)
 WORDS = [word for word in topics["types"].split() if word.isalpha()]
 
@@ -38,7 +40,7 @@ def rapidocr() -> Job:
         return np.array(image)
 
     engine = RapidOCR()
-    return lambda image: np.array(engine(image).txts), [page() for _ in range(9)]
+    return lambda image: np.array(engine(image).txts), [page() for _ in range(21)]
 
 
 def fastembed() -> Job:
@@ -48,7 +50,7 @@ def fastembed() -> Job:
     name = "Xenova/all-MiniLM-L6-v2"
     TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=384)
     model = TextEmbedding(name)
-    batches = [sentences(int(RNG.integers(1, 9)), 60) for _ in range(60)]
+    batches = [sentences(int(RNG.integers(1, 9)), 60) for _ in range(121)]
     return lambda batch: np.array(list(model.embed(batch))), batches
 
 
@@ -67,7 +69,7 @@ def piper() -> Job:
             [part.audio_float_array for part in voice.synthesize(text, without_noise)]
         )
 
-    return speak, sentences(13, 20)
+    return speak, sentences(41, 20)
 
 
 def openwakeword() -> Job:
@@ -96,8 +98,8 @@ def openwakeword() -> Job:
         scores = list(model.predict(sound).values())
         return np.concatenate([scores, model.preprocessor.get_features(1).ravel()])
 
-    loudness = RNG.uniform(100, 5000, (600, 1))
-    return listen, list((loudness * RNG.standard_normal((600, 1280))).astype(np.int16))
+    loudness = RNG.uniform(100, 5000, (1201, 1))
+    return listen, list((loudness * RNG.standard_normal((1201, 1280))).astype(np.int16))
 
 
 JOBS = {job.__name__: job for job in (rapidocr, fastembed, piper, openwakeword)}
@@ -105,6 +107,13 @@ JOBS = {job.__name__: job for job in (rapidocr, fastembed, piper, openwakeword)}
 if __name__ == "__main__":
     call, (first, *unseen) = JOBS[sys.argv[1]]()
     call(first)
-    start = perf_counter()
-    results = list(map(call, unseen))
-    np.savez(sys.argv[2], perf_counter() - start, *results)
+    results, seconds, size = [], [], len(unseen) // TURNS
+    for turn in range(TURNS):
+        print(READY, flush=True)
+        input()
+        start = perf_counter()
+        results += map(call, unseen[turn * size : (turn + 1) * size])
+        seconds.append(perf_counter() - start)
+    print(READY, flush=True)
+    input()
+    np.savez(sys.argv[2], seconds, *results)

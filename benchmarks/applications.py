@@ -1,33 +1,46 @@
 """Run real applications on their own engine and under `nncli exec`, on inputs that are all new.
 
 Install them first: rapidocr, fastembed, piper-tts and openwakeword, with onnxruntime. openwakeword
-0.6 also needs pyopen-wakeword and ai-edge-litert. NAMES keeps some of them.
+0.6 also needs pyopen-wakeword and ai-edge-litert. NAMES keeps some of them. The two take turns, and
+the speed-up is the median of the turns' ratios.
 """
 
-import subprocess
 import sys
 import tempfile
+import time
+from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
+from subprocess import PIPE, Popen
 from typing import Any
 
 import click
 import numpy as np
-from application_jobs import JOBS
+from application_jobs import JOBS, READY, TURNS
 
 MOST_DISTANCE = 1e-3
 
 
-def run(name: str, *launcher: str) -> list[Any]:
-    """The seconds, then each result."""
-    with tempfile.TemporaryDirectory() as folder:
-        path, script = Path(folder, "results.npz"), Path(__file__).with_name("application_jobs.py")
-        command = [sys.executable, *launcher, str(script), name, str(path)]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            raise click.ClickException(f"{name} failed:\n{done.stderr}")
-        with np.load(path) as saved:
-            return list(saved.values())
+def race(name: str, folder: Path) -> list[list[Any]]:
+    """For nncli, then the peer: the seconds of each turn, then each result."""
+    script = Path(__file__).with_name("application_jobs.py")
+    launchers = {folder / "ours.npz": ["-m", "nncli", "exec"], folder / "theirs.npz": []}
+    with ExitStack() as stack:
+        commands = ([sys.executable, *how, script, name, path] for path, how in launchers.items())
+        jobs = [stack.enter_context(Popen(c, stdin=PIPE, stdout=PIPE, text=True)) for c in commands]
+        for job in jobs:
+            wait_for(job)
+        for job in jobs * TURNS:
+            time.sleep(0.1)  # until the other's threads have stopped spinning
+            print(file=job.stdin, flush=True)
+            wait_for(job)
+        for job in jobs:
+            job.communicate("\n")
+    return [list(np.load(path).values()) for path in launchers]
+
+
+def wait_for(job: "Popen[str]") -> None:
+    if READY not in map(str.strip, job.stdout or ()):
+        raise click.ClickException("the application failed")
 
 
 def distance(ours: Any, theirs: Any) -> float:
@@ -38,16 +51,15 @@ def distance(ours: Any, theirs: Any) -> float:
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(JOBS)))
-@click.option("--rounds", default=3, show_default=True)
-def main(names: tuple[str, ...], rounds: int) -> None:
+def main(names: tuple[str, ...]) -> None:
     passed = True
     for name in names or JOBS:
-        pairs = [(run(name, "-m", "nncli", "exec"), run(name)) for _ in range(rounds)]
-        speedup = median(theirs[0] / ours[0] for ours, theirs in pairs)
-        ours, theirs = pairs[-1]
+        with tempfile.TemporaryDirectory() as folder:
+            ours, theirs = race(name, Path(folder))
+        speedup = np.median(theirs[0] / ours[0])
         apart = np.max(list(map(distance, ours[1:], theirs[1:])))
         click.echo(
-            f"{speedup:5.2f}x {name:13} {ours[0]:6.2f} s against {theirs[0]:6.2f}, "
+            f"{speedup:5.2f}x {name:13} {ours[0].sum():6.2f} s against {theirs[0].sum():6.2f}, "
             f"results at most {apart:.1e} apart"
         )
         passed &= speedup >= 1 and apart <= MOST_DISTANCE

@@ -1,5 +1,6 @@
 """Other engines, as baselines to compare with. Nothing else in nncli imports them."""
 
+import sys
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -27,6 +28,8 @@ def run_on(engine: str, job: Job) -> tuple[Arrays, Arrays]:
     run, model_format, package = _ENGINES[engine]
     if job.model.format != model_format:
         raise InputError(f"{engine} runs {model_format} files, and '{job.path.name}' is not one")
+    if any(Path(entry).match("nncli/_interfaces/path") for entry in sys.path if entry):
+        raise InputError(f"under `nncli exec`, {engine} is nncli itself; compare outside of it")
     try:
         return run(job)
     except ImportError:
@@ -47,7 +50,11 @@ def _run_onnxruntime(job: Job) -> tuple[Arrays, Arrays]:
             options.add_session_config_entry(key, str(job.path.parent))
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         names = [output.name for output in session.get_outputs()]
-        return dict(zip(names, session.run(None, dict(job.feeds)), strict=True))
+        values = dict(zip(names, session.run(None, dict(job.feeds)), strict=True))
+        for name, keys in job.model.map_keys.items():
+            rows = [[row[key] for key in keys] for row in values[name]]
+            values[name] = np.array(rows, np.float32).reshape(-1, len(keys))
+        return values
 
     outputs = run(str(job.path))
     proto = onnx.load(job.path, "protobuf", load_external_data=False)

@@ -30,11 +30,11 @@ class Profile:
 
     def see(self, feeds: Mapping[str, Any], seconds: float) -> None:
         with self._lock.held:
+            self._calls, self._seconds = self._calls + 1, self._seconds + seconds
             if self._calls % self._stride == 0:
                 self._samples.append(deepcopy(dict(feeds)))
             if len(self._samples) > _MOST_SAMPLES:
-                self._samples, self._stride = self._samples[::2], 2 * self._stride
-            self._calls, self._seconds = self._calls + 1, self._seconds + seconds
+                self._samples, self._stride = self._samples[1::2], 2 * self._stride
             self._slowest = max(self._slowest, seconds)
 
     def show(self) -> None:

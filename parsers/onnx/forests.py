@@ -40,6 +40,8 @@ def add_forest(net: Builder, x: Tensor, forest: Forest, columns: int, how: Reduc
     require(
         ((forest.tests >= 0) & (forest.tests < Test.MEMBER)).all(), "a branch has no known test"
     )
+    if how is Reduction.SUM:  # most leaves of a classifier have a weight for just one class
+        forest = Forest._make([*forest[:7], *(part[forest.weights != 0] for part in forest[7:])])
     children = np.stack([forest.if_true, forest.if_false], 1)
     _check_links(forest.roots, children)
     features, thresholds, children, nan_goes_right = _ordered(forest, children, x)

@@ -105,3 +105,8 @@ def test_a_failure_to_record_does_not_stop_the_program(tmp_path):
     done = execute(tmp_path, source, "--record", "saved", "app.py")
     assert (done.returncode, done.stdout) == (0, "done\n")
     assert done.stderr.count("Warning: cannot record") == 2
+
+
+def test_nncli_is_never_its_own_baseline(tmp_path):
+    done = execute(tmp_path, "", "-m", "nncli", "compare", DIGITS_ONNX, "--against", "onnxruntime")
+    assert (done.returncode, "is nncli itself" in done.stderr) == (2, True)

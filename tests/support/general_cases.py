@@ -534,13 +534,13 @@ def trees(m):
     count, features, columns = m.pick(1, 7, 8, 19), m.pick(1, 5, 2100), m.pick(1, 3)
     dtype, size = m.pick(np.float32, np.float64), count + 60
     places = np.arange(size)
-    is_leaf = (m.rng.random(size) < 0.2) | (places >= size - 3)
+    is_leaf = (m.rng.random(size) < m.pick(0.1, 0.5)) | (places >= size - 3)
     children = m.rng.integers(np.minimum(places + 1, size - 2), size - 1)
     branches = np.stack([m.rng.integers(0, features, size), places % 2, children], 1)
-    leaves = np.stack([np.full(size, -1), places % 4, 3 * places], 1)
+    leaves = np.stack([np.full(size, -1), places % m.pick(2, 4), 3 * places], 1)
     links = constant(np.where(is_leaf[:, None], leaves, branches), INT32)
     levels = np.array([-np.inf, -1, -0.0, 0, 0.5, np.inf, np.nan])
-    x = m.given(m.rng.choice(levels, (m.pick(1, 7, 8, 70), features + 1)).astype(dtype))
+    x = m.given(m.rng.choice(levels, (m.pick(1, 7, 8, 70, 110), features + 1)).astype(dtype))
     targets = constant(m.rng.integers(0, columns, 3 * size), INT32)
     how = m.pick(layers.Reduction.SUM, layers.Reduction.MIN, layers.Reduction.MAX)
     tables = (

@@ -146,10 +146,13 @@ def _kernel(
     )
 
 
-def _decisions(net: Builder, kernels: Tensor, weights: Array, rho: Sequence[float]) -> Tensor:
-    """Thousands of terms nearly cancel, so they are summed in float64."""
-    sums = net.add(layers.MatMul(), net.cast(kernels, _FLOAT64), constant(weights.T, _FLOAT64))
-    return net.cast(net.plus(sums, constant(rho, _FLOAT64)), FLOAT32)
+def _decisions(
+    net: Builder, x: Tensor, vectors: Array, weights: Array, rho: Sequence[float], **kernel: Any
+) -> Tensor:
+    """Files list the vectors by class. Mixed, their terms cancel early, and less is rounded off."""
+    require(weights.shape[1] == len(vectors), "it needs a coefficient for each support vector")
+    order = np.argsort(np.arange(len(vectors)) * sqrt(2) % 1)
+    return _linear(net, _kernel(net, x, vectors[order], **kernel), weights.take(order, 1), rho)
 
 
 @operator(ML + "SVMRegressor", shares=(_kernel,))
@@ -167,8 +170,8 @@ def svm_regressor(
 ) -> Tensor:
     require(len(rho) == 1, "it needs one rho")
     if n_supports:
-        kernels = _kernel(net, x, _matrix(support_vectors, n_supports), **kernel)
-        score = _decisions(net, kernels, _matrix(coefficients, 1), rho)
+        vectors = _matrix(support_vectors, n_supports)
+        score = _decisions(net, x, vectors, _matrix(coefficients, 1), rho, **kernel)
     else:
         score = _linear(net, x, _matrix(coefficients, 1), rho)
     if one_class:
@@ -218,7 +221,7 @@ def svm_classifier(
             part = slice(ends[own], ends[own + 1])
             weights[pair, part] = shares[row, part]
         gains[pair, [first, second]] = 1, -1
-    scores = _decisions(net, _kernel(net, x, vectors, **kernel), weights, rho)
+    scores = _decisions(net, x, vectors, weights, rho, **kernel)
     wins = net.cast(net.binary(Op.GREATER, scores, 0), FLOAT32)
     label = best_label(net, _linear(net, wins, gains.T, list(range(count))), labels)
     if prob_a:

@@ -9,7 +9,8 @@ from onnx import helper
 from PIL import Image
 
 import nncli
-from support.onnx_models import assert_agrees, normal, run_peer, single_node
+from support.commands import nncli as command
+from support.onnx_models import assert_agrees, normal, run_peer, save, single_node
 
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]
 MODES = [f"BRANCH_{test}" for test in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ")]
@@ -213,3 +214,11 @@ def test_a_huge_image_is_refused_before_it_is_decoded():
         network.run(feeds)
     with pytest.raises(nncli.InputError, match="no image"):
         network.run({name: value[:20] for name, value in feeds.items()})
+
+
+def test_the_commands_take_maps_as_rows_of_scores(tmp_path):
+    path = save(
+        ml_node("ZipMap", X[:1, :2], classlabels_strings=["1 star", "0 stars"])[0], tmp_path
+    )
+    assert "1 star" in command("run", path).stdout
+    assert "equal" in command("compare", path, "--against", "onnxruntime").stdout

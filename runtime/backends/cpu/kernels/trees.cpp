@@ -5,13 +5,19 @@
 namespace NNCLI_ISA {
 namespace {
 
-constexpr int64_t kLeaf = int64_t(0x7FF8) << 48, kNan = (int64_t(0x7FF0) << 48) + 1;
-constexpr int kWalks = 8;
+constexpr int64_t kLeaf = int64_t(0x7FF8) << 48;
+constexpr int kWalks = 8, kFarWalks = 24, kVectors = 4;
+constexpr int64_t kScanned = kVectors * kLanes;
 
 // A leaf is its own child. Its threshold is above every key: kLeaf plus its first weight's index.
 struct TreeNode {
   int64_t threshold;
   uint32_t feature, child;
+};
+
+// A path leads from a root, or from a right child, down the left children to a leaf.
+struct Branch {
+  int32_t threshold, feature, path, right_path;
 };
 
 struct Weight {
@@ -54,34 +60,74 @@ struct Walker {
     for (int i = 0; i < Count; ++i) add_leaf(y + i * Rows * args.columns, at[i]);
   }
 
-  // As [feature, NaN goes right, row].
-  void make_keys(int64_t* keys, const T* x, int64_t rows) const {
+  // As [feature, NaN goes right, row], from numbers that are as wide as the keys.
+  template <class Number, class Key>
+  void make_keys(Key* keys, const T* x, int64_t rows, int64_t stride) const {
+    const Key nan = __builtin_bit_cast(Key, Number(kInfinity)) + 1;
     for (int64_t row = 0; row < rows; ++row, x += args.row_length, ++keys) {
       keys[0] = 0;
       for (int64_t feature = 0; feature < args.features; ++feature) {
-        const int64_t bits = __builtin_bit_cast(int64_t, double(x[feature]));
-        const int64_t size = bits & INT64_MAX, key = bits < 0 ? -size : size;
-        keys[2 * feature * rows] = size >= kNan ? -kNan : key;
-        keys[(2 * feature + 1) * rows] = size >= kNan ? kNan : key;
+        const Key bits = __builtin_bit_cast(Key, Number(x[feature]));
+        const Key size = bits & ~(uint64_t(1) << (8 * sizeof(Key) - 1)),
+                  key = bits < 0 ? -size : size;
+        keys[2 * feature * stride] = size >= nan ? -nan : key;
+        keys[(2 * feature + 1) * stride] = size >= nan ? nan : key;
       }
+    }
+  }
+
+  void walk_all(char* scratch, const T* x, int64_t rows, T* y) const {
+    int64_t *keys = reinterpret_cast<int64_t*>(scratch), tree = 0;
+    make_keys<double>(keys, x, rows, rows);
+    for (; rows > 1 && tree < args.trees; ++tree)
+      for (int64_t row = 0; row < rows; row += kWalks)
+        walk<kWalks, 0, 1>(tree, keys + row, rows, y + row * args.columns);
+    for (; args.is_large && tree + kFarWalks <= args.trees; tree += kFarWalks)
+      walk<kFarWalks, 1, 0>(tree, keys, 1, y);
+    for (; tree + kWalks <= args.trees; tree += kWalks) walk<kWalks, 1, 0>(tree, keys, 1, y);
+    for (; tree < args.trees; ++tree) walk<1, 0, 0>(tree, keys, 1, y);
+  }
+
+  // Small trees are quicker to scan: each row has a lane, and meets every branch.
+  void scan_all(char* scratch, const T* x, int64_t rows, T* y) const {
+    int32_t* keys = reinterpret_cast<int32_t*>(scratch);
+    __builtin_memset(keys, 0, greater<int64_t>(args.features, 1) * 8 * kScanned);
+    make_keys<float>(keys, x, rows, kScanned);
+    const Branch* branch = reinterpret_cast<const Branch*>(args.branches);
+    for (int32_t tree = 0; tree < args.trees; ++tree) {
+      Ints at[kVectors];
+      NNCLI_UNROLL
+      for (int v = 0; v < kVectors; ++v) at[v] = splat(tree);
+      for (const Branch* end = branch + args.branch_counts[tree]; branch < end; ++branch) {
+        const int32_t* own = keys + branch->feature * kScanned;
+        const Ints here = splat(branch->path), threshold = splat(branch->threshold);
+        const Ints right = splat(branch->right_path);
+        NNCLI_UNROLL
+        for (int v = 0; v < kVectors; ++v)
+          at[v] = (at[v] == here) & (load_as<Ints>(own + v * kLanes) > threshold) ? right : at[v];
+      }
+      int32_t paths[kScanned];
+      NNCLI_UNROLL
+      for (int v = 0; v < kVectors; ++v) __builtin_memcpy(paths + v * kLanes, &at[v], kBytes);
+      if (args.path_weights)
+        for (int64_t row = 0; row < rows; ++row) y[row] += args.path_weights[paths[row]];
+      else
+        for (int64_t row = 0; row < rows; ++row)
+          add_leaf(y + row * args.columns, args.path_leaves[paths[row]]);
     }
   }
 
   // A row's weights are combined in the trees' order.
   void run(const Context& context, Range range) const {
-    int64_t* keys = reinterpret_cast<int64_t*>(context.scratch);
     for (int64_t first = range.begin, rows; first < range.end; first += rows) {
-      rows = lesser(args.rows_at_once, range.end - first);
-      rows = rows < kWalks ? 1 : rows / kWalks * kWalks;
+      rows = range.end - first;
+      const bool scans = args.branch_counts && rows > kScanned / 2;
+      rows = lesser(scans ? kScanned : args.rows_at_once, rows);
+      if (!scans) rows = rows < kWalks ? 1 : rows / kWalks * kWalks;
+      const T* x = context.at<T>(args.x) + first * args.row_length;
       T* y = context.at<T>(args.y) + first * args.columns;
       for (int64_t i = 0; i < rows * args.columns; ++i) y[i] = args.adds ? 0 : __builtin_nan("");
-      make_keys(keys, context.at<T>(args.x) + first * args.row_length, rows);
-      int64_t tree = 0;
-      for (; rows > 1 && tree < args.trees; ++tree)
-        for (int64_t row = 0; row < rows; row += kWalks)
-          walk<kWalks, 0, 1>(tree, keys + row, rows, y + row * args.columns);
-      for (; tree + kWalks <= args.trees; tree += kWalks) walk<kWalks, 1, 0>(tree, keys, 1, y);
-      for (; tree < args.trees; ++tree) walk<1, 0, 0>(tree, keys, 1, y);
+      scans ? scan_all(context.scratch, x, rows, y) : walk_all(context.scratch, x, rows, y);
       for (int64_t i = 0; i < rows * args.columns && !args.adds; ++i)
         y[i] = y[i] == y[i] ? y[i] : 0;
     }
@@ -91,7 +137,7 @@ struct Walker {
 }  // namespace
 
 NNCLI_KERNEL(walk_trees, TreesArgs) {
-  const Range rows = share(args.rows, tile, kWalks);
+  const Range rows = share(args.rows, tile, kScanned);
   args.is_double ? Walker<double>{args}.run(context, rows) : Walker<float>{args}.run(context, rows);
 }
 

@@ -17,8 +17,13 @@ from .base import Workload, workload
 _NODE = np.dtype([("threshold", "i8"), ("feature", "u4"), ("child", "u4")], align=True)
 _WEIGHT = np.dtype([("value", "f8"), ("column", "u4"), ("is_last", "u4")], align=True)
 _LEAF = 0x7FF8 << 48
+_SCANNED_VECTORS = 4
 # The keys of so many bytes' worth of rows stay in the cache while each tree is walked.
 _KEY_BYTES, _MOST_ROWS = 2**17, 1024
+# Scanning pays up to so many branches in a tree, for each lane.
+_BRANCHES_A_LANE = 8
+_DEEPEST_SCANNED = 64
+_CACHED_BYTES = 2**20
 
 
 class TreesArgs(Struct):
@@ -33,16 +38,50 @@ class TreesArgs(Struct):
     trees: int
     columns: int
     is_double: bool
+    # Beyond the cache, more walks must overlap.
+    is_large: bool
     adds: bool
     takes_largest: bool
+    # For scanning. A path has a weight of its own where there is only one to add.
+    branches: Block[np.int32] | None = None
+    branch_counts: Block[np.int32] | None = None
+    path_leaves: Block[np.int32] | None = None
+    path_weights: Block[np.float32] | None = None
 
 
-def _keys(numbers: Array) -> Array:
-    """Integers in the order of these floats. A NaN threshold is below all of them."""
-    bits = (numbers.astype(np.float64) + 0).view(np.int64)
-    return np.where(
-        np.isnan(numbers), -(0x7FF0 << 48) - 1, np.where(bits < 0, -(bits & 2**63 - 1), bits)
-    )
+@np.errstate(over="ignore")
+def _keys(thresholds: Array, dtype: type) -> Array:
+    """Integers in the order of the largest such floats that pass. NaN's is below all of them."""
+    numbers: Array = thresholds.astype(dtype)
+    numbers = np.where(numbers > thresholds, np.nextafter(numbers, dtype(-np.inf)), numbers)
+    sizes = np.abs(numbers).view(f"i{numbers.itemsize}")
+    lowest = -dtype(np.inf).view(sizes.dtype) - 1
+    return np.where(np.isnan(numbers), lowest, np.where(numbers < 0, -sizes, sizes))
+
+
+def _paths(links: Array, count: int, most: int) -> tuple[Array, Array] | None:
+    """Each branch's tree, node, path and right child's path, parents first; and each path's leaf.
+
+    None if there are more branches than `most`.
+    """
+    trees = nodes = paths = leaves = np.arange(count)
+    levels: list[Array] = []
+    while len(leaves) <= count + most and len(levels) < _DEEPEST_SCANNED:
+        is_branch = links[nodes, 0] >= 0
+        trees, nodes, paths = trees[is_branch], nodes[is_branch], paths[is_branch]
+        rights, children = len(leaves) + np.arange(len(nodes)), links[nodes, 2]
+        levels.append(np.stack([trees, nodes, paths, rights], 1))
+        if not len(nodes):
+            branches = np.concatenate(levels)
+            return branches[np.argsort(branches[:, 0], kind="stable")], leaves
+        leaves = np.concatenate([leaves, children + 1])
+        leaves[paths] = children
+        trees, nodes, paths = (
+            np.r_[trees, trees],
+            np.r_[children, children + 1],
+            np.r_[paths, rights],
+        )
+    return None
 
 
 @workload(Trees)
@@ -57,16 +96,26 @@ class Walk(Workload[Trees]):
         is_leaf = features < 0
         # The last weight serves the leaves that have none.
         weights = np.zeros(len(values) + 1, _WEIGHT)
-        weights["value"], weights["column"] = [*values, 0 if self._adds else np.nan], [*targets, 0]
+        weights["value"] = np.append(values, 0 if self._adds else np.nan)
+        weights["column"][:-1] = targets
         firsts = np.where(is_leaf & (flags == 0), len(values), firsts)
         weights["is_last"][(firsts + np.maximum(flags, 1) - 1)[is_leaf]] = 1
         nodes = np.zeros(len(links), _NODE)
-        nodes["threshold"] = np.where(is_leaf, _LEAF + firsts, _keys(thresholds))
+        nodes["threshold"] = np.where(is_leaf, _LEAF + firsts, _keys(thresholds, np.float64))
         nodes["feature"] = np.where(is_leaf, 0, 2 * features + flags)
         nodes["child"] = np.where(is_leaf, np.arange(len(links)), firsts)
-        self._tables: list[Block[Any]] = [
-            self.store.pack(table.view(np.int64)) for table in (nodes, weights)
-        ]
+        tables = {"nodes": nodes.view(np.int64), "weights": weights.view(np.int64)}
+        count = self.layer.count
+        most = count * _BRANCHES_A_LANE * self.machine.lanes
+        if self.y.dtype == np.float32 and (scanned := _paths(links, count, most)):
+            (trees, own, *paths), leaves = scanned[0].T, scanned[1]
+            fields = _keys(thresholds[own], np.float32), nodes["feature"][own], *paths
+            tables["branches"] = np.stack(fields, 1).astype(np.int32)
+            tables["branch_counts"] = np.bincount(trees, minlength=count).astype(np.int32)
+            tables["path_leaves"] = leaves.astype(np.int32)
+            if self._adds and self.layer.columns == 1 and flags[leaves].max() <= 1:
+                tables["path_weights"] = weights["value"][firsts[leaves]].astype(np.float32)
+        self._tables: dict[str, Any] = {key: self.store.pack(x) for key, x in tables.items()}
 
     @property
     def _adds(self) -> bool:
@@ -77,10 +126,12 @@ class Walk(Workload[Trees]):
         (rows, length), row_bytes = x.shape, 16 * max(layer.features, 1)
         at_once = min(max(_KEY_BYTES // row_bytes, 8), _MOST_ROWS)
         args = TreesArgs(
-            x=x, y=plan.output(self.y), nodes=self._tables[0], weights=self._tables[1], rows=rows,
-            rows_at_once=at_once, row_length=length, features=layer.features, trees=layer.count,
-            columns=layer.columns, is_double=x.dtype == np.float64, adds=self._adds,
-            takes_largest=layer.reduction is Reduction.MAX,
+            x=x, y=plan.output(self.y), rows=rows, rows_at_once=at_once, row_length=length,
+            features=layer.features, trees=layer.count, columns=layer.columns,
+            is_double=x.dtype == np.float64, adds=self._adds,
+            is_large=self.node.operands[1].static_size(0) * _NODE.itemsize > _CACHED_BYTES,
+            takes_largest=layer.reduction is Reduction.MAX, **self._tables,
         )  # fmt: skip
         tiles = plan.tiles(rows * layer.count * 30, (rows + 63) // 64)
-        plan.step("walk_trees", args, tiles, at_once * row_bytes)
+        scanned = _SCANNED_VECTORS * self.machine.lanes // 2  # whose keys are half as wide
+        plan.step("walk_trees", args, tiles, max(at_once, scanned) * row_bytes)
