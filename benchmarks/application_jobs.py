@@ -107,7 +107,8 @@ JOBS = {job.__name__: job for job in (rapidocr, fastembed, piper, openwakeword)}
 if __name__ == "__main__":
     call, (first, *unseen) = JOBS[sys.argv[1]]()
     call(first)
-    results, seconds, size = [], [], len(unseen) // TURNS
+    results: list[Any] = []
+    seconds, size = [], len(unseen) // TURNS
     for turn in range(TURNS):
         print(READY, flush=True)
         input()

@@ -22,10 +22,10 @@ MOST_DISTANCE = 1e-3
 
 def race(name: str, folder: Path) -> list[list[Any]]:
     """For nncli, then the peer: the seconds of each turn, then each result."""
-    script = Path(__file__).with_name("application_jobs.py")
+    script = str(Path(__file__).with_name("application_jobs.py"))
     launchers = {folder / "ours.npz": ["-m", "nncli", "exec"], folder / "theirs.npz": []}
     with ExitStack() as stack:
-        commands = ([sys.executable, *how, script, name, path] for path, how in launchers.items())
+        commands = ([sys.executable, *how, script, name, str(to)] for to, how in launchers.items())
         jobs = [stack.enter_context(Popen(c, stdin=PIPE, stdout=PIPE, text=True)) for c in commands]
         for job in jobs:
             wait_for(job)

@@ -7,7 +7,7 @@ and onnxmltools. NAMES keeps the pipelines whose name has one of them.
 import sys
 import timeit
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
 from typing import Any
@@ -90,6 +90,10 @@ def agree(ours: Any, theirs: Any) -> bool:
     return bool(np.mean(ours != theirs) <= 1e-3)  # rounding breaks ties
 
 
+def run_each(run: Callable[[Any], Any], feeds: list[Any]) -> list[Any]:
+    return list(map(run, feeds))
+
+
 def race(model: bytes, x: Any, count: int) -> tuple[float, bool]:
     """The speed-up, on other rows in each call, and whether the results agree."""
     parts = [x[at : at + count] for at in range(0, min(ROWS, 1000 * count), count)]
@@ -97,12 +101,12 @@ def race(model: bytes, x: Any, count: int) -> tuple[float, bool]:
         feeds = [{name: part[[name]].to_numpy() for name in x} for part in parts]
     else:
         feeds = [{"X": part} for part in parts]
-    calls = []
+    calls: list[Callable[[], list[Any]]] = []
     for engine in (nncli.onnxruntime, onnxruntime):
         options = engine.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         run = partial(engine.InferenceSession(model, options).run, None)
-        calls.append(lambda run=run: list(map(run, feeds)))
+        calls.append(partial(run_each, run, feeds))
     ours, theirs = calls
     times = [[timeit.timeit(call, number=1) for call in calls] for _ in range(7)]
     same = all(map(agree, ours()[0], theirs()[0]))

@@ -225,7 +225,7 @@ def zip_map(
     classlabels_strings: Sequence[str] = (),
 ) -> Tensor:
     class_labels(classlabels_int64s, classlabels_strings)
-    keys = *classlabels_int64s, *classlabels_strings
+    keys: tuple[int | str, ...] = (*classlabels_int64s, *classlabels_strings)
     require(x.rank in (1, 2) and x.dtype == FLOAT32, "it needs rows of float32")
     rows = net.unsqueeze(x, 0) if x.rank == 1 else x
     rows = net.reshape(rows, 0, len(keys))
