@@ -68,6 +68,7 @@ check_cxx_symbol_exists(__aarch64__ "" targets_arm)
 add_instruction_set(portable portable)
 if(targets_x86)
   add_instruction_set(avx2 avx2 -mavx2 -mf16c -mfma -mbmi2)
+  add_instruction_set(avx_vnni avx2 -mavx2 -mf16c -mfma -mbmi2)
   set(avx512_flags -mf16c -mfma -mbmi2 -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   add_instruction_set(avx512 avx512 ${avx512_flags})
   add_instruction_set(avx512_vnni avx512 ${avx512_flags} -mavx512vnni)
@@ -81,6 +82,8 @@ elseif(targets_arm)
   add_instruction_set(neon neon ${in_order})
   add_instruction_set(neon_dot neon ${in_order} -march=armv8.2-a+dotprod)
   add_instruction_set(neon_i8mm neon ${in_order} -march=armv8.2-a+dotprod+i8mm)
+  set_source_files_properties(${cpu}/kernels/product_bfloats.cpp PROPERTIES
+    COMPILE_OPTIONS -march=armv8.2-a+bf16 SKIP_PRECOMPILE_HEADERS ON)
   # Or GCC loads the next row's weights early, only to put them on the stack.
   set_source_files_properties(${cpu}/kernels/depthwise_bytes.cpp PROPERTIES
     COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre> SKIP_PRECOMPILE_HEADERS ON)

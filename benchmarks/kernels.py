@@ -4,6 +4,9 @@ NNCLI_ISA chooses the instruction set. Multiply-adds are counted as for a direct
 Winograd layers pass 100%.
 """
 
+from itertools import product
+from statistics import geometric_mean
+
 import numpy as np
 
 from nncli.runtime.backends import Call
@@ -22,17 +25,21 @@ LAYERS = {
     "3x3 14 x 14, 256 to 256": (14, 256, 256, 3, 1),
     "depthwise 3x3 28 x 28, 192": (28, 192, 192, 3, 192),
 }
+# The side and channels of each image for the depthwise layers, as in a MobileNet.
+IMAGES = (112, 32), (56, 144), (28, 192), (14, 576), (7, 960)
 RUNS = 30
 
 
-def macs_per_second(backend: CpuBackend, dtype: str, sizes: tuple[int, ...]) -> float:
+def macs_per_second(
+    backend: CpuBackend, dtype: str, sizes: tuple[int, ...], stride: int = 1
+) -> float:
     side, channels, filters, window, groups = sizes
     rng, net = np.random.default_rng(0), Builder(evaluate)
     quantization = Quantization.of(0.01) if dtype == "int8" else None
     image = rng.integers(-100, 100, (1, side, side, channels)).astype(dtype)
     weights = rng.integers(-100, 100, (filters, window, window, channels // groups))
     y = net.add(
-        layers.Conv(layers.Window((1, 1), (1, 1), layers.Same.UPPER), groups),
+        layers.Conv(layers.Window((stride, stride), (1, 1), layers.Same.UPPER), groups),
         net.input("x", TensorInfo(image.dtype, image.shape, quantization)),
         constant(weights, dtype, quantization),
         encoding=Encoding(image.dtype, quantization) if quantization else None,
@@ -50,6 +57,16 @@ def main() -> None:
         for name, sizes in LAYERS.items():
             rate = macs_per_second(backend, dtype, sizes)
             print(f"  {name:30} {rate / 1e9:5.0f} GMAC/s {rate / peak:5.0%}")
+        print(f"  {'depthwise, by the side':22}", *(f"{side:5}" for side, _ in IMAGES))
+        rates = []
+        for window, stride in product((3, 5, 7), (1, 2)):
+            row = [macs_per_second(backend, dtype, (n, c, c, window, c), stride) for n, c in IMAGES]
+            print(
+                f"    {window}x{window}, stride {stride}       ", *(f"{r / 1e9:5.0f}" for r in row)
+            )
+            rates += row
+        mean = geometric_mean(rates)
+        print(f"  {'depthwise, geometric mean':30} {mean / 1e9:5.1f} GMAC/s {mean / peak:5.0%}")
 
 
 if __name__ == "__main__":

@@ -240,8 +240,9 @@ def load(
     a TFLite model's entry points. `rounding` is "float" or "tflite-micro". `device` picks
     the opencl backend's device, by its index in `nncli backends` or by part of its name. `limits`
     changes how much the model may ask for, as in {"tensor_bytes": 2**33}. With `precision`
-    "exact", nothing that is done for speed moves a rounding. With `strict`, a run refuses an input
-    whose shape contradicts the declared one.
+    "exact", nothing that is done for speed moves a rounding. With "bfloat16", products round their
+    inputs and weights to that, if the processor has it. With `strict`, a run refuses an input whose
+    shape contradicts the declared one.
     """
     if backends is not None and not isinstance(backends, str):
         backends = list(backends)
@@ -312,6 +313,7 @@ def options_for(
         names,
         Rounding(rounding),
         exact=exact,
+        bfloat16=precision == "bfloat16",
         strict=strict,
         device=device,
         limits=allowed,

@@ -5,7 +5,7 @@ from enum import Enum
 
 from .network.limits import Limits
 
-PRECISIONS = ("float32", "exact")
+PRECISIONS = ("float32", "exact", "bfloat16")
 
 
 class Rounding(Enum):
@@ -23,6 +23,8 @@ class Options:
     optimize: bool = True
     # No rewrite, fusion or algorithm may move a rounding.
     exact: bool = False
+    # Products round their inputs and weights to bfloat16, where the processor multiplies that.
+    bfloat16: bool = False
     # Refuses an input whose shape contradicts the declared one.
     strict: bool = False
     # Rounds float32 weights and tensors to float16, to show what such hardware would lose.

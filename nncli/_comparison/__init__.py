@@ -159,6 +159,8 @@ def _usual_tolerance(baseline: Side, tested: Side, expected: Observed, found: Ob
     same_types = same_weights and ours.narrow_tensors == theirs.narrow_tensors
     if same_types and baseline.options == options and not baseline.engine:
         types.clear()
+    if tested.options.bfloat16:
+        types.add("bfloat16")
     if tested.options.half_precision:
         types.add("float16")
     return tolerance_of(types)

@@ -77,8 +77,8 @@ def compare(
     if precision == "float16":  # the reference backend does the rounding
         backends = tuple(dict.fromkeys([*options.backends, "reference"]))
         tested = replace(tested, options=replace(options, backends=backends, half_precision=True))
-    if precision == "exact":
-        tested = replace(tested, options=replace(options, exact=True))
+    else:
+        tested = replace(tested, options=loader.options)
     if other is None and against is None:
         baseline = replace(baseline, options=Options(options.threads, limits=options.limits))
         against = "reference" if baseline.options == tested.options else None
@@ -131,6 +131,7 @@ def _settings(side: Side) -> list[str]:
         f"{options.rounding.value} rounding": options.rounding is not Rounding.FLOAT,
         "unoptimized": not options.optimize,
         "exact": options.exact,
+        "bfloat16": options.bfloat16,
         "float16": options.half_precision,
     }
     return [options.backends[0], *(text for text, applies in unusual.items() if applies)]

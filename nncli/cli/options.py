@@ -199,7 +199,9 @@ def loader_options_with(precisions: Sequence[str], explanation: str) -> Callable
 
 
 loader_options = loader_options_with(
-    PRECISIONS, "With exact, nothing that is done for speed moves a rounding."
+    PRECISIONS,
+    "With exact, nothing that is done for speed moves a rounding. With bfloat16, products round "
+    "their inputs and weights to that, and are faster.",
 )
 
 _NUMBERS = _Parsed(_numbers, "one number, or one for each channel as in 123.7,116.3,103.5")

@@ -49,6 +49,10 @@ class InternalWarning(RuntimeWarning):
     """A bug in nncli that costs only speed."""
 
 
+class PrecisionWarning(UserWarning):
+    """The precision that was asked for is not the one in use."""
+
+
 def out_of_memory(error: MemoryError) -> OutOfMemoryError:
     if isinstance(error, OutOfMemoryError):
         return error

@@ -9,6 +9,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import nncli
+from nncli.runtime.backends.cpu.executor import Machine
 from support.commands import DIGITS_ONNX, DIGITS_TFLITE, write_identity, write_model
 from support.commands import nncli as command
 
@@ -146,3 +147,16 @@ def test_a_registered_operator_fills_a_gap(tmp_path):
         nncli.load(model)
     nncli.register_operator("acme::Shift", lambda x, by: x + by)
     assert nncli.load(model).run({"x": [1, 2]})["y"].tolist() == [3, 4]
+
+
+def test_bfloat16_is_used_or_else_that_is_said(monkeypatch):
+    feeds = {"image": images(3)}
+    if Machine(1).bfloat_terms:
+        got = nncli.load(DIGITS_ONNX, precision="bfloat16").run(feeds)["scores"]
+        assert 0 < abs(got - nncli.load(DIGITS_ONNX).run(feeds)["scores"]).max() < 0.05
+        assert "bfloat16" in command("compare", DIGITS_ONNX, "--precision", "bfloat16").stdout
+    monkeypatch.setenv("NNCLI_ISA", "portable")
+    with pytest.warns(UserWarning, match="compute in float32"):
+        network = nncli.load(DIGITS_ONNX, precision="bfloat16")
+    np.testing.assert_equal(network.run(feeds), nncli.load(DIGITS_ONNX).run(feeds))
+    assert "Warning: the portable" in command("run", DIGITS_ONNX, "--precision", "bfloat16").stderr

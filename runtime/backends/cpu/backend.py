@@ -1,6 +1,9 @@
 """The cpu backend's support rule, and its way from a segment to an executable."""
 
+import warnings
+
 from ...network import Node
+from ...network.errors import PrecisionWarning
 from ...options import Options
 from ..backend import Backend, Executable, Segment
 from ..element_types import compiled_refusal
@@ -18,6 +21,10 @@ class CpuBackend(Backend):
         super().__init__(options)
         self.machine = Machine(options.threads)
         self.machine.is_exact = options.exact
+        self.machine.uses_bfloats = options.bfloat16 and self.machine.bfloat_terms > 0
+        if options.bfloat16 and not self.machine.uses_bfloats:
+            cause = f"the {self.machine.isa} kernels have no bfloat16 products on this processor"
+            warnings.warn(f"{cause}, so they compute in float32", PrecisionWarning, stacklevel=2)
         self._runner = Runner(self.machine)  # segments run in turn, so they share arenas
 
     def refusal(self, node: Node) -> str | None:

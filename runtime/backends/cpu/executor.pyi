@@ -18,6 +18,8 @@ class Machine:
     bytes_to_split: float
     wide_weights: bool
     is_exact: bool  # no algorithm may move a rounding
+    uses_bfloats: bool
+    bfloat_terms: int  # the bfloat16 products that one instruction adds to a lane, or 0
     byte_terms: int
     byte_shift: int
     nibble_rows: int

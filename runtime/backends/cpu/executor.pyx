@@ -31,7 +31,7 @@ cdef extern from "native/pool.h" namespace "nncli" nogil:
 
     struct InstructionSet:
         const char* name
-        int lanes
+        int lanes, bfloat_terms
         bint wide_weights
         int byte_terms, byte_shift, nibble_rows, nibble_vectors
         int[5] float_rows
@@ -66,6 +66,7 @@ cdef extern from "native/pool.h" namespace "nncli" nogil:
 
 cdef extern from "native/detect.h" namespace "nncli":
     vector[const InstructionSet*] usable_instruction_sets()
+    bint has_bfloats()
 
 
 cdef extern from "native/signals.h" namespace "nncli":
@@ -94,9 +95,10 @@ cdef class Machine:
     cdef readonly dict kernels
     cdef readonly str isa
     cdef readonly int threads, lanes, byte_terms, byte_shift, nibble_rows, nibble_vectors
+    cdef readonly int bfloat_terms
     cdef public double cycles_to_share, bytes_to_chain, bytes_to_split
     cdef readonly bint wide_weights
-    cdef public bint separates_buffers, is_exact
+    cdef public bint separates_buffers, is_exact, uses_bfloats
     cdef readonly tuple float_rows, byte_rows
 
     def __init__(self, int threads):
@@ -110,6 +112,7 @@ cdef class Machine:
         self.lanes, self.wide_weights = chosen.lanes, chosen.wide_weights
         self.byte_terms, self.byte_shift = chosen.byte_terms, chosen.byte_shift
         self.nibble_rows, self.nibble_vectors = chosen.nibble_rows, chosen.nibble_vectors
+        self.bfloat_terms = chosen.bfloat_terms * has_bfloats()
         self.float_rows = tuple([chosen.float_rows[i] for i in range(5)])
         self.byte_rows = tuple([chosen.byte_rows[i] for i in range(5)])
         self.kernels = {}

@@ -14,7 +14,15 @@ from nncli.runtime.backends.cpu.executor import instruction_sets
 from nncli.runtime.backends.reference import evaluate
 from nncli.runtime.execution.program import Program
 from nncli.runtime.loading.fusion import fused
-from nncli.runtime.network import Encoding, Error, Quantization, constant, layers
+from nncli.runtime.network import (
+    Builder,
+    Encoding,
+    Error,
+    Quantization,
+    TensorInfo,
+    constant,
+    layers,
+)
 from nncli.runtime.network.layers.fused import ElementwiseChain, Fused
 from nncli.runtime.network.shapes import unknown_sizes
 from nncli.runtime.options import Options
@@ -150,6 +158,7 @@ def test_every_kernel_is_held_to_the_reference(isa, on_cpu, monkeypatch):
     assert min(backend.peak_macs_per_second().values()) > 0
     unseen = set(backend.machine.kernels) - {"peak_floats", "peak_bytes"}
     unseen -= {"next_key", "draw"}  # test_random.py has those
+    unseen -= {"conv_bfloats"}  # the next test has that
     for seed, (name, dtype) in itertools.product(range(60), TYPED_CASES):
         (network, inputs), call = make_case(name, dtype, seed), Call({}, [])
         Program(network, [backend]).run(inputs, call)
@@ -160,6 +169,43 @@ def test_every_kernel_is_held_to_the_reference(isa, on_cpu, monkeypatch):
         if not unseen:
             break
     assert not unseen, "no case in cpu_cases.py reaches these kernels"
+
+
+def bfloat_backend(threads):
+    if not create("cpu", Options(1)).machine.bfloat_terms:
+        pytest.skip("this processor has no bfloat16 products")
+    return create("cpu", Options(threads, bfloat16=True))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_bfloat16_products_round_their_operands_and_nothing_else(seed):
+    """Whole numbers keep the sums exact, and Winograd's too. The inputs lie just above them."""
+    rng, net = np.random.default_rng(seed), Builder(evaluate)
+    forms = (1, 1, 17), (3, 2, 3), (3, 1, 70), (5, 1, 6), (1, 1, 96), (3, 1, 9)
+    taps, stride, depth = forms[seed % len(forms)]
+    side, columns = (int(rng.choice(sizes)) for sizes in ([1, 4, 7], [17, 48, 150]))
+    x = rng.integers(1, 8, (2, side, side + 1, depth)).astype(np.float32)
+    weights = constant(rng.integers(-4, 4, (columns, taps, taps, depth)), np.float32)
+    layer = layers.Conv(layers.Window((stride, stride), (1, 1), layers.Same.UPPER))
+    y = net.add(layer, net.input("x", TensorInfo(x.dtype, x.shape)), weights)
+    (wanted,) = evaluate(y.producer, [x, weights.value])
+    program, call = Program(net.finish([y]), [bfloat_backend(1 + seed % 2)]), Call({}, [])
+    (got,) = program.run([x], call)
+    if call.timings[0].kernel.startswith("conv_bfloats"):
+        np.testing.assert_array_equal(program.run([x * 1.001], Call({}))[0], wanted)
+    else:
+        assert taps == 3 and stride == 1
+    np.testing.assert_allclose(got, wanted, atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["conv", "fully_connected", "depthwise_then_pointwise"])
+def test_bfloat16_products_keep_their_epilogues(name):
+    for seed in range(12):
+        network, inputs = make_case(name, "float32", seed)
+        wanted = Program(network, [create("reference", Options())]).run(inputs, Call({}))
+        got = Program(network, [bfloat_backend(2)]).run(inputs, Call({}))
+        for one, other in zip(got, wanted, strict=True):
+            assert np.linalg.norm(one - other) <= 0.02 * np.linalg.norm(other), seed
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,16 @@
 from ....network import Node
 from .base import Format
 from .bytes import Bytes, DynamicBytes, WholeBytes
-from .floats import CodedFloats, Floats, ShortFloats
+from .floats import Bfloats, CodedFloats, Floats, ShortFloats
 from .nibbles import Nibbles
 
-__all__ = ["Bytes", "Floats", "Format", "format_of"]
+__all__ = ["Bfloats", "Bytes", "Floats", "Format", "format_of"]
 
 _BEST_FIRST = (Bytes, WholeBytes, Nibbles, DynamicBytes, CodedFloats, ShortFloats, Floats)
 
 
-def format_of(node: Node) -> type[Format]:
-    return next(candidate for candidate in _BEST_FIRST if candidate.takes(node))
+def format_of(node: Node, uses_bfloats: bool = False) -> type[Format]:
+    best = next(candidate for candidate in _BEST_FIRST if candidate.takes(node))
+    if uses_bfloats and best in (ShortFloats, Floats) and Bfloats.takes(node):
+        return Bfloats
+    return best

@@ -32,6 +32,7 @@ class Coding(Struct):
 
     bits: int
     span: int
+    rounds_inputs: bool = False  # to bfloat16
     # See product_nibbles.cpp:
     has_offsets: bool = False
     has_short_scales: bool = False

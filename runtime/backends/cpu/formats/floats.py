@@ -1,5 +1,7 @@
 """Products that are computed in float32. They also serve what the byte kernels do not take."""
 
+from math import prod
+
 import numpy as np
 
 from ....network import Node, layers
@@ -58,6 +60,35 @@ class ShortFloats(Floats):
             self.machine.float_rows[packed.vectors], packed.data.nbytes,
             coding=Coding(bits=16, span=run_length),
         )  # fmt: skip
+
+
+class Bfloats(Floats):
+    """With that precision: the inputs and the weights are rounded to bfloat16."""
+
+    matrix_kernel, macs_a_lane = "conv_bfloats", 4
+
+    @staticmethod
+    def takes(node: Node) -> bool:
+        """Rounding the input of a narrow or short product costs more than it saves."""
+        columns, *terms = node.operands[1].static_shape
+        is_plain = getattr(node.layer, "groups", 1) == 1 and not node.output.quantization
+        return is_plain and columns > 16 and prod(terms) >= 16
+
+    def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
+        runs = filters.matrix.reshape(len(filters.weights), -1, run_length)
+        words = packing.bfloat_words(runs, self.machine).reshape(len(runs), -1)
+        packed = packing.pack_floats(words, self.machine)
+        return PackedMatrix(
+            self.panels(packed), filters.channels, filters.weights.shape[-1], *runs.shape[1:],
+            self.machine.float_rows[packed.vectors], packed.data.nbytes,
+            coding=Coding(bits=16, span=run_length, rounds_inputs=True),
+        )  # fmt: skip
+
+    def matrix_scratch(self, matrix: PackedMatrix) -> int:
+        return 2 * matrix.tile_rows * matrix.run_count * (matrix.run_length + 3) + 64
+
+    def prepares_rows(self, matrix: PackedMatrix) -> bool:
+        return True
 
 
 class CodedFloats(Floats):

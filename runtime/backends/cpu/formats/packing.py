@@ -69,6 +69,16 @@ def pack_short_floats(weights: Array, machine: Machine) -> Packed:
     return pack_floats(highs.view(np.uint32), machine)
 
 
+def bfloat_words(weights: Array, machine: Machine) -> Array:
+    """The last axis, rounded and padded, as what a lane holds."""
+    from ml_dtypes import bfloat16  # slow to import
+
+    length, terms = weights.shape[-1], machine.bfloat_terms
+    padded = np.zeros((*weights.shape[:-1], round_up(length, terms)), bfloat16)
+    padded[..., :length] = weights
+    return padded.view(f"i{2 * terms}")
+
+
 def pack_codes(codes: Array, scales: Array, span: int, machine: Machine) -> Packed:
     """From int8 [columns, depth] and float32 [columns, spans]."""
     words = np.ascontiguousarray(codes).view(">u4").astype(np.uint32)
@@ -152,7 +162,7 @@ def pack_bytes(weights: Array, machine: Machine) -> Packed:
     return Packed(data, len(weights), vectors)
 
 
-def pack_winograd(weights: Array, side: int, machine: Machine) -> Packed:
+def pack_winograd(weights: Array, side: int, machine: Machine, in_bfloats: bool) -> Packed:
     """From [columns, 3, 3, channels]."""
     points = np.array(_WINOGRAD_POINTS[side])
     spans = (points[:, None] - points + np.eye(len(points))).prod(1)
@@ -160,6 +170,9 @@ def pack_winograd(weights: Array, side: int, machine: Machine) -> Packed:
     transform = np.vstack([np.vander(points, 3, increasing=True) / spans[:, None], [0, 0, 1]])
     both_ways = np.kron(transform, transform).astype(np.float32)
     columns, lanes, channels = len(weights), machine.lanes, weights.shape[-1]
+    if in_bfloats:
+        words = bfloat_words(both_ways @ weights.reshape(columns, 9, channels), machine)
+        return pack_floats(words.reshape(columns, -1), machine)
     vectors, depth = panel_vectors(columns, lanes, machine.float_rows), len(both_ways) * channels
     data = aligned_zeros(round_up(columns, lanes) * depth, np.float32)
     for start in range(0, columns, vectors * lanes):

@@ -71,6 +71,9 @@ void conv_band(const ConvArgs& args, const Context& context, int64_t image, Rang
   else if (sizeof(T) == 1)
     multiply_bytes(rows, args.weights, panels, args.epilogue, to,
                    context.scratch + args.staged_bytes);
+  else if (args.coding.rounds_inputs)
+    multiply_bfloats(rows, args.weights, panels, args.epilogue, to,
+                     context.scratch + args.staged_bytes);
   else if (args.coding.bits == 16)
     multiply_short(rows, args.weights, panels, args.epilogue, to);
   else if (args.coding.bits)
@@ -154,6 +157,7 @@ void depthwise(const DepthwiseArgs& args, const Context& context, Tile tile) {
 }  // namespace
 
 NNCLI_KERNEL(conv_floats, ConvArgs) { convolve<float, float>(args, context, tile); }
+NNCLI_KERNEL(conv_bfloats, ConvArgs) { convolve<float, float>(args, context, tile); }
 NNCLI_KERNEL(conv_bytes, ConvArgs) { convolve<uint8_t, uint8_t>(args, context, tile); }
 NNCLI_KERNEL(conv_dynamic, ConvArgs) { convolve<uint8_t, float>(args, context, tile); }
 NNCLI_KERNEL(conv_nibbles, ConvArgs) { convolve<uint8_t, float>(args, context, tile); }

@@ -36,13 +36,18 @@ void multiply_floats(const Rows&, const Panels&, Range panels, const Epilogue&, 
 void multiply_codes(const Rows&, const Panels&, Coding, Range panels, const Epilogue&,
                     const Destination&, float* decoded);
 
-// The same for rows of one run, and weights that are bfloat16.
+// The same in bfloat16. `rounded` must have room for kMaxRows rows of that, and a vector.
+void multiply_bfloats(const Rows&, const Panels&, Range panels, const Epilogue&, const Destination&,
+                      char* rounded, bool more_follow = false);
+
+// As multiply_floats, for rows of one run, and weights that are stored as bfloat16.
 void multiply_short(const Rows&, const Panels&, Range panels, const Epilogue&, const Destination&);
 
 }  // namespace NNCLI_BASE
 
 namespace NNCLI_ISA {
 
+using NNCLI_BASE::multiply_bfloats;
 using NNCLI_BASE::multiply_codes;
 using NNCLI_BASE::multiply_floats;
 using NNCLI_BASE::multiply_short;
@@ -50,6 +55,12 @@ using NNCLI_BASE::multiply_short;
 constexpr int kMaxRows = 8;
 constexpr bool kWideWeights = kTermsInLane < 4;
 constexpr bool kByteBlocks = kTermsInLane == 8;  // an instruction sums two rows by two columns
+
+#if defined(NNCLI_MULTIPLIES_BY_LANE) || NNCLI_VECTOR_BYTES == 64
+constexpr int kBfloatTerms = kBytes == 64 ? 2 : 4;
+#else
+constexpr int kBfloatTerms = 0;
+#endif
 
 // Where an instruction can multiply by any lane, a tile holds a vector of each row's inputs.
 #ifdef NNCLI_MULTIPLIES_BY_LANE

@@ -26,7 +26,8 @@ struct ByteTile {
       NNCLI_EACH(r, v) sums[r][v] += load(offsets + job.column + v * kLanes) * job.row_sums[r];
     }
     if constexpr (kByteBlocks)
-      accumulate_blocks(sums, job);
+      accumulate_blocks(sums, job, {job.rows.runs, job.rows.run_count, job.rows.run_length},
+                        [](Ints sums, Ints x, Ints w) { return multiply_add(sums, x, w); });
     else if constexpr (kRegisters < 32)
       accumulate_apart(sums, job);
     else
@@ -123,39 +124,6 @@ struct ByteTile {
         sums[r][v] = multiply_add(sums[r][v], shifted(splat(load_as<int32_t>(x[r] + at))), w[v]);
     };
     for_turns<R, V>(job, runs, turn, by_lane(sums, weights, shifted));
-  }
-
-  // Meanwhile each vector holds a 2x2 block of sums. An odd last row is paired with itself.
-  static NNCLI_INLINE void accumulate_blocks(Ints (&sums)[R][V], const TileJob& job) {
-    typedef int64_t Halves __attribute__((vector_size(kBytes)));
-    constexpr int kPairs = (R + 1) / 2;
-    const auto half_of_each = [](Ints a, Ints b, int half) NNCLI_INLINE_LAMBDA {
-      return (Ints)Halves{((Halves)a)[half], ((Halves)b)[half]};
-    };
-    Ints blocks[kPairs][2 * V];
-    NNCLI_EACH(r, v) {
-      if (r % 2) continue;
-      const Ints below = sums[lesser(r + 1, R - 1)][v];
-      blocks[r / 2][2 * v] = half_of_each(sums[r][v], below, 0);
-      blocks[r / 2][2 * v + 1] = half_of_each(sums[r][v], below, 1);
-    }
-    const auto* weights = reinterpret_cast<const int32_t*>(job.weights);
-    const auto turn = [&](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
-      Ints pairs[kPairs];
-      NNCLI_UNROLL
-      for (int r = 0; r < R; r += 2)
-        pairs[r / 2] = (Ints)Halves{load_as<int64_t>(x[r] + at),
-                                    load_as<int64_t>(x[lesser(r + 1, R - 1)] + at)};
-      NNCLI_UNROLL
-      for (int i = 0; i < 2 * V; ++i, weights += kLanes) {
-        NNCLI_UNROLL
-        for (int p = 0; p < kPairs; ++p)
-          blocks[p][i] = multiply_add(blocks[p][i], pairs[p], load(weights));
-      }
-    };
-    for_turns<R, V, 8>(job, {job.rows.runs, job.rows.run_count, job.rows.run_length}, turn);
-    NNCLI_EACH(r, v)
-      sums[r][v] = half_of_each(blocks[r / 2][2 * v], blocks[r / 2][2 * v + 1], r % 2);
   }
 };
 

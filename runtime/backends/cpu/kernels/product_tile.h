@@ -111,6 +111,41 @@ NNCLI_INLINE auto by_lane(Vector (&sums)[R][V], const T*& weights, Prepare prepa
 #endif
 }
 
+// For an instruction that takes eight bytes of two rows and of two columns. Meanwhile each vector
+// holds a 2x2 block of sums. An odd last row is paired with itself.
+template <class Vector, int R, int V, class Multiply>
+NNCLI_INLINE void accumulate_blocks(Vector (&sums)[R][V], const TileJob& job, const Runs& runs,
+                                    Multiply multiply) {
+  typedef int64_t Halves __attribute__((vector_size(kBytes)));
+  constexpr int kPairs = (R + 1) / 2;
+  const auto half_of_each = [](Vector a, Vector b, int half) NNCLI_INLINE_LAMBDA {
+    return (Vector)Halves{((Halves)a)[half], ((Halves)b)[half]};
+  };
+  Vector blocks[kPairs][2 * V];
+  NNCLI_EACH(r, v) {
+    if (r % 2) continue;
+    const Vector below = sums[lesser(r + 1, R - 1)][v];
+    blocks[r / 2][2 * v] = half_of_each(sums[r][v], below, 0);
+    blocks[r / 2][2 * v + 1] = half_of_each(sums[r][v], below, 1);
+  }
+  const auto* weights = reinterpret_cast<const int32_t*>(job.weights);
+  const auto turn = [&](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
+    Ints pairs[kPairs];
+    NNCLI_UNROLL
+    for (int r = 0; r < R; r += 2)
+      pairs[r / 2] =
+          (Ints)Halves{load_as<int64_t>(x[r] + at), load_as<int64_t>(x[lesser(r + 1, R - 1)] + at)};
+    NNCLI_UNROLL
+    for (int i = 0; i < 2 * V; ++i, weights += kLanes) {
+      NNCLI_UNROLL
+      for (int p = 0; p < kPairs; ++p)
+        blocks[p][i] = multiply(blocks[p][i], pairs[p], load(weights));
+    }
+  };
+  for_turns<R, V, 8>(job, runs, turn);
+  NNCLI_EACH(r, v) sums[r][v] = half_of_each(blocks[r / 2][2 * v], blocks[r / 2][2 * v + 1], r % 2);
+}
+
 // Wide rows of floats lie too far apart for the processor to foresee them.
 template <int R, int V>
 NNCLI_INLINE void fetch_outputs(const TileJob& job) {

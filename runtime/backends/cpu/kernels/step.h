@@ -57,6 +57,7 @@ struct InstructionSet {
   bool wide_weights;                // 8-bit weights are packed as 16-bit numbers
   int byte_terms;                   // the byte products that one instruction adds to a lane
   int byte_shift;                   // what those products take off each input byte
+  int bfloat_terms;                 // as byte_terms, if the processor has them; or 0
   int nibble_rows, nibble_vectors;  // of a tile with 4-bit weights
   // The rows of a tile, for panels of 1 to kMaxVectors vectors; 0 if there is no such tile.
   int float_rows[kMaxVectors + 1], byte_rows[kMaxVectors + 1];

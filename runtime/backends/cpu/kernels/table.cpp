@@ -23,6 +23,7 @@ extern constexpr InstructionSet kInstructionSet = {
     kWideWeights,
     kTermsInLane,
     kByteShift,
+    kBfloatTerms,
     kNibbleRows,
     kNibbleVectors,
     {0, float_rows(1), float_rows(2), float_rows(3), float_rows(4)},

@@ -148,6 +148,9 @@ struct Winograd {
     const int64_t in_plane = args.batch * depth + 16, out_plane = args.batch * width + 16;
     float* inputs = reinterpret_cast<float*>(context.scratch);
     float* sums = inputs + N * N * in_plane;
+    char* rounded = reinterpret_cast<char*>(sums + N * N * out_plane);
+    const int64_t words =
+        args.in_bfloats ? round_up(g.channels, greater(kBfloatTerms, 2)) / 2 : g.channels;
     const Epilogue plain = plain_epilogue();
     const int64_t batches = divide_up(patches.size(), args.batch);
     for (int64_t batch = 0; batch < batches; ++batch) {
@@ -164,12 +167,15 @@ struct Winograd {
         const Range columns{panel * width, lesser((panel + 1) * width, args.weights.columns)};
         const int64_t vectors = divide_up(columns.size(), kLanes);
         const float* weights =
-            static_cast<const float*>(args.weights.data) + panel * N * N * g.channels * width;
-        for (int position = 0; position < N * N;
-             ++position, weights += g.channels * vectors * kLanes) {
-          multiply_floats(plain_rows(inputs + position * in_plane, count, depth, g.channels),
-                          {weights, vectors * kLanes, vectors, 1}, {0, 1}, plain,
-                          {sums + position * out_plane, width}, true);
+            static_cast<const float*>(args.weights.data) + panel * N * N * words * width;
+        for (int position = 0; position < N * N; ++position, weights += words * vectors * kLanes) {
+          const Rows rows = plain_rows(inputs + position * in_plane, count, depth, g.channels);
+          const Panels own{weights, vectors * kLanes, vectors, 1};
+          const Destination to{sums + position * out_plane, width};
+          if (args.in_bfloats)
+            multiply_bfloats(rows, own, {0, 1}, plain, to, rounded, true);
+          else
+            multiply_floats(rows, own, {0, 1}, plain, to, true);
         }
         for (int64_t i = 0; i < count; ++i)
           write(args, context, patch_at(first + i), sums + i * width, out_plane, columns);

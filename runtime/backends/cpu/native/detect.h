@@ -22,6 +22,7 @@
 
 NNCLI_DECLARE_SET(portable)
 NNCLI_DECLARE_SET(avx2)
+NNCLI_DECLARE_SET(avx_vnni)
 NNCLI_DECLARE_SET(avx512)
 NNCLI_DECLARE_SET(avx512_vnni)
 NNCLI_DECLARE_SET(neon)
@@ -31,9 +32,10 @@ NNCLI_DECLARE_SET(neon_i8mm)
 namespace nncli {
 
 #if defined(__aarch64__) && defined(__linux__)
-// The bits are HWCAP_ASIMDDP and HWCAP2_I8MM, which older headers lack.
+// The bits are HWCAP_ASIMDDP, HWCAP2_I8MM and HWCAP2_BF16, which older headers lack.
 inline bool has_dot_product() { return getauxval(AT_HWCAP) >> 20 & 1; }
 inline bool has_i8mm() { return getauxval(AT_HWCAP2) >> 13 & 1; }
+inline bool has_bfloats() { return getauxval(AT_HWCAP2) >> 14 & 1; }
 #elif defined(__aarch64__) && defined(__APPLE__)
 inline bool has_feature(const char* name) {
   int present = 0;
@@ -42,9 +44,11 @@ inline bool has_feature(const char* name) {
 }
 inline bool has_dot_product() { return has_feature("hw.optional.arm.FEAT_DotProd"); }
 inline bool has_i8mm() { return has_feature("hw.optional.arm.FEAT_I8MM"); }
-#else
+inline bool has_bfloats() { return has_feature("hw.optional.arm.FEAT_BF16"); }
+#elif !defined(__x86_64__)
 inline bool has_dot_product() { return false; }
 inline bool has_i8mm() { return false; }
+inline bool has_bfloats() { return false; }
 #endif
 
 #ifdef __x86_64__
@@ -52,6 +56,14 @@ inline bool has_half_conversions() {
   unsigned a, b, features = 0, d;
   return __get_cpuid(1, &a, &b, &features, &d) && features & bit_F16C;
 }
+
+// Older compilers have no names for these bits.
+inline bool has_extension(int bit) {
+  unsigned features = 0, b, c, d;
+  return __get_cpuid_count(7, 1, &features, &b, &c, &d) && features >> bit & 1;
+}
+inline bool has_avx_vnni() { return has_extension(4); }
+inline bool has_bfloats() { return has_extension(5); }
 #endif
 
 // The fastest comes first.
@@ -65,6 +77,7 @@ inline std::vector<const InstructionSet*> usable_instruction_sets() {
   if (has_avx512 && __builtin_cpu_supports("avx512vnni"))
     sets.push_back(&avx512_vnni::kInstructionSet);
   if (has_avx512) sets.push_back(&avx512::kInstructionSet);
+  if (has_avx2 && has_avx_vnni()) sets.push_back(&avx_vnni::kInstructionSet);
   if (has_avx2) sets.push_back(&avx2::kInstructionSet);
 #elif defined(__aarch64__)
   if (has_dot_product() && has_i8mm()) sets.push_back(&neon_i8mm::kInstructionSet);

@@ -11,7 +11,7 @@ from ....network.layers.fused import DepthwiseChain, FusedProduct, body_of
 from ....network.tape import exceeds
 from ...views import Sizes, View
 from ..arguments import Geometry
-from ..formats import Bytes, Floats, format_of
+from ..formats import Bfloats, Bytes, Floats, format_of
 from ..formats.base import PackedMatrix, as_rows
 from ..formats.filters import (
     Filters,
@@ -51,7 +51,9 @@ class Weighted(Workload[Any]):
         self.fused = FusedProduct.of(self.node)
         self.product = self.fused.product
         self.weight_shape = self.product.operands[1].static_shape
-        self.format = format_of(self.product)(self.fused, self.machine, self.store)
+        self.format = format_of(self.product, self.machine.uses_bfloats)(
+            self.fused, self.machine, self.store
+        )
 
     def suits(self, plan: Planner) -> bool:
         """The kernels add no residual that broadcasts."""
@@ -143,8 +145,11 @@ class Conv(Windowed):
             self._prepare_direct()
         elif self.kernel == (3, 3) and self.dilations == (1, 1):
             sizes = (self.product.output.info.shape or ())[1:3]
-            side = winograd_side(columns, depth, sizes if sizes and is_static(sizes) else None)
+            known = sizes if sizes and is_static(sizes) else None
+            side = winograd_side(columns, depth, known, isinstance(self.format, Bfloats))
             self.algorithms = [Winograd(self.format, side)] if side else self._prepare_direct()
+        elif isinstance(self.format, Bfloats):
+            self._prepare_direct()
         elif is_line(self.kernel, columns, depth) and self._may_be_long():
             self.line = WinogradLine(self.format, self.kernel)
         else:

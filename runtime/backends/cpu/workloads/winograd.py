@@ -5,7 +5,7 @@ import numpy as np
 from ....network.tape import recorded
 from ...views import Sizes, View
 from ..arguments import Epilogue, Geometry, Panels, Struct
-from ..formats import Format, packing
+from ..formats import Bfloats, Format, packing
 from ..planner import Planner
 from ..sharing import Sharing
 from .plain_conv import PlainConv
@@ -22,10 +22,14 @@ class WinogradArgs(Struct):
     side: int  # of a patch of outputs: 2 or 4
     batch: int  # patches to transform at once
     column_parts: int
+    in_bfloats: bool
 
 
-def winograd_side(columns: int, channels: int, sizes: Sizes | None) -> int:
-    """The side of the cheapest patch for an output of these sizes, or 0 for a direct product."""
+def winograd_side(columns: int, channels: int, sizes: Sizes | None, in_bfloats: bool) -> int:
+    """The side of the cheapest patch for an output of these sizes, or 0 for a direct product.
+
+    A side of 4 would multiply the error of bfloat16 too much, so it stays in float32.
+    """
     if channels < 8:
         return 0
     if sizes is None:
@@ -33,12 +37,13 @@ def winograd_side(columns: int, channels: int, sizes: Sizes | None) -> int:
 
     def cycles(side: int) -> float:
         """For one channel and one column. Large weights come from memory, at 10 bytes a cycle."""
+        speed = 2 if in_bfloats and side < 4 else 1
         if not side:
-            return max(9 * sizes[0] * sizes[1] / 32, 9 * 0.4)
+            return max(9 * sizes[0] * sizes[1] / 32, 9 * 0.4) / speed
         patches = divide_up(sizes[0], side) * divide_up(sizes[1], side)
         positions = (side + 2) ** 2
         transforms = patches * positions * 0.25 * (1 / channels + 1 / columns)
-        return positions * max(patches / 32, 0.4) + transforms
+        return positions * max(patches / 32, 0.4) / speed + transforms
 
     return min((0, 2, 4), key=cycles)
 
@@ -47,8 +52,9 @@ class Winograd(Algorithm):
     def __init__(self, format: Format, side: int) -> None:
         def pack() -> Panels:
             weights = format.filters().weights
-            return format.panels(packing.pack_winograd(weights, side, format.machine))
+            return format.panels(packing.pack_winograd(weights, side, format.machine, in_bfloats))
 
+        in_bfloats = self.in_bfloats = isinstance(format, Bfloats) and side == 2
         self.format, self.side, self.positions = format, side, (side + 2) ** 2
         self.panels = format.shared(("winograd", side), pack)
         self.plain = PlainConv.of(format, (3, 3))
@@ -78,8 +84,10 @@ class Winograd(Algorithm):
         args = WinogradArgs(
             x=x, y=y, geometry=g, weights=self.panels, epilogue=self.epilogue.adding(residual),
             side=self.side, batch=batch, column_parts=parts, plain=self.plain,
+            in_bfloats=self.in_bfloats,
         )  # fmt: skip
-        plan.step("winograd", args, tiles, batch * patch_bytes + 128 * self.positions)
+        rounded = 2 * tile_rows * (g.channels + 3) + 64
+        plan.step("winograd", args, tiles, batch * patch_bytes + 128 * self.positions + rounded)
 
 
 @recorded
