@@ -94,7 +94,8 @@ NNCLI_KERNEL(quantize_dynamically, DynamicQuantizeArgs) {
 
 NNCLI_KERNEL(quantize_blocks, BlockQuantizeArgs) {
   const int64_t length = args.length, span = args.span;
-  for (auto [row, end] = share(args.rows, tile); row < end; ++row) {
+  const Range rows = share(args.rows, tile);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
     const float* x = context.at<float>(args.x) + row * length;
     uint8_t* codes = args.decode ? reinterpret_cast<uint8_t*>(context.scratch)
                                  : context.at<uint8_t>(args.y) + row * args.row_bytes;
