@@ -171,6 +171,15 @@ def depthwise(m):
 
 
 @case()
+def large_depthwise(m):
+    """Tall enough that the kernels go through more input rows than they keep."""
+    kernel = m.pick((5, 5), (7, 7), (9, 9), m.sizes(2, 2, 11), (15, 4))
+    stride = m.pick(1, 1, 2)
+    window = Window((stride, stride), (1, 1), Same.UPPER), (m.pick(3, 17, 40), m.pick(2, 7, 19))
+    return m.convolve(kernel, 1, 1, m.pick(*CHANNELS[1:8]), window)
+
+
+@case()
 def depthwise_then_pointwise(m):
     x = m.convolve(m.pick((3, 3), (5, 5), (2, 3)), 1, 1, m.pick(*CHANNELS[1:]))
     filters = m.filters(x, (m.pick(*CHANNELS[:10]), 1, 1, x.shape[-1]))

@@ -5,32 +5,40 @@
 namespace NNCLI_ISA {
 namespace {
 
+// Adjacent output rows read the same inputs and weights, which this many find in the first cache.
+constexpr int64_t kMostRows = 8;
+
 // One output row, or with dilation every n-th pixel of it, which makes the taps adjacent again.
 struct Line {
-  const DepthwiseArgs& args;
   const float* x;  // at the first row of taps, and the column of the first output's first tap
   const float* weights;
   float* y;
-  int64_t tap_rows, x_row_stride, pixel_stride;
+  int64_t tap_rows;
+};
+
+struct Lines {
+  const DepthwiseArgs& args;
+  int64_t count, x_row_stride, pixel_stride;
   Range inside;  // the columns of x that are not padding
+  Line each[kMostRows];
 };
 
 // `Taps` and `Stride` are 0 for a window of any shape, whose outputs share nothing.
 template <int Taps, int Stride, int Width, bool Edge>
-void strip(const Line& line, int64_t start, int64_t count) {
-  const Geometry& g = line.args.geometry;
-  const Epilogue& epilogue = line.args.epilogue;
-  const int64_t padded = round_up(g.channels, kLanes), step = line.pixel_stride;
+void strip(const Lines& lines, int64_t start, int64_t count) {
+  const Geometry& g = lines.args.geometry;
+  const Epilogue& epilogue = lines.args.epilogue;
+  const int64_t padded = round_up(g.channels, kLanes), step = lines.pixel_stride;
   const int64_t column = start * (Stride ? Stride : g.stride_x);
-  const int64_t low = line.inside.begin - column, high = line.inside.end - column;
+  const int64_t low = lines.inside.begin - column, high = lines.inside.end - column;
   const Floats floor = splat(epilogue.low), ceiling = splat(epilogue.high);
-  for_vectors(g.channels, [&](int64_t c, int64_t lanes) NNCLI_INLINE_LAMBDA {
+  const auto compute = [&](const Line& line, int64_t c, int64_t lanes) NNCLI_INLINE_LAMBDA {
     Floats sums[Width];
     NNCLI_UNROLL
     for (int i = 0; i < Width; ++i) sums[i] = load(epilogue.bias + c);
     const float* x = line.x + column * step + c;
     const float* weights = line.weights + c;
-    for (int64_t row = 0; row < line.tap_rows; ++row, x += line.x_row_stride) {
+    for (int64_t row = 0; row < line.tap_rows; ++row, x += lines.x_row_stride) {
       if constexpr (Taps) {
         Floats w[Taps];
         NNCLI_UNROLL
@@ -63,28 +71,31 @@ void strip(const Line& line, int64_t start, int64_t count) {
     NNCLI_UNROLL
     for (int i = 0; i < Width; ++i, y += step)
       if (!Edge || i < count) store(y, clamp(sums[i], floor, ceiling), lanes);
+  };
+  for_vectors(g.channels, [&](int64_t c, int64_t lanes) NNCLI_INLINE_LAMBDA {
+    for (int64_t i = 0; i < lines.count; ++i) compute(lines.each[i], c, lanes);
   });
 }
 
 template <int Taps, int Stride>
-void strips(const Line& line, int64_t outputs) {
+void strips(const Lines& lines, int64_t outputs) {
   constexpr int kWidth = 8;
-  const Geometry& g = line.args.geometry;
+  const Geometry& g = lines.args.geometry;
   const int64_t span = Taps ? Taps : (g.kernel_width - 1) * g.dilation_x + 1;
   for (int64_t start = 0; start < outputs; start += kWidth) {
     const int64_t count = outputs - start, column = start * g.stride_x;
-    const bool inside =
-        column >= line.inside.begin && column + (kWidth - 1) * g.stride_x + span <= line.inside.end;
+    const bool inside = column >= lines.inside.begin &&
+                        column + (kWidth - 1) * g.stride_x + span <= lines.inside.end;
     if (count >= kWidth && inside)
-      strip<Taps, Stride, kWidth, false>(line, start, count);
+      strip<Taps, Stride, kWidth, false>(lines, start, count);
     else if (count > kWidth / 2)
-      strip<Taps, Stride, kWidth, true>(line, start, count);
+      strip<Taps, Stride, kWidth, true>(lines, start, count);
     else
-      strip<Taps, Stride, kWidth / 2, true>(line, start, count);
+      strip<Taps, Stride, kWidth / 2, true>(lines, start, count);
   }
 }
 
-using Strips = void (*)(const Line&, int64_t);
+using Strips = void (*)(const Lines&, int64_t);
 
 Strips shared_strips(const Geometry& g) {
   if (g.stride_x == 1) {
@@ -94,6 +105,7 @@ Strips shared_strips(const Geometry& g) {
   } else if (g.stride_x == 2 && g.dilation_x == 1) {
     if (g.kernel_width == 3) return strips<3, 2>;
     if (g.kernel_width == 5) return strips<5, 2>;
+    if (g.kernel_width == 7) return strips<7, 2>;
   }
   return nullptr;
 }
@@ -104,24 +116,30 @@ void depthwise_rows(const DepthwiseArgs& args, const float* image, Range rows, f
   const Geometry& g = args.geometry;
   const Strips shared = shared_strips(g);
   const int64_t phases = shared ? g.dilation_x : 1, row_size = g.width * g.channels;
-  for (int64_t row = rows.begin; row < rows.end; ++row, y += g.out_width * g.channels) {
-    const int64_t top = row * g.stride_y - g.pad_top;
-    const Range taps = taps_inside(top, g.kernel_height, g.dilation_y, g.height);
+  const int64_t out_size = g.out_width * g.channels;
+  const int64_t tap_row_size = g.kernel_width * round_up(g.channels, kLanes);
+  const int64_t together = divide_up(rows.size(), divide_up(rows.size(), kMostRows));
+  for (int64_t first = rows.begin; first < rows.end; first += together, y += together * out_size) {
+    const int64_t count = lesser(together, rows.end - first);
     for (int64_t phase = 0; phase < lesser(phases, g.out_width); ++phase) {
       const int64_t left = phase - g.pad_left;
-      const Line line{args,
-                      image + (top + taps.begin * g.dilation_y) * row_size + left * g.channels,
-                      static_cast<const float*>(args.weights) +
-                          taps.begin * g.kernel_width * round_up(g.channels, kLanes),
-                      y + phase * g.channels,
-                      taps.size(),
-                      g.dilation_y * row_size,
-                      phases * g.channels,
-                      taps_inside(left, INT64_MAX, phases, g.width)};
-      (shared ? shared : strips<0, 0>)(line, phases == 1 ? g.out_width
-                                                         : divide_up(g.out_width - phase, phases));
+      Lines lines{args,
+                  count,
+                  g.dilation_y * row_size,
+                  phases * g.channels,
+                  taps_inside(left, INT64_MAX, phases, g.width),
+                  {}};
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t top = (first + i) * g.stride_y - g.pad_top;
+        const Range taps = taps_inside(top, g.kernel_height, g.dilation_y, g.height);
+        lines.each[i] = {image + (top + taps.begin * g.dilation_y) * row_size + left * g.channels,
+                         static_cast<const float*>(args.weights) + taps.begin * tap_row_size,
+                         y + i * out_size + phase * g.channels, taps.size()};
+      }
+      (shared ? shared : strips<0, 0>)(lines, phases == 1 ? g.out_width
+                                                          : divide_up(g.out_width - phase, phases));
     }
-    activate(args.epilogue, y, 1, g.out_width * g.channels, 0);
+    activate(args.epilogue, y, 1, count * out_size, 0);
   }
 }
 

@@ -3,12 +3,21 @@
 // Rows are staged with their padding, and their columns dealt into one phase for each step of the
 // stride. Every tap of an output row is then a plain run of bytes, whatever the channel count.
 // For each vector of such a run, until the channels line up again, the weights hold a Header and
-// four WeightQuads for each quad of taps, all in the order of `interleave`. A 3x3 window has a
-// quad for each of its rows; other windows fill their quads in row-major order.
+// four WeightQuads for each quad of taps, all in the order of `interleave`. Each row of the window
+// has `row_quads` of its own. The columns that those leave fill more quads, in row-major order.
+#include <type_traits>
+
 #include "kernel.h"
 
 namespace NNCLI_ISA {
 namespace {
+
+// The most interleaved input rows that a column keeps.
+constexpr int64_t kKeptRows = 16;
+
+constexpr int64_t row_quads(int64_t kernel_width) {
+  return kernel_width < 3 ? 0 : (kernel_width + 2) / 4;
+}
 
 struct Header {
   Ints bias[4];
@@ -75,7 +84,7 @@ struct Column {
 
 struct Band {
   const int64_t* taps;
-  int64_t quads, rows, x_stride, y_stride;
+  int64_t quads, rows, kernel_height, stride, row_bytes, y_stride;
   Codes codes;
   const WeightQuads* offsets;
 };
@@ -88,27 +97,64 @@ NNCLI_INLINE void finish(const Ints (&sums)[4], const Header& header, const Enco
   store(y, encoder.pack_interleaved(codes), size);
 }
 
-template <bool Offset>
-void any_window(const Band band, Column column) {
+NNCLI_INLINE void load_quads(const uint8_t* x, const int64_t* taps, Quads (&to)[4]) {
+  Ints quads[4];
+  interleave(load(x + taps[0]), load(x + taps[1]), load(x + taps[2]), load(x + taps[3]), quads);
+  NNCLI_UNROLL
+  for (int j = 0; j < 4; ++j) to[j] = as_quads(quads[j]);
+}
+
+// The first `Kept` quads of each input row are interleaved once, for all outputs that use them.
+template <int Kept, bool Offset>
+void any_window(const Band band, const Column column) {
   const Encoder encoder(band.codes);
   const Header& header = *column.header;
-  for (int64_t row = 0; row < band.rows;
-       ++row, column.x += band.x_stride, column.y += band.y_stride) {
-    Ints sums[4] = {header.bias[0], header.bias[1], header.bias[2], header.bias[3]};
-    const auto* weights = reinterpret_cast<const WeightQuads*>(&header + 1);
-    for (int64_t quad = 0; quad < band.quads; ++quad, weights += 4) {
-      const int64_t* at = band.taps + 4 * quad;
-      Ints x[4];
-      interleave(load(column.x + at[0]), load(column.x + at[1]), load(column.x + at[2]),
-                 load(column.x + at[3]), x);
+  const auto* weights = reinterpret_cast<const WeightQuads*>(&header + 1);
+  Quads kept[Kept ? kKeptRows : 1][Kept ? Kept : 1][4];
+  int64_t read = 0;
+  const auto compute = [&](int64_t row, auto count) NNCLI_INLINE_LAMBDA {
+    constexpr int R = count;
+    for (; Kept && read < (row + R - 1) * band.stride + band.kernel_height; ++read) {
       NNCLI_UNROLL
-      for (int j = 0; j < 4; ++j) {
-        sums[j] = dot(sums[j], as_quads(x[j]), weights[j]);
-        if (Offset) sums[j] = dot(sums[j], as_quads(x[j]), band.offsets[quad]);
+      for (int i = 0; i < Kept; ++i)
+        load_quads(column.x + read * band.row_bytes, band.taps + 4 * i,
+                   kept[read & (kKeptRows - 1)][i]);
+    }
+    Ints sums[R][4];
+    NNCLI_UNROLL
+    for (int i = 0; i < 4 * R; ++i) sums[i / 4][i % 4] = header.bias[i % 4];
+    const auto add = [&](int r, int j, Quads x, int64_t quad) NNCLI_INLINE_LAMBDA {
+      sums[r][j] = dot(sums[r][j], x, weights[4 * quad + j]);
+      if (Offset) sums[r][j] = dot(sums[r][j], x, band.offsets[quad]);
+    };
+    int64_t quad = 0;
+    for (int64_t tap_row = 0; Kept && tap_row < band.kernel_height; ++tap_row, quad += Kept) {
+      NNCLI_UNROLL
+      for (int i = 0; i < Kept * 4; ++i) {
+        NNCLI_UNROLL
+        for (int r = 0; r < R; ++r) {
+          const int64_t slot = ((row + r) * band.stride + tap_row) & (kKeptRows - 1);
+          add(r, i % 4, kept[slot][i / 4][i % 4], quad + i / 4);
+        }
       }
     }
-    finish(sums, header, encoder, column.y, column.size);
-  }
+    for (; quad < band.quads; ++quad) {
+      NNCLI_UNROLL
+      for (int r = 0; r < R; ++r) {
+        Quads x[4];
+        load_quads(column.x + (row + r) * band.stride * band.row_bytes, band.taps + 4 * quad, x);
+        NNCLI_UNROLL
+        for (int j = 0; j < 4; ++j) add(r, j, x[j], quad);
+      }
+    }
+    NNCLI_UNROLL
+    for (int r = 0; r < R; ++r)
+      finish(sums[r], header, encoder, column.y + (row + r) * band.y_stride, column.size);
+  };
+  int64_t row = 0;
+  if constexpr (Kept && kRegisters == 32)
+    for (; row + 2 <= band.rows; row += 2) compute(row, std::integral_constant<int, 2>());
+  for (; row < band.rows; ++row) compute(row, std::integral_constant<int, 1>());
 }
 
 // Walks down the column, so that each input row is interleaved once for all outputs that use it.
@@ -117,7 +163,7 @@ void three_by_three(const Band band, Column column) {
   const Encoder encoder(band.codes);
   const Header& header = *column.header;
   const auto* weights = reinterpret_cast<const WeightQuads*>(&header + 1);
-  const int64_t second = band.taps[1], third = band.taps[2], step = band.x_stride / Stride;
+  const int64_t second = band.taps[1], third = band.taps[2], step = band.row_bytes;
   const WeightQuads offset = Offset ? band.offsets[0] : WeightQuads{};
   const uint8_t* x = column.x;
   Ints quads[4], owed[4];
@@ -158,11 +204,14 @@ void three_by_three(const Band band, Column column) {
 
 template <bool Offset>
 auto column_function(const Geometry& g) {
-  const bool rolls =
-      g.kernel_height == 3 && g.kernel_width == 3 && g.dilation_y == 1 && g.stride_y <= 2;
-  return !rolls            ? any_window<Offset>
-         : g.stride_y == 1 ? three_by_three<1, Offset>
-                           : three_by_three<2, Offset>;
+  const bool overlaps = g.dilation_y == 1 && g.stride_y < g.kernel_height;
+  if (overlaps && g.kernel_height == 3 && g.kernel_width == 3)
+    return g.stride_y == 1 ? three_by_three<1, Offset> : three_by_three<2, Offset>;
+  const bool keeps = overlaps && g.stride_y + g.kernel_height <= kKeptRows;
+  const int64_t kept = keeps ? row_quads(g.kernel_width) : 0;
+  return kept == 1   ? any_window<1, Offset>
+         : kept == 2 ? any_window<2, Offset>
+                     : any_window<0, Offset>;
 }
 
 }  // namespace
@@ -171,21 +220,25 @@ void depthwise_rows(const DepthwiseArgs& args, const uint8_t* image, Range rows,
                     char* scratch) {
   const Geometry& g = args.geometry;
   const Staging staging(g);
-  const bool by_row = g.kernel_height == 3 && g.kernel_width == 3;
-  const int64_t quads = by_row ? 3 : divide_up(g.kernel_height * g.kernel_width, 4);
+  const int64_t own = 4 * row_quads(g.kernel_width),
+                left = greater<int64_t>(g.kernel_width - own, 0);
+  const int64_t quads = divide_up(g.kernel_height * (own + left), 4);
   auto* taps = reinterpret_cast<int64_t*>(scratch);
   auto* staged = reinterpret_cast<uint8_t*>(scratch + round_up(quads * 4 * sizeof *taps, 64));
   for (int64_t i = 0; i < 4 * quads; ++i) taps[i] = 0;
   for (int64_t tap_y = 0; tap_y < g.kernel_height; ++tap_y)
     for (int64_t tap_x = 0; tap_x < g.kernel_width; ++tap_x)
-      taps[tap_y * (by_row ? 4 : g.kernel_width) + tap_x] = staging.tap(g, tap_y, tap_x);
+      taps[tap_x < own ? tap_y * own + tap_x : g.kernel_height * own + tap_y * left + tap_x - own] =
+          staging.tap(g, tap_y, tap_x);
   stage(args, staging, image, rows, staged);
 
   const int64_t size = g.out_width * g.channels;
   const Band band{taps,
                   quads,
                   rows.size(),
-                  g.stride_y * staging.row_bytes,
+                  g.kernel_height,
+                  g.stride_y,
+                  staging.row_bytes,
                   size,
                   args.epilogue.codes,
                   static_cast<const WeightQuads*>(args.weight_offsets)};
