@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ._cache import CacheFolder, entry_for
 from ._hub import local_path
 from .parsers import Request, parse
 from .runtime.execution.loaded_network import LoadedNetwork
@@ -205,8 +206,8 @@ class Network:
         request = Request(path, saved["signature"], saved["operators"], saved["files"])
         self._load(request, saved["options"])
 
-    def _load(self, request: Request, options: dict[str, Any]) -> None:
-        Network.__init__(self, LoadedNetwork(partial(parse, request), options_for(**options)))
+    def _load(self, request: Request, options: dict[str, Any], cache: CacheFolder = None) -> None:
+        Network.__init__(self, load_network(request, options_for(**options), cache))
         self._request, self._options = request, options
 
 
@@ -232,6 +233,7 @@ def load(
     limits: Mapping[str, int] | None = None,
     precision: str = "float32",
     strict: bool = False,
+    cache: str | os.PathLike[str] | None = None,
 ) -> Network:
     """Read a TFLite or ONNX file, from its path or its bytes, and prepare it to run.
 
@@ -242,7 +244,8 @@ def load(
     changes how much the model may ask for, as in {"tensor_bytes": 2**33}. With `precision`
     "exact", nothing that is done for speed moves a rounding. With "bfloat16", products round their
     inputs and weights to that, if the processor has it. With `strict`, a run refuses an input whose
-    shape contradicts the declared one.
+    shape contradicts the declared one. `cache` is a folder that keeps loaded networks, so that the
+    next load is quick. It defaults to NNCLI_CACHE, and "" turns it off.
     """
     if backends is not None and not isinstance(backends, str):
         backends = list(backends)
@@ -261,9 +264,9 @@ def load(
     if isinstance(path, bytes | bytearray | memoryview):
         request = Request(Path(IN_MEMORY), signature, _OPERATORS, {IN_MEMORY: bytes(path)})
     else:
-        request = Request(local_path(path), signature, _OPERATORS)
+        request = request_for(path, signature)
     network = Network.__new__(Network)
-    network._load(request, options)
+    network._load(request, options, cache)
     return network
 
 
@@ -276,8 +279,16 @@ def register_operator(name: str, function: Callable[..., Any]) -> None:
     _OPERATORS[name] = function
 
 
+def request_for(path: str | os.PathLike[str], signature: str | None = None) -> Request:
+    return Request(local_path(path), signature, _OPERATORS)
+
+
 def parser_for(path: str | os.PathLike[str], signature: str | None = None) -> Parse:
-    return partial(parse, Request(local_path(path), signature, _OPERATORS))
+    return partial(parse, request_for(path, signature))
+
+
+def load_network(request: Request, options: Options, cache: CacheFolder) -> LoadedNetwork:
+    return LoadedNetwork(partial(parse, request), options, entry=entry_for(request, cache))
 
 
 def options_for(

@@ -97,7 +97,7 @@ class ModelFiles:
 
     def __init__(self, path: Path, contents: Mapping[str, bytes] | None = None) -> None:
         self.path = path
-        self._on_disk = contents is None
+        self.is_on_disk = contents is None
         self.decoded = 0  # in the present reading
         self._mapped: dict[tuple[int, int], Stored] = {}
         self._opened: dict[str, Stored] = {
@@ -108,6 +108,11 @@ class ModelFiles:
     def model(self) -> Stored:
         return self._open(self.path.name, lambda: self.path)
 
+    @property
+    def names(self) -> list[str]:
+        """Of the files that have been read."""
+        return list(self._opened)
+
     def weights(self, name: str) -> Stored:
         """A file that the model names."""
         return self._open(name, lambda: _confined(self.path, name))
@@ -116,7 +121,7 @@ class ModelFiles:
         """The file that the model calls `name`. `locate` says where on the disk it is."""
         if name in self._opened:
             return self._opened[name]
-        if not self._on_disk:
+        if not self.is_on_disk:
             raise ModelError(f"'{self.path}' came without its file '{name}'")
         path = locate()
         try:

@@ -6,8 +6,9 @@ from functools import partial
 from numbers import Integral
 from pathlib import Path
 
-from .._api import options_for, parser_for
-from ..parsers import signature_names
+from .._api import load_network, options_for, request_for
+from .._cache import CacheFolder, entry_for
+from ..parsers import parse, signature_names
 from ..runtime.generation.decoder import Context, Decoder
 from ..runtime.generation.sampling import Sampler, check_count
 from ..runtime.generation.signatures import SignatureDecoder
@@ -27,8 +28,8 @@ class Generator:
 
     __module__ = "nncli"
 
-    def __init__(self, folder: Folder, options: Options) -> None:
-        self._decoder = _decoder_in(folder.model, options)
+    def __init__(self, folder: Folder, options: Options, cache: CacheFolder = None) -> None:
+        self._decoder = _decoder_in(folder.model, options, cache)
         stated, self._stop_tokens = folder.limits()
         self._context_length = min(filter(None, (stated, self._decoder.room)), default=None)
 
@@ -86,10 +87,13 @@ class Generator:
         return _generate(context, prompt, sampler, count, stops)
 
 
-def _decoder_in(path: Path, options: Options) -> Decoder | SignatureDecoder:
+def _decoder_in(path: Path, options: Options, cache: CacheFolder) -> Decoder | SignatureDecoder:
     if names := signature_names(path):
-        return SignatureDecoder(names, partial(parser_for, path), options)
-    return Decoder(parser_for(path), options)
+        return SignatureDecoder(
+            names, lambda name: load_network(request_for(path, name), options, cache)
+        )
+    request = request_for(path)
+    return Decoder(partial(parse, request), options, entry_for(request, cache, "generate"))
 
 
 def _generate(
@@ -124,10 +128,11 @@ def load_generator(
     backends: Sequence[str] | None = None,
     limits: Mapping[str, int] | None = None,
     precision: str = "float32",
+    cache: str | os.PathLike[str] | None = None,
 ) -> Generator:
     """Read a decoder-only model, from its folder, its file, or the hf:// address of either.
 
     The options are those of `load`.
     """
     options = options_for(threads, backends, limits=limits, precision=precision)
-    return Generator(Folder(path), options)
+    return Generator(Folder(path), options, cache)

@@ -22,6 +22,7 @@ _COMMANDS = [
     "exec",
     "validate-support",
     "backends",
+    "cache",
 ]
 
 

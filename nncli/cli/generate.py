@@ -13,7 +13,7 @@ from .._writing.terminal import emit, note, without_controls
 from .._writing.text import Document, counted, json_line, print_json
 from ..runtime.generation.sampling import Sampler
 from ..runtime.network import InputError
-from .options import Loader, format_option, loader_options, model_argument
+from .options import Loader, cache_option, format_option, loader_options, model_argument
 
 _ENDINGS = {
     "max_tokens": " The answer was cut off; --max-tokens allows more.",
@@ -52,6 +52,7 @@ _ENDINGS = {
 @click.option("--top-k", type=int, metavar="K", help="Draw from so many of the likeliest tokens.")
 @click.option("--seed", type=int, metavar="N", help="Makes the draws repeatable.")
 @loader_options
+@cache_option
 @format_option
 def generate(
     model: str,
@@ -65,6 +66,7 @@ def generate(
     top_k: int | None,
     seed: int | None,
     loader: Loader,
+    cache: str | None,
     form: str,
 ) -> None:
     """Stream a language model's answer to PROMPT, or to stdin.
@@ -81,7 +83,7 @@ def generate(
         raise click.UsageError("give a PROMPT, pipe one in, or use --chat")
     sampler, folder = Sampler(temperature, top_p, top_k, seed), Folder(model)
     loader.run_plugins()
-    generator = Generator(folder, loader.options)
+    generator = Generator(folder, loader.options, cache)
     text = Text(folder)
     if needs_template and not text.has_template:
         raise InputError("--chat and --system need a chat template, and this model has none")

@@ -3,18 +3,17 @@
 import runpy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from functools import wraps
+from functools import partial, wraps
 from math import isfinite
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import click
 
-from .._api import options_for, parser_for
-from .._hub import local_path
+from .._api import options_for, request_for
 from .._inputs import InputRequest
+from ..parsers import Request, parse
 from ..runtime import backends
-from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.loading.preparation import Parse
 from ..runtime.network import InputError, limits
 from ..runtime.options import PRECISIONS, Options, Rounding
@@ -48,12 +47,12 @@ class Loader:
         for plugin in self.plugins:
             _run_plugin(plugin)
 
-    def parser(self, model: str) -> Parse:
+    def request(self, model: str) -> Request:
         self.run_plugins()
-        return parser_for(local_path(model), self.signature)
+        return request_for(model, self.signature)
 
-    def load(self, model: str) -> LoadedNetwork:
-        return LoadedNetwork(self.parser(model), self.options)
+    def parser(self, model: str) -> Parse:
+        return partial(parse, self.request(model))
 
 
 def _run_plugin(path: Path) -> None:
@@ -253,6 +252,14 @@ input_options = bundle(
         metavar="N",
         help="The seed of random inputs.",
     ),
+)
+
+cache_option = click.option(
+    "--cache",
+    type=click.Path(readable=False),
+    metavar="DIR",
+    help="The folder that keeps loaded networks, so that the next load is quick. By default it is "
+    "NNCLI_CACHE, or there is none.",
 )
 
 format_option = click.option(

@@ -7,6 +7,7 @@ from typing import Any
 import click
 import numpy as np
 
+from .._api import load_network
 from .._inputs import InputRequest, gather_inputs
 from .._profile import data as profile_data
 from .._profile import decoders, report
@@ -19,7 +20,7 @@ from ..runtime.generation.decoder import Decoder
 from ..runtime.generation.ports import MASK, ports_if_decoder
 from ..runtime.network import Model
 from ..runtime.profiling.profiler import measure, measure_callers, measure_peaks
-from .options import Loader, input_options, loader_options, model_argument
+from .options import Loader, cache_option, input_options, loader_options, model_argument
 from .output_files import OutputFile, takes_stdout
 
 
@@ -71,6 +72,7 @@ from .output_files import OutputFile, takes_stdout
     help="Save a Chrome trace, which Perfetto opens.",
 )
 @loader_options
+@cache_option
 @click.option(
     "--format",
     "form",
@@ -91,6 +93,7 @@ def profile(
     html: Path | None,
     trace: Path | None,
     loader: Loader,
+    cache: str | None,
     form: str,
 ) -> None:
     """Show where a model's time and memory go, and why.
@@ -100,7 +103,7 @@ def profile(
     share of the most that this machine was measured to do.
     """
     start = perf_counter()
-    network = loader.load(model)
+    network = load_network(loader.request(model), loader.options, cache)
     load_seconds = perf_counter() - start
     inputs, context = gather_inputs(network.model, request, note), None
     feeds, prompt = inputs.feeds, _prompt(network.model, inputs.feeds)

@@ -14,7 +14,16 @@ from .._writing.terminal import emit, note
 from .._writing.text import Document, print_json
 from ..runtime.network import InputError, Model
 from .exits import CHECK_FAILED, UNUSABLE
-from .options import ANY_FILE, FILE, Loader, bundle, input_options, loader_options, model_argument
+from .options import (
+    ANY_FILE,
+    FILE,
+    Loader,
+    bundle,
+    cache_option,
+    input_options,
+    loader_options,
+    model_argument,
+)
 from .output_files import OutputFile, takes_stdout
 from .runner import Runner, Settings
 
@@ -110,6 +119,7 @@ _settings_options = bundle(
     help="Fail unless the outputs match this file, or ONNX test_data_set folder. Repeatable.",
 )
 @loader_options
+@cache_option
 @click.option(
     "--format",
     "form",
@@ -125,6 +135,7 @@ def run(
     settings: Settings,
     expected: Sequence[str],
     loader: Loader,
+    cache: str | None,
     form: str,
 ) -> None:
     """Run a model on your data, and show its outputs.
@@ -138,7 +149,7 @@ def run(
         raise click.UsageError("--atol and --rtol need --expect")
     if settings.max_ms is not None and settings.stop_at is not None:
         raise click.UsageError("--max-ms times the whole model, so it cannot go with --stop-at")
-    runner = Runner(model, loader, settings)
+    runner = Runner(model, loader, settings, cache)
     folder = _folder_position(runner.model, request.files)
     if folder is None:
         targets = saving.targets or [_DEFAULT_DUMP] * bool(settings.dumps and not expected)

@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from .._api import load_network
 from .._inputs import Inputs, Say
 from .._inputs.labels import packed_labels, read_labels
 from .._outputs import report
 from .._outputs.results import Result, results_of
 from .._writing.terminal import note
 from .._writing.text import Document
+from ..parsers import parse
 from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.network import InputError, TensorInfo, Value
 from .options import Loader
@@ -54,22 +56,23 @@ class Outcome(NamedTuple):
 class Runner:
     """Every run starts from the state that the model was loaded in."""
 
-    def __init__(self, model: str, loader: Loader, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, model: str, loader: Loader, settings: Settings, cache: str | None) -> None:
+        self._settings, self._cache = settings, cache
         self.dumps = settings.dumps
         self._labels = read_labels(settings.labels) if settings.labels else None
-        self._parse, self._options = loader.parser(model), loader.options
+        self._request, self._options = loader.request(model), loader.options
         self._tracer = None
         if settings.dumps or settings.stop_at is not None or settings.check_finite:
             from ..runtime.profiling.tracing import Tracer
 
             patterns = [*settings.dumps, *["*"] * settings.check_finite]
-            self._tracer = Tracer(self._parse, self._options, patterns, settings.stop_at)
+            read = partial(parse, self._request)
+            self._tracer = Tracer(read, self._options, patterns, settings.stop_at)
         self.model = (self._tracer or self._network).model
 
     @cached_property
     def _network(self) -> LoadedNetwork:
-        return LoadedNetwork(self._parse, self._options)
+        return load_network(self._request, self._options, self._cache)
 
     def run(self, inputs: Inputs, expected: Sequence[str], say: Say = note) -> Outcome:
         settings, model = self._settings, self.model

@@ -87,6 +87,8 @@ class Backend(ABC):
     plans: ClassVar[bool] = False
     # Whether its segments may hold an If or a Loop, whose subnetworks it runs too.
     runs_control: ClassVar[bool] = False
+    # What, besides the options, decides how it packs weights. None if they cannot be cached.
+    weight_layout: str | None = None
 
     def __init__(self, options: Options) -> None:
         self.options = options

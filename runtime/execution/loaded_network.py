@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -61,6 +61,18 @@ def _mark_internal(error: Exception) -> None:
         error.add_note(HOW_TO_REPORT)
 
 
+class CacheEntry(Protocol):
+    """Where an optimized model and its packed weights are kept from one process to the next."""
+
+    def read(
+        self, options: Options, backends: Sequence[Backend], store: WeightStore
+    ) -> Model | None: ...
+
+    def write(
+        self, options: Options, backends: Sequence[Backend], store: WeightStore, model: Model
+    ) -> None: ...
+
+
 class LoadedNetwork:
     def __init__(
         self,
@@ -68,6 +80,7 @@ class LoadedNetwork:
         options: Options,
         *last_backends: Backend,
         store: WeightStore | None = None,
+        entry: CacheEntry | None = None,
     ) -> None:
         """`store` is that of another loading of the same model."""
         if not options.backends:
@@ -75,8 +88,11 @@ class LoadedNetwork:
         self.options, self.parse, self.store = options, parse, store or WeightStore()
         chosen = [*(backends.create(name, options) for name in options.backends), *last_backends]
         try:
-            self.model = prepare(parse, options)
+            cached = entry.read(options, chosen, self.store) if entry else None
+            self.model = cached or prepare(parse, options)
             self.program = _compile(self.model, options, chosen, self.store)
+            if entry and not cached:
+                entry.write(options, chosen, self.store, self.model)
         except _BUGS as error:
             _mark_internal(error)
             raise

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..execution.loaded_network import LoadedNetwork
+from ..execution.loaded_network import CacheEntry, LoadedNetwork
 from ..loading.preparation import Parse
 from ..network import Array, Builder, Model, check_limit
 from ..options import Options
 from .ports import CACHE_POSITIONS, FIXED, POSITIONS, USES_CACHE, decoder_ports
-from .rewriting import PAST_LENGTH, rewrite
+from .rewriting import PAST_LENGTH, Rewritten, rewrite
 
 # A prompt is read so many tokens at a time, which bounds the memory of a run.
 CHUNK = 256
@@ -47,18 +47,14 @@ class Decoder:
 
     room: int | None = None  # the file sets no limit on the tokens
 
-    def __init__(self, parse: Parse, options: Options) -> None:
-        found: list[Any] = []
-
+    def __init__(self, parse: Parse, options: Options, entry: CacheEntry | None = None) -> None:
         def parse_for_generating(net: Builder) -> Model:
             model = parse(net)
-            ports = decoder_ports(model)
-            rewritten = rewrite(model, ports, net, options)
-            found[:] = ports, rewritten.in_place
-            return rewritten.model
+            return rewrite(model, decoder_ports(model), net, options)
 
-        self.network = LoadedNetwork(parse_for_generating, options)
-        self.ports, self.in_place = found
+        self.network = LoadedNetwork(parse_for_generating, options, entry=entry)
+        assert isinstance(self.network.model, Rewritten)
+        self.ports, self.in_place = self.network.model.ports, self.network.model.in_place
         self.inputs = self.network.model.feedable
         size = (self.network.model.network.outputs[0].info.shape or (None,))[-1]
         self.vocabulary = size if isinstance(size, int) else None

@@ -5,7 +5,8 @@ which keeps the network's meaning. Rules then remove what reads them whole. Wher
 shape depends on that number, and a token needs no plan of its own.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,11 +32,11 @@ PAST_LENGTH = "tokens so far"
 _HALF = np.dtype(np.float16)
 
 
-@dataclass(frozen=True)
-class Rewritten:
+@dataclass(eq=False, kw_only=True)
+class Rewritten(Model):
     """Its outputs are the last token's logits, then the caches that do not grow in place."""
 
-    model: Model
+    ports: Ports
     in_place: set[str]
 
 
@@ -106,7 +107,8 @@ def rewrite(model: Model, ports: Ports, net: Builder, options: Options) -> Rewri
 
     Graph(network, net.evaluate, options).sweep(grow_in_place, count_mask)
     names = {"input_names": [*inputs, PAST_LENGTH], "output_names": [ports.logits, *kept]}
-    return Rewritten(replace(model, **names, overridable={}), set(growing))  # type: ignore[arg-type]
+    fields: dict[str, Any] = vars(model) | names | {"overridable": {}}
+    return Rewritten(**fields, ports=ports, in_place=set(growing))
 
 
 @rule(layers.Concat)

@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from ..execution.loaded_network import LoadedNetwork
-from ..loading.preparation import Parse
 from ..network import Array
-from ..options import Options
 from .decoder import CHUNK, Context
 from .ports import NoDecoderError
 
@@ -19,9 +17,8 @@ _LEAST_SHARE = 1 / 8
 
 
 class _Signature:
-    def __init__(self, name: str, parse: Parse, options: Options) -> None:
-        self.network = LoadedNetwork(parse, options)
-        model = self.network.model
+    def __init__(self, name: str, network: LoadedNetwork) -> None:
+        self.network, model = network, network.model
         self.inputs = {key: model.feedable[key] for key in model.input_names}
         self.caches = list(filter(_CACHE.fullmatch, self.inputs))
         if strange := self.inputs.keys() - {_TOKENS, _POSITIONS, _MASK, *self.caches}:
@@ -63,12 +60,10 @@ def _fixed(name: str, shape: Iterable[object] | None) -> tuple[int, ...]:
 class SignatureDecoder:
     """Of the prefill signatures it loads one, since each packs the weights for itself."""
 
-    def __init__(
-        self, names: Sequence[str], parser: Callable[[str], Parse], options: Options
-    ) -> None:
+    def __init__(self, names: Sequence[str], load: Callable[[str], LoadedNetwork]) -> None:
         if "decode" not in names:
             raise NoDecoderError("it needs a signature named 'decode'")
-        self.decode = _Signature("decode", parser("decode"), options)
+        self.decode = _Signature("decode", load("decode"))
         model = self.decode.network.model
         if _LOGITS not in model.output_names or self.decode.length != 1:
             raise NoDecoderError(f"'decode' must take one token, and give '{_LOGITS}'")
@@ -76,7 +71,7 @@ class SignatureDecoder:
         self.vocabulary, self.room = size if isinstance(size, int) else None, self.decode.room
         found = filter(None, (re.fullmatch("prefill_?([0-9]{0,9})", name) for name in names))
         best = min(found, key=lambda name: abs(int(name[1] or 0) - CHUNK), default=None)
-        self.prefill = _Signature(best[0], parser(best[0]), options) if best else self.decode
+        self.prefill = _Signature(best[0], load(best[0])) if best else self.decode
 
     def new_context(self) -> Context:
         return _SignatureContext(self)

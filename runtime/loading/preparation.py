@@ -11,7 +11,6 @@ from ..memory.mapped import allow_for_weights, is_mapped
 from ..network import Array, Builder, Model, Network, Shape, Tensor, layers
 from ..network.limits import enforcing
 from ..network.packed import FEWEST_PACKED, PackedCodes
-from ..optimizer import optimize
 from ..options import Options
 
 Parse: TypeAlias = Callable[[Builder], Model]
@@ -19,6 +18,8 @@ Parse: TypeAlias = Callable[[Builder], Model]
 
 def prepare(parse: Parse, options: Options, shapes: Mapping[str, Shape] | None = None) -> Model:
     """Parse and optimize."""
+    from ..optimizer import optimize  # a network from the cache does without
+
     fold = partial(evaluate, options=options)
     # A file's numbers may overflow. As in a run, that gives infinities and no warning.
     with enforcing(options.limits), np.errstate(all="ignore"):

@@ -1,7 +1,7 @@
 """The memory behind a network's constants, some of which is mapped from the model's files."""
 
 import mmap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,15 @@ from ..network.limits import spend
 _USUAL_GROWTH = 4
 # Smaller pieces are not worth a system call.
 _LEAST_RELEASED = 1 << 16
+_PIECE = 1 << 22
 
 
-def _owner(array: Array) -> Any:
+def address_of(array: Array) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
+def owner_of(array: Array) -> Any:
     """The array that this one is a view of."""
     while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
         array = array.base
@@ -27,7 +33,7 @@ def is_mapped(tensor: Tensor) -> bool:
 
 
 def _is_in_file(array: Array) -> bool:
-    owner = _owner(array)
+    owner = owner_of(array)
     return isinstance(owner, np.memmap) and owner.mode == "r" and isinstance(owner.base, mmap.mmap)
 
 
@@ -36,7 +42,7 @@ def allow_for_weights(name: str, network: Network) -> None:
     tensors = {tensor for node in network.walk() for tensor in node.operands}
     sizes = {}
     for tensor in tensors:
-        owner = None if tensor.value is None else _owner(tensor.value)
+        owner = None if tensor.value is None else owner_of(tensor.value)
         if owner is not None and is_mapped(tensor):
             sizes[owner.filename] = owner.base.size()
         elif owner is not None:
@@ -59,10 +65,18 @@ def read_once(array: Array, rows: slice) -> Array:
     return copy
 
 
+def pieces_of(data: Array) -> Iterator[Array]:
+    """Of dense bytes. Mapped ones count as this process's memory only a piece at a time."""
+    for at in range(0, data.size, _PIECE):
+        yield data[at : at + _PIECE]
+        if _is_in_file(data):
+            release(data[at : at + _PIECE])
+
+
 def release(mapped: Array) -> None:
     """Its pages no longer count as this process's memory. They are read again if touched."""
     if mapped.nbytes >= _LEAST_RELEASED:
-        mapping = _owner(mapped).base
+        mapping = owner_of(mapped).base
         origin = np.frombuffer(mapping, np.uint8).ctypes.data
         low, high = np.lib.array_utils.byte_bounds(mapped)
         start = (low - origin) // mmap.PAGESIZE * mmap.PAGESIZE

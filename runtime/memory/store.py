@@ -1,14 +1,14 @@
 """The one owner of a loaded network's constants and packed weights."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..network import Array, Network, Tensor
+from ..network import Array, Network, Quantization, Tensor
 from ..network.limits import spend
 from .layout import ALIGNMENT
-from .mapped import is_mapped
+from .mapped import address_of, is_mapped
 
 T = TypeVar("T")
 
@@ -22,7 +22,17 @@ class Block(Generic[T]):
 
     def __init__(self, array: Array) -> None:
         assert array.flags.c_contiguous and array.flags.aligned
-        self.array, self.address = array, _address(array)
+        self.array, self.address = array, address_of(array)
+
+
+class Derived(NamedTuple):
+    """A constant in a format, and the bytes of the blocks that making it added to the store."""
+
+    constant: Array | None
+    quantization: Quantization | None
+    format: Hashable
+    value: Any
+    held_bytes: int
 
 
 class WeightStore:
@@ -36,7 +46,8 @@ class WeightStore:
         self._mapped: dict[Hashable, tuple[Array, Array]] = {}
         self._constants, self._packed = _Distinct(), _Distinct()
         self._blocks: dict[int, Block[Any]] = {}
-        self._derived: dict[Hashable, tuple[Array | None, Any]] = {}
+        self._derived: dict[Hashable, Derived] = {}
+        self._restored: dict[Hashable, Derived] = {}  # until a layer asks for them
 
     def adopt(self, network: Network) -> None:
         """Make equal constants one array, so that each format of it is made once."""
@@ -47,7 +58,7 @@ class WeightStore:
                 continue
             mapped = is_mapped(tensor)  # known by its place in the file, so it need not be read
             places = self._mapped if mapped else seen
-            place = _address(value), value.shape, value.strides, value.dtype
+            place = address_of(value), value.shape, value.strides, value.dtype
             if place not in places:
                 places[place] = value, value if mapped else self._constants.first_like(value)
             tensor.value = places[place][1]
@@ -55,13 +66,28 @@ class WeightStore:
     def derive(self, constant: Tensor, format: Hashable, make: Callable[[], T]) -> T:
         """A constant in a format. `make` may depend on nothing else."""
         key = id(constant.value), constant.quantization, format
-        found = self._derived.get(key) or self._derived.setdefault(key, (constant.value, make()))
-        result: T = found[1]
+        found = self._derived.get(key)
+        if found is None:
+            before, found = self.held_bytes, self._restored.pop(key, None)
+            if found:
+                self.held_bytes += found.held_bytes
+            else:
+                found = Derived(constant.value, *key[1:], make(), self.held_bytes - before)
+            found = self._derived.setdefault(key, found)
+        result: T = found.value
         return result
+
+    def derived_from(self, network: Network) -> list[Derived]:
+        constants = {id(tensor.value) for node in network.walk() for tensor in node.operands}
+        return [one for one in self._derived.values() if id(one.constant) in constants]
+
+    def restore(self, derived: Iterable[Derived]) -> None:
+        """Take what `derived_from` gave in another process."""
+        self._restored = {(id(one.constant), one.quantization, one.format): one for one in derived}
 
     def hold(self, array: Array) -> Block[Any]:
         """Keep a dense array for steps to point at, unless an equal one is kept already."""
-        first = self._packed.first_like(array, _address(array) % ALIGNMENT == 0)
+        first = self._packed.first_like(array, address_of(array) % ALIGNMENT == 0)
         if id(first) not in self._blocks:
             self._blocks[id(first)] = Block(first)
             self.held_bytes += first.nbytes
@@ -96,8 +122,3 @@ def _digest(array: Array) -> bytes:
     from hashlib import sha256  # slow to import, and many models do without
 
     return sha256(np.ascontiguousarray(array).view(np.uint8).data).digest()
-
-
-def _address(array: Array) -> int:
-    address: int = array.__array_interface__["data"][0]
-    return address

@@ -53,6 +53,10 @@ class PrecisionWarning(UserWarning):
     """The precision that was asked for is not the one in use."""
 
 
+class CacheWarning(UserWarning):
+    """A network has loaded, but is not saved in the cache."""
+
+
 def out_of_memory(error: MemoryError) -> OutOfMemoryError:
     if isinstance(error, OutOfMemoryError):
         return error

@@ -22,6 +22,7 @@ class Limits:
     folded_bytes: int = 4 * _GIB
     label_bytes: int = 16 * _MIB
     loop_turns: int = 200_000
+    cache_bytes: int = 8 * _GIB
 
 
 NAMES = tuple(field.name for field in fields(Limits))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from math import prod
 from typing import TypeAlias, TypeGuard
@@ -102,10 +103,30 @@ def _product_of(number: int, factors: list[Symbol]) -> Symbol:
         len(factors) > _MOST_FACTORS or abs(number) >= 2**63
     ):  # as by squaring a size again and again
         return Symbol()
-    first, *rest = sorted(factors, key=id)
-    result = first.derive(("*", number, *rest), number * prod(map(typical, factors)))
-    result._number, result._factors = number, (first, *rest)
+    operation = "*", number, frozenset(Counter(factors).items())
+    result = factors[0].derive(operation, number * prod(map(typical, factors)))
+    for factor in factors:
+        factor._derived[operation] = result
+    result._number, result._factors = number, tuple(factors)
     return result
+
+
+Relation: TypeAlias = tuple[Symbol, dict[Hashable, Symbol], int, tuple[Symbol, ...]]
+
+
+def relations(symbols: Iterable[Symbol]) -> list[Relation]:
+    """What they, and all that are derived from them, know of one another."""
+    found, waiting = dict[Symbol, Relation](), list(symbols)
+    while waiting:
+        if (one := waiting.pop()) not in found:
+            found[one] = one, one._derived, one._number, one._factors
+            waiting += [*one._derived.values(), *one._factors]
+    return list(found.values())
+
+
+def restore_relations(saved: Iterable[Relation]) -> None:
+    for one, derived, number, factors in saved:
+        one._derived, one._number, one._factors = derived, number, factors
 
 
 def product(sizes: Iterable[Dim]) -> Dim:

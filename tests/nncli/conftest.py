@@ -7,3 +7,8 @@ from nncli import _api
 def forget_operators(monkeypatch):
     """Registered operators last as long as the process."""
     monkeypatch.setattr(_api, "_OPERATORS", {})
+
+
+@pytest.fixture(autouse=True)
+def without_a_cache(monkeypatch):
+    monkeypatch.delenv("NNCLI_CACHE", raising=False)

@@ -1,6 +1,6 @@
 """Operators on strings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +9,7 @@ from ....runtime.network import FLOAT32, Builder, Tensor, constant, require
 from ....runtime.network.layers import Op, text
 from ..registry import choice, covered, operator
 
-_CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+_CASES = {"NONE": None, "LOWER": "lower", "UPPER": "upper"}
 
 
 @operator("RegexFullMatch")

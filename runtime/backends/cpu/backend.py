@@ -25,6 +25,7 @@ class CpuBackend(Backend):
         if options.bfloat16 and not self.machine.uses_bfloats:
             cause = f"the {self.machine.isa} kernels have no bfloat16 products on this processor"
             warnings.warn(f"{cause}, so they compute in float32", PrecisionWarning, stacklevel=2)
+        self.weight_layout = self.machine.isa + " bfloat16" * self.machine.uses_bfloats
         self._runner = Runner(self.machine)  # segments run in turn, so they share arenas
 
     def refusal(self, node: Node) -> str | None:

@@ -25,7 +25,7 @@ _MULTIPLYING = (layers.Product, layers.Recurrent, Einsum, Determinant, Deferred,
 
 
 class ReferenceBackend(Backend):
-    name = "reference"
+    name, weight_layout = "reference", "as stored"
 
     def refusal(self, node: Node) -> str | None:
         if isinstance(node.layer, layers.Unsupported):

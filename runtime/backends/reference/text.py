@@ -28,7 +28,8 @@ def normalize_words(layer: text.NormalizeWords, x: Array) -> Array:
     require(x.shape[:-1] in ((), (1,)), "it takes only one row")
     fold = str if layer.case_sensitive else str.lower
     dropped = set(map(fold, layer.stop_words))
-    words = [layer.change_case(word) for word in x.flat if fold(word) not in dropped]
+    change = getattr(str, layer.case) if layer.case else str
+    words = [change(word) for word in x.flat if fold(word) not in dropped]
     return np.array(words or [""], STRING).reshape(*x.shape[:-1], -1)
 
 

@@ -1,6 +1,5 @@
 """Layers on strings."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..errors import require
@@ -52,7 +51,7 @@ class NormalizeWords(Layer):
 
     stop_words: frozenset[str]
     case_sensitive: bool
-    change_case: Callable[[str], str]
+    case: str | None  # the method of `str` that changes each word's
 
     def shape(self, x: Tensor) -> Shape:
         require(x.dtype == STRING and x.rank in (1, 2), "it needs one row of strings")

@@ -144,7 +144,8 @@ class Format(ABC):
 
     def shared(self, layout: Hashable, pack: Callable[[], T]) -> T:
         """What `pack` makes of the weights, which it does once for all that ask."""
-        return self.store.derive(self.weights, (type(self), self.machine.isa, layout), pack)
+        format = type(self).__name__, self.machine.isa, layout
+        return self.store.derive(self.weights, format, pack)
 
     def epilogue(self, matrix: PackedMatrix) -> Epilogue:
         return self.float_epilogue(matrix.channels)

@@ -1,0 +1,152 @@
+"""One model's entry in the network cache: what it depends on, and how it is read and written."""
+
+from __future__ import annotations
+
+import json
+import pickle
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+from xxhash import xxh3_128
+
+from ..parsers import Request
+from ..runtime.backends import Backend
+from ..runtime.backends.cpu import executor
+from ..runtime.memory.mapped import address_of
+from ..runtime.memory.store import WeightStore
+from ..runtime.network import Array, Model, ModelError
+from ..runtime.network.errors import CacheWarning
+from ..runtime.network.layers.deferred import Deferred
+from ..runtime.options import Options
+from . import entry_file, objects
+from .entry_file import Header, NewFile, digest_of
+from .folder import entry_path, mark_used, trim
+
+# The code that decides what an entry holds.
+_SOURCES = "_cache", "parsers", "runtime"
+
+
+class Entry:
+    def __init__(self, folder: Path, request: Request, purpose: str) -> None:
+        self._folder, self._request, self._purpose = folder, request, purpose
+
+    def read(
+        self, options: Options, backends: Sequence[Backend], store: WeightStore
+    ) -> Model | None:
+        """The model, whose packed weights go to the store. None unless the entry is current."""
+        key = self._key(options, backends)
+        path = entry_path(self._folder, key)
+        try:
+            found = entry_file.mapped(path)
+        except OSError:  # if it stays so, `write` will tell
+            return None
+        if found is None or found[0]["key"] != key or not self._has_same_files(found[0]):
+            return None
+        header, parts = found
+        for at, (name, start, size) in header["borrowed"].items():
+            parts[int(at)] = self._contents(name)[start : start + size]
+        try:
+            model, packed = objects.load(parts)
+        except pickle.UnpicklingError:
+            return None
+        store.restore(packed)
+        mark_used(path)
+        return cast(Model, model)
+
+    def write(
+        self, options: Options, backends: Sequence[Backend], store: WeightStore, model: Model
+    ) -> None:
+        """What keeps it from that is a warning."""
+        if cause := self._refusal(model):
+            return self._warn(cause)
+        keeps_packed = all(backend.weight_layout is not None for backend in backends)
+        parts = objects.dump((model, store.derived_from(model.network) if keeps_packed else []))
+        files = {name: self._contents(name) for name in self._request.files.names}
+        borrowed = {at: place for at, part in enumerate(parts) if (place := _place_in(files, part))}
+        header: Header = {
+            "key": self._key(options, backends),
+            "model": str(self._request.path),
+            "files": {name: digest_of(contents).hex() for name, contents in files.items()},
+            "borrowed": borrowed,
+        }
+        new = NewFile(header, [p[:0] if at in borrowed else p for at, p in enumerate(parts)])
+        most = options.limits.cache_bytes
+        if new.size > most:
+            return self._warn(f"it needs {new.size:,} bytes, and the limit cache_bytes is {most:,}")
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            trim(self._folder, most - new.size)
+            new.save(entry_path(self._folder, header["key"]))
+            trim(self._folder, most)  # others may have written meanwhile
+        except OSError as error:
+            self._warn(error.strerror or str(error))
+        return None
+
+    def _warn(self, cause: str) -> None:
+        message = f"'{self._request.path.name}' is not cached in '{self._folder}': {cause}"
+        warnings.warn(message, CacheWarning, stacklevel=2)
+
+    def _refusal(self, model: Model) -> str | None:
+        for name in self._request.operators.used:
+            return f"its operator {name} is your own code, whose changes nncli cannot see"
+        for node in model.network.walk():
+            if isinstance(node.layer, Deferred):
+                return f"the layers of node '{node.name}' ({node.kind}) depend on each run's data"
+        return None
+
+    def _key(self, options: Options, backends: Sequence[Backend]) -> str:
+        """A file is known by its path, so that a new version of it takes the old one's place."""
+        request, limits = self._request, replace(options.limits, cache_bytes=0)
+        is_on_disk = request.files.is_on_disk
+        facts = (
+            str(request.path) if is_on_disk else digest_of(self._contents(request.path.name)).hex(),
+            request.signature,
+            sorted(request.operators),
+            self._purpose,
+            repr(replace(options, threads=0, strict=False, device=None, limits=limits)),
+            [backend.weight_layout for backend in backends],
+            _version(),
+        )
+        return xxh3_128(json.dumps(facts).encode()).hexdigest()
+
+    def _has_same_files(self, header: Header) -> bool:
+        try:
+            return all(
+                digest_of(self._contents(name)).hex() == digest
+                for name, digest in header["files"].items()
+            )
+        except ModelError:  # the parser will tell, if the model still names that file
+            return False
+
+    def _contents(self, name: str) -> Array:
+        files = self._request.files
+        stored = files.model if name == files.path.name else files.weights(name)
+        return stored.view(0, stored.size)
+
+
+def _place_in(files: dict[str, Array], part: Array) -> tuple[str, int, int] | None:
+    """What lies in the model's own files is not saved again."""
+    for name, contents in files.items():
+        start = address_of(part) - address_of(contents)
+        if 0 <= start <= contents.size - part.size:
+            return name, start, part.size
+    return None
+
+
+@cache
+def _version() -> str:
+    """Of the code itself, since a checkout keeps its version number while it changes."""
+    package, digest = (
+        Path(__file__).parents[1],
+        xxh3_128(f"{sys.version} {np.__version__}".encode()),
+    )
+    sources = [path for name in _SOURCES for path in sorted((package / name).rglob("*.py"))]
+    for path in (*sources, Path(executor.__file__)):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,88 @@
+"""An entry on the disk: a digest of all that follows, the header's length, the header, and parts.
+
+The header is JSON. Its "parts" gives each one's place after the header, and its size.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from xxhash import xxh3_128
+
+from ..runtime.memory.layout import ALIGNMENT
+from ..runtime.memory.mapped import address_of, pieces_of
+from ..runtime.network import Array
+from .folder import partial_path
+
+Header: TypeAlias = dict[str, Any]
+
+_DIGEST_BYTES = 16
+_LENGTH = struct.Struct("<Q")
+_HEADER_START = _DIGEST_BYTES + _LENGTH.size
+
+
+def digest_of(data: Array) -> bytes:
+    digest = xxh3_128()
+    for piece in pieces_of(data):
+        digest.update(piece.data)
+    return digest.digest()
+
+
+class NewFile:
+    """Each part is aligned in the file as it is in memory."""
+
+    def __init__(self, header: Header, parts: Sequence[Array]) -> None:
+        places, body, end = [], [], 0
+        for part in parts:
+            gap = (address_of(part) - end) % ALIGNMENT
+            body += [np.zeros(gap, np.uint8), part]
+            places.append((end + gap, part.size))
+            end += gap + part.size
+        text = json.dumps(header | {"parts": places}).encode()
+        text += b" " * (-(_HEADER_START + len(text)) % ALIGNMENT)
+        self._contents = [np.frombuffer(_LENGTH.pack(len(text)) + text, np.uint8), *body]
+        self.size = _HEADER_START + len(text) + end
+
+    def save(self, path: Path) -> None:
+        """The name appears only once the file is whole. The digest covers a loss of power."""
+        partial, digest = partial_path(path), xxh3_128()
+        try:
+            with partial.open("xb") as file:
+                file.seek(_DIGEST_BYTES)
+                for data in self._contents:
+                    for piece in pieces_of(data):
+                        digest.update(piece.data)
+                        file.write(piece.data)
+                file.seek(0)
+                file.write(digest.digest())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def mapped(path: Path) -> tuple[Header, list[Array]] | None:
+    """None if it is damaged."""
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size < _HEADER_START:
+            return None
+        data = np.asarray(np.memmap(file, np.uint8, "r"))
+    if digest_of(data[_DIGEST_BYTES:]) != data[:_DIGEST_BYTES].tobytes():
+        return None
+    end = _HEADER_START + _LENGTH.unpack_from(data.data, _DIGEST_BYTES)[0]
+    header = json.loads(data[_HEADER_START:end].tobytes())
+    return header, [data[end + start : end + start + size] for start, size in header["parts"]]
+
+
+def model_of(path: Path) -> str | None:
+    """None if it is damaged, or gone."""
+    with suppress(OSError):
+        if found := mapped(path):
+            return str(found[0]["model"])
+    return None

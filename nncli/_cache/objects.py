@@ -1,0 +1,173 @@
+"""Networks and packed weights as bytes. Their arrays' memory is set apart, to be mapped.
+
+The bytes are a pickle that may name nothing but nncli's own records and the few functions here.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Sequence
+from dataclasses import is_dataclass
+from enum import Enum
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ..runtime.backends.cpu.arguments import Struct
+from ..runtime.backends.views import Buffer
+from ..runtime.memory.mapped import address_of, owner_of
+from ..runtime.memory.store import Block
+from ..runtime.network import Array, DType, Layer, Node, Source, Symbol, Tensor, TensorInfo
+from ..runtime.network.packed import PackedCodes
+from ..runtime.network.shapes import relations, restore_relations
+
+_RUNTIME = "nncli.runtime."
+
+
+def dump(value: object) -> list[Array]:
+    """Dense bytes: the pickle, and then each piece of memory that its arrays lie in."""
+    file, memories = io.BytesIO(), list[pickle.PickleBuffer]()
+    pickler = _Pickler(file, memories)
+    pickler.dump(value)
+    pickler.dump(relations(pickler.symbols))  # apart, since their chains outgrow Python's stack
+    return [
+        np.frombuffer(part, np.uint8) for part in (file.getbuffer(), *(m.raw() for m in memories))
+    ]
+
+
+def load(parts: Sequence[Array]) -> Any:
+    """Its arrays are views of the parts. Raises UnpicklingError if it names any other code."""
+    unpickler = _Unpickler(io.BytesIO(parts[0].data), buffers=parts[1:])
+    value = unpickler.load()
+    restore_relations(unpickler.load())
+    return value
+
+
+class _Memory:
+    """What an array owns. Its views share it, as they did before they were saved."""
+
+    def __init__(self, elements: Array) -> None:
+        self.bytes = elements.view(np.uint8)
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, memories: list[pickle.PickleBuffer]) -> None:
+        super().__init__(file, 5, buffer_callback=memories.append)
+        self.symbols: list[Symbol] = []
+        self._memories: dict[int, tuple[Array, _Memory]] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        match value:
+            case Tensor():  # without its producer, for the same reason as the symbols' relations
+                return _tensor, (value.info, value.name, value.value, value.sizes)
+            case Node():
+                return _node, (value.layer, value.inputs, value.outputs, value.sources)
+            case Symbol():
+                self.symbols.append(value)
+                return Symbol, (value.label, value.typical)
+            case np.ndarray():
+                return self._reduce_array(value)
+            case _Memory():
+                return _memory, (pickle.PickleBuffer(value.bytes.data),)
+            case np.generic():
+                return _scalar, (np.asarray(value),)
+            case np.dtype():
+                is_added = value.type.__module__ == "ml_dtypes"
+                return _dtype, (value.name if is_added else value.str, is_added)
+            case Enum():
+                return _member, (type(value), value.name)
+            case Block():
+                return Block, (value.array,)
+            case PackedCodes():
+                return _packed_codes, (value.words(slice(None)), value.shape, bool(value.shift))
+        if _is_allowed(value) or _is_allowed(type(value)):
+            return NotImplemented
+        raise pickle.PicklingError(f"an entry cannot hold {value!r}")
+
+    def _reduce_array(self, array: Array) -> Any:
+        if array.dtype.hasobject or not array.size:
+            return _filled, (array.ravel().tolist(), array.shape, array.dtype)
+        owner = owner_of(array)
+        if id(owner) not in self._memories:
+            elements = owner.ravel("K")
+            if address_of(elements) != address_of(owner):  # it has gaps or repeats
+                return self._reduce_array(array.copy())
+            self._memories[id(owner)] = owner, _Memory(elements)
+        offset = address_of(array) - address_of(owner)
+        memory = self._memories[id(owner)][1]
+        return _view, (memory, offset, array.shape, array.strides, array.dtype)
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith(_RUNTIME) or module in (__name__, "builtins"):
+            found = vars(import_module(module)).get(name)
+            if _is_allowed(found):
+                return found
+        raise pickle.UnpicklingError(f"an entry cannot hold {module}.{name}")
+
+
+def _is_allowed(value: object) -> bool:
+    """Whether an entry may name it. Calling any of these only makes a record."""
+    if any(value is one for one in _MAKERS):
+        return True
+    if not isinstance(value, type) or not value.__module__.startswith(_RUNTIME):
+        return False
+    return is_dataclass(value) or issubclass(value, (tuple, Enum, Struct))
+
+
+def _tensor(info: TensorInfo, name: str, value: Array | None, sizes: Array | None) -> Tensor:
+    tensor = Tensor(info, name, value)
+    tensor.sizes = sizes
+    return tensor
+
+
+def _node(
+    layer: Layer, inputs: list[Tensor | None], outputs: list[Tensor], sources: tuple[Source, ...]
+) -> Node:
+    node = Node(layer, inputs, outputs, sources)
+    for tensor in outputs:
+        tensor.producer = node
+    return node
+
+
+def _memory(part: Array) -> Array:
+    return part
+
+
+def _view(
+    memory: Array, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
+) -> Array:
+    if dtype.hasobject:
+        raise pickle.UnpicklingError("an entry cannot hold addresses")
+    return np.ndarray(shape, dtype, memory, offset, strides)
+
+
+def _filled(items: list[object], shape: tuple[int, ...], dtype: DType) -> Array:
+    return np.fromiter(items, dtype).reshape(shape)
+
+
+def _scalar(array: Array) -> Any:
+    return array[()]
+
+
+def _dtype(name: str, is_added: bool) -> DType:
+    if is_added:
+        import_module("ml_dtypes")  # it tells NumPy the names
+    return np.dtype(name)
+
+
+def _member(kind: type[Enum], name: str) -> Enum:
+    return kind[name]
+
+
+def _packed_codes(words: Array, shape: tuple[int, int], signed: bool) -> PackedCodes:
+    return PackedCodes(words.__getitem__, shape, signed)
+
+
+_MAKERS = (
+    _tensor, _node, _memory, _view, _filled, _scalar, _dtype, _member, _packed_codes,
+    Symbol, Block, Buffer, complex, range, slice,
+)  # fmt: skip
