@@ -13,30 +13,36 @@ import click
 from .._writing.terminal import StdoutError, emit, note, plain
 from .exits import CHECK_FAILED, INTERNAL, INTERRUPTED, UNUSABLE
 
-_COMMANDS = [
-    "inspect",
-    "run",
-    "generate",
-    "profile",
-    "compare",
-    "exec",
-    "validate-support",
-    "backends",
-    "cache",
-]
+# With what --help says of each, so that it need not import them.
+_COMMANDS = {
+    "inspect": "Show what a model takes, gives and holds.",
+    "run": "Run a model on your data, and show its outputs.",
+    "generate": "Generate text with a language model.",
+    "profile": "Show where a model's time and memory go, and why.",
+    "compare": "Find the layer where two models part.",
+    "exec": "Run an ONNX Runtime or LiteRT program on nncli.",
+    "validate-support": "Check each layer of some models against each backend.",
+    "backends": "List the backends, and what each can run on here.",
+    "cache": "List or clear the cache of loaded networks.",
+}
 
 
 class _Commands(click.Group):
     """Imports only the command that is asked for, and turns errors into one message."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return _COMMANDS
+        return list(_COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
         name = cmd_name.replace("-", "_")
         command: click.Command = getattr(import_module(f"{__name__}.{name}"), name)
+        command.short_help = _COMMANDS[cmd_name]
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
@@ -65,9 +71,6 @@ def _one_message() -> Iterator[None]:
 
 @contextmanager
 def _explaining() -> Iterator[None]:
-    from ..runtime.network import Error, UnsupportedError  # slow enough for a Ctrl-C to land in
-    from ..runtime.network.errors import HOW_TO_REPORT
-
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: note(f"Warning: {message}")
@@ -76,21 +79,28 @@ def _explaining() -> Iterator[None]:
         raise
     except click.UsageError as error:  # it may quote a file's name
         raise click.UsageError(plain(error.format_message()), error.ctx) from None
-    except (Error, StdoutError) as error:
-        _fail(error, CHECK_FAILED if isinstance(error, UnsupportedError) else UNUSABLE)
-    except MemoryError as error:
-        _fail(f"there is not enough memory. {error}".strip(), UNUSABLE)
-    except OSError as error:
-        with suppress(StdoutError):  # the failure may be click's, in printing the help
-            emit("")
-        _fail(error, UNUSABLE)
     except click.ClickException:
         raise
     except Exception as error:
-        from traceback import format_tb
+        _explain(error)
 
-        note("".join(format_tb(error.__traceback__)).rstrip())
-        _fail(f"internal error ({type(error).__name__}: {error}).\n{HOW_TO_REPORT}", INTERNAL)
+
+def _explain(error: Exception) -> NoReturn:
+    # Only now, since they bring NumPy with them and --help does without.
+    from ..runtime.network.errors import HOW_TO_REPORT, Error, UnsupportedError
+
+    if isinstance(error, Error | StdoutError):
+        _fail(error, CHECK_FAILED if isinstance(error, UnsupportedError) else UNUSABLE)
+    if isinstance(error, MemoryError):
+        _fail(f"there is not enough memory. {error}".strip(), UNUSABLE)
+    if isinstance(error, OSError):
+        with suppress(StdoutError):  # the failure may be click's, in printing the help
+            emit("")
+        _fail(error, UNUSABLE)
+    from traceback import format_tb
+
+    note("".join(format_tb(error.__traceback__)).rstrip())
+    _fail(f"internal error ({type(error).__name__}: {error}).\n{HOW_TO_REPORT}", INTERNAL)
 
 
 def _fail(message: object, code: int) -> NoReturn:

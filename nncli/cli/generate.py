@@ -21,7 +21,7 @@ _ENDINGS = {
 }
 
 
-@click.command(short_help="Generate text with a language model.")
+@click.command()
 @model_argument
 @click.argument("prompt", required=False)
 @click.option("--chat", is_flag=True, help="Go on with a turn for each line of stdin.")

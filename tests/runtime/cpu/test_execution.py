@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import nncli
+from nncli.runtime import optimizer
 from nncli.runtime.backends import Call, planning
 from nncli.runtime.backends.cpu.formats import packing
 from nncli.runtime.execution.loaded_network import LoadedNetwork
 from nncli.runtime.host.processors import usable_processors
-from nncli.runtime.loading import preparation
 from nncli.runtime.memory.layout import lay_out
 from nncli.runtime.network import (
     FLOAT32,
@@ -56,7 +56,7 @@ def images(batch, seed=0):
 def test_a_new_batch_size_is_neither_optimized_nor_packed_again(monkeypatch):
     network, expected = cnn(), cnn(backends=("reference",)).run(images(3))["y"]
     network.run(images(1))
-    monkeypatch.delattr(preparation, "optimize")
+    monkeypatch.delattr(optimizer, "optimize")
     monkeypatch.delattr(packing, "aligned_zeros")
     np.testing.assert_allclose(network.run(images(3))["y"], expected, atol=1e-4)
 

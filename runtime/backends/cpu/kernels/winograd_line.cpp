@@ -147,7 +147,7 @@ void convolve(const LineArgs& args, const Context& context, Tile tile) {
         {image + (next + (kPoints - Side + 4 * (pieces - 1)) * step - g.pad_top) * g.channels,
          ahead * g.channels},
         {context.at<float>(args.y) + y_at, parts > 1 ? 0 : ahead * args.weights.columns},
-        {context.at<float>(args.epilogue.residual) + y_at,
+        {context.at<float>(args.epilogue.residual) + args.epilogue.has_residual * y_at,
          parts > 1 ? 0 : args.epilogue.has_residual * ahead * args.weights.columns}};
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       const Range columns{panel * width, lesser((panel + 1) * width, args.weights.columns)};
