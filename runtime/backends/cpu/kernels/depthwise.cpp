@@ -118,7 +118,9 @@ void depthwise_rows(const DepthwiseArgs& args, const float* image, Range rows, f
   const int64_t phases = shared ? g.dilation_x : 1, row_size = g.width * g.channels;
   const int64_t out_size = g.out_width * g.channels;
   const int64_t tap_row_size = g.kernel_width * round_up(g.channels, kLanes);
-  const int64_t together = divide_up(rows.size(), divide_up(rows.size(), kMostRows));
+  // Rows that share little are better read one after another, which the processor foresees.
+  const int64_t most = g.dilation_y == 1 && g.kernel_height >= 3 * g.stride_y ? kMostRows : 1;
+  const int64_t together = divide_up(rows.size(), divide_up(rows.size(), most));
   for (int64_t first = rows.begin; first < rows.end; first += together, y += together * out_size) {
     const int64_t count = lesser(together, rows.end - first);
     for (int64_t phase = 0; phase < lesser(phases, g.out_width); ++phase) {

@@ -5,15 +5,10 @@
 // For each vector of such a run, until the channels line up again, the weights hold a Header and
 // four WeightQuads for each quad of taps, all in the order of `interleave`. Each row of the window
 // has `row_quads` of its own. The columns that those leave fill more quads, in row-major order.
-#include <type_traits>
-
 #include "kernel.h"
 
 namespace NNCLI_ISA {
 namespace {
-
-// The most interleaved input rows that a column keeps.
-constexpr int64_t kKeptRows = 16;
 
 constexpr int64_t row_quads(int64_t kernel_width) {
   return kernel_width < 3 ? 0 : (kernel_width + 2) / 4;
@@ -84,7 +79,7 @@ struct Column {
 
 struct Band {
   const int64_t* taps;
-  int64_t quads, rows, kernel_height, stride, row_bytes, y_stride;
+  int64_t quads, row_quads, rows, kernel_height, stride, row_bytes, y_stride;
   Codes codes;
   const WeightQuads* offsets;
 };
@@ -104,57 +99,48 @@ NNCLI_INLINE void load_quads(const uint8_t* x, const int64_t* taps, Quads (&to)[
   for (int j = 0; j < 4; ++j) to[j] = as_quads(quads[j]);
 }
 
-// The first `Kept` quads of each input row are interleaved once, for all outputs that use them.
-template <int Kept, bool Offset>
-void any_window(const Band band, const Column column) {
+// `R` rows of outputs at a time. They share the interleaving of an input row's first quads.
+template <int R, bool Offset>
+void any_window(const Band band, Column column) {
   const Encoder encoder(band.codes);
   const Header& header = *column.header;
   const auto* weights = reinterpret_cast<const WeightQuads*>(&header + 1);
-  Quads kept[Kept ? kKeptRows : 1][Kept ? Kept : 1][4];
-  int64_t read = 0;
-  const auto compute = [&](int64_t row, auto count) NNCLI_INLINE_LAMBDA {
-    constexpr int R = count;
-    for (; Kept && read < (row + R - 1) * band.stride + band.kernel_height; ++read) {
-      NNCLI_UNROLL
-      for (int i = 0; i < Kept; ++i)
-        load_quads(column.x + read * band.row_bytes, band.taps + 4 * i,
-                   kept[read & (kKeptRows - 1)][i]);
-    }
+  const int64_t shared = R > 1 ? band.row_quads : 0, step = band.stride * band.row_bytes;
+  for (int64_t left = band.rows; left > 0; left -= R, column.x += R * step) {
+    const int64_t count = lesser<int64_t>(left, R);
     Ints sums[R][4];
     NNCLI_UNROLL
     for (int i = 0; i < 4 * R; ++i) sums[i / 4][i % 4] = header.bias[i % 4];
-    const auto add = [&](int r, int j, Quads x, int64_t quad) NNCLI_INLINE_LAMBDA {
-      sums[r][j] = dot(sums[r][j], x, weights[4 * quad + j]);
-      if (Offset) sums[r][j] = dot(sums[r][j], x, band.offsets[quad]);
-    };
-    int64_t quad = 0;
-    for (int64_t tap_row = 0; Kept && tap_row < band.kernel_height; ++tap_row, quad += Kept) {
+    const auto add = [&](int r, const Quads(&x)[4], int64_t quad) NNCLI_INLINE_LAMBDA {
       NNCLI_UNROLL
-      for (int i = 0; i < Kept * 4; ++i) {
+      for (int j = 0; j < 4; ++j) {
+        sums[r][j] = dot(sums[r][j], x[j], weights[4 * quad + j]);
+        if (Offset) sums[r][j] = dot(sums[r][j], x[j], band.offsets[quad]);
+      }
+    };
+    Quads x[4];
+    for (int64_t quad = 0; quad < shared; ++quad) {
+      for (int64_t row = 0; row < (count - 1) * band.stride + band.kernel_height; ++row) {
+        load_quads(column.x + row * band.row_bytes, band.taps + 4 * quad, x);
         NNCLI_UNROLL
         for (int r = 0; r < R; ++r) {
-          const int64_t slot = ((row + r) * band.stride + tap_row) & (kKeptRows - 1);
-          add(r, i % 4, kept[slot][i / 4][i % 4], quad + i / 4);
+          const int64_t tap_row = row - r * band.stride;
+          if (uint64_t(tap_row) < uint64_t(band.kernel_height)) add(r, x, tap_row * shared + quad);
         }
       }
     }
-    for (; quad < band.quads; ++quad) {
+    for (int64_t quad = shared * band.kernel_height; quad < band.quads; ++quad) {
       NNCLI_UNROLL
       for (int r = 0; r < R; ++r) {
-        Quads x[4];
-        load_quads(column.x + (row + r) * band.stride * band.row_bytes, band.taps + 4 * quad, x);
-        NNCLI_UNROLL
-        for (int j = 0; j < 4; ++j) add(r, j, x[j], quad);
+        if (r >= count) break;
+        load_quads(column.x + r * step, band.taps + 4 * quad, x);
+        add(r, x, quad);
       }
     }
     NNCLI_UNROLL
-    for (int r = 0; r < R; ++r)
-      finish(sums[r], header, encoder, column.y + (row + r) * band.y_stride, column.size);
-  };
-  int64_t row = 0;
-  if constexpr (Kept && kRegisters == 32)
-    for (; row + 2 <= band.rows; row += 2) compute(row, std::integral_constant<int, 2>());
-  for (; row < band.rows; ++row) compute(row, std::integral_constant<int, 1>());
+    for (int r = 0; r < R; ++r, column.y += band.y_stride)
+      if (r < count) finish(sums[r], header, encoder, column.y, column.size);
+  }
 }
 
 // Walks down the column, so that each input row is interleaved once for all outputs that use it.
@@ -207,11 +193,8 @@ auto column_function(const Geometry& g) {
   const bool overlaps = g.dilation_y == 1 && g.stride_y < g.kernel_height;
   if (overlaps && g.kernel_height == 3 && g.kernel_width == 3)
     return g.stride_y == 1 ? three_by_three<1, Offset> : three_by_three<2, Offset>;
-  const bool keeps = overlaps && g.stride_y + g.kernel_height <= kKeptRows;
-  const int64_t kept = keeps ? row_quads(g.kernel_width) : 0;
-  return kept == 1   ? any_window<1, Offset>
-         : kept == 2 ? any_window<2, Offset>
-                     : any_window<0, Offset>;
+  constexpr int kRows = kRegisters == 32 ? 4 : 2;
+  return overlaps && g.kernel_width >= 3 ? any_window<kRows, Offset> : any_window<1, Offset>;
 }
 
 }  // namespace
@@ -235,6 +218,7 @@ void depthwise_rows(const DepthwiseArgs& args, const uint8_t* image, Range rows,
   const int64_t size = g.out_width * g.channels;
   const Band band{taps,
                   quads,
+                  own / 4,
                   rows.size(),
                   g.kernel_height,
                   g.stride_y,
