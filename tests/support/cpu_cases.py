@@ -172,7 +172,7 @@ def depthwise(m):
 
 @case()
 def large_depthwise(m):
-    """Tall enough that the kernels go through more input rows than they keep."""
+    """Wide windows, on images that are taller than the rows that a kernel takes together."""
     kernel = m.pick((5, 5), (7, 7), (9, 9), m.sizes(2, 2, 11), (15, 4))
     stride = m.pick(1, 1, 2)
     window = Window((stride, stride), (1, 1), Same.UPPER), (m.pick(3, 17, 40), m.pick(2, 7, 19))

@@ -136,7 +136,7 @@ class Bytes(_ByteWeights):
     def depthwise_scratch(self, geometry: Geometry, band: int) -> int:
         g = geometry
         width = g.out_width * g.stride_x + (g.kernel_width - 1) * g.dilation_x
-        taps = g.kernel_height * (g.kernel_width + 2)  # with those that fill a row's last quad
+        taps = g.kernel_height * g.kernel_width
         return g.input_rows(band) * (width * g.channels + 128) + 8 * taps + 256
 
     def read(self, plan: Planner) -> tuple[View, None]:

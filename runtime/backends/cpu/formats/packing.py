@@ -194,13 +194,10 @@ def pack_depthwise_floats(weights: Array, machine: Machine) -> Array:
 
 def _depthwise_words(weights: Array, machine: Machine) -> Array:
     """From int8 [channels, height, width] to [channels, quads, words]."""
-    channels, _, width = weights.shape
-    own = (width + 2) // 4 * 4 if width >= 3 else 0
-    rows = np.pad(weights, [(0, 0), (0, 0), (0, max(own - width, 0))])
-    parts = [part.reshape(channels, -1) for part in np.split(rows, [own], axis=2)]
-    quads = _as_quads(np.hstack(parts))
+    by_row = weights.shape[1:] == (3, 3)
+    quads = _as_quads(weights if by_row else weights.reshape(len(weights), -1))
     order = [0, 2, 1, 3] if machine.wide_weights else [0, 1, 2, 3]
-    return _as_words(quads[..., order], machine)
+    return _as_words(quads.reshape(len(weights), -1, 4)[..., order], machine)
 
 
 def _aligned(array: Array) -> Array:

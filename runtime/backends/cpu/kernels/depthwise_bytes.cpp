@@ -3,16 +3,12 @@
 // Rows are staged with their padding, and their columns dealt into one phase for each step of the
 // stride. Every tap of an output row is then a plain run of bytes, whatever the channel count.
 // For each vector of such a run, until the channels line up again, the weights hold a Header and
-// four WeightQuads for each quad of taps, all in the order of `interleave`. Each row of the window
-// has `row_quads` of its own. The columns that those leave fill more quads, in row-major order.
+// four WeightQuads for each quad of taps, all in the order of `interleave`. A 3x3 window has a
+// quad for each of its rows; other windows fill their quads in row-major order.
 #include "kernel.h"
 
 namespace NNCLI_ISA {
 namespace {
-
-constexpr int64_t row_quads(int64_t kernel_width) {
-  return kernel_width < 3 ? 0 : (kernel_width + 2) / 4;
-}
 
 struct Header {
   Ints bias[4];
@@ -79,7 +75,7 @@ struct Column {
 
 struct Band {
   const int64_t* taps;
-  int64_t quads, row_quads, rows, kernel_height, stride, row_bytes, y_stride;
+  int64_t quads, rows, x_stride, y_stride;
   Codes codes;
   const WeightQuads* offsets;
 };
@@ -92,54 +88,26 @@ NNCLI_INLINE void finish(const Ints (&sums)[4], const Header& header, const Enco
   store(y, encoder.pack_interleaved(codes), size);
 }
 
-NNCLI_INLINE void load_quads(const uint8_t* x, const int64_t* taps, Quads (&to)[4]) {
-  Ints quads[4];
-  interleave(load(x + taps[0]), load(x + taps[1]), load(x + taps[2]), load(x + taps[3]), quads);
-  NNCLI_UNROLL
-  for (int j = 0; j < 4; ++j) to[j] = as_quads(quads[j]);
-}
-
-// `R` rows of outputs at a time. They share the interleaving of an input row's first quads.
-template <int R, bool Offset>
+template <bool Offset>
 void any_window(const Band band, Column column) {
   const Encoder encoder(band.codes);
   const Header& header = *column.header;
-  const auto* weights = reinterpret_cast<const WeightQuads*>(&header + 1);
-  const int64_t shared = R > 1 ? band.row_quads : 0, step = band.stride * band.row_bytes;
-  for (int64_t left = band.rows; left > 0; left -= R, column.x += R * step) {
-    const int64_t count = lesser<int64_t>(left, R);
-    Ints sums[R][4];
-    NNCLI_UNROLL
-    for (int i = 0; i < 4 * R; ++i) sums[i / 4][i % 4] = header.bias[i % 4];
-    const auto add = [&](int r, const Quads(&x)[4], int64_t quad) NNCLI_INLINE_LAMBDA {
+  for (int64_t row = 0; row < band.rows;
+       ++row, column.x += band.x_stride, column.y += band.y_stride) {
+    Ints sums[4] = {header.bias[0], header.bias[1], header.bias[2], header.bias[3]};
+    const auto* weights = reinterpret_cast<const WeightQuads*>(&header + 1);
+    for (int64_t quad = 0; quad < band.quads; ++quad, weights += 4) {
+      const int64_t* at = band.taps + 4 * quad;
+      Ints x[4];
+      interleave(load(column.x + at[0]), load(column.x + at[1]), load(column.x + at[2]),
+                 load(column.x + at[3]), x);
       NNCLI_UNROLL
       for (int j = 0; j < 4; ++j) {
-        sums[r][j] = dot(sums[r][j], x[j], weights[4 * quad + j]);
-        if (Offset) sums[r][j] = dot(sums[r][j], x[j], band.offsets[quad]);
-      }
-    };
-    Quads x[4];
-    for (int64_t quad = 0; quad < shared; ++quad) {
-      for (int64_t row = 0; row < (count - 1) * band.stride + band.kernel_height; ++row) {
-        load_quads(column.x + row * band.row_bytes, band.taps + 4 * quad, x);
-        NNCLI_UNROLL
-        for (int r = 0; r < R; ++r) {
-          const int64_t tap_row = row - r * band.stride;
-          if (uint64_t(tap_row) < uint64_t(band.kernel_height)) add(r, x, tap_row * shared + quad);
-        }
+        sums[j] = dot(sums[j], as_quads(x[j]), weights[j]);
+        if (Offset) sums[j] = dot(sums[j], as_quads(x[j]), band.offsets[quad]);
       }
     }
-    for (int64_t quad = shared * band.kernel_height; quad < band.quads; ++quad) {
-      NNCLI_UNROLL
-      for (int r = 0; r < R; ++r) {
-        if (r >= count) break;
-        load_quads(column.x + r * step, band.taps + 4 * quad, x);
-        add(r, x, quad);
-      }
-    }
-    NNCLI_UNROLL
-    for (int r = 0; r < R; ++r, column.y += band.y_stride)
-      if (r < count) finish(sums[r], header, encoder, column.y, column.size);
+    finish(sums, header, encoder, column.y, column.size);
   }
 }
 
@@ -149,7 +117,7 @@ void three_by_three(const Band band, Column column) {
   const Encoder encoder(band.codes);
   const Header& header = *column.header;
   const auto* weights = reinterpret_cast<const WeightQuads*>(&header + 1);
-  const int64_t second = band.taps[1], third = band.taps[2], step = band.row_bytes;
+  const int64_t second = band.taps[1], third = band.taps[2], step = band.x_stride / Stride;
   const WeightQuads offset = Offset ? band.offsets[0] : WeightQuads{};
   const uint8_t* x = column.x;
   Ints quads[4], owed[4];
@@ -190,11 +158,11 @@ void three_by_three(const Band band, Column column) {
 
 template <bool Offset>
 auto column_function(const Geometry& g) {
-  const bool overlaps = g.dilation_y == 1 && g.stride_y < g.kernel_height;
-  if (overlaps && g.kernel_height == 3 && g.kernel_width == 3)
-    return g.stride_y == 1 ? three_by_three<1, Offset> : three_by_three<2, Offset>;
-  constexpr int kRows = kRegisters == 32 ? 4 : 2;
-  return overlaps && g.kernel_width >= 3 ? any_window<kRows, Offset> : any_window<1, Offset>;
+  const bool rolls =
+      g.kernel_height == 3 && g.kernel_width == 3 && g.dilation_y == 1 && g.stride_y <= 2;
+  return !rolls            ? any_window<Offset>
+         : g.stride_y == 1 ? three_by_three<1, Offset>
+                           : three_by_three<2, Offset>;
 }
 
 }  // namespace
@@ -203,26 +171,21 @@ void depthwise_rows(const DepthwiseArgs& args, const uint8_t* image, Range rows,
                     char* scratch) {
   const Geometry& g = args.geometry;
   const Staging staging(g);
-  const int64_t own = 4 * row_quads(g.kernel_width),
-                left = greater<int64_t>(g.kernel_width - own, 0);
-  const int64_t quads = divide_up(g.kernel_height * (own + left), 4);
+  const bool by_row = g.kernel_height == 3 && g.kernel_width == 3;
+  const int64_t quads = by_row ? 3 : divide_up(g.kernel_height * g.kernel_width, 4);
   auto* taps = reinterpret_cast<int64_t*>(scratch);
   auto* staged = reinterpret_cast<uint8_t*>(scratch + round_up(quads * 4 * sizeof *taps, 64));
   for (int64_t i = 0; i < 4 * quads; ++i) taps[i] = 0;
   for (int64_t tap_y = 0; tap_y < g.kernel_height; ++tap_y)
     for (int64_t tap_x = 0; tap_x < g.kernel_width; ++tap_x)
-      taps[tap_x < own ? tap_y * own + tap_x : g.kernel_height * own + tap_y * left + tap_x - own] =
-          staging.tap(g, tap_y, tap_x);
+      taps[tap_y * (by_row ? 4 : g.kernel_width) + tap_x] = staging.tap(g, tap_y, tap_x);
   stage(args, staging, image, rows, staged);
 
   const int64_t size = g.out_width * g.channels;
   const Band band{taps,
                   quads,
-                  own / 4,
                   rows.size(),
-                  g.kernel_height,
-                  g.stride_y,
-                  staging.row_bytes,
+                  g.stride_y * staging.row_bytes,
                   size,
                   args.epilogue.codes,
                   static_cast<const WeightQuads*>(args.weight_offsets)};

@@ -178,7 +178,7 @@ class Depthwise(Algorithm):
             application = application._replace(geometry=g)
         tiles = application.tiles(plan, g.batch * g.out_height)
         band = NEAR_BYTES // (g.width * g.channels * g.stride_y * self.format.input_bytes)
-        band = most(band, 8 if isinstance(application.source, View) else 4)
+        band = most(band, 7 if isinstance(application.source, View) else 4)
         args, scratch = self.arguments(plan, application, least(band, g.out_height))
         args.y = y
         plan.step(self.format.depthwise_kernel, args, tiles, scratch)
