@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from .._writing.text import Document
+from ..parsers import tflite
 from ..parsers.onnx import operator_names
-from ..parsers.tflite import BUILTINS, CUSTOM_OPERATORS
 from ..runtime.backends import Backend
 from .probes import TYPES, probes
 
@@ -29,8 +29,8 @@ def describe(backends: Sequence[Backend]) -> Document:
         "backends": [backend.name for backend in backends],
         "operators": {
             "onnx": operator_names(),
-            "tflite": sorted(BUILTINS),
-            "tflite_custom": sorted(CUSTOM_OPERATORS),
+            "tflite": tflite.operator_names(),
+            "tflite_custom": tflite.operator_names(custom=True),
         },
         "layers": layers,
     }

@@ -1,5 +1,7 @@
 """The command line. Results go to stdout, and messages to stderr."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -122,6 +124,7 @@ For completion in bash (or zsh, with zsh_source):
 @click.version_option(package_name="nncli", message="nncli %(version)s")
 def main() -> None:
     """Inspect, run, profile, compare and check TFLite and ONNX models."""
+    atexit.register(gc.freeze)  # or Python would spend a tenth of a short run on freeing modules
     emit("")  # a closed stdout is refused before the work is done
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,6 +1,6 @@
 """Reads TFLite files."""
 
 from .model import parse_tflite
-from .operators import BUILTINS, CUSTOM_OPERATORS
+from .operators import operator_names
 
-__all__ = ["BUILTINS", "CUSTOM_OPERATORS", "parse_tflite"]
+__all__ = ["operator_names", "parse_tflite"]

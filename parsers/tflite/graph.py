@@ -28,7 +28,7 @@ from ..unsupported import UnsupportedFormError
 from ..widening import Widener
 from .flatbuffer import DamageError
 from .operation import Operation
-from .operators import BUILTINS, CUSTOM_OPERATORS
+from .operators import find_translator
 from .operators.registry import Translator
 from .options import custom_options
 from .schema import File, OperatorEntry
@@ -98,7 +98,7 @@ class Graph:
 
     def _apply(self, op: Operation, inputs: list[Tensor | None]) -> list[Tensor]:
         entry, net = op.entry, op.net
-        translate = (CUSTOM_OPERATORS if entry.custom else BUILTINS).get(entry.name)
+        translate = find_translator(entry.name, bool(entry.custom))
         supplied = self._user_operators.get(entry.name)
         reason = _UNKNOWN_CUSTOM if entry.custom else "nncli lacks this builtin"
         node_count = len(net.nodes)

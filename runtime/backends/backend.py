@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple, Protocol
 
 from ..memory.store import WeightStore
 from ..network import Layer, Node, Source, Tensor, TensorInfo, Value
+from ..network.layer import with_parameters
 from ..options import Options
 
 
@@ -26,7 +27,7 @@ class Timing(NamedTuple):
     seconds: float
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Copy(Layer):
     """A tensor crosses the border of a device. This is a row of a profile, not of a network."""
 

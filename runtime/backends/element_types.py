@@ -20,7 +20,7 @@ def is_bytes(tensor: Tensor) -> bool:
     if not (quantization and quantization.per_tensor and tensor.dtype in (np.uint8, np.int8)):
         return False
     low, high = code_range(tensor.dtype)
-    return bool(0 < quantization.scale < np.inf and low <= quantization.zero_point <= high)
+    return 0 < float(quantization.scale) < np.inf and low <= int(quantization.zero_point) <= high
 
 
 def is_decodable(tensor: Tensor) -> bool:

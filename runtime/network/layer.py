@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import FrozenInstanceError, dataclass
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 from .errors import LayerError
 from .quantization import DType
@@ -16,7 +16,20 @@ Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (float("-inf"), float("inf"))
 
 
-@dataclass(frozen=True)
+T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True)
+def with_parameters(cls: type[T]) -> type[T]:
+    """Makes a layer a frozen dataclass.
+
+    `Layer` has all the methods but `__init__`. To generate them for each kind slows every start.
+    """
+    cls.__doc__ = cls.__doc__ or cls.__name__  # or that would be generated too
+    return dataclass(eq=False, repr=False)(cls)
+
+
+@with_parameters
 class Layer:
     """An operation with its parameters, free of any file format.
 
@@ -56,6 +69,21 @@ class Layer:
     takes: ClassVar[str] = "if"
     # Whether an input may be a sequence, or an optional that is empty.
     takes_containers: ClassVar[bool] = False
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self):
+            raise FrozenInstanceError(f"cannot assign to field {name!r}")
+        vars(self)[name] = value
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        parameters = (f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__qualname__}({', '.join(parameters)})"
 
     def element_kinds(self) -> str:
         """`takes`, for a layer whose parameters bear on that."""

@@ -22,13 +22,14 @@ from ..loading.preparation import Parse
 from ..memory.store import WeightStore
 from ..network import Builder, InputError, Layer, Model, Network, Node, Tensor, TensorInfo, Value
 from ..network.file_tensors import FileTensor, file_tensors
+from ..network.layer import with_parameters
 from ..options import Options
 
 # It owns the value that it gets.
 Callback: TypeAlias = Callable[[FileTensor, Any], Any]
 
 
-@dataclass(frozen=True, eq=False)
+@with_parameters
 class Watch(Layer):
     """Hands its input to the run's callback. If it `replaces`, it gives what that returns."""
 

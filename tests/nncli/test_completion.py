@@ -14,7 +14,12 @@ from nncli.cli import main
         ("run m --format jsonl", "plain,jsonl"),
         ("run m --input pho", "file,pho"),
         ("run m --draw pho", "file,pho"),
-        *[(f"{name} mod", "file,mod") for name in main.list_commands(None) if name != "backends"],
+        ("cache cl", "plain,clear"),
+        *[
+            (f"{name} mod", "file,mod")
+            for name in main.list_commands(None)
+            if name not in ("backends", "cache")
+        ],
     ],
 )
 def test_completion(line, offer):

@@ -1,7 +1,6 @@
 """The operators of ai.onnx.ml that prepare features, and its maps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from ....runtime.network import (
     require,
 )  # fmt: skip
 from ....runtime.network.graph import like
+from ....runtime.network.layer import with_parameters
 from ....runtime.network.layers import Function, Op, Reduction
 from ....runtime.network.layers.tabular import Lookup, MapValues
 from ....runtime.network.limits import check_limit
@@ -209,7 +209,7 @@ def cast_map(
     return net.cast(values, to)
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Maps(layers.Unsupported):
     """Only a model's output can be these. It stays a tensor until the API hands it over."""
 

@@ -1,11 +1,17 @@
 """A small function for each operator. Importing a family registers its functions."""
 
-from importlib import import_module
-from pkgutil import iter_modules
+from ....runtime.host.registration import import_all, import_until
+from .registry import BUILTINS, CUSTOM_OPERATORS, Translator
 
-from .registry import BUILTINS, CUSTOM_OPERATORS
+_COMMON = "convolution", "elementwise", "movement", "activation", "matrix", "reduction", "slicing"
 
-__all__ = ["BUILTINS", "CUSTOM_OPERATORS"]
 
-for _family in iter_modules(__path__):
-    import_module(f"{__name__}.{_family.name}")
+def find_translator(name: str, custom: bool) -> Translator | None:
+    table = CUSTOM_OPERATORS if custom else BUILTINS
+    import_until(__name__, _COMMON, lambda: name in table)
+    return table.get(name)
+
+
+def operator_names(custom: bool = False) -> list[str]:
+    import_all(__name__)
+    return sorted(CUSTOM_OPERATORS if custom else BUILTINS)

@@ -10,7 +10,7 @@ from ..element_types import compiled_refusal
 from .executor import Machine, Runner
 from .passes import fuse
 from .segment import NativeSegment
-from .workloads import WORKLOADS
+from .workloads import workload_for
 
 
 class CpuBackend(Backend):
@@ -29,7 +29,7 @@ class CpuBackend(Backend):
         self._runner = Runner(self.machine)  # segments run in turn, so they share arenas
 
     def refusal(self, node: Node) -> str | None:
-        return compiled_refusal(node, self.options, WORKLOADS.get(type(node.layer)))
+        return compiled_refusal(node, self.options, workload_for(type(node.layer)))
 
     def devices(self) -> list[str]:
         return [f"the processor, with the {self.machine.isa} kernels"]

@@ -75,7 +75,8 @@ class IntegerProduct:
     def _is_in_unit(self, bias: Tensor) -> bool:
         if bias.quantization is None:
             return bias.dtype.kind == "i"
-        return bool(np.allclose(bias.quantization.scale, self._unit, rtol=1e-4, atol=0))
+        unit = self._unit
+        return bool((abs(bias.quantization.scale - unit) <= 1e-4 * abs(unit)).all())
 
     @property
     def multiplier(self) -> Array:

@@ -1,15 +1,14 @@
 """Rarer linear maps: contractions, determinants and Fourier transforms."""
 
-from dataclasses import dataclass
 from string import ascii_letters
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import Layer, with_parameters
 from ..shapes import Dim, Shape, Symbol, axis_of, broadcast, differ
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Einsum(Layer):
     """One letter for every axis of each input, and of the output."""
 
@@ -33,14 +32,14 @@ class Einsum(Layer):
         return tuple(sizes[letter] for letter in self.result)
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Determinant(Layer):
     def shape(self, x: Tensor) -> Shape:
         require(x.rank >= 2 and not differ(*x.shape[-2:]), "it needs square matrices")
         return x.shape[:-2]
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Dft(Layer):
     """The last axis holds a real part, and optionally an imaginary one.
 

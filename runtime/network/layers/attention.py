@@ -1,11 +1,10 @@
 """A decoder's attention, and its cache of keys and values. Heads are [batch, heads, time, size]."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import Layer, with_parameters
 from ..shapes import Dim, Shape, Symbol, differ, product
 from ..types import kind_of
 
@@ -17,7 +16,7 @@ def _check_positions(positions: Tensor, batch: Dim) -> None:
     )
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Append(Layer):
     """Each sequence's cache up to its own start, then the new heads, then zeros up to `room`."""
 
@@ -48,7 +47,7 @@ class Append(Layer):
         return batch, heads, length, size
 
 
-@dataclass(frozen=True)
+@with_parameters
 class AppendInPlace(Append):
     """The result is the cache itself, which the caller has given for this. It has no `room`."""
 
@@ -60,7 +59,7 @@ class AppendInPlace(Append):
         return "Append"
 
 
-@dataclass(frozen=True)
+@with_parameters
 class CausalAttention(Layer):
     """The queries are the last of each sequence's `lengths` positions, and see no later key.
 

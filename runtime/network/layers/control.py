@@ -1,16 +1,16 @@
 """Control flow and state. The engine runs these itself, unless a backend can plan them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from ..errors import require
 from ..graph import Nesting, Network, Tensor
+from ..layer import with_parameters
 from ..shapes import Symbol
 from ..types import TensorInfo
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Control(Nesting):
     """The base of these layers."""
 
@@ -27,7 +27,7 @@ def common_info(a: TensorInfo, b: TensorInfo) -> TensorInfo:
     )
 
 
-@dataclass(frozen=True)
+@with_parameters
 class If(Control):
     """Takes a condition, then the inputs that both branches receive."""
 
@@ -58,7 +58,7 @@ class If(Control):
         ]
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Loop(Control):
     """Takes an optional turn limit, an optional first condition, carried values, then fixed ones.
 
@@ -111,7 +111,7 @@ class Stateful(Control):
     place: ClassVar[int]
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Once(Stateful):
     """Runs a network without inputs or outputs in the first run, and after each reset."""
 
@@ -130,7 +130,7 @@ class Once(Stateful):
         return []
 
 
-@dataclass(frozen=True)
+@with_parameters
 class ReadVariable(Stateful):
     """State that lasts between runs. An optional input is its value until the first assignment."""
 
@@ -143,7 +143,7 @@ class ReadVariable(Stateful):
         return [self.info]
 
 
-@dataclass(frozen=True)
+@with_parameters
 class AssignVariable(Stateful):
     place = 1
     has_effect = True

@@ -1,13 +1,12 @@
 """Changes of type and of encoding."""
 
-from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import ANY_KIND, Layer
+from ..layer import ANY_KIND, Layer, with_parameters
 from ..quantization import DType
 from ..shapes import Shape
 from ..types import FLOAT32
@@ -36,7 +35,7 @@ class Recode(Conversion):
     """To or from codes. It waits for the optimizer, which must first see the quantization."""
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Cast(Conversion):
     takes = ANY_KIND
 
@@ -55,7 +54,7 @@ class Cast(Conversion):
         return self.to.kind != "f"
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Bitcast(Layer):
     """The same bytes as another type. Where the widths differ, the last axis makes up for it."""
 
@@ -75,17 +74,17 @@ class Bitcast(Layer):
         return x.shape[:-1]
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Quantize(Recode):
     """The same real values in the output's encoding. The input may be quantized too."""
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Dequantize(Recode):
     """A quantized tensor's values as float32."""
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Reinterpret(Conversion):
     """The same stored integers with the output's quantization, or with none.
 
@@ -99,7 +98,7 @@ class Reinterpret(Conversion):
         return x.dtype
 
 
-@dataclass(frozen=True)
+@with_parameters
 class DynamicQuantize(Layer):
     """To uint8 over the input's range, widened to include zero: the codes, scale and zero point."""
 

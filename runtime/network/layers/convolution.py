@@ -1,13 +1,12 @@
 """Convolution and pooling. Tensors are channels-last: [batch, *spatial, channels]."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import UNBOUNDED, Bounds
+from ..layer import UNBOUNDED, Bounds, with_parameters
 from ..shapes import Dim, Shape, differ, fits, product, show, unknown_sizes
 from .traits import Clamping, Dynamic, Inputs, Weighted
 from .window import Same, Window
@@ -51,7 +50,7 @@ class Windowed(Clamping):
         return tuple(range(1, self.rank(inputs)))
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Conv(Windowed, Weighted):
     """Weights are [filters, *kernel, channels / groups]. Depthwise is a group for each channel."""
 
@@ -77,7 +76,7 @@ class Conv(Windowed, Weighted):
         return product(output) * product(inputs[1].shape[1:])
 
 
-@dataclass(frozen=True)
+@with_parameters
 class ConvTranspose(Windowed, Weighted):
     """Input position i adds tap k to output position i * stride + k * dilation - pad before.
 
@@ -146,7 +145,7 @@ class Pooling(Enum):
     L2 = "L2"  # the root of the mean square
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Pool(Windowed):
     takes_codes = True
     importance = 4

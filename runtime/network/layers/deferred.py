@@ -1,15 +1,14 @@
 """What a parser can settle only during a run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import Layer, with_parameters
 from ..types import TensorInfo, Value
 from .foreign import Opaque
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Deferred(Opaque):
     """An operator whose layers depend on a rank or a value that only a run can tell.
 
@@ -19,7 +18,7 @@ class Deferred(Opaque):
     run: Callable[..., list[Value]]
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Expect(Layer):
     """Stops a run whose condition is not `value`: it chose a branch that cannot take the inputs."""
 

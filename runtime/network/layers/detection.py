@@ -1,10 +1,8 @@
 """Layers that pick the best of overlapping boxes. A box is (y, x) of two opposite corners."""
 
-from dataclasses import dataclass
-
 from ..errors import require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import Layer, with_parameters
 from ..quantization import DType
 from ..shapes import Shape, Symbol, differ, product
 from ..types import FLOAT32, INT32, INT64
@@ -17,7 +15,7 @@ def _check_single(*limits: Tensor | None) -> None:
     require(not any(differ(size, 1) for size in sizes), "each limit must be one number")
 
 
-@dataclass(frozen=True)
+@with_parameters
 class DetectionPostProcess(Layer):
     """The last stage of an SSD: decode the boxes, then suppress overlaps.
 
@@ -68,7 +66,7 @@ class DetectionPostProcess(Layer):
         return 1, 2
 
 
-@dataclass(frozen=True)
+@with_parameters
 class SelectBoxes(Layer):
     """Non-maximum suppression of one class, into outputs of a fixed size.
 
@@ -97,7 +95,7 @@ class SelectBoxes(Layer):
         return [rows, rows, ()]
 
 
-@dataclass(frozen=True)
+@with_parameters
 class NonMaxSuppression(Layer):
     """Non-maximum suppression of each batch and class. It gives rows of batch, class and box.
 

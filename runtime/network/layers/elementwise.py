@@ -1,11 +1,10 @@
 """Layers that treat each element alone. Inputs broadcast as in NumPy."""
 
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import ANY_KIND, UNBOUNDED, Bounds
+from ..layer import ANY_KIND, UNBOUNDED, Bounds, with_parameters
 from ..quantization import DType
 from ..shapes import Shape, broadcast
 from ..types import BOOL
@@ -120,7 +119,7 @@ class Elementwise(Transposable):
         return ()
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Pointwise(Elementwise):
     """The base of layers whose output has the shape of their first input."""
 
@@ -128,7 +127,7 @@ class Pointwise(Elementwise):
         return x.shape
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Unary(Pointwise, RowWise):
     takes_codes = True
 
@@ -163,7 +162,7 @@ class Unary(Pointwise, RowWise):
         return self in (Unary(Function.LINEAR, 1, 0), Unary(Function.CLAMP, *UNBOUNDED))
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Binary(Elementwise, RowWise, Clamping):
     takes_codes = True
 
@@ -199,7 +198,7 @@ class Binary(Elementwise, RowWise, Clamping):
         return self.op in (Op.ADD, Op.MUL, Op.MAX, Op.SQUARED_DIFFERENCE)
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Select(Elementwise):
     takes = ANY_KIND
 

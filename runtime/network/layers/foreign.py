@@ -1,15 +1,14 @@
 """Operators that nncli does not know."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import Layer, with_parameters
 from ..types import TensorInfo
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Opaque(Layer):
     """An operator whose outputs are as the file declares them. No plan can foresee their shapes."""
 
@@ -31,14 +30,14 @@ class Foreign(Opaque):
     """The base of the layers for unknown operators."""
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Unsupported(Foreign):
     """Holds an operator's place, so that all of a model's gaps can be reported at once."""
 
     reason: str
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Custom(Foreign):
     """An operator that the user supplied as a NumPy function of the stored input arrays."""
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
 from ..graph import Network, Node, Tensor
-from ..layer import UNBOUNDED, Bounds, Layer
+from ..layer import UNBOUNDED, Bounds, Layer, with_parameters
 from ..quantization import Array
 from ..shapes import Dim, Shape
 from ..types import TensorInfo
@@ -16,7 +15,7 @@ from .elementwise import Unary
 from .traits import Inputs, Product
 
 
-@dataclass(frozen=True, eq=False)
+@with_parameters
 class Fused(Layer):
     """It means what its `body` computes. A subclass says what part each tensor there plays.
 
@@ -24,6 +23,9 @@ class Fused(Layer):
     """
 
     body: Network
+
+    def __hash__(self) -> int:
+        return hash(self.body)  # its other parameters may be arrays
 
     def as_node(self) -> Node:
         nodes = self.body.nodes
@@ -66,7 +68,7 @@ def plain_nodes(nodes: Sequence[Node]) -> list[Node]:
     ]
 
 
-@dataclass(frozen=True, eq=False)
+@with_parameters
 class FusedProduct(Fused):
     """A convolution or fully connected layer, then its epilogue in the order of these fields."""
 
@@ -93,7 +95,7 @@ class FusedProduct(Fused):
         return self.product.kind
 
 
-@dataclass(frozen=True, eq=False)
+@with_parameters
 class DepthwiseChain(Fused):
     """A depthwise convolution with an ordinary one before it, a pointwise one after it, or both.
 
@@ -126,14 +128,14 @@ class ScoreStep(NamedTuple):
     activation: Unary | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@with_parameters
 class Attention(Fused):
     """Queries times keys, then steps on the scores, one of them a softmax, then times values."""
 
     steps: tuple[ScoreStep, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@with_parameters
 class RotaryEmbedding(Fused):
     """Turns each pair (a, b) into (a cos - b sin, b cos + a sin). `join` is the body's Concat.
 
@@ -150,7 +152,7 @@ class RotaryEmbedding(Fused):
     whole: Tensor | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@with_parameters
 class ElementwiseChain(Fused):
     """Elementwise layers that lead to one result."""
 

@@ -1,17 +1,15 @@
 """Locality-sensitive hashing."""
 
-from dataclasses import dataclass
-
 from ..errors import require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import Layer, with_parameters
 from ..quantization import DType
 from ..shapes import Shape
 from ..types import FLOAT32, INT32, STRING
 from .recurrent import expect
 
 
-@dataclass(frozen=True)
+@with_parameters
 class LshProjection(Layer):
     """For each seed of [functions, bits], whether the rows' weighted fingerprints sum above 0.
 

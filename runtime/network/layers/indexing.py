@@ -1,6 +1,5 @@
 """Layers that read, write, find or make positions."""
 
-from dataclasses import dataclass
 from enum import Enum
 from math import ceil, isfinite
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import ANY_KIND, Layer
+from ..layer import ANY_KIND, Layer, with_parameters
 from ..quantization import DType
 from ..shapes import Shape, Symbol, Unknown, axis_of, differ, show
 from ..tape import recorded
@@ -31,7 +30,7 @@ def _addressed(x: Tensor, indices: Tensor, batch: int) -> Shape:
     return indices.shape[:-1] + x.shape[batch + depth :]
 
 
-@dataclass(frozen=True)
+@with_parameters
 class GatherElements(Movement):
     """One element for each index, which replaces its own position along `axis`."""
 
@@ -46,7 +45,7 @@ class GatherElements(Movement):
         return indices.shape
 
 
-@dataclass(frozen=True)
+@with_parameters
 class GatherNd(Movement):
     """The indices' last axis holds positions in the axes after the first `batch_dims`."""
 
@@ -72,7 +71,7 @@ class Combine(Enum):
         return {"none": ANY_KIND, "sub": "ifc", "mean": "ifc"}.get(self.value, "bifc")
 
 
-@dataclass(frozen=True)
+@with_parameters
 class ScatterElements(Layer):
     """The input, with updates at the places that GatherElements would read."""
 
@@ -89,7 +88,7 @@ class ScatterElements(Layer):
         return x.shape
 
 
-@dataclass(frozen=True)
+@with_parameters
 class ScatterNd(Layer):
     """The input, with updates at the places that GatherNd would read."""
 
@@ -113,7 +112,7 @@ def _check_updates(x: Tensor, updates: Tensor, expected: Shape) -> None:
     require(fits, f"the updates should be {show(expected)}")
 
 
-@dataclass(frozen=True)
+@with_parameters
 class TopK(Layer):
     """The second input's number of values, best first, and their indices. Ties keep their order."""
 
@@ -137,7 +136,7 @@ class TopK(Layer):
         return [(*x.shape[:axis], count, *x.shape[axis + 1 :])] * 2
 
 
-@dataclass(frozen=True)
+@with_parameters
 class NonZero(Layer):
     """The positions of the elements that are not zero, as [rank, count]."""
 
@@ -151,7 +150,7 @@ class NonZero(Layer):
         return Symbol() if x.info.shape is None else x.rank, Symbol()
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Unique(Layer):
     """The distinct slices along `axis`, or distinct elements, ascending or as first seen.
 
@@ -176,7 +175,7 @@ class Unique(Layer):
         return [values, (count,), (x.shape[axis],), (count,)]
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Range(Layer):
     """From a start up to a limit, by a step."""
 
@@ -209,7 +208,7 @@ def _count(first: float, last: float, stride: float, dtype: DType | None) -> int
     return max(ceil(count), 0)
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Cumulative(Layer):
     """Running sums or products along the axis in the second input."""
 
@@ -230,7 +229,7 @@ class Cumulative(Layer):
         return x.shape
 
 
-@dataclass(frozen=True)
+@with_parameters
 class ReverseSequence(Movement):
     """Reverses the first steps of each sequence: as many as the second input says."""
 

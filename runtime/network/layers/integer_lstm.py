@@ -1,22 +1,24 @@
 """The LSTM of fully quantized models."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from math import frexp
 
 from ..errors import require
 from ..graph import Tensor
+from ..layer import with_parameters
 from ..quantization import DType, Quantization
 from ..types import FLOAT32
 from .recurrent import Lstm
 
 
-@dataclass(frozen=True, kw_only=True)
+@with_parameters
 class IntegerLstm(Lstm):
     """An Lstm in fixed point, with 8-bit data and a 16-bit cell. Its gates' sums saturate.
 
     The weights are symmetric, and the biases are in the unit of the sums that they join.
     """
 
+    _: KW_ONLY
     # The unit of each gate's 16-bit sum.
     gate_scales: tuple[float, ...]
     # The 8-bit hidden state before its projection.

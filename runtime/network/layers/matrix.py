@@ -1,18 +1,17 @@
 """Matrix products."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import UNBOUNDED, Bounds
+from ..layer import UNBOUNDED, Bounds, with_parameters
 from ..shapes import Dim, Shape, broadcast, differ, product
 from .convolution import check_bias
 from .traits import Dynamic, Inputs, Product, RowWise, Weighted
 
 
-@dataclass(frozen=True)
+@with_parameters
 class FullyConnected(Weighted, RowWise):
     """[..., depth] by weights of [units, depth], plus a bias of [units]."""
 
@@ -38,7 +37,7 @@ class FullyConnected(Weighted, RowWise):
         return axes if self.dynamic is Dynamic.PER_TENSOR else axes[-1:]
 
 
-@dataclass(frozen=True)
+@with_parameters
 class MatMul(Product):
     """As numpy.matmul: the leading axes broadcast, and a vector is a row or a column."""
 

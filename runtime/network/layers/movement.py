@@ -1,7 +1,6 @@
 """Layers that copy elements to new places."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from ..errors import LayerError, require
 from ..graph import Tensor, ints
-from ..layer import ANY_KIND, Layer
+from ..layer import ANY_KIND, Layer, with_parameters
 from ..limits import check_limit
 from ..quantization import DType
 from ..shapes import (
@@ -31,14 +30,14 @@ from .traits import AlongAxis, Inputs, Permutation, Rearranging, Transposable, g
 END = 2**31 - 1
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Movement(Layer):
     importance = 1
     takes = ANY_KIND
     moves_data = True
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Transpose(Movement, Rearranging):
     importance = 0
 
@@ -57,7 +56,7 @@ class Transpose(Movement, Rearranging):
         return self.permutation.index(axes[0])
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Concat(Movement, AlongAxis):
     data_inputs = slice(None)
     carries_sizes = takes_codes = True
@@ -86,7 +85,7 @@ class Concat(Movement, AlongAxis):
         return len(inputs) == 1
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Split(Movement, AlongAxis):
     """Into `count` parts of the given sizes, or of equal size with a smaller last one.
 
@@ -125,7 +124,7 @@ class Split(Movement, AlongAxis):
         return self.count == 1 and has_same_shape(inputs, output)
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Slice(Movement, Transposable):
     """Python's slicing, from inputs of starts, ends, and optionally axes and steps."""
 
@@ -229,7 +228,7 @@ class PadMode(Enum):
     WRAP = "wrap"
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Pad(Movement, Transposable):
     """The second input is [rank, 2]; negative pads crop. The third is the fill, by default 0."""
 
@@ -266,7 +265,7 @@ class Pad(Movement, Transposable):
         return self, [ints(pads), *inputs[2:]]
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Tile(Movement):
     takes_codes = True
     sizing_inputs = (1,)
@@ -281,7 +280,7 @@ class Tile(Movement):
         return has_same_shape(inputs, output)
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Broadcast(Movement):
     """Broadcasts the input and a shape against each other. From a scalar, this is a fill."""
 
@@ -297,7 +296,7 @@ class Broadcast(Movement):
         return has_same_shape(inputs, output)
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Gather(Movement, AlongAxis):
     """As numpy.take, for each index of the first `batch_dims` axes. Indices may be negative."""
 

@@ -1,16 +1,14 @@
 """Layers on image files."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import Layer, with_parameters
 from ..shapes import Shape, Symbol
 
 
-@dataclass(frozen=True)
+@with_parameters
 class DecodeImage(Layer):
     """A file's bytes as [height, width, channels], in RGB or grey."""
 

@@ -1,15 +1,13 @@
 """Random numbers."""
 
-from dataclasses import dataclass
-
 from ..errors import require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import Layer, with_parameters
 from ..quantization import DType
 from ..shapes import Shape, Symbol
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Random(Layer):
     """Draws the input's shape: standard normal, or uniform in [0, 1).
 

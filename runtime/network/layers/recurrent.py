@@ -1,12 +1,11 @@
 """Recurrent cells over a whole sequence. Sequences are time-major: [steps, batch, features]."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import inf
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import Layer, with_parameters
 from ..quantization import DType
 from ..shapes import Dim, Shape, fits, product
 from .convolution import with_rank
@@ -15,7 +14,7 @@ from .elementwise import Function, Unary
 SIGMOID, TANH = Unary(Function.SIGMOID), Unary(Function.TANH)
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Recurrent(Layer):
     """The base of the cells. Each takes these inputs, optional from the bias on:
 
@@ -59,7 +58,7 @@ def expect(tensor: Tensor | None, shape: Shape, role: str) -> None:
         require(False, f"the {role} should be {list(shape)}, not {list(tensor.shape)}")
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Rnn(Recurrent):
     activation: Unary = TANH
 
@@ -71,7 +70,7 @@ class Rnn(Recurrent):
         return shapes
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Gru(Recurrent):
     """Gates in the order update, reset, candidate.
 
@@ -96,7 +95,7 @@ class Gru(Recurrent):
         return shapes
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Lstm(Recurrent):
     """Gates in the order input, forget, cell, output. The last output is the cell state.
 

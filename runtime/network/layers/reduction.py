@@ -1,11 +1,11 @@
 """Layers that look along an axis: reductions and normalizations."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 
 from ..errors import require
 from ..graph import Tensor, ints
-from ..layer import Layer
+from ..layer import Layer, with_parameters
 from ..quantization import DType
 from ..shapes import Shape, axes_of, axis_of, broadcast, differ, unknown_sizes
 from ..types import INT64
@@ -25,7 +25,7 @@ def _reduced(shape: Shape, axes: tuple[int, ...], keep_dims: bool) -> Shape:
     return tuple(1 if i in axes else n for i, n in enumerate(shape) if keep_dims or i not in axes)
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Reduce(Transposable):
     """Reduces the axes in the second input: none if that is empty, all if it is omitted."""
 
@@ -61,7 +61,7 @@ class Reduce(Transposable):
         return self, [ints(sorted(permutation[axis] for axis in self.mixed_axes(inputs)))]
 
 
-@dataclass(frozen=True)
+@with_parameters
 class ArgExtreme(AlongAxis):
     """The index of the largest or smallest element; of equal ones, the first or the `last`."""
 
@@ -86,7 +86,7 @@ class ArgExtreme(AlongAxis):
         return _reduced(x.shape, (axis,), self.keep_dims)
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Softmax(AlongAxis, RowWise):
     """The softmax of beta * x, or its logarithm."""
 
@@ -109,7 +109,7 @@ class Softmax(AlongAxis, RowWise):
         return replace(self, axis=-1)
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Normalize(Transposable, RowWise):
     """(x - mean) / sqrt(variance + epsilon) over `axes`, times a scale, plus a shift.
 

@@ -1,12 +1,11 @@
 """Layers that give the same elements, in the same order, another shape."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ..errors import LayerError, require
 from ..graph import Tensor
-from ..layer import ANY_KIND, Layer
+from ..layer import ANY_KIND, Layer, with_parameters
 from ..quantization import DType
 from ..shapes import (
     Dim,
@@ -26,7 +25,7 @@ from ..types import INT64
 from .traits import Inputs, Rearranging, has_same_shape
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Reshaping(Rearranging):
     """The base of these layers. Backends need nothing but the output's shape."""
 
@@ -46,7 +45,7 @@ class Reshaping(Rearranging):
         return next((at for at, other in enumerate(places) if same_sizes(other, place)), None)
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Reshape(Reshaping):
     """One size may be -1. With `copy_zeros`, a 0 stands for the input's size on that axis."""
 
@@ -93,7 +92,7 @@ def _quotient(whole: Shape, parts: list[Dim]) -> Dim:
     return symbols * number // divisor
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Flatten(Reshaping):
     """To a matrix whose columns are the axes from `axis` on."""
 
@@ -106,7 +105,7 @@ class Flatten(Reshaping):
         return product(x.shape[: self.axis]), product(x.shape[self.axis :])
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Squeeze(Reshaping):
     """Drops the axes in the second input, or without it every axis of size 1."""
 
@@ -121,7 +120,7 @@ class Squeeze(Reshaping):
         return tuple(size for axis, size in enumerate(x.shape) if axis not in dropped)
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Unsqueeze(Reshaping):
     """Adds axes of size 1, at these positions of the output."""
 
@@ -133,7 +132,7 @@ class Unsqueeze(Reshaping):
         return tuple(1 if axis in added else next(sizes) for axis in range(rank))
 
 
-@dataclass(frozen=True)
+@with_parameters
 class ShapeOf(Layer):
     importance = 1
     takes = ANY_KIND

@@ -1,6 +1,6 @@
 """Resampling."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from math import floor
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import ANY_KIND, Layer
+from ..layer import ANY_KIND, Layer, with_parameters
 from ..shapes import Dim, Shape, Symbol, axes_of, differ, unknown_sizes
 from ..tape import recorded
 from ..types import kind_of
@@ -40,7 +40,7 @@ class Nearest(Enum):
     ROUND_UP = "round_prefer_ceil"
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Resize(Transposable):
     """Resamples `axes`, by a scale for each, to a size for each, or both.
 

@@ -1,11 +1,10 @@
 """Layers that read an image at chosen places. Images are channels-last."""
 
-from dataclasses import dataclass
 from enum import Enum
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import Layer, with_parameters
 from ..quantization import DType
 from ..shapes import Shape, differ
 from ..types import INT64
@@ -14,7 +13,7 @@ from .resize import Interpolation
 from .window import Window
 
 
-@dataclass(frozen=True)
+@with_parameters
 class PoolIndices(Layer):
     """Where each window's maximum lies, counted through the input as if it were channels-first."""
 
@@ -38,7 +37,7 @@ class Outside(Enum):
     REFLECTION = "reflection"
 
 
-@dataclass(frozen=True)
+@with_parameters
 class GridSample(Layer):
     """The grid is [batch, *positions, axes]: coordinates from -1 to 1, the last axis's first."""
 
@@ -57,7 +56,7 @@ class GridSample(Layer):
         return (*grid.shape[:-1], x.shape[-1])
 
 
-@dataclass(frozen=True)
+@with_parameters
 class RegionPool(Layer):
     """The base of layers that pool each region to `size`.
 
@@ -80,7 +79,7 @@ class RegionPool(Layer):
         return (regions.shape[0], *self.size, x.shape[-1])
 
 
-@dataclass(frozen=True)
+@with_parameters
 class RoiAlign(RegionPool):
     """Pools bilinear samples: `samples` along each side of a bin, or with 0 one for each pixel."""
 
@@ -89,6 +88,6 @@ class RoiAlign(RegionPool):
     half_pixel: bool
 
 
-@dataclass(frozen=True)
+@with_parameters
 class RoiMaxPool(RegionPool):
     """The maximum of the whole pixels in each bin."""

@@ -1,16 +1,14 @@
 """Lists of tensors, and values that may be absent."""
 
-from dataclasses import dataclass
-
 from ..errors import require
 from ..graph import Tensor
-from ..layer import ANY_KIND, Layer
+from ..layer import ANY_KIND, Layer, with_parameters
 from ..quantization import DType
 from ..shapes import Shape
 from ..types import BOOL, INT64, TensorInfo
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Container(Layer):
     """The base of these layers. What they take or give is no array, so none is ever folded."""
 
@@ -19,7 +17,7 @@ class Container(Layer):
     pure = False
 
 
-@dataclass(frozen=True)
+@with_parameters
 class MakeSequence(Container):
     makes_sequence = True
 
@@ -30,7 +28,7 @@ class MakeSequence(Container):
         return self.element
 
 
-@dataclass(frozen=True)
+@with_parameters
 class SequenceInsert(Container):
     """Takes a sequence, an item, and a position that is by default the end."""
 
@@ -41,19 +39,19 @@ class SequenceInsert(Container):
         return items.dtype
 
 
-@dataclass(frozen=True)
+@with_parameters
 class SequenceErase(Container):
     """Takes a sequence, and a position that is by default the last."""
 
     makes_sequence = True
 
 
-@dataclass(frozen=True)
+@with_parameters
 class SequenceAt(Container):
     pass
 
 
-@dataclass(frozen=True)
+@with_parameters
 class SequenceLength(Container):
     def dtype(self, items: Tensor) -> DType:
         return INT64
@@ -62,7 +60,7 @@ class SequenceLength(Container):
         return ()
 
 
-@dataclass(frozen=True)
+@with_parameters
 class SplitToSequence(Container):
     """The second input is each part's size, or one size for all. Without it, each is one slice."""
 
@@ -72,7 +70,7 @@ class SplitToSequence(Container):
     keep_dims: bool
 
 
-@dataclass(frozen=True)
+@with_parameters
 class JoinSequence(Container):
     """Concatenates the items, or with `new_axis` stacks them."""
 
@@ -80,7 +78,7 @@ class JoinSequence(Container):
     new_axis: bool
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Absent(Container):
     """An empty optional. One that is not empty is just its value."""
 
@@ -90,7 +88,7 @@ class Absent(Container):
         return [self.info]
 
 
-@dataclass(frozen=True)
+@with_parameters
 class IsPresent(Container):
     def dtype(self, optional: Tensor) -> DType:
         return BOOL
@@ -99,7 +97,7 @@ class IsPresent(Container):
         return ()
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Unwrap(Container):
     """An optional's value. It must not be empty."""
 

@@ -1,17 +1,16 @@
 """Layers of classical machine learning."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from ..errors import require
 from ..graph import Tensor
-from ..layer import ANY_KIND, Layer
+from ..layer import ANY_KIND, Layer, with_parameters
 from ..quantization import DType
 from ..shapes import Shape, Symbol
 from .reduction import Reduction
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Trees(Layer):
     """Takes each row down every tree, and combines the weights of the leaves that it reaches.
 
@@ -38,7 +37,7 @@ class Trees(Layer):
         return x.shape[0], self.columns
 
 
-@dataclass(frozen=True)
+@with_parameters
 class Lookup(Layer):
     """The place of each element among the keys; if it is none of them, their number."""
 
@@ -55,7 +54,7 @@ class Lookup(Layer):
         return x.shape
 
 
-@dataclass(frozen=True)
+@with_parameters
 class MapValues(Layer):
     """One row of a dict's values: those of the keys, or else all of them, in the keys' order."""
 
@@ -73,7 +72,7 @@ class MapValues(Layer):
         return 1, Symbol() if self.keys is None else len(self.keys)
 
 
-@dataclass(frozen=True)
+@with_parameters
 class CouplePairs(Layer):
     """Each class's probability, from that of the first class in each pair."""
 

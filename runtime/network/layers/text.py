@@ -1,17 +1,15 @@
 """Layers on strings."""
 
-from dataclasses import dataclass
-
 from ..errors import require
 from ..graph import Tensor
-from ..layer import Layer
+from ..layer import Layer, with_parameters
 from ..quantization import DType
 from ..shapes import Shape, Symbol
 from ..types import BOOL, FLOAT32, INT64, STRING
 from .elementwise import Pointwise
 
 
-@dataclass(frozen=True)
+@with_parameters
 class FullMatch(Pointwise):
     """Whether a regular expression matches each whole string."""
 
@@ -24,7 +22,7 @@ class FullMatch(Pointwise):
         return BOOL
 
 
-@dataclass(frozen=True)
+@with_parameters
 class SplitStrings(Layer):
     """Each string's parts, padded with empty strings, and their number. As str.split."""
 
@@ -42,7 +40,7 @@ class SplitStrings(Layer):
         return [(*x.shape, Symbol()), x.shape]
 
 
-@dataclass(frozen=True)
+@with_parameters
 class NormalizeWords(Layer):
     """Drops stop words from one row, and changes the case. An empty string is left if none is."""
 
@@ -58,7 +56,7 @@ class NormalizeWords(Layer):
         return (*x.shape[:-1], Symbol())
 
 
-@dataclass(frozen=True)
+@with_parameters
 class CountNgrams(Layer):
     """How often each n-gram occurs in each row, with up to `most_skips` between its items."""
 

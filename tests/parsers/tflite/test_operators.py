@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
 
-from nncli.parsers.tflite import BUILTINS
+from nncli.parsers.tflite import operator_names
 from support.tflite_models import (
     RELU,
     RELU6,
@@ -247,7 +247,7 @@ def test_agrees_with_litert(op):
 
 
 def test_every_builtin_has_a_case():
-    assert {op.name for op in CASES} | set(TESTED_ELSEWHERE) == set(BUILTINS)
+    assert {op.name for op in CASES} | set(TESTED_ELSEWHERE) == set(operator_names())
 
 
 def test_strided_slice_by_offset_from_a_computed_begin():

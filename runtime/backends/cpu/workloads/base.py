@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from ....host.registration import import_until
 from ....memory.store import WeightStore
 from ....network import DType, Layer, Node, Tensor, TensorInfo
 from ....network.layers.fused import Fused, FusedProduct, plain_nodes
@@ -18,14 +19,20 @@ from ..planner import Planner
 L = TypeVar("L", bound=Layer)
 W = TypeVar("W", bound="type[Workload[Any]]")
 
-WORKLOADS: dict[type[Layer], type[Workload[Any]]] = {}
+_WORKLOADS: dict[type[Layer], type[Workload[Any]]] = {}
+_COMMON = "convolution", "movement", "pooling", "resize", "normalization", "small_types"
+
+
+def workload_for(kind: type[Layer]) -> type[Workload[Any]] | None:
+    import_until(__package__, _COMMON, lambda: kind in _WORKLOADS)
+    return _WORKLOADS.get(kind)
 
 
 def workload(*kinds: type[Layer]) -> Callable[[W], W]:
     """Register a class as the one that runs these layers."""
 
     def register(cls: W) -> W:
-        WORKLOADS.update(dict.fromkeys(kinds, cls))
+        _WORKLOADS.update(dict.fromkeys(kinds, cls))
         return cls
 
     return register
@@ -58,7 +65,9 @@ class Workload(Generic[L]):
     def create(node: Node, machine: Machine, store: WeightStore) -> Workload[Any]:
         layer = node.layer
         chosen = layer.product if isinstance(layer, FusedProduct) else node
-        return WORKLOADS[type(chosen.layer)].variant(chosen)(node, machine, store)
+        found = workload_for(type(chosen.layer))
+        assert found
+        return found.variant(chosen)(node, machine, store)
 
     @classmethod
     def variant(cls, node: Node) -> type[Workload[Any]]:

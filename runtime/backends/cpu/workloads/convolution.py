@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ....memory.store import WeightStore
 from ....network import Node, is_static, layers
 from ....network.layers.fused import DepthwiseChain, FusedProduct, body_of
 from ....network.tape import exceeds
 from ...views import Sizes, View
 from ..arguments import Geometry
+from ..executor import Machine
 from ..formats import Bfloats, Bytes, Floats, format_of
 from ..formats.base import PackedMatrix, as_rows
 from ..formats.filters import (
@@ -236,8 +238,12 @@ class Conv(Windowed):
 class Chain(Workload[DepthwiseChain]):
     """Computes each convolution a band of rows at a time, as the next one needs them."""
 
-    def prepare(self) -> None:
-        self.links = [Conv(node, self.machine, self.store) for node in self.layer.body.nodes]
+    def __init__(
+        self, node: Node, machine: Machine, store: WeightStore, links: Sequence[Conv] = ()
+    ) -> None:
+        """A part of a longer chain is given its `links`."""
+        super().__init__(node, machine, store)
+        self.links = list(links) or [Conv(one, machine, store) for one in self.layer.body.nodes]
         self._halves: dict[int, list[Workload[Any]]] = {}
 
     def suits(self, plan: Planner) -> bool:
@@ -252,7 +258,8 @@ class Chain(Workload[DepthwiseChain]):
     def _joined(self, links: list[Conv]) -> Workload[Any]:
         if len(links) == 1:
             return links[0]
-        return self.part(DepthwiseChain(body_of([link.node for link in links])).as_node())
+        node = DepthwiseChain(body_of([link.node for link in links])).as_node()
+        return Chain(node, self.machine, self.store, links)
 
     def _weak_link(self, plan: Planner) -> int:
         """The first one that is better off reading a whole tensor, or 0."""
