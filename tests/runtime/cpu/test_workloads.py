@@ -260,3 +260,12 @@ def test_byte_products_do_not_saturate(on_cpu):
         [maker.net.add(layers.FullyConnected(), x, weights, encoding=thousands)]
     )
     assert {results[0].item() for _, results in on_cpu(network, maker.feeds)} == {130}
+
+
+def test_a_norm_over_a_leading_axis_of_one_is_computed_by_rows():
+    net, x = Builder(evaluate), np.random.default_rng(0).random((1, 9, 40), np.float32)
+    y = net.add(layers.Normalize((0, 2), 1e-5, True), net.input("x", TensorInfo(x.dtype, x.shape)))
+    network, call = net.finish([y]), Call({}, [])
+    (got,) = Program(network, [create("cpu", Options(1))]).run([x], call)
+    assert call.timings[0].kernel.split()[0] == "normalize"
+    np.testing.assert_allclose(got, run(network, [x])[0], atol=1e-5)

@@ -150,7 +150,7 @@ NNCLI_INLINE void accumulate_blocks(Vector (&sums)[R][V], const TileJob& job, co
 template <int R, int V>
 NNCLI_INLINE void fetch_outputs(const TileJob& job) {
   const Destination& to = job.destination;
-  if (to.stride <= 4 * V * kLanes) return;
+  if (to.stride <= 256) return;
   NNCLI_EACH(r, v) {
     if (v * kBytes % 64) continue;
     const int64_t at = (job.row + r) * to.stride + job.column + v * kLanes;

@@ -50,6 +50,8 @@ class Normalize(Workload[layers.Normalize]):
 
     def plan(self, plan: Planner) -> None:
         x, axes = plan.real(self.x), mixed_axes(plan, self.node)
+        while len(axes) > 1 and same(x.shape[axes[0]], 1):  # it would make rows look like columns
+            axes = axes[1:]
         factors = [plan.real(tensor) if tensor else None for tensor in map(self.node.input, (1, 2))]
         kept = [axis for axis in range(len(x.shape)) if axis not in axes]
         between = [axis for axis in kept if axes and axis > axes[0]]
