@@ -288,7 +288,9 @@ def parser_for(path: str | os.PathLike[str], signature: str | None = None) -> Pa
 
 
 def load_network(request: Request, options: Options, cache: CacheFolder) -> LoadedNetwork:
-    return LoadedNetwork(partial(parse, request), options, entry=entry_for(request, cache))
+    loaded = LoadedNetwork(partial(parse, request), options, entry=entry_for(request, cache))
+    request.files.release_pages()
+    return loaded
 
 
 def options_for(

@@ -62,6 +62,9 @@ class _OnDisk:
             release(source[at : at + _PIECE])
         return array
 
+    def release_pages(self) -> None:
+        release(self._bytes)
+
     def whole(self) -> bytes:
         return self.view(0, self.size).tobytes()
 
@@ -141,6 +144,12 @@ class ModelFiles:
         self.decoded += read
         if self.decoded > 2 * sum(stored.size for stored in self._opened.copy().values()):
             spend("folded_bytes", made, f"decoding constants, up to '{name}',")
+
+    def release_pages(self) -> None:
+        """Once the weights are packed. What runs still read from the files is read in again."""
+        for stored in self._mapped.values():
+            if isinstance(stored, _OnDisk):
+                stored.release_pages()
 
     def contents(self) -> dict[str, bytes]:
         """Of each file that has been read, by name."""

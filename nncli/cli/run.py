@@ -192,6 +192,7 @@ def _run_once(
     if saving.draw and inputs.picture is None:
         raise InputError("--draw needs an --input that is an image")
     outcome = runner.run(inputs, expected)
+    runner.unload()
     paths = [save_target(target, outcome, saving.dequantize) for target in saving.targets]
     if saving.draw:
         runner.draw(inputs, outcome, saving.draw)

@@ -102,6 +102,10 @@ class Runner:
             report.check_labels_fit(self._labels, outputs)
         return Outcome(document, outputs, dumped)
 
+    def unload(self) -> None:
+        """So that saving and showing the results can use the network's memory."""
+        vars(self).pop("_network", None)
+
     def labels_of(self, output: str) -> list[str]:
         return self._labels or packed_labels(self.model, output)
 
