@@ -75,8 +75,10 @@ class IntegerProduct:
     def _is_in_unit(self, bias: Tensor) -> bool:
         if bias.quantization is None:
             return bias.dtype.kind == "i"
-        unit = self._unit
-        return bool((abs(bias.quantization.scale - unit) <= 1e-4 * abs(unit)).all())
+        scale, unit = bias.quantization.scale, self._unit
+        if not np.isfinite(unit).all():
+            return bool(np.allclose(scale, unit, rtol=1e-4, atol=0))
+        return bool((abs(scale - unit) <= 1e-4 * abs(unit)).all())  # the same, and quicker
 
     @property
     def multiplier(self) -> Array:
