@@ -11,11 +11,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ..runtime.memory.mapped import release
+from ..runtime.memory.mapped import pieces_of, release
 from ..runtime.network import Array, ModelError
 from ..runtime.network.limits import spend
-
-_PIECE = 1 << 22
 
 
 class _InMemory:
@@ -56,10 +54,10 @@ class _OnDisk:
 
     def copy(self, start: int, size: int) -> Array:
         """In pieces, because mapped pages would count as memory besides their copy."""
-        source, array = self.view(start, size), np.empty(size, np.uint8)
-        for at in range(0, size, _PIECE):
-            array[at : at + _PIECE] = source[at : at + _PIECE]
-            release(source[at : at + _PIECE])
+        array, at = np.empty(size, np.uint8), 0
+        for piece in pieces_of(self.view(start, size)):
+            array[at : at + piece.size] = piece
+            at += piece.size
         return array
 
     def release_pages(self) -> None:

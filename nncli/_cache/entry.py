@@ -142,10 +142,8 @@ def _place_in(files: dict[str, Array], part: Array) -> tuple[str, int, int] | No
 @cache
 def _version() -> str:
     """Of the code itself, since a checkout keeps its version number while it changes."""
-    package, digest = (
-        Path(__file__).parents[1],
-        xxh3_128(f"{sys.version} {np.__version__}".encode()),
-    )
+    package = Path(__file__).parents[1]
+    digest = xxh3_128(f"{sys.version} {np.__version__}".encode())
     sources = [path for name in _SOURCES for path in sorted((package / name).rglob("*.py"))]
     for path in (*sources, Path(executor.__file__)):
         digest.update(path.read_bytes())

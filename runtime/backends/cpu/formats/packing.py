@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ....memory.layout import ALIGNMENT
+from ....memory.mapped import address_of
 from ....network import Array
 from ....network.packed import PackedCodes
 from ..executor import Machine
@@ -31,7 +32,7 @@ def round_up(size: int, unit: int) -> int:
 def aligned_zeros(count: int, dtype: DTypeLike) -> Array:
     size = count * np.dtype(dtype).itemsize
     raw = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -raw.__array_interface__["data"][0] % ALIGNMENT
+    start = -address_of(raw) % ALIGNMENT
     return raw[start : start + size].view(dtype)
 
 
