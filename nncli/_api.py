@@ -237,15 +237,15 @@ def load(
 ) -> Network:
     """Read a TFLite or ONNX file, from its path or its bytes, and prepare it to run.
 
-    `threads` defaults to the processors that this process may use. Each layer goes to the first
-    of `backends` that supports it; the default is cpu, then reference. `signature` picks one of
-    a TFLite model's entry points. `rounding` is "float" or "tflite-micro". `device` picks
-    the opencl backend's device, by its index in `nncli backends` or by part of its name. `limits`
-    changes how much the model may ask for, as in {"tensor_bytes": 2**33}. With `precision`
-    "exact", nothing that is done for speed moves a rounding. With "bfloat16", products round their
-    inputs and weights to that, if the processor has it. With `strict`, a run refuses an input whose
-    shape contradicts the declared one. `cache` is a folder that keeps loaded networks, so that the
-    next load is quick. It defaults to NNCLI_CACHE, and "" turns it off.
+    `threads` defaults to NNCLI_THREADS, or to the processors that this process may use. Each layer
+    goes to the first of `backends` that supports it; the default is cpu, then reference.
+    `signature` picks one of a TFLite model's entry points. `rounding` is "float" or "tflite-micro".
+    `device` picks the opencl backend's device, by its index in `nncli backends` or by part of its
+    name. `limits` changes how much the model may ask for, as in {"tensor_bytes": 2**33}. With
+    `precision` "exact", nothing that is done for speed moves a rounding. With "bfloat16", products
+    round their inputs and weights to that, if the processor has it. With `strict`, a run refuses an
+    input whose shape contradicts the declared one. `cache` is a folder that keeps loaded networks,
+    so that the next load is quick. It defaults to NNCLI_CACHE, and "" turns it off.
     """
     if backends is not None and not isinstance(backends, str):
         backends = list(backends)
@@ -318,7 +318,7 @@ def options_for(
     names = Options.backends if backends is None else tuple(dict.fromkeys(backends))
     if device is not None and set(names) <= set(Options.backends):
         raise InputError(f"the device '{device}' needs a backend that has devices, such as opencl")
-    threads = threads or min(usable_processors(), _MOST_THREADS)
+    threads = threads or _default_threads()
     allowed = limits_from({} if limits is None else limits)
     exact = precision == "exact"
     return Options(
@@ -331,3 +331,12 @@ def options_for(
         device=device,
         limits=allowed,
     )
+
+
+def _default_threads() -> int:
+    text = os.environ.get("NNCLI_THREADS", "").strip()
+    if not text:
+        return min(usable_processors(), _MOST_THREADS)
+    if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= _MOST_THREADS):
+        raise InputError(f"NNCLI_THREADS must be a number from 1 to {_MOST_THREADS}, not '{text}'")
+    return int(text)

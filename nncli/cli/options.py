@@ -159,7 +159,7 @@ _LOADING = (
         "--threads",
         type=click.IntRange(min=1),
         metavar="N",
-        help="Threads to use; by default, one for each usable processor.",
+        help="Threads to use; by default NNCLI_THREADS, or one for each usable processor.",
     ),
     click.option(
         "--rounding",

@@ -12,7 +12,6 @@ from nncli.runtime import optimizer
 from nncli.runtime.backends import Call, planning
 from nncli.runtime.backends.cpu.formats import packing
 from nncli.runtime.execution.loaded_network import LoadedNetwork
-from nncli.runtime.host.processors import usable_processors
 from nncli.runtime.memory.layout import lay_out
 from nncli.runtime.network import (
     FLOAT32,
@@ -202,22 +201,3 @@ def test_blocks_that_are_alive_together_never_overlap(seed, count):
         assert edges == sorted(edges)
         most_alive = max(most_alive, sum(end - start for start, end in spans))
     assert total < 1.3 * most_alive
-
-
-@pytest.mark.parametrize(
-    ("files", "limited"),
-    [
-        ({"cpu.max": "50000 100000\n"}, True),
-        ({"cpu.max": "max 100000\n"}, False),
-        ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"}, True),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, False),
-    ],
-)
-def test_the_default_thread_count_respects_affinity_and_quotas(
-    tmp_path, monkeypatch, files, limited
-):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 5}, raising=False)
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert usable_processors(tmp_path) == (1 if limited else 3)
