@@ -109,6 +109,12 @@ class ModelFiles:
     def model(self) -> Stored:
         return self._open(self.path.name, lambda: self.path)
 
+    def with_model(self, contents: bytes) -> ModelFiles:
+        """An edited model, which finds its weights where this one does."""
+        files = ModelFiles(self.path)
+        files._opened[self.path.name] = _InMemory(contents)
+        return files
+
     @property
     def names(self) -> list[str]:
         """Of the files that have been read."""

@@ -12,6 +12,8 @@ from ..network import Layer, Node, Source, Tensor, TensorInfo, Value
 from ..network.layer import with_parameters
 from ..options import Options
 
+NOT_IMPLEMENTED = "it does not implement this type of layer"
+
 
 class Timing(NamedTuple):
     """One layer's part in one run. `layer` is the same object in every run."""

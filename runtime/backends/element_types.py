@@ -8,6 +8,7 @@ import numpy as np
 
 from ..network import Node, Tensor, code_range, layers
 from ..options import Options, Rounding
+from .backend import NOT_IMPLEMENTED
 
 _HELD_KINDS = "biufcV"
 # With this bound on a window, positions along an axis fit 32 bits whenever its size does.
@@ -75,7 +76,7 @@ def compiled_refusal(node: Node, options: Options, workload: Any) -> str | None:
     if isinstance(node.layer, layers.Unsupported):
         return node.layer.reason
     if workload is None:
-        return "it has no workload for this layer"
+        return NOT_IMPLEMENTED
     if _reach(node) > LONGEST_REACH:
         return f"it takes no stride, dilation, window or pad beyond {LONGEST_REACH:,}"
     tensors = (*node.operands, *node.outputs)

@@ -20,7 +20,7 @@ _ITEMS_A_TURN = 512
 
 def _single(node: Node, value: Any) -> Any:
     if not isinstance(value, np.ndarray) or value.size != 1:
-        raise InputError(node.explain("a condition or turn limit must have one element"))
+        raise InputError(node.explain("a condition or an iteration count must have one element"))
     return value.item()
 
 
@@ -59,7 +59,7 @@ def _push(node: Node, stacks: list[list[Any]], parts: list[Value]) -> None:
     size = 0
     for stack, part in zip(stacks, parts, strict=True):
         if not isinstance(part, np.ndarray) or (stack and part.shape != stack[0].shape):
-            raise InputError(node.explain("a stacked output changes its shape between turns"))
+            raise InputError(node.explain("a stacked output changes its shape between iterations"))
         # A view would keep all of a larger tensor alive.
         stack.append(part if part.base is None else part.copy())
         size += len(stack) * part.nbytes

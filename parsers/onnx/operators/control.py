@@ -79,7 +79,7 @@ def loop(
     *carried: Tensor,
     body: Subgraph,
 ) -> list[Tensor]:
-    require(limit or condition, "it has neither a turn limit nor a condition, so it never ends")
+    require(limit or condition, "it has no iteration count and no condition, so it never ends")
     return repeat(net, body.add_to, limit, condition, carried, body.captures)
 
 

@@ -39,8 +39,8 @@ def encoding_of(
     paired = 1 in (scales.size, np.size(zeros)) or scales.shape == np.shape(zeros)
     require(paired and scales.size and np.size(zeros), "its scales and zero points do not match")
     dtype = dtype if zero is None else zero.dtype
-    covered(not is_float(dtype), "floats as codes here")
-    require(kind_of(dtype) == "i", "codes must be integers")
+    covered(not is_float(dtype), "quantizing to a float type here")
+    require(kind_of(dtype) == "i", "quantized values must be integers")
     quantization = Quantization.of(scales, zeros, axis, block)
     require(axis is not None or quantization.scale.ndim == 0, "it takes only a single scale")
     return Encoding(dtype, quantization)

@@ -16,7 +16,7 @@ from ...network.layers.fused import Fused
 from ...network.limits import check_limit, limit
 from ...network.packed import unpacked
 from ...options import Options
-from ..backend import Backend, Call, Executable, Segment, Timing
+from ..backend import NOT_IMPLEMENTED, Backend, Call, Executable, Segment, Timing
 from .blas import at_most
 from .registry import Workload, create_workload, has_workload
 
@@ -30,7 +30,7 @@ class ReferenceBackend(Backend):
     def refusal(self, node: Node) -> str | None:
         if isinstance(node.layer, layers.Unsupported):
             return node.layer.reason
-        return None if has_workload(type(node.layer)) else "it has no workload for this layer"
+        return None if has_workload(type(node.layer)) else NOT_IMPLEMENTED
 
     def compile(self, segment: Segment) -> Executable:
         return _Interpreter(segment, self.options)

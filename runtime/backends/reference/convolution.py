@@ -29,7 +29,7 @@ def taps(x: Array, kernel: tuple[int, ...], window: Window, fill: Any = 0) -> It
         for i, (before, after) in enumerate(window.pads(sizes, kernel))
     ]
     if prod(kernel) > prod(sizes):  # or else the input's size bounds the turns
-        check_limit("loop_turns", prod(kernel), "a turn for each tap of a window")
+        check_limit("loop_turns", prod(kernel), "an iteration for each tap of a window")
     if np.any(pads):
         padded = (size + sum(pair) for size, pair in zip(sizes, pads, strict=True))
         check_array((len(x), *padded, x.shape[-1]), x.dtype, "the padded input of a window")

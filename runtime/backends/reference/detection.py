@@ -117,7 +117,7 @@ def non_max_suppression(
     allowed = 0 if overlap is None else overlap.item()
     require(0 <= allowed <= 1, "the overlap threshold must lie between 0 and 1")
     kept = []
-    check_limit("loop_turns", prod(scores.shape[:2]), "a turn for each class of boxes")
+    check_limit("loop_turns", prod(scores.shape[:2]), "an iteration for each class of boxes")
     for batch, category in np.ndindex(scores.shape[:2]):
         row = scores[batch, category]
         left = np.argsort(-row, kind="stable")

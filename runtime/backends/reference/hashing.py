@@ -92,7 +92,7 @@ def _fingerprint(data: bytes) -> int:
 def lsh_projection(
     layer: LshProjection, seeds: Array, x: Array, weights: Array | None = None
 ) -> Array:
-    check_limit("loop_turns", len(x), "a turn for each row that is hashed")
+    check_limit("loop_turns", len(x), "an iteration for each row that is hashed")
     check_array((seeds.size, len(x)), int, "the fingerprints of the rows")
     rows = [x[at : at + 1].tobytes() for at in range(len(x))]
     prints = [[_fingerprint(seed.tobytes() + row) for row in rows] for seed in seeds.flat]

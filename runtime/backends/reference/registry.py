@@ -69,7 +69,7 @@ def check_indices(indices: Array, size: int) -> None:
 
 def create_workload(node: Node, options: Options) -> Workload:
     layer = node.layer
-    require(has_workload(type(layer)), "no backend has a workload for it")
+    require(has_workload(type(layer)), "no backend implements this type of layer")
     if options.rounding is Rounding.TFLITE_MICRO:  # most runs do without that module
         import_module(f"{__package__}.micro")
     for choose in _SPECIALIZATIONS.get(type(layer), ()):

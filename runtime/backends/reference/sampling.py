@@ -64,7 +64,7 @@ def grid_sample(layer: sampling.GridSample, x: Array, grid: Array) -> Array:
     require(all(x.shape[1:-1]), "the image is empty")
     batches = np.arange(len(grid)).reshape(-1, *[1] * (grid.ndim - 2))
     axes = [_grid_taps(layer, grid[..., -1 - axis], n) for axis, n in enumerate(x.shape[1:-1])]
-    check_limit("loop_turns", prod(map(len, axes)), "a turn for each neighbour of a sample")
+    check_limit("loop_turns", prod(map(len, axes)), "an iteration for each neighbour of a sample")
     total = np.zeros((*grid.shape[:-1], x.shape[-1]))
     for corner in product(*axes):
         places, weights = zip(*corner, strict=True)
@@ -123,7 +123,7 @@ def _whole_bins(first: int, last: int, bins: int) -> list[slice]:
 @workload(sampling.RoiMaxPool)
 def roi_max_pool(layer: sampling.RoiMaxPool, x: Array, regions: Array, batches: Array) -> Array:
     result = np.zeros((len(regions), *layer.size, x.shape[-1]), x.dtype)
-    check_limit("loop_turns", prod(layer.size), "a turn for each bin of a region")
+    check_limit("loop_turns", prod(layer.size), "an iteration for each bin of a region")
     check_indices(batches, len(x))
     corners = np.trunc(regions * layer.scale + np.copysign(0.5, regions)).astype(int)
     for index, (left, top, right, bottom) in enumerate(corners.tolist()):

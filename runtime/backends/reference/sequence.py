@@ -10,7 +10,7 @@ from ...network.shapes import axis_of
 from .registry import workload
 
 _BYTES = attrgetter("nbytes")
-_ITEMS = "a turn for each item of a sequence"
+_ITEMS = "an iteration for each item of a sequence"
 
 
 def _position(given: Value, count: int, last: int) -> int:
