@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 from PIL import Image, ImageDraw, ImageOps
 from sklearn.datasets import load_digits
-from train_digits import SIDE, Parameters, as_input, distorted, forward, picture, train
+from train_digits import SIDE, Array, Parameters, as_input, distorted, forward, picture, train
 from write_tflite import tflite_file
 
 LABELS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
@@ -62,14 +62,20 @@ def seven() -> Image.Image:
     return image.reduce(4)
 
 
+def held_out() -> tuple[list[Image.Image], Array]:
+    """Dark on light, with the digit of each."""
+    data = load_digits()
+    pictures = [ImageOps.invert(picture(digit, 64)) for digit in data.images[-_HELD_OUT:]]
+    return pictures, data.target[-_HELD_OUT:]
+
+
 def main() -> None:
     rng = np.random.default_rng(0)
     data = load_digits()
     digits, classes = data.images[:-_HELD_OUT], data.target[:-_HELD_OUT]
     parameters = train(digits, classes, rng)
 
-    pictures = [ImageOps.invert(picture(digit, 64)) for digit in data.images[-_HELD_OUT:]]
-    answers = data.target[-_HELD_OUT:]
+    pictures, answers = held_out()
     right = forward(parameters, as_input(pictures))[-1].argmax(axis=1) == answers
     print(f"{right.sum()} of {len(right)} held-out digits are right")
 

@@ -41,7 +41,7 @@ class Port:
     """An input, output or inner tensor of a network.
 
     A free size in `shape` is a string: its name in the file, or "?". The shape is None when
-    even the rank is unknown. A quantized tensor's real values are (code - zero_point) * scale.
+    even the rank is unknown. A quantized tensor's real values are (stored - zero_point) * scale.
     An input's or output's `index` is its tensor's in a TFLite file, or else its position.
     """
 

@@ -51,13 +51,13 @@ def _first_of(find: Callable[[str], Path | None]) -> str | None:
     return next(filter(find, names), None)
 
 
-def read_settings(path: Path) -> dict[str, Any]:
+def read_settings(path: Path, kind: type = dict) -> Any:
     try:
         settings = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise ModelError(f"cannot read '{path}': {error}") from None
-    if not isinstance(settings, dict):
-        raise ModelError(f"'{path}' must hold a JSON object")
+    if not isinstance(settings, kind):
+        raise ModelError(f"'{path}' must hold a JSON {'object' if kind is dict else 'list'}")
     return settings
 
 

@@ -1,4 +1,4 @@
-"""Runs two models, or one under two settings, and finds where they part."""
+"""Runs two models, or one under two settings, and finds where they differ."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -23,6 +23,8 @@ class Verdict(Enum):
     # The error is beyond the tolerance, but the layer did not make it.
     INHERITED = "inherited"
     DAMAGE = "damage"
+    # The error is beyond the tolerance, but the sides drew different random numbers.
+    RANDOM = "random"
 
 
 @dataclass
@@ -96,7 +98,7 @@ def compare(
 
     pairing = Pairing(expected.inner, found.inner)
     pairing.by_name(usual, keep_layout=same_format)
-    if not same_file and all(row.verdict is not Verdict.DAMAGE for row in outputs):
+    if not same_file and all(row.verdict in (Verdict.EQUAL, Verdict.NOISE) for row in outputs):
         # While the outputs agree, tensors that are far apart are different things.
         pairing.by_values(usual, 3 * usual)
     elif not same_file:
@@ -128,11 +130,14 @@ def _compare_layers(
     for point, (other, layout, paired_by) in pairs.items():
         truth = layout.apply(expected.inner[other])
         total = measure(truth, found.inner[point], point.meaning)
-        own = measure(truth, alone[point], point.meaning) if point in alone else None
-        allowance = judge.allowance(other, point)
         reads, work = point.since(pairs)
+        is_repeatable = point in alone and found.survey.random.isdisjoint(work)
+        own = measure(truth, alone[point], point.meaning) if is_repeatable else None
+        allowance = judge.allowance(other, point)
         # A tensor that cannot hold the true values cannot hand them to its readers either.
         verdict = _verdict(total, None if reads & saturated else own, allowance)
+        if point.is_random and verdict is Verdict.INHERITED:
+            verdict = Verdict.RANDOM
         shapes = expected.inner[other].shape, truth.shape
         sources, tolerance = _main_first(work), allowance.tolerance
         row = Row(point, other, paired_by, sources, shapes, total, own, verdict, tolerance)
@@ -192,7 +197,7 @@ def _compare_outputs(
         verdict = Verdict.NOISE if total.max_error else Verdict.EQUAL
         allowance = judge.allowance(other, point)
         if not allowance.covers(total, every_channel=True):
-            verdict = Verdict.DAMAGE
+            verdict = Verdict.RANDOM if point.is_random and other.is_random else Verdict.DAMAGE
         rows.append(
             Row(
                 point,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from .._inputs.names import holds_reals
 from ..runtime.network import Encoding, Model, Network, Node, Source, Tensor, TensorInfo, layers
 from ..runtime.network.file_tensors import file_tensors, varying_tensors
+from ..runtime.network.layers.random import Random
 from ..runtime.optimizer.sources import importance
 
 _DECODING = (layers.Reinterpret, layers.Dequantize)
@@ -42,6 +43,8 @@ class Point:
     kind: str = ""
     # The kind of optimized layer that ends here. It is None inside a fused layer.
     ends: str | None = None
+    # Whether it depends on random numbers.
+    is_random: bool = False
 
     @property
     def name(self) -> str:
@@ -70,6 +73,8 @@ class Survey:
     # The types narrower than float32 that real values are stored in.
     narrow_weights: set[str]
     narrow_tensors: set[str]
+    # The file's nodes that draw random numbers.
+    random: set[Source]
 
 
 def survey(model: Model, optimized: Network, *, whole_layers: bool) -> Survey:
@@ -78,7 +83,7 @@ def survey(model: Model, optimized: Network, *, whole_layers: bool) -> Survey:
     named = file_tensors(model)
     data = varying_tensors(network, through_shapes=False)
     links = _Links(network, optimized)
-    meanings = _meanings(model)
+    meanings, random = _meanings(model), _random_tensors(network)
     kinds = {s: node.kind for node in sorted(network.walk(), key=importance) for s in node.sources}
     inputs = [
         Point([name], tensor.info.encoding)
@@ -97,6 +102,7 @@ def survey(model: Model, optimized: Network, *, whole_layers: bool) -> Survey:
                 continue
             point = _follow(node, names, points, trails)
             point.meaning, point.ends = meanings[tensor], links.kind_ending_at(tensor)
+            point.is_random = tensor in random
             is_shown = names and (point.ends or not whole_layers)
             if is_shown and _is_real(named[tensor].info) and not links.is_provisional(tensor):
                 point.encoding, points[tensor] = named[tensor].info.encoding, point
@@ -111,7 +117,33 @@ def survey(model: Model, optimized: Network, *, whole_layers: bool) -> Survey:
         made = points.get(tensor) or trails.get(tensor) or Point([])
         encoding = (named[tensor].info if tensor in named else tensor.info).encoding
         outputs.append(Point([name], encoding, meanings[tensor], work=made.work))
-    return Survey(inputs, inner, outputs, *_narrow_types(network))
+        outputs[-1].is_random = tensor in random
+    drawing = {source for node in network.walk() if _draws(node) for source in node.sources}
+    return Survey(inputs, inner, outputs, *_narrow_types(network), drawing)
+
+
+def _draws(node: Node) -> bool:
+    """A loop counts as one layer."""
+    inner = [] if isinstance(node.layer, layers.If) else node.subnetworks
+    return isinstance(node.layer, Random) or any(_draws(x) for one in inner for x in one.walk())
+
+
+def _random_tensors(network: Network) -> set[Tensor]:
+    """Those that depend on random numbers."""
+    found: set[Tensor] = set()
+
+    def follow(nodes: list[Node]) -> None:
+        for node in nodes:
+            reads_random = not found.isdisjoint(node.operands)
+            for inner in node.subnetworks:
+                found.update(inner.inputs if reads_random else ())
+                follow(inner.nodes)
+            results = (tensor for inner in node.subnetworks for tensor in inner.outputs)
+            if reads_random or _draws(node) or not found.isdisjoint(results):
+                found.update(node.outputs)
+
+    follow(network.nodes)
+    return found
 
 
 def _through_branches(network: Network, *known: dict[Tensor, Point]) -> Iterator[Node]:

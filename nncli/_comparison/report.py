@@ -1,10 +1,21 @@
-"""The report of a comparison: each pair of tensors, and the layer where they part."""
+"""The report of a comparison: each pair of tensors, and the first layer that differs."""
 
 from math import isfinite
+from typing import TYPE_CHECKING
 
 from .._writing.cells import bar, is_wide, listed, quoted, short_names
 from .._writing.text import Document, counted
 from . import Comparison, Row
+
+if TYPE_CHECKING:
+    from .._writing.tables import Page
+
+_VERDICTS = {
+    "noise": "rounding explains the error",
+    "inherited": "the error is too large, but comes from earlier layers",
+    "damage": "the layer's own error is too large",
+    "random": "the values depend on random numbers",
+}
 
 
 def describe(comparison: Comparison, channels: bool) -> Document:
@@ -133,10 +144,47 @@ def show(comparison: Document) -> None:
             errors = " ".join(map(_percent, row["channel_errors"]))
             page.lines(f"{row['tensor']}, along axis {row['channel_axis']}: {errors}")
     page.lines(*_summary(comparison))
-    if comparison["match"]:
-        page.lines("They match: rounding explains every difference.")
+    if "rows" in comparison:
+        _show_files(page, comparison)
+    if not comparison["match"]:
+        first = quoted(comparison["first_divergence"])
+        page.lines(f"They do not match, starting at the layer {first}.", comparison["cause"])
+    elif any(row["verdict"] == "random" for row in layers + outputs):
+        page.lines(
+            "They match, but for what depends on random numbers, which each side draws anew."
+        )
     else:
-        page.lines(f"They part at {quoted(comparison['first_divergence'])}.", comparison["cause"])
+        page.lines("They match: rounding explains every difference.")
+
+
+def file_row(file: str, comparison: Document | None, error: str | None = None) -> Document:
+    """For one file of a folder. Without a comparison, it has an error."""
+    row = {"file": file, "error": error, "match": None, "first_divergence": None, "cause": None}
+    if comparison is None:
+        return row | {"output_error": None}
+    errors = [one["error"] for one in comparison["outputs"] if one["verdict"] != "random"]
+    found = {key: comparison[key] for key in ("match", "first_divergence", "cause")}
+    return row | found | {"output_error": max(errors, default=0.0)}
+
+
+def _show_files(page: "Page", comparison: Document) -> None:
+    from .._writing.tables import Column
+
+    def result(row: Document) -> str:
+        if row["error"]:
+            return f"Error: {row['error']}"
+        return "match" if row["match"] else f"differ from {quoted(row['first_divergence'])} on"
+
+    rows = comparison["rows"]
+    page.table(
+        {"File": Column.NAME, "Output error": Column.NUMBER, "Result": Column.PROSE},
+        [[row["file"], _percent(row["output_error"]), result(row)] for row in rows],
+    )
+    matching = sum(bool(row["match"]) for row in rows)
+    page.lines(
+        f"They match on {matching} of {counted(len(rows), 'file')}. The layers above are those "
+        f"for the worst, '{comparison['file']}'."
+    )
 
 
 def _summary(comparison: Document) -> list[str]:
@@ -160,4 +208,6 @@ def _summary(comparison: Document) -> list[str]:
             )
     if comparison["layers"]:
         lines.append("Own error is what a layer makes when it is given the baseline's inputs.")
+        verdicts = dict.fromkeys(row["verdict"] for row in comparison["layers"])
+        lines += [f"{name}: {_VERDICTS[name]}." for name in verdicts if name in _VERDICTS]
     return lines

@@ -1,21 +1,24 @@
 """One side of a comparison: a model, under some settings."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..runtime.execution.feeds import ordered_inputs
 from ..runtime.execution.loaded_network import LoadedNetwork
+from ..runtime.execution.state import Stream
 from ..runtime.loading.preparation import Parse, prepare
 from ..runtime.network import Array, InputError, Model
 from ..runtime.options import Options
 from ..runtime.profiling.tracing import Tracer
 from .engines import Job, run_on
 from .points import Point, Survey, survey
+
+T = TypeVar("T")
 
 
 class Observed(NamedTuple):
@@ -35,6 +38,20 @@ class Side:
     options: Options
     signature: str | None = None
     engine: str | None = None
+    # Whether to keep what is loaded, for further inputs. Otherwise one network is held at a time.
+    is_reused: bool = False
+
+    @cached_property
+    def _kept(self) -> dict[str, tuple[Hashable, Any]]:
+        return {}
+
+    def _loaded(self, role: str, load: Callable[[], T], key: Hashable = None) -> T:
+        """The last one for this role, if that had the same key."""
+        if role not in self._kept or self._kept[role][0] != key:
+            self._kept.pop(role, None)
+            self._kept[role] = key, load()
+        found: T = (self._kept[role] if self.is_reused else self._kept.pop(role))[1]
+        return found
 
     @cached_property
     def model(self) -> Model:
@@ -43,9 +60,7 @@ class Side:
 
     def observe(self, feeds: Mapping[str, Any], *, whole_layers: bool) -> Observed:
         """The outputs come from an ordinary run, so that watching cannot hide a fault."""
-        fused = prepare(self.parse, replace(self.options, optimize=True, half_precision=False))
-        found = survey(self.model, fused.network, whole_layers=whole_layers)
-        del fused
+        found = self._loaded("survey", lambda: self._survey(whole_layers))
         names = [point.name for point in found.inner]
         inner: dict[str, Any] = {}
         if self.engine:
@@ -55,14 +70,19 @@ class Side:
             )
             outputs, inner = run_on(self.engine, job)
         else:
-            outputs = LoadedNetwork(self.parse, self.options).run(feeds)
-            tracer = Tracer(self.parse, self.options, names)
+            load = partial(LoadedNetwork, self.parse, self.options)
+            outputs = self._loaded("plain", load).run(feeds, None, Stream())
+            tracer = self._loaded("watched", lambda: Tracer(self.parse, self.options, names))
             tracer.run(feeds, lambda tensor, value: inner.setdefault(tensor.name, value))
         return Observed(
             found,
             {point: _real(point, outputs[point.name]) for point in found.outputs},
             {p: _real(p, inner.pop(p.name)) for p in found.inner if inner.get(p.name) is not None},
         )
+
+    def _survey(self, whole_layers: bool) -> Survey:
+        fused = prepare(self.parse, replace(self.options, optimize=True, half_precision=False))
+        return survey(self.model, fused.network, whole_layers=whole_layers)
 
     def run_each_from(
         self, feeds: Mapping[str, Any], truths: Mapping[Point, Array]
@@ -81,7 +101,8 @@ class Side:
             with np.errstate(over="ignore"):
                 return truths[point].astype(value.dtype)
 
-        tracer = Tracer(self.parse, self.options, points, replacing=True)
+        load = partial(Tracer, self.parse, self.options, points, replacing=True)
+        tracer = self._loaded("corrected", load, tuple(points))
         try:
             tracer.run(feeds, lambda tensor, value: correct(tensor.name, value))
         except InputError:  # true values led to sizes that do not fit; later layers go without

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from .._api import load_network, options_for, request_for
 from .._cache import CacheFolder, entry_for
+from .._model_folder import ModelFolder
 from ..parsers import parse, signature_names
 from ..runtime.generation.decoder import Context, Decoder
 from ..runtime.generation.sampling import Sampler, check_count
 from ..runtime.generation.signatures import SignatureDecoder
 from ..runtime.network import InputError
 from ..runtime.options import Options
-from .folder import Folder
+from .settings import stated_limits
 
 # The cache starts with room for so many new tokens, and doubles when it is full.
 _USUAL_ANSWER = 1024
@@ -28,9 +29,9 @@ class Generator:
 
     __module__ = "nncli"
 
-    def __init__(self, folder: Folder, options: Options, cache: CacheFolder = None) -> None:
+    def __init__(self, folder: ModelFolder, options: Options, cache: CacheFolder = None) -> None:
         self._decoder = _decoder_in(folder.model, options, cache)
-        stated, self._stop_tokens = folder.limits()
+        stated, self._stop_tokens = stated_limits(folder)
         self._context_length = min(filter(None, (stated, self._decoder.room)), default=None)
 
     @property
@@ -135,4 +136,4 @@ def load_generator(
     The options are those of `load`.
     """
     options = options_for(threads, backends, limits=limits, precision=precision)
-    return Generator(Folder(path), options, cache)
+    return Generator(ModelFolder(path), options, cache)

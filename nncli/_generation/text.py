@@ -7,31 +7,22 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NoReturn
 
+from .._inputs.tokenizer import NEEDS_EXTRA, checked_text, load_tokenizer
+from .._model_folder import ModelFolder
 from ..runtime.network import InputError, ModelError
-from .folder import Folder
 
-_NEEDS_EXTRA = "text needs nncli's `text` extra: pip install jinja2 'tokenizers>=0.22,<1'"
 # Unicode keeps these for a program's own use. They bracket a special token that a user has typed.
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
 
 
 class Text:
-    def __init__(self, folder: Folder) -> None:
-        try:
-            from tokenizers import Tokenizer
-            from tokenizers.decoders import DecodeStream
-        except ImportError:
-            raise ModelError(_NEEDS_EXTRA) from None
-        self._new_stream = DecodeStream
+    def __init__(self, folder: ModelFolder) -> None:
         path = folder.file("tokenizer.json")
         if path is None:
             raise ModelError(
                 f"there is no tokenizer.json beside '{folder.model}'; copy the original's there"
             )
-        try:
-            self._tokenizer = Tokenizer.from_str(path.read_text("utf-8-sig"))
-        except Exception as error:  # the library raises nothing narrower
-            raise ModelError(f"cannot read '{path}': {error}") from None
+        self._tokenizer = load_tokenizer(path)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._settings, self._source = folder.settings("tokenizer_config.json"), None
@@ -64,7 +55,7 @@ class Text:
         return [] if end is None else [end]
 
     def encode(self, text: str) -> list[int]:
-        ids: list[int] = self._tokenizer.encode(_checked(text)).ids
+        ids: list[int] = self._tokenizer.encode(checked_text(text)).ids
         return ids
 
     def encode_chat(self, messages: list[dict[str, str]]) -> list[int]:
@@ -77,7 +68,7 @@ class Text:
             | {
                 "content": pattern.sub(
                     f"{_OPEN}\\g<0>{_CLOSE}",
-                    re.sub(f"[{_OPEN}{_CLOSE}]", "", _checked(one["content"])),
+                    re.sub(f"[{_OPEN}{_CLOSE}]", "", checked_text(one["content"])),
                 )
             }
             for one in messages
@@ -92,7 +83,7 @@ class Text:
         try:
             from jinja2.sandbox import ImmutableSandboxedEnvironment
         except ImportError:
-            raise ModelError(_NEEDS_EXTRA) from None
+            raise ModelError(NEEDS_EXTRA) from None
         sandbox = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
@@ -114,14 +105,10 @@ class Text:
 
     def stream(self, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
         """Pieces of text. One comes as soon as its last character is whole."""
-        stream = self._new_stream(ids=prompt[-8:], skip_special_tokens=True)
+        from tokenizers.decoders import DecodeStream
+
+        stream = DecodeStream(ids=prompt[-8:], skip_special_tokens=True)
         return filter(None, (stream.step(self._tokenizer, token) for token in tokens))
-
-
-def _checked(text: str) -> str:
-    if re.search("[\ud800-\udfff]", text):
-        raise InputError("the prompt holds bytes that are not text in this terminal's encoding")
-    return text
 
 
 def _refuse(message: object) -> NoReturn:

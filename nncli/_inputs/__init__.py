@@ -1,40 +1,34 @@
-"""Turns the files and sizes that a user names into a model's inputs."""
+"""Turns the files, texts and sizes that a user names into a model's inputs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..runtime.execution.feeds import contradictions
 from ..runtime.generation.ports import ports_if_decoder
-from ..runtime.network import InputError, Model, Tensor
+from ..runtime.network import STRING, Array, InputError, Model, Tensor
 from .arrays import check_size, to_array, to_type
 from .assignment import Ports
-from .contents import Encoded
-from .names import find_input, type_name
+from .contents import Content, Encoded, decode, is_prose, lines_of
+from .names import RATE_INPUTS, find_input, text_ports, type_name
+from .request import InputRequest, Say
 from .sizes import Sizes
+from .tokenizer import NEEDS_TOKENIZER, checked_text
 
 if TYPE_CHECKING:
     from .images import Picture
+    from .texts import Texts
+    from .windows import Windows
 
-Say: TypeAlias = Callable[[str], None]
+__all__ = ["InputRequest", "Inputs", "Say", "gather_inputs", "input_ports"]
 
-_RATE_INPUTS = {"sr", "sample_rate", "sampling_rate"}
-
-
-@dataclass(frozen=True)
-class InputRequest:
-    """Each file is `[NAME=]FILE`. A shape's name may be empty if the model has one input."""
-
-    files: Sequence[str] = ()
-    shapes: Sequence[tuple[str, tuple[int, ...]]] = ()
-    dims: Sequence[tuple[str, int]] = ()
-    mean: Sequence[float] | None = None
-    std: Sequence[float] | None = None
-    seed: int = 0
+_TYPED_TEXT = Path("--text")
 
 
 @dataclass
@@ -45,7 +39,12 @@ class Inputs:
     # Whether nncli chose a size that the model leaves free.
     guessed: bool = False
     # The first input that is an image.
-    picture: "Picture | None" = None
+    picture: Picture | None = None
+    # That of the sound, as the model gets it.
+    rate: int | None = None
+    # Where these are set, `feeds` holds the first batch of texts, or the first window.
+    texts: Texts | None = None
+    windows: Windows | None = None
 
     def describe(self) -> list[dict[str, Any]]:
         return [
@@ -58,6 +57,11 @@ class Inputs:
             for name, value in self.feeds.items()
         ]
 
+    def note_first_batch(self, say: Say) -> None:
+        """For a command that makes one run."""
+        if (texts := self.texts) and len(texts.batches) > 1:
+            say(f"Of the {len(texts.texts)} texts, this uses the first {texts.batch_size}.")
+
     @contextmanager
     def explaining_guesses(self) -> Iterator[None]:
         """If a run fails, the cause may be what nncli chose and not what the user gave."""
@@ -66,7 +70,9 @@ class Inputs:
         except InputError as error:
             if self.guessed:
                 hint = "nncli chose the free sizes; set them with --shape or --dim."
-            elif len(self.files) < len(self.feeds):
+            elif self.rate and not self.windows:
+                hint = "If the model takes a sound piece by piece, use `nncli run --windows`."
+            elif len(self.files) < len(self.feeds) and not self.rate:
                 hint = "Random data may not suit this model; give real data with --input."
             else:
                 raise
@@ -86,78 +92,169 @@ def input_ports(model: Model) -> Ports:
 
 @np.errstate(all="ignore")  # a file may hold any number; `to_type` refuses those that do not fit
 def gather_inputs(model: Model, request: InputRequest, say: Say) -> Inputs:
-    tensors = dict(zip(model.input_names, model.network.inputs, strict=True))
-    tensors |= {name: Tensor(info, name) for name, info in model.overridable.items()}
-    sizes = Sizes(model, request.shapes, request.dims)
-    sources = input_ports(model).assign(request.files, say)
-    inputs = Inputs(files={name: path for name, (path, _) in sources.items()})
-    feeds = inputs.feeds
-    # Arrays come first, since their sizes hold for the other files and the random data too.
-    for name in sorted(sources, key=lambda name: not isinstance(sources[name][1], np.ndarray)):
-        (path, content), info = sources[name], tensors[name].info
+    gatherer = _Gatherer(model, request, say)
+    gatherer.read_all()
+    gatherer.fill_in()
+    for contradiction in contradictions(model, gatherer.inputs.feeds):
+        say(f"Warning: {contradiction}. The results may mean nothing.")
+    return gatherer.inputs
+
+
+class _Gatherer:
+    def __init__(self, model: Model, request: InputRequest, say: Say) -> None:
+        self._model, self._request, self._say = model, request, say
+        self._tensors = dict(zip(model.input_names, model.network.inputs, strict=True))
+        self._tensors |= {name: Tensor(info, name) for name, info in model.overridable.items()}
+        self._sizes = Sizes(model, request.shapes, request.dims)
+        self.inputs = Inputs()
+
+    def read_all(self) -> None:
+        request, inputs, ports = self._request, self.inputs, input_ports(self._model)
+        sources = ports.assign(request.files, self._say)
+        inputs.files = {name: path for name, (path, _) in sources.items()}
+
+        def order(name: str) -> tuple[bool, bool]:
+            """Arrays' sizes hold for the other files too, and a rate holds for a sound."""
+            return not isinstance(sources[name][1], np.ndarray), name not in RATE_INPUTS
+
+        for name in sorted(sources, key=order):
+            self._read(name, *sources[name])
+        if request.texts:
+            self._read_texts(_TYPED_TEXT, list(map(checked_text, request.texts)))
+        if (request.mean or request.std) and not inputs.picture:
+            raise InputError("--mean and --std apply to images, and no --input is one")
+        if request.windowing and not inputs.windows:
+            raise InputError("--windows applies to a sound, and no --input is one")
+        if request.tokenizer and not inputs.texts:
+            raise InputError("--tokenizer needs --text, or an --input with a text on each line")
+
+    def _read(self, name: str, path: Path, content: Content) -> None:
+        info, request = self._tensors[name].info, self._request
         if isinstance(content, Encoded) and content.kind == "image":
             from .images import read_image
 
             array, picture, steps = read_image(
-                path, content.data, model, name, sizes, request.mean, request.std
+                path, content.data, self._model, name, self._sizes, request.mean, request.std
             )
-            inputs.picture = inputs.picture or picture
+            self.inputs.picture = self.inputs.picture or picture
+            self._feed(name, path, array, steps)
         elif isinstance(content, Encoded) and content.kind == "sound":
-            from .sounds import read_sound
-
-            needed = model.metadata.get("sample_rate")
-            array, rate, steps = read_sound(path, content.data, info, sizes.known(name), needed)
-            for port in (tensors.keys() & _RATE_INPUTS) - sources.keys():
-                shape, taken = sizes.complete(port)[0], tensors[port].info
-                check_size(f"the input '{port}'", shape, np.dtype(np.int64))
-                feeds[port], _ = to_type(path, np.full(shape, rate), taken)
-                steps.append(f"gave the rate to '{port}'")
+            self._read_sound(name, path, content.data)
+        elif isinstance(content, Encoded) and self._are_sentences(name, path, content):
+            self._read_texts(path, lines_of(path, content.data))
         else:
-            array, steps = to_array(path, content, info, sizes.known(name))
-        feeds[name], converted = to_type(path, array, info)
-        sizes.learn(name, array.shape)
+            self._feed(name, path, *to_array(path, content, info, self._sizes.known(name)))
+
+    def _feed(self, name: str, path: Path, array: Array, steps: list[str]) -> None:
+        self.inputs.feeds[name], converted = to_type(path, array, self._tensors[name].info)
+        self._sizes.learn(name, array.shape)
         if steps or converted:
-            say(f"Input '{name}': {'; '.join(steps + converted)}.")
-    if (request.mean or request.std) and not inputs.picture:
-        raise InputError("--mean and --std apply to images, and no --input is one")
-    settled = {*feeds, *model.defaults, *model.overridable}
-    missing = {name: tensor for name, tensor in tensors.items() if name not in settled}
-    for name in model.defaults.keys() & {find_input(model, name) for name, _ in request.shapes}:
-        missing[name] = tensors[name]
-    if (ports := ports_if_decoder(model)) and ports.ids in {*missing, *feeds}:
-        from .decoders import companions
+            self._say(f"Input '{name}': {'; '.join(steps + converted)}.")
 
-        drawn = {ports.ids: missing.pop(ports.ids)} if ports.ids in missing else {}
-        feeds |= _random_feeds(model, drawn, sizes, request.seed, bool(feeds), say)
-        ids = feeds[ports.ids]
-        if ids.ndim == 2 and (made := companions(model, ports, ids, sizes, missing)):
-            say("This is a language model: its cache starts from nothing, and no token is masked.")
-            feeds |= made
-            missing = {name: tensor for name, tensor in missing.items() if name not in made}
-    feeds = _random_feeds(model, missing, sizes, request.seed, bool(feeds), say) | feeds
-    inputs.feeds = {name: feeds[name] for name in tensors if name in feeds}
-    inputs.guessed = sizes.guessed
-    for contradiction in contradictions(model, inputs.feeds):
-        say(f"Warning: {contradiction}. The results may mean nothing.")
-    return inputs
+    def _are_sentences(self, name: str, path: Path, content: Encoded) -> bool:
+        """A file for the token ids may hold those, or the text that they are to come from."""
+        ports = text_ports(self._model)
+        if content.kind != "text" or ports is None or name not in (ports.ids, *ports.others):
+            return False
+        request = self._request
+        if not is_prose(decode(path, content.data)):
+            return bool(request.tokenizer and not request.texts and name == ports.ids)
+        if request.tokenizer or (request.folder and request.folder.file("tokenizer.json")):
+            return True
+        try:  # a few numbers may lie under a long title
+            to_array(path, content, self._tensors[name].info, self._sizes.known(name))
+        except InputError as error:
+            raise InputError(f"{error}\nIf it holds sentences: {NEEDS_TOKENIZER}.") from None
+        return False
+
+    def _read_texts(self, path: Path, texts: list[str]) -> None:
+        from .texts import encode_texts
+
+        inputs, feeds = self.inputs, self.inputs.feeds
+        encoded = encode_texts(texts, self._model, self._request, self._sizes, self._say)
+        given = {name for name, file in inputs.files.items() if file != path}
+        if encoded.port in given:
+            raise InputError(f"the input '{encoded.port}' is given twice: as text, and by --input")
+        for batch in encoded.batches:
+            for name in batch.keys() & given:
+                del batch[name]
+        for name, array in encoded.batches[0].items():
+            feeds[name], inputs.files[name] = array, path
+            self._sizes.learn(name, array.shape)
+        inputs.texts = encoded if feeds[encoded.port].dtype != STRING else None
+
+    def _read_sound(self, name: str, path: Path, contents: bytes) -> None:
+        from . import sounds
+
+        inputs, request, info = self.inputs, self._request, self._tensors[name].info
+        sound, steps = sounds.read_sound(path, contents, self._model, request.rate, inputs.feeds)
+        inputs.rate, layout = sound.rate, sounds.layout_of(path, info, self._sizes.known(name))
+        if request.windowing:
+            from .windows import cut_into_windows
+
+            if inputs.windows:
+                raise InputError("--windows takes one sound, and there are several")
+            inputs.windows, told = cut_into_windows(
+                sound, layout, self._model, name, request.windowing, inputs.files
+            )
+            array, steps = next(iter(inputs.windows)).array, steps + told
+        else:
+            array, fitted = layout.fit(sound.samples)
+            steps += fitted
+        for port in (self._tensors.keys() & RATE_INPUTS) - inputs.files.keys():
+            shape, taken = self._sizes.complete(port)[0], self._tensors[port].info
+            check_size(f"the input '{port}'", shape, np.dtype(np.int64))
+            inputs.feeds[port], _ = to_type(path, np.full(shape, sound.rate), taken)
+            steps.append(f"gave the rate to '{port}'")
+        self._feed(name, path, array, steps)
+        if not inputs.windows and (warning := sounds.needs_windows(sound, layout, self._model)):
+            self._say(f"Warning: {warning}. `nncli run --windows` runs all of it, piece by piece.")
+
+    def fill_in(self) -> None:
+        """The inputs that the user gave nothing for."""
+        model, sizes, feeds = self._model, self._sizes, self.inputs.feeds
+        settled = {*feeds, *model.defaults, *model.overridable}
+        shaped = {find_input(model, name) for name, _ in self._request.shapes}
+        settled -= model.defaults.keys() & shaped
+        missing = [name for name in self._tensors if name not in settled and name not in feeds]
+        if windows := self.inputs.windows:
+            for name in set(missing) & set(windows.carried.values()):
+                feeds[name] = _zeros(name, self._tensors[name], sizes.complete(name)[0])
+        if (ports := ports_if_decoder(model)) and ports.ids in {*missing, *feeds}:
+            from .decoders import companions
+
+            self._draw([ports.ids])
+            ids, missing = feeds[ports.ids], [name for name in missing if name not in feeds]
+            if ids.ndim == 2 and (made := companions(model, ports, ids, sizes, missing)):
+                self._say(
+                    "This is a language model: its cache starts from nothing, and no token is "
+                    "masked."
+                )
+                feeds |= made
+        self._draw(missing)
+        self.inputs.feeds = {name: feeds[name] for name in self._tensors if name in feeds}
+        self.inputs.guessed = sizes.guessed
+
+    def _draw(self, names: list[str]) -> None:
+        feeds, seed = self.inputs.feeds, self._request.seed
+        if not (names := [name for name in names if name not in feeds]):
+            return
+        from .random_data import RandomData
+
+        data = RandomData(self._model.network, seed, beside_files=bool(feeds))
+        lines = [f"No file was given for these inputs, so they get random data (seed {seed}):"]
+        for name in names:
+            tensor, (shape, chosen) = self._tensors[name], self._sizes.complete(name)
+            check_size(f"the input '{name}'", shape, tensor.dtype)
+            array, contents = data.draw(name, tensor, shape)
+            feeds[name] = [array] if tensor.info.sequence else array
+            choices = f"; chose {', '.join(chosen)}" if chosen else ""
+            lines.append(f"  '{name}' {type_name(array.dtype)}{list(shape)}: {contents}{choices}")
+        self._say("\n".join(lines))
 
 
-def _random_feeds(
-    model: Model, tensors: dict[str, Tensor], sizes: Sizes, seed: int, beside_files: bool, say: Say
-) -> dict[str, Any]:
-    if not tensors:
-        return {}
-    from .random_data import RandomData
-
-    data = RandomData(model.network, seed, beside_files)
-    feeds: dict[str, Any] = {}
-    lines = [f"No file was given for these inputs, so they get random data (seed {seed}):"]
-    for name, tensor in tensors.items():
-        shape, chosen = sizes.complete(name)
-        check_size(f"the input '{name}'", shape, tensor.dtype)
-        array, contents = data.draw(name, tensor, shape)
-        feeds[name] = [array] if tensor.info.sequence else array
-        choices = f"; chose {', '.join(chosen)}" if chosen else ""
-        lines.append(f"  '{name}' {type_name(array.dtype)}{list(shape)}: {contents}{choices}")
-    say("\n".join(lines))
-    return feeds
+def _zeros(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Array:
+    check_size(f"the input '{name}'", shape, tensor.dtype)
+    if tensor.quantization:
+        return tensor.quantization.encode(np.zeros(shape, np.float32), tensor.dtype)
+    return np.zeros(shape, tensor.dtype)

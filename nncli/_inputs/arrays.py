@@ -48,7 +48,7 @@ def to_array(
     if rows:
         _check_rows(path, rows, array.shape)
     is_codes = info.quantization and array.dtype.kind in "iu"
-    what = f"{'raw ' * (content.kind == 'raw')}{'quantized codes' if is_codes else 'values'}"
+    what = f"{'raw ' * (content.kind == 'raw')}{'quantized integers' if is_codes else 'values'}"
     return array, [*steps, f"read {what} as {list(array.shape)}"]
 
 

@@ -1,10 +1,7 @@
 """A table whose headings name a model's inputs, one for each column."""
 
-import csv
-import io
 import re
-from collections.abc import Collection, Iterator
-from itertools import islice
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -12,38 +9,25 @@ import numpy as np
 from ..runtime.network import STRING, Array, DType, InputError
 from .contents import Column
 from .numbers import DECIMAL_COMMA, THOUSANDS, as_number
+from .tables import find_table
 
-_MOST_TITLE_ROWS = 10
 # As pandas, R, SQL and spreadsheets write a missing value.
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none"}
 
 
 def read_columns(path: Path, text: str, names: Collection[str]) -> dict[str, Column]:
     """By input, or else by heading. Empty if no heading names an input."""
-    starts = [(mark, at) for mark in ",;\t|" for at in range(_MOST_TITLE_ROWS)]
-    heads = {mark: list(islice(_rows(path, text, mark), _MOST_TITLE_ROWS)) for mark in ",;\t|"}
     known = {_key(name): name for name in names} | {name: name for name in names}
 
     def inputs_in(cells: list[str]) -> list[str | None]:
         return [known.get(cell) or known.get(_key(cell)) for cell in cells]
 
-    def matches(start: tuple[str, int]) -> int:
-        rows = heads[start[0]][start[1] :]
-        return len(set(inputs_in(rows[0][1])) - {None}) if rows else 0
-
-    mark, at = start = max(starts, key=matches)
-    if not matches(start):
+    table = find_table(path, text, lambda cells: len(set(inputs_in(cells)) - {None}))
+    if table is None:
         return {}
-    (_, headings), *rows = islice(_rows(path, text, mark), at, None)
-    if not rows:
+    headings, body = table.with_headings()
+    if not (rows := list(body)):
         raise InputError(f"'{path}' has headings, but no rows")
-    while not headings[-1]:
-        headings.pop()
-    for line, cells in rows:
-        if len(cells) < len(headings) or any(cells[len(headings) :]):
-            raise InputError(
-                f"line {line} of '{path}' has {len(cells)} cells, under {len(headings)} headings"
-            )
     columns, lines = {}, [line for line, _ in rows]
     for place, (heading, name) in enumerate(zip(headings, inputs_in(headings), strict=True)):
         if name in columns:
@@ -55,16 +39,6 @@ def read_columns(path: Path, text: str, names: Collection[str]) -> dict[str, Col
 def _key(heading: str) -> str:
     """skl2onnx makes an input's name from a heading by putting _ for each other sign."""
     return re.sub(r"[\W_]+", "_", heading).strip("_").casefold() or heading
-
-
-def _rows(path: Path, text: str, mark: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=mark, skipinitialspace=True)
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise InputError(f"line {reader.line_num} of '{path}': {error}") from None
 
 
 def column_values(path: Path, column: Column, dtype: DType) -> tuple[Array, list[str]]:

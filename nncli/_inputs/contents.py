@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -9,6 +10,7 @@ from ..runtime.network import Array, InputError
 from ..runtime.network.limits import check_limit
 
 _CHUNK = 2**24
+_SAMPLED_CHARACTERS = 2**14
 
 
 class Encoded(NamedTuple):
@@ -57,3 +59,18 @@ def decode(path: Path, contents: bytes) -> str:
         return contents.decode(json.detect_encoding(contents))
     except UnicodeError:
         raise InputError(f"'{path}' is not text in UTF-8 or UTF-16") from None
+
+
+def is_prose(text: str) -> bool:
+    """Whether it is mostly words, and not numbers with a few headings."""
+    cells = re.findall(r"[^\s,;|]*\w[^\s,;|]*", text[:_SAMPLED_CHARACTERS])
+    words = [cell for cell in cells if re.search(r"[^\W\d_eE]", cell)]
+    return len(words) > len(cells) / 2
+
+
+def lines_of(path: Path, contents: bytes) -> list[str]:
+    """Those that are not blank."""
+    lines = [line.strip() for line in re.split(r"\r\n?|\n", decode(path, contents))]
+    if not any(lines):
+        raise InputError(f"'{path}' holds no text")
+    return list(filter(None, lines))

@@ -34,11 +34,11 @@ def read_json(path: Path, text: str) -> Content | dict[str, Content]:
     except ValueError as error:  # bad syntax, or a number of thousands of digits
         raise NotJsonError(f"'{path}' is not valid JSON: {error}") from None
     if isinstance(document, dict):
-        return {name: _array(f"'{name}' in '{path}'", v) for name, v in document.items()}
-    return _array(f"'{path}'", document)
+        return {name: json_array(f"'{name}' in '{path}'", v) for name, v in document.items()}
+    return json_array(f"'{path}'", document)
 
 
-def _array(where: str, lists: Any) -> Array | Flat:
+def json_array(where: str, lists: Any) -> Array | Flat:
     shape, items = [], [lists]
     while items and isinstance(items[0], list):
         shape.append(len(items[0]))

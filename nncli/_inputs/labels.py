@@ -8,10 +8,12 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from .._model_folder import ModelFolder
 from ..runtime.network import InputError, Model
 from ..runtime.network.limits import check_limit
 from .contents import decode, read_bytes
@@ -52,6 +54,13 @@ def packed_labels(model: Model, output: str) -> list[str]:
         if key in model.metadata:
             return _from_text(model.metadata[key])
     return []
+
+
+@lru_cache(8)  # each of a folder's files asks
+def configured_labels(folder: ModelFolder | None) -> list[str]:
+    """The id2label of the config.json beside a model."""
+    names = folder.settings("config.json").get("id2label") if folder else None
+    return _names_in(names) if isinstance(names, dict) else []
 
 
 def _from_text(text: str) -> list[str]:

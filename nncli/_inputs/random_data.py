@@ -1,13 +1,12 @@
 """Seeded random inputs that a network can run on: indices stay in range, and masks hide nothing."""
 
-import re
 from collections.abc import Iterator
 from math import prod
 
 import numpy as np
 
 from ..runtime.network import STRING, Array, InputError, Network, Node, Tensor, code_range, layers
-from .names import is_recurrent_state
+from .names import is_recurrent_state, text_role
 
 _KEEP_VALUES = (layers.Cast, layers.Reshaping, layers.Movement)
 
@@ -50,13 +49,16 @@ class RandomData:
         uses = list(self._uses(tensor))
         if rows := [count for use in uses if (count := _rows_looked_up(*use))]:
             return self._integers(0, min(min(rows) - 1, high), shape)
-        if prod(shape) == 1:  # a switch, such as a sample rate, takes a value that is tested for
-            for node, _ in uses:
-                if (tested := _tested_value(node)) is not None:
-                    return _filled(tested, shape)
+        if prod(shape) == 1 and (tested := self.tested_value(tensor)) is not None:
+            return _filled(tested, shape)
         if dtype.itemsize <= 2 and uses and all(_is_to_float(node) for node, _ in uses):
             return self._integers(low, high, shape)  # pixels or samples
         return _filled(1, shape)  # safe as a size, a divisor, a mask, and nearly any index
+
+    def tested_value(self, tensor: Tensor) -> int | None:
+        """A constant that the graph compares a switch with, such as a sample rate."""
+        tested = (_tested_value(node) for node, _ in self._uses(tensor))
+        return next((value for value in tested if value is not None), None)
 
     def _integers(self, low: int, high: int, shape: tuple[int, ...]) -> tuple[Array, str]:
         return self._rng.integers(low, high, shape, endpoint=True), f"from {low} to {high}"
@@ -77,10 +79,9 @@ class RandomData:
 
 def _as_tokenized(name: str, shape: tuple[int, ...]) -> tuple[Array, str] | None:
     """What goes with the real ids of one sentence. Random values would spoil its result."""
-    words = re.sub("[^a-z]", "", name.lower())
-    if re.search("tokentype|typeid|segment(id|s?$)", words):
+    if text_role(name) == "segments":
         return _filled(0, shape)
-    if re.search("position(id|s?$)", words) and shape:
+    if text_role(name) == "positions" and shape:
         return np.broadcast_to(np.arange(shape[-1]), shape).copy(), "counting up from 0"
     return None
 

@@ -17,13 +17,13 @@ from .results import Result, in_numpy_type, named_arrays
 _FLOAT_ATOL, _FLOAT_RTOL = 1e-5, 1e-3
 
 
-def _verdict(check: str, passed: bool, message: str, **more: Any) -> Document:
+def verdict_of(check: str, passed: bool, message: str, **more: Any) -> Document:
     return {"check": check, "passed": passed, "message": message, **more}
 
 
 def check_time(median_ms: float, runs: int, limit_ms: float) -> Document:
     message = f"the median of {runs} runs is {median_ms:.4g} ms, and the limit is {limit_ms:g} ms"
-    return _verdict("max-ms", median_ms <= limit_ms, message, median_ms=median_ms)
+    return verdict_of("max-ms", median_ms <= limit_ms, message, median_ms=median_ms)
 
 
 def check_expected(
@@ -34,14 +34,17 @@ def check_expected(
     say: Say,
 ) -> list[Document]:
     expected = Ports("output", list(results)).assign(files, say)
-    return [_compare(name, results[name], *source, atol, rtol) for name, source in expected.items()]
+    return [
+        compare_tensor(name, results[name], *source, atol, rtol)
+        for name, source in expected.items()
+    ]
 
 
-def _compare(
+def compare_tensor(
     name: str, result: Result, path: Path, content: Content, atol: float | None, rtol: float | None
 ) -> Document:
     def verdict(passed: bool, finding: str, error: float | None = None) -> Document:
-        return _verdict("expect", passed, f"'{name}' {finding}", tensor=name, max_error=error)
+        return verdict_of("expect", passed, f"'{name}' {finding}", tensor=name, max_error=error)
 
     got, shape = result.real, result.stored.shape
     info = result.info._replace(shape=shape, sequence=False)
@@ -55,19 +58,11 @@ def _compare(
     wanted = as_numbers(path, wanted)
     if info.quantization and wanted.dtype.kind in "iu":
         wanted = info.quantization.decode(wanted)
-    is_decodable = got.dtype.kind in "fc"
-    if is_decodable and wanted.dtype.kind == got.dtype.kind:  # text is read in double precision
-        with np.errstate(over="ignore"):
+    if got.dtype.kind in "fc" and wanted.dtype.kind == got.dtype.kind:
+        with np.errstate(over="ignore"):  # text is read in double precision
             wanted = wanted.astype(got.dtype)
-    absolute: float | Array = _FLOAT_ATOL * is_decodable if atol is None else atol
-    if info.quantization and atol is None:
-        absolute = 1.001 * np.abs(info.quantization.spread(shape)[0])  # one step
-    if rtol is None:
-        rtol = _FLOAT_RTOL if is_decodable and not info.quantization else 0
-    errors = _errors(got, wanted)
-    with np.errstate(invalid="ignore"):
-        allowed = absolute + rtol * np.abs(wanted * 1.0)
-    failing = ~((errors <= allowed) | (errors == 0)) | np.isinf(errors)
+    step = np.abs(info.quantization.spread(shape)[0]) if info.quantization else None
+    errors, failing = differences(got, wanted, step, atol, rtol)
     largest = float(errors.max(initial=0))
     if not failing.any():
         return verdict(True, f"matches '{path}'; the largest error is {largest:.3g}", largest)
@@ -77,6 +72,20 @@ def _compare(
         f"at {list(map(int, worst))}, is {got[worst]!s} where {wanted[worst]!s} is expected"
     )
     return verdict(False, finding, largest)
+
+
+def differences(
+    got: Array, wanted: Array, step: Array | None, atol: float | None, rtol: float | None
+) -> tuple[Array, Array]:
+    """Each value's error, and whether it is too large. `step` is a quantized tensor's scale."""
+    is_float = got.dtype.kind in "fc"
+    usual = _FLOAT_ATOL * is_float if step is None else 1.001 * step
+    if rtol is None:
+        rtol = _FLOAT_RTOL if is_float and step is None else 0
+    errors = _errors(got, wanted)
+    with np.errstate(invalid="ignore"):
+        allowed = (usual if atol is None else atol) + rtol * np.abs(wanted * 1.0)
+    return errors, ~((errors <= allowed) | (errors == 0)) | np.isinf(errors)
 
 
 def _errors(got: Array, wanted: Array) -> Array:
@@ -121,14 +130,14 @@ class FiniteCheck:
         kind = "NaN" if "NaN" in self._first else next(iter(reached), None)
         if kind is None:
             message = "no layer makes a NaN, and every output is finite"
-            return _verdict("finite", True, message, tensor=None, layer=None)
+            return verdict_of("finite", True, message, tensor=None, layer=None)
         if kind not in self._first:
-            return _verdict("finite", False, f"a constant holds {kind}", tensor=None, layer=None)
+            return verdict_of("finite", False, f"a constant holds {kind}", tensor=None, layer=None)
         name, source = self._first[kind]
         message = self._origin(kind)
         if kind == "NaN" and self._first.get("an infinity", (name,))[0] != name:
             message += f"; before it, {self._origin('an infinity')}"
-        return _verdict("finite", False, message, tensor=name, layer=source and source.name)
+        return verdict_of("finite", False, message, tensor=name, layer=source and source.name)
 
     def _origin(self, kind: str) -> str:
         name, source = self._first[kind]

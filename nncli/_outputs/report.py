@@ -31,8 +31,8 @@ def describe(
     for name, result in results.items():
         real = result.real
         summaries.append(_summary(name, result.stored, real, result.info))
-        if labels_of and (scores := _scores(real)) is not None:
-            names = _fitted(labels_of(name), scores.shape[1], say)
+        if labels_of and (scores := scores_of(real)) is not None:
+            names = fitted_labels(labels_of(name), scores.shape[1], say)
             if names or len(results) == 1:
                 summaries[-1]["top"] = _best(scores, names, top)
     return summaries
@@ -40,10 +40,10 @@ def describe(
 
 def check_labels_fit(labels: list[str], outputs: Mapping[str, Result]) -> None:
     """Refuse the user's labels if they are of no use. Those of a mask are used in drawing it."""
-    rows = [_scores(output.real) for output in outputs.values()]
+    rows = [scores_of(output.real) for output in outputs.values()]
     counts = dict.fromkeys(row.shape[1] for row in rows if row is not None)
     is_mask = not counts and any(output.stored.ndim > 2 for output in outputs.values())
-    if not is_mask and not any(_fitted(labels, count, lambda _: None) for count in counts):
+    if not is_mask and not any(fitted_labels(labels, count, lambda _: None) for count in counts):
         listed = " or ".join(map(str, counts))
         found = f"the model scores {listed} classes" if counts else "no output is a row of scores"
         given = "is 1 label" if len(labels) == 1 else f"are {len(labels)} labels"
@@ -76,7 +76,7 @@ def _summary(name: str, stored: Array, real: Array, info: TensorInfo) -> Documen
     return summary
 
 
-def _scores(real: Array) -> Array | None:
+def scores_of(real: Array) -> Array | None:
     """[items, classes], if the output can be read so. Axes of size 1 do not count."""
     if real.dtype.kind != "f" or real.size < 2:
         return None
@@ -86,7 +86,7 @@ def _scores(real: Array) -> Array | None:
     return real.reshape(-1, max(sizes))
 
 
-def _fitted(labels: list[str], classes: int, say: Callable[[str], None]) -> list[str]:
+def fitted_labels(labels: list[str], classes: int, say: Callable[[str], None]) -> list[str]:
     """A name for each class, or none. ImageNet's come with and without a background class."""
     if len(labels) == classes + 1 and labels[0].lower() in _BACKGROUND:
         if labels[0]:
@@ -121,7 +121,12 @@ def show(run: Document) -> None:
             columns = {"Type": Column.WORD, "Shape": Column.WORD, "Values": Column.PROSE}
             rows = [(x["name"], x["dtype"], list(x["shape"]), in_words(x)) for x in run[key]]
             page.table({heading: Column.NAME, **columns}, rows)
-    _show_best(page, run["outputs"])
+    if len(run.get("texts", ())) > 1:
+        from . import texts
+
+        texts.show(page, run)
+    else:
+        _show_best(page, run["outputs"])
     for found in filter(None, (run["detections"], run["segments"])):
         keys = [key for key in found[0] if key != "label" or any(one[key] for one in found)]
         page.table(

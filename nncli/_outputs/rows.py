@@ -1,68 +1,68 @@
-"""The report of a folder: a row for each file."""
+"""A row for each file of a folder, each window of a sound, or each text."""
 
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 
-from .._writing.text import Document, csv_text, json_line
+from .._writing.text import Document, json_line
+from .report import in_words
+from .results import Result
 
 # A row holds all the values of an output up to this size, as of an embedding.
 MOST_VALUES = 4096
+_BOX_KEYS = "index", "label", "score", "left", "top", "right", "bottom"
 
 
-def with_progress(items: Sequence[Path]) -> Iterator[Path]:
-    """The bar shows only on a terminal, and leaves no trace."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(
-        *columns,
-        console=Console(stderr=True, markup=False),
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not sys.stderr.isatty(),
-    ) as progress:
-        yield from progress.track(items, description="Running")
-
-
-def as_text(rows: Iterable[Document], form: str) -> str:
-    return "".join(map(json_line, rows)) if form == "jsonl" else csv_text(list(map(_cells, rows)))
+def row_of(
+    file: str | None,
+    document: Document,
+    outputs: Mapping[str, Result],
+    dumped: Mapping[str, Result],
+) -> Document:
+    return {
+        "file": file,
+        "error": None,
+        **document,
+        "outputs": _with_values(document["outputs"], outputs),
+        "tensors": _with_values(document["tensors"], dumped),
+    }
 
 
-def _cells(row: Document) -> Document:
+def _with_values(summaries: list[Document], results: Mapping[str, Result]) -> list[Document]:
+    return [
+        {**summary, "values": result.real if result.stored.size <= MOST_VALUES else None}
+        for summary, result in zip(summaries, results.values(), strict=True)
+    ]
+
+
+def failed_row(file: str, cause: str) -> Document:
+    row: Document = {"file": file, "error": cause, "time_ms": None, "inputs": [], "outputs": []}
+    return row | {"tensors": [], "detections": None, "segments": None, "checks": []}
+
+
+def cells_of(row: Document) -> Document:
+    """For CSV."""
     cells = {key: row[key] for key in ("file", "error", "time_ms")}
+    cells |= {key: row[key] for key in ("start", "end", "text") if key in row}
     if row["checks"]:
         cells["passed"] = all(check["passed"] for check in row["checks"])
-    if row["detections"] is not None:
-        best = row["detections"][0] if row["detections"] else {}
-        return {**cells, "detections": len(row["detections"]), **best}
+    if (boxes := row["detections"]) is not None:
+        best = boxes[0] if boxes else dict.fromkeys(_BOX_KEYS)
+        return {**cells, "detections": len(boxes), **best, "boxes": json_line(boxes).rstrip()}
     for output in (*row["outputs"], *row["tensors"]):
-        name, values = output["name"], output.get("values")
-        if output["top"]:
-            cells |= {f"{name}.{key}": output["top"][0][key] for key in ("index", "label", "score")}
-        if any(entry["label"] for entry in output["top"]):
-            continue
-        if values is None:
-            cells |= {f"{name}.{key}": output[key] for key in ("min", "max", "mean")}
-        else:
-            cells |= {f"{name}[{index}]": value for index, value in enumerate(values.flat)}
+        cells |= output_cells(output)
     return cells
 
 
-def show(rows: Sequence[Document]) -> None:
-    from .._writing.tables import Column, Page
+def output_cells(output: Document) -> Document:
+    name, values, top = output["name"], output.get("values"), output["top"]
+    cells = {f"{name}.{key}": top[0][key] for key in ("index", "label", "score") if top}
+    if any(entry["label"] for entry in top):
+        return cells
+    if values is None:
+        return cells | {f"{name}.{key}": output[key] for key in ("min", "max", "mean")}
+    return cells | {f"{name}[{index}]": value for index, value in enumerate(values.flat)}
 
-    columns = {"File": Column.NAME, "ms": Column.NUMBER, "Result": Column.PROSE}
-    times = ["" if row["error"] else f"{row['time_ms']:.2f}" for row in rows]
-    Page().table(
-        columns, [(row["file"], ms, _summary(row)) for row, ms in zip(rows, times, strict=True)]
-    )
 
-
-def _summary(row: Document) -> str:
-    from .report import in_words
-
+def in_one_line(row: Document) -> str:
     if row["error"]:
         return f"Error: {row['error']}"
     if failed := [check["message"] for check in row["checks"] if not check["passed"]]:

@@ -12,12 +12,12 @@ from .._writing.text import json_line
 from ..runtime.network import Array, InputError
 from .results import in_numpy_type
 
-_HOLD_SEVERAL = (".json", ".npz")
-SUFFIXES = (*_HOLD_SEVERAL, ".npy", ".txt", ".csv", ".bin")
+HOLD_SEVERAL = (".json", ".npz")
+SUFFIXES = (*HOLD_SEVERAL, ".npy", ".txt", ".csv", ".bin", ".wav")
 
 
 def check_room(path: Path, suffix: str, names: Collection[str]) -> None:
-    if suffix not in _HOLD_SEVERAL and len(names) != 1:
+    if suffix not in HOLD_SEVERAL and len(names) != 1:
         listed = ", ".join(f"'{name}'" for name in list(names)[:10])
         raise InputError(
             f"'{path}' can hold one tensor, and there are {len(names)} ({listed}); "
@@ -26,7 +26,6 @@ def check_room(path: Path, suffix: str, names: Collection[str]) -> None:
 
 
 def save(path: Path, suffix: str, arrays: Mapping[str, Array]) -> None:
-    check_room(path, suffix, arrays)
     with writing(path) as file:
         if suffix == ".npz":
             _write_npz(file, arrays)

@@ -29,15 +29,15 @@ def describe_token(
     }
 
 
-def show(profile: Document, details: bool) -> None:
+def show(profile: Document, details: bool, everything: bool) -> None:
     from .._writing.tables import Page
 
     token = profile["token"]
     count, rate = token["after_tokens"], profile["prompt_tokens_per_second"]
     Page().lines(f"The prompt, of {counted(count, 'token')}", "")
-    wording.show(profile, details)
+    wording.show(profile, details, everything)
     Page().lines("", "One token after it", "")
-    wording.show(profile | {"concurrency": None} | token, details)
+    wording.show(profile | {"concurrency": None} | token, details, everything)
     size, bandwidth = (
         byte_size(round(token[key])) for key in ("read_bytes", "memory_bytes_per_second")
     )

@@ -54,7 +54,7 @@ def _fallbacks(network: LoadedNetwork, rows: Rows) -> Iterator[_Finding]:
             groups.setdefault((node.kind, row["backend"], reason), []).append(node)
     for (kind, backend, reason), nodes in groups.items():
         what = f"{counted(len(nodes), f'{kind} layer')} fell back to {backend}"
-        yield "fallback", nodes, what, f"The {first.name} backend refuses, since {reason}."
+        yield "fallback", nodes, what, f"The {first.name} backend cannot run that, since {reason}."
 
 
 def _needless_conversions(network: Network, rows: Rows) -> Iterator[_Finding]:

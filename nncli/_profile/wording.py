@@ -44,20 +44,20 @@ def summary(profile: Document) -> dict[str, dict[str, str]]:
     peaks = profile["peak_macs_per_second"].items()
     arena = byte_size(profile["arena_bytes"])
     if peak := profile["memory_peak"]:
-        arena += f"; {byte_size(peak['bytes'])} is alive at the peak, in {quoted(peak['layer'])}"
+        arena += f"; {byte_size(peak['bytes'])} is in use at the peak, in {quoted(peak['layer'])}"
     return {
-        "On any runtime (as are each layer's shapes, MACs and bytes)": {
-            "Work": f"{abbreviated(profile['macs'])} MACs",
-            "Traffic": f"{byte_size(profile['bytes'])} read and written by these layers",
-        },
-        "Of nncli on this machine (as are times, kernels and shares of the peak)": {
+        "nncli on this machine": {
             "Median": f"{times['median']} ms, of {runs} on {threads} after {warmup} to warm up",
             "Spread": ", ".join(f"{key} {time}" for key, time in times.items() if key != "median"),
             "Layers": f"{milliseconds(profile['layers_ms'], profile)} ms in {layers}",
             "Peak": ", ".join(f"{abbreviated(round(rate))}MAC/s in {kind}" for kind, rate in peaks),
             "Load": f"{profile['load_ms']:.0f} ms",
             "Weights": byte_size(profile["weight_bytes"]),
-            "Arena": arena,
+            "Tensors": arena,
+        },
+        "The model, on any engine": {
+            "Work": f"{abbreviated(profile['macs'])} multiply-adds (MACs)",
+            "Traffic": f"{byte_size(profile['bytes'])} read and written by these layers",
         },
         **_under_load(profile),
     }
@@ -81,10 +81,16 @@ def footnote(rows: list[Document]) -> str | None:
     return None
 
 
-def show(profile: Document, details: bool) -> None:
+def costs_nothing(row: Document) -> bool:
+    """Such as a reshape, which only changes how a tensor is read."""
+    return not row["time_ms"] or not (row["macs"] or row["bytes"])
+
+
+def show(profile: Document, details: bool, everything: bool) -> None:
+    """The layers are listed in the order that they have."""
     from .._writing.tables import Column, Page
 
-    rows = profile["layers"]
+    rows = [row for row in profile["layers"] if everything or not costs_nothing(row)]
     longest = max((row["time_ms"] for row in rows), default=0) or 1
     names = short_names(row["name"] for row in rows)
     has_fallback = len({total["backend"] for total in profile["types"]}) > 1
@@ -110,27 +116,33 @@ def show(profile: Document, details: bool) -> None:
     time_columns = dict.fromkeys(["ms", "Share"], Column.NUMBER)
     work_columns = dict.fromkeys(["MACs", "Bytes"], Column.NUMBER)
     page = Page()
+    for heading, figures in summary(profile).items():
+        page.lines(heading, *(f"  {label:<8} {text}" for label, text in figures.items()))
     if details:
         for row in rows:
             page.lines(*_details(row, profile))
-    else:
+    elif rows:
         page.table(
             {"Layer": Column.NAME, "Type": Column.NAME}
             | ({"Kernel": Column.NAME, "Output": Column.WORD} if is_wide() else {})
             | {**time_columns, "": Column.WORD, **work_columns, "Peak": Column.NUMBER},
             [[names[row["name"]], kind(row), *how(row), *times(row), *causes(row)] for row in rows],
         )
+    if hidden := len(profile["layers"]) - len(rows):
+        page.lines(f"Not listed: {counted(hidden, 'layer')} without a cost. --all lists every one.")
     if has_fallback:
-        page.lines("* fell back to another backend")
+        page.lines("* ran on another backend than the first")
     if note := footnote(rows):
         page.lines(note)
     page.table(
         {"Type": Column.NAME, "Backend": Column.WORD, "Layers": Column.NUMBER}
         | {**time_columns, **work_columns},
-        [[kind(t), t["backend"], t["layers"], *times(t), *work(t)] for t in profile["types"]],
+        [
+            [kind(total), total["backend"], total["layers"], *times(total), *work(total)]
+            for total in profile["types"]
+            if everything or not costs_nothing(total)
+        ],
     )
-    for heading, figures in summary(profile).items():
-        page.lines(heading, *(f"  {label:<8} {text}" for label, text in figures.items()))
     if peak := profile["memory_peak"]:
         names = short_names(tensor["name"] for tensor in peak["tensors"])
         tensors = [
@@ -139,7 +151,7 @@ def show(profile: Document, details: bool) -> None:
         if not details and (rest := peak["tensors"][_SHOWN_TENSORS:]):
             size = byte_size(sum(tensor["bytes"] for tensor in rest))
             tensors[_SHOWN_TENSORS:] = [[f"and {len(rest)} more", size]]
-        page.table({"Alive at the peak": Column.NAME, "Size": Column.NUMBER}, tensors)
+        page.table({"In memory at the peak": Column.NAME, "Size": Column.NUMBER}, tensors)
     for finding in profile["findings"]:
         page.lines(finding["text"])
 
@@ -156,7 +168,7 @@ def _details(row: Document, profile: Document) -> list[str]:
         "Kernel": f"{row['kernel']} on {row['backend']}, {counted(row['calls'], 'call')}",
         "ms": ", ".join(spread),
         "Work": ", ".join(work),
-        "Alive": byte_size(row["live_bytes"]),
+        "Memory": byte_size(row["live_bytes"]),
     }
     heading = f"{quoted(row['name'])}: {row['type']}, {share_of_time(row, profile):.1%} of the time"
     return [heading, *(f"  {label:<8} {text}" for label, text in figures.items())]

@@ -32,7 +32,7 @@ _LEFT_TO_REFERENCE = """\
 | Plugins | Each operator that you supply as a NumPy function |
 | float64 | Products, which an RBF kernel has too, convolutions, recurrent cells, pools, resizing, sampling, softmax, norms, DFT, suppression, and casts to 16-bit floats |
 | Complex numbers | All but moving complex64, and its real part, imaginary part and size |
-| Quantization | Activations with several scales, a scale that is not positive, or codes of other than 8 or 16 bits; `Unique` and `Range` on codes; arithmetic on codes with `--rounding tflite-micro` |
+| Quantization | Activations with several scales, a scale that is not positive, or integers of other than 8 or 16 bits; quantized `Unique` and `Range`; quantized arithmetic with `--rounding tflite-micro` |
 | Settings that a run computes | An operator that is parsed anew in each run, because its axes, scales or mode are not constants. Also an 8-bit LSTM's weights |
 | Rare forms | `LSH_PROJECTION`; GridSample, and MaxPool with indices, over more than 3 spatial axes; a stride, dilation, window or pad beyond 16,777,216 |
 

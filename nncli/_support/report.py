@@ -13,6 +13,7 @@ from ..runtime.options import Rounding
 # Two places that are not backends: shape arithmetic is evaluated once for each set of input
 # shapes, and the engine itself runs control flow and state.
 _PLANNER, _ENGINE = "planner", "engine"
+_WITHOUT_BACKEND = _PLANNER, _ENGINE
 
 
 def describe(checked: Mapping[str, list[Document] | str], backends: Sequence[Backend]) -> Document:
@@ -53,7 +54,7 @@ def layer_rows(
             places.update(dict.fromkeys(segment.planned, _PLANNER))
     for node in network.nodes:
         place = _ENGINE if isinstance(node.layer, layers.Control) else places.get(node)
-        asked = [] if place in (_PLANNER, _ENGINE) else backends
+        asked = [] if place in _WITHOUT_BACKEND else backends
         reasons = {backend.name: backend.refusal(node) for backend in asked}
         if isinstance(node.layer, layers.Unsupported):  # the parser's reason holds for all
             reasons = dict.fromkeys(reasons, node.layer.reason)
@@ -86,8 +87,8 @@ def _remedy(node: Node, place: str | None, backends: Sequence[Backend]) -> str:
     ):
         return f"It runs on {place}. For speed, leave out --rounding."
     return (
-        f"None is needed, as it runs on {place}. If `nncli profile` shows that it is slow, "
-        "use a layer and type from `nncli validate-support --list` in its place."
+        f"It runs on {place} instead, which can be many times slower. `nncli profile` shows what "
+        "that costs. To avoid it, use a layer and type from `nncli validate-support --list`."
     )
 
 
@@ -105,7 +106,7 @@ def show(report: Document) -> None:
                     "  " * len(row["within"]) + row["name"],
                     row["type"],
                     *(_answer(row, backend) for backend in backends),
-                    row["runs_on"] or "nothing",
+                    _place(row["runs_on"]),
                 ]
                 for row in rows
             ],
@@ -133,7 +134,7 @@ def show(report: Document) -> None:
             for one in problems
         ]
         page.table(columns, [row[: len(columns)] for row in cells])
-        page.lines(f"Remedy: {remedy}")
+        page.lines(remedy if problems[0]["runs_on"] else f"Remedy: {remedy}")
     if len(models) == 1:
         page.lines(_verdict(rows, backends))
     else:
@@ -145,10 +146,16 @@ def _verdict(rows: list[Document], backends: list[str]) -> str:
     places = Counter(row["runs_on"] for row in rows)
     total = counted(len(rows), "layer")
     if None not in places:
-        shares = ", ".join(f"{count} on {place}" for place, count in places.most_common())
-        return f"Supported: {total}" + (f" ({shares})." if rows else ".")
+        own = sum(places.pop(place, 0) for place in _WITHOUT_BACKEND)
+        shares = [f"{count} on {place}" for place, count in places.most_common()]
+        shares += [f"{own} for sizes or control flow, without a backend"] * bool(own)
+        return f"Supported: {total}" + (f" ({', '.join(shares)})." if rows else ".")
     kinds = ", ".join(dict.fromkeys(row["type"] for row in rows if row["runs_on"] is None))
     return f"Not supported on {' or '.join(backends)}: {places[None]} of {total} ({kinds})."
+
+
+def _place(place: str | None) -> str:
+    return "no backend needed" if place in _WITHOUT_BACKEND else place or "nothing"
 
 
 def _where(models: list[str]) -> str:
@@ -156,7 +163,7 @@ def _where(models: list[str]) -> str:
 
 
 def _answer(row: Document, backend: str) -> str:
-    if row["runs_on"] in (_PLANNER, _ENGINE):
+    if row["runs_on"] in _WITHOUT_BACKEND:
         return "-"
     return "no" if backend in row["reasons"] else "yes"
 

@@ -61,6 +61,11 @@ def writing(path: Path) -> Iterator[BinaryIO]:
             draft.replace(target)
 
 
+def make_folder(path: Path) -> None:
+    with _explaining(path):
+        path.mkdir(parents=True, exist_ok=True)
+
+
 def write_text(path: Path, text: str) -> None:
     with writing(path) as file:
         file.write(text.encode())

@@ -38,10 +38,10 @@ class _Name:
 class Page:
     """Prints blocks to stdout, with an empty line between them."""
 
-    def __init__(self) -> None:
+    def __init__(self, follows_another: bool = False) -> None:
         is_sized = sys.stdout.isatty() or "COLUMNS" in os.environ
         self._console = Console(width=None if is_sized else _PIPE_WIDTH)
-        self._is_empty = True
+        self._is_empty = not follows_another
 
     def table(self, columns: Mapping[str, Column], rows: Iterable[Sequence[object]]) -> None:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

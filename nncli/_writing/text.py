@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import isfinite
 from typing import Any, TypeAlias
 
@@ -30,18 +30,24 @@ def json_line(document: Any) -> str:
 
 
 def csv_text(rows: Sequence[Document]) -> str:
-    """A column for every key. Text that a spreadsheet would take for a formula gets a quote."""
+    """A column for every key."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    lines: list[list[Any]] = [list(keys), *(list(map(row.get, keys)) for row in rows)]
+    return "".join(csv_line(map(csv_cell, cells)) for cells in lines)
+
+
+def csv_line(cells: Iterable[Any]) -> str:
+    """Each cell that is text must have been through `csv_cell`."""
     import csv
 
-    def cell(value: Any) -> Any:
-        return re.sub(_FORMULA, r"\1'", plain(value)) if isinstance(value, str) else value
-
-    keys = dict.fromkeys(key for row in rows for key in row)
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(cell, keys))
-    writer.writerows([cell(row.get(key)) for key in keys] for row in rows)
+    csv.writer(text, lineterminator="\n").writerow(cells)
     return text.getvalue()
+
+
+def csv_cell(value: Any) -> Any:
+    """Text that a spreadsheet would take for a formula gets a quote."""
+    return re.sub(_FORMULA, r"\1'", plain(value)) if isinstance(value, str) else value
 
 
 def _jsonable(value: Any) -> Any:

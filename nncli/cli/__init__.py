@@ -21,7 +21,9 @@ _COMMANDS = {
     "run": "Run a model on your data, and show its outputs.",
     "generate": "Generate text with a language model.",
     "profile": "Show where a model's time and memory go, and why.",
-    "compare": "Find the layer where two models part.",
+    "compare": "Find the first layer where two models differ.",
+    "evaluate": "Measure classifiers' accuracy on labelled data.",
+    "extract": "Cut some layers out of a model, with their real inputs.",
     "exec": "Run an ONNX Runtime or LiteRT program on nncli.",
     "validate-support": "Check each layer of some models against each backend.",
     "backends": "List the backends, and what each can run on here.",
@@ -123,7 +125,7 @@ For completion in bash (or zsh, with zsh_source):
 )
 @click.version_option(package_name="nncli", message="nncli %(version)s")
 def main() -> None:
-    """Inspect, run, profile, compare and check TFLite and ONNX models."""
+    """Inspect, run, profile, compare, evaluate and check TFLite and ONNX models."""
     atexit.register(gc.freeze)  # or Python would spend a tenth of a short run on freeing modules
     emit("")  # a closed stdout is refused before the work is done
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding

@@ -1,7 +1,9 @@
 """`nncli compare`."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import isnan
 
 import click
@@ -9,12 +11,16 @@ import click
 from .. import _comparison as comparison
 from .._comparison import Side, report
 from .._hub import local_path
-from .._inputs import InputRequest, gather_inputs
+from .._inputs import InputRequest, Say, gather_inputs
+from .._inputs.folder_input import FolderInput, Notes, cause_of, folder_input
+from .._writing.progress import with_progress
 from .._writing.terminal import note
-from .._writing.text import print_report
+from .._writing.text import Document, print_report
 from ..runtime.generation.ports import ports_if_decoder
+from ..runtime.network import Error, InputError
 from ..runtime.options import PRECISIONS, Options, Rounding
-from .exits import CHECK_FAILED
+from .exits import CHECK_FAILED, UNUSABLE
+from .headings import CommandWithHeadings
 from .options import (
     ANY_FILE,
     Loader,
@@ -25,7 +31,7 @@ from .options import (
 )
 
 
-@click.command(short_help="Find the layer where two models part.")
+@click.command(cls=CommandWithHeadings)
 @model_argument
 @click.argument("other", required=False, type=ANY_FILE)
 @input_options
@@ -56,7 +62,7 @@ def compare(
     loader: Loader,
     form: str,
 ) -> None:
-    """Find the layer where two models, or two ways to run one, part.
+    """Find the first layer where two models, or two ways to run one, differ.
 
     MODEL is the baseline, and OTHER is tested against it on the same inputs. The two may differ in
     format, layout and quantization.
@@ -65,7 +71,8 @@ def compare(
     default settings, or against what --against names. With none of these, the cpu backend is
     tested against the reference one.
 
-    The exit code is 1 on a mismatch.
+    If an --input is a folder, they are compared on each of its files. The exit code is 1 on a
+    mismatch.
     """
     if tolerance is not None and isnan(tolerance):
         raise click.BadParameter("it must be a number", param_hint="--tolerance")
@@ -84,13 +91,36 @@ def compare(
         against = "reference" if baseline.options == tested.options else None
     baseline = _set_against(baseline, against)
 
+    sides = {"baseline": (model, baseline), "tested": (other or model, tested)}
+    about = {key: {"model": name, "settings": _settings(one)} for key, (name, one) in sides.items()}
+    request, compare_on = request.for_model(model), partial(_compare, tolerance, channels)
+    if folder := folder_input(baseline.model, request, note):
+        reused = (replace(side, is_reused=True) for side in (baseline, tested))
+        document: Document = about | _compare_each(folder, partial(compare_on, *reused))
+    else:
+        document = about | compare_on(baseline, tested, request, note)
+    print_report(document, form, report.show)
+    if any(row["error"] for row in document.get("rows", ())):
+        sys.exit(UNUSABLE)
+    if not document["match"]:
+        sys.exit(CHECK_FAILED)
+
+
+def _compare(
+    tolerance: float | None,
+    channels: bool,
+    baseline: Side,
+    tested: Side,
+    request: InputRequest,
+    say: Say,
+) -> Document:
     # Random data must lie within the range of a quantized input.
-    lead = (
-        baseline if request.files or not _takes_codes(tested) or _takes_codes(baseline) else tested
-    )
-    inputs = gather_inputs(lead.model, request, note)
+    is_given = request.files or request.texts
+    lead = baseline if is_given or not _takes_codes(tested) or _takes_codes(baseline) else tested
+    inputs = gather_inputs(lead.model, request, say)
+    inputs.note_first_batch(say)
     if (ports := ports_if_decoder(lead.model)) and ports.ids not in inputs.files:
-        note(f"After its first token, '{ports.ids}' is text that the baseline writes itself.")
+        say(f"After its first token, '{ports.ids}' is text that the baseline writes itself.")
         with inputs.explaining_guesses():
             inputs.feeds[ports.ids] = comparison.own_text(
                 lead, inputs.feeds[ports.ids], request.seed
@@ -98,17 +128,32 @@ def compare(
     feeds, _ = comparison.translate(inputs.feeds, lead.model, baseline.model)
     with inputs.explaining_guesses():
         found = comparison.compare(baseline, tested, feeds, tolerance)
-    document = {
-        "baseline": {"model": model, "settings": _settings(baseline)},
-        "tested": {"model": other or model, "settings": _settings(tested)},
-        "inputs": inputs.describe(),
-        **report.describe(found, channels),
-    }
-    print_report(document, form, report.show)
-    if not document["match"]:
-        if not inputs.files and any(row.point.encoding for row in found.layers):
-            note("Random data is not what a quantizer calibrated for. Try real data, with --input.")
-        sys.exit(CHECK_FAILED)
+    if found.divergence and not inputs.files and any(row.point.encoding for row in found.layers):
+        say("Random data is not what a quantizer calibrated for. Try real data, with --input.")
+    return {"inputs": inputs.describe(), **report.describe(found, channels)}
+
+
+def _compare_each(
+    folder: FolderInput, compare_on: Callable[[InputRequest, Say], Document]
+) -> Document:
+    """The comparison on the worst file, with a row for each."""
+    rows, say = [], Notes(note)
+    worst: tuple[tuple[bool, float], Document] | None = None
+    for item in with_progress(folder.items, len(folder.items)):
+        try:
+            document = compare_on(folder.request_for(item), say)
+        except (Error, MemoryError) as error:
+            rows.append(report.file_row(str(item), None, cause_of(error)))
+            continue
+        say.is_first = False
+        rows.append(report.file_row(str(item), document))
+        badness = not document["match"], rows[-1]["output_error"]
+        if worst is None or badness > worst[0]:
+            worst = badness, document | {"file": str(item)}
+    say.finish()
+    if worst is None:
+        raise InputError(f"no file could be compared. The first: {rows[0]['error']}")
+    return worst[1] | {"rows": rows}
 
 
 def _set_against(side: Side, against: str | None) -> Side:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import click
 
 from .._generation.conversation import Conversation
-from .._generation.folder import Folder
 from .._generation.generator import Generator
 from .._generation.text import Text
+from .._model_folder import ModelFolder
 from .._writing.terminal import emit, note, without_controls
 from .._writing.text import Document, counted, json_line, print_json
 from ..runtime.generation.sampling import Sampler
@@ -24,7 +24,7 @@ _ENDINGS = {
 @click.command()
 @model_argument
 @click.argument("prompt", required=False)
-@click.option("--chat", is_flag=True, help="Go on with a turn for each line of stdin.")
+@click.option("--chat", is_flag=True, help="Go on, and answer each line of stdin.")
 @click.option("--system", metavar="TEXT", help="The system message.")
 @click.option(
     "--raw", is_flag=True, help="Continue the prompt as it is, without the chat template."
@@ -72,7 +72,7 @@ def generate(
     """Stream a language model's answer to PROMPT, or to stdin.
 
     MODEL is a decoder-only model with its tokenizer.json: a folder, a file, or the hf://
-    address of either. If it has a chat template, the prompt is the user's turn in that.
+    address of either. If it has a chat template, the prompt is the user's message in that.
     """
     needs_template = chat or system is not None
     if raw and needs_template:
@@ -81,7 +81,7 @@ def generate(
         raise click.UsageError("generate finds its own signatures; leave --signature out")
     if prompt is None and not chat and (sys.stdin is None or sys.stdin.isatty()):
         raise click.UsageError("give a PROMPT, pipe one in, or use --chat")
-    sampler, folder = Sampler(temperature, top_p, top_k, seed), Folder(model)
+    sampler, folder = Sampler(temperature, top_p, top_k, seed), ModelFolder(model)
     loader.run_plugins()
     generator = Generator(folder, loader.options, cache)
     text = Text(folder)

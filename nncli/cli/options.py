@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import os
 import runpy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
@@ -12,6 +13,8 @@ import click
 
 from .._api import options_for, request_for
 from .._inputs import InputRequest
+from .._inputs.contents import lines_of, read_bytes
+from .._writing.terminal import note
 from ..parsers import Request, parse
 from ..runtime import backends
 from ..runtime.loading.preparation import Parse
@@ -121,13 +124,37 @@ def _numbers(text: str) -> tuple[float, ...]:
     return numbers
 
 
+def _texts(ctx: click.Context, _: object, given: Sequence[str]) -> list[str]:
+    texts = []
+    for text in given:
+        if text.lower().endswith(".txt") and os.path.isfile(text) and not ctx.resilient_parsing:
+            note(f"Each line of '{text}' is a text.")
+            texts += lines_of(Path(text), read_bytes(Path(text)))
+        else:
+            texts.append(text)
+    return texts
+
+
+def _share(text: str) -> float:
+    """A bare 10 could be 10% or ten times."""
+    number = text.strip().removesuffix("%")
+    is_percent, value = number != text.strip(), float(number.replace(",", "."))
+    if not (isfinite(value) and value >= 0 and (is_percent or value <= 1)):
+        raise ValueError(text)
+    return float(f"{value:f}e-2") if is_percent else value  # dividing would round twice
+
+
+SHARE = _Parsed(_share, "a percentage as in 10%, or a share from 0 to 1")
+
+
 def bundle(keyword: str, kind: Any, *options: Callable[[Any], Any]) -> Callable[..., Command]:
     """A decorator that adds options, and hands them to the command as one dataclass."""
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def bundled(**arguments: Any) -> None:
-            given = kind(**{field.name: arguments.pop(field.name) for field in fields(kind)})
+            names = [field.name for field in fields(kind) if field.name in arguments]
+            given = kind(**{name: arguments.pop(name) for name in names})
             command(**{keyword: given}, **arguments)
 
         decorated: Command = bundled
@@ -199,8 +226,8 @@ def loader_options_with(precisions: Sequence[str], explanation: str) -> Callable
 
 loader_options = loader_options_with(
     PRECISIONS,
-    "With exact, nothing that is done for speed moves a rounding. With bfloat16, products round "
-    "their inputs and weights to that, and are faster.",
+    "exact leaves out the optimizations that change a result's last digits. bfloat16 multiplies "
+    "with fewer digits, which is faster on some processors.",
 )
 
 _NUMBERS = _Parsed(_numbers, "one number, or one for each channel as in 123.7,116.3,103.5")
@@ -222,9 +249,7 @@ dim_option = click.option(
     help="A free size in every input, such as batch=4. Repeatable.",
 )
 
-input_options = bundle(
-    "request",
-    InputRequest,
+_INPUTS = (
     click.option(
         "--input",
         "-i",
@@ -232,8 +257,9 @@ input_options = bundle(
         type=ANY_FILE,
         multiple=True,
         metavar="[NAME=]FILE",
-        help="An image, WAV, .npy, .npz, .pb, .json, .bin or text file, or an ONNX test_data_set "
-        "folder. Repeatable. Other inputs get random data.",
+        help="An image, a sound, an array (.npy, .npz, .pb, .json, .csv, .txt, .bin), a file of "
+        "sentences, a folder of those, or numbers as in sr=16000. Repeatable. Other inputs get "
+        "random data.",
     ),
     shape_option,
     dim_option,
@@ -245,6 +271,18 @@ input_options = bundle(
     ),
     click.option("--std", type=_NUMBERS, metavar="S[,S,S]", help="See --mean."),
     click.option(
+        "--rate",
+        type=click.IntRange(1, 10**6),
+        metavar="HZ",
+        help="The sample rate that the model works at, if its file does not say.",
+    ),
+    click.option(
+        "--tokenizer",
+        type=click.Path(exists=True, path_type=Path),
+        metavar="FILE",
+        help="The tokenizer.json for text; by default, the one beside the model.",
+    ),
+    click.option(
         "--seed",
         type=click.IntRange(min=0),
         default=0,
@@ -252,6 +290,21 @@ input_options = bundle(
         metavar="N",
         help="The seed of random inputs.",
     ),
+)
+
+_TEXT = click.option(
+    "--text",
+    "texts",
+    multiple=True,
+    callback=_texts,
+    metavar="TEXT",
+    help="A text to tokenize, or a .txt file with one on each line. Repeatable.",
+)
+input_options = bundle("request", InputRequest, *_INPUTS, _TEXT)
+input_options_without_text = bundle("request", InputRequest, *_INPUTS)
+
+labels_option = click.option(
+    "--labels", type=FILE, help="Class names: one on each line, CSV or JSON."
 )
 
 cache_option = click.option(

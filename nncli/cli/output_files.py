@@ -9,6 +9,8 @@ import click
 from .._writing.files import check_writable, is_stdout, is_stream
 from ..runtime.network import InputError
 
+PICTURES = ".png", ".jpg", ".jpeg"
+
 
 def form_of(path: Path, suffixes: Sequence[str]) -> str:
     """The suffix to write. A pipe or device, such as /dev/stdout, gets the first by default."""

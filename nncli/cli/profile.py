@@ -1,5 +1,6 @@
 """`nncli profile`."""
 
+import sys
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 
 from .._api import load_network
 from .._inputs import InputRequest, gather_inputs
+from .._inputs.folder_input import single_request
+from .._profile import baseline as baselines
 from .._profile import data as profile_data
 from .._profile import decoders, report
 from .._profile import page as profile_page
@@ -20,11 +23,21 @@ from ..runtime.generation.decoder import Decoder
 from ..runtime.generation.ports import MASK, ports_if_decoder
 from ..runtime.network import Model
 from ..runtime.profiling.profiler import measure, measure_callers, measure_peaks
-from .options import Loader, cache_option, input_options, loader_options, model_argument
+from .exits import CHECK_FAILED
+from .headings import CommandWithHeadings
+from .options import (
+    FILE,
+    SHARE,
+    Loader,
+    cache_option,
+    input_options,
+    loader_options,
+    model_argument,
+)
 from .output_files import OutputFile, takes_stdout
 
 
-@click.command()
+@click.command(cls=CommandWithHeadings)
 @model_argument
 @input_options
 @click.option(
@@ -50,13 +63,19 @@ from .output_files import OutputFile, takes_stdout
 @click.option(
     "--sort",
     type=click.Choice(list(report.SORT_KEYS)),
-    help="List the layers largest first, and not as they run.",
+    help="List the layers largest first by this. The table's default is time.",
 )
 @click.option(
     "--top",
     type=click.IntRange(min=1),
     metavar="N",
     help="List only the N slowest layers, or the first N by --sort.",
+)
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="List the layers in the order in which they run, with those that cost nothing.",
 )
 @click.option("--details", is_flag=True, help="Show each layer's nodes, shapes and percentiles.")
 @click.option(
@@ -70,6 +89,18 @@ from .output_files import OutputFile, takes_stdout
     type=OutputFile(".json"),
     metavar="FILE.json",
     help="Save a Chrome trace, which Perfetto opens.",
+)
+@click.option(
+    "--baseline",
+    type=FILE,
+    metavar="OLD.json",
+    help="An earlier profile's JSON. The report adds the layers that have changed.",
+)
+@click.option(
+    "--max-slowdown",
+    type=SHARE,
+    metavar="SHARE",
+    help="Fail if a run takes this much longer than in the baseline, such as 10%.",
 )
 @loader_options
 @cache_option
@@ -89,9 +120,12 @@ def profile(
     concurrency: int | None,
     sort: str | None,
     top: int | None,
+    everything: bool,
     details: bool,
     html: Path | None,
     trace: Path | None,
+    baseline: Path | None,
+    max_slowdown: float | None,
     loader: Loader,
     cache: str | None,
     form: str,
@@ -102,10 +136,15 @@ def profile(
     for the main one of the file's nodes that it came from. Peak is a layer's MACs per second, as a
     share of the most that this machine was measured to do.
     """
+    if max_slowdown is not None and not baseline:
+        raise click.UsageError("--max-slowdown needs --baseline")
+    old = baselines.read_baseline(baseline) if baseline else None
     start = perf_counter()
     network = load_network(loader.request(model), loader.options, cache)
     load_seconds = perf_counter() - start
+    request = single_request(network.model, request.for_model(model), note)
     inputs, context = gather_inputs(network.model, request, note), None
+    inputs.note_first_batch(note)
     feeds, prompt = inputs.feeds, _prompt(network.model, inputs.feeds)
     if prompt:  # as `generate` runs it
         parse, options = network.parse, network.options
@@ -130,25 +169,40 @@ def profile(
     if context:
         context.read(prompt)
         document["prompt_tokens_per_second"] = 1e3 * len(prompt) / document["latency_ms"]["median"]
-        document["token"] = token = decoders.describe_token(context, peaks, warmup, runs)
-        token["layers"] = report.chosen(token["layers"], sort, top)
+        document["token"] = decoders.describe_token(context, peaks, warmup, runs)
+    if baseline and old:
+        for condition in baselines.other_conditions(old, document):
+            note(f"Warning: {condition}.")
+        document["baseline"] = baselines.describe(baseline, old, document, max_slowdown)
     if html:
         _save(html, profile_page.render(document), "report")
     if trace:
         _save(trace, json_line(profile_data.chrome_trace(document)), "trace")
-    if takes_stdout([html, trace]):
-        return
-    document["layers"] = rows = report.chosen(document["layers"], sort, top)
+    shown = None if takes_stdout([html, trace]) else form
+    order = sort or ("time" if form == "table" and not everything else None)
+    for part in filter(None, (document, document.get("token"))):
+        part["layers"] = report.chosen(part["layers"], order, top)
+    _print(document, shown, details, everything)
+    if baseline and document["baseline"]["passed"] is False:
+        sys.exit(CHECK_FAILED)
+
+
+def _print(document: Document, form: str | None, details: bool, everything: bool) -> None:
+    token, baseline = document.get("token"), document.get("baseline")
     if form == "json":
         print_json(document)
     elif form == "csv":
-        table = list(map(profile_data.flat_row, rows))
-        if context:
+        table = list(map(profile_data.flat_row, document["layers"]))
+        if token:
             table = [row | {"phase": "prompt"} for row in table]
             table += [profile_data.flat_row(row) | {"phase": "token"} for row in token["layers"]]
         emit(csv_text(table))
-    else:
-        (decoders if context else profile_text).show(document, details)
+    elif form == "table":
+        (decoders if token else profile_text).show(document, details, everything)
+    if baseline and form == "table":
+        baselines.show(baseline)
+    elif baseline:
+        note(" ".join(baselines.in_words(baseline)))
 
 
 def _prompt(model: Model, feeds: dict[str, Any]) -> list[int]:

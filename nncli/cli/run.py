@@ -2,46 +2,40 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from .._inputs import InputRequest, gather_inputs, input_ports
-from .._inputs.folders import test_data_files
+from .._inputs.folders import is_folder_of_inputs
+from .._inputs.request import Windowing
 from .._outputs import report
-from .._writing.terminal import emit, note
-from .._writing.text import Document, print_json
-from ..runtime.network import InputError, Model
-from .exits import CHECK_FAILED, UNUSABLE
+from .._writing.terminal import note
+from .._writing.text import print_json
+from ..runtime.network import InputError
+from .exits import CHECK_FAILED
+from .headings import CommandWithHeadings
 from .options import (
     ANY_FILE,
-    FILE,
     Loader,
     bundle,
     cache_option,
     input_options,
+    labels_option,
     loader_options,
     model_argument,
 )
-from .output_files import OutputFile, takes_stdout
-from .runner import Runner, Settings
+from .output_files import PICTURES, check_output, takes_stdout
+from .runner import Runner, Saving, Settings
 
 _DEFAULT_DUMP = "dump.npz"
 _ROW_FORMS = ("csv", "jsonl")
 _AT_LEAST_0 = click.FloatRange(min=0)
 
-
-@dataclass(frozen=True)
-class _Saving:
-    targets: Sequence[str]
-    dequantize: bool
-    draw: Path | None
-
-
 _saving_options = bundle(
     "saving",
-    _Saving,
+    Saving,
     click.option(
         "--output",
         "-o",
@@ -49,22 +43,28 @@ _saving_options = bundle(
         type=ANY_FILE,
         multiple=True,
         metavar="[NAME=]FILE",
-        help="Save the outputs in .npz or .json, or one in .npy, .txt, .csv or .bin. Repeatable. "
-        "For a folder of inputs, save its rows in .csv or .jsonl.",
+        help="Save the outputs in .npz or .json, or one in .npy, .txt, .csv, .bin or .wav. "
+        "Repeatable. With a folder or --windows, .csv and .jsonl get a row for each run.",
     ),
     click.option("--dequantize", is_flag=True, help="Save real values, not quantized integers."),
     click.option(
         "--draw",
-        type=OutputFile(".png", ".jpg", ".jpeg"),
-        metavar="FILE.png",
-        help="Draw a detector's boxes or a segmenter's mask on the input image.",
+        type=click.Path(readable=False, path_type=Path),
+        metavar="FILE.png|DIR",
+        help="Draw a detector's boxes or a segmenter's mask on the input image. For a folder of "
+        "images, name a folder.",
     ),
 )
 
 _settings_options = bundle(
     "settings",
     Settings,
-    click.option("--labels", type=FILE, help="Class names: one on each line, CSV or JSON."),
+    labels_option,
+    click.option(
+        "--pooling",
+        type=click.Choice(["mean", "cls", "max", "lasttoken"]),
+        help="How a text's tokens become one embedding; by default, as the model's files say.",
+    ),
     click.option(
         "--top",
         type=click.IntRange(min=0),
@@ -79,7 +79,7 @@ _settings_options = bundle(
         default=0.5,
         show_default=True,
         metavar="X",
-        help="The score that a box, or a pixel of a one-class mask, must reach.",
+        help="The score that a box, a pixel of a one-class mask, or a sound's window must reach.",
     ),
     click.option(
         "--dump",
@@ -105,9 +105,23 @@ _settings_options = bundle(
 )
 
 
-@click.command(context_settings={"allow_extra_args": True})
+@click.command(cls=CommandWithHeadings, context_settings={"allow_extra_args": True})
 @model_argument
 @input_options
+@click.option("--windows", is_flag=True, help="Run a long sound piece by piece, for a timeline.")
+@click.option(
+    "--hop",
+    type=click.IntRange(1, 2**31),
+    metavar="N",
+    help="The samples from one window's start to the next; by default, a window's length.",
+)
+@click.option(
+    "--carry",
+    "carried",
+    multiple=True,
+    metavar="OUTPUT=INPUT",
+    help="A state that goes from one window to the next, if nncli does not find it. Repeatable.",
+)
 @_saving_options
 @_settings_options
 @click.option(
@@ -116,7 +130,8 @@ _settings_options = bundle(
     type=ANY_FILE,
     multiple=True,
     metavar="[NAME=]FILE",
-    help="Fail unless the outputs match this file, or ONNX test_data_set folder. Repeatable.",
+    help="Fail unless the outputs match this file or folder, or the rows that --output saved for a "
+    "folder. Repeatable.",
 )
 @loader_options
 @cache_option
@@ -126,12 +141,15 @@ _settings_options = bundle(
     type=click.Choice(["table", "json", *_ROW_FORMS]),
     default="table",
     show_default=True,
-    help="How to print the results. csv and jsonl give a row for each file of a folder.",
+    help="How to print the results. csv and jsonl give a row for each file, window or text.",
 )
 def run(
     model: str,
     request: InputRequest,
-    saving: _Saving,
+    windows: bool,
+    hop: int | None,
+    carried: Sequence[str],
+    saving: Saving,
     settings: Settings,
     expected: Sequence[str],
     loader: Loader,
@@ -149,64 +167,56 @@ def run(
         raise click.UsageError("--atol and --rtol need --expect")
     if settings.max_ms is not None and settings.stop_at is not None:
         raise click.UsageError("--max-ms times the whole model, so it cannot go with --stop-at")
+    if windows and (expected or saving.draw or settings.max_ms is not None):
+        raise click.UsageError("--windows cannot go with --expect, --draw or --max-ms")
+    if not windows and (hop or carried):
+        raise click.UsageError("--hop and --carry need --windows")
+    windowing = Windowing(hop, carried) if windows else None
+    request = replace(request.for_model(model), windowing=windowing)
     runner = Runner(model, loader, settings, cache)
-    folder = _folder_position(runner.model, request.files)
-    if folder is None:
-        targets = saving.targets or [_DEFAULT_DUMP] * bool(settings.dumps and not expected)
-        rows = [_run_once(model, runner, request, replace(saving, targets=targets), expected, form)]
-    else:
-        from .run_folder import run_folder
+    paths = [path for _, path in map(input_ports(runner.model).split, request.files)]
+    if windows or any(map(is_folder_of_inputs, paths)):
+        from .run_many import run_many
 
-        if saving.draw:
-            raise InputError("--draw takes one image, and not a folder")
-        rows = run_folder(model, runner, request, folder, saving.targets, expected, form)
-    if any(row.get("error") for row in rows):
-        sys.exit(UNUSABLE)
-    if not all(check["passed"] for row in rows for check in row["checks"]):
+        sys.exit(run_many(model, runner, request, saving, expected, form))
+    targets = saving.targets or [_DEFAULT_DUMP] * bool(settings.dumps and not expected)
+    if not _run_once(model, runner, request, replace(saving, targets=targets), expected, form):
         sys.exit(CHECK_FAILED)
-
-
-def _folder_position(model: Model, files: Sequence[str]) -> int | None:
-    """Which of the files is a folder to go through. One ONNX test data set is one input."""
-    paths = [path for _, path in map(input_ports(model).split, files)]
-    folders = [at for at, path in enumerate(paths) if path.is_dir() and not test_data_files(path)]
-    if len(folders) > 1:
-        raise InputError("only one --input may be a folder; put each run's inputs in one .npz")
-    return folders[0] if folders else None
 
 
 def _run_once(
     model: str,
     runner: Runner,
     request: InputRequest,
-    saving: _Saving,
+    saving: Saving,
     expected: Sequence[str],
     form: str,
-) -> Document:
+) -> bool:
+    """Whether every check passed."""
+    if saving.draw:
+        check_output(saving.draw, PICTURES)
+    inputs, targets = gather_inputs(runner.model, request, note), None
     if saving.targets:
-        from .run_targets import check_target, save_target
+        from .run_targets import Targets
 
-        for target in saving.targets:
-            check_target(target, runner.model, runner.dumps)
-    inputs = gather_inputs(runner.model, request, note)
+        targets = Targets(saving, runner, request, inputs)
     if saving.draw and inputs.picture is None:
         raise InputError("--draw needs an --input that is an image")
     outcome = runner.run(inputs, expected)
     runner.unload()
-    paths = [save_target(target, outcome, saving.dequantize) for target in saving.targets]
+    paths = targets.save(outcome) if targets else []
     if saving.draw:
         runner.draw(inputs, outcome, saving.draw)
+        note(f"Drew '{saving.draw}'.")
     if takes_stdout([*paths, saving.draw]):
         for check in outcome.document["checks"]:
             note(report.check_in_words(check))
     elif form in _ROW_FORMS:
-        from .._outputs.rows import as_text
-        from .run_folder import row_of
+        from .run_many import print_rows
 
-        file = next(map(str, inputs.files.values()), None)
-        emit(as_text([row_of(file, outcome)], form))
+        print_rows(runner.rows_of(inputs, outcome), form)
     elif form == "json":
         print_json({"model": model, **outcome.document})
     else:
         report.show(outcome.document)
-    return outcome.document
+    return all(check["passed"] for check in outcome.document["checks"])

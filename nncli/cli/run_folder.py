@@ -1,114 +1,99 @@
 """`nncli run` on each file of a folder."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
-from .._inputs import InputRequest, Say, gather_inputs, input_ports
-from .._inputs.folders import folder_items, test_data_files
-from .._outputs import rows as report
-from .._outputs.results import Result
-from .._writing.files import write_text
-from .._writing.terminal import emit, note
-from .._writing.text import Document, counted, print_json
+from .._inputs import gather_inputs
+from .._inputs.folder_input import FolderInput, Notes, cause_of
+from .._inputs.folders import test_data_files
+from .._outputs.expected_rows import read_expected_rows
+from .._outputs.rows import failed_row
+from .._writing.files import make_folder
+from .._writing.progress import with_progress
+from .._writing.terminal import note
+from .._writing.text import Document, counted
 from ..runtime.network import Error, InputError
-from .output_files import check_output, form_of, takes_stdout
-from .runner import Outcome, Runner
-
-_SUFFIXES = (".csv", ".jsonl")
-
-
-def run_folder(
-    model: str,
-    runner: Runner,
-    request: InputRequest,
-    position: int,
-    targets: Sequence[str],
-    expected: Sequence[str],
-    form: str,
-) -> list[Document]:
-    """Print and save the rows."""
-    paths = [check_output(Path(target), _SUFFIXES) for target in targets]
-    shown = None if takes_stdout(paths) or (form == "table" and paths) else form
-    rows = []
-    for row in _rows(runner, request, position, expected):
-        rows.append(row)
-        if shown == "jsonl":
-            emit(report.as_text([row], form))
-    for path in paths:
-        write_text(path, report.as_text(rows, form_of(path, _SUFFIXES)[1:]))
-        note(f"Saved the rows in '{path}'.")
-    if shown == "csv":
-        emit(report.as_text(rows, form))
-    elif shown == "json":
-        print_json({"model": model, "rows": rows})
-    elif shown == "table":
-        report.show(rows)
-    errors = sum(bool(row["error"]) for row in rows)
-    failed = sum(not all(check["passed"] for check in row["checks"]) for row in rows)
-    faults = {"gave an error": errors, "failed a check": failed}
-    remarks = "".join(f"; {count} {fault}" for fault, count in faults.items() if count)
-    note(f"Ran {len(rows) - errors} of {counted(len(rows), 'input')}{remarks}.")
-    return rows
+from .output_files import PICTURES
+from .run_windows import window_rows
+from .runner import Runner
 
 
-def _rows(
-    runner: Runner, request: InputRequest, position: int, expected: Sequence[str]
+def folder_rows(
+    runner: Runner, folder: FolderInput, draw: Path | None, expected: Sequence[str]
 ) -> Iterator[Document]:
-    """A row for each item of the folder at `position` in the files. The other files stay."""
-    name, folder = input_ports(runner.model).split(request.files[position])
-    files = list(request.files)
-    say: Say = note
-    for item in report.with_progress(folder_items(folder)):
-        files[position] = str(item) if name is None else f"{name}={item}"
-        try:
-            inputs = gather_inputs(runner.model, replace(request, files=files), say)
-            paired = [_paired(one, item.relative_to(folder)) for one in expected]
-            row = row_of(str(item), runner.run(inputs, paired, say))
-            say = _say_nothing  # the first file's steps stand for all
-        except (Error, MemoryError) as error:
-            cause = " ".join(str(error).split()) or "there is not enough memory"
-            row = {"file": str(item), "error": cause, "time_ms": None, "inputs": []}
-            row |= {
-                "outputs": [],
-                "tensors": [],
-                "detections": None,
-                "segments": None,
-                "checks": [],
-            }
+    """A file that fails gets a row with its error, and the rest go on."""
+    say, pictures = Notes(note), _Pictures(draw, folder) if draw else None
+    saved = {one: rows for one in expected if (rows := read_expected_rows(Path(one)))}
+    for rows in saved.values():
+        rows.match([item.relative_to(folder.path) for item in folder.items], note)
+    by_stem = cache(_files_by_stem)
+
+    def rows_of(item: Path) -> Iterator[Document]:
+        inputs = gather_inputs(runner.model, folder.request_for(item), say)
+        if inputs.windows:
+            yield from (row for row, _ in window_rows(runner, inputs, say))
+            return
+        relative, settings = item.relative_to(folder.path), runner.settings
+        files = [_paired(one, relative, by_stem) for one in expected if one not in saved]
+        outcome = runner.run(inputs, files, say)
+        if pictures:
+            if inputs.picture is None:
+                raise InputError("--draw needs images, and this is not one")
+            runner.draw(inputs, outcome, pictures.place_for(relative))
+            pictures.count += 1
+        row = outcome.row(str(item))
+        for one in saved.values():
+            row["checks"] += one.check(relative, row, outcome.results, settings.atol, settings.rtol)
         yield row
 
-
-def row_of(file: str | None, outcome: Outcome) -> Document:
-    document = outcome.document
-    return {
-        "file": file,
-        "error": None,
-        **document,
-        "outputs": _with_values(document["outputs"], outcome.outputs),
-        "tensors": _with_values(document["tensors"], outcome.dumped),
-    }
-
-
-def _with_values(summaries: list[Document], results: dict[str, Result]) -> list[Document]:
-    return [
-        {**summary, "values": result.real if result.stored.size <= report.MOST_VALUES else None}
-        for summary, result in zip(summaries, results.values(), strict=True)
-    ]
+    for item in with_progress(folder.items, len(folder.items)):
+        try:
+            yield from rows_of(item)
+            say.is_first = False
+        except (Error, MemoryError) as error:
+            yield failed_row(str(item), cause_of(error))
+    say.finish()
+    if pictures:
+        note(f"Drew {counted(pictures.count, 'picture')} in '{draw}'.")
 
 
-def _say_nothing(message: str) -> None:
-    pass
-
-
-def _paired(expected: str, item: Path) -> str:
+def _paired(expected: str, item: Path, by_stem: Callable[[Path], dict[str, Path]]) -> str:
     """In a folder of expected outputs, the one that is named like the item, suffix aside."""
     folder = Path(expected)
-    if not folder.is_dir() or test_data_files(folder, "output"):
+    if not os.path.isdir(folder) or test_data_files(folder, "output"):
         return expected
-    if (folder / item).exists():
+    if os.path.exists(folder / item):
         return str(folder / item)
-    for path in sorted((folder / item).parent.glob("*")):
-        if path.stem == item.stem:
-            return str(path)
+    if found := by_stem((folder / item).parent).get(item.stem):
+        return str(found)
     raise InputError(f"'{folder}' has no file named like '{item}'")
+
+
+def _files_by_stem(folder: Path) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(folder.glob("*"), reverse=True)}
+
+
+class _Pictures:
+    """Where --draw puts them: as the inputs lie, each as a PNG."""
+
+    def __init__(self, root: Path, folder: FolderInput) -> None:
+        if root.suffix.lower() in PICTURES and not os.path.isdir(root):
+            raise InputError(f"for a folder of images, --draw needs a folder, and not '{root}'")
+        ours, theirs = (Path(os.path.realpath(path)) for path in (root, folder.path))
+        if ours.is_relative_to(theirs):
+            raise InputError(f"--draw needs a folder outside of '{folder.path}', which has inputs")
+        make_folder(root)
+        self._root, self.count = root, 0
+        self._inputs = set(map(os.path.realpath, folder.items))
+        self._stems = Counter(x.relative_to(folder.path).with_suffix("") for x in folder.items)
+
+    def place_for(self, item: Path) -> Path:
+        is_shared = self._stems[item.with_suffix("")] > 1
+        path = self._root / item.with_name(f"{item.name if is_shared else item.stem}.png")
+        if os.path.realpath(path) in self._inputs:
+            raise InputError(f"--draw would overwrite the input '{path}'")
+        make_folder(path.parent)
+        return path

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,13 +14,16 @@ import numpy as np
 
 from .._api import load_network
 from .._inputs import Inputs, Say
-from .._inputs.labels import packed_labels, read_labels
+from .._inputs.labels import configured_labels, packed_labels, read_labels
+from .._inputs.names import unused_name
 from .._outputs import report
 from .._outputs.results import Result, results_of
+from .._outputs.rows import row_of
 from .._writing.terminal import note
 from .._writing.text import Document
 from ..parsers import parse
 from ..runtime.execution.loaded_network import LoadedNetwork
+from ..runtime.execution.state import Stream
 from ..runtime.network import InputError, TensorInfo, Value
 from .options import Loader
 
@@ -36,6 +39,7 @@ _FEWEST_RUNS, _MOST_RUNS = 5, 100
 @dataclass(frozen=True)
 class Settings:
     labels: Path | None
+    pooling: str | None
     top: int
     min_score: float
     dumps: Sequence[str]
@@ -46,22 +50,37 @@ class Settings:
     max_ms: float | None
 
 
+@dataclass(frozen=True)
+class Saving:
+    targets: Sequence[str]
+    dequantize: bool
+    draw: Path | None
+
+
 class Outcome(NamedTuple):
     document: Document
     # The outputs, and the dumped tensors that are not outputs too.
     outputs: dict[str, Result]
     dumped: dict[str, Result]
+    # The feeds of the next window. The outputs that they come from are left out above.
+    state: dict[str, Value]
+    # The output that holds a vector for each text.
+    embedding: str | None = None
+
+    @property
+    def results(self) -> dict[str, Result]:
+        return self.outputs | self.dumped
+
+    def row(self, file: str | None) -> Document:
+        return row_of(file, self.document, self.outputs, self.dumped)
 
 
 class Runner:
-    """Every run starts from the state that the model was loaded in."""
-
     def __init__(self, model: str, loader: Loader, settings: Settings, cache: str | None) -> None:
-        self._settings, self._cache = settings, cache
-        self.dumps = settings.dumps
+        self.settings, self._cache = settings, cache
         self._labels = read_labels(settings.labels) if settings.labels else None
         self._request, self._options = loader.request(model), loader.options
-        self._tracer = None
+        self._tracer, self._stream = None, Stream()
         if settings.dumps or settings.stop_at is not None or settings.check_finite:
             from ..runtime.profiling.tracing import Tracer
 
@@ -69,24 +88,39 @@ class Runner:
             read = partial(parse, self._request)
             self._tracer = Tracer(read, self._options, patterns, settings.stop_at)
         self.model = (self._tracer or self._network).model
+        self._packed_labels = lru_cache(None)(partial(packed_labels, self.model))
 
     @cached_property
     def _network(self) -> LoadedNetwork:
         return load_network(self._request, self._options, self._cache)
 
-    def run(self, inputs: Inputs, expected: Sequence[str], say: Say = note) -> Outcome:
-        settings, model = self._settings, self.model
+    def run(
+        self, inputs: Inputs, expected: Sequence[str], say: Say = note, keeps_state: bool = False
+    ) -> Outcome:
+        """From the state that the model was loaded in, unless it `keeps_state`."""
+        settings, model, texts = self.settings, self.model, inputs.texts
         watcher = _Watcher(settings, inputs)
         start = perf_counter()
         with inputs.explaining_guesses():
-            values = self._values(inputs, watcher)
+            if texts:
+                from .._outputs.texts import joined
+
+                feeds = (inputs.feeds | batch for batch in texts.batches)
+                values = joined((self._values(one, watcher, False) for one in feeds), texts)
+            else:
+                values = self._values(inputs.feeds, watcher, keeps_state)
         time_ms = (perf_counter() - start) * 1e3
+        carried = inputs.windows.carried if inputs.windows else {}
         ports = zip(model.output_names, model.network.outputs, strict=True)
-        outputs = results_of((name, values[name], tensor.info) for name, tensor in ports)
+        outputs = results_of((n, values[n], tensor.info) for n, tensor in ports if n not in carried)
         dumped = {name: one for name, one in watcher.results().items() if name not in outputs}
         detections = self._detections(inputs, outputs)
-        # A detector's scores are not those of classes, and a mask is described when it is drawn.
-        labels_of = self.labels_of if detections is None else None
+        embedding, about_texts = self._embed(inputs, outputs, say) if texts else (None, {})
+        # A detector's scores, an embedding and a waveform are not the scores of classes.
+        has_classes = not (
+            detections is not None or embedding or self._gives_sound(inputs, outputs)
+        )
+        labels_of = partial(self.labels_of, inputs) if has_classes else None
         document: Document = {
             "time_ms": time_ms,
             "inputs": inputs.describe(),
@@ -95,28 +129,74 @@ class Runner:
             "detections": detections,
             "segments": None,
             "checks": self._checks(inputs, outputs | dumped, expected, say),
+            **about_texts,
         }
         if watcher.finite:
             document["checks"].insert(0, watcher.finite.verdict(outputs))
         if self._labels and detections is None:
             report.check_labels_fit(self._labels, outputs)
-        return Outcome(document, outputs, dumped)
+        state = {name: values[output] for output, name in carried.items()}
+        return Outcome(document, outputs, dumped, state, embedding)
+
+    def rows_of(self, inputs: Inputs, outcome: Outcome) -> Iterator[Document]:
+        """One for the run, or one for each of its texts."""
+        file, document = next(map(str, inputs.files.values()), None), outcome.document
+        if inputs.texts is None:
+            yield outcome.row(file)
+            return
+        labels_of = None if outcome.embedding else partial(self.labels_of, inputs)
+        shared = {key: document[key] for key in document if key not in ("texts", "similarities")}
+        for item, about in enumerate(document["texts"]):
+            outputs = {
+                name: one._replace(stored=one.stored[item : item + 1]) if one.stored.ndim else one
+                for name, one in outcome.outputs.items()
+                if outcome.embedding in (name, None)
+            }
+            summaries = report.describe(outputs, labels_of, self.settings.top, lambda _: None)
+            yield row_of(file, shared | about | {"outputs": summaries, "tensors": []}, outputs, {})
 
     def unload(self) -> None:
         """So that saving and showing the results can use the network's memory."""
         vars(self).pop("_network", None)
 
-    def labels_of(self, output: str) -> list[str]:
-        return self._labels or packed_labels(self.model, output)
+    def labels_of(self, inputs: Inputs, output: str) -> list[str]:
+        folder = inputs.texts.folder if inputs.texts else None
+        return self._labels or self._packed_labels(output) or configured_labels(folder)
 
-    def _values(self, inputs: Inputs, watcher: _Watcher) -> dict[str, Value]:
+    def _values(self, feeds: dict[str, Any], watcher: _Watcher, keeps: bool) -> dict[str, Value]:
+        if not keeps:
+            self._stream.reset()
         if self._tracer is None:
-            self._network.reset()
-            return self._network.run(inputs.feeds)
+            return self._network.run(feeds, None, self._stream)
         try:
-            return self._tracer.run(inputs.feeds, watcher)
+            return self._tracer.run(feeds, watcher, self._stream)
         except InputError as error:
             raise watcher.finite.explain(error) if watcher.finite else error from None
+
+    def _gives_sound(self, inputs: Inputs, outputs: dict[str, Result]) -> bool:
+        lengths = (inputs.windows.hop, inputs.windows.length) if inputs.windows else ()
+        return all(
+            one.stored.size in lengths and not self.labels_of(inputs, name)
+            for name, one in outputs.items()
+        )
+
+    def _embed(
+        self, inputs: Inputs, outputs: dict[str, Result], say: Say
+    ) -> tuple[str | None, Document]:
+        """An embedding joins the outputs. Its name is returned, with the document's part."""
+        from .._outputs.embeddings import find_embedding
+        from .._outputs.texts import describe
+
+        texts, labels_of = inputs.texts, partial(self.labels_of, inputs)
+        assert texts
+        pooling = self.settings.pooling
+        found = find_embedding(outputs, texts.lengths, labels_of, texts.folder, pooling, say)
+        if found is None:
+            return None, describe(texts, None, None)
+        vectors = found.of(outputs[found.output], texts.lengths)
+        name = unused_name("embedding", outputs) if found.pooling else found.output
+        outputs.setdefault(name, Result(vectors, TensorInfo(vectors.dtype, vectors.shape)))
+        return name, describe(texts, found, vectors)
 
     def _detections(self, inputs: Inputs, outputs: dict[str, Result]) -> list[Document] | None:
         if inputs.picture is None or all(one.stored.ndim < 2 for one in outputs.values()):
@@ -127,14 +207,14 @@ class Runner:
         candidates = detections.find_candidates(reals, self.model.format)
         if candidates is None:
             return None
-        labels = max(map(self.labels_of, outputs), key=len)
-        size, min_score = inputs.picture.seen_size, self._settings.min_score
+        labels = max((self.labels_of(inputs, name) for name in outputs), key=len)
+        size, min_score = inputs.picture.seen_size, self.settings.min_score
         return detections.describe(candidates, size, labels, min_score)
 
     def _checks(
         self, inputs: Inputs, results: dict[str, Result], expected: Sequence[str], say: Say
     ) -> list[Document]:
-        settings = self._settings
+        settings = self.settings
         if not expected and settings.max_ms is None:
             return []
         from .._outputs import checks
@@ -158,9 +238,10 @@ class Runner:
             picture = drawing.draw_boxes(image, document["detections"])
         else:
             for name, result in outcome.outputs.items():
-                classes = drawing.class_map(result.real, seen_size, self._settings.min_score)
+                classes = drawing.class_map(result.real, seen_size, self.settings.min_score)
                 if classes is not None:
-                    document["segments"] = drawing.describe_segments(classes, self.labels_of(name))
+                    labels = self.labels_of(inputs, name)
+                    document["segments"] = drawing.describe_segments(classes, labels)
                     picture = drawing.draw_mask(image, classes, document["segments"])
                     break
             else:
@@ -170,7 +251,6 @@ class Runner:
                     "with scores nor a mask"
                 )
         drawing.save_picture(path, picture)
-        note(f"Drew '{path}'.")
 
 
 class _Watcher:
@@ -193,7 +273,7 @@ class _Watcher:
             self._kept.setdefault(name, (tensor.info, []))[1].append(value)
 
     def results(self) -> dict[str, Result]:
-        """A tensor in a loop is a sequence of its turns."""
+        """A tensor in a loop is a sequence of its iterations."""
         return results_of(
             (name, turns if len(turns) > 1 else turns[0], info)
             for name, (info, turns) in self._kept.items()

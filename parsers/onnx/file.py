@@ -1,6 +1,6 @@
 """Opens a model file without passing its weights through protobuf, which would copy them twice."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import onnx
@@ -46,18 +46,21 @@ def read_outline(files: ModelFiles) -> onnx.ModelProto:
 def onnx_weight_files(files: ModelFiles) -> list[str]:
     """Those that any tensor names, in a graph, an attribute or a function."""
     model, tensors = _read(files)
-    pending: list[Message] = [model, *(tensor for tensor, _ in tensors)]
-    names: set[str] = set()
+    everywhere = tensors_in([model, *(tensor for tensor, _ in tensors)])
+    outside = (x for x in everywhere if x.data_location == onnx.TensorProto.EXTERNAL)
+    return sorted({str(e.value) for x in outside for e in x.external_data if e.key == "location"})
+
+
+def tensors_in(messages: Iterable[Message]) -> Iterator[onnx.TensorProto]:
+    pending = list(messages)
     while pending:
         message = pending.pop()
         if isinstance(message, onnx.TensorProto):
-            if message.data_location == onnx.TensorProto.EXTERNAL:
-                names.update(str(e.value) for e in message.external_data if e.key == "location")
+            yield message
             continue
         for field, value in message.ListFields():
             if field.message_type:
                 pending += [value] if isinstance(value, Message) else value
-    return sorted(names)
 
 
 def _read(files: ModelFiles) -> _Parts:

@@ -83,6 +83,12 @@ class Table:
         at = self._place(field)
         return at and int(_number(self.data, code, at))
 
+    def scalar(self, field: int, dtype: DTypeLike) -> Any:
+        """Of a field that is present."""
+        return np.frombuffer(span(self.data, self._place(field), np.dtype(dtype).itemsize), dtype)[
+            0
+        ]
+
     def raw(self, field: int) -> memoryview:
         return span(self.data, *self._vector(field))
 

@@ -31,10 +31,11 @@ class Slot(NamedTuple):
 class _Recorder:
     """Stands in for a flatbuffers Builder, and keeps the arguments of its last call."""
 
+    method = ""
     arguments: tuple[Any, ...] = ()
 
     def __getattr__(self, method: str) -> Callable[..., None]:
-        return lambda *arguments: setattr(self, "arguments", arguments)
+        return lambda *arguments: vars(self).update(method=method, arguments=arguments)
 
 
 @cache
@@ -50,6 +51,25 @@ def table_layout(name: str) -> tuple[int, dict[str, Slot]]:
             slots[key.removeprefix(f"{name}Add")] = Slot(*recorder.arguments[::2])
     functions[f"{name}Start"](recorder)
     return recorder.arguments[0], slots
+
+
+@cache
+def field_types(name: str) -> dict[int, str | None]:
+    """By slot: a NumPy type, "[" and one as wide as a vector's items, or "text".
+
+    It is for the tables of options, which hold no others. A deprecated field has None.
+    """
+    (count, slots), recorder, functions = table_layout(name), _Recorder(), vars(_module(name))
+    types: dict[int, str | None] = dict.fromkeys(range(count))
+    for field, slot in slots.items():
+        if start := functions.get(f"{name}Start{field}Vector"):
+            start(recorder, 0)
+            types[slot.number] = f"[u{recorder.arguments[0]}"
+        else:
+            functions[f"{name}Add{field}"](recorder, 0)
+            kind = recorder.method.removeprefix("Prepend").removesuffix("Slot").lower()
+            types[slot.number] = {"uoffsettrelative": "text", "bool": "uint8"}.get(kind, kind)
+    return types
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The structure of a TFLite file. All field numbers of the model's schema are in this module."""
+"""The structure of a TFLite file. It has the field numbers by which a model is read."""
 
 from __future__ import annotations
 

@@ -121,7 +121,7 @@ def _parse_watched(
     wanted = {by_name[name] for pattern in patterns for name in _matches(pattern, by_name)}
     if stop_at is not None:
         if stop_at not in by_name:
-            raise InputError(_no_such_tensor(stop_at, by_name))
+            raise InputError(no_such_tensor(stop_at, by_name))
         _end_at(model, by_name[stop_at], tensors[by_name[stop_at]])
     _add_watches(model.network, {tensor: tensors[tensor] for tensor in wanted}, replacing)
     return model
@@ -133,11 +133,11 @@ def _matches(pattern: str, names: Collection[str]) -> list[str]:
         return [pattern]
     found = [name for name in names if fnmatchcase(name, pattern)]
     if not found and pattern != "*":
-        raise InputError(_no_such_tensor(pattern, names))
+        raise InputError(no_such_tensor(pattern, names))
     return found
 
 
-def _no_such_tensor(pattern: str, names: Collection[str]) -> str:
+def no_such_tensor(pattern: str, names: Collection[str]) -> str:
     holding = [name for name in names if pattern.strip("*").lower() in name.lower()]
     close = holding or get_close_matches(pattern, names, cutoff=0.3) or list(names)
     examples = ", ".join(f"'{name}'" for name in close[:3])

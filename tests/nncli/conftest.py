@@ -12,3 +12,8 @@ def forget_operators(monkeypatch):
 @pytest.fixture(autouse=True)
 def without_a_cache(monkeypatch):
     monkeypatch.delenv("NNCLI_CACHE", raising=False)
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -69,15 +69,14 @@ COMMANDS = [
     "profile --runs 1 --details",
     "compare --channels",
     "compare MODEL",
+    "compare -i FOLDER",
     "validate-support",
     "validate-support MODEL",
 ]
 FORMS = {"run": ["csv", "jsonl"], "profile": ["csv"]}
 
 
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def save(contents):

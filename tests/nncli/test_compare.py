@@ -195,7 +195,7 @@ def test_the_table_fits_80_columns_and_names_the_layer(tmp_path):
     other = spoiled_digits(tmp_path, "conv2", lambda weights: -weights)
     text = nncli("compare", DIGITS_ONNX, other, "--channels", code=1, columns=80).stdout
     assert max(map(len, text.splitlines())) <= 80
-    assert "They part at 'conv2'." in text
+    assert "starting at the layer 'conv2'." in text
 
 
 def test_refusals(tmp_path, monkeypatch):
@@ -204,3 +204,17 @@ def test_refusals(tmp_path, monkeypatch):
     assert "runs tflite files" in refusal("compare", DIGITS_ONNX, "--against", "litert")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "pip install onnxruntime" in refusal("compare", other, "--against", "onnxruntime")
+
+
+def test_a_random_layer_is_not_blamed_but_a_wrong_one_after_it_is(tmp_path):
+    graph = """(float[64] x, float[1] scale) => (float[64] y) {{
+        noise = RandomNormalLike(x) scaled = Mul(noise, scale) y = {}(x, scaled) }}"""
+    first = write_model(tmp_path, graph.format("Add")).rename(tmp_path / "first.onnx")
+    for scale, verdict in ((0, "equal"), (1, "random")):
+        report = nncli_json("compare", first, first, "-i", f"scale={scale}")
+        assert (report["layers"][0]["verdict"], report["outputs"][0]["verdict"]) == (
+            "random",
+            verdict,
+        )
+    wrong = write_model(tmp_path, graph.format("Sub"))
+    assert nncli_json("compare", first, wrong, "-i", "scale=1", code=1)["first_divergence"] == "y"

@@ -17,6 +17,9 @@ PAGES = {
     path.name: path.read_text("utf-8")
     for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
 }
+COMMAND_PAGES = [
+    f"{name}.md" for name in ("cli", "inputs", "run", "inspect", "evaluate", "extract", "tasks")
+]
 # A test cannot install packages, run the tests, or have the machine to itself.
 NOT_RUN = ("pip ", "pytest ", "python benchmarks/")
 
@@ -79,5 +82,5 @@ def test_every_option_is_in_the_manual_and_no_other():
     options = [one for command in found for one in command.params if isinstance(one, click.Option)]
     flags = {flag for option in options for flag in option.opts}
     assert flags <= set(re.findall("`(-[a-z-]+)", "".join(PAGES.values())))
-    mentioned = set(re.findall("(?<![-a-z])--[a-z][a-z-]*", PAGES["cli.md"] + PAGES["inputs.md"]))
+    mentioned = set(re.findall("(?<![-a-z])--[a-z][a-z-]*", "".join(map(PAGES.get, COMMAND_PAGES))))
     assert mentioned <= {*flags, "--help", "--version"}

@@ -190,6 +190,7 @@ def test_what_is_missing_is_named(folder, greedy, monkeypatch):
     (folder / "tokenizer.json").unlink()
     assert "no tokenizer.json" in refusal("generate", folder, "w11")
     monkeypatch.setitem(sys.modules, "tokenizers", None)
+    (folder / "tokenizer.json").write_text("{}")
     assert "`text` extra" in refusal("generate", folder, "w11")
 
 

@@ -18,9 +18,7 @@ from support.commands import DIGITS_TFLITE, SEVEN, nncli, nncli_json, refusal, w
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def npy(shape, descr="<f4", data=b"\0" * 16):

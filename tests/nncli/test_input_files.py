@@ -11,10 +11,7 @@ from PIL import Image
 
 from support.commands import DIGITS_TFLITE, nncli, nncli_json, refusal, write_identity, write_model
 
-
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def arguments(folder, tensor, name, contents, **metadata):
@@ -112,7 +109,7 @@ def test_whole_numbers_are_codes_and_others_are_real(tmp_path):
     (tmp_path / "pixels.txt").write_text("255 0 " * 128)
     codes, real = (nncli("run", DIGITS_TFLITE, "-i", name) for name in ("codes.txt", "real.txt"))
     assert codes.stdout == real.stdout
-    assert "quantized codes" in codes.stderr
+    assert "quantized integers" in codes.stderr
     assert "decimal point" in refusal("run", DIGITS_TFLITE, "-i", "pixels.txt")
 
 
@@ -177,8 +174,8 @@ def test_a_sound_is_cut_and_laid_out(tmp_path, tensor, expected):
 
 def test_a_sound_must_suit_the_model(tmp_path):
     sound = wav(bytes(8), rate=44100)
-    wrong_rate = arguments(tmp_path, "float[4]", "x.wav", sound, sample_rate="16000")
-    assert "44100 Hz, but the model needs 16000 Hz" in refusal(*wrong_rate)
+    bad_rate = arguments(tmp_path, "float[4]", "x.wav", sound, sample_rate="fast")
+    assert "'fast', is not a rate" in refusal(*bad_rate)
     assert "spectrogram" in refusal(*arguments(tmp_path, "float[1, 49, 10]", "x.wav", sound))
     assert "damaged" in refusal(*arguments(tmp_path, "float[4]", "x.wav", wav(b"12", coding=999)))
 

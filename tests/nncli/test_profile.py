@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from support.commands import DIGITS_ONNX, DIGITS_TFLITE, nncli, nncli_json, write_model
+from support.commands import DIGITS_ONNX, DIGITS_TFLITE, nncli, nncli_json, refusal, write_model
 
 DIGIT_MACS = [16 * 16 * 16 * 9, 8 * 8 * 32 * 9 * 16, 512 * 10]
 
@@ -59,7 +59,7 @@ def test_long_names_fit_80_columns_with_the_figures_whole(tmp_path):
     model = write_model(tmp_path, graph, {"y": name})
     lines = nncli("profile", model, "--runs", 1, columns=80).stdout.splitlines()
     assert max(map(len, lines)) <= 80
-    shown, kind, _, share, _, *macs = lines[2].split()
+    shown, kind, _, share, _, *macs = next(x for x in lines if "MatMul" in x).split()
     assert shown.startswith("start")
     assert shown.endswith("/end")
     assert (kind, share, macs[:2]) == ("MatMul", "100.0%", ["1", "k"])
@@ -83,7 +83,7 @@ def test_sorting_and_top_leave_the_totals_whole():
     assert [row["name"] for row in profile["layers"]] == ["conv2", "conv1"]
     assert profile["macs"] == sum(DIGIT_MACS)
     text = nncli("profile", DIGITS_ONNX, "--runs", 1, "--sort", "macs", "--details").stdout
-    assert "conv2 (Conv), relu2 (Relu)" in text.splitlines()[1]
+    assert "conv2 (Conv), relu2 (Relu)" in next(x for x in text.splitlines() if "Nodes" in x)
 
 
 @pytest.mark.parametrize(
@@ -145,3 +145,52 @@ def test_names_stay_text_in_html_and_csv(tmp_path):
     assert [tags.count(tag) for tag in ("svg", "circle", "img", "link")] == [2, 2, 0, 0]
     assert name in texts
     assert "http:" not in page.read_text("utf-8")
+
+
+def test_the_summary_comes_first_and_free_layers_only_on_request(tmp_path):
+    graph = """(float[8, 8] x) => (float[64] y) <int64[1] flat = {64}> {
+        product = MatMul(x, x) view = Reshape(product, flat) y = Softmax(view) }"""
+    profile = "profile", write_model(tmp_path, graph), "--runs", 1
+    text = nncli(*profile).stdout
+    assert text.index("Median") < text.index("product  ")
+    assert "Reshape" not in text
+    assert "Reshape" in nncli(*profile, "--all").stdout
+    assert [row["name"] for row in nncli_json(*profile)["layers"]] == ["product", "view", "y"]
+
+
+def write_baseline(path, profile, factor):
+    """No real time is compared: the factors are far beyond any noise."""
+    for row in profile["layers"]:
+        row["time_ms"] *= factor
+    profile["layers_ms"] *= factor
+    profile["latency_ms"]["median"] *= factor
+    path.write_text(json.dumps(profile), "utf-16")  # as PowerShell saves it
+    return path
+
+
+def test_a_baseline_gates_and_names_the_layers_that_changed(tmp_path):
+    profile = "profile", DIGITS_ONNX, "--runs", 1
+    old = nncli_json(*profile)
+    for row in old["layers"]:
+        row["name"] = row["name"].replace("conv1", "renamed")
+    gate = *profile, "--max-slowdown", "10%", "--baseline", tmp_path / "old.json"
+    write_baseline(tmp_path / "old.json", old, 1e-6)
+    found = nncli_json(*gate, "--top", 1, code=1)["baseline"]
+    changes = {row["name"]: row["change"] for row in found["layers"]}
+    assert [changes[name] for name in ("conv2", "conv1", "renamed")] == ["slower", "new", "gone"]
+    assert (found["passed"], found["max_slowdown"]) == (False, 0.1)
+    assert "Failed" in nncli(*gate, "--format", "csv", code=1).stderr
+    write_baseline(tmp_path / "old.json", old, 1e12)
+    result = nncli(*gate, "--dim", "batch=2")
+    assert "Passed" in result.stdout
+    assert "the baseline's input shapes were [[1, 1, 16, 16]]" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "text", ["{", "[]", '{"layers": [], "latency_ms": {"median": 0}}', '{"layers": [1]}']
+)
+def test_a_baseline_must_be_a_profile(tmp_path, text):
+    (tmp_path / "old.json").write_text(text)
+    assert "old.json' is not" in refusal(
+        "profile", DIGITS_ONNX, "--baseline", tmp_path / "old.json"
+    )

@@ -56,9 +56,8 @@ def test_a_tflite_run_imports_only_what_it_needs():
     assert not imported & {"onnx", "PIL", "rich", "ml_dtypes", "nncli.cli.profile"}
 
 
-def test_version(monkeypatch):
-    monkeypatch.setattr(metadata, "version", {"nncli": "1.2.3"}.get)
-    assert nncli("--version").stdout == "nncli 1.2.3\n"
+def test_version():
+    assert nncli("--version").stdout == f"nncli {metadata.version('nncli')}\n"
 
 
 def test_help_lists_the_commands():
@@ -150,7 +149,7 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
         (["--threads", "0"], "--threads"),
         (["--rounding", "up"], "tflite-micro"),
         (["--signature", "absent"], "absent"),
-        (["--output", "out.xls"], "must end in .json, .npz, .npy, .txt, .csv or .bin"),
+        (["--output", "out.xls"], "must end in .json, .npz, .npy, .txt, .csv, .bin or .wav"),
         (["--output", "absent/out.npz"], "no folder 'absent'"),
         (["--shape", "image=1,two"], "image=1,3,224,224"),
         (["--shape", "image=1,-1"], "image=1,3,224,224"),

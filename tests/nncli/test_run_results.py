@@ -27,9 +27,7 @@ CHAIN = """(float[2] x) => (float[2] y) {
 }"""
 
 
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def text(folder, name, contents):

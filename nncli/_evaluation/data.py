@@ -1,0 +1,177 @@
+"""Labelled data: a folder with a subfolder for each class, or a table of files or texts."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from .._inputs.contents import decode, read_bytes
+from .._inputs.folders import folder_items
+from .._inputs.request import Say
+from .._inputs.tables import Rows, Table, find_table
+from ..runtime.network import InputError
+
+# In order of preference.
+_LABEL_HEADINGS = (
+    "label", "labels", "labelname", "labeltext", "class", "classname", "category", "sentiment",
+    "target", "truth", "groundtruth", "y",
+)  # fmt: skip
+_FILE_HEADINGS = (
+    "file", "filename", "filepath", "path", "image", "imagepath", "img", "audio", "wav", "sound",
+)  # fmt: skip
+_TEXT_HEADINGS = "text", "sentence", "review", "comment", "message", "tweet", "content"
+_NUMBER_HEADINGS = "", "id", "idx", "index", "unnamed0"
+
+
+class Item(NamedTuple):
+    """A file or a text."""
+
+    content: Path | str
+    label: str
+
+
+@dataclass
+class LabelledData:
+    # Each call reads them anew, so that they need not be kept.
+    items: Callable[[], Iterator[Item]]
+
+    def __post_init__(self) -> None:
+        self.classes = Counter(item.label for item in self.items())
+
+
+class Columns(NamedTuple):
+    """The headings that the user has named."""
+
+    data: str | None
+    label: str | None
+
+
+def read_data(path: Path, columns: Columns, takes_text: bool, say: Say) -> LabelledData:
+    if not os.path.isdir(path):
+        data = _from_table(path, columns, takes_text, say)
+    elif any(columns):
+        raise InputError(f"'{path}' is a folder, and has no columns")
+    else:
+        data = _from_folder(path, say)
+    if not data.classes:
+        raise InputError(f"'{path}' has headings, but no rows")
+    return data
+
+
+def _from_folder(folder: Path, say: Say) -> LabelledData:
+    files = folder_items(folder, say)
+    loose = sum(file.parent == folder for file in files)
+    if loose == len(files):
+        raise InputError(
+            f"'{folder}' needs a subfolder for each class; or give a CSV of files and labels"
+        )
+    if loose:
+        say(f"Passed over {loose} of the files in '{folder}', which lie in no class's subfolder.")
+    inner = [file for file in files if file.parent != folder]
+    return LabelledData(lambda: (Item(file, file.relative_to(folder).parts[0]) for file in inner))
+
+
+def _key(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading).casefold()
+
+
+def _column(headings: Sequence[str], named: str | None, usual: Sequence[str]) -> int | None:
+    keys = list(map(_key, headings))
+    wanted = usual if named is None else [_key(named)]
+    return next((keys.index(key) for key in wanted if key in keys), None)
+
+
+def _from_table(path: Path, columns: Columns, takes_text: bool, say: Say) -> LabelledData:
+    text = decode(path, read_bytes(path))
+    usual = (*_TEXT_HEADINGS, *_FILE_HEADINGS) if takes_text else _FILE_HEADINGS
+
+    def known_headings(cells: list[str]) -> int:
+        found = _column(cells, columns.data, usual), _column(cells, columns.label, _LABEL_HEADINGS)
+        return sum(at is not None for at in found) * (len(cells) > 1)
+
+    table = find_table(path, text, known_headings)
+    if table is None:
+        if any(columns):
+            raise InputError(f"'{path}' has no column '{columns.label or columns.data}'")
+        rows, data_at, label_at = _without_headings(path, text)
+        heading = ""
+    else:
+        headings, _ = table.with_headings()
+        data_at, label_at = _places(path, headings, columns, usual)
+        heading = headings[data_at]
+        say(f"The data is the column '{heading}', and the labels are '{headings[label_at]}'.")
+
+        def rows() -> Rows:
+            return table.with_headings(strict=True)[1]
+
+    first = next((cells[data_at] for _, cells in rows()), "")
+    are_files = not takes_text or _key(heading) in _FILE_HEADINGS or _exists(path, first)
+
+    def items() -> Iterator[Item]:
+        for line, cells in rows():
+            content, label = cells[data_at], cells[label_at]
+            if not (content and label):
+                raise InputError(f"line {line} of '{path}' has no {'label' if content else 'data'}")
+            yield Item(_file(path, content) if are_files else content, label)
+
+    return LabelledData(items)
+
+
+def _places(
+    path: Path, headings: list[str], columns: Columns, usual: Sequence[str]
+) -> tuple[int, int]:
+    """Of the data and the labels. One that has no usual heading may be the only column left."""
+    found = [
+        _column(headings, columns.data, usual),
+        _column(headings, columns.label, _LABEL_HEADINGS),
+    ]
+    left = [
+        at for at, x in enumerate(headings) if at not in found and _key(x) not in _NUMBER_HEADINGS
+    ]
+    places = []
+    for at, named, role in zip(found, columns, columns._fields, strict=True):
+        if at is None and (named or len(left) != 1):
+            raise InputError(
+                f"'{path}' has the columns {', '.join(map(repr, headings))}; name one of them with "
+                f"--{role}-column"
+            )
+        places.append(left[0] if at is None else at)
+    return places[0], places[1]
+
+
+def _without_headings(path: Path, text: str) -> tuple[Callable[[], Rows], int, int]:
+    """Two columns, of which the files or the longer texts are the data."""
+    found = find_table(path, text, lambda cells: len(cells) == 2)
+    if found is None:
+        raise InputError(
+            f"'{path}' needs a column of files or texts and one of labels, under headings such as "
+            "'file' and 'label'; --data-column and --label-column name others"
+        )
+    table: Table = found._replace(titles=0)
+
+    def rows() -> Rows:
+        for line, cells in table.rows(strict=True):
+            if len(cells) < 2 or any(cells[2:]):
+                raise InputError(f"line {line} of '{path}' has {len(cells)} cells, and not 2")
+            yield line, cells
+
+    sample = [cells for _, (_, cells) in zip(range(20), rows(), strict=False)]
+    files = [sum(_exists(path, cells[at]) for cells in sample) for at in (0, 1)]
+    lengths = [sum(len(cells[at]) for cells in sample) for at in (0, 1)]
+    data_at = max((0, 1), key=lambda at: (files[at], lengths[at]))
+    if files[data_at] and not _exists(path, sample[0][data_at]) and "." not in sample[0][data_at]:
+        table = table._replace(titles=1)  # headings in other words
+    return rows, data_at, 1 - data_at
+
+
+def _file(table: Path, name: str) -> Path:
+    """Beside the table, or else from the current folder."""
+    places = [table.parent / name, table.parent / name.replace("\\", "/"), Path(name)]
+    return next(filter(os.path.exists, places), places[0])
+
+
+def _exists(table: Path, name: str) -> bool:
+    return os.path.isfile(_file(table, name))

@@ -1,0 +1,202 @@
+"""The rows that an earlier run saved, as the expected results of this one."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._inputs.contents import decode, read_bytes
+from .._inputs.json_arrays import json_array
+from .._inputs.numbers import as_number
+from .._inputs.request import Say
+from .._inputs.tables import Table, find_table
+from .._writing.text import Document, csv_cell
+from ..runtime.network import InputError
+from .checks import compare_tensor, differences, verdict_of
+from .results import Result
+from .rows import cells_of, output_cells
+
+_OWN_COLUMNS = {"file", "error", "time_ms"}
+_NOT_RESULTS = {*_OWN_COLUMNS, "passed", "boxes"}
+
+
+def read_expected_rows(path: Path) -> "ExpectedRows | None":
+    """None if the file holds something else, such as a tensor."""
+    suffix = path.suffix.lower()
+    if suffix not in (".csv", ".json", ".jsonl") or not os.path.isfile(path):
+        return None
+    text = decode(path, read_bytes(path))
+    if suffix == ".csv":
+        table = find_table(path, text[: 2**16], _OWN_COLUMNS.issubset)
+        return table and ExpectedRows(path, _csv_rows(table._replace(text=text)), is_csv=True)
+    if '"time_ms"' not in text:
+        return None
+    if suffix == ".jsonl":
+        lines = enumerate(text.split("\n"), 1)
+        rows = (_parsed(f"line {at} of '{path}'", line) for at, line in lines if line.strip())
+        return ExpectedRows(path, rows, is_csv=False)
+    document = _parsed(f"'{path}'", text)
+    if isinstance(document, dict) and isinstance(document.get("rows"), list):
+        return ExpectedRows(path, iter(document["rows"]), is_csv=False)
+    return None
+
+
+def _parsed(where: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where} is not valid JSON: {error}") from None
+
+
+def _csv_rows(table: Table) -> Iterator[Document]:
+    headings, rows = table.with_headings(strict=True)
+    for _, cells in rows:
+        yield {key: cell for key, cell in zip(headings, cells, strict=True) if cell}
+
+
+class _Figures(NamedTuple):
+    """Of a result that a row does not hold whole."""
+
+    name: str
+    result: Result | None
+    got: Document
+    wanted: Document
+
+
+class ExpectedRows:
+    def __init__(self, path: Path, rows: Iterator[Any], is_csv: bool) -> None:
+        self._path, self._is_csv, self._folder = path, is_csv, ""
+        # As text, which takes a fraction of the memory.
+        self._rows: dict[str, str] = {}
+        for at, row in enumerate(rows, 1):
+            if not _is_row(row, is_csv):
+                raise InputError(f"row {at} of '{path}' is not as `nncli run` saves a file's row")
+            if (file := row["file"].replace("\\", "/")) in self._rows:
+                raise InputError(f"'{path}' has several rows for '{row['file']}'")
+            self._rows[file] = json.dumps(row)
+
+    def _key(self, folder: str, item: Path) -> str:
+        key = folder + item.as_posix()
+        return (str(csv_cell(key)).strip() if self._is_csv else key).replace("\\", "/")
+
+    def match(self, items: Sequence[Path], say: Say) -> None:
+        """`items` are relative to their folder, which may have had another name in that run."""
+        first = next(iter(self._rows), "")
+        folders = ["", *(first[: at + 1] for at, sign in enumerate(first) if sign == "/")]
+        found = {f: sum(self._key(f, item) in self._rows for item in items) for f in folders}
+        self._folder = max(folders, key=found.__getitem__)
+        if absent := len(self._rows) - found[self._folder]:
+            say(f"Warning: {absent} of the {len(self._rows)} files in '{self._path}' are not run.")
+
+    def check(
+        self,
+        item: Path,
+        row: Document,
+        results: Mapping[str, Result],
+        atol: float | None,
+        rtol: float | None,
+    ) -> list[Document]:
+        path, text = self._path, self._rows.get(self._key(self._folder, item))
+        if text is None:
+            raise InputError(f"'{path}' has no row for '{item}'")
+        if (saved := json.loads(text)).get("error"):
+            raise InputError(f"'{path}' has no result for '{item}', but an error: {saved['error']}")
+        if self._is_csv:
+            figures = self._csv_figures(row, saved, results)
+            return [_check_figures(path, one, atol, rtol) for one in figures]
+        verdicts = []
+        now = {output["name"]: output for output in (*row["outputs"], *row["tensors"])}
+        for output in saved["outputs"] + [x for x in saved["tensors"] if x["name"] in now]:
+            name, values = output["name"], output.get("values")
+            if name not in now:
+                raise InputError(f"'{path}' has an output '{name}', which this model lacks")
+            if values is None:
+                summaries = _Figures(name, results[name], _summary(now[name]), _summary(output))
+                verdicts.append(_check_figures(path, summaries, atol, rtol))
+            else:
+                array = json_array(f"'{name}' in '{path}'", values)
+                verdicts.append(compare_tensor(name, results[name], path, array, atol, rtol))
+        return verdicts
+
+    def _csv_figures(
+        self, row: Document, saved: Document, results: Mapping[str, Result]
+    ) -> Iterator[_Figures]:
+        left = _result_cells(saved)
+        if row["detections"] is not None:
+            boxes = _parsed(f"a cell of '{self._path}'", saved.get("boxes", "null"))
+            if isinstance(boxes, list):
+                yield _Figures("boxes", None, _box_figures(row["detections"]), _box_figures(boxes))
+            else:
+                yield _Figures("boxes", None, _result_cells(cells_of(row)), left)
+            return
+        for at, output in enumerate([*row["outputs"], *row["tensors"]]):
+            got = _result_cells({csv_cell(key): x for key, x in output_cells(output).items()})
+            wanted = {key: left.pop(key) for key in got if key in left}
+            if wanted or at < len(row["outputs"]):
+                yield _Figures(output["name"], results[output["name"]], got, wanted)
+        if left:
+            yield _Figures(next(iter(left)), None, {}, left)
+
+
+def _is_row(row: Any, is_csv: bool) -> bool:
+    if not (isinstance(row, dict) and isinstance(row.get("file"), str)):
+        return False
+    lists = [row.get("outputs"), row.get("tensors")]
+    entries = (x for one in lists for x in (one if isinstance(one, list) else [None]))
+    are_named = all(isinstance(x, dict) and isinstance(x.get("name"), str) for x in entries)
+    return is_csv or (are_named and bool(row.get("error") or lists[0]))
+
+
+def _result_cells(cells: Document) -> Document:
+    """A label follows from its index."""
+    return {
+        key: value
+        for key, value in cells.items()
+        if value not in (None, "") and key not in _NOT_RESULTS and key.split(".")[-1] != "label"
+    }
+
+
+def _summary(output: Document) -> Document:
+    figures = {key: output.get(key) for key in ("min", "max", "mean", "non_finite")}
+    for key in ("shape", "first"):
+        if isinstance(values := output.get(key), list | tuple):
+            figures |= {f"{key}[{at}]": value for at, value in enumerate(values)}
+    return _result_cells(figures)
+
+
+def _box_figures(boxes: list[Any]) -> Document:
+    figures = {
+        f"box {at}.{key}": value
+        for at, box in enumerate(boxes, 1)
+        for key, value in (box.items() if isinstance(box, dict) else [("index", box)])
+    }
+    return _result_cells({"count": len(boxes), **figures})
+
+
+def _check_figures(
+    path: Path, figures: _Figures, atol: float | None, rtol: float | None
+) -> Document:
+    """Counts and indices, which are Python's integers, must be equal."""
+    name, result, got, wanted = figures
+    quantization = result.info.quantization if result else None
+    step = np.asarray(np.abs(quantization.scale).max()) if quantization else None
+    largest = 0.0
+    for key in got | wanted:
+        value, expected = got.get(key, "missing"), wanted.get(key, "nothing")
+        number = as_number(expected.replace(",", ".")) if isinstance(expected, str) else expected
+        if not isinstance(number, int | float) or isinstance(value, str | complex | np.complex64):
+            is_wrong = key not in got or str(csv_cell(value)).strip() != str(csv_cell(expected))
+        elif isinstance(value, int):
+            is_wrong = value != number
+        else:
+            rounded = np.array(number, type(value) if isinstance(value, np.floating) else None)
+            error, failing = differences(np.array(value), rounded, step, atol, rtol)
+            is_wrong, largest = bool(failing), max(largest, float(error))
+        if is_wrong:
+            finding = f"differs from '{path}': {key} is {value!s} where {expected} is expected"
+            return verdict_of("expect", False, f"'{name}' {finding}", tensor=name, max_error=None)
+    message = f"'{name}' matches the {len(got)} figures of it that '{path}' holds"
+    return verdict_of("expect", True, message, tensor=name, max_error=largest)

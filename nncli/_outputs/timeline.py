@@ -1,0 +1,97 @@
+"""What a model finds in a recording, and when: its windows' rows, joined into stretches."""
+
+from math import prod
+from typing import NamedTuple
+
+from .._writing.text import Document
+from .rows import in_one_line
+
+# A shorter pause, in seconds, does not end a stretch.
+_LONGEST_PAUSE = 0.1
+_MOST_SHOWN = 1000
+
+
+class _Entry(NamedTuple):
+    file: str
+    start: float
+    end: float
+    label: str
+    score: float | None = None
+    # Whether the score is the model's only one, so that --min-score decides.
+    is_single: bool = False
+
+
+class Timeline:
+    def __init__(self, min_score: float) -> None:
+        self._min_score = min_score
+        self._entries: list[_Entry] = []
+
+    def add(self, row: Document) -> None:
+        """Of windows that overlap, each stands for the time until the next one starts."""
+        entries, place = self._entries, (row["file"], row.get("start", 0), row.get("end", 0))
+        if entries and entries[-1].file == row["file"] and not row["error"]:
+            entries[-1] = entries[-1]._replace(end=min(row["start"], entries[-1].end))
+        outputs = row["outputs"] if all(check["passed"] for check in row["checks"]) else []
+        best = [output["top"][0] for output in outputs if output["top"]]
+        single = [x for x in outputs if prod(x["shape"]) == 1 and isinstance(x["min"], float)]
+        if best:
+            label = best[0]["label"] or f"class {best[0]['index']}"
+            entries.append(_Entry(*place, label, best[0]["score"]))
+        elif single:
+            entries.append(_Entry(*place, single[0]["name"], single[0]["min"], True))
+        else:
+            entries.append(_Entry(*place, in_one_line(row)))
+
+    @property
+    def _detects(self) -> bool:
+        """Whether each window has one probability."""
+        scores = [one.score for one in self._entries if one.is_single and one.score is not None]
+        return bool(scores) and 0 <= min(scores) <= max(scores) <= 1
+
+    def stretches(self) -> list[Document]:
+        """A stretch's score is the mean of its windows'."""
+        detects = self._detects
+        groups: list[list[_Entry]] = []
+        for entry in self._entries:
+            if entry.is_single and detects and (entry.score or 0) < self._min_score:
+                continue
+            if not (groups and _goes_on(groups[-1][-1], entry, detects)):
+                groups.append([])
+            groups[-1].append(entry)
+        return list(map(_stretch, groups))
+
+    def finish(self, is_whole: bool) -> None:
+        from .._writing.tables import Column, Page
+
+        page, stretches = Page(), self.stretches()
+        columns = {"File": Column.NAME, "Start": Column.NUMBER, "End": Column.NUMBER}
+        columns |= {"Result": Column.PROSE, "Score": Column.NUMBER}
+        if len({entry.file for entry in self._entries}) < 2:
+            del columns["File"]
+        if stretches:
+            page.table(columns, [_cells(one)[-len(columns) :] for one in stretches[:_MOST_SHOWN]])
+        if len(stretches) > _MOST_SHOWN:
+            page.lines(f"The first {_MOST_SHOWN} of {len(stretches)}; --format json has them all.")
+        if self._detects:
+            where = "In these stretches" if stretches else "In no window"
+            page.lines(f"{where} the score reaches --min-score, which is {self._min_score:g}.")
+
+
+def _goes_on(last: _Entry, entry: _Entry, detects: bool) -> bool:
+    if entry.score is None or last.score is None or (entry.is_single and not detects):
+        return False
+    is_alike = (entry.file, entry.label) == (last.file, last.label)
+    return is_alike and entry.start - last.end < _LONGEST_PAUSE
+
+
+def _stretch(group: list[_Entry]) -> Document:
+    file, start, _, label, score, _ = group[0]
+    mean = None if score is None else sum(entry.score or 0 for entry in group) / len(group)
+    return {"file": file, "start": start, "end": group[-1].end, "label": label, "score": mean}
+
+
+def _cells(stretch: Document) -> list[str]:
+    clocks = (divmod(round(stretch[key], 2), 60) for key in ("start", "end"))
+    times = (f"{minutes:.0f}:{seconds:05.2f}" for minutes, seconds in clocks)
+    score = "" if stretch["score"] is None else f"{stretch['score']:.3g}"
+    return [stretch["file"], *times, stretch["label"], score]

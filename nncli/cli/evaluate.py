@@ -1,0 +1,102 @@
+"""`nncli evaluate`."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from .._api import load_network
+from .._evaluation import report
+from .._evaluation.classifier import Classifier
+from .._evaluation.data import Columns, read_data
+from .._evaluation.evaluation import Evaluation
+from .._inputs import InputRequest
+from .._inputs.labels import read_labels
+from .._writing.progress import with_progress
+from .._writing.terminal import note
+from .._writing.text import Document, print_report
+from ..parsers import weight_files
+from ..runtime.network import InputError
+from .exits import CHECK_FAILED, UNUSABLE
+from .headings import CommandWithHeadings
+from .options import (
+    ANY_FILE,
+    SHARE,
+    Loader,
+    cache_option,
+    format_option,
+    input_options_without_text,
+    labels_option,
+    loader_options,
+)
+
+
+@click.command(cls=CommandWithHeadings)
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True, type=ANY_FILE)
+@click.option(
+    "--data",
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+    metavar="FOLDER|FILE.csv",
+    help="A folder with a subfolder for each class, or a CSV of files or texts with their labels.",
+)
+@click.option("--data-column", metavar="HEADING", help="The CSV's column of files or texts.")
+@click.option("--label-column", metavar="HEADING", help="The CSV's column of labels.")
+@click.option("--scores", metavar="OUTPUT", help="The output to rank, if several could be scores.")
+@click.option(
+    "--min-accuracy",
+    type=SHARE,
+    metavar="SHARE",
+    help="Fail if a model's top-1 accuracy is below this, such as 95%.",
+)
+@input_options_without_text
+@labels_option
+@loader_options
+@cache_option
+@format_option
+def evaluate(
+    models: Sequence[str],
+    data: Path,
+    data_column: str | None,
+    label_column: str | None,
+    scores: str | None,
+    min_accuracy: float | None,
+    request: InputRequest,
+    labels: Path | None,
+    loader: Loader,
+    cache: str | None,
+    form: str,
+) -> None:
+    """Measure classifiers' accuracy on labelled data.
+
+    Each item goes to a model's first input that no --input names. For several models, such as one
+    and its quantized copy, the report also lists the items on which they differ.
+    """
+    if min_accuracy is not None and min_accuracy > 1:
+        raise click.BadParameter("it cannot be over 100%", param_hint="--min-accuracy")
+    classifiers = [_classifier(model, request, loader, cache) for model in models]
+    takes_text = any(one.takes_text for one in classifiers)
+    labelled = read_data(data, Columns(data_column, label_column), takes_text, note)
+    evaluation = Evaluation(classifiers, labelled, read_labels(labels) if labels else None, scores)
+    for item in with_progress(labelled.items(), labelled.classes.total()):
+        evaluation.add(item)
+    for classifier in classifiers:
+        classifier.say.finish()
+    if not classifiers[0].counts.items:
+        first = evaluation.errors[0]
+        raise InputError(f"no item could be run. The first, '{first['item']}': {first['error']}")
+    document: Document = {"data": str(data), **report.describe(evaluation, min_accuracy)}
+    print_report(document, form, report.show)
+    if evaluation.errors:
+        sys.exit(UNUSABLE)
+    if not all(check["passed"] for check in document["checks"]):
+        sys.exit(CHECK_FAILED)
+
+
+def _classifier(model: str, request: InputRequest, loader: Loader, cache: str | None) -> Classifier:
+    source = loader.request(model)
+    network = load_network(source, loader.options, cache)
+    files = [source.path.name, *weight_files(source.path)]
+    size = sum((source.path.parent / name).stat().st_size for name in files)
+    return Classifier(model, network, size, request, note)

@@ -1,0 +1,34 @@
+"""A command whose --help lists its options under headings."""
+
+import click
+
+# By the options' first flags. The rest come first, with those that the command requires.
+_HEADINGS = {
+    "Inputs": "--input --shape --dim --seed",
+    "Images": "--mean --std --draw",
+    "Sound": "--rate --windows --hop --carry",
+    "Text": "--text --tokenizer --pooling",
+    "Results": "--format --labels --top --min-score --output --dequantize",
+    "Checks": "--expect --atol --rtol --max-ms --check-finite --baseline --max-slowdown",
+    "Inside the model": "--dump --stop-at",
+    "Loading": "--backend --device --threads --precision --rounding --signature --plugin --limit "
+    "--cache",
+}
+
+
+class CommandWithHeadings(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {
+            param.opts[0]: record
+            for param in self.get_params(ctx)
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx))
+        }
+        optional = {param.opts[0] for param in self.params if not param.required}
+        sections = {
+            heading: [records.pop(flag) for flag in flags.split() if flag in optional]
+            for heading, flags in _HEADINGS.items()
+        }
+        for heading, rows in ({"Options": list(records.values())} | sections).items():
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
