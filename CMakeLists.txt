@@ -1,20 +1,38 @@
 cmake_minimum_required(VERSION 3.21)
+
+# The kernels need vector extensions, which MSVC lacks. pyproject.toml brings Zig's Clang instead.
+if(CMAKE_HOST_WIN32 AND NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c "import ziglang; print(ziglang.__path__[0])"
+    OUTPUT_VARIABLE zig OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  file(TO_CMAKE_PATH "${zig}/zig.exe" zig)
+  set(CMAKE_CXX_COMPILER "${zig}" c++)
+  set(CMAKE_CXX_FLAGS_INIT "-target x86_64-windows-gnu")
+  set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
+endif()
 project(nncli LANGUAGES CXX)
+if(WIN32 AND NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  message(FATAL_ERROR "On Windows nncli needs Clang: GCC does not align vectors on the stack there.")
+endif()
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+if(TARGET_PYTHON_HEADERS) # of a Python that cannot run on this machine
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+else()
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+endif()
 find_package(Threads REQUIRED)
 if(NOT CYTHON) # a cross build names one that runs on this machine
   set(CYTHON ${Python_EXECUTABLE} -m cython)
 endif()
 
-# Through the link, so that Cython sees the modules' full names.
+# Not through the link nncli/runtime, which a checkout on Windows may have as a text file.
 set(package nncli/runtime/backends/cpu)
-set(cpu ${CMAKE_CURRENT_SOURCE_DIR}/${package})
+set(cpu ${CMAKE_CURRENT_SOURCE_DIR}/runtime/backends/cpu)
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${cpu}/kernels/*.cpp)
 file(GLOB_RECURSE declarations CONFIGURE_DEPENDS ${cpu}/*.py ${cpu}/../../network/layers/*.py)
@@ -34,11 +52,20 @@ include_directories(${cpu} ${CMAKE_CURRENT_BINARY_DIR})
 
 add_custom_command(
   OUTPUT executor.cpp
-  COMMAND ${CYTHON} --cplus -3 ${cpu}/executor.pyx -o executor.cpp
+  COMMAND ${CYTHON} --cplus -3 --module-name nncli.runtime.backends.cpu.executor
+    ${cpu}/executor.pyx -o executor.cpp
   DEPENDS ${cpu}/executor.pyx ${cpu}/steps.pxi ${cpu}/plan.pxi)
-python_add_library(executor MODULE WITH_SOABI executor.cpp ${cpu}/native/pool.cpp)
+set(executor_sources executor.cpp ${cpu}/native/pool.cpp)
+if(TARGET_PYTHON_HEADERS)
+  add_library(executor MODULE ${executor_sources})
+  set_target_properties(executor PROPERTIES PREFIX "")
+  target_include_directories(executor PRIVATE ${TARGET_PYTHON_HEADERS})
+else()
+  python_add_library(executor MODULE WITH_SOABI ${executor_sources})
+  target_link_libraries(executor PRIVATE Python::NumPy)
+endif()
 add_dependencies(executor declare)
-target_link_libraries(executor PRIVATE Python::NumPy Threads::Threads)
+target_link_libraries(executor PRIVATE Threads::Threads)
 target_compile_options(executor PRIVATE $<$<CONFIG:Release>:-O1>) # for a quick install
 target_compile_definitions(executor PRIVATE NPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION)
 install(TARGETS executor DESTINATION ${package})

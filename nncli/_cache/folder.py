@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ..runtime.host.system import remove_unless_open
+
 _WHOLE, _PARTIAL = ".network", ".partial"
 _NAME = re.compile(rf"[0-9a-f]{{32}}({re.escape(_WHOLE)}|-[0-9a-f]{{16}}{re.escape(_PARTIAL)})")
 # A partial file that has not grown for so long was left by a process that was killed.
@@ -53,4 +55,4 @@ def trim(folder: Path, most_bytes: int) -> None:
         is_abandoned = file.is_partial and time.time() - file.used > _ABANDONED_SECONDS
         total += 0 if is_abandoned else file.size
         if is_abandoned or total > most_bytes:
-            file.path.unlink(missing_ok=True)
+            remove_unless_open(file.path)

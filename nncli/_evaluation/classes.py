@@ -15,13 +15,18 @@ def match_classes(
 
     A name that several of the model's classes share stands for any of them.
     """
+    exact: dict[str, set[int]] = {}
     whole: dict[str, set[int]] = {}
     parts: dict[str, set[int]] = {}
     for index, label in enumerate(labels):
+        exact.setdefault(label, set()).add(index)
         whole.setdefault(_key(label), set()).add(index)
         for part in _parts(label):
             parts.setdefault(_key(part), set()).add(index)
-    found = {name: whole.get(_key(name)) or parts.get(_key(name)) or set() for name in names}
+    found = {
+        name: exact.get(name) or whole.get(_key(name)) or parts.get(_key(name)) or set()
+        for name in names
+    }
     if all(found.values()):
         return found
     numbers = {name: re.fullmatch(r"([0-9]{1,9})([.,]0+)?", name) for name in names}

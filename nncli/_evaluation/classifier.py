@@ -26,7 +26,8 @@ _TOP = 5
 
 
 class Guess(NamedTuple):
-    # As the data calls the class, if it has it.
+    # The true class and the best one, each in the data's first spelling if it has one.
+    label: str
     name: str
     score: float
     is_right: bool
@@ -41,7 +42,8 @@ class Counts:
     # By the true class and the guess.
     confused: Counter[tuple[str, str]] = field(default_factory=Counter)
 
-    def add(self, label: str, guess: Guess) -> None:
+    def add(self, guess: Guess) -> None:
+        label = guess.label
         self.items[label] += 1
         self.right[label] += guess.is_right
         self.in_top += guess.is_in_top
@@ -123,7 +125,7 @@ class Classifier:
         names = [
             label or str(at) for at, label in enumerate(named[output] or [""] * counts[output])
         ]
-        for name, own in indices.items():
+        for name, own in reversed(indices.items()):
             for index in own:
                 names[index] = name
         self._classes, self.say.is_first = _Classes(output, indices, names), False
@@ -157,7 +159,8 @@ class Classifier:
         if len(scores) != len(names):
             raise InputError(f"'{output}' has {len(scores)} scores for it, and not {len(names)}")
         best = np.argsort(-scores, kind="stable")[:_TOP].tolist()
+        true = indices[label]
         if np.isnan(scores).any():
-            return Guess("NaN", np.nan, False, False)
-        is_in_top = not indices[label].isdisjoint(best)
-        return Guess(names[best[0]], float(scores[best[0]]), best[0] in indices[label], is_in_top)
+            return Guess(names[min(true)], "NaN", np.nan, False, False)
+        places = best[0] in true, not true.isdisjoint(best)
+        return Guess(names[min(true)], names[best[0]], float(scores[best[0]]), *places)

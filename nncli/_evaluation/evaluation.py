@@ -28,7 +28,7 @@ class Evaluation:
                 return
             guesses.append(guess)
         for classifier, guess in zip(self.classifiers, guesses, strict=True):
-            classifier.counts.add(item.label, guess)
+            classifier.counts.add(guess)
         if len({guess.name for guess in guesses}) > 1:
             found = [{"label": guess.name, "score": guess.score} for guess in guesses]
             self.differences.append({**_about(item), "predictions": found})

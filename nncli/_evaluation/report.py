@@ -23,7 +23,7 @@ def describe(evaluation: Evaluation, least: float | None) -> Document:
     models = list(map(_model, evaluation.classifiers))
     return {
         "items": evaluation.classifiers[0].counts.items.total(),
-        "classes": len(evaluation.data.classes),
+        "classes": len(models[0]["classes"]),
         "models": models,
         "differences": evaluation.differences,
         "errors": evaluation.errors,

@@ -58,6 +58,7 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         with _draft(path) as (file, draft, target):
             yield file
             file.sync()
+            file.close()  # Windows renames no open file
             draft.replace(target)
 
 

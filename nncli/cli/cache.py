@@ -10,6 +10,7 @@ from .._cache.entry_file import model_of
 from .._cache.folder import File, files_in
 from .._writing.terminal import note
 from .._writing.text import Document, byte_size, counted, print_json
+from ..runtime.host.system import remove_unless_open
 from .options import cache_option, format_option
 
 
@@ -29,7 +30,7 @@ def cache(action: str, cache: str | None, form: str) -> None:
     files = files_in(folder)
     entries, size = list(map(_describe, files)), sum(file.size for file in files)
     for file in files if action == "clear" else ():
-        file.path.unlink(missing_ok=True)
+        remove_unless_open(file.path)
     if form == "json":
         print_json({"folder": str(folder), "bytes": size, "entries": entries})
     elif action == "clear":

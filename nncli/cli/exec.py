@@ -4,10 +4,12 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from zipfile import is_zipfile
 
 import click
 
 from .._interfaces import observers
+from ..runtime.host.system import become
 from ..runtime.network import InputError
 
 _STAND_INS = Path(observers.__file__).with_name("path")
@@ -48,7 +50,7 @@ def exec(
     if record:
         record.mkdir(parents=True, exist_ok=True)
         environment[observers.RECORD] = str(record.absolute())
-    os.execve(sys.executable, [sys.executable, *target, *args], environment)
+    become([sys.executable, *target, *args], environment)
 
 
 def _script(program: str) -> str:
@@ -61,6 +63,7 @@ def _script(program: str) -> str:
         )
     with open(found, "rb") as file:
         start = file.read(1024)
-    if not (start.startswith(b"#!") and b"python" in start):
+    # On Windows, an installed command is a launcher with a ZIP at its end, which Python runs.
+    if not ((start.startswith(b"#!") and b"python" in start) or is_zipfile(found)):
         raise InputError(f"'{found}' is not a Python program; write `nncli exec app.py`")
     return found

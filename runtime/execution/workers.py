@@ -1,6 +1,5 @@
 """The threads that make asynchronous runs. All networks share them."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +8,7 @@ from threading import Lock
 from typing import Any, TypeVar
 
 from ..host.processors import usable_processors
+from ..host.system import after_fork
 
 T = TypeVar("T")
 
@@ -69,4 +69,4 @@ def _start_afresh() -> None:
     _workers = _Workers()
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+after_fork(_start_afresh)

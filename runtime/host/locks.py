@@ -1,8 +1,9 @@
 """Locks that a forked child can use."""
 
-import os
 from threading import RLock
 from weakref import WeakSet
+
+from .system import after_fork
 
 
 class Lock:
@@ -21,4 +22,4 @@ def _renew_all() -> None:
         lock.held = RLock()
 
 
-os.register_at_fork(after_in_child=_renew_all)
+after_fork(_renew_all)

@@ -5,16 +5,15 @@ from collections.abc import Iterator
 from math import ceil
 from pathlib import Path, PurePosixPath
 
+from .system import processor_count
+
 # The files that hold a control group's quota and period, in version 2 and in version 1.
 _QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 
 
 def usable_processors(root: Path = Path("/")) -> int:
     """The CPU affinity, cut down to the least quota of the process's group and those above it."""
-    count = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    return min([count, *_quotas(root)])
+    return min([processor_count(), *_quotas(root)])
 
 
 def _quotas(root: Path) -> Iterator[int]:

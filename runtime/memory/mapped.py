@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..host.system import drop_pages
 from ..network import Array, Network, Tensor
 from ..network.limits import spend
 
@@ -80,4 +81,4 @@ def release(mapped: Array) -> None:
         origin = np.frombuffer(mapping, np.uint8).ctypes.data
         low, high = np.lib.array_utils.byte_bounds(mapped)
         start = (low - origin) // mmap.PAGESIZE * mmap.PAGESIZE
-        mapping.madvise(mmap.MADV_DONTNEED, start, high - origin - start)
+        drop_pages(mapping, start, high - origin - start)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from nncli.runtime.host.processors import usable_processors
+from nncli.runtime.host import processors
 from support.commands import DIGITS_ONNX, nncli_json, refusal
 
 OLD = "5:memory:/other\n4:cpu,cpuacct:/pod/job\n"
@@ -29,12 +29,12 @@ def old_quota(group, quota):
     ],
 )
 def test_the_least_quota_from_the_own_group_up(tmp_path, monkeypatch, groups, files, expected):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 5, 6}, raising=False)
+    monkeypatch.setattr(processors, "processor_count", lambda: 4)
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (files | ({"proc/self/cgroup": groups} if groups else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert usable_processors(tmp_path) == expected
+    assert processors.usable_processors(tmp_path) == expected
 
 
 def test_the_environment_sets_the_default(monkeypatch):
@@ -45,3 +45,13 @@ def test_the_environment_sets_the_default(monkeypatch):
     for wrong in ("0", "many", "-1", "2000"):
         monkeypatch.setenv("NNCLI_THREADS", wrong)
         assert "NNCLI_THREADS must be a number" in refusal(*profile)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="there is no affinity here")
+def test_the_affinity_counts():
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(before)})
+    try:
+        assert processors.usable_processors() == 1
+    finally:
+        os.sched_setaffinity(0, before)

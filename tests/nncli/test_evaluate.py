@@ -101,6 +101,14 @@ def test_a_bad_item_is_listed_and_does_not_lose_the_rest(model):
 def test_tables_as_users_save_them(model, table):
     Path("t.csv").write_bytes(table)
     assert correct(model, "--data", "t.csv") == (1, 2)
+    assert nncli_json("evaluate", model, "--data", "t.csv")["classes"] == 1
+
+
+def test_classes_that_differ_in_case_stay_apart(tmp_path):
+    write_items({"1.npy": "102345"})
+    Path("t.csv").write_text("file,label\n1.npy,a\n1.npy,A\n")
+    model = write_identity(tmp_path, "float[1, 6]", labels="\n".join("aAbBcC"))
+    assert correct(model, "--data", "t.csv") == (1, 2)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ _ON_NEITHER = r"convolution_3d|pooling_2d_and_3d\[3-|scatter_nd|convert_between"
 # For each backend: a pattern of types, and a pattern that is searched for in the test's id.
 _GAPS = {
     "opencl": [
-        (_ANY, _ON_NEITHER + "|arg_min|test_cast|detection|test_gather|logical|lstm"),
+        (_ANY, _ON_NEITHER + "|arg_min|detection|test_gather_nd|lstm"),
         ("float16|int16|int32", _ARITHMETIC + r"|test_resize|PadMode\.(REFLECT|SYMMETRIC)"),
         ("int16", r"test_(de)?quantize"),
     ]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from threading import Lock
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from .programs import GROUP, source
 Memory: TypeAlias = Any  # a pyopencl.Buffer
 Event: TypeAlias = Any  # a pyopencl.Event
 
-# After every buffer's contents, so that a vector load may start at the last element.
+# After every buffer's contents, so that a vector of a constant may start at its last element.
 _SLACK_BYTES = 64
 _NO_DRIVER = (
     "there is no OpenCL device. Install the OpenCL driver of your GPU's maker, or PoCL to run on "
@@ -28,6 +28,11 @@ _NO_DRIVER = (
 _opening = Lock()
 _opened: dict[int, Device] = {}
 _driver_process: int | None = None
+
+
+class Kernel(NamedTuple):
+    compiled: Any  # a pyopencl.Kernel
+    group: int  # the work items in each of its groups: a power of two
 
 
 def _pyopencl() -> Any:
@@ -102,9 +107,11 @@ class Device:
         self._cl, self._device, self.name = cl, device, _describe(device)
         self._turn = Lock()
         self._programs: dict[str, Any] = {}
-        self._kernels: dict[tuple[str, str], Any] = {}
+        self._kernels: dict[tuple[str, str], Kernel] = {}
         self._arena: Memory = None
         with self._reporting():
+            # As on a GPU. A processor's driver only imitates it, in the ordinary cache.
+            self.has_local_memory = device.local_mem_type == cl.device_local_mem_type.LOCAL
             self._context = cl.Context([device])
             timed = cl.command_queue_properties.PROFILING_ENABLE
             self._queue = cl.CommandQueue(self._context, properties=timed)
@@ -131,13 +138,20 @@ class Device:
                 self._cl.enqueue_copy(self._queue, memory, array)
             return memory
 
-    def kernel(self, program: str, name: str) -> Any:
+    def kernel(self, program: str, name: str) -> Kernel:
         with self._reporting(), self._turn:
             if program not in self._programs:
                 self._programs[program] = self._build(program)
             if (program, name) not in self._kernels:
-                self._kernels[program, name] = self._cl.Kernel(self._programs[program], name)
+                compiled = self._cl.Kernel(self._programs[program], name)
+                self._kernels[program, name] = Kernel(compiled, self._group_of(compiled))
             return self._kernels[program, name]
+
+    def _group_of(self, compiled: Any) -> int:
+        asked = self._cl.kernel_work_group_info.WORK_GROUP_SIZE
+        own = compiled.get_work_group_info(asked, self._device)
+        most: int = min(GROUP, own, self._device.max_work_item_sizes[0])
+        return 1 << most.bit_length() - 1
 
     def _build(self, program: str) -> Any:
         """pyopencl keeps the binary on disk, unless the driver does so itself."""
@@ -156,12 +170,13 @@ class Device:
             yield
             self._queue.flush()
 
-    def launch(self, kernel: Any, count: int, arguments: Sequence[Any]) -> Event:
+    def launch(self, kernel: Kernel, count: int, arguments: Sequence[Any]) -> Event:
         """None among the arguments is the arena."""
+        compiled, group = kernel
         for index, argument in enumerate(arguments):
-            kernel.set_arg(index, self._arena if argument is None else argument)
-        work_items = -(-count // GROUP) * GROUP
-        return self._cl.enqueue_nd_range_kernel(self._queue, kernel, (work_items,), (GROUP,))
+            compiled.set_arg(index, self._arena if argument is None else argument)
+        work_items = -(-count // group) * group
+        return self._cl.enqueue_nd_range_kernel(self._queue, compiled, (work_items,), (group,))
 
     def upload(self, array: Array, offset: int) -> Event:
         copy, data = self._cl.enqueue_copy, array.reshape(-1).view(np.uint8)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...memory.store import WeightStore
-from ...network import UNBOUNDED, Array, Bounds, Quantization, Tensor
+from ...network import BOOL, UNBOUNDED, Array, Bounds, Quantization, Tensor
 from ...network.limits import spend
 from ..views import Buffer, View, dense_strides
 from .device import Device, Memory
@@ -18,6 +18,11 @@ from .programs import RANK, Type, number
 
 _LAYOUT = struct.Struct(f"=q2i3f{RANK}i4x")
 _TYPES = {np.dtype(member.value): number(member) for member in Type}
+
+
+def is_known_type(tensor: Tensor) -> bool:
+    """Whether the kernels can read its elements as plain numbers."""
+    return tensor.quantization is None and (tensor.dtype in _TYPES or tensor.dtype == BOOL)
 
 
 class DeviceBuffer(Buffer):
@@ -50,7 +55,7 @@ class Operand(NamedTuple):
         return self._replace(view=view)
 
     def packed(self) -> bytes:
-        """The Layout of common.cl. Only `copy` and the products see other types and scales."""
+        """The Layout of common.cl. A boolean is a byte, and other types are only moved."""
         scale, zero_point = 1.0, 0
         if self.quantization and self.quantization.per_tensor:
             scale, zero_point = float(self.quantization.scale), int(self.quantization.zero_point)

@@ -8,10 +8,11 @@ from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 from ...memory.layout import lay_out
-from ...network import FLOAT32, Array, DType, Node, Tensor, require
+from ...network import FLOAT32, INT64, Array, DType, InputError, Node, Tensor, require
 from ...network.limits import spend
 from ..element_types import LONGEST_REACH, is_bytes
 from ..views import Sizes, View, dense_strides, merge_axes
+from .device import Kernel
 from .operands import Constants, DeviceBuffer, Operand, floats
 from .programs import RANK
 
@@ -22,12 +23,13 @@ Argument: TypeAlias = Operand | int | float | Sizes
 _MOST_ELEMENTS = 2**31 - 4 * LONGEST_REACH
 # Of one layer, where Python loops over what a kernel cannot.
 MOST_LAUNCHES = 2**14
+_CHECKING_ITEMS = 256
 
 
 class Launch(NamedTuple):
     node: Node
     label: str
-    kernel: Any
+    kernel: Kernel
     work_items: int
     arguments: list[Any]
 
@@ -41,8 +43,26 @@ class Transfer(NamedTuple):
     operand: Operand
 
 
+class Check(NamedTuple):
+    """Reads back numbers that must lie in a range. `complaint` has a place for a wrong one."""
+
+    node: Node
+    label: str
+    operand: Operand
+    allowed: range
+    complaint: str
+
+    def verify(self, numbers: Array) -> None:
+        for number in (int(numbers.min()), int(numbers.max())) if numbers.size else ():
+            if number not in self.allowed:
+                raise InputError(self.node.explain(self.complaint.format(number)))
+
+
+Step: TypeAlias = Launch | Transfer | Check
+
+
 class Plan(NamedTuple):
-    steps: list[Launch | Transfer]
+    steps: list[Step]
     arena_bytes: int
     buffers: list[DeviceBuffer]
     tensors: dict[Tensor, Tensor]
@@ -58,7 +78,7 @@ class Planner:
         self._uploads = {node.output: (port, node) for port, node in enumerate(uploads)}
         self._views: dict[Tensor, View] = {}
         self._buffers: list[DeviceBuffer] = []
-        self._steps: list[Launch | Transfer] = []
+        self._steps: list[Step] = []
 
     def actual(self, tensor: Tensor) -> Tensor:
         """With its sizes in this plan, and its value if the plan knows that."""
@@ -159,6 +179,20 @@ class Planner:
             parts = [x.seen_as(x.view.sliced(0, index, 1)) for x in merged]
             self.elementwise(kernel, parts, *arguments)
 
+    def checked(self, tensor: Tensor, allowed: range, complaint: str) -> Operand:
+        """Dense integers that a run refuses afterwards, if need be. So kernels must clamp them."""
+        x = self.dense(self.stored(tensor))
+        count = min(x.view.size, _CHECKING_ITEMS)
+        found = self.new((count,), INT64)
+        self.launch(
+            "indexed", "find_outside", count, found, x, x.view.size, allowed.start, allowed.stop
+        )
+        self._add(Check(self.node, "check", found, allowed, complaint), count, [found])
+        return x
+
+    def group(self, program: str, kernel: str) -> int:
+        return self.constants.device.kernel(program, kernel).group
+
     def launch(
         self, program: str, kernel: str, count: int, *arguments: Argument, label: str = ""
     ) -> None:
@@ -170,7 +204,7 @@ class Planner:
         step = Launch(self.node, label or kernel, compiled, count, [count, *arguments])
         self._add(step, count, [x for x in arguments if isinstance(x, Operand)])
 
-    def _add(self, step: Launch | Transfer, count: int, operands: list[Operand]) -> None:
+    def _add(self, step: Step, count: int, operands: list[Operand]) -> None:
         if not count:
             return
         for buffer in (x.buffer for x in operands if x.buffer.memory is None):

@@ -5,15 +5,23 @@ from pathlib import Path
 
 from ...network.layers import Function, Op, Pooling, Reduction
 
-GROUP = 64  # work items in a group; one size, since some drivers compile again for each
+# Work items in a group, unless a device allows fewer. Some drivers compile again for each size.
+GROUP = 64
 RANK = 6  # the axes that one launch can walk
 ROWS, COLUMNS = 4, 8  # a product's tile; its kernel is written for vectors of 8
+SIDE = 8  # with local memory, a group's work items form a square of tiles
 
 
 class Type(Enum):
     FLOAT32 = "float32"
     UINT8 = "uint8"
     INT8 = "int8"
+    FLOAT16 = "float16"
+    UINT16 = "uint16"
+    INT16 = "int16"
+    UINT32 = "uint32"
+    INT32 = "int32"
+    INT64 = "int64"
 
 
 # Sizes and parameters are arguments, so these programs serve every model: (file, definitions).
@@ -23,6 +31,9 @@ _PROGRAMS = {
     "spatial": ("spatial", ""),
     "floats": ("product", ""),
     "bytes": ("product", "#define BYTES"),
+    "local_floats": ("product", "#define LOCAL"),
+    "local_bytes": ("product", "#define BYTES\n#define LOCAL"),
+    "indexed": ("indexed", ""),
 }
 
 
@@ -33,7 +44,7 @@ def number(member: Enum) -> int:
 
 def source(program: str) -> str:
     file, definitions = _PROGRAMS[program]
-    constants = {"GROUP": GROUP, "RANK": RANK, "ROWS": ROWS} | {
+    constants = {"GROUP": GROUP, "RANK": RANK, "ROWS": ROWS, "SIDE": SIDE} | {
         f"{kind.__name__.upper()}_{member.name}": number(member)
         for kind in (Function, Op, Pooling, Reduction, Type)
         for member in kind

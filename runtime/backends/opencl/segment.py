@@ -15,7 +15,7 @@ from ..planning import EmptyOperandError, PlannedSegment, timing
 from ..sizing import given_inputs, known_bytes
 from .device import Device, Event
 from .operands import Constants
-from .planner import Launch, Plan, Planner, Transfer
+from .planner import Check, Launch, Plan, Planner, Step
 from .workloads import WORKLOADS, Workload
 
 _UPLOAD, _DOWNLOAD = Copy(to_device=True), Copy(to_device=False)
@@ -43,17 +43,29 @@ class DeviceSegment(PlannedSegment[Plan]):
         if plan is None:
             return self._unplanned(inputs, call)
         outputs = [_result(plan.tensors.get(tensor, tensor)) for tensor in self._segment.outputs]
+        checks: list[tuple[Check, Array]] = []
         with self._device.turn(plan.arena_bytes):
-            events = [self._enqueue(step, inputs, outputs) for step in plan.steps]
+            events = [self._enqueue(step, inputs, outputs, checks) for step in plan.steps]
         self._device.wait(events)
+        for check, numbers in checks:
+            check.verify(numbers)
         if call.timings is not None:
             self._record(call, plan, events)
         return list(outputs)
 
-    def _enqueue(self, step: Launch | Transfer, inputs: Sequence[Any], outputs: list[Array]) -> Any:
+    def _enqueue(
+        self,
+        step: Step,
+        inputs: Sequence[Any],
+        outputs: list[Array],
+        checks: list[tuple[Check, Array]],
+    ) -> Event:
         if isinstance(step, Launch):
             return self._device.launch(step.kernel, step.work_items, step.arguments)
         operand = step.operand
+        if isinstance(step, Check):
+            checks.append((step, np.empty(operand.view.shape, operand.view.dtype)))
+            return self._device.download(checks[-1][1], None, operand.offset)
         if step.node.layer == _UPLOAD:
             return self._device.upload(np.ascontiguousarray(inputs[step.port]), operand.offset)
         return self._device.download(outputs[step.port], operand.buffer.memory, operand.offset)

@@ -122,6 +122,7 @@ def test_concurrent_callers_get_the_bits_of_single_calls():
             np.testing.assert_array_equal(result["y"], expected[index % 6])
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows does not fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_network_survives_fork():
     network = cnn(threads=2)

@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import mmap
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -37,13 +38,20 @@ FUNCTIONS = [one for one in layers.Function if one is not layers.Function.NOT]
 TYPED_CASES = [(name, dtype) for name, (_, types) in CASES.items() for dtype in types]
 
 
+def forbid_page(address):
+    if sys.platform != "win32":
+        return ctypes.CDLL(None).mprotect(address, mmap.PAGESIZE, 0) == 0
+    no_access, before = 1, ctypes.byref(ctypes.c_uint32())
+    return ctypes.windll.kernel32.VirtualProtect(address, mmap.PAGESIZE, no_access, before)
+
+
 def before_guard_page(array):
     """A copy that ends where an unreadable page begins, so that reading past it crashes."""
     size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
     guard = ctypes.c_void_p(memory.ctypes.data + size)
     if not os.environ.get("NNCLI_TEST_NO_GUARD_PAGE"):  # qemu's AVX2 masked loads would hit it
-        assert ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0) == 0
+        assert forbid_page(guard)
     copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy

@@ -5,11 +5,14 @@ import os
 import numpy as np
 import pytest
 
+from nncli.runtime.backends import create
+from nncli.runtime.backends.opencl.device import open_device
 from nncli.runtime.backends.opencl.workloads.elementwise import FUNCTIONS
 from nncli.runtime.backends.reference import evaluate
-from nncli.runtime.network import constant, ints, layers
+from nncli.runtime.network import InputError, constant, ints, layers
 from nncli.runtime.optimizer import optimize
 from nncli.runtime.options import Options
+from support import general_cases  # noqa: F401 - it adds to CASES
 from support.cpu_cases import CASES, Maker, make_case
 from support.devices import skip_without_device
 from support.random_graphs import random_graph, run
@@ -17,7 +20,8 @@ from support.random_graphs import random_graph, run
 SEEDS = range(int(os.environ.get("NNCLI_TEST_SEEDS", "10")))
 # The cpu backend's cases whose layers this one has too.
 OFFERED = (
-    "attention", "binary", "broadcast_residual", "concat", "conv", "conv_transpose", "depthwise",
+    "attention", "binary", "broadcast_residual", "cached_attention", "concat", "conv",
+    "conv_transpose", "depthwise",
     "expand_then_depthwise", "fully_connected", "grouped_conv", "matmul", "movement", "normalize",
     "pad", "pool", "quantize", "reduce", "resize", "softmax", "unary",
 )  # fmt: skip
@@ -50,10 +54,52 @@ def assert_agrees(network, inputs, label="", backends=("opencl",), tested=None):
     ("name", "dtype"), [(name, dtype) for name in OFFERED for dtype in CASES[name][1]]
 )
 def test_workload_agrees_with_reference(name, dtype):
-    backends = ("opencl", "reference") if name == "movement" else ("opencl",)  # for Gather
     for seed in SEEDS:
         network, inputs = make_case(name, dtype, seed)
-        assert_agrees(network, inputs, f"{seed=}\n{network}", backends)
+        assert_agrees(network, inputs, f"{seed=}\n{network}")
+
+
+@pytest.mark.parametrize("name", ["casts", "elementwise_chain", "gathers", "integer_arithmetic"])
+def test_the_layers_that_it_has_of_a_mixed_case(name):
+    backend, taken = create("opencl", Options()), 0
+    for seed in SEEDS:
+        network, inputs = make_case(name, "float32", seed)
+        kinds = (layers.Cast, layers.Select, layers.Gather, layers.Binary)
+        taken += sum(isinstance(n.layer, kinds) and not backend.refusal(n) for n in network.nodes)
+        expected = run(network, inputs)
+        for got, wanted in zip(
+            run(network, inputs, ("opencl", "reference")), expected, strict=True
+        ):
+            np.testing.assert_array_equal(got, wanted, f"{seed=}", strict=True)
+    assert taken >= len(SEEDS) // 2
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**40])
+def test_a_wrong_index_is_refused(index):
+    m = Maker(0, "float32")
+    indices = m.given(np.array([0] * 300 + [index]))
+    network = m.net.finish([m.net.add(layers.Gather(), m.input((5, 2)), indices)])
+    with pytest.raises(InputError, match=f"the index {index} is out of range for a size of 5"):
+        run(network, m.feeds, ("opencl",))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
+def test_products_in_local_memory(dtype, monkeypatch):
+    """With spare rows, columns and steps. A GPU takes this path by itself."""
+    device, programs = open_device(None), set()
+    if device.kernel("local_floats", "product").group < 64:
+        pytest.skip("this device's groups are too small")
+    kernel = device.kernel
+    monkeypatch.setattr(device, "has_local_memory", True)
+    monkeypatch.setattr(device, "kernel", lambda *name: programs.add(name[0]) or kernel(*name))
+    m = Maker(0, dtype)
+    x, window = m.input((1, 7, 6, 38)), layers.Window((1, 1), (1, 1), ((1, 1), (0, 1)))
+    results = [
+        m.add(layers.Conv(window, 2), x, *m.filters(x, (2 * 67, 3, 2, 19))),
+        m.add(layers.MatMul(), m.input((2, 33, 17)), m.input((2, 17, 27))),
+    ]
+    assert_agrees(m.net.finish(results), m.feeds)
+    assert programs & {"local_floats", "local_bytes"}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])

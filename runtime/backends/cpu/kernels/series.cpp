@@ -1,8 +1,6 @@
 // Ranges, and random numbers. Each random number depends on the key and its own position alone, so
 // the threads do not bear on a draw.
-#include <sys/random.h>
-#include <unistd.h>
-
+#include "../native/system.h"
 #include "../simd/math.h"
 #include "kernel.h"
 
@@ -51,7 +49,7 @@ NNCLI_KERNEL(next_key, RandomArgs) {
   const uint64_t run = __atomic_fetch_add(const_cast<uint64_t*>(args.runs), 1, __ATOMIC_RELAXED);
   if (args.has_seed)
     *key = random_bits(random_bits(args.seed, uint64_t(1)), run);
-  else if (getentropy(key, sizeof *key))
+  else if (!nncli::draw_entropy(key))
     context.fail();
 }
 

@@ -9,11 +9,10 @@
 
 #if defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
-#elif defined(__aarch64__) && defined(__APPLE__)
-#include <sys/sysctl.h>
 #endif
 
 #include "../kernels/step.h"
+#include "system.h"
 
 #define NNCLI_DECLARE_SET(name)                       \
   namespace name {                                    \
@@ -37,11 +36,6 @@ inline bool has_dot_product() { return getauxval(AT_HWCAP) >> 20 & 1; }
 inline bool has_i8mm() { return getauxval(AT_HWCAP2) >> 13 & 1; }
 inline bool has_bfloats() { return getauxval(AT_HWCAP2) >> 14 & 1; }
 #elif defined(__aarch64__) && defined(__APPLE__)
-inline bool has_feature(const char* name) {
-  int present = 0;
-  size_t size = sizeof present;
-  return sysctlbyname(name, &present, &size, nullptr, 0) == 0 && present;
-}
 inline bool has_dot_product() { return has_feature("hw.optional.arm.FEAT_DotProd"); }
 inline bool has_i8mm() { return has_feature("hw.optional.arm.FEAT_I8MM"); }
 inline bool has_bfloats() { return has_feature("hw.optional.arm.FEAT_BF16"); }
@@ -52,33 +46,50 @@ inline bool has_bfloats() { return false; }
 #endif
 
 #ifdef __x86_64__
-inline bool has_half_conversions() {
-  unsigned a, b, features = 0, d;
-  return __get_cpuid(1, &a, &b, &features, &d) && features & bit_F16C;
+// The compilers' own test needs a library that Clang does not link on Windows.
+struct Cpuid {
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  Cpuid(unsigned leaf, unsigned part) { __get_cpuid_count(leaf, part, &a, &b, &c, &d); }
+};
+
+inline bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+// The registers that the system saves for each thread.
+inline unsigned saved_registers() {
+  unsigned low = 0, high;
+  if (Cpuid(1, 0).c & bit_OSXSAVE) asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return low;
 }
 
-// Older compilers have no names for these bits.
-inline bool has_extension(int bit) {
-  unsigned features = 0, b, c, d;
-  return __get_cpuid_count(7, 1, &features, &b, &c, &d) && features >> bit & 1;
+inline bool has_avx2() {
+  return has_all(saved_registers(), 0x6) && has_all(Cpuid(1, 0).c, bit_AVX | bit_FMA | bit_F16C) &&
+         has_all(Cpuid(7, 0).b, bit_AVX2 | bit_BMI2);
 }
-inline bool has_avx_vnni() { return has_extension(4); }
-inline bool has_bfloats() { return has_extension(5); }
+
+inline bool has_avx512() {
+#ifdef __APPLE__  // it saves those registers only once a thread has used them
+  const bool is_saved = has_feature("hw.optional.avx512f");
+#else
+  const bool is_saved = has_all(saved_registers(), 0xe6);
+#endif
+  return is_saved && has_avx2() &&
+         has_all(Cpuid(7, 0).b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
+}
+
+inline bool has_avx512_vnni() { return has_avx512() && Cpuid(7, 0).c & bit_AVX512VNNI; }
+// Older compilers have no names for these bits.
+inline bool has_avx_vnni() { return has_avx2() && Cpuid(7, 1).a >> 4 & 1; }
+inline bool has_bfloats() { return Cpuid(7, 1).a >> 5 & 1; }
 #endif
 
 // The fastest comes first.
 inline std::vector<const InstructionSet*> usable_instruction_sets() {
   std::vector<const InstructionSet*> sets;
 #if defined(__x86_64__)
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                        has_half_conversions() && __builtin_cpu_supports("bmi2");
-  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512bw") &&
-                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  if (has_avx512 && __builtin_cpu_supports("avx512vnni"))
-    sets.push_back(&avx512_vnni::kInstructionSet);
-  if (has_avx512) sets.push_back(&avx512::kInstructionSet);
-  if (has_avx2 && has_avx_vnni()) sets.push_back(&avx_vnni::kInstructionSet);
-  if (has_avx2) sets.push_back(&avx2::kInstructionSet);
+  if (has_avx512_vnni()) sets.push_back(&avx512_vnni::kInstructionSet);
+  if (has_avx512()) sets.push_back(&avx512::kInstructionSet);
+  if (has_avx_vnni()) sets.push_back(&avx_vnni::kInstructionSet);
+  if (has_avx2()) sets.push_back(&avx2::kInstructionSet);
 #elif defined(__aarch64__)
   if (has_dot_product() && has_i8mm()) sets.push_back(&neon_i8mm::kInstructionSet);
   if (has_dot_product()) sets.push_back(&neon_dot::kInstructionSet);

@@ -3,14 +3,14 @@
 // that were begun, never for a thread that the system has not scheduled.
 #include "pool.h"
 
-#include <pthread.h>
-
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <system_error>
 #include <thread>
 #include <vector>
+
+#include "system.h"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -29,7 +29,7 @@ constexpr auto kPollTime = std::chrono::milliseconds(100);
 constexpr int kShortStepsAPoll = 16;
 
 std::atomic<int> fork_count{0};
-[[maybe_unused]] const int watching_forks = pthread_atfork(nullptr, nullptr, [] { ++fork_count; });
+[[maybe_unused]] const int watching_forks = after_fork([] { ++fork_count; });
 
 // Denormal numbers are a hundred times slower on some processors.
 class FlushDenormals {

@@ -1,4 +1,4 @@
-// Goes before every program. The host defines GROUP, RANK, ROWS, and the names of enumerations.
+// Goes before every program. The host defines the constants and enumerations of programs.py.
 
 // A fused multiply-add would tip values that lie on a tie between two codes.
 #pragma OPENCL FP_CONTRACT OFF
@@ -25,6 +25,7 @@ float bounded(float x, float low, float high) { return smaller(larger(x, low), h
 
 float decode(global const uchar* x, int at, int type, float scale, int zero_point) {
   if (type == TYPE_FLOAT32) return ((global const float*)x)[at];
+  if (type == TYPE_FLOAT16) return vload_half(at, (global const half*)x);
   int code = type == TYPE_INT8 ? (int)as_char(x[at]) : (int)x[at];
   return (code - zero_point) * scale;
 }
@@ -34,9 +35,50 @@ void encode(global uchar* y, int at, int type, float scale, int zero_point, floa
     ((global float*)y)[at] = value;
     return;
   }
+  if (type == TYPE_FLOAT16) {
+    vstore_half_rte(value, at, (global half*)y);
+    return;
+  }
   float lowest = type == TYPE_INT8 ? -128 : 0;
   y[at] = (int)fmin(fmax(rint(value / scale) + zero_point, lowest), lowest + 255);
 }
+
+#define LOAD_INTEGER(x, at) load_integer(ELEMENTS(uchar, x), at, x.type)
+
+long load_integer(global const uchar* x, int at, int type) {
+  switch (type) {
+    case TYPE_UINT8: return x[at];
+    case TYPE_INT8: return as_char(x[at]);
+    case TYPE_UINT16: return ((global const ushort*)x)[at];
+    case TYPE_INT16: return ((global const short*)x)[at];
+    case TYPE_UINT32: return ((global const uint*)x)[at];
+    case TYPE_INT32: return ((global const int*)x)[at];
+  }
+  return ((global const long*)x)[at];
+}
+
+// These two move an element of 1, 2, 4 or 8 bytes. Storing keeps the low ones.
+ulong load_bits(global const uchar* x, int at, int bytes) {
+  switch (bytes) {
+    case 1: return x[at];
+    case 2: return ((global const ushort*)x)[at];
+    case 4: return ((global const uint*)x)[at];
+  }
+  return ((global const ulong*)x)[at];
+}
+
+void store_bits(global uchar* y, int at, int bytes, ulong bits) {
+  switch (bytes) {
+    case 1: y[at] = bits; break;
+    case 2: ((global ushort*)y)[at] = bits; break;
+    case 4: ((global uint*)y)[at] = bits; break;
+    default: ((global ulong*)y)[at] = bits;
+  }
+}
+
+// For a kernel that has the argument `element_bytes`.
+#define LOAD_BITS(x, at) load_bits(ELEMENTS(uchar, x), at, element_bytes)
+#define STORE_BITS(y, at, bits) store_bits(ELEMENTS(uchar, y), at, element_bytes, bits)
 
 // Takes the fastest-moving coordinate out of a flat index.
 int next_coordinate(int* index, int size) {

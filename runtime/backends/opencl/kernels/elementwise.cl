@@ -4,24 +4,69 @@ typedef struct {
   int rank, sizes[RANK];
 } Loops;
 
-// Declares `at`, whose x, y and z are this work item's positions in the three tensors.
-#define LOCATE(first, second, third)                                                           \
-  int index = get_global_id(0);                                                                \
-  if (index >= count) return;                                                                  \
-  int3 at = 0;                                                                                 \
-  for (int axis = loops.rank - 1; axis >= 0; axis--) {                                         \
-    int coordinate = axis ? next_coordinate(&index, loops.sizes[axis]) : index;                \
-    at += coordinate * (int3)(first.strides[axis], second.strides[axis], third.strides[axis]); \
+// Declares `at`, whose x, y, z and w are this work item's positions in the four tensors.
+#define LOCATE_FOUR(a, b, c, d)                                                                    \
+  int index = get_global_id(0);                                                                    \
+  if (index >= count) return;                                                                      \
+  int4 at = 0;                                                                                     \
+  for (int axis = loops.rank - 1; axis >= 0; axis--) {                                             \
+    int coordinate = axis ? next_coordinate(&index, loops.sizes[axis]) : index;                    \
+    at += coordinate * (int4)(a.strides[axis], b.strides[axis], c.strides[axis], d.strides[axis]); \
   }
+#define LOCATE(first, second, third) LOCATE_FOUR(first, second, third, third)
 
 kernel void copy(int count, Loops loops, TENSOR(y), TENSOR(x), int element_bytes) {
   LOCATE(y, x, x)
-  switch (element_bytes) {
-    case 1: ELEMENTS(uchar, y)[at.x] = ELEMENTS(uchar, x)[at.y]; break;
-    case 2: ELEMENTS(ushort, y)[at.x] = ELEMENTS(ushort, x)[at.y]; break;
-    case 4: ELEMENTS(uint, y)[at.x] = ELEMENTS(uint, x)[at.y]; break;
-    default: ELEMENTS(uint2, y)[at.x] = ELEMENTS(uint2, x)[at.y];
+  STORE_BITS(y, at.x, LOAD_BITS(x, at.y));
+}
+
+// With `element_bytes` of 0, it chooses between real values.
+kernel void choose(int count, Loops loops, TENSOR(y), TENSOR(condition), TENSOR(a), TENSOR(b),
+                   int element_bytes) {
+  LOCATE_FOUR(y, condition, a, b)
+  bool first = ELEMENTS(uchar, condition)[at.y];
+  if (element_bytes)
+    STORE_BITS(y, at.x, first ? LOAD_BITS(a, at.z) : LOAD_BITS(b, at.w));
+  else
+    STORE(y, at.x, first ? LOAD(a, at.z) : LOAD(b, at.w));
+}
+
+bool is_float(int type) { return type == TYPE_FLOAT32 || type == TYPE_FLOAT16; }
+
+kernel void cast(int count, Loops loops, TENSOR(y), TENSOR(x), int element_bytes, int to_bool) {
+  LOCATE(y, x, x)
+  long whole = is_float(x.type) ? convert_long_sat(LOAD(x, at.y)) : LOAD_INTEGER(x, at.y);
+  float real = is_float(x.type) ? LOAD(x, at.y) : convert_float_rte(whole);
+  if (is_float(y.type))
+    STORE(y, at.x, real);
+  else
+    STORE_BITS(y, at.x, to_bool ? real != 0 : whole);
+}
+
+// Unsigned arithmetic wraps around, where signed is undefined.
+ulong combine_integers(int op, long a, long b) {
+  switch (op) {
+    case OP_ADD: return (ulong)a + b;
+    case OP_SUB: return (ulong)a - b;
+    case OP_MUL: return (ulong)a * b;
+    case OP_MAX: return max(a, b);
+    case OP_MIN: return min(a, b);
+    case OP_AND: return a & b;
+    case OP_OR: return a | b;
+    case OP_XOR: return a ^ b;
+    case OP_EQUAL: return a == b;
+    case OP_NOT_EQUAL: return a != b;
+    case OP_LESS: return a < b;
+    case OP_LESS_EQUAL: return a <= b;
+    case OP_GREATER: return a > b;
   }
+  return a >= b;
+}
+
+kernel void integers(int count, Loops loops, TENSOR(y), TENSOR(a), TENSOR(b), int op,
+                     int element_bytes) {
+  LOCATE(y, a, b)
+  STORE_BITS(y, at.x, combine_integers(op, LOAD_INTEGER(a, at.y), LOAD_INTEGER(b, at.z)));
 }
 
 kernel void recode(int count, Loops loops, TENSOR(y), TENSOR(x)) {

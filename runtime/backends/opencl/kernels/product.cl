@@ -1,5 +1,8 @@
 // Convolutions and matrix products. A work item keeps a tile of ROWS pixels by 8 columns in
-// registers. The program is built once for floats, and once with BYTES for exact integer sums.
+// registers. The program is built for floats, and with BYTES for exact integer sums.
+//
+// With LOCAL, a group's work items form a square of SIDE by SIDE tiles. They copy DEEP steps of both
+// operands into local memory, so that each value is fetched from the device's memory once for all.
 //
 //   x        [batch, height, width, group], each a dense run of `depth` values
 //   y        [batch, height, width, group], each a dense run of `columns` values
@@ -7,10 +10,11 @@
 //   blank    a run of real zeros, which stands in for a pixel in the padding
 //   bias, and for bytes the multipliers and the weights' zero points: [group, column]
 //
-// Loads of 8 may pass the end of a tensor. Every buffer has room for that.
+// The last three may be read past their ends, where their buffers have room for that.
 
 #ifdef BYTES
 typedef uchar Stored;
+typedef uchar8 Panel;
 typedef int Sum;
 typedef int8 Sums;
 // Flipping the top bit makes a signed code unsigned, and 128 larger.
@@ -21,6 +25,7 @@ typedef int8 Sums;
 #define ACCUMULATE(sums, a, b) sums += (a) * (b)
 #else
 typedef float Stored;
+typedef float8 Panel;
 typedef float Sum;
 typedef float8 Sums;
 #define VALUE(value) (value)
@@ -34,6 +39,16 @@ typedef float8 Sums;
   for (int r = 0; r < ROWS; r++)
 #define BY_COLUMN(type, x) vload8(panel, ELEMENTS(type, x) + group * x.strides[0])
 
+#define DEEP (2 * SIDE)
+
+// What lies after the last column may be another tensor, which this launch is writing.
+Panel load_panel(global const Stored* values, int width) {
+  if (width >= 8) return vload8(0, values);
+  Stored lanes[8];
+  for (int lane = 0; lane < 8; lane++) lanes[lane] = lane < width ? values[lane] : 0;
+  return vload8(0, lanes);
+}
+
 // In a depthwise product there is one group, and each column reads its own channel.
 kernel void product(int count, TENSOR(y), TENSOR(x), TENSOR(weights), TENSOR(blank), TENSOR(bias),
 #ifdef BYTES
@@ -41,11 +56,22 @@ kernel void product(int count, TENSOR(y), TENSOR(x), TENSOR(weights), TENSOR(bla
 #endif
                     int depthwise, int pixels, int depth, int columns, int2 size, int2 output_size,
                     int2 taps, int2 strides, int2 dilations, int2 pads) {
+  int panels = (columns + 7) / 8, tiles = (pixels + ROWS - 1) / ROWS;
+#ifdef LOCAL
+  local Sum near_x[DEEP][SIDE * ROWS + 1];  // the odd length spreads a column over the banks
+  local Sums near_weights[DEEP][SIDE];
+  int across = get_local_id(0) % SIDE, down = get_local_id(0) / SIDE, index = get_group_id(0);
+  int panel = next_coordinate(&index, (panels + SIDE - 1) / SIDE) * SIDE + across;
+  int first_pixel = (next_coordinate(&index, (tiles + SIDE - 1) / SIDE) * SIDE + down) * ROWS;
+#else
   int index = get_global_id(0);
   if (index >= count) return;
-  int panel = next_coordinate(&index, (columns + 7) / 8);
-  int first_pixel = next_coordinate(&index, (pixels + ROWS - 1) / ROWS) * ROWS;
-  int group = index;
+  int panel = next_coordinate(&index, panels);
+  int first_pixel = next_coordinate(&index, tiles) * ROWS;
+#endif
+  // A spare work item has no width, but copies its share and reaches the barriers.
+  int group = index, width = columns - panel * 8;
+  panel = min(panel, panels - 1);
 #ifdef BYTES
   int8 weight_zero = BY_COLUMN(int, zero_points) + FLIP(weights);
 #endif
@@ -75,20 +101,35 @@ kernel void product(int count, TENSOR(y), TENSOR(x), TENSOR(weights), TENSOR(bla
                       ? ELEMENTS(Stored, x) + images[r] + at.x * x.strides[1] + at.y * x.strides[2]
                       : ELEMENTS(Stored, blank);
       }
+#ifdef LOCAL
+      for (int start = 0; start < depth; start += DEEP) {
+        int steps = min(DEEP, depth - start);
+        for (int k = across; k < steps; k += SIDE)
+          EACH_ROW near_x[k][down * ROWS + r] = VALUE(seen[r][start + k]);
+        for (int k = down; k < steps; k += SIDE)
+          near_weights[k][across] = WEIGHTS(load_panel(tap + (start + k) * weights.strides[4], width));
+        barrier(CLK_LOCAL_MEM_FENCE);
+        for (int k = 0; k < steps; k++) {
+          Sums factors = near_weights[k][across];
+          EACH_ROW ACCUMULATE(sums[r], (Sums)near_x[k][down * ROWS + r], factors);
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+      }
+#else
       if (depthwise) {
         Sums factors = WEIGHTS(vload8(0, tap));
-        EACH_ROW ACCUMULATE(sums[r], VALUES(vload8(0, seen[r])), factors);
+        EACH_ROW ACCUMULATE(sums[r], VALUES(load_panel(seen[r], width)), factors);
         continue;
       }
       for (int k = 0; k < depth; k++, tap += weights.strides[4]) {
-        Sums factors = WEIGHTS(vload8(0, tap));
+        Sums factors = WEIGHTS(load_panel(tap, width));
         EACH_ROW ACCUMULATE(sums[r], (Sums)VALUE(seen[r][k]), factors);
       }
+#endif
     }
   }
 
   global Stored* tile = ELEMENTS(Stored, y) + group * y.strides[3] + panel * 8;
-  int width = columns - panel * 8;
   EACH_ROW {
     if (first_pixel + r >= pixels) continue;
     Sums total = sums[r] + BY_COLUMN(Sum, bias);

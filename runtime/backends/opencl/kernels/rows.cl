@@ -83,3 +83,40 @@ kernel void normalize_rows(int count, int row_items, int length, int inner, TENS
   float spread = sqrt(fold_row(REDUCTION_SUM, part.x, row_items, shared) / length + epsilon);
   EACH(i) STORE(y, AT(y, i), (LOAD(x, AT(x, i)) - mean - rest) / spread);
 }
+
+// A row is one query against a cache of `length` positions, of which it sees those from `oldest` up
+// to `newest`. The tensors are [batch, heads, time, size]; y and the scratch `shares` are dense.
+kernel void attend(int count, int row_items, int length, TENSOR(y), TENSOR(query), TENSOR(key),
+                   TENSOR(value), TENSOR(lengths), TENSOR(sinks), TENSOR(shares), int heads,
+                   int groups, int steps, int size, int value_size, int window, float scale,
+                   float softcap) {
+  LOCATE_ROW
+  bool is_spare = get_global_id(0) >= count;
+  int batch = is_spare ? 0 : row;
+  int step = next_coordinate(&batch, steps);
+  int head = next_coordinate(&batch, heads), group = head / (heads / groups);
+  int filled = clamp(LOAD_INTEGER(lengths, batch), 0L, (long)end);
+  int newest = max(filled - steps, 0) + step, oldest = max(newest - window + 1, 0);
+  int seen_end = min(newest + 1, filled);
+#define EACH_SEEN(i) for (int i = oldest + item; i < seen_end; i += row_items)
+#define HEAD(x, h, time, i) \
+  LOAD(x, batch * x.strides[0] + h * x.strides[1] + time * x.strides[2] + i * x.strides[3])
+  global float* own = ELEMENTS(float, shares) + (is_spare ? 0 : row * length);
+  float sink = LOAD(sinks, head * sinks.strides[0]), largest = larger(sink, -MAXFLOAT);
+  EACH_SEEN(i) {
+    float score = 0;
+    for (int k = 0; k < size; k++) score += HEAD(query, head, step, k) * HEAD(key, group, i, k);
+    own[i] = softcap != 0 ? tanh(score * scale / softcap) * softcap : score * scale;
+    largest = larger(largest, own[i]);
+  }
+  largest = fold_row(REDUCTION_MAX, largest, row_items, shared);
+  float2 part = 0;
+  EACH_SEEN(i) part = add(part, own[i] = exp(own[i] - largest));
+  float total = fold_row(REDUCTION_SUM, part.x, row_items, shared) + exp(sink - largest);
+  barrier(CLK_GLOBAL_MEM_FENCE);
+  for (int k = item; k < value_size && !is_spare; k += row_items) {
+    float sum = 0;
+    for (int i = oldest; i < seen_end; i++) sum += own[i] * HEAD(value, group, i, k);
+    STORE(y, row * value_size + k, total == 0 ? 0 : sum / total);
+  }
+}

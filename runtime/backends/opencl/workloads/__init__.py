@@ -1,8 +1,9 @@
 """Which workload runs which layer."""
 
 from ....network import layers
+from ....network.layers import attention
 from ...movement import VIEWS
-from . import elementwise, movement, products, rows, spatial
+from . import elementwise, indexed, movement, products, rows, spatial
 from .base import Workload
 
 __all__ = ["WORKLOADS", "Workload"]
@@ -14,6 +15,11 @@ WORKLOADS: dict[type, type[Workload]] = {
     layers.MatMul: products.MatMul,
     layers.Unary: elementwise.Unary,
     layers.Binary: elementwise.Binary,
+    layers.Cast: elementwise.Cast,
+    layers.Select: elementwise.Select,
+    layers.Gather: indexed.Gather,
+    attention.Append: indexed.Append,
+    attention.CausalAttention: rows.CausalAttention,
     layers.Quantize: elementwise.Recode,
     layers.Dequantize: elementwise.Recode,
     layers.Reinterpret: movement.Reinterpret,

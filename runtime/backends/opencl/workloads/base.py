@@ -1,12 +1,12 @@
 """What the workloads have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ....network import Node
-from ...element_types import float_refusal
-from ..operands import Constants
+from ....network import Node, Tensor
+from ...element_types import float_refusal, type_refusal
+from ..operands import Constants, is_known_type
 from ..planner import Planner
 
 
@@ -29,6 +29,11 @@ class Workload(ABC):
 
     @abstractmethod
     def plan(self, plan: Planner) -> None: ...
+
+
+def plain_refusal(tensors: Iterable[Tensor]) -> str | None:
+    """Why the kernels cannot read them as plain numbers."""
+    return next((type_refusal(x) for x in tensors if not is_known_type(x)), None)
 
 
 def pair(numbers: Sequence[int], height: int = 1) -> tuple[int, ...]:

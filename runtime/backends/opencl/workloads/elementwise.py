@@ -2,12 +2,15 @@
 
 from typing import Any
 
-from ....network import Node
+import numpy as np
+
+from ....network import BOOL, UNBOUNDED, Node
 from ....network.layers import COMPARISONS, Function, Op
-from ...element_types import float_refusal
+from ...element_types import float_refusal, is_movable
+from ..operands import is_known_type
 from ..planner import Planner
 from ..programs import number
-from .base import Workload
+from .base import Workload, plain_refusal
 
 # The cases of elementwise.cl.
 FUNCTIONS = [
@@ -22,6 +25,7 @@ _OPS = COMPARISONS | {
     *(Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.FLOOR_DIV, Op.MAX, Op.MIN, Op.POW, Op.PRELU),
     Op.SQUARED_DIFFERENCE,
 }
+_ON_INTEGERS = COMPARISONS | {Op.ADD, Op.SUB, Op.MUL, Op.MAX, Op.MIN, Op.AND, Op.OR, Op.XOR}
 _NO_KERNEL = "it has no kernel for this function"
 
 
@@ -30,14 +34,60 @@ class Recode(Workload):
         plan.bind(self.y, plan.real(self.x))
 
 
+class Cast(Workload):
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        return plain_refusal((node.operands[0], node.output))
+
+    def plan(self, plan: Planner) -> None:
+        dtype, operands = self.y.dtype, [plan.result(), plan.stored(self.x)]
+        plan.elementwise("cast", operands, dtype.itemsize, int(dtype == BOOL))
+
+
+def _moves_bytes(node: Node) -> bool:
+    tensors = (*node.operands[1:], node.output)
+    return all(is_movable(x) and not x.quantization for x in tensors)
+
+
+class Select(Workload):
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        return None if _moves_bytes(node) else float_refusal((*node.operands[1:], node.output))
+
+    def plan(self, plan: Planner) -> None:
+        size = self.y.dtype.itemsize if _moves_bytes(self.node) else 0
+        plan.elementwise("choose", [plan.result(), *map(plan.real, self.node.operands)], size)
+
+
+def _is_logical_not(node: Node) -> bool:
+    layer: Any = node.layer
+    return layer.function is Function.NOT and node.output.dtype == BOOL
+
+
+def _is_on_integers(node: Node) -> bool:
+    """Adding booleans would not leave a boolean."""
+    layer: Any = node.layer
+    tensors = (*node.operands, node.output)
+    if layer.op not in _ON_INTEGERS or layer.clamp != UNBOUNDED:
+        return False
+    kinds = "iu" if layer.op in (Op.ADD, Op.SUB) else "biu"
+    return all(is_known_type(x) and x.dtype.kind in kinds for x in tensors)
+
+
 class Unary(Workload):
     @staticmethod
     def refusal(node: Node) -> str | None:
         layer: Any = node.layer
+        if _is_logical_not(node):
+            return None
         return Workload.refusal(node) if layer.function in FUNCTIONS else _NO_KERNEL
 
     def plan(self, plan: Planner) -> None:
         layer, operands = self.layer, [plan.result(), plan.real(self.x)]
+        if _is_logical_not(self.node):
+            operands.append(plan.constant(np.array(False)))
+            plan.elementwise("integers", operands, number(Op.EQUAL), 1)
+            return
         parameters = number(layer.function), float(layer.alpha), float(layer.beta)
         plan.elementwise("unary", operands, *parameters)
 
@@ -46,10 +96,15 @@ class Binary(Workload):
     @staticmethod
     def refusal(node: Node) -> str | None:
         layer: Any = node.layer
+        if _is_on_integers(node):
+            return None
         if layer.op in COMPARISONS:
             return float_refusal(node.inputs)
         return Workload.refusal(node) if layer.op in _OPS else _NO_KERNEL
 
     def plan(self, plan: Planner) -> None:
         operands = [plan.result(), *map(plan.real, self.node.operands)]
-        plan.elementwise("binary", operands, number(self.layer.op))
+        if _is_on_integers(self.node):
+            plan.elementwise("integers", operands, number(self.layer.op), self.y.dtype.itemsize)
+        else:
+            plan.elementwise("binary", operands, number(self.layer.op))

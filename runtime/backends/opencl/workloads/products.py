@@ -13,7 +13,7 @@ from ...reference.integer import IntegerProduct
 from ...views import Sizes, View
 from ..operands import Constants, Operand
 from ..planner import MOST_LAUNCHES, Planner
-from ..programs import COLUMNS, ROWS
+from ..programs import COLUMNS, ROWS, SIDE
 from .base import Workload, pair
 
 
@@ -76,14 +76,25 @@ class Product(Workload):
         pixels, depth = batch * height * width, x.view.shape[-1]
         zero = int(x.quantization.zero_point) if x.quantization else 0
         blank = plan.constants.filled(depth, zero, x.view.dtype)
-        program = "bytes" if self.integers else "floats"
+        tiles, panels = -(-pixels // ROWS), -(-columns // COLUMNS)
+        program, count = "bytes" if self.integers else "floats", groups * tiles * panels
+        if not self.depthwise and _suits_local_memory(plan, f"local_{program}", tiles, panels):
+            squares = groups * -(-tiles // SIDE) * -(-panels // SIDE)
+            program, count = f"local_{program}", squares * SIDE**2
         plan.launch(
-            program, "product", groups * -(-pixels // ROWS) * -(-columns // COLUMNS),
+            program, "product", count,
             y, x, *map(Operand, (weights, blank, *by_column)),
             int(self.depthwise), pixels, depth, columns,
             x.view.shape[1:3], (height, width), weights.shape[2:4], *sliding,
             label=f"{'depthwise' if self.depthwise else 'product'}_{program}",
         )  # fmt: skip
+
+
+def _suits_local_memory(plan: Planner, program: str, tiles: int, panels: int) -> bool:
+    """A square that is mostly spare would cost more than its sharing saves."""
+    is_wide = min(tiles, panels) >= SIDE // 2
+    device = plan.constants.device
+    return device.has_local_memory and is_wide and plan.group(program, "product") == SIDE**2
 
 
 class Filtered(Product):

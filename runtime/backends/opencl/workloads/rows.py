@@ -1,16 +1,17 @@
-"""Layers that look along axes: reductions, softmax and normalization."""
+"""Layers that look along axes: reductions, softmax, normalization and attention."""
 
 from collections.abc import Iterable
 from math import isqrt, prod
 
 import numpy as np
 
+from ....network import FLOAT32, Node
 from ....network.layers import Op
 from ...views import Sizes
 from ..operands import Operand
 from ..planner import Argument, Planner
-from ..programs import GROUP, number
-from .base import Workload
+from ..programs import number
+from .base import Workload, plain_refusal
 
 
 def _gathered(shape: Sizes, axes: Iterable[int]) -> tuple[list[int], Sizes]:
@@ -26,13 +27,15 @@ def _rows(plan: Planner, x: Operand, order: list[int], sizes: Sizes) -> Operand:
     return plan.reshape(x.seen_as(x.view.transposed(order)), sizes)
 
 
+def _launch_rows(plan: Planner, kernel: str, rows: int, length: int, *arguments: Argument) -> None:
+    # About the root of the length, where a work item's own part takes as long as joining the parts.
+    row_items = min(1 << isqrt(length).bit_length() - 1, plan.group("rows", kernel))
+    plan.launch("rows", kernel, rows * row_items, row_items, length, *arguments)
+
+
 def _launch(plan: Planner, kernel: str, y: Operand, x: Operand, *arguments: Argument) -> None:
     outer, length, inner = x.view.shape
-    # About the root of the length, where a work item's own part takes as long as joining the parts.
-    row_items = min(1 << isqrt(length).bit_length() - 1, GROUP)
-    plan.launch(
-        "rows", kernel, outer * inner * row_items, row_items, length, inner, y, x, *arguments
-    )
+    _launch_rows(plan, kernel, outer * inner, length, inner, y, x, *arguments)
 
 
 class Reduce(Workload):
@@ -62,3 +65,26 @@ class Normalize(Workload):
             if factor:
                 plan.elementwise("binary", [y, y, plan.real(factor)], number(op))
         plan.bind(self.y, y)
+
+
+class CausalAttention(Workload):
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        return plain_refusal((*node.operands, node.output))
+
+    def plan(self, plan: Planner) -> None:
+        query, key, value = map(plan.stored, self.node.operands[:3])
+        batch, heads, steps, size = query.view.shape
+        _, groups, room, value_size = value.view.shape
+        complaint = "the length {} does not fit the cache"
+        lengths = plan.checked(self.node.operands[3], range(room + 1), complaint)
+        no_sinks = plan.constants.filled(heads, -np.inf, FLOAT32)
+        sinks = plan.stored(given) if (given := self.node.input(4)) else Operand(no_sinks)
+        rows, layer = batch * heads * steps, self.layer
+        window = room + steps if layer.window is None else min(layer.window, room + steps)
+        _launch_rows(
+            plan, "attend", rows, room,
+            plan.result(), query, key, value, lengths, sinks, plan.new((rows, room)),
+            heads, groups, steps, size, value_size, window,
+            float(layer.scale), float(layer.softcap),
+        )  # fmt: skip

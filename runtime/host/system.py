@@ -1,0 +1,58 @@
+"""What Linux, macOS and Windows do differently. cpu/native/system.h is the same for C++."""
+
+import mmap
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+
+def after_fork(renew: Callable[[], None]) -> None:
+    """A forked child calls it first. Windows does not fork."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=renew)
+
+
+def drop_pages(mapping: mmap.mmap, start: int, size: int) -> None:
+    """Of a mapped file. Windows trims them by itself."""
+    if sys.platform != "win32":
+        mapping.madvise(mmap.MADV_DONTNEED, start, size)
+
+
+def processor_count() -> int:
+    """Those that the process may run on. A Mac's efficiency cores would hold the others up."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    if sys.platform == "darwin" and (count := _sysctl("hw.perflevel0.physicalcpu")):
+        return count
+    return getattr(os, "process_cpu_count", os.cpu_count)() or 1
+
+
+def _sysctl(name: str) -> int:
+    """0 if the system has no such number."""
+    import ctypes
+
+    value, size = ctypes.c_int(), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+    arguments = ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0)
+    return 0 if ctypes.CDLL(None).sysctlbyname(name.encode(), *arguments) else value.value
+
+
+def remove_unless_open(path: Path) -> None:
+    """Windows keeps a file that any process has mapped. Elsewhere the mapping outlives the name."""
+    try:
+        path.unlink(missing_ok=True)
+    except PermissionError:
+        if sys.platform != "win32":
+            raise
+
+
+def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    """Another program takes over this one's streams, Ctrl-C and exit status."""
+    if sys.platform == "win32":  # there, exec leaves the shell without a process to wait for
+        import signal
+        import subprocess
+
+        signal.signal(signal.SIGINT, lambda *_: None)  # the console tells the child too
+        sys.exit(subprocess.call(command, env=environment))
+    os.execve(command[0], list(command), environment)
