@@ -16,7 +16,7 @@ CUMULATIVE = {"Uniform": lambda x: x, "Normal": lambda x: (1 + _ERF(x / math.sqr
 
 def drawing(folder, kind, attributes="", threads=1):
     graph = f"() => (y) {{ y = Random{kind}<shape=[{COUNT}]{attributes}>() }}"
-    network = nncli.load(write_model(folder, graph), threads=threads, backends=["cpu"])
+    network = nncli.load(write_model(folder, graph).read_bytes(), threads=threads, backends=["cpu"])
     return lambda: network.run({})["y"]
 
 
