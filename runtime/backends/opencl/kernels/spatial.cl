@@ -1,5 +1,9 @@
 // One work item for each element of a dense output. Pairs are (height, width).
 
+int2 taps_before(int2 distance, int2 taps, int2 dilations) {
+  return min((max(distance, (int2)0) + dilations - 1) / dilations, taps);
+}
+
 // x is [batch, height, width, channels]. An average counts the positions from `first_counted` up
 // to `end_counted`.
 kernel void pool(int count, TENSOR(y), TENSOR(x), int pooling, int channels, int2 size,
@@ -10,13 +14,13 @@ kernel void pool(int count, TENSOR(y), TENSOR(x), int pooling, int channels, int
   int channel = next_coordinate(&index, channels);
   int column = next_coordinate(&index, output_size.y);
   int row = next_coordinate(&index, output_size.x);
-  int image = index * x.strides[0] + channel * x.strides[3], counted = 0;
+  int image = index * x.strides[0] + channel * x.strides[3];
+  int2 corner = (int2)(row, column) * strides - pads;
   float total = pooling == POOLING_MAX ? -INFINITY : 0;
   for (int i = 0; i < taps.x; i++) {
     float line = pooling == POOLING_MAX ? -INFINITY : 0;  // short sums lose less
     for (int j = 0; j < taps.y; j++) {
-      int2 at = (int2)(row, column) * strides + (int2)(i, j) * dilations - pads;
-      counted += within(at, first_counted, end_counted);
+      int2 at = corner + (int2)(i, j) * dilations;
       if (!within(at, 0, size)) continue;
       float value = LOAD(x, image + at.x * x.strides[1] + at.y * x.strides[2]);
       if (pooling == POOLING_L2) value *= value;
@@ -24,7 +28,9 @@ kernel void pool(int count, TENSOR(y), TENSOR(x), int pooling, int channels, int
     }
     total = pooling == POOLING_MAX ? larger(total, line) : total + line;
   }
-  if (pooling != POOLING_MAX) total /= max(counted, 1);
+  int2 counted = taps_before(end_counted - corner, taps, dilations) -
+                 taps_before(first_counted - corner, taps, dilations);
+  if (pooling != POOLING_MAX) total /= max(counted.x * counted.y, 1);
   STORE(y, get_global_id(0), pooling == POOLING_L2 ? sqrt(total) : total);
 }
 
