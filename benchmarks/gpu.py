@@ -96,14 +96,13 @@ class Graph:
             for name, x in self.weights.items()
         }
 
-        @torch.inference_mode()
         def run(x: Any) -> Any:
             values = weights | {"x": torch.from_numpy(x).to(device)}
             for at, (operator, inputs, attributes) in enumerate(self.nodes):
                 values[f"t{at}"] = y = operators[operator](*map(values.get, inputs), **attributes)
             return y.cpu().numpy()
 
-        return run  # type: ignore[no-any-return, unused-ignore]
+        return run
 
 
 def resnet50() -> Graph:
@@ -184,6 +183,7 @@ def race(name: str, options: argparse.Namespace) -> bool:
 
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
+    torch.set_grad_enabled(False)
     graph, device = MODELS[name](), "cuda" if torch.cuda.is_available() else "cpu"
     file, theirs = graph.onnx_file(), graph.in_torch(device)
     network = nncli.load(file, backends=["opencl"], device=options.device)
