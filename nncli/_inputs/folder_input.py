@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..runtime.network import Error, InputError, Model
-from . import input_ports
 from .folders import folder_items, is_folder_of_inputs
+from .gathering import input_ports
 from .request import InputRequest, Say
 
 _MOST_WARNINGS = 5

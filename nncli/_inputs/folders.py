@@ -64,7 +64,8 @@ def _files_under(root: Path, say: Say) -> Iterator[Path]:
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError as error:
-            raise InputError(f"cannot read the folder '{folder}': {error.strerror}") from None
+            say(f"Warning: cannot read the folder '{folder}': {error.strerror}.")
+            continue
         for entry in entries:
             path = folder / entry.name
             if entry.name.startswith(".") or entry.name == "__MACOSX":

@@ -36,6 +36,8 @@ class Windows:
     hop: int
     # The input that each output goes back to.
     carried: dict[str, str]
+    # Those outputs, unless the model has no others.
+    hidden: Collection[str]
     # With state, an overlap is context from the window before, and the first gets silence.
     context: int
 
@@ -69,7 +71,10 @@ def cut_into_windows(
         steps.append("chose the windows' length, which --shape sets")
     hop = hop or length
     context = max(0, length - hop) if carried else 0
-    windows = Windows(name, sound, layout.with_length(length), length, hop, carried, context)
+    hidden = carried if len(carried) < len(model.output_names) else ()
+    windows = Windows(
+        name, sound, layout.with_length(length), length, hop, carried, hidden, context
+    )
     steps.append(f"cut it into {len(windows)} of {length} samples, one every {hop}")
     steps += [f"'{output}' goes back to '{state}'" for output, state in carried.items()]
     return windows, steps
@@ -95,9 +100,13 @@ def _carried(model: Model, sound: str, asked: Windowing, given: Collection[str])
             if name in (sound, *RATE_INPUTS, *carried.values()) or (name in given and not by_name):
                 continue
             for output in reversed(outputs):
-                is_free = output not in carried and len(carried) + 1 < len(outputs)
-                is_named = _stem(output) == _stem(name) or not by_name
-                if is_free and is_named and _fits(outputs[output], model.feedable[name]):
+                is_spare = len(carried) + 1 < len(outputs)
+                is_likely = _stem(output) == _stem(name) if by_name else is_spare
+                if (
+                    is_likely
+                    and output not in carried
+                    and _fits(outputs[output], model.feedable[name])
+                ):
                     carried[output] = name
                     break
     return {output: carried[output] for output in outputs if output in carried}

@@ -23,7 +23,11 @@ _OWN_COLUMNS = {"file", "error", "time_ms"}
 _NOT_RESULTS = {*_OWN_COLUMNS, "passed", "boxes"}
 
 
-def read_expected_rows(path: Path) -> "ExpectedRows | None":
+def rows_among(files: Sequence[str]) -> dict[str, "ExpectedRows"]:
+    return {file: rows for file in files if (rows := _read_rows(Path(file)))}
+
+
+def _read_rows(path: Path) -> "ExpectedRows | None":
     """None if the file holds something else, such as a tensor."""
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".json", ".jsonl") or not os.path.isfile(path):

@@ -5,6 +5,7 @@ from .._writing.text import Document, abbreviated, byte_size, counted
 
 _SHOWN_TENSORS = 5
 _BAR_WIDTH = 6
+_LEAST_SHARE = 0.001
 
 
 def shapes(tensors: list[Document]) -> str:
@@ -81,16 +82,17 @@ def footnote(rows: list[Document]) -> str | None:
     return None
 
 
-def costs_nothing(row: Document) -> bool:
-    """Such as a reshape, which only changes how a tensor is read."""
-    return not row["time_ms"] or not (row["macs"] or row["bytes"])
+def _costs_nothing(row: Document, profile: Document) -> bool:
+    """Such as a reshape that only changes how a tensor is read."""
+    has_work = row["macs"] or row["bytes"]
+    return not row["time_ms"] or not (has_work or share_of_time(row, profile) >= _LEAST_SHARE)
 
 
 def show(profile: Document, details: bool, everything: bool) -> None:
     """The layers are listed in the order that they have."""
     from .._writing.tables import Column, Page
 
-    rows = [row for row in profile["layers"] if everything or not costs_nothing(row)]
+    rows = [row for row in profile["layers"] if everything or not _costs_nothing(row, profile)]
     longest = max((row["time_ms"] for row in rows), default=0) or 1
     names = short_names(row["name"] for row in rows)
     has_fallback = len({total["backend"] for total in profile["types"]}) > 1
@@ -140,7 +142,7 @@ def show(profile: Document, details: bool, everything: bool) -> None:
         [
             [kind(total), total["backend"], total["layers"], *times(total), *work(total)]
             for total in profile["types"]
-            if everything or not costs_nothing(total)
+            if everything or not _costs_nothing(total, profile)
         ],
     )
     if peak := profile["memory_peak"]:

@@ -93,13 +93,17 @@ def compare(
 
     sides = {"baseline": (model, baseline), "tested": (other or model, tested)}
     about = {key: {"model": name, "settings": _settings(one)} for key, (name, one) in sides.items()}
+
+    def show(found: Document) -> None:
+        print_report({**about, **found}, form, report.show)
+
     request, compare_on = request.for_model(model), partial(_compare, tolerance, channels)
     if folder := folder_input(baseline.model, request, note):
         reused = (replace(side, is_reused=True) for side in (baseline, tested))
-        document: Document = about | _compare_each(folder, partial(compare_on, *reused))
+        document = _compare_each(folder, partial(compare_on, *reused), show)
     else:
-        document = about | compare_on(baseline, tested, request, note)
-    print_report(document, form, report.show)
+        document = compare_on(baseline, tested, request, note)
+        show(document)
     if any(row["error"] for row in document.get("rows", ())):
         sys.exit(UNUSABLE)
     if not document["match"]:
@@ -134,26 +138,32 @@ def _compare(
 
 
 def _compare_each(
-    folder: FolderInput, compare_on: Callable[[InputRequest, Say], Document]
+    folder: FolderInput,
+    compare_on: Callable[[InputRequest, Say], Document],
+    show: Callable[[Document], None],
 ) -> Document:
-    """The comparison on the worst file, with a row for each."""
-    rows, say = [], Notes(note)
-    worst: tuple[tuple[bool, float], Document] | None = None
-    for item in with_progress(folder.items, len(folder.items)):
-        try:
-            document = compare_on(folder.request_for(item), say)
-        except (Error, MemoryError) as error:
-            rows.append(report.file_row(str(item), None, cause_of(error)))
-            continue
-        say.is_first = False
-        rows.append(report.file_row(str(item), document))
-        badness = not document["match"], rows[-1]["output_error"]
-        if worst is None or badness > worst[0]:
-            worst = badness, document | {"file": str(item)}
-    say.finish()
-    if worst is None:
+    """The comparison on the worst file, with a row for each. It is shown after Ctrl-C too."""
+    rows: list[Document] = []
+    worst: Document = {}
+    say, most = Notes(note), (False, -1.0)
+    try:
+        for item in with_progress(folder.items, len(folder.items)):
+            try:
+                found = compare_on(folder.request_for(item), say)
+            except (Error, MemoryError) as error:
+                rows.append(report.file_row(str(item), None, cause_of(error)))
+                continue
+            say.is_first = False
+            rows.append(report.file_row(str(item), found))
+            if (badness := (not found["match"], rows[-1]["output_error"])) > most or not worst:
+                most, worst = badness, found | {"file": str(item), "rows": rows}
+    finally:
+        say.finish()
+        if worst:
+            show(worst)
+    if not worst:
         raise InputError(f"no file could be compared. The first: {rows[0]['error']}")
-    return worst[1] | {"rows": rows}
+    return worst
 
 
 def _set_against(side: Side, against: str | None) -> Side:

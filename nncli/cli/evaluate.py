@@ -20,9 +20,9 @@ from ..parsers import weight_files
 from ..runtime.network import InputError
 from .exits import CHECK_FAILED, UNUSABLE
 from .headings import CommandWithHeadings
+from .option_values import SHARE
 from .options import (
     ANY_FILE,
-    SHARE,
     Loader,
     cache_option,
     format_option,

@@ -1,11 +1,9 @@
 """The options that several commands share."""
 
-import os
 import runpy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial, wraps
-from math import isfinite
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,13 +11,11 @@ import click
 
 from .._api import options_for, request_for
 from .._inputs import InputRequest
-from .._inputs.contents import lines_of, read_bytes
-from .._writing.terminal import note
 from ..parsers import Request, parse
-from ..runtime import backends
 from ..runtime.loading.preparation import Parse
 from ..runtime.network import InputError, limits
 from ..runtime.options import PRECISIONS, Options, Rounding
+from . import option_values as values
 
 Command: TypeAlias = Callable[..., None]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -65,88 +61,6 @@ def _run_plugin(path: Path) -> None:
         raise InputError(f"the plugin '{path}' failed: {type(error).__name__}: {error}") from None
 
 
-class _Parsed(click.ParamType):  # type: ignore[type-arg]
-    """Text that `parse` converts, raising ValueError if it is not like `example`."""
-
-    name = "text"
-
-    def __init__(self, parse: Callable[[str], Any], example: str) -> None:
-        self._parse = parse
-        self._example = example
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return self._parse(value) if isinstance(value, str) else value
-        except ValueError:
-            self.fail(f"expected {self._example}, but got {value!r}", param, ctx)
-
-
-def _backends(text: str) -> tuple[str, ...]:
-    names = tuple(name.strip() for name in text.split(","))
-    if not (set(names) <= set(backends.NAMES) or set(names) <= set(backends.installed())):
-        raise ValueError(text)
-    return names
-
-
-def _size(text: str) -> int:
-    if not 0 <= int(text) < 2**31:
-        raise ValueError(text)
-    return int(text)
-
-
-def _shape(text: str) -> tuple[str, tuple[int, ...]]:
-    name, _, sizes = text.rpartition("=")
-    sizes = sizes.strip("[]() ").replace("x", ",")
-    return name, tuple(map(_size, sizes.split(","))) if sizes else ()
-
-
-def _dim(text: str) -> tuple[str, int]:
-    name, size = text.rsplit("=", 1)
-    return name, _size(size)
-
-
-def _limit(text: str) -> tuple[str, int]:
-    name, number = text.split("=")
-    power = "KMGT".find(number[-1:].upper()) + 1
-    return name.replace("-", "_"), int(number[:-1] if power else number) * 1024**power
-
-
-def _enforce(ctx: click.Context, _: object, pairs: Sequence[tuple[str, int]]) -> dict[str, int]:
-    """For the whole command, which also makes inputs and reads labels."""
-    ctx.with_resource(limits.enforcing(limits.limits_from(dict(pairs))))
-    return dict(pairs)
-
-
-def _numbers(text: str) -> tuple[float, ...]:
-    numbers = tuple(map(float, text.split(",")))
-    if not all(map(isfinite, numbers)):
-        raise ValueError(text)
-    return numbers
-
-
-def _texts(ctx: click.Context, _: object, given: Sequence[str]) -> list[str]:
-    texts = []
-    for text in given:
-        if text.lower().endswith(".txt") and os.path.isfile(text) and not ctx.resilient_parsing:
-            note(f"Each line of '{text}' is a text.")
-            texts += lines_of(Path(text), read_bytes(Path(text)))
-        else:
-            texts.append(text)
-    return texts
-
-
-def _share(text: str) -> float:
-    """A bare 10 could be 10% or ten times."""
-    number = text.strip().removesuffix("%")
-    is_percent, value = number != text.strip(), float(number.replace(",", "."))
-    if not (isfinite(value) and value >= 0 and (is_percent or value <= 1)):
-        raise ValueError(text)
-    return float(f"{value:f}e-2") if is_percent else value  # dividing would round twice
-
-
-SHARE = _Parsed(_share, "a percentage as in 10%, or a share from 0 to 1")
-
-
 def bundle(keyword: str, kind: Any, *options: Callable[[Any], Any]) -> Callable[..., Command]:
     """A decorator that adds options, and hands them to the command as one dataclass."""
 
@@ -169,9 +83,7 @@ _LOADING = (
     click.option(
         "--backend",
         "backends",
-        type=_Parsed(
-            _backends, f"a list of {', '.join(backends.NAMES)} or others in `nncli backends`"
-        ),
+        type=values.BACKENDS,
         default=",".join(Options.backends),
         show_default=True,
         metavar="NAMES",
@@ -207,9 +119,9 @@ _LOADING = (
     click.option(
         "--limit",
         "limits",
-        type=_Parsed(_limit, "a name and a number as in tensor_bytes=8G"),
+        type=values.LIMIT,
         multiple=True,
-        callback=_enforce,
+        callback=values.enforce_limits,
         metavar="NAME=N",
         help=f"Change what a model may ask for: {', '.join(limits.NAMES)}. Repeatable.",
     ),
@@ -230,12 +142,10 @@ loader_options = loader_options_with(
     "with fewer digits, which is faster on some processors.",
 )
 
-_NUMBERS = _Parsed(_numbers, "one number, or one for each channel as in 123.7,116.3,103.5")
-
 shape_option = click.option(
     "--shape",
     "shapes",
-    type=_Parsed(_shape, "sizes as in image=1,3,224,224"),
+    type=values.SHAPE,
     multiple=True,
     metavar="[NAME=]SIZES",
     help="An input's shape, such as image=1,3,224,224. Repeatable.",
@@ -243,7 +153,7 @@ shape_option = click.option(
 dim_option = click.option(
     "--dim",
     "dims",
-    type=_Parsed(_dim, "a name and a size as in batch=4"),
+    type=values.DIM,
     multiple=True,
     metavar="NAME=SIZE",
     help="A free size in every input, such as batch=4. Repeatable.",
@@ -265,11 +175,11 @@ _INPUTS = (
     dim_option,
     click.option(
         "--mean",
-        type=_NUMBERS,
+        type=values.NUMBERS,
         metavar="M[,M,M]",
         help="Pixels, from 0 to 255, become (pixel - mean) / std.",
     ),
-    click.option("--std", type=_NUMBERS, metavar="S[,S,S]", help="See --mean."),
+    click.option("--std", type=values.NUMBERS, metavar="S[,S,S]", help="See --mean."),
     click.option(
         "--rate",
         type=click.IntRange(1, 10**6),
@@ -296,7 +206,7 @@ _TEXT = click.option(
     "--text",
     "texts",
     multiple=True,
-    callback=_texts,
+    callback=values.read_texts,
     metavar="TEXT",
     help="A text to tokenize, or a .txt file with one on each line. Repeatable.",
 )

@@ -25,15 +25,8 @@ from ..runtime.network import Model
 from ..runtime.profiling.profiler import measure, measure_callers, measure_peaks
 from .exits import CHECK_FAILED
 from .headings import CommandWithHeadings
-from .options import (
-    FILE,
-    SHARE,
-    Loader,
-    cache_option,
-    input_options,
-    loader_options,
-    model_argument,
-)
+from .option_values import SHARE
+from .options import FILE, Loader, cache_option, input_options, loader_options, model_argument
 from .output_files import OutputFile, takes_stdout
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from .._inputs import InputRequest, gather_inputs, input_ports
+from .._inputs import InputRequest, Inputs, gather_inputs, input_ports
 from .._inputs.folders import is_folder_of_inputs
 from .._inputs.request import Windowing
 from .._outputs import report
@@ -27,7 +27,7 @@ from .options import (
     model_argument,
 )
 from .output_files import PICTURES, check_output, takes_stdout
-from .runner import Runner, Saving, Settings
+from .runner import Outcome, Runner, Saving, Settings
 
 _DEFAULT_DUMP = "dump.npz"
 _ROW_FORMS = ("csv", "jsonl")
@@ -202,7 +202,7 @@ def _run_once(
         targets = Targets(saving, runner, request, inputs)
     if saving.draw and inputs.picture is None:
         raise InputError("--draw needs an --input that is an image")
-    outcome = runner.run(inputs, expected)
+    outcome = _checked_run(runner, inputs, expected) if expected else runner.run(inputs, ())
     runner.unload()
     paths = targets.save(outcome) if targets else []
     if saving.draw:
@@ -220,3 +220,16 @@ def _run_once(
     else:
         report.show(outcome.document)
     return all(check["passed"] for check in outcome.document["checks"])
+
+
+def _checked_run(runner: Runner, inputs: Inputs, expected: Sequence[str]) -> Outcome:
+    """Of saved rows, it takes the one for its own file."""
+    from .._outputs.expected_rows import rows_among
+
+    saved, settings = rows_among(expected), runner.settings
+    outcome = runner.run(inputs, [one for one in expected if one not in saved])
+    for rows in saved.values():
+        file = next(iter(inputs.files.values()), Path("random data"))
+        row, checks = outcome.row(str(file)), outcome.document["checks"]
+        checks += rows.check(file, row, outcome.results, settings.atol, settings.rtol)
+    return outcome

@@ -9,7 +9,7 @@ from pathlib import Path
 from .._inputs import gather_inputs
 from .._inputs.folder_input import FolderInput, Notes, cause_of
 from .._inputs.folders import test_data_files
-from .._outputs.expected_rows import read_expected_rows
+from .._outputs.expected_rows import rows_among
 from .._outputs.rows import failed_row
 from .._writing.files import make_folder
 from .._writing.progress import with_progress
@@ -26,7 +26,7 @@ def folder_rows(
 ) -> Iterator[Document]:
     """A file that fails gets a row with its error, and the rest go on."""
     say, pictures = Notes(note), _Pictures(draw, folder) if draw else None
-    saved = {one: rows for one in expected if (rows := read_expected_rows(Path(one)))}
+    saved = rows_among(expected)
     for rows in saved.values():
         rows.match([item.relative_to(folder.path) for item in folder.items], note)
     by_stem = cache(_files_by_stem)

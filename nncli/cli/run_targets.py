@@ -23,8 +23,8 @@ class Targets:
         self, saving: Saving, runner: Runner, request: InputRequest, inputs: Inputs
     ) -> None:
         self._saving, model = saving, runner.model
-        carried = inputs.windows.carried if inputs.windows else {}
-        names = [name for name in model.output_names if name not in carried]
+        hidden = inputs.windows.hidden if inputs.windows else ()
+        names = [name for name in model.output_names if name not in hidden]
         # Only the run tells the names of dumped tensors, a sequence's items and an embedding.
         has_sequence = any(tensor.info.sequence for tensor in model.network.outputs)
         is_open = bool(runner.settings.dumps or has_sequence or inputs.texts)

@@ -62,7 +62,7 @@ class Outcome(NamedTuple):
     # The outputs, and the dumped tensors that are not outputs too.
     outputs: dict[str, Result]
     dumped: dict[str, Result]
-    # The feeds of the next window. The outputs that they come from are left out above.
+    # The feeds of the next window.
     state: dict[str, Value]
     # The output that holds a vector for each text.
     embedding: str | None = None
@@ -110,9 +110,9 @@ class Runner:
             else:
                 values = self._values(inputs.feeds, watcher, keeps_state)
         time_ms = (perf_counter() - start) * 1e3
-        carried = inputs.windows.carried if inputs.windows else {}
+        hidden = inputs.windows.hidden if inputs.windows else ()
         ports = zip(model.output_names, model.network.outputs, strict=True)
-        outputs = results_of((n, values[n], tensor.info) for n, tensor in ports if n not in carried)
+        outputs = results_of((n, values[n], tensor.info) for n, tensor in ports if n not in hidden)
         dumped = {name: one for name, one in watcher.results().items() if name not in outputs}
         detections = self._detections(inputs, outputs)
         embedding, about_texts = self._embed(inputs, outputs, say) if texts else (None, {})
@@ -135,6 +135,7 @@ class Runner:
             document["checks"].insert(0, watcher.finite.verdict(outputs))
         if self._labels and detections is None:
             report.check_labels_fit(self._labels, outputs)
+        carried = inputs.windows.carried if inputs.windows else {}
         state = {name: values[output] for output, name in carried.items()}
         return Outcome(document, outputs, dumped, state, embedding)
 

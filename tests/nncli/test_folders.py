@@ -97,6 +97,7 @@ def test_saved_rows_of_a_quantized_classifier(form):
     picture.save("data/1.png")
     nncli(*run, "-o", f"gold.{form}")
     assert "seven" in nncli(*run, "--expect", f"gold.{form}").stdout
+    assert "Passed" in nncli(*run[:-1], "data/1.png", "--expect", f"gold.{form}").stdout
     picture.rotate(180).save("data/1.png")
     assert "Failed: 'scores' differs" in nncli(*run, "--expect", f"gold.{form}", code=1).stdout
 
@@ -152,6 +153,10 @@ def interrupted(tmp_path):
 def test_ctrl_c_keeps_the_finished_rows(interrupted, form):
     stdout = nncli(*interrupted, "--format", form, code=130).stdout
     assert [f"data/{at}.npy" in stdout for at in range(3)] == [True, True, False]
+
+
+def test_ctrl_c_keeps_the_finished_comparisons(interrupted):
+    assert len(nncli_json("compare", *interrupted[1:], code=130)["rows"]) == 2
 
 
 def test_ctrl_c_saves_beside_the_output(interrupted):

@@ -98,6 +98,11 @@ def test_state_is_carried_between_windows(tmp_path, state, result, outputs):
     assert values(nncli_json(*run, "--hop", 3)) == [[9], [49], [121], [169]]
 
 
+def test_a_state_may_be_the_only_output(tmp_path):
+    model = write_model(tmp_path, SUMMING.format("total", "new_total", "float[1, 1] new_total"))
+    assert values(nncli_json("run", model, "-i", sound([1] * 8), "--windows")) == [[4], [8]]
+
+
 def test_variables_go_on_within_a_file_and_start_afresh_for_the_next():
     handle, old, new = tflite.handle(), tflite.result(shape=(4,)), tflite.result(shape=(4,))
     first, named = tflite.handle(), tflite.options("VarHandle", shared_name="sum")
