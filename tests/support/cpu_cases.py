@@ -152,6 +152,14 @@ def conv(m):
     return m.epilogue(m.convolve(m.kernel(), m.pick(*CHANNELS[:10]), m.pick(*CHANNELS)))
 
 
+@case("int8", "uint8")
+def many_byte_weights(m):
+    """Enough of them to stay bytes on a set that multiplies 16-bit numbers."""
+    kernel, depth = m.pick(((1, 1), 517), ((3, 3), 59), ((2,), 256))
+    window = Window.plain(len(kernel)), tuple(n + m.pick(0, 1, 2) for n in kernel)
+    return m.epilogue(m.convolve(kernel, depth, 128 + m.pick(*CHANNELS[:9]), 1, window))
+
+
 @case()
 def grouped_conv(m):
     return m.epilogue(

@@ -210,6 +210,7 @@ class Panels(Struct):
     columns: int
     vectors: int
     block: int = 0  # how many panels are used together before moving on
+    narrow: bool = False  # the pairs are still bytes, and each tile widens them
 
 
 class Loops(Struct):

@@ -19,6 +19,8 @@ from .filters import Filters, is_depthwise
 
 # A longer sum of byte products could overflow 32 bits.
 _DEEPEST_SUM = 2**31 // (255 * 255) - 1
+# From here on, reading half as many bytes pays for widening them in the tile.
+_FEWEST_NARROW = 2**16
 
 
 def _has_byte_weights(node: Node) -> bool:
@@ -47,6 +49,8 @@ class _ByteWeights(Format):
         machine, sums, passes = self.machine, filters.sums(), 1
         if packing.folds_zero_points(machine) and filters.zero_points.any():
             filters = filters.centred()
+        is_large = filters.weights.size >= _FEWEST_NARROW
+        narrow = is_large and machine.isa == "avx2" and filters.weights.dtype == np.int8
         columns, offsets = len(sums), -filters.zero_points
         runs = filters.weights.reshape(columns, -1, run_length)
         count = runs.shape[1]
@@ -54,9 +58,10 @@ class _ByteWeights(Format):
         if 0 < abs(offsets).max() < 128 and run_length * columns < 32 * machine.lanes:
             second = np.broadcast_to(offsets.astype(np.int8)[:, None, None], runs.shape)
             runs, offsets, passes = np.hstack([runs, second]), offsets * 0, 2
-        packed = packing.pack_bytes(runs, machine)
+        packed = packing.pack_bytes(runs, machine, narrow)
         return PackedMatrix(
-            self.panels(packed), filters.channels, filters.weights.shape[-1], count, run_length,
+            self.panels(packed).replace(narrow=narrow), filters.channels,
+            filters.weights.shape[-1], count, run_length,
             machine.byte_rows[packed.vectors], packed.data.nbytes, passes, None, sums,
             self.by_column(offsets, np.arange(columns), np.int32) if offsets.any() else None,
         )  # fmt: skip

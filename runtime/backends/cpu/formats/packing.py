@@ -152,10 +152,11 @@ def _as_quads(weights: Array, unit: int = 4) -> Array:
     return weights.reshape(*weights.shape[:-1], -1, 4)
 
 
-def pack_bytes(weights: Array, machine: Machine) -> Packed:
-    """From int8 [columns, runs, run length]."""
+def pack_bytes(weights: Array, machine: Machine, narrow: bool) -> Packed:
+    """From int8 [columns, runs, run length]. `narrow` is as in Panels."""
     quads = _as_quads(weights, max(machine.byte_terms, 4))
-    words = _as_words(quads, machine).reshape(len(weights), -1)
+    words = np.ascontiguousarray(quads).view(np.int16) if narrow else _as_words(quads, machine)
+    words = words.reshape(len(weights), -1)
     if machine.byte_terms == 8:
         words = words.view(np.int64)
     vectors = panel_vectors(len(weights), machine.lanes, machine.byte_rows)

@@ -9,6 +9,16 @@ NNCLI_INLINE int64_t widened_bytes(const Rows& rows) {
   return 2 * rows.run_count * ((rows.run_length + 3) & ~3);
 }
 
+template <bool Narrow>
+NNCLI_INLINE Ints next_weights(const int32_t*& weights) {
+  const int32_t* from = weights;
+  weights += kLanes >> Narrow;
+#ifdef NNCLI_WIDENS_WEIGHTS
+  if (Narrow) return widen_pairs(from);
+#endif
+  return load(from);
+}
+
 template <int R, int V>
 struct ByteTile {
   static void run(const TileJob& job) {
@@ -29,9 +39,9 @@ struct ByteTile {
       accumulate_blocks(sums, job, {job.rows.runs, job.rows.run_count, job.rows.run_length},
                         [](Ints sums, Ints x, Ints w) { return multiply_add(sums, x, w); });
     else if constexpr (kRegisters < 32)
-      accumulate_apart(sums, job);
+      job.narrow ? accumulate_apart<true>(sums, job) : accumulate_apart<false>(sums, job);
     else
-      accumulate(sums, job);
+      accumulate<false>(sums, job);
     if (!epilogue.scales) return store_sums(sums, job);
     const float* scales = epilogue.scales + job.column;
     if (dynamic) {
@@ -99,13 +109,15 @@ struct ByteTile {
   }
 
   // With few registers, the epilogue's needs would push some sums out of them for the whole loop.
+  template <bool Narrow>
   static __attribute__((noinline)) void accumulate_apart(Ints (&stored)[R][V], const TileJob& job) {
     Ints sums[R][V];
     NNCLI_EACH(r, v) sums[r][v] = stored[r][v];
-    accumulate(sums, job);
+    accumulate<Narrow>(sums, job);
     NNCLI_EACH(r, v) stored[r][v] = sums[r][v];
   }
 
+  template <bool Narrow>
   static NNCLI_INLINE void accumulate(Ints (&sums)[R][V], const TileJob& job) {
     const Rows& rows = job.rows;
     const Runs runs = kWideWeights ? Runs{kOneRun, 1, widened_bytes(rows)}
@@ -116,10 +128,9 @@ struct ByteTile {
       Ints w[V];
       NNCLI_UNROLL
       for (int v = 0; v < V; ++v) {
-        w[v] = load(weights + v * kLanes);
+        w[v] = next_weights<Narrow>(weights);
         NNCLI_IN_REGISTER(w[v]);
       }
-      weights += V * kLanes;
       NNCLI_EACH(r, v)
         sums[r][v] = multiply_add(sums[r][v], shifted(splat(load_as<int32_t>(x[r] + at))), w[v]);
     };
@@ -189,6 +200,7 @@ NNCLI_INLINE void widen_rows(TileJob& job, int count, char* to) {
 void multiply_bytes(const Rows& rows, const Panels& panels, Range range, const Epilogue& epilogue,
                     const Destination& destination, char* widened) {
   TileJob job{rows, epilogue, destination};
+  job.narrow = panels.narrow;
   const auto prepare = [=](TileJob& job, int count) NNCLI_INLINE_LAMBDA {
     sum_rows(job, count);
     if (kWideWeights) widen_rows(job, count, widened);

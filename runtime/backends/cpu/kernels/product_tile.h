@@ -18,6 +18,7 @@ struct TileJob {
   // Each turn of the inner loop touches one more piece of the next block of weights.
   const char* prefetch;
   int64_t prefetch_step;
+  bool narrow;  // as in Panels
   // Of coded weights:
   int64_t span;
   bool has_offsets, has_short_scales;
@@ -202,7 +203,9 @@ NNCLI_INLINE void for_tiles(TileJob& job, const Panels& panels, Range range, con
                             int most_rows, int64_t turns, bool more_follow, Before before,
                             After after) {
   const Rows rows = job.rows;
-  const int64_t width = panels.vectors * kLanes, panel_bytes = turns * panels.vectors * kBytes;
+  const int64_t width = panels.vectors * kLanes;
+  const int64_t row_bytes = panels.vectors * kBytes >> panels.narrow,
+                panel_bytes = turns * row_bytes;
   const int64_t groups = divide_up(rows.count, most_rows);
   // Groups of nearly equal height, since a last one of a row or two would run far below the peak.
   const int64_t short_height = rows.count / groups, tall_groups = rows.count % groups;
@@ -211,7 +214,7 @@ NNCLI_INLINE void for_tiles(TileJob& job, const Panels& panels, Range range, con
     const int64_t block_end = lesser(block + panels.block, range.end);
     const bool fetch = more_follow || block_end < range.end;
     job.prefetch = fetch ? data + block_end * panel_bytes : data;
-    job.prefetch_step = fetch ? lesser<int64_t>(64, divide_up(panels.vectors * kBytes, groups)) : 0;
+    job.prefetch_step = fetch ? lesser<int64_t>(64, divide_up(row_bytes, groups)) : 0;
     const char* line = static_cast<const char*>(rows.first);
     int64_t x = 0;
     job.row = 0;

@@ -13,6 +13,12 @@ NNCLI_INLINE Ints dot_pairs(Ints sums, Ints x, Ints w) {
   return sums;
 }
 
+// Two signed bytes to a lane, as 16-bit numbers.
+#define NNCLI_WIDENS_WEIGHTS
+NNCLI_INLINE Ints widen_pairs(const void* from) {
+  return (Ints)_mm256_cvtepi8_epi16(load_as<__m128i>(from));
+}
+
 NNCLI_INLINE Ints dot_nibbles(Ints halves, Ints w, Ints x) {
   Ints products;
   asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
