@@ -252,7 +252,7 @@ def short_weights(m):
     depth = m.pick(256, 258, 521)
     weights = m.normal((2**17 // depth + m.pick(*CHANNELS), depth)).astype(np.float32) / 16
     weights.view(np.uint32).ravel()[: m.pick(None, None, -1)] &= 0xFFFF0000
-    x, bias = m.view((m.pick(1, 1, 2, 3, 5, 23), depth)), constant(m.normal(len(weights)))
+    x, bias = m.view((m.pick(1, 1, 2, 3, 5, 11, 37), depth)), constant(m.normal(len(weights)))
     return m.epilogue(m.add(layers.FullyConnected(m.clamp()), x, constant(weights), bias))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ....network import Node, layers
 from ....network.packed import PackedCodes
+from ..executor import Machine
 from . import packing
 from .base import Coding, DepthwiseArgs, Format, PackedMatrix
 from .filters import Filters, by_block, span_of
@@ -60,6 +61,9 @@ class ShortFloats(Floats):
             self.machine.float_rows[packed.vectors], packed.data.nbytes,
             coding=Coding(bits=16, span=run_length),
         )  # fmt: skip
+
+    def matrix_scratch(self, matrix: PackedMatrix) -> int:
+        return _panel_bytes(matrix, self.machine)
 
 
 class Bfloats(Floats):
@@ -156,7 +160,12 @@ class CodedFloats(Floats):
         )  # fmt: skip
 
     def matrix_scratch(self, matrix: PackedMatrix) -> int:
-        return 4 * matrix.run_length * matrix.panels.vectors * self.machine.lanes
+        return _panel_bytes(matrix, self.machine)
+
+
+def _panel_bytes(matrix: PackedMatrix, machine: Machine) -> int:
+    """Of one that is decoded to float32."""
+    return 4 * matrix.run_length * matrix.panels.vectors * machine.lanes
 
 
 def _is_one_product_an_item(node: Node) -> bool:

@@ -66,19 +66,19 @@ template <class T>
 void conv_band(const ConvArgs& args, const Context& context, int64_t image, Range band,
                Range panels, const Destination& to) {
   const Rows rows = band_rows<T>(args, context, image, band);
+  char* scratch = context.scratch + args.staged_bytes;
   if (sizeof(T) == 1 && args.coding.bits)
     multiply_nibbles(rows, args.weights, args.coding, panels, args.epilogue, to);
   else if (sizeof(T) == 1)
-    multiply_bytes(rows, args.weights, panels, args.epilogue, to,
-                   context.scratch + args.staged_bytes);
+    multiply_bytes(rows, args.weights, panels, args.epilogue, to, scratch);
   else if (args.coding.rounds_inputs)
-    multiply_bfloats(rows, args.weights, panels, args.epilogue, to,
-                     context.scratch + args.staged_bytes);
+    multiply_bfloats(rows, args.weights, panels, args.epilogue, to, scratch);
   else if (args.coding.bits == 16)
-    multiply_short(rows, args.weights, panels, args.epilogue, to);
+    multiply_short(rows, args.weights, panels, args.epilogue, to,
+                   reinterpret_cast<float*>(scratch));
   else if (args.coding.bits)
     multiply_codes(rows, args.weights, args.coding, panels, args.epilogue, to,
-                   reinterpret_cast<float*>(context.scratch + args.staged_bytes));
+                   reinterpret_cast<float*>(scratch));
   else
     multiply_floats(rows, args.weights, panels, args.epilogue, to);
 }

@@ -27,10 +27,10 @@ struct Destination {
 
 namespace NNCLI_BASE {
 
-// Computes the columns of a range of panels. The weights after them are fetched into the cache
-// meanwhile if `more_follow`.
+// Computes the columns of a range of panels. The weights at `next`, if any, are fetched into the
+// cache during the last ones.
 void multiply_floats(const Rows&, const Panels&, Range panels, const Epilogue&, const Destination&,
-                     bool more_follow = false);
+                     const void* next = nullptr);
 
 // The same for rows of one run. `decoded` must have room for a panel of floats.
 void multiply_codes(const Rows&, const Panels&, Coding, Range panels, const Epilogue&,
@@ -38,10 +38,11 @@ void multiply_codes(const Rows&, const Panels&, Coding, Range panels, const Epil
 
 // The same in bfloat16. `rounded` must have room for kMaxRows rows of that, and a vector.
 void multiply_bfloats(const Rows&, const Panels&, Range panels, const Epilogue&, const Destination&,
-                      char* rounded, bool more_follow = false);
+                      char* rounded, const void* next = nullptr);
 
-// As multiply_floats, for rows of one run, and weights that are stored as bfloat16.
-void multiply_short(const Rows&, const Panels&, Range panels, const Epilogue&, const Destination&);
+// As multiply_codes, for weights that are stored as bfloat16.
+void multiply_short(const Rows&, const Panels&, Range panels, const Epilogue&, const Destination&,
+                    float* decoded);
 
 }  // namespace NNCLI_BASE
 

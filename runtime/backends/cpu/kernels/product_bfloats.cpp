@@ -81,17 +81,17 @@ NNCLI_INLINE void round_rows(TileJob& job, int count, char* start) {
 }  // namespace
 
 void multiply_bfloats(const Rows& rows, const Panels& panels, Range range, const Epilogue& epilogue,
-                      const Destination& destination, char* rounded, bool more_follow) {
+                      const Destination& destination, char* rounded, const void* next) {
   TileJob job{rows, epilogue, destination};
   for_tiles(
-      job, panels, range, kTiles, float_rows(panels.vectors), rounded_bytes(rows) / 4, more_follow,
+      job, panels, range, kTiles, float_rows(panels.vectors), rounded_bytes(rows) / 4, next,
       [=](TileJob& job, int count) NNCLI_INLINE_LAMBDA { round_rows(job, count, rounded); },
       activate_tile);
 }
 #else
 // With kBfloatTerms at 0, no plan asks for it.
 void multiply_bfloats(const Rows&, const Panels&, Range, const Epilogue&, const Destination&, char*,
-                      bool) {
+                      const void*) {
   __builtin_trap();
 }
 #endif

@@ -134,7 +134,14 @@ struct ByteTile {
       NNCLI_EACH(r, v)
         sums[r][v] = multiply_add(sums[r][v], shifted(splat(load_as<int32_t>(x[r] + at))), w[v]);
     };
-    for_turns<R, V>(job, runs, turn, by_lane(sums, weights, shifted));
+    const auto two_turns = [&](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
+      turn(x, at);
+      turn(x, at + 4);
+    };
+    if constexpr (Narrow)  // two rows of weights are one line to prefetch
+      for_turns<R, V, 8>(job, runs, two_turns);
+    else
+      for_turns<R, V>(job, runs, turn, by_lane(sums, weights, shifted));
   }
 };
 
@@ -207,7 +214,7 @@ void multiply_bytes(const Rows& rows, const Panels& panels, Range range, const E
   };
   const int64_t terms = rows.run_count * round_up(rows.run_length, greater(kTermsInLane, 4));
   const int64_t turns = terms / lesser(kTermsInLane, 4);
-  for_tiles(job, panels, range, kTiles, byte_rows(panels.vectors), turns, false, prepare,
+  for_tiles(job, panels, range, kTiles, byte_rows(panels.vectors), turns, nullptr, prepare,
             activate_tile);
 }
 

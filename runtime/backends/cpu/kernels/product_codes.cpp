@@ -81,7 +81,7 @@ void multiply_codes(const Rows& rows, const Panels& panels, Coding coding, Range
     job.span = coding.span;
     return for_tiles(
         job, panels, range, coding.bits == 4 ? Coded<4>::kTiles : Coded<8>::kTiles, few_rows(0),
-        turns, false, [](TileJob&, int) {}, activate_tile);
+        turns, nullptr, [](TileJob&, int) {}, activate_tile);
   }
   const auto decode = coding.bits == 4 ? decode_panel<4> : decode_panel<8>;
   for (int64_t panel = range.begin; panel < range.end; ++panel) {

@@ -30,11 +30,11 @@ constexpr TileTable kTiles = tile_table<FloatTile, float_rows>();
 }  // namespace
 
 void multiply_floats(const Rows& rows, const Panels& panels, Range range, const Epilogue& epilogue,
-                     const Destination& destination, bool more_follow) {
+                     const Destination& destination, const void* next) {
   TileJob job{rows, epilogue, destination};
   for_tiles(
       job, panels, range, kTiles, float_rows(panels.vectors), rows.run_count * rows.run_length,
-      more_follow, [](TileJob&, int) {}, activate_tile);
+      next, [](TileJob&, int) {}, activate_tile);
 }
 
 }  // namespace NNCLI_ISA

@@ -146,7 +146,7 @@ void multiply_nibbles(const Rows& rows, const Panels& panels, Coding coding, Ran
       job, panels, range, kTiles, kNibbleRows,
       rows.run_length / 8 + divide_up(blocks, 1 + coding.has_short_scales) +
           blocks * coding.has_offsets,
-      false, [](TileJob&, int) {}, activate_tile);
+      nullptr, [](TileJob&, int) {}, activate_tile);
 }
 
 }  // namespace NNCLI_ISA

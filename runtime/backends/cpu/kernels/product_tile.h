@@ -200,7 +200,7 @@ NNCLI_INLINE void finish_floats(Floats (&sums)[R][V], const TileJob& job) {
 // part of the block is stored.
 template <class Before, class After>
 NNCLI_INLINE void for_tiles(TileJob& job, const Panels& panels, Range range, const TileTable& table,
-                            int most_rows, int64_t turns, bool more_follow, Before before,
+                            int most_rows, int64_t turns, const void* next, Before before,
                             After after) {
   const Rows rows = job.rows;
   const int64_t width = panels.vectors * kLanes;
@@ -212,8 +212,8 @@ NNCLI_INLINE void for_tiles(TileJob& job, const Panels& panels, Range range, con
   const char* data = static_cast<const char*>(panels.data);
   for (int64_t block = range.begin; block < range.end; block += panels.block) {
     const int64_t block_end = lesser(block + panels.block, range.end);
-    const bool fetch = more_follow || block_end < range.end;
-    job.prefetch = fetch ? data + block_end * panel_bytes : data;
+    const void* fetch = block_end < range.end ? data + block_end * panel_bytes : next;
+    job.prefetch = fetch ? static_cast<const char*>(fetch) : data;
     job.prefetch_step = fetch ? lesser<int64_t>(64, divide_up(row_bytes, groups)) : 0;
     const char* line = static_cast<const char*>(rows.first);
     int64_t x = 0;

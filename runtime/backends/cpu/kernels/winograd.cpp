@@ -168,14 +168,15 @@ struct Winograd {
         const int64_t vectors = divide_up(columns.size(), kLanes);
         const float* weights =
             static_cast<const float*>(args.weights.data) + panel * N * N * words * width;
-        for (int position = 0; position < N * N; ++position, weights += words * vectors * kLanes) {
+        for (int position = 0; position < N * N; ++position) {
           const Rows rows = plain_rows(inputs + position * in_plane, count, depth, g.channels);
           const Panels own{weights, vectors * kLanes, vectors, 1};
           const Destination to{sums + position * out_plane, width};
+          weights += words * vectors * kLanes;
           if (args.in_bfloats)
-            multiply_bfloats(rows, own, {0, 1}, plain, to, rounded, true);
+            multiply_bfloats(rows, own, {0, 1}, plain, to, rounded, weights);
           else
-            multiply_floats(rows, own, {0, 1}, plain, to, true);
+            multiply_floats(rows, own, {0, 1}, plain, to, weights);
         }
         for (int64_t i = 0; i < count; ++i)
           write(args, context, patch_at(first + i), sums + i * width, out_plane, columns);

@@ -158,9 +158,9 @@ void convolve(const LineArgs& args, const Context& context, Tile tile) {
         const int64_t skipped = point == kPoints - 1 ? pieces - 1 : 0;
         const Rows rows{inputs + point * in_plane, count,     count, depth * 4, 0, runs + skipped,
                         pieces - skipped,          g.channels};
-        multiply_floats(rows, {weights, vectors * kLanes, vectors, 1}, {0, 1}, plain,
-                        {sums + point * out_plane, width}, true);
+        const Panels own{weights, vectors * kLanes, vectors, 1};
         weights += pieces * g.channels * vectors * kLanes;
+        multiply_floats(rows, own, {0, 1}, plain, {sums + point * out_plane, width}, weights);
       }
       for_patches(blocks, phases, Side * step, [&](int64_t first, int64_t i) {
         const int64_t left = g.out_height - first;
