@@ -92,6 +92,14 @@ def casts(m):
 
 
 @case("float32")
+def casts_at_32_bits(m):
+    """One number decides whether the block fits."""
+    numbers = m.rng.integers(-99, 99, m.pick(5, 70, 3000))
+    numbers[m.rng.integers(len(numbers))] = m.pick(2**31, -(2**31), 2**32) - m.pick(0, 1)
+    return m.net.add(layers.Cast(np.dtype(np.float32)), m.given(numbers))
+
+
+@case("float32")
 def elementwise_chain(m):
     """Over more than one block, with inputs that broadcast in every way."""
     shape = m.pick(m.shape(), (3, 2500), (70, 33))

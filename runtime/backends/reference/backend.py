@@ -64,16 +64,18 @@ class _Interpreter:
         for tensor in segment.outputs:
             last_reader.pop(tensor, None)
         self._constants: dict[Tensor | None, Value] = {None: None}
-        self._steps: list[tuple[Node, Workload, list[Shape | None] | None, set[Tensor]]] = []
+        self._steps: list[tuple[Node, Workload, set[Tensor]]] = []
+        # Input shapes that a node's rule has accepted, on loading or in the last run.
+        self._accepted: dict[Node, list[Shape | None]] = {}
+        self._sized_by_shapes = set(filter(_is_sized_by_shapes, segment.nodes))
         for node in segment.nodes:
             self._constants.update(
                 (t, unpacked(t.value)) for t in node.operands if t.value is not None
             )
-            static = all(is_static(t.info.shape) for t in (*node.operands, *node.outputs))
-            # The shapes that the layer's rule has already accepted.
-            checked = [t.info.shape if t else None for t in node.inputs] if static else None
+            if all(is_static(t.info.shape) for t in (*node.operands, *node.outputs)):
+                self._accepted[node] = [t.info.shape if t else None for t in node.inputs]
             spent = {tensor for tensor in node.operands if last_reader.get(tensor) is node}
-            self._steps.append((node, _workload(node, options), checked, spent))
+            self._steps.append((node, _workload(node, options), spent))
         arrays = [value for value in self._constants.values() if isinstance(value, np.ndarray)]
         self.weight_bytes = sum(array.nbytes for array in arrays)
         multiplies = any(isinstance(node.layer, _MULTIPLYING) for node in segment.nodes)
@@ -86,12 +88,15 @@ class _Interpreter:
     def _run(self, inputs: Sequence[Value], call: Call) -> list[Value]:
         values = self._constants | dict(zip(self._segment.inputs, inputs, strict=True))
         held, most = 0, limit("arena_bytes")
-        for node, workload, checked, spent in self._steps:
+        for node, workload, spent in self._steps:
             start = perf_counter()
             arguments = [values[tensor] for tensor in node.inputs]
             try:
-                if checked != [getattr(value, "shape", None) for value in arguments]:
+                shapes = [getattr(value, "shape", None) for value in arguments]
+                if self._accepted.get(node) != shapes:
                     node.layer.infer(*map(with_value, node.inputs, arguments))
+                    if node in self._sized_by_shapes:
+                        self._accepted[node] = shapes
                 results = _apply(node, workload, arguments)
             except LayerError as error:
                 given = list(map(with_value, node.inputs, arguments))
@@ -107,6 +112,15 @@ class _Interpreter:
                 call.live_bytes.append({})
                 call.timings.append(_timing(node, arguments, results, perf_counter() - start))
         return [values[tensor] for tensor in self._segment.outputs]
+
+
+def _is_sized_by_shapes(node: Node) -> bool:
+    """Whether the inputs' shapes fix those of the outputs, whatever the inputs hold."""
+    tensors = (*node.operands, *node.outputs)
+    if any(t.info.shape is None or t.info.sequence or t.sizes is not None for t in tensors):
+        return False
+    given = {size for t in node.operands for size in t.shape}
+    return all(isinstance(size, int) or size in given for t in node.outputs for size in t.shape)
 
 
 def _bytes_held(values: Iterable[Value], borrowed: Iterable[Value]) -> int:

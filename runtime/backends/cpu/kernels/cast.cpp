@@ -75,6 +75,14 @@ void cast_from(Type to, const Operands& on) {
   cast_from<T>(to, on, [](T x) { return x; });
 }
 
+// Only AVX-512 and Arm convert vectors of 64-bit integers, but most such numbers are small.
+bool fit_in_32_bits(const Operands& on) {
+  const auto* x = static_cast<const uint64_t*>(on.a);
+  uint64_t bits = 0;
+  for (int64_t i = 0; i < on.count; ++i) bits |= x[i] + (1u << 31);
+  return !(bits >> 32);
+}
+
 // Where an instruction does it. Returns the elements that are left.
 Operands convert_halves([[maybe_unused]] Type from, [[maybe_unused]] Type to, Operands on) {
 #ifdef __F16C__
@@ -98,6 +106,8 @@ void cast(Type from, Type to, const Operands& all) {
   if (from == to) return void(std::memcpy(on.y, on.a, on.count * bytes_of(to)));
   if (to == Type::FLOAT16) return map_one<float>(on, [](float x) { return to_half(x); });
   if (to == Type::BFLOAT16) return map_one<float>(on, [](float x) { return to_bfloat(x); });
+  if (kBytes == 32 && from == Type::INT64 && to == Type::FLOAT32 && fit_in_32_bits(on))
+    return map_one<int64_t>(on, [](int64_t x) { return float(int32_t(x)); });
   switch (from) {
     case Type::FLOAT16: return map_one<uint16_t>(on, [](uint16_t x) { return from_half(x); });
     case Type::BFLOAT16: return map_one<uint16_t>(on, [](uint16_t x) { return uint32_t(x) << 16; });

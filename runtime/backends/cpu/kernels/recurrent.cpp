@@ -100,9 +100,12 @@ void any_cell(const Turn& turn, float* sums, float* cell, float* y) {
   const int64_t units = args.units;
   const auto gate = [&](int index) {
     float* own = sums + index * units;
-    if (const float* peepholes = turn.data(args.peepholes); peepholes && index != 2)
-      for (int64_t i = 0; i < units; ++i)
-        own[i] += cell[i] * peepholes[lesser(index, 2) * units + i];
+    if (const float* peepholes = turn.data(args.peepholes); peepholes && index != 2) {
+      peepholes += lesser(index, 2) * units;
+      for_vectors(units, [&](int64_t at, int64_t n) {
+        store(own + at, fma(load(cell + at, n), load(peepholes + at, n), load(own + at, n)), n);
+      });
+    }
     if (const float* norms = turn.data(args.norms)) {
       const float mean = sum_row(own, units, [](Floats v) { return v; }) / units;
       const float variance =
