@@ -16,25 +16,15 @@ import atheris
 import numpy as np
 import onnx.numpy_helper
 import onnx.parser
+from instrumenting import instrument
 
-with atheris.instrument_imports(include=["nncli._inputs", "PIL"]):
+with atheris.instrument_imports(include=["PIL"]):
     from PIL import Image
-
-    # The readers that nncli imports on first use must be instrumented too.
-    from nncli._inputs import (  # noqa: F401
-        InputRequest,
-        gather_inputs,
-        images,
-        json_arrays,
-        labels,
-        numbers,
-        sounds,
-        stored_arrays,
-    )
 
     Image.init()
 
 import nncli
+from nncli._inputs import InputRequest, gather_inputs, labels
 from nncli.runtime.network.limits import Limits, enforcing
 
 HEADER = '<ir_version: 10, opset_import: ["": 21]>'
@@ -142,6 +132,7 @@ def main():
             for port in range(len(networks)):
                 header = bytes([port, SUFFIXES.index(suffix)])
                 (corpus / f"seed-{number}-{port}").write_bytes(header + contents)
+        instrument("nncli._inputs")
         warnings.simplefilter("error")
         atheris.Setup(sys.argv, lambda case: read(case, networks, Path(name)))
         atheris.Fuzz()

@@ -1,8 +1,6 @@
 """Fuzzes a load and a run: `python tests/fuzz/models.py onnx|tflite CORPUS [libFuzzer flags]`."""
 
-import importlib
 import os
-import pkgutil
 import random
 import sys
 import warnings
@@ -10,20 +8,8 @@ import warnings
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each of its threads takes address space
 
 import atheris
-
-with atheris.instrument_imports(include=["nncli"]):
-    import trial
-
-    import nncli
-
-    # What nncli would import later, on demand, would go without coverage.
-    for module in pkgutil.walk_packages(nncli.__path__, "nncli."):
-        if (
-            module.name.startswith(("nncli.parsers", "nncli.runtime"))
-            and "opencl" not in module.name
-        ):
-            importlib.import_module(module.name)
-
+import trial
+from instrumenting import instrument
 from mutations import mutate
 
 DEFAULT_FLAGS = ["-timeout=20", "-rss_limit_mb=2048", "-max_len=16384", "-len_control=0"]
@@ -37,6 +23,7 @@ def main(format, *flags):
         with trial.little_more_memory():
             return mutate(format, data, rng)[:max_size]
 
+    instrument("nncli.parsers", "nncli.runtime")
     warnings.simplefilter("ignore")
     trial.cap_memory(4 * 2**30)
     atheris.Setup([sys.argv[0], *DEFAULT_FLAGS, *flags], _try, custom_mutator=mutator)
