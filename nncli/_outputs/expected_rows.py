@@ -2,6 +2,7 @@
 
 import json
 import os
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -78,13 +79,13 @@ class ExpectedRows:
         for at, row in enumerate(rows, 1):
             if not _is_row(row, is_csv):
                 raise InputError(f"row {at} of '{path}' is not as `nncli run` saves a file's row")
-            if (file := row["file"].replace("\\", "/")) in self._rows:
+            if (file := _on_any_system(row["file"])) in self._rows:
                 raise InputError(f"'{path}' has several rows for '{row['file']}'")
             self._rows[file] = json.dumps(row)
 
     def _key(self, folder: str, item: Path) -> str:
         key = folder + item.as_posix()
-        return (str(csv_cell(key)).strip() if self._is_csv else key).replace("\\", "/")
+        return _on_any_system(str(csv_cell(key)).strip() if self._is_csv else key)
 
     def match(self, items: Sequence[Path], say: Say) -> None:
         """`items` are relative to their folder, which may have had another name in that run."""
@@ -143,6 +144,11 @@ class ExpectedRows:
                 yield _Figures(output["name"], results[output["name"]], got, wanted)
         if left:
             yield _Figures(next(iter(left)), None, {}, left)
+
+
+def _on_any_system(file: str) -> str:
+    """Windows has its own separator, and macOS may keep an accent apart from its letter."""
+    return unicodedata.normalize("NFC", file.replace("\\", "/"))
 
 
 def _is_row(row: Any, is_csv: bool) -> bool:

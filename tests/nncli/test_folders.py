@@ -102,6 +102,15 @@ def test_saved_rows_of_a_quantized_classifier(form):
     assert "Failed: 'scores' differs" in nncli(*run, "--expect", f"gold.{form}", code=1).stdout
 
 
+@pytest.mark.parametrize("form", ["jsonl", "csv"])
+def test_saved_rows_from_a_system_that_splits_accents(tmp_path, form):
+    write_arrays({"e\u0301.npy": [1]})
+    write_arrays({"\u00e9.npy": [2]}, "other")
+    run = "run", write_identity(tmp_path, "float[1]"), "-i"
+    nncli(*run, "data", "-o", f"gold.{form}")
+    assert "differs" in nncli(*run, "other", "--expect", f"gold.{form}", code=1).stdout
+
+
 @pytest.mark.parametrize(
     "line", ['{"time_ms": 1', '{"time_ms": 1}', '{"time_ms": 1, "file": "1.npy", "outputs": [3]}']
 )
