@@ -81,6 +81,10 @@ def stored(net: Builder, x: Tensor) -> Tensor:
     return net.add(layers.Reinterpret(), x)
 
 
+def _check_codes(dtype: DType) -> None:
+    require(kind_of(dtype) in "if", f"quantized values cannot be {dtype}")
+
+
 def _is_fixed(real: DType, codes: DType, scale: Tensor, zero: Tensor | None) -> bool:
     """Whether a Quantization can say it."""
     constants = scale.value is not None and (zero is None or zero.value is not None)
@@ -111,6 +115,7 @@ def quantize_linear(
     saturate: int = 1,
 ) -> Tensor:
     dtype = zero.dtype if zero else to_dtype(output_dtype) if output_dtype else UINT8
+    _check_codes(dtype)
     real = to_dtype(precision) if precision else scale.dtype
     real = real if is_float(real) and real.itemsize > 1 else FLOAT32
     x = net.cast(x, real)
@@ -137,6 +142,7 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
+    _check_codes(x.dtype)
     real = to_dtype(output_dtype) if output_dtype else scale.dtype
     if _is_fixed(FLOAT32, x.dtype, scale, zero):
         decoded = net.add(layers.Dequantize(), quantized(net, x, scale, zero, axis, block_size))

@@ -204,6 +204,9 @@ def test_prelu_before_opset_7_has_a_slope_for_each_channel(version, slopes, tmp_
         (grouped(sliding_window_cache=1), "needs a window"),
         (grouped(do_rotary=1), "needs cosines"),
         (single_node("Conv", normal(1, 1, 4), normal(1, 1, 3), kernel_shape=[2]), "kernel_shape"),
+        (single_node("QuantizeLinear", normal(2), F([1]), np.complex64([0])), "be complex64"),
+        (single_node("QuantizeLinear", normal(2), F([1]), np.bool_([0])), "be bool"),
+        (single_node("DequantizeLinear", np.complex64([1]), F([1])), "be complex64"),
     ],
 )
 def test_what_is_not_understood_is_refused(case, cause, tmp_path):
