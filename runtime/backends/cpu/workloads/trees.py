@@ -96,7 +96,7 @@ class Walk(Workload[Trees]):
         is_leaf = features < 0
         # The last weight serves the leaves that have none.
         weights = np.zeros(len(values) + 1, _WEIGHT)
-        weights["value"] = np.append(values, 0 if self._adds else np.nan)
+        weights["value"][:-1], weights["value"][-1] = values, 0 if self._adds else np.nan
         weights["column"][:-1] = targets
         firsts = np.where(is_leaf & (flags == 0), len(values), firsts)
         weights["is_last"][(firsts + np.maximum(flags, 1) - 1)[is_leaf]] = 1
