@@ -37,7 +37,8 @@ def macs_per_second(
     rng, net = np.random.default_rng(0), Builder(evaluate)
     quantization = Quantization.of(0.01) if dtype == "int8" else None
     image = rng.integers(-100, 100, (1, side, side, channels)).astype(dtype)
-    weights = rng.integers(-100, 100, (filters, window, window, channels // groups))
+    # As in a trained layer, few weights are large. On avx2 the speed depends on that.
+    weights = rng.normal(0, 32, (filters, window, window, channels // groups)).clip(-127, 127)
     y = net.add(
         layers.Conv(layers.Window((stride, stride), (1, 1), layers.Same.UPPER), groups),
         net.input("x", TensorInfo(image.dtype, image.shape, quantization)),

@@ -22,11 +22,11 @@ from nncli.runtime.execution.program import Program
 from nncli.runtime.memory.store import WeightStore
 from nncli.runtime.network import Symbol
 from nncli.runtime.options import Options
-from support import general_cases  # noqa: F401 - it adds cases
+from support import cpu_cases, general_cases  # noqa: F401 - they add to CASES
 from support import tflite_models as tflite
+from support.case_maker import CASES, make_case
 from support.commands import DIGITS_ONNX, DIGITS_TFLITE, SEVEN, nncli_json, refusal, write_model
 from support.commands import nncli as command
-from support.cpu_cases import CASES, make_case
 from support.decoders import save_decoder
 
 
@@ -63,7 +63,7 @@ def scaled(path, folder):
 def test_the_second_load_neither_parses_nor_packs(sample, as_bytes, folder, parses, monkeypatch):
     model = sample.read_bytes() if as_bytes else sample
     first = nncli.load(model, cache=folder)
-    for name in ("pack_floats", "pack_bytes", "pack_winograd"):
+    for name in ("pack_floats", "pack_words", "pack_winograd"):
         monkeypatch.delattr(packing, name)
     second = nncli.load(model, cache=folder, threads=3)
     assert len(parses) == 1

@@ -1,4 +1,4 @@
-"""More cases for cpu_cases.py: the workloads that take any type, and the rarer layers."""
+"""Cases, as in cpu_cases.py, for the workloads that take any type, and the rarer layers."""
 
 import ml_dtypes
 import numpy as np
@@ -20,7 +20,7 @@ from nncli.runtime.network.layers.deferred import Expect
 from nncli.runtime.network.layers.detection import SelectBoxes
 from nncli.runtime.network.layers.tabular import Trees
 
-from .cpu_cases import CHANNELS, case
+from .case_maker import CHANNELS, case
 
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = list(map(np.dtype, ("float16", ml_dtypes.bfloat16, "float32", "float64")))

@@ -199,6 +199,14 @@ class Geometry(Struct):
         return (self.out_width - 1) * self.stride_x + (self.kernel_width - 1) * self.dilation_x + 1
 
 
+class ExtraTurns(Struct):
+    """What formats/saturation.py took out of a matrix of bytes."""
+
+    starts: Block[np.int32]  # the first turn of each vector of columns, and the last one's end
+    places: Block[np.int32]  # for each turn, a run of the input and a byte in it
+    weights: Block[np.int32]  # for each turn, a vector of quads
+
+
 class Panels(Struct):
     """A matrix of [depth, columns], as panels of `vectors` vectors, the last maybe fewer.
 
@@ -210,7 +218,7 @@ class Panels(Struct):
     columns: int
     vectors: int
     block: int = 0  # how many panels are used together before moving on
-    narrow: bool = False  # the pairs are still bytes, and each tile widens them
+    extra: ExtraTurns | None = None  # if set, a set with wide weights has quads too
 
 
 class Loops(Struct):

@@ -17,6 +17,7 @@ class Machine:
     bytes_to_chain: float
     bytes_to_split: float
     wide_weights: bool
+    has_safe_quads: bool
     is_exact: bool  # no algorithm may move a rounding
     uses_bfloats: bool
     bfloat_terms: int  # the bfloat16 products that one instruction adds to a lane, or 0

@@ -32,7 +32,7 @@ cdef extern from "native/pool.h" namespace "nncli" nogil:
     struct InstructionSet:
         const char* name
         int lanes, bfloat_terms
-        bint wide_weights
+        bint wide_weights, has_safe_quads
         int byte_terms, byte_shift, nibble_rows, nibble_vectors
         int[5] float_rows
         int[5] byte_rows
@@ -97,7 +97,7 @@ cdef class Machine:
     cdef readonly int threads, lanes, byte_terms, byte_shift, nibble_rows, nibble_vectors
     cdef readonly int bfloat_terms
     cdef public double cycles_to_share, bytes_to_chain, bytes_to_split
-    cdef readonly bint wide_weights
+    cdef readonly bint wide_weights, has_safe_quads
     cdef public bint separates_buffers, is_exact, uses_bfloats
     cdef readonly tuple float_rows, byte_rows
 
@@ -110,6 +110,7 @@ cdef class Machine:
             )
         cdef const InstructionSet* chosen = usable_instruction_sets()[names.index(self.isa)]
         self.lanes, self.wide_weights = chosen.lanes, chosen.wide_weights
+        self.has_safe_quads = chosen.has_safe_quads
         self.byte_terms, self.byte_shift = chosen.byte_terms, chosen.byte_shift
         self.nibble_rows, self.nibble_vectors = chosen.nibble_rows, chosen.nibble_vectors
         self.bfloat_terms = chosen.bfloat_terms * has_bfloats()

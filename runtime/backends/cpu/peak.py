@@ -35,4 +35,7 @@ def peak_macs_per_second(machine: Machine) -> dict[str, float]:
         runner.run(plan, [], row)
     seconds = tallies["seconds"]
     floats, words = (_TURNS * PEAK_CHAINS * machine.lanes / seconds.min(0)).tolist()
-    return {"float32": floats, "int8": words * machine.byte_terms}
+    return {
+        "float32": floats,
+        "int8": words * (4 if machine.has_safe_quads else machine.byte_terms),
+    }

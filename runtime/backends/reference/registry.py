@@ -56,8 +56,8 @@ def specialization(*layers: type[Layer]) -> Callable[[Specialization], Specializ
 def has_workload(layer: type[Layer]) -> bool:
     """A family's workloads are in the module here that is named like its layers' module."""
     family = f"{__package__}.{layer.__module__.rpartition('.')[2]}"
-    if family not in sys.modules and find_spec(family):
-        import_module(family)
+    if family in sys.modules or find_spec(family):
+        import_module(family)  # which waits, if another thread is still importing it
     return layer in _FUNCTIONS or layer in _SPECIALIZATIONS
 
 

@@ -27,8 +27,8 @@ from nncli.runtime.network import (
 from nncli.runtime.network.layers.fused import ElementwiseChain, Fused
 from nncli.runtime.network.shapes import unknown_sizes
 from nncli.runtime.options import Options
-from support import general_cases  # noqa: F401 - adds its cases
-from support.cpu_cases import CASES, Maker, make_case
+from support import cpu_cases, general_cases  # noqa: F401 - they add to CASES
+from support.case_maker import CASES, Maker, make_case
 from support.freed_memory import overwriting_freed_memory
 from support.random_graphs import run
 
@@ -167,6 +167,8 @@ def test_every_kernel_is_held_to_the_reference(isa, on_cpu, monkeypatch):
     unseen = set(backend.machine.kernels) - {"peak_floats", "peak_bytes"}
     unseen -= {"next_key", "draw"}  # test_random.py has those
     unseen -= {"conv_bfloats"}  # the next test has that
+    if isa not in ("avx2", "avx512"):
+        unseen -= {"winograd_bytes"}
     for seed, (name, dtype) in itertools.product(range(60), TYPED_CASES):
         (network, inputs), call = make_case(name, dtype, seed), Call({}, [])
         Program(network, [backend]).run(inputs, call)
@@ -259,15 +261,66 @@ def test_function_is_accurate_over_the_whole_range(function, on_cpu):
         np.testing.assert_allclose(got, wanted, 1e-6, 4e-7, err_msg=str(label))
 
 
-def test_byte_products_do_not_saturate(on_cpu):
+def on_bytes(layer, x, weights, bias, scale, weight_zero=0):
+    """A layer whose sums, times `scale`, are its codes less 128."""
     maker = Maker(0, "uint8")
-    x = maker.given(np.full((1, 4), 255, np.uint8), Quantization.of(1))
-    weights = constant(np.full((1, 4), 127), np.int8, Quantization.of(1))
-    thousands = Encoding(np.dtype(np.uint8), Quantization.of(1000))
-    network = maker.net.finish(
-        [maker.net.add(layers.FullyConnected(), x, weights, encoding=thousands)]
-    )
-    assert {results[0].item() for _, results in on_cpu(network, maker.feeds)} == {130}
+    held = constant(weights, None, Quantization.of(scale, weight_zero, 0))
+    operands = maker.given(x, Quantization.of(1)), held, constant(bias, np.int32)
+    encoding = Encoding(np.dtype(np.uint8), Quantization.of(1, 128))
+    return maker.net.finish([maker.net.add(layer, *operands, encoding=encoding)])
+
+
+def kernels_of(network, inputs):
+    call = Call({}, [])
+    Program(network, [create("cpu", Options(1))]).run(inputs, call)
+    return {kernel for row in call.timings for kernel in row.kernel.split()[0].split("+")}
+
+
+@pytest.mark.parametrize("share", [0.002, 0.1, 1])
+@pytest.mark.parametrize("zero", [None, 0, 131, 255])
+def test_byte_products_do_not_saturate(share, zero, on_cpu):
+    """The bias cancels each exact sum, so that an error of one shows."""
+    rng, x = np.random.default_rng(0), np.full((7, 402), 255, np.uint8)
+    edges = [-128, -127, -65, -64, -1, 0, 1, 2, 64, 65, 126, 127]
+    pairs = rng.choice(edges, (19, 201, 2)) * (rng.random((19, 201, 1)) < share)
+    weights = pairs.reshape(19, -1).astype(np.int8)
+    if zero is not None:
+        weights = np.where(weights, weights.view(np.uint8), np.uint8(zero))
+    sums = 255 * (weights.astype(int) - (zero or 0)).sum(1)
+    network = on_bytes(layers.FullyConnected(), x, weights, -sums, 1, zero or 0)
+    for label, (got,) in on_cpu(network, [x]):
+        np.testing.assert_array_equal(got, 128, str(label))
+
+
+@pytest.mark.parametrize("channels", [8, 114, 115, 116])
+@pytest.mark.parametrize(("code", "zero"), [(255, 128), (0, 128), (255, 28), (255, 27), (0, 255)])
+def test_winograd_on_bytes_is_exact_up_to_its_limits_and_unused_past_them(
+    channels, code, zero, on_cpu
+):
+    """The first item has the largest sums, and the second the largest transformed inputs."""
+    signs = np.array([1, 0, -1, 0, 1, 0, -1, 0, 1, 0])
+    x = np.stack([np.ones((10, 10)), np.outer(signs, signs) > 0]).astype(np.uint8) * np.uint8(255)
+    x, weights = x[..., None].repeat(channels, 3), np.full((10, 3, 3, channels), code, np.uint8)
+    bias = -255 * (code - zero) * channels * np.arange(10)
+    network = on_bytes(layers.Conv(layers.Window.plain(2)), x, weights, bias, 1, zero)
+    (wanted,) = run(network, [x])
+    assert (wanted[0, ..., 9] == 128).all() and (wanted[1] == 128).any(-1).all()
+    for label, (got,) in on_cpu(network, [x]):
+        np.testing.assert_array_equal(got, wanted, str(label))
+
+
+@pytest.mark.parametrize(("kernel", "groups"), [(1, 1), (3, 1), (3, 12), (5, 12)])
+def test_a_bias_that_fills_32_bits_keeps_its_layer_on_bytes(kernel, groups, on_cpu):
+    """ONNX Runtime's quantizer gives a dead channel the least scale that its bias fits."""
+    x = np.full((1, 12, 12, 12), 255, np.uint8)
+    signs = np.resize([1, -1, 0], 12)
+    weights = np.full((12, kernel, kernel, 12 // groups), 127) * signs[:, None, None, None]
+    layer = layers.Conv(layers.Window.plain(2), groups)
+    bias, scales = signs * (2**31 - 9) + 3, np.where(signs, 50 / 2**31, 1)
+    network = on_bytes(layer, x, weights.astype(np.int8), bias, scales)
+    assert "dequantize" not in kernels_of(network, [x])
+    for label, (got,) in on_cpu(network, [x]):
+        assert (got == np.resize([178, 78, 131], 12)).all(), label
 
 
 def test_a_norm_over_a_leading_axis_of_one_is_computed_by_rows():

@@ -1,5 +1,7 @@
 """Products that sum bytes times signed bytes, exactly."""
 
+from math import prod
+
 import numpy as np
 
 from ....memory.store import WeightStore
@@ -8,19 +10,17 @@ from ....network.layers.fused import FusedProduct
 from ...element_types import is_bytes
 from ...reference.integer import IntegerProduct
 from ...views import View
-from ..arguments import ByteSum, Codes, Epilogue, Geometry
+from ..arguments import ByteSum, Codes, Epilogue, ExtraTurns, Geometry, Panels
 from ..executor import Machine
 from ..held import held_zero_point
 from ..planner import Planner
-from . import packing
+from . import packing, saturation
 from .base import DepthwiseArgs, Format, PackedMatrix, for_channels
 from .dynamic import add_codes
 from .filters import Filters, is_depthwise
 
 # A longer sum of byte products could overflow 32 bits.
 _DEEPEST_SUM = 2**31 // (255 * 255) - 1
-# From here on, reading half as many bytes pays for widening them in the tile.
-_FEWEST_NARROW = 2**16
 
 
 def _has_byte_weights(node: Node) -> bool:
@@ -49,8 +49,6 @@ class _ByteWeights(Format):
         machine, sums, passes = self.machine, filters.sums(), 1
         if packing.folds_zero_points(machine) and filters.zero_points.any():
             filters = filters.centred()
-        is_large = filters.weights.size >= _FEWEST_NARROW
-        narrow = is_large and machine.isa == "avx2" and filters.weights.dtype == np.int8
         columns, offsets = len(sums), -filters.zero_points
         runs = filters.weights.reshape(columns, -1, run_length)
         count = runs.shape[1]
@@ -58,24 +56,45 @@ class _ByteWeights(Format):
         if 0 < abs(offsets).max() < 128 and run_length * columns < 32 * machine.lanes:
             second = np.broadcast_to(offsets.astype(np.int8)[:, None, None], runs.shape)
             runs, offsets, passes = np.hstack([runs, second]), offsets * 0, 2
-        packed = packing.pack_bytes(runs, machine, narrow)
+        panels = self._safe_panels(runs) or self.panels(packing.pack_bytes(runs, machine))
         return PackedMatrix(
-            self.panels(packed).replace(narrow=narrow), filters.channels,
-            filters.weights.shape[-1], count, run_length,
-            machine.byte_rows[packed.vectors], packed.data.nbytes, passes, None, sums,
+            panels, filters.channels, filters.weights.shape[-1], count, run_length,
+            machine.byte_rows[panels.vectors], panels.data.array.nbytes, passes, None, sums,
             self.by_column(offsets, np.arange(columns), np.int32) if offsets.any() else None,
         )  # fmt: skip
 
+    def _safe_panels(self, runs: Array) -> Panels | None:
+        """As quads, on a set whose byte multiply-add takes only small weights."""
+        machine, store = self.machine, self.store
+        if not machine.has_safe_quads:
+            return None
+        quads = packing.as_quads(runs)
+        split = saturation.split(quads.reshape(len(runs), -1, 4), machine.lanes)
+        if split is None:
+            return None
+        starts = np.searchsorted(split.vectors, np.arange(-(-len(runs) // machine.lanes) + 1))
+        run, quad = np.divmod(split.quads, quads.shape[2])
+        extra = ExtraTurns(
+            starts=store.pack(starts.astype(np.int32)),
+            places=store.pack(np.stack([run, 4 * quad], 1, dtype=np.int32)),
+            weights=store.pack(packing.aligned(split.excess.view(np.int32))),
+        )
+        packed = packing.pack_words(split.kept.view(np.int32), machine)
+        return self.panels(packed).replace(extra=extra)
+
+    def _widens(self, matrix: PackedMatrix) -> bool:
+        return self.machine.wide_weights and matrix.panels.extra is None
+
     def matrix_scratch(self, matrix: PackedMatrix) -> int:
         widened = matrix.run_count * matrix.passes * (matrix.run_length + 3)
-        return 2 * matrix.tile_rows * widened if self.machine.wide_weights else 0
+        return 2 * matrix.tile_rows * widened if self._widens(matrix) else 0
 
     def prepares_rows(self, matrix: PackedMatrix) -> bool:
-        return bool(matrix.offsets) or self.machine.wide_weights
+        return bool(matrix.offsets) or self._widens(matrix)
 
     def overreads(self, matrix: PackedMatrix) -> bool:
         machine = self.machine
-        unit = 4 * machine.lanes if machine.wide_weights else machine.byte_terms
+        unit = 4 * machine.lanes if self._widens(matrix) else max(machine.byte_terms, 4)
         return matrix.run_length % unit != 0
 
 
@@ -95,15 +114,24 @@ class Bytes(_ByteWeights):
         if on_bytes and is_depthwise(node):  # its kernel takes one zero point, which it negates
             zero_points = signed_zero_points(node.operands[1])
             on_bytes = not np.ptp(zero_points) and zero_points[0] != -128
-        return on_bytes and IntegerProduct.in_32_bits(node) is not None
+        return on_bytes and IntegerProduct.of(node) is not None
 
-    def _bias_and_scales(self, channels: Array, sums: Array | None) -> tuple[Array, Array]:
-        """The sums start from the bias, less what the input's zero point adds to them."""
+    def _by_channel(self, channels: Array, sums: Array | None) -> tuple[Array, Array, Array]:
+        """What the sums start from, their scales, and what is added after those.
+
+        They start from the bias, less what the input's zero point adds to them. Beside a dead
+        channel's tiny scale, a bias fills all 32 bits, so that one is added after the scale.
+        """
         product, bias = IntegerProduct.of(self.node), self.bias
         assert product is not None and sums is not None
         starts = for_channels(product.bias_sums(bias, bias.value if bias else None), channels)
-        starts = starts - (self.input_zero_point - self.machine.byte_shift) * sums
-        return starts.astype(np.int32), for_channels(product.multiplier, channels)
+        scales = for_channels(product.multiplier, channels).astype(np.float32)
+        reach = 255 * 255 * prod(self.weights.static_shape[1:])
+        is_large, late = np.abs(starts) >= 2**31 - reach, np.zeros_like(scales)
+        with np.errstate(over="ignore"):  # the codes saturate
+            late[is_large] = starts[is_large] * scales[is_large]
+        starts = starts * ~is_large - (self.input_zero_point - self.machine.byte_shift) * sums
+        return starts.astype(np.int32), scales, late
 
     def _encoding(self) -> Epilogue:
         output, add, residual = self.node.output, self.layer.addition, self.layer.residual
@@ -113,22 +141,25 @@ class Bytes(_ByteWeights):
         return Epilogue(codes=Codes.of(output, self.layer.bounds), sum=total)
 
     def epilogue(self, matrix: PackedMatrix) -> Epilogue:
-        bias, scales = self._bias_and_scales(matrix.channels, matrix.sums)
-        columns = np.arange(len(bias))
+        epilogue = self.epilogue_of_sums(matrix.channels, matrix.sums)
+        return epilogue.replace(weight_offsets=matrix.offsets)
+
+    def epilogue_of_sums(self, channels: Array, sums: Array | None) -> Epilogue:
+        """For filters whose weights, less their zero points, add up to `sums`."""
+        starts, scales, late = self._by_channel(channels, sums)
+        columns = np.arange(len(starts))
         return self._encoding().replace(
-            integer_bias=self.by_column(bias, columns, np.int32),
+            integer_bias=self.by_column(starts, columns, np.int32),
+            bias=self.by_column(late, columns),
             scales=self.by_column(scales, columns),
-            weight_offsets=matrix.offsets,
         )
 
     def pack_depthwise(self, filters: Filters) -> DepthwiseArgs:
         machine, store = self.machine, self.store
         filters = filters.centred() if packing.folds_zero_points(machine) else filters
         weights, offset = filters.weights[..., 0], -filters.zero_points[0]
-        bias, scales = self._bias_and_scales(filters.channels, filters.sums())
-        data, period = packing.pack_depthwise_bytes(
-            weights, bias, scales.astype(np.float32), machine
-        )
+        header = self._by_channel(filters.channels, filters.sums())
+        data, period = packing.pack_depthwise_bytes(weights, header, machine)
         offsets = packing.pack_depthwise_offsets(offset, weights.shape[1:], machine)
         return DepthwiseArgs(
             weights=store.pack(data),

@@ -1,5 +1,6 @@
 """Rearranges weights into the layouts that the kernels stream through."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from math import gcd, sqrt
 from typing import NamedTuple
@@ -142,7 +143,7 @@ def _as_words(terms: Array, machine: Machine) -> Array:
     return np.ascontiguousarray(terms, np.int16 if machine.wide_weights else np.int8).view(np.int32)
 
 
-def _as_quads(weights: Array, unit: int = 4) -> Array:
+def as_quads(weights: Array, unit: int = 4) -> Array:
     """Pad the last axis to a multiple of `unit`, and split it into quads."""
     length = weights.shape[-1]
     if length % unit:
@@ -152,16 +153,19 @@ def _as_quads(weights: Array, unit: int = 4) -> Array:
     return weights.reshape(*weights.shape[:-1], -1, 4)
 
 
-def pack_bytes(weights: Array, machine: Machine, narrow: bool) -> Packed:
-    """From int8 [columns, runs, run length]. `narrow` is as in Panels."""
-    quads = _as_quads(weights, max(machine.byte_terms, 4))
-    words = np.ascontiguousarray(quads).view(np.int16) if narrow else _as_words(quads, machine)
-    words = words.reshape(len(weights), -1)
+def pack_bytes(weights: Array, machine: Machine) -> Packed:
+    """From int8 [columns, runs, run length]."""
+    quads = as_quads(weights, max(machine.byte_terms, 4))
+    return pack_words(_as_words(quads, machine), machine)
+
+
+def pack_words(words: Array, machine: Machine) -> Packed:
+    """From int32 [columns, ...], each what a lane holds of byte weights."""
+    words = words.reshape(len(words), -1)
     if machine.byte_terms == 8:
         words = words.view(np.int64)
-    vectors = panel_vectors(len(weights), machine.lanes, machine.byte_rows)
-    data = _panels(words, machine.lanes, vectors)
-    return Packed(data, len(weights), vectors)
+    vectors = panel_vectors(len(words), machine.lanes, machine.byte_rows)
+    return Packed(_panels(words, machine.lanes, vectors), len(words), vectors)
 
 
 def pack_winograd(weights: Array, side: int, machine: Machine, in_bfloats: bool) -> Packed:
@@ -197,19 +201,19 @@ def pack_depthwise_floats(weights: Array, machine: Machine) -> Array:
 def _depthwise_words(weights: Array, machine: Machine) -> Array:
     """From int8 [channels, height, width] to [channels, quads, words]."""
     by_row = weights.shape[1:] == (3, 3)
-    quads = _as_quads(weights if by_row else weights.reshape(len(weights), -1))
+    quads = as_quads(weights if by_row else weights.reshape(len(weights), -1))
     order = [0, 2, 1, 3] if machine.wide_weights else [0, 1, 2, 3]
     return _as_words(quads.reshape(len(weights), -1, 4)[..., order], machine)
 
 
-def _aligned(array: Array) -> Array:
+def aligned(array: Array) -> Array:
     data = aligned_zeros(array.size, array.dtype)
     data.reshape(array.shape)[...] = array
     return data
 
 
 def pack_depthwise_bytes(
-    weights: Array, bias: Array, scales: Array, machine: Machine
+    weights: Array, header: Sequence[Array], machine: Machine
 ) -> tuple[Array, int]:
     """The layout that depthwise_bytes.cpp describes, and its period."""
     channels, vector_bytes = len(weights), 4 * machine.lanes
@@ -217,10 +221,10 @@ def pack_depthwise_bytes(
     positions = np.arange(period * vector_bytes).reshape(period, -1, 4, 4).transpose(0, 2, 1, 3)
     order = positions.reshape(period, 4, machine.lanes) % channels
     words = _depthwise_words(weights, machine)[order].transpose(0, 3, 1, 4, 2)
-    parts = [bias[order], scales[order].view(np.int32), words]
-    return _aligned(np.hstack([part.reshape(period, -1) for part in parts])), period
+    parts = [*(field[order].view(np.int32) for field in header), words]
+    return aligned(np.hstack([part.reshape(period, -1) for part in parts])), period
 
 
 def pack_depthwise_offsets(offset: int, kernel: tuple[int, ...], machine: Machine) -> Array:
     words = _depthwise_words(np.full((1, *kernel), offset, np.int8), machine)
-    return _aligned(np.repeat(words.reshape(-1, 1), machine.lanes, 1))
+    return aligned(np.repeat(words.reshape(-1, 1), machine.lanes, 1))

@@ -12,7 +12,7 @@ namespace {
 
 struct Header {
   Ints bias[4];
-  Floats scales[4];
+  Floats scales[4], large_bias[4];
 };
 
 struct Staging {
@@ -84,7 +84,8 @@ NNCLI_INLINE void finish(const Ints (&sums)[4], const Header& header, const Enco
                          uint8_t* y, int64_t size) {
   Ints codes[4];
   NNCLI_UNROLL
-  for (int j = 0; j < 4; ++j) codes[j] = encoder.round(to_floats(sums[j]) * header.scales[j]);
+  for (int j = 0; j < 4; ++j)
+    codes[j] = encoder.round(fma(to_floats(sums[j]), header.scales[j], header.large_bias[j]));
   store(y, encoder.pack_interleaved(codes), size);
 }
 

@@ -31,6 +31,7 @@ NNCLI_KERNEL(peak_bytes, MapArgs) {
   Ints x = splat(args.codes.zero_point);
   spin<Ints>(args, context, [&](Ints sum) {
     NNCLI_IN_REGISTER(x);
+    if constexpr (kHasSafeQuads) return dot_safe_quads(sum, x, x);
     return multiply_add(sum, x, x);
   });
 }

@@ -74,7 +74,7 @@ void decode_panel(float* to, const char* panel, int64_t vectors, int64_t depth, 
 
 void multiply_codes(const Rows& rows, const Panels& panels, Coding coding, Range range,
                     const Epilogue& epilogue, const Destination& destination, float* decoded) {
-  const int64_t depth = rows.run_length, width = panels.vectors * kLanes;
+  const int64_t depth = rows.run_length;
   const int64_t turns = depth * coding.bits / 32 + divide_up(depth, coding.span);
   if (rows.count <= few_rows(0)) {
     TileJob job{rows, epilogue, destination};
@@ -84,14 +84,10 @@ void multiply_codes(const Rows& rows, const Panels& panels, Coding coding, Range
         turns, nullptr, [](TileJob&, int) {}, activate_tile);
   }
   const auto decode = coding.bits == 4 ? decode_panel<4> : decode_panel<8>;
-  for (int64_t panel = range.begin; panel < range.end; ++panel) {
-    const int64_t vectors = divide_up(lesser(width, panels.columns - panel * width), kLanes);
-    const char* codes = static_cast<const char*>(panels.data) + panel * turns * width * 4;
-    decode(decoded, codes, vectors, depth, coding.span);
-    Panels floats = panels;
-    floats.data = decoded - panel * depth * width;  // only this panel is read
-    multiply_floats(rows, floats, {panel, panel + 1}, epilogue, destination);
-  }
+  for_decoded_panels(rows, panels, range, turns, epilogue, destination, decoded,
+                     [&](const char* words, int64_t vectors) {
+                       decode(decoded, words, vectors, depth, coding.span);
+                     });
 }
 
 }  // namespace NNCLI_ISA

@@ -68,7 +68,7 @@ void widen_panel(float* to, const char* panel, int64_t vectors, int64_t depth) {
 
 void multiply_short(const Rows& rows, const Panels& panels, Range range, const Epilogue& epilogue,
                     const Destination& destination, float* decoded) {
-  const int64_t depth = rows.run_length, width = panels.vectors * kLanes;
+  const int64_t depth = rows.run_length;
   const int tile_rows = float_rows(panels.vectors);
   if (rows.count <= kMostGroups * tile_rows) {
     TileJob job{rows, epilogue, destination};
@@ -76,15 +76,9 @@ void multiply_short(const Rows& rows, const Panels& panels, Range range, const E
         job, panels, range, kTiles, tile_rows, depth / 2, nullptr, [](TileJob&, int) {},
         activate_tile);
   }
-  for (int64_t panel = range.begin; panel < range.end; ++panel) {
-    const int64_t vectors = divide_up(lesser(width, panels.columns - panel * width), kLanes);
-    const char* words = static_cast<const char*>(panels.data) + panel * depth * width * 2;
-    widen_panel(decoded, words, vectors, depth);
-    Panels floats = panels;
-    floats.data = decoded - panel * depth * width;  // only this panel is read
-    multiply_floats(rows, floats, {panel, panel + 1}, epilogue, destination,
-                    words + depth * width * 2);
-  }
+  for_decoded_panels(
+      rows, panels, range, depth / 2, epilogue, destination, decoded,
+      [&](const char* words, int64_t vectors) { widen_panel(decoded, words, vectors, depth); });
 }
 
 }  // namespace NNCLI_ISA

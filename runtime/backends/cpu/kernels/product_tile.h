@@ -18,7 +18,7 @@ struct TileJob {
   // Each turn of the inner loop touches one more piece of the next block of weights.
   const char* prefetch;
   int64_t prefetch_step;
-  bool narrow;  // as in Panels
+  const ExtraTurns* extra;  // as in Panels, or null
   // Of coded weights:
   int64_t span;
   bool has_offsets, has_short_scales;
@@ -204,8 +204,7 @@ NNCLI_INLINE void for_tiles(TileJob& job, const Panels& panels, Range range, con
                             After after) {
   const Rows rows = job.rows;
   const int64_t width = panels.vectors * kLanes;
-  const int64_t row_bytes = panels.vectors * kBytes >> panels.narrow,
-                panel_bytes = turns * row_bytes;
+  const int64_t row_bytes = panels.vectors * kBytes, panel_bytes = turns * row_bytes;
   const int64_t groups = divide_up(rows.count, most_rows);
   // Groups of nearly equal height, since a last one of a row or two would run far below the peak.
   const int64_t short_height = rows.count / groups, tall_groups = rows.count % groups;
@@ -235,6 +234,22 @@ NNCLI_INLINE void for_tiles(TileJob& job, const Panels& panels, Range range, con
       after(job, height, Range{block * width, job.column + job.columns});
       job.row += height;
     }
+  }
+}
+
+// Multiplies by one panel at a time, which decode(stored, vectors) first writes to `decoded`.
+template <class Decode>
+NNCLI_INLINE void for_decoded_panels(const Rows& rows, const Panels& panels, Range range,
+                                     int64_t turns, const Epilogue& epilogue,
+                                     const Destination& destination, float* decoded,
+                                     Decode decode) {
+  const int64_t width = panels.vectors * kLanes, panel_bytes = turns * panels.vectors * kBytes;
+  for (int64_t panel = range.begin; panel < range.end; ++panel) {
+    const char* stored = static_cast<const char*>(panels.data) + panel * panel_bytes;
+    decode(stored, divide_up(lesser(width, panels.columns - panel * width), kLanes));
+    Panels floats = panels;
+    floats.data = decoded - panel * rows.run_length * width;  // only this panel is read
+    multiply_floats(rows, floats, {panel, panel + 1}, epilogue, destination, stored + panel_bytes);
   }
 }
 

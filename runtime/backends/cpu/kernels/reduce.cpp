@@ -1,13 +1,13 @@
-// Reductions of float32 along one axis.
+// Reductions along one axis, in float32.
 #include "fold.h"
 
 namespace NNCLI_ISA {
 namespace {
 
-template <class Combine>
-void reduce_with(const AxisArgs args, const Context& context, Tile tile, float start,
+// read(offset, count) gives a vector of the input.
+template <class Read, class Combine>
+void reduce_with(const AxisArgs args, const Context& context, Tile tile, float start, Read read,
                  Combine combine) {
-  const float* x = context.at<float>(args.x);
   float* y = context.at<float>(args.y);
   const int64_t length = args.length, inner = args.inner, vectors = divide_up(inner, kLanes);
   const float divisor = args.reduction == Reduction::MEAN ? length : 1;
@@ -15,18 +15,19 @@ void reduce_with(const AxisArgs args, const Context& context, Tile tile, float s
   for (int64_t item = part.begin; item < part.end; ++item) {
     if (inner > 1) {
       const int64_t outer = item / vectors, at = item % vectors * kLanes;
-      const float* first = x + outer * length * inner + at;
+      const int64_t first = outer * length * inner + at;
       const Floats total = fold_vectors(
-          {0, length}, start, [&](int64_t i) { return load(first + i * inner, inner - at); },
+          {0, length}, start, [&](int64_t i) { return read(first + i * inner, inner - at); },
           combine);
       store(y + outer * inner + at, total / divisor, inner - at);
       continue;
     }
-    const float* row = x + item * length;
+    const int64_t row = item * length;
     const int64_t rest = length % kLanes;
     Floats total = fold_vectors(
-        {0, length / kLanes}, start, [&](int64_t i) { return load(row + i * kLanes); }, combine);
-    if (rest) total = combine(total, first_lanes(load(row + length - rest, rest), rest, start));
+        {0, length / kLanes}, start, [&](int64_t i) { return read(row + i * kLanes, kLanes); },
+        combine);
+    if (rest) total = combine(total, first_lanes(read(row + length - rest, rest), rest, start));
     NNCLI_UNROLL
     for (int round = 0; round < __builtin_ctz(kLanes); ++round)
       total = combine(zip_low(total, total), zip_high(total, total));
@@ -34,11 +35,10 @@ void reduce_with(const AxisArgs args, const Context& context, Tile tile, float s
   }
 }
 
-}  // namespace
-
-NNCLI_KERNEL(reduce, AxisArgs) {
+template <class Read>
+void reduce_from(const AxisArgs& args, const Context& context, Tile tile, Read read) {
   const auto run = [&](float start, auto combine) {
-    reduce_with(args, context, tile, start, combine);
+    reduce_with(args, context, tile, start, read, combine);
   };
   switch (args.reduction) {
     case Reduction::MEAN:
@@ -49,6 +49,23 @@ NNCLI_KERNEL(reduce, AxisArgs) {
     case Reduction::MIN:
       return run(kInfinity, [](Floats a, Floats b) { return a != a ? a : lesser(a, b); });
   }
+}
+
+}  // namespace
+
+NNCLI_KERNEL(reduce, AxisArgs) {
+  const float* x = context.at<float>(args.x);
+  reduce_from(args, context, tile,
+              [=](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA { return load(x + at, n); });
+}
+
+NNCLI_KERNEL(reduce_bytes, AxisArgs) {
+  const uint8_t* x = context.at<uint8_t>(args.x);
+  const int32_t zero_point = args.zero_point;
+  const float scale = args.scale;
+  reduce_from(args, context, tile, [=](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
+    return to_floats(widen(x + at, n) - zero_point) * scale;
+  });
 }
 
 }  // namespace NNCLI_ISA

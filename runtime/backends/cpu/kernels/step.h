@@ -55,6 +55,7 @@ struct InstructionSet {
   const char* name;
   int lanes;
   bool wide_weights;                // 8-bit weights are packed as 16-bit numbers
+  bool has_safe_quads;              // but may stay bytes if formats/saturation.py splits them
   int byte_terms;                   // the byte products that one instruction adds to a lane
   int byte_shift;                   // what those products take off each input byte
   int bfloat_terms;                 // as byte_terms, if the processor has them; or 0

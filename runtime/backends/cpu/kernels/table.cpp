@@ -21,6 +21,7 @@ extern constexpr InstructionSet kInstructionSet = {
     NNCLI_ISA_NAME,
     kLanes,
     kWideWeights,
+    kHasSafeQuads,
     kTermsInLane,
     kByteShift,
     kBfloatTerms,

@@ -1,7 +1,7 @@
 // Winograd's F(2x2, 3x3) and F(4x4, 3x3). The larger one interpolates at 0, ±√2, ±1/√2 and
 // infinity, which keeps its error near that of a direct sum.
 #include "plain_conv.h"
-#include "product.h"
+#include "winograd.h"
 
 namespace NNCLI_ISA {
 namespace {
@@ -40,10 +40,6 @@ NNCLI_INLINE void transform_output(Floats (&v)[6]) {
   v[2] = fma(even_far, splat(2.0f), even_near * 0.5f);
   v[3] = fma(odd_far, splat(2 * kRoot2), fma(odd_near, splat(kHalfRoot2 / 2), v[5]));
 }
-
-struct Patch {
-  int64_t image, top, left;
-};
 
 template <int Side>
 struct Winograd {
@@ -136,13 +132,6 @@ struct Winograd {
 
   static void run(const WinogradArgs& args, const Context& context, Tile tile) {
     const Geometry& g = args.geometry;
-    const int64_t across = divide_up(g.out_width, Side), down = divide_up(g.out_height, Side);
-    const auto patch_at = [&](int64_t i) {
-      return Patch{i / across / down, i / across % down * Side, i % across * Side};
-    };
-    const int64_t parts = args.column_parts;
-    const Range panels = share(panel_count(args.weights), {tile.index % parts, parts});
-    const Range patches = share(g.batch * down * across, {tile.index / parts, tile.count / parts});
     // The extra line keeps the planes from falling into the same sets of the cache.
     const int64_t depth = round_up(g.channels, kLanes), width = args.weights.vectors * kLanes;
     const int64_t in_plane = args.batch * depth + 16, out_plane = args.batch * width + 16;
@@ -152,36 +141,28 @@ struct Winograd {
     const int64_t words =
         args.in_bfloats ? round_up(g.channels, greater(kBfloatTerms, 2)) / 2 : g.channels;
     const Epilogue plain = plain_epilogue();
-    const int64_t batches = divide_up(patches.size(), args.batch);
-    for (int64_t batch = 0; batch < batches; ++batch) {
-      const Range part = share(patches.size(), {batch, batches});
-      const int64_t first = patches.begin + part.begin, count = part.size();
-      for (int64_t i = 0; i < count; ++i) {
-        const Patch patch = patch_at(first + i);
-        const int64_t top = patch.top - g.pad_top, left = patch.left - g.pad_left;
-        const bool inside = top >= 0 && left >= 0 && top + N <= g.height && left + N <= g.width;
-        (inside ? read<false> : read<true>)(g, context.at<float>(args.x), patch, inputs + i * depth,
-                                            in_plane);
+    const auto read_patch = [&](Patch patch, int64_t i, bool inside) {
+      (inside ? read<false> : read<true>)(g, context.at<float>(args.x), patch, inputs + i * depth,
+                                          in_plane);
+    };
+    const auto multiply = [&](int64_t panel, Range columns, int64_t count) {
+      const int64_t vectors = divide_up(columns.size(), kLanes);
+      const float* weights =
+          static_cast<const float*>(args.weights.data) + panel * N * N * words * width;
+      for (int position = 0; position < N * N; ++position) {
+        const Rows rows = plain_rows(inputs + position * in_plane, count, depth, g.channels);
+        const Panels own{weights, vectors * kLanes, vectors, 1};
+        const Destination to{sums + position * out_plane, width};
+        weights += words * vectors * kLanes;
+        if (args.in_bfloats)
+          multiply_bfloats(rows, own, {0, 1}, plain, to, rounded, weights);
+        else
+          multiply_floats(rows, own, {0, 1}, plain, to, weights);
       }
-      for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-        const Range columns{panel * width, lesser((panel + 1) * width, args.weights.columns)};
-        const int64_t vectors = divide_up(columns.size(), kLanes);
-        const float* weights =
-            static_cast<const float*>(args.weights.data) + panel * N * N * words * width;
-        for (int position = 0; position < N * N; ++position) {
-          const Rows rows = plain_rows(inputs + position * in_plane, count, depth, g.channels);
-          const Panels own{weights, vectors * kLanes, vectors, 1};
-          const Destination to{sums + position * out_plane, width};
-          weights += words * vectors * kLanes;
-          if (args.in_bfloats)
-            multiply_bfloats(rows, own, {0, 1}, plain, to, rounded, weights);
-          else
-            multiply_floats(rows, own, {0, 1}, plain, to, weights);
-        }
-        for (int64_t i = 0; i < count; ++i)
-          write(args, context, patch_at(first + i), sums + i * width, out_plane, columns);
-      }
-    }
+    };
+    for_patches<Side>(args, tile, read_patch, multiply, [&](Patch patch, int64_t i, Range columns) {
+      write(args, context, patch, sums + i * width, out_plane, columns);
+    });
   }
 };
 

@@ -5,7 +5,7 @@
 
 namespace NNCLI_ISA {
 
-// The byte multiply-add saturates, so the products are of 16-bit numbers. The sum is assembly,
+// The byte multiply-add can saturate, so these products are of 16-bit numbers. The sum is assembly,
 // because GCC would compute all of a tile's products first, and spill them.
 NNCLI_INLINE Ints dot_pairs(Ints sums, Ints x, Ints w) {
   Ints products;
@@ -13,10 +13,16 @@ NNCLI_INLINE Ints dot_pairs(Ints sums, Ints x, Ints w) {
   return sums;
 }
 
-// Two signed bytes to a lane, as 16-bit numbers.
-#define NNCLI_WIDENS_WEIGHTS
-NNCLI_INLINE Ints widen_pairs(const void* from) {
-  return (Ints)_mm256_cvtepi8_epi16(load_as<__m128i>(from));
+// Four bytes by four weights that formats/saturation.py made safe. The ones stay in memory, since a
+// tile has no register for them.
+#define NNCLI_HAS_SAFE_QUADS
+inline constexpr Ints kPairsOfOnes = Ints{} + 0x00010001;
+NNCLI_INLINE Ints dot_safe_quads(Ints sums, Ints x, Ints w) {
+  Ints products;
+  asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+x"(sums), "=&x"(products)
+      : "x"(x), "xm"(w), "m"(kPairsOfOnes));
+  return sums;
 }
 
 NNCLI_INLINE Ints dot_nibbles(Ints halves, Ints w, Ints x) {

@@ -92,17 +92,25 @@ NNCLI_INLINE Bytes narrow(Ints a, Ints b, Ints c, Ints d, int offset) {
                                             (__m256i)Ints{0, 4, 1, 5, 2, 6, 3, 7});
 }
 
-// A shuffle looks up 16 entries, and gives 0 for an index whose top bit is set.
+// A shuffle looks up 16 entries by the low bits, and gives 0 for an index whose top bit is set.
+// The three bits between then choose among the results.
 NNCLI_INLINE auto byte_table(const uint8_t* table) {
   return [=](Bytes v) {
-    Bytes found{};
-    NNCLI_UNROLL
-    for (int part = 0; part < 16; ++part, v -= 16) {
+    const auto look_up = [=](int part, Bytes index) NNCLI_INLINE_LAMBDA {
       const __m256i entries = _mm256_broadcastsi128_si256(load_as<__m128i>(table + 16 * part));
-      found |=
-          (Bytes)_mm256_shuffle_epi8(entries, _mm256_adds_epu8((__m256i)v, _mm256_set1_epi8(0x70)));
+      return _mm256_shuffle_epi8(entries, (__m256i)index);
+    };
+    __m256i found[8];
+    NNCLI_UNROLL
+    for (int i = 0; i < 8; ++i) found[i] = look_up(i, v) | look_up(i + 8, v ^ 0x80);
+    NNCLI_UNROLL
+    for (int round = 1; round <= 3; ++round) {
+      const __m256i is_upper = _mm256_slli_epi16((__m256i)v, round);
+      NNCLI_UNROLL
+      for (int i = 0; i < 8 >> round; ++i)
+        found[i] = _mm256_blendv_epi8(found[i], found[i + (8 >> round)], is_upper);
     }
-    return found;
+    return (Bytes)found[0];
   };
 }
 

@@ -5,6 +5,13 @@
 
 namespace NNCLI_ISA {
 
+#ifdef NNCLI_HAS_SAFE_QUADS
+constexpr bool kHasSafeQuads = true;
+#else
+constexpr bool kHasSafeQuads = false;
+Ints dot_safe_quads(Ints, Ints, Ints);  // only named, in code that is discarded
+#endif
+
 // These skip a NaN in `x`. Arm's own instructions would keep it, so there they compare and select.
 #ifdef __aarch64__
 NNCLI_INLINE Floats lesser_number(Floats x, Floats least) { return x < least ? x : least; }

@@ -31,7 +31,8 @@ from .direct import Depthwise, Direct
 from .integer_products import OnBytes
 from .plain_conv import PlainConv, add_recompute
 from .products import FAR_BYTES, Algorithm, Application, divide_up
-from .winograd import Winograd, winograd_side
+from .winograd import FloatWinograd, Winograd, winograd_side
+from .winograd_bytes import byte_winograd
 from .winograd_line import FEWEST_PIXELS, WinogradLine, is_line
 
 
@@ -143,23 +144,29 @@ class Conv(Windowed):
         self.line: WinogradLine | None = None
         if is_depthwise(self.product):
             self.algorithms = [Depthwise(self.format, self.filters())]
-        elif not self._may_transform():
+        elif self.groups > 1 or self.strides != (1, 1):
             self._prepare_direct()
         elif self.kernel == (3, 3) and self.dilations == (1, 1):
-            sizes = (self.product.output.info.shape or ())[1:3]
-            known = sizes if sizes and is_static(sizes) else None
-            side = winograd_side(columns, depth, known, isinstance(self.format, Bfloats))
-            self.algorithms = [Winograd(self.format, side)] if side else self._prepare_direct()
-        elif isinstance(self.format, Bfloats):
+            winograd = self._winograd()
+            self.algorithms = [winograd] if winograd else self._prepare_direct()
+        elif isinstance(self.format, Bfloats) or not self._may_round():
             self._prepare_direct()
         elif is_line(self.kernel, columns, depth) and self._may_be_long():
             self.line = WinogradLine(self.format, self.kernel)
         else:
             self._prepare_direct()
 
-    def _may_transform(self) -> bool:
-        plain = self.groups == 1 and self.strides == (1, 1) and isinstance(self.format, Floats)
-        return plain and not self.machine.is_exact
+    def _may_round(self) -> bool:
+        return isinstance(self.format, Floats) and not self.machine.is_exact
+
+    def _winograd(self) -> Winograd | None:
+        sizes = (self.product.output.info.shape or ())[1:3]
+        known = sizes if sizes and is_static(sizes) else None
+        if isinstance(self.format, Bytes):
+            return byte_winograd(self.format, known)
+        columns, *_, depth = self.weight_shape
+        side = winograd_side(columns, depth, known, isinstance(self.format, Bfloats))
+        return FloatWinograd(self.format, side) if side and self._may_round() else None
 
     def _may_be_long(self) -> bool:
         sizes = (self.product.output.info.shape or ())[1:-1]

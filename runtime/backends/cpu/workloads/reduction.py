@@ -6,11 +6,12 @@ from typing import Any
 from ....network import BOOL, FLOAT32, INT64, Node, layers
 from ....network.layers import Function, Op, Reduction, indexing
 from ....network.shapes import axis_of
+from ...element_types import is_bytes
 from ...planning import EmptyOperandError
 from ...sizing import given_inputs
 from ...views import Sizes, View
 from ..arguments import Struct, Type, type_of
-from ..held import value_refusal
+from ..held import held_zero_point, value_refusal
 from ..planner import Planner
 from ..program import FLOAT64, UINT64, computing_type
 from .base import Workload, workload
@@ -32,6 +33,9 @@ class AxisArgs(Struct):
     beta: float = 0  # of a softmax
     log: bool = False  # log-softmax
     type: Type | None = None
+    # Of quantized bytes:
+    scale: float = 0
+    zero_point: int = 0
     # Of a running sum or product:
     exclusive: bool = False
     reverse: bool = False
@@ -76,8 +80,17 @@ class Reduce(Workload[layers.Reduce]):
         return value_refusal((node.operands[0], node.output))
 
     def plan(self, plan: Planner) -> None:
-        x, axes, reduction = plan.real(self.x), mixed_axes(plan, self.node), self.layer.reduction
-        dtype, shape = computing_type(x.dtype), plan.shape(self.y)
+        axes, reduction = mixed_axes(plan, self.node), self.layer.reduction
+        shape, quantization = plan.shape(self.y), self.x.quantization
+        if quantization and is_bytes(self.x) and self.x.value is None:
+            y = _along(
+                plan, "reduce_bytes", plan.view(self.x), axes, plan.new(shape), 0.15,
+                reduction=reduction, scale=quantization.scale, zero_point=held_zero_point(self.x),
+            )  # fmt: skip
+            plan.store(self.y, y)
+            return
+        x = plan.real(self.x)
+        dtype = computing_type(x.dtype)
         if 0 in x.shape and dtype != x.dtype:  # the wider type has other extremes
             raise EmptyOperandError
         if x.dtype == BOOL:

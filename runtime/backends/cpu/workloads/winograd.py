@@ -1,4 +1,6 @@
-"""Float 3x3 convolution of stride 1, with fewer multiplications."""
+"""3x3 convolution of stride 1, with fewer multiplications."""
+
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,16 +15,19 @@ from .products import FAR_BYTES, Algorithm, Application, divide_up
 
 
 class WinogradArgs(Struct):
-    x: View
-    y: View
-    geometry: Geometry
+    x: View | None = None
+    y: View | None = None
+    geometry: Geometry | None = None
     weights: Panels  # as [panel][position][channel][column]
-    plain: PlainConv  # for a patch that holds a NaN or an infinity
     epilogue: Epilogue
     side: int  # of a patch of outputs: 2 or 4
-    batch: int  # patches to transform at once
-    column_parts: int
-    in_bfloats: bool
+    batch: int = 0  # patches to transform at once
+    column_parts: int = 0
+    # For floats:
+    plain: PlainConv | None = None  # for a patch that holds a NaN or an infinity
+    in_bfloats: bool = False
+    # For bytes:
+    input_zero_point: int = 0
 
 
 def winograd_side(columns: int, channels: int, sizes: Sizes | None, in_bfloats: bool) -> int:
@@ -49,17 +54,15 @@ def winograd_side(columns: int, channels: int, sizes: Sizes | None, in_bfloats: 
 
 
 class Winograd(Algorithm):
-    def __init__(self, format: Format, side: int) -> None:
-        def pack() -> Panels:
-            weights = format.filters().weights
-            return format.panels(packing.pack_winograd(weights, side, format.machine, in_bfloats))
+    """A subclass gives the kernel, and the arguments that depend on no plan."""
 
-        in_bfloats = self.in_bfloats = isinstance(format, Bfloats) and side == 2
-        self.format, self.side, self.positions = format, side, (side + 2) ** 2
-        self.panels = format.shared(("winograd", side), pack)
-        self.plain = PlainConv.of(format, (3, 3))
-        self.columns, self.weight_bytes = self.panels.columns, self.panels.data.array.nbytes
-        self.epilogue = format.float_epilogue(np.arange(self.columns))
+    kernel: ClassVar[str]
+    element_bytes: ClassVar[int]  # of a transformed input
+
+    def __init__(self, format: Format, args: WinogradArgs, tile_rows: tuple[int, ...]) -> None:
+        self.format, self._args, self._tile_rows = format, args, tile_rows[args.weights.vectors]
+        self.side, self.positions = args.side, (args.side + 2) ** 2
+        self.columns, self.weight_bytes = args.weights.columns, args.weights.data.array.nbytes
 
     def _patches(self, g: Geometry) -> int:
         return g.batch * divide_up(g.out_height, self.side) * divide_up(g.out_width, self.side)
@@ -69,25 +72,37 @@ class Winograd(Algorithm):
         return self._patches(geometry) * self.positions * geometry.channels * each
 
     def add(self, plan: Planner, application: Application, y: View, residual: View | None) -> None:
-        g, x, machine = application.geometry, application.source, plan.machine
+        g, x, lanes = application.geometry, application.source, plan.machine.lanes
         assert isinstance(x, View)
-        patches, cycles = self._patches(g), self.cycles(g)
-        width, tile_rows = (
-            self.panels.vectors * machine.lanes,
-            machine.float_rows[self.panels.vectors],
-        )
-        patch_bytes = 4 * self.positions * (packing.round_up(g.channels, machine.lanes) + width)
+        patches, cycles, tile_rows = self._patches(g), self.cycles(g), self._tile_rows
+        width = self._args.weights.vectors * lanes
+        row_bytes = packing.round_up(g.channels * self.element_bytes, 4 * lanes) + 4 * width
+        patch_bytes = self.positions * row_bytes
         tiles, parts, batch = _divide(
             plan.sharing, plan.tiles(cycles, patches // tile_rows), cycles, patches, patch_bytes,
             tile_rows, self.weight_bytes, divide_up(self.columns, width),
         )  # fmt: skip
-        args = WinogradArgs(
-            x=x, y=y, geometry=g, weights=self.panels, epilogue=self.epilogue.adding(residual),
-            side=self.side, batch=batch, column_parts=parts, plain=self.plain,
-            in_bfloats=self.in_bfloats,
-        )  # fmt: skip
+        args = self._args.replace(x=x, y=y, geometry=g, batch=batch, column_parts=parts)
+        args.epilogue = args.epilogue.adding(residual)
         rounded = 2 * tile_rows * (g.channels + 3) + 64
-        plan.step("winograd", args, tiles, batch * patch_bytes + 128 * self.positions + rounded)
+        plan.step(self.kernel, args, tiles, batch * patch_bytes + 128 * self.positions + rounded)
+
+
+class FloatWinograd(Winograd):
+    kernel, element_bytes = "winograd", 4
+
+    def __init__(self, format: Format, side: int) -> None:
+        def pack() -> Panels:
+            weights = format.filters().weights
+            return format.panels(packing.pack_winograd(weights, side, format.machine, in_bfloats))
+
+        in_bfloats = isinstance(format, Bfloats) and side == 2
+        panels = format.shared(("winograd", side), pack)
+        args = WinogradArgs(
+            weights=panels, epilogue=format.float_epilogue(np.arange(panels.columns)), side=side,
+            plain=PlainConv.of(format, (3, 3)), in_bfloats=in_bfloats,
+        )  # fmt: skip
+        super().__init__(format, args, format.machine.float_rows)
 
 
 @recorded
