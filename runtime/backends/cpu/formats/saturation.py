@@ -12,6 +12,7 @@ from ....network import Array
 
 # With more extra turns than this, for each ordinary one, multiplying 16-bit numbers is quicker.
 _MOST_EXTRA = 0.3
+_WEIGHTS_AT_ONCE = 2**17
 
 
 class Split(NamedTuple):
@@ -20,47 +21,49 @@ class Split(NamedTuple):
     kept: Array
     vectors: Array
     quads: Array
-    excess: Array  # [turns, lanes, 4]
+    excess: Array  # [turns, 4 * lanes]
 
 
 def split(weights: Array, lanes: int) -> Split | None:
     """From int8 or int16 [columns, quads, 4], or None if too many are large."""
-    padded = np.pad(weights, ((0, -len(weights) % lanes), (0, 0), (0, 0)))
-    by_vector = padded.reshape(-1, lanes, *weights.shape[1:])
-    unsafe = np.stack([_unsafe_quads(part) for part in by_vector])
+    padded = np.zeros((-(-len(weights) // lanes), lanes, *weights.shape[1:]), weights.dtype)
+    kept = padded.reshape(-1, *weights.shape[1:])[: len(weights)]
+    kept[...] = weights
+    parts = np.array_split(padded, min(padded.size // _WEIGHTS_AT_ONCE + 1, len(padded)))
+    unsafe = np.concatenate(list(map(_unsafe_quads, parts)))
     if unsafe.mean() > _MOST_EXTRA:
         return None
     vectors, quads = np.nonzero(unsafe)
-    rest = by_vector[vectors, :, quads].astype(np.int16)
-    part = by_vector[vectors, :, quads] = _safe_part(rest)
-    rounds = []
-    while True:  # a weight less its zero point may need three extra turns
-        rest -= part
-        left = rest.any((1, 2))
-        vectors, quads, rest = vectors[left], quads[left], rest[left]
+    as_items = padded.view(f"i{4 * padded.itemsize}")[..., 0]  # which are quicker to pick
+    rest = np.ascontiguousarray(as_items[vectors, :, quads]).view(padded.dtype).astype(np.int16)
+    part = _safe_part(rest)
+    as_items[vectors, :, quads] = part.astype(padded.dtype).view(as_items.dtype)
+    rounds = [(vectors[:0], quads[:0], part[:0])]
+    while (left := (rest != part).any(1)).any():  # a weight of nine bits may need three rounds
+        vectors, quads, rest = vectors[left], quads[left], (rest - part)[left]
         part = _safe_part(rest)
         rounds.append((vectors, quads, part))
-        if not len(rest):
-            break
     vectors, quads, excess = map(np.concatenate, zip(*rounds, strict=True))
     order = np.argsort(vectors, kind="stable")
-    kept = padded[: len(weights)].astype(np.int8, copy=False)
-    return Split(kept, vectors[order], quads[order], excess[order])
+    return Split(kept.astype(np.int8, copy=False), vectors[order], quads[order], excess[order])
 
 
 def _unsafe_quads(weights: Array) -> Array:
-    """Of [lanes, quads, 4]."""
-    rows = weights.reshape(len(weights), -1)
-    sums = np.add(rows[:, ::2], rows[:, 1::2], dtype=np.int16)
-    unsafe = np.abs(sums, out=sums).max(0) > 128
-    if weights.dtype != np.int8:
-        wide = (rows.min(0) < -128) | (rows.max(0) > 127)
-        unsafe |= wide[::2] | wide[1::2]
-    return np.asarray(unsafe[::2] | unsafe[1::2])
+    """From [vectors, lanes, quads, 4] to [vectors, quads]."""
+    rows = weights.reshape(*weights.shape[:2], -1)
+    if weights.dtype == np.int8:
+        pairs = rows.view(np.int16)  # quicker than taking every other byte
+        unsafe = np.abs((pairs >> 8) + (pairs << 8 >> 8)).max(1) > 128
+    else:
+        is_wide = (rows.min(1) < -128) | (rows.max(1) > 127)
+        unsafe = np.abs(rows[..., ::2] + rows[..., 1::2]).max(1) > 128
+        unsafe |= is_wide[:, ::2] | is_wide[:, 1::2]
+    return np.asarray(unsafe[:, ::2] | unsafe[:, 1::2])
 
 
 def _safe_part(weights: Array) -> Array:
+    """Of pairs along the last axis."""
     part = weights.clip(-128, 127)
-    first, second = part[..., ::2], part[..., 1::2]
-    second[...] = second.clip(-128 - first.clip(max=0), 128 - first.clip(min=0))
+    first, second = part[:, ::2], part[:, 1::2]
+    second[...] = np.maximum(np.minimum(second, 128 - first), -128 - first)
     return part.astype(np.int8)
