@@ -24,8 +24,10 @@ struct ByteTile {
       start(sums, job);
       accumulate_blocks(sums, job, {job.rows.runs, job.rows.run_count, job.rows.run_length},
                         [](Ints sums, Ints x, Ints w) { return multiply_add(sums, x, w); });
+    } else if (kHasSafeQuads && job.extra) {
+      accumulate_apart<kHasSafeQuads>(sums, job);
     } else if constexpr (kRegisters < 32) {
-      job.extra ? accumulate_apart<kHasSafeQuads>(sums, job) : accumulate_apart<false>(sums, job);
+      accumulate_apart<false>(sums, job);
     } else {
       accumulate<false>(sums, job);
     }
