@@ -1,4 +1,4 @@
-"""Makes weights safe for x86's older byte multiply-add, which sums each pair of products in 16 bits.
+"""Makes weights safe for the byte multiply-add of x86 that sums each pair of products in 16 bits.
 
 No input can saturate a pair whose weights of one sign add up to at most 128. Most pairs of a
 trained matrix are that small. The others keep what fits, and leave the rest to extra turns.
