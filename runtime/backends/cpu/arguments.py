@@ -218,7 +218,7 @@ class Panels(Struct):
     columns: int
     vectors: int
     block: int = 0  # how many panels are used together before moving on
-    extra: ExtraTurns | None = None  # if set, a set with wide weights has quads too
+    extra: ExtraTurns | None = None  # if set, the rows hold quads even with wide weights
 
 
 class Loops(Struct):

@@ -94,7 +94,7 @@ class _ByteWeights(Format):
 
     def overreads(self, matrix: PackedMatrix) -> bool:
         machine = self.machine
-        unit = 4 * machine.lanes if self._widens(matrix) else max(machine.byte_terms, 4)
+        unit = 2 * machine.lanes if self._widens(matrix) else max(machine.byte_terms, 4)
         return matrix.run_length % unit != 0
 
 

@@ -1,4 +1,4 @@
-// Unsigned inputs by signed weights. A run is read in whole quads, eights or, with wide weights,
+// Unsigned inputs by signed weights. A run is read in whole quads, eights or, to widen it, half
 // vectors, so some bytes after it are read too. They meet zero weights, or none.
 #include "byte_epilogue.h"
 
@@ -80,11 +80,7 @@ struct ByteTile {
     const auto shifted = [](Ints x) { return kByteShift ? (Ints)((Bytes)x ^ kByteShift) : x; };
     const auto turn = [&](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
       Ints w[V];
-      NNCLI_UNROLL
-      for (int v = 0; v < V; ++v, weights += kLanes) {
-        w[v] = load(weights);
-        NNCLI_IN_REGISTER(w[v]);
-      }
+      next_weights(w, weights);
       NNCLI_EACH(r, v) {
         const Ints bytes = shifted(splat(load_as<int32_t>(x[r] + at)));
         if constexpr (Safe)

@@ -47,6 +47,16 @@ constexpr TileTable tile_table(TileTable table = {}) {
   for (int r = 0; r < R; ++r) NNCLI_UNROLL \
   for (int v = 0; v < V; ++v)
 
+// Loads a row of a panel of integers, and moves on to the next.
+template <int V>
+NNCLI_INLINE void next_weights(Ints (&row)[V], const int32_t*& weights) {
+  NNCLI_UNROLL
+  for (int v = 0; v < V; ++v, weights += kLanes) {
+    row[v] = load(weights);
+    NNCLI_IN_REGISTER(row[v]);
+  }
+}
+
 struct Runs {
   const int64_t* offsets;
   int64_t count, bytes;

@@ -84,11 +84,7 @@ struct PairTile {
     const auto* weights = reinterpret_cast<const int32_t*>(job.weights);
     const auto turn = [&](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
       Ints w[V];
-      NNCLI_UNROLL
-      for (int v = 0; v < V; ++v, weights += kLanes) {
-        w[v] = load(weights);
-        NNCLI_IN_REGISTER(w[v]);
-      }
+      next_weights(w, weights);
       NNCLI_EACH(r, v) sums[r][v] = dot_pairs(sums[r][v], splat(load_as<int32_t>(x[r] + at)), w[v]);
     };
     for_turns<R, V>(job, {kOneRun, 1, 4 * job.rows.run_length}, turn);
