@@ -72,6 +72,11 @@ void strip(const Lines& lines, int64_t start, int64_t count) {
     for (int i = 0; i < Width; ++i, y += step)
       if (!Edge || i < count) store(y, clamp(sums[i], floor, ceiling), lanes);
   };
+  if (lines.count == 1) {
+    const Line line = lines.each[0];
+    return for_vectors(
+        g.channels, [&](int64_t c, int64_t lanes) NNCLI_INLINE_LAMBDA { compute(line, c, lanes); });
+  }
   for_vectors(g.channels, [&](int64_t c, int64_t lanes) NNCLI_INLINE_LAMBDA {
     for (int64_t i = 0; i < lines.count; ++i) compute(lines.each[i], c, lanes);
   });
@@ -119,7 +124,7 @@ void depthwise_rows(const DepthwiseArgs& args, const float* image, Range rows, f
   const int64_t out_size = g.out_width * g.channels;
   const int64_t tap_row_size = g.kernel_width * round_up(g.channels, kLanes);
   // Rows that share little are better read one after another, which the processor foresees.
-  const int64_t most = g.dilation_y == 1 && g.kernel_height >= 3 * g.stride_y ? kMostRows : 1;
+  const int64_t most = g.dilation_y == 1 && g.kernel_height > 3 * g.stride_y ? kMostRows : 1;
   const int64_t together = divide_up(rows.size(), divide_up(rows.size(), most));
   for (int64_t first = rows.begin; first < rows.end; first += together, y += together * out_size) {
     const int64_t count = lesser(together, rows.end - first);

@@ -52,9 +52,6 @@ void stage(const DepthwiseArgs& args, const Staging& staging, const uint8_t* ima
       fill_bytes(line, blank, inside.begin * channels);
       if (g.stride_x == 1) {
         copy_bytes(middle, from, inside.size() * channels);
-      } else if (channels <= kBytes) {
-        for (int64_t x = 0; x < inside.size(); ++x)
-          store(middle + x * channels, load(from + x * g.stride_x * channels, channels), channels);
       } else {
         for (int64_t x = 0; x < inside.size(); ++x)
           copy_bytes(middle + x * channels, from + x * g.stride_x * channels, channels);

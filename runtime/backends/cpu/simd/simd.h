@@ -92,8 +92,15 @@ NNCLI_INLINE int64_t for_batches(float* to, const float* from, int64_t size, Fun
   return at;
 }
 
+// Between buffers that do not overlap. The last vector overlaps the one before, since a partial one
+// is slow without AVX-512.
 NNCLI_INLINE void copy_bytes(uint8_t* to, const uint8_t* from, int64_t size) {
-  for_vectors<kBytes>(size, [=](int64_t at, int64_t n) { store(to + at, load(from + at, n), n); });
+  if (size >= kBytes) {
+    for (int64_t at = 0; at < size - kBytes; at += kBytes) store(to + at, load(from + at));
+    store(to + size - kBytes, load(from + size - kBytes));
+  } else if (size > 0) {
+    kBytes == 64 ? store(to, load(from, size), size) : copy_short(to, from, size);
+  }
 }
 
 NNCLI_INLINE void fill_bytes(uint8_t* to, uint8_t value, int64_t size) {
