@@ -273,3 +273,22 @@ def test_profile_measures_several_callers():
     assert 0 < times["min"] <= times["median"] <= times["p99"] <= times["max"]
     assert 0 < load["runs_per_second"] <= 3e3 / times["min"]
     assert "With 2 callers at once" in commands.nncli(*arguments, "--concurrency", 2).stdout
+
+
+def test_threads_that_first_meet_a_layer_together_all_find_its_workload():
+    """Its module is imported on first use, so this needs a new process."""
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+from nncli.runtime.backends.reference.registry import has_workload
+from nncli.runtime.network.layers.detection import NonMaxSuppression
+import sys, time
+family = "nncli.runtime.backends.reference.detection"
+assert family not in sys.modules
+sys.addaudithook(lambda event, _: event == "exec" and time.sleep(0.1))  # within the import
+with ThreadPoolExecutor(1) as pool:
+    first = pool.submit(has_workload, NonMaxSuppression)
+    while family not in sys.modules:
+        time.sleep(0.001)
+    print({has_workload(NonMaxSuppression), first.result()})
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "{True}"

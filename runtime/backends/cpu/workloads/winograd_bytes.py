@@ -8,11 +8,12 @@ from ..arguments import Panels
 from ..formats import Bytes, packing
 from .winograd import Winograd, WinogradArgs
 
-# 24 times the usual transform of a filter. The kernel makes up for a quarter in the last row.
+# 24 times the usual transform of a filter. The last row is a quarter of that, to fit 16 bits, and
+# the kernel makes up for it.
 _TRANSFORM = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]])
 _LARGEST_SUM = 2**25 - 1  # see winograd_bytes.cpp
-# Transformed weights take eight times the bytes.
-_MOST_FILTERS = 256 * 256
+# Of 3x3 weights, which take eight times the bytes once transformed.
+_MOST_WINDOWS = 256 * 256
 
 
 class ByteWinograd(Winograd):
@@ -23,7 +24,7 @@ def byte_winograd(format: Bytes, sizes: Sizes | None) -> ByteWinograd | None:
     """For an output of these sizes, if they are known. None where a direct product is better."""
     columns, *_, channels = format.weights.static_shape
     is_small = sizes is not None and min(sizes) < 7
-    pays = channels >= 8 and columns * channels <= _MOST_FILTERS and not is_small
+    pays = channels >= 8 and columns * channels <= _MOST_WINDOWS and not is_small
     if not pays or not packing.folds_zero_points(format.machine):
         return None
     packed = format.shared("winograd", lambda: _pack(format))
