@@ -176,12 +176,19 @@ def _may_be_steady(node: Node, layer: layers.If | layers.Loop) -> bool:
     if any(t.info.sequence or not is_movable(t) for t in (*node.operands, *ports)):
         return False
     if isinstance(layer, layers.If):
-        return None not in node.inputs
-    limit = node.inputs[0]
+        return None not in node.inputs and _is_boolean(node.operands[0])
+    limit, first_condition = node.inputs[:2]
+    if first_condition and not all(map(_is_boolean, (first_condition, layer.body.outputs[0]))):
+        return False
     if None in node.inputs[2:] or (limit.dtype.kind != "i" if limit else layer.stacks):
         return False
     firsts = zip(node.operands[-len(node.inputs[2:]) :], layer.body.inputs[2:], strict=False)
     return all(is_static(own.info.shape) for first, own in firsts if is_static(first.info.shape))
+
+
+def _is_boolean(condition: Tensor) -> bool:
+    """A plan jumps only on those. The engine takes a condition of any other type."""
+    return condition.dtype.kind == "b"
 
 
 def _deciding(network: Network, known: set[Tensor]) -> set[Tensor]:

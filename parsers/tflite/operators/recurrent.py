@@ -131,6 +131,10 @@ def _stack_codes(op: Operation, group: Inputs, as_rows: bool = False) -> Tensor 
     if not parts:
         return None
     require(len({value.shape for value in values}) == 1 and parts[0].rank, "its gates differ")
+    require(
+        values[0].dtype.kind in "iu" and len({value.dtype for value in values}) == 1,
+        "with an int8 input, its gates' constants must be integers of one type",
+    )
     rows = 1 if as_rows else len(values[0])
     scales = [
         np.resize(part.quantization.scale if part.quantization else 1, rows) for part in parts

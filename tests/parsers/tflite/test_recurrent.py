@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import nncli
 from support.tflite_models import (
     RELU,
     TANH,
@@ -111,6 +112,17 @@ def test_integer_lstm_is_exact(features):
     settings = options("LSTM", cell_clip=1.5, proj_clip=0.6, **ACTIVATED)
     graph = Graph(integer_lstm("LSTM", features, codes(BATCH, FEATURES), settings))
     check(graph, feeds=[{"t0": codes(BATCH, FEATURES)} for _ in range(8)])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "gates"), [("float16", [1, 2, 3, 4]), ("float32", [5, 6, 7, 8]), ("uint8", [2])]
+)
+def test_an_integer_lstm_refuses_weights_of_another_type(dtype, gates):
+    op = integer_lstm("LSTM", "", codes(BATCH, FEATURES), options("LSTM", **ACTIVATED))
+    for at in gates:
+        op.inputs[at] = const(np.ones((UNITS, FEATURES if at < 5 else UNITS), dtype), 0.01)
+    with pytest.raises(nncli.Error, match="integers of one type"):
+        load(save(Graph(op)))
 
 
 def integer_sequence_lstm(steps=STEPS):

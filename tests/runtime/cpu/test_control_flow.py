@@ -42,3 +42,22 @@ def test_a_branch_that_does_not_fit_fails_only_if_it_is_taken(tmp_path, taken, w
             run(tmp_path, graph, **feeds)
     else:
         assert run(tmp_path, graph, **feeds)[0] == wanted
+
+
+ODD_CONDITIONS = {
+    "branch": """y = If(c) <then_branch = a () => (p) { p = Neg(x) },
+                            else_branch = b () => (q) { q = Abs(x) }>""",
+    "first": """y = Loop(once, c, x) <body = turn (int64 i, bool e, float[k] a)
+                => (bool d, float[k] b) { d = Not(e)  b = Neg(a) }>""",
+    "later": """y = Loop(once, yes, x) <body = turn (int64 i, bool e, float[k] a)
+                => (d, float[k] b) { d = Identity(c)  b = Neg(a) }>""",
+}
+
+
+@pytest.mark.parametrize("place", ODD_CONDITIONS)
+@pytest.mark.parametrize("kind", ["int4", "float8e4m3fn", "float"])
+def test_a_condition_that_is_not_boolean_is_left_to_the_engine(tmp_path, place, kind):
+    graph = f"""(float[k] x, {kind} c) => (y) <int64 once = {{1}}, bool yes = {{1}}>
+        {{ {ODD_CONDITIONS[place]} }}"""
+    network = nncli.load(write_model(tmp_path, graph))
+    assert network.run({"x": np.float32([1, 2]), "c": 1})["y"].tolist() == [-1, -2]
