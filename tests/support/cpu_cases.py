@@ -278,6 +278,14 @@ def pool(m):
 
 
 @case()
+def global_average_pool(m):
+    sizes = m.kernel()
+    window = Window((1,) * len(sizes), (1,) * len(sizes), ((0, 0),) * len(sizes))
+    x = m.view((m.pick(1, 2), *sizes, m.pick(*CHANNELS)))
+    return m.add(layers.Pool(layers.Pooling.AVERAGE, sizes, window), x)
+
+
+@case()
 def binary(m):
     shape = m.shape()
     a, b = (m.view(tuple(m.pick(n, n, n, 1) for n in shape[m.pick(0, 0, 1) :])) for _ in "ab")

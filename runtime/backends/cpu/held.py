@@ -38,6 +38,11 @@ def product_refusal(tensors: Iterable[Tensor | None]) -> str | None:
     return float_refusal(t for t in tensors if t and (t.quantization or t.dtype.kind not in "iu"))
 
 
+def is_decoded_as_read(tensor: Tensor) -> bool:
+    """For kernels that can decode bytes themselves. A constant is decoded once, at load."""
+    return element_types.is_bytes(tensor) and tensor.value is None
+
+
 def sign_offset(tensor: Tensor) -> int:
     return 128 if tensor.dtype == np.int8 else 0
 

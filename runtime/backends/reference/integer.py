@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -52,9 +53,14 @@ class IntegerProduct:
         product, bias, weights = cls.of(node), node.input(2), node.operands[1].value
         if product is None or bias is None or bias.value is None or weights is None:
             return product
-        reach = 255 * 255 * (weights.size // max(len(weights), 1))
-        fits = np.abs(product.bias_sums(bias, bias.value)).max(initial=0) < 2**31 - reach
-        return product if fits else None
+        return (
+            None if product.could_overflow(product.bias_sums(bias, bias.value)).any() else product
+        )
+
+    def could_overflow(self, starts: Array) -> Array:
+        """Which sums of bytes could leave 32 bits, if they start from these values."""
+        terms = prod(self.node.operands[1].static_shape[1:])
+        return np.asarray(np.abs(starts) >= 2**31 - 255 * 255 * terms)
 
     def _holds_bias(self) -> bool:
         """A tiny scale makes a real bias overflow the sums, and a large one rounds it away."""

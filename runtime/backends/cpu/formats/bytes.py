@@ -1,6 +1,5 @@
 """Products that sum bytes times signed bytes, exactly."""
 
-from math import prod
 
 import numpy as np
 
@@ -126,8 +125,7 @@ class Bytes(_ByteWeights):
         assert product is not None and sums is not None
         starts = for_channels(product.bias_sums(bias, bias.value if bias else None), channels)
         scales = for_channels(product.multiplier, channels).astype(np.float32)
-        reach = 255 * 255 * prod(self.weights.static_shape[1:])
-        is_large, late = np.abs(starts) >= 2**31 - reach, np.zeros_like(scales)
+        is_large, late = product.could_overflow(starts), np.zeros_like(scales)
         with np.errstate(over="ignore"):  # the codes saturate
             late[is_large] = starts[is_large] * scales[is_large]
         starts = starts * ~is_large - (self.input_zero_point - self.machine.byte_shift) * sums

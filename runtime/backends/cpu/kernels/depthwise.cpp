@@ -72,7 +72,7 @@ void strip(const Lines& lines, int64_t start, int64_t count) {
     for (int i = 0; i < Width; ++i, y += step)
       if (!Edge || i < count) store(y, clamp(sums[i], floor, ceiling), lanes);
   };
-  if (lines.count == 1) {
+  if (lines.count == 1) {  // the same result, but a loop over one line costs a 3x3 up to a tenth
     const Line line = lines.each[0];
     return for_vectors(
         g.channels, [&](int64_t c, int64_t lanes) NNCLI_INLINE_LAMBDA { compute(line, c, lanes); });

@@ -152,8 +152,6 @@ NNCLI_INLINE void sum_rows(TileJob& job, int rows) {
 
 // Copies the rows as 16-bit numbers, with their runs end to end, and points the job at the copies.
 NNCLI_INLINE void widen_rows(TileJob& job, int count, char* to) {
-  // Half a vector at a time, since GCC passes a wider result through the stack.
-  typedef uint8_t Half __attribute__((vector_size(kBytes / 2)));
   typedef uint16_t Wide __attribute__((vector_size(kBytes)));
   const Rows rows = job.rows;
   for (int r = 0; r < count; ++r) {
@@ -161,8 +159,8 @@ NNCLI_INLINE void widen_rows(TileJob& job, int count, char* to) {
     job.starts[r] = to;
     for (int64_t run = 0; run < rows.run_count; ++run, to += 2 * ((rows.run_length + 3) & ~3)) {
       const uint8_t* from = x + rows.runs[run];
-      for (int64_t at = 0; at < rows.run_length; at += sizeof(Half)) {
-        const Wide wide = __builtin_convertvector(load_as<Half>(from + at), Wide);
+      for (int64_t at = 0; at < rows.run_length; at += kBytes / 2) {
+        const Wide wide = load_widened<Wide>(from + at);
         std::memcpy(to + 2 * at, &wide, sizeof wide);
       }
     }

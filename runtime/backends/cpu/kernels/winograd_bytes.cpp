@@ -37,10 +37,9 @@ NNCLI_INLINE void transform_output(Words (&v)[N]) {
 }
 
 NNCLI_INLINE Shorts load_shorts(const uint8_t* from, int64_t count) {
-  typedef uint8_t Half __attribute__((vector_size(kShorts)));
-  if (count >= kShorts) return __builtin_convertvector(load_as<Half>(from), Shorts);
+  if (count >= kShorts) return load_widened<Shorts>(from);
   const Bytes some = load(from, count);
-  return __builtin_convertvector(load_as<Half>(&some), Shorts);
+  return load_widened<Shorts>(&some);
 }
 
 // Writes position (i, j) of the transformed patch to plane i * N + j.

@@ -48,6 +48,13 @@ NNCLI_INLINE Floats load(const float* from) { return load_as<Floats>(from); }
 NNCLI_INLINE Ints load(const int32_t* from) { return load_as<Ints>(from); }
 NNCLI_INLINE Bytes load(const uint8_t* from) { return load_as<Bytes>(from); }
 
+// Half a vector of bytes as 16-bit numbers. GCC would pass a wider result through the stack.
+template <class Shorts>
+NNCLI_INLINE Shorts load_widened(const void* from) {
+  typedef uint8_t Half __attribute__((vector_size(kBytes / 2)));
+  return __builtin_convertvector(load_as<Half>(from), Shorts);
+}
+
 // Typed stores, which unlike memcpy cannot alias the pointers and counts that a loop holds.
 NNCLI_INLINE void store(float* to, Floats v) {
   typedef float Unaligned __attribute__((vector_size(kBytes), aligned(4)));

@@ -14,7 +14,7 @@ from ...element_types import is_bytes, type_refusal
 from ...reference import evaluate
 from ...views import View
 from ..arguments import ByteSum, Epilogue
-from ..held import is_table, sign_offset, value_refusal
+from ..held import is_decoded_as_read, is_table, sign_offset, value_refusal
 from ..planner import Planner
 from ..program import FLOAT64, Program
 from .base import Workload, workload
@@ -55,10 +55,10 @@ class Elementwise(Workload[L]):
         nodes = self.layer.body.nodes if isinstance(self.layer, ElementwiseChain) else [self.node]
         operands = self.node.operands
         self.program = program = Program(
-            *(t.dtype if _decodes(t) else t.real_dtype for t in operands)
+            *(t.dtype if is_decoded_as_read(t) else t.real_dtype for t in operands)
         )
         registers = {
-            tensor: program.decode(register, tensor) if _decodes(tensor) else register
+            tensor: program.decode(register, tensor) if is_decoded_as_read(tensor) else register
             for tensor, register in zip(operands, program.inputs, strict=True)
         }
         for node in nodes:
@@ -74,15 +74,12 @@ class Elementwise(Workload[L]):
 
     def plan(self, plan: Planner) -> None:
         inputs = [
-            plan.real(tensor) if tensor.quantization and not _decodes(tensor) else plan.view(tensor)
+            plan.real(tensor)
+            if tensor.quantization and not is_decoded_as_read(tensor)
+            else plan.view(tensor)
             for tensor in self.node.operands
         ]
         plan.store(self.y, plan.compute(self.program, inputs, plan.shape(self.y)))
-
-
-def _decodes(tensor: Tensor) -> bool:
-    """Whether a program takes its codes."""
-    return is_bytes(tensor) and tensor.value is None
 
 
 @workload(layers.Quantize, layers.Dequantize)

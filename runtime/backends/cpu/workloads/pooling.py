@@ -7,16 +7,16 @@ from typing import Annotated
 import numpy as np
 
 from ....network import UNBOUNDED, Bounds, Node, layers
-from ....network.layers import Function, Pooling
+from ....network.layers import Function, Pooling, Reduction
 from ....network.tape import most, same_sizes
 from ...element_types import is_bytes
 from ...views import Sizes, View
 from ..arguments import Geometry, Struct
-from ..held import held_bounds
+from ..held import held_bounds, is_decoded_as_read
 from ..planner import Planner
 from .base import Workload, workload
 from .elementwise import apply, biased
-from .reduction import add_reduce
+from .reduction import add_byte_reduce, add_reduce
 
 
 class PoolArgs(Struct):
@@ -48,13 +48,17 @@ class Pool(Workload[layers.Pool]):
     def plan(self, plan: Planner) -> None:
         layer, shape, sizes = self.layer, plan.shape(self.y), plan.shape(self.x)[1:-1]
         pads, is_root = layer.window.pads(sizes, layer.kernel), layer.pooling is Pooling.L2
+        clamp, spatial = UNBOUNDED if is_root else layer.clamp, list(range(1, len(shape) - 1))
+        whole = same_sizes(sizes, layer.kernel) and not np.any(pads) and prod(shape[1:-1]) == 1
+        is_mean = whole and layer.pooling is not Pooling.MAX and clamp == UNBOUNDED
+        if is_mean and not is_root and is_decoded_as_read(self.x):
+            plan.store(self.y, add_byte_reduce(plan, Reduction.MEAN, self.x, spatial, shape))
+            return
         x = plan.view(self.x) if _on_bytes(self.node) else plan.real(self.x)
         if is_root:
             x = apply(plan, layers.Unary(Function.SQUARE), x)
-        clamp = UNBOUNDED if is_root else layer.clamp
-        whole = same_sizes(sizes, layer.kernel) and not np.any(pads) and prod(shape[1:-1]) == 1
-        if whole and layer.pooling is not Pooling.MAX and clamp == UNBOUNDED:
-            x = add_reduce(plan, layers.Reduction.MEAN, x, list(range(1, len(shape) - 1)), shape)
+        if is_mean:
+            x = add_reduce(plan, Reduction.MEAN, x, spatial, shape)
         elif (
             len(sizes) == 3
             and not x.is_dense

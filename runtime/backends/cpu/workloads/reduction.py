@@ -3,15 +3,14 @@
 from math import prod
 from typing import Any
 
-from ....network import BOOL, FLOAT32, INT64, Node, layers
+from ....network import BOOL, FLOAT32, INT64, Node, Tensor, layers
 from ....network.layers import Function, Op, Reduction, indexing
 from ....network.shapes import axis_of
-from ...element_types import is_bytes
 from ...planning import EmptyOperandError
 from ...sizing import given_inputs
 from ...views import Sizes, View
 from ..arguments import Struct, Type, type_of
-from ..held import held_zero_point, value_refusal
+from ..held import held_zero_point, is_decoded_as_read, value_refusal
 from ..planner import Planner
 from ..program import FLOAT64, UINT64, computing_type
 from .base import Workload, workload
@@ -71,6 +70,17 @@ def add_reduce(plan: Planner, reduction: Reduction, x: View, axes: list[int], sh
     return _along(plan, kernel, x, axes, y, 0.12, reduction=reduction, type=type_of(x.dtype))
 
 
+def add_byte_reduce(
+    plan: Planner, reduction: Reduction, x: Tensor, axes: list[int], shape: Sizes
+) -> View:
+    """From quantized bytes to float32."""
+    assert x.quantization is not None
+    return _along(
+        plan, "reduce_bytes", plan.view(x), axes, plan.new(shape), 0.15,
+        reduction=reduction, scale=x.quantization.scale, zero_point=held_zero_point(x),
+    )  # fmt: skip
+
+
 @workload(layers.Reduce)
 class Reduce(Workload[layers.Reduce]):
     takes_empty = True
@@ -81,13 +91,9 @@ class Reduce(Workload[layers.Reduce]):
 
     def plan(self, plan: Planner) -> None:
         axes, reduction = mixed_axes(plan, self.node), self.layer.reduction
-        shape, quantization = plan.shape(self.y), self.x.quantization
-        if quantization and is_bytes(self.x) and self.x.value is None:
-            y = _along(
-                plan, "reduce_bytes", plan.view(self.x), axes, plan.new(shape), 0.15,
-                reduction=reduction, scale=quantization.scale, zero_point=held_zero_point(self.x),
-            )  # fmt: skip
-            plan.store(self.y, y)
+        shape = plan.shape(self.y)
+        if is_decoded_as_read(self.x):
+            plan.store(self.y, add_byte_reduce(plan, reduction, self.x, axes, shape))
             return
         x = plan.real(self.x)
         dtype = computing_type(x.dtype)
