@@ -154,6 +154,8 @@ class Layer:
         """Loading, planning and the reference backend all ask before they allocate."""
         dtypes, kinds = self.dtype(*inputs), self.element_kinds()
         for tensor in inputs:
+            if tensor and tensor.info.sequence and not self.takes_containers:
+                raise LayerError("it needs tensors, but an input is a sequence")
             if tensor and kind_of(tensor.real_dtype) not in kinds:
                 name = "strings" if tensor.dtype.hasobject else tensor.real_dtype
                 raise LayerError(f"it does not take {name}")

@@ -67,12 +67,12 @@ def _edit_array(array, rng):
     return array
 
 
-def _messages(message):
+def messages_in(message):
     yield message
     for field, value in message.ListFields():
         if field.message_type:
             for item in [value] if isinstance(value, Message) else value:
-                yield from _messages(item)
+                yield from messages_in(item)
 
 
 def _edit_field(message, rng, words):
@@ -135,7 +135,7 @@ _OPERATORS = sorted({entry.name for entry in onnx.defs.get_all_schemas() if not 
 
 
 def _edit_onnx(model, rng):
-    messages = list(_messages(model))
+    messages = list(messages_in(model))
     nodes = [message for message in messages if isinstance(message, onnx.NodeProto)]
     choice = rng.randrange(13)
     if choice < 3:
@@ -215,7 +215,7 @@ def _edit_tflite(model, rng):
     setattr(table, name, value)
 
 
-def _unpack_tflite(data):
+def unpack_tflite(data):
     """The schema's reader believes every count, so one that is too large is refused first."""
 
     def length(table, offset):
@@ -235,7 +235,7 @@ def _unpack_tflite(data):
         flatbuffers.Table.VectorLen = original
 
 
-def _pack_tflite(model):
+def pack_tflite(model):
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
@@ -243,7 +243,7 @@ def _pack_tflite(model):
 
 _FORMATS = {
     "onnx": (onnx.ModelProto.FromString, _edit_onnx, onnx.ModelProto.SerializeToString),
-    "tflite": (_unpack_tflite, _edit_tflite, _pack_tflite),
+    "tflite": (unpack_tflite, _edit_tflite, pack_tflite),
 }
 
 

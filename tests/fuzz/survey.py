@@ -39,6 +39,14 @@ def _keep(findings, data, kind, details):
         print(kind, details.strip().rpartition("\n")[2][:160], flush=True)
 
 
+def keep_finding(findings, data, error):
+    """The first model for each type of exception and the line of nncli that raised it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    last = [f for f in frames if re.search(r"\b(nncli|runtime)/|trial", f.filename)][-1]
+    kind = f"{type(error).__name__} {Path(last.filename).stem} {last.name} {last.lineno}"
+    _keep(findings, data, kind, "".join(traceback.format_exception(error)))
+
+
 def _work(corpus, findings, deadline):
     rng, count, ran = random.Random(), 0, 0
     cap_memory(2 * 2**30)
@@ -56,12 +64,7 @@ def _work(corpus, findings, deadline):
                 if try_model(mutant, strict=True):
                     data, ran = mutant, ran + 1
             except (Exception, Slow) as error:
-                frames = traceback.extract_tb(error.__traceback__)
-                last = [f for f in frames if re.search(r"\b(nncli|runtime)/|trial", f.filename)][-1]
-                kind = (
-                    f"{type(error).__name__} {Path(last.filename).stem} {last.name} {last.lineno}"
-                )
-                _keep(findings, mutant, kind, traceback.format_exc())
+                keep_finding(findings, mutant, error)
             signal.alarm(0)
     print(f"{count} models, of which {ran} ran", flush=True)
 

@@ -23,8 +23,9 @@ from nncli.runtime.network.limits import Limits
 from nncli.runtime.options import Options
 
 OPTIONS = Options(limits=Limits(**LIMITS))
-TYPES = [*map(np.dtype, ["?", "u1", "i1", "i2", "i4", "u8", "f2", "f4", "f8", "c8", "O"])]
-TYPES += [np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.bfloat16)]
+TYPES = [*map(np.dtype, ["?", "u1", "i1", "i2", "i4", "i8", "u8", "f2", "f4", "f8", "c8", "O"])]
+# NumPy counts float8_e5m2 among its floats, and no other added type.
+TYPES += map(np.dtype, [ml_dtypes.int4, ml_dtypes.bfloat16, ml_dtypes.float8_e5m2])
 
 
 def layers_in(folders):
@@ -68,8 +69,8 @@ def variants(node):
     alike = [at for at in places if given[at][0].dtype == given[places[0]][0].dtype]
     for chosen in {*((at,) for at in places), tuple(alike)}:
         for dtype in TYPES:
-            yield changed(lambda x, _, dtype=dtype: (_as(x, dtype), None), chosen)
-        yield changed(lambda x, _: (_as(x, np.dtype("i1")), Quantization.of(0.5, 1)), chosen)
+            yield changed(lambda x, _, dtype=dtype: (converted(x, dtype), None), chosen)
+        yield changed(lambda x, _: (converted(x, np.dtype("i1")), Quantization.of(0.5, 1)), chosen)
     for at in places:
         for axis, size in enumerate(given[at][0].shape):
             yield changed(
@@ -78,7 +79,7 @@ def variants(node):
             yield changed(lambda x, q, n=size: (_without(x, n), q and Quantization.of(1)), places)
 
 
-def _as(x, dtype):
+def converted(x, dtype):
     if dtype.hasobject or x.dtype.hasobject:
         return np.full(x.shape, "1" if dtype.hasobject else 1, dtype)
     return x.real.astype(float).astype(dtype)

@@ -2,6 +2,7 @@
 
 from math import prod
 
+import ml_dtypes
 import numpy as np
 
 from ....runtime.network import Tensor, constant, ints, is_static, layers, require
@@ -140,7 +141,7 @@ def _segments(op: Operation, combine: Combine, x: Tensor, ids: Tensor, count: Te
     x = op.real(x)
     require(x.dtype.kind in "iuf", "it takes numbers")
     require(not any(map(differ, x.shape, ids.shape)), "it needs a segment for each row")
-    limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+    limits = ml_dtypes.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
     first = {Combine.MAX: limits.min, Combine.MIN: limits.max, Combine.MUL: 1}.get(combine, 0)
     shape = op.join([count, *op.sizes(x)[ids.rank :]])
     blank = op.add(layers.Broadcast(), constant(first, x.dtype), shape)

@@ -7,7 +7,7 @@ from ..errors import require
 from ..graph import Nesting, Network, Tensor
 from ..layer import with_parameters
 from ..shapes import Symbol
-from ..types import TensorInfo
+from ..types import TensorInfo, kind_of
 
 
 @with_parameters
@@ -93,6 +93,8 @@ class Loop(Control):
         body = self.body
         require(len(body.inputs) == len(inputs), "the body takes another number of inputs")
         require(len(body.outputs) > self.carried, "the body gives too few outputs")
+        is_real = inputs[0] is None or kind_of(inputs[0].dtype) in "bif"
+        require(is_real, "its iteration count must be a real number")
         results = [tensor.info for tensor in body.outputs[1:]]
         infos = [
             common_info(last, first.info)

@@ -137,3 +137,20 @@ def test_an_empty_optional_has_no_element(tmp_path):
     text = "g (optional(float[2]) x) => (float[2] y) { y = OptionalGetElement(x) }"
     with pytest.raises(nncli.InputError, match="the optional is empty"):
         run(HEADER + text, {}, tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["complex64", "string"])
+def test_a_count_of_turns_that_is_no_real_number_is_refused(tmp_path, kind):
+    text = f"""g ({kind} n, float[2] x) => (float[2] y) {{
+        y = Loop(n, "", x) <body = turn (int64 i, bool c, float[2] a)
+            => (bool d, float[2] b) {{ d = Identity(c)  b = Neg(a) }}>
+    }}"""
+    with pytest.raises(nncli.ModelError, match="iteration count must be a real number"):
+        nncli.load(save(HEADER + text, tmp_path))
+
+
+@pytest.mark.parametrize("operator", ["Mean", "Neg", "Softmax"])
+def test_a_sequence_in_place_of_a_tensor_is_refused_on_loading(tmp_path, operator):
+    text = f"g (float16[2, 3] x) => (y) {{ s = SplitToSequence(x)  y = {operator}(s) }}"
+    with pytest.raises(nncli.ModelError, match="an input is a sequence"):
+        nncli.load(save(HEADER + text, tmp_path))

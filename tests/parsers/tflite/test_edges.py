@@ -1,5 +1,6 @@
 """Corners of operators against LiteRT, and options that must not be dropped."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
@@ -136,3 +137,10 @@ def test_an_option_that_nothing_reads_is_refused(op, option):
 def test_hints_and_defaults_are_not_refused():
     check(Graph(dense(quant_spec=[], asymmetric_quantize_inputs=True)))
     check(Graph(Op("NEG", [fed([1.0])], None, options("Add"))))
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e5m2, np.float16])
+def test_an_empty_segment_holds_the_lowest_of_a_narrow_float(dtype):
+    inputs = [fed(np.array([1, 3, 2], dtype)), fed([0, 0, 2]), 3]
+    (y,) = run(Graph(Op("UNSORTED_SEGMENT_MAX", inputs, result(dtype))))
+    assert y.tolist() == [3, ml_dtypes.finfo(dtype).min, 2]

@@ -1,6 +1,5 @@
 """Products that sum bytes times signed bytes, exactly."""
 
-
 import numpy as np
 
 from ....memory.store import WeightStore
