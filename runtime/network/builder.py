@@ -13,7 +13,7 @@ from .errors import LayerError
 from .graph import Network, Node, Source, Tensor
 from .layer import Layer
 from .limits import check_limit
-from .quantization import Array, Encoding
+from .quantization import Array, DType, Encoding, code_range
 from .shapes import Shape, Symbol, is_static
 from .shorthands import Shorthands
 from .types import TensorInfo, Value, is_half
@@ -95,7 +95,10 @@ class Builder(Shorthands):
             return True
         if node.output.dtype.kind != "i" or node.output.quantization:
             return False
-        for output, sizes in zip(node.outputs, self._trace_sizes(node), strict=False):
+        traced = self._trace_sizes(node)
+        if not all(_fits(sizes, node.output.dtype) for sizes in traced):
+            return False
+        for output, sizes in zip(node.outputs, traced, strict=False):
             if Symbol in map(type, sizes.flat):
                 output.sizes = sizes
             else:
@@ -140,6 +143,12 @@ def _is_inner_rounding(layer: Layer) -> bool:
     """Not that of an operator that has widened its inputs itself."""
     is_last = isinstance(layer, layers.Cast) and layer.implicit
     return not (layer.moves_data or layer.keeps_halves or is_last)
+
+
+def _fits(sizes: Array, dtype: DType) -> bool:
+    """Traced sizes are exact, so one that a run would wrap around is left to the run."""
+    low, high = code_range(dtype)
+    return all(isinstance(size, Symbol) or low <= size <= high for size in sizes.flat)
 
 
 def _is_small(tensor: Tensor) -> bool:

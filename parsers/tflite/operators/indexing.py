@@ -2,7 +2,6 @@
 
 from math import prod
 
-import ml_dtypes
 import numpy as np
 
 from ....runtime.network import Tensor, constant, ints, is_static, layers, require
@@ -138,6 +137,8 @@ def _every_place(op: Operation, x: Tensor, depth: int) -> Tensor:
 
 
 def _segments(op: Operation, combine: Combine, x: Tensor, ids: Tensor, count: Tensor) -> Tensor:
+    import ml_dtypes  # slow to import, and the other operators here do not need it
+
     x = op.real(x)
     require(x.dtype.kind in "iuf", "it takes numbers")
     require(not any(map(differ, x.shape, ids.shape)), "it needs a segment for each row")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ....runtime.network import FLOAT32, Tensor, constant, ints, layers, require
+from ....runtime.network import FLOAT32, Tensor, constant, ints, layers
 from ....runtime.network.layers import Op, PadMode
 from ....runtime.network.shapes import axes_of
 from ..operation import Operation
@@ -35,7 +35,6 @@ def expand_dims(op: Operation, x: Tensor, axis: Tensor) -> Tensor:
 
 @builtin("SHAPE")
 def shape_of(op: Operation, x: Tensor) -> Tensor:
-    require(op.output.dtype.kind == "i", "its output must be of integers")
     return op.add(layers.ShapeOf(op.output.dtype), x)
 
 

@@ -6,11 +6,11 @@ from ..errors import require
 from ..graph import Tensor
 from ..layer import Layer, with_parameters
 from ..shapes import Dim, Shape, Symbol, differ, product
-from ..types import kind_of
+from ..types import INT32, INT64, kind_of
 
 
 def _check_positions(positions: Tensor, batch: Dim) -> None:
-    is_vector = kind_of(positions.real_dtype) == "i" and positions.rank == 1
+    is_vector = positions.real_dtype in (INT32, INT64) and positions.rank == 1
     require(
         is_vector and not differ(positions.shape[0], batch), "it needs a length for each sequence"
     )

@@ -21,7 +21,7 @@ from ..shapes import (
     unknown_sizes,
 )
 from ..tape import same, same_sizes
-from ..types import INT64
+from ..types import INT32, INT64
 from .traits import Inputs, Rearranging, has_same_shape
 
 
@@ -144,6 +144,7 @@ class ShapeOf(Layer):
         return "Shape"
 
     def dtype(self, x: Tensor) -> DType:
+        require(self.index_type in (INT32, INT64), "a shape must be int32 or int64")
         return self.index_type
 
     def shape(self, x: Tensor) -> Shape:

@@ -6,7 +6,8 @@ from ..errors import require
 from ..graph import Tensor
 from ..layer import ANY_KIND, Layer, with_parameters
 from ..quantization import DType
-from ..shapes import Shape, Symbol
+from ..shapes import Shape, Symbol, differ
+from ..types import INT32
 from .reduction import Reduction
 
 
@@ -32,6 +33,10 @@ class Trees(Layer):
         self, x: Tensor, links: Tensor, thresholds: Tensor, targets: Tensor, weights: Tensor
     ) -> Shape:
         require(x.rank == 2, "it needs rows of features")
+        require(links.dtype == targets.dtype == INT32, "its links and columns must be int32")
+        has_nodes = thresholds.rank == 1 and thresholds.static_size(0) >= self.count
+        fits = links.shape == (*thresholds.shape, 3) and targets.shape == weights.shape
+        require(has_nodes and fits, "its tables differ in length")
         is_short = isinstance(size := x.shape[1], int) and size < self.features
         require(not is_short, f"its trees read {self.features} features")
         return x.shape[0], self.columns
@@ -81,5 +86,6 @@ class CouplePairs(Layer):
     classes: int
 
     def shape(self, x: Tensor) -> Shape:
-        require(x.rank == 2, "it needs rows of pairs")
+        pairs = self.classes * (self.classes - 1) // 2
+        require(x.rank == 2 and not differ(x.shape[1], pairs), "it needs rows of pairs")
         return x.shape[0], self.classes

@@ -8,6 +8,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import TensorProto
 from onnx.helper import make_node
 
 import nncli
@@ -261,3 +262,16 @@ def test_before_version_4_it_may_not(with_default, tmp_path):
     with_default.ir_version = 3
     with pytest.raises(nncli.InputError, match="no input 't'"):
         nncli.load(save(with_default, tmp_path)).run({"x": [2, 4], "t": [1]})
+
+
+@pytest.mark.parametrize("to", ["INT32", "INT64"])
+def test_arithmetic_on_a_known_size_wraps_as_a_run_would(tmp_path, to):
+    graph = f"""(float[n, 3] x) => (y) <int32 large = {{1000000000}}, int64 last = {{1}}> {{
+        shape = Shape(x)
+        narrow = Cast <to = {TensorProto.INT32}> (shape)
+        product = Mul(narrow, large)
+        wide = Cast <to = {getattr(TensorProto, to)}> (product)
+        y = Gather(wide, last)
+    }}"""
+    y = nncli.load(write_model(tmp_path, graph)).run({"x": normal(2, 3)})["y"]
+    assert y == 3_000_000_000 - 2**32

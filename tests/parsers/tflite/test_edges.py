@@ -144,3 +144,9 @@ def test_an_empty_segment_holds_the_lowest_of_a_narrow_float(dtype):
     inputs = [fed(np.array([1, 3, 2], dtype)), fed([0, 0, 2]), 3]
     (y,) = run(Graph(Op("UNSORTED_SEGMENT_MAX", inputs, result(dtype))))
     assert y.tolist() == [3, ml_dtypes.finfo(dtype).min, 2]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+def test_a_shape_of_another_type_is_refused(dtype):
+    with pytest.raises(nncli.ModelError, match="a shape must be int32 or int64"):
+        load(save(Graph(Op("SHAPE", [fed(floats(999))], result(dtype)))))

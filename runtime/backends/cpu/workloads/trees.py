@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ....memory.store import Block
-from ....network import Array, Node
+from ....network import Array, Node, require
 from ....network.layers import Reduction
 from ....network.layers.tabular import Trees
 from ...views import View
@@ -94,6 +94,7 @@ class Walk(Workload[Trees]):
         links, thresholds, targets, values = (t.numbers for t in self.node.operands[1:])
         features, flags, firsts = links.T.astype(np.int64)
         is_leaf = features < 0
+        require((firsts + flags)[is_leaf].max(initial=0) <= len(values), "a leaf lacks its weights")
         # The last weight serves the leaves that have none.
         weights = np.zeros(len(values) + 1, _WEIGHT)
         weights["value"][:-1], weights["value"][-1] = values, 0 if self._adds else np.nan
