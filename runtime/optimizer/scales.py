@@ -6,7 +6,7 @@ import numpy as np
 
 from ..network import UNBOUNDED, Array, Layer, Node, Tensor, layers
 from ..network.layers import Function, Op
-from ..network.shapes import product
+from ..network.shapes import axis_of, product
 from .affine import affine_before, as_affine, rescaled
 from .formula import Match, Term, matched_nodes, rewrite
 from .graph import Graph, Replacement, rounding, rule
@@ -27,6 +27,8 @@ def _own_units(graph: Graph, part: Tensor, units: int) -> Array | None:
     found: dict[Tensor, Array] = {}
     for reader in readers:
         if not isinstance(reader.layer, layers.Slice | layers.Split):
+            return None
+        if isinstance(reader.layer, layers.Split) and axis_of(reader.layer.axis, whole.rank) < lead:
             return None
         bounds = [tensor.real_value() if tensor else None for tensor in reader.inputs[1:]]
         results = map(np.asarray, graph.evaluate(reader, [row, *bounds]))

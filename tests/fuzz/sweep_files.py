@@ -6,6 +6,7 @@ control flow, which sweep.py does not.
 
 import copy
 import os
+import re
 import struct
 import sys
 import warnings
@@ -47,6 +48,10 @@ def _edit_onnx(message):
             message.input[at] = ""
             yield
             message.input[at] = name
+    elif isinstance(message, onnx.AttributeProto) and re.search("^to$|type$", message.name):
+        for dtype in TYPES:
+            message.i = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+            yield
     elif isinstance(message, onnx.TypeProto.Tensor):
         declared = message.elem_type
         for dtype in TYPES:
@@ -58,11 +63,16 @@ def _edit_onnx(message):
 
 
 def onnx_variants(data):
-    model = onnx.ModelProto.FromString(data)
-    for at in range(len(list(messages_in(model)))):
-        model = onnx.ModelProto.FromString(data)
-        for _ in _edit_onnx(list(messages_in(model))[at]):
-            yield model.SerializeToString()
+    """Also with no declared ranks, which puts some checks off until the weights are packed."""
+    declared, unranked = (onnx.ModelProto.FromString(data) for _ in range(2))
+    for port in unranked.graph.input:
+        if port.type.HasField("tensor_type"):
+            port.type.tensor_type.ClearField("shape")
+    for original in (declared, unranked):
+        for at in range(len(list(messages_in(original)))):
+            model = copy.deepcopy(original)
+            for _ in _edit_onnx(list(messages_in(model))[at]):
+                yield model.SerializeToString()
 
 
 def _edit_tflite(model, tensor):

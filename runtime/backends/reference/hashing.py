@@ -13,7 +13,7 @@ _SEED = 81
 
 
 def _word(data: bytes, at: int, size: int = 8) -> int:
-    return int.from_bytes(data[at:][:size], "little")
+    return int.from_bytes(data[at : at + size or None], "little")
 
 
 def _rotate(x: int, places: int) -> int:
@@ -33,7 +33,7 @@ def _mix(u: int, v: int, factor: int) -> int:
 def _short(data: bytes, factor: int) -> int:
     """Of 4 to 16 bytes."""
     if len(data) < 8:
-        return _mix(len(data) + (_word(data, 0, 4) << 3), _word(data, -4), factor)
+        return _mix(len(data) + (_word(data, 0, 4) << 3), _word(data, -4, 4), factor)
     head, tail = _word(data, 0) + _K2, _word(data, -8)
     return _mix(_rotate(tail, 37) * factor + head, (_rotate(head, 25) + tail) * factor, factor)
 
@@ -94,6 +94,7 @@ def lsh_projection(
 ) -> Array:
     check_limit("loop_turns", len(x), "an iteration for each row that is hashed")
     check_array((seeds.size, len(x)), int, "the fingerprints of the rows")
+    check_limit("tensor_bytes", seeds.size * x.nbytes, "the bytes that are hashed")
     rows = [x[at : at + 1].tobytes() for at in range(len(x))]
     prints = [[_fingerprint(seed.tobytes() + row) for row in rows] for seed in seeds.flat]
     signed = (

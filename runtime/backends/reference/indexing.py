@@ -105,7 +105,10 @@ def unique(layer: indexing.Unique, x: Array) -> tuple[Array, ...]:
 @workload(indexing.Range)
 def range_(layer: indexing.Range, start: Array, limit: Array, step: Array) -> Array:
     (count,) = output_shape(layer, start, limit, step)
-    return np.asarray(start.item() + np.arange(count) * step.item())
+    # Integers wrap in 64 bits, which is exact once they are cast back.
+    wide = np.int64 if start.dtype.kind in "iu" and step.dtype.kind in "iu" else np.float64
+    first, stride = (bound.astype(wide).reshape(1) for bound in (start, step))
+    return np.asarray(first + np.arange(count, dtype=wide) * stride)
 
 
 @workload(indexing.Cumulative)

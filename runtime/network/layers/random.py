@@ -23,6 +23,7 @@ class Random(Layer):
     seed: int | None = None
 
     def dtype(self, shape: Tensor) -> DType:
+        require(not self.to.hasobject, "it cannot draw strings")
         return self.to
 
     def shape(self, shape: Tensor) -> Shape:

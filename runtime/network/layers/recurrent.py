@@ -37,7 +37,7 @@ class Recurrent(Layer):
     def shape(
         self, x: Tensor, weights: Tensor, recurrent: Tensor, *rest: Tensor | None
     ) -> list[Shape]:
-        x = with_rank(x, 3)
+        x, weights, recurrent = with_rank(x, 3), with_rank(weights, 2), with_rank(recurrent, 2)
         require(x.rank == 3 and weights.rank == recurrent.rank == 2, "an input has the wrong rank")
         steps, batch, features = x.shape
         rows, outputs = recurrent.shape

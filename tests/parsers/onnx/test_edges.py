@@ -275,3 +275,9 @@ def test_arithmetic_on_a_known_size_wraps_as_a_run_would(tmp_path, to):
     }}"""
     y = nncli.load(write_model(tmp_path, graph)).run({"x": normal(2, 3)})["y"]
     assert y == 3_000_000_000 - 2**32
+
+
+def test_a_range_of_unsigned_numbers_reaches_their_end(tmp_path):
+    bounds = (np.array(n, np.uint64) for n in (1, 2**64 - 1, 2**63 + 1))
+    (y,) = run(*single_node("Range", *bounds), tmp_path)
+    assert y.tolist() == [1, 2**63 + 2]

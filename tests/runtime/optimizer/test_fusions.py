@@ -127,6 +127,11 @@ def test_siblings_join_and_absorb_attentions_scale(net):
     assert kinds == ["FullyConnected", "Split", "Transpose", "MatMul", "Add", "Softmax", "MatMul"]
 
 
+def test_a_factor_on_some_rows_stays_out_of_the_weights(net):
+    first, second = net.add_many(layers.Split(0, 2), net.dense(net.feed(6, 8)), ints([2, 4]))
+    assert net.check(net.times(first, 3), second) == ["FullyConnected", "Split", "Linear"]
+
+
 def test_a_sibling_with_an_activation_stays_apart(net):
     x = net.feed(5, 8)
     kinds = net.check(net.unary(Function.TANH, net.dense(x)), net.dense(x))
