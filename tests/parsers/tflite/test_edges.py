@@ -150,3 +150,11 @@ def test_an_empty_segment_holds_the_lowest_of_a_narrow_float(dtype):
 def test_a_shape_of_another_type_is_refused(dtype):
     with pytest.raises(nncli.ModelError, match="a shape must be int32 or int64"):
         load(save(Graph(Op("SHAPE", [fed(floats(999))], result(dtype)))))
+
+
+def test_hashing_counts_each_seeds_pass_over_the_rows():
+    inputs = [floats(4, 8), fed(codes(2, 1000)), fed(floats(2))]
+    graph = Graph(Op("LSH_PROJECTION", inputs, result(np.int32), options("LSHProjection", type=2)))
+    network = nncli.load(save(graph), limits={"tensor_bytes": 60_000})
+    with pytest.raises(nncli.Error, match="the bytes that are hashed"):
+        network.run(graph.feeds)
