@@ -11,6 +11,7 @@ from ..memory.mapped import is_mapped, release_pages
 from ..network import Builder, Dim, Evaluator, Layer, Network, Node, Shape, Tensor, Unknown, layers
 from ..network.errors import HOW_TO_REPORT, InternalWarning, LayerError, NodeError
 from ..network.limits import spend
+from ..network.shapes import unknown_sizes
 from ..options import Options, Rounding
 from .sources import transfer_sources
 
@@ -268,7 +269,11 @@ def _resize(graph: Graph, node: Node, layer: Layer) -> Replacement:
     graph._stale.discard(node)
     if isinstance(layer, layers.Foreign) or not node.outputs:
         return None
-    results = graph.repeat(node, node.inputs)
+    try:
+        results = graph.repeat(node, node.inputs)
+    except NodeError:
+        _open_shapes(node)
+        raise
     if not graph.nodes:
         return results
     inherited = {size for tensor in node.operands for size in _symbols(tensor)}
@@ -279,6 +284,14 @@ def _resize(graph: Graph, node: Node, layer: Layer) -> Replacement:
             old.sizes = old.sizes if new.sizes is None else new.sizes
             graph._stale.update(graph.readers(old))
     return None
+
+
+def _open_shapes(node: Node) -> None:
+    """Backends trust a node whose shapes are all static, so one that a rule rejects has none."""
+    for output in node.outputs:
+        shape = output.info.shape
+        output.info = output.info._replace(shape=unknown_sizes(len(shape)) if shape else None)
+        output.sizes = None
 
 
 def _symbols(tensor: Tensor) -> Iterable[Dim]:

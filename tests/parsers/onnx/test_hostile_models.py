@@ -291,3 +291,22 @@ def test_a_pattern_matches_what_re_matches(text):
 def test_a_pattern_that_is_not_regular_or_small_is_refused(text, cause):
     with pytest.raises(LayerError, match=cause):
         Pattern(text)
+
+
+@pytest.mark.parametrize("backends", [["cpu", "reference"], ["reference"]], ids=" ".join)
+@pytest.mark.parametrize("kept", ["0, 0, 0", "1, 1, 0"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Less(k, x)",
+        "y = Concat<axis=1>(k, x)",
+        "y = MatMul(x, k)",
+        "s = Add(k, x)  t = Tanh(s)  y = Mul(t, x)",
+        'v = Einsum<equation="ij,ij->">(k, x)  y = Neg(v)',
+    ],
+)
+def test_a_mismatch_that_only_the_optimizer_finds_is_reported(body, kept, backends, tmp_path):
+    graph = f"<bool[3] c = {{{kept}}}> {{ k = Compress<axis=0>(x, c)  {body} }}"
+    path = save(f"{HEADER} g (float[3, 3] x) => (y) {graph}", tmp_path)
+    with pytest.raises(nncli.Error, match=r"float32\[[02], ?3\]"):
+        nncli.load(path, backends=backends).run({"x": normal(3, 3)})
