@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from ..network import Node, Tensor, code_range, layers
+from ..network.layers.deferred import Rejected
 from ..options import Options, Rounding
 from .backend import NOT_IMPLEMENTED
 
@@ -75,6 +76,8 @@ def compiled_refusal(node: Node, options: Options, workload: Any) -> str | None:
     """The reasons that hold for every workload, then its own. It is None if there is none."""
     if isinstance(node.layer, layers.Unsupported):
         return node.layer.reason
+    if isinstance(node.layer, Rejected):
+        return node.layer.cause
     if workload is None:
         return NOT_IMPLEMENTED
     if _reach(node) > LONGEST_REACH:

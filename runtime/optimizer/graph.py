@@ -10,8 +10,8 @@ from warnings import warn
 from ..memory.mapped import is_mapped, release_pages
 from ..network import Builder, Dim, Evaluator, Layer, Network, Node, Shape, Tensor, Unknown, layers
 from ..network.errors import HOW_TO_REPORT, InternalWarning, LayerError, NodeError
+from ..network.layers.deferred import Rejected
 from ..network.limits import spend
-from ..network.shapes import unknown_sizes
 from ..options import Options, Rounding
 from .sources import transfer_sources
 
@@ -271,9 +271,9 @@ def _resize(graph: Graph, node: Node, layer: Layer) -> Replacement:
         return None
     try:
         results = graph.repeat(node, node.inputs)
-    except NodeError:
-        _open_shapes(node)
-        raise
+    except NodeError as error:  # backends and other rules count on inputs that a layer accepts
+        infos = tuple(output.info for output in node.outputs)
+        return graph.add_many(Rejected(node.kind, infos, error.cause), *node.inputs)
     if not graph.nodes:
         return results
     inherited = {size for tensor in node.operands for size in _symbols(tensor)}
@@ -284,14 +284,6 @@ def _resize(graph: Graph, node: Node, layer: Layer) -> Replacement:
             old.sizes = old.sizes if new.sizes is None else new.sizes
             graph._stale.update(graph.readers(old))
     return None
-
-
-def _open_shapes(node: Node) -> None:
-    """Backends trust a node whose shapes are all static, so one that a rule rejects has none."""
-    for output in node.outputs:
-        shape = output.info.shape
-        output.info = output.info._replace(shape=unknown_sizes(len(shape)) if shape else None)
-        output.sizes = None
 
 
 def _symbols(tensor: Tensor) -> Iterable[Dim]:

@@ -12,7 +12,7 @@ from ...network import InputError, LayerError, Node, Shape, Tensor, Value, is_st
 from ...network.graph import with_value
 from ...network.layers.algebra import Determinant, Einsum
 from ...network.layers.deferred import Deferred
-from ...network.layers.fused import Fused, plain_nodes
+from ...network.layers.fused import Fused
 from ...network.limits import check_limit, limit
 from ...network.packed import unpacked
 from ...options import Options
@@ -72,8 +72,7 @@ class _Interpreter:
             self._constants.update(
                 (t, unpacked(t.value)) for t in node.operands if t.value is not None
             )
-            tensors = (t for one in plain_nodes([node]) for t in (*one.operands, *one.outputs))
-            if all(is_static(t.info.shape) for t in tensors):
+            if all(is_static(t.info.shape) for t in (*node.operands, *node.outputs)):
                 self._accepted[node] = [t.info.shape if t else None for t in node.inputs]
             spent = {tensor for tensor in node.operands if last_reader.get(tensor) is node}
             self._steps.append((node, _workload(node, options), spent))

@@ -1,9 +1,11 @@
-"""What a parser can settle only during a run."""
+"""What only a run can settle, or report."""
+
+from typing import NoReturn
 
 import numpy as np
 
-from ...network import Array, Value, require
-from ...network.layers.deferred import Deferred, Expect
+from ...network import Array, LayerError, Value, require
+from ...network.layers.deferred import Deferred, Expect, Rejected
 from .registry import workload
 
 
@@ -14,6 +16,11 @@ def deferred(layer: Deferred, *inputs: Value) -> tuple[Value, ...]:
         if isinstance(result, np.ndarray):
             require(result.dtype == info.dtype, f"it gives {result.dtype}, not {info.dtype}")
     return tuple(results)
+
+
+@workload(Rejected, stored=True)
+def rejected(layer: Rejected, *inputs: Value) -> NoReturn:
+    raise LayerError(layer.cause)
 
 
 @workload(Expect, stored=True)

@@ -1,4 +1,4 @@
-"""What a parser can settle only during a run."""
+"""What only a run can settle, or report."""
 
 from collections.abc import Callable
 
@@ -16,6 +16,13 @@ class Deferred(Opaque):
     """
 
     run: Callable[..., list[Value]]
+
+
+@with_parameters
+class Rejected(Opaque):
+    """Stops a run that reaches it: the optimizer found that the operator's inputs never fit."""
+
+    cause: str
 
 
 @with_parameters

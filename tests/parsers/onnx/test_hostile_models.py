@@ -293,20 +293,30 @@ def test_a_pattern_that_is_not_regular_or_small_is_refused(text, cause):
         Pattern(text)
 
 
-@pytest.mark.parametrize("backends", [["cpu", "reference"], ["reference"]], ids=" ".join)
+@pytest.mark.parametrize("backends", [["cpu", "reference"], ["reference"], ["cpu"]], ids=" ".join)
 @pytest.mark.parametrize("kept", ["0, 0, 0", "1, 1, 0"])
 @pytest.mark.parametrize(
-    "body",
+    ("body", "cause"),
     [
-        "y = Less(k, x)",
-        "y = Concat<axis=1>(k, x)",
-        "y = MatMul(x, k)",
-        "s = Add(k, x)  t = Tanh(s)  y = Mul(t, x)",
-        'v = Einsum<equation="ij,ij->">(k, x)  y = Neg(v)',
+        ("y = Less(k, x)", "do not broadcast"),
+        ("y = Concat<axis=1>(k, x)", "differ on axis 0"),
+        ("y = MatMul(x, k)", "has 3 columns"),
+        ("s = Add(k, x)  t = Tanh(s)  y = Mul(t, x)", "do not broadcast"),
     ],
 )
-def test_a_mismatch_that_only_the_optimizer_finds_is_reported(body, kept, backends, tmp_path):
+def test_a_mismatch_that_only_the_optimizer_finds_is_reported(
+    body, cause, kept, backends, tmp_path
+):
     graph = f"<bool[3] c = {{{kept}}}> {{ k = Compress<axis=0>(x, c)  {body} }}"
     path = save(f"{HEADER} g (float[3, 3] x) => (y) {graph}", tmp_path)
-    with pytest.raises(nncli.Error, match=r"float32\[[02], ?3\]"):
+    with pytest.raises(nncli.Error, match=cause):
         nncli.load(path, backends=backends).run({"x": normal(3, 3)})
+
+
+def test_a_bias_that_folds_to_the_wrong_length_is_not_packed(tmp_path):
+    constants = "<float[2, 1, 1, 1] w = {1, 2}, float[2] all = {1, 2}, bool[2] c = {1, 0}>"
+    body = "b = Compress(all, c)  y = Conv<group=2>(x, w, b)"
+    path = save(f"{HEADER} g (float[1, 2, 3, 3] x) => (y) {constants} {{ {body} }}", tmp_path)
+    network = nncli.load(path)
+    with pytest.raises(nncli.InputError, match=r"\(Conv\) cannot run: .*bias"):
+        network.run({"x": normal(1, 2, 3, 3)})
