@@ -288,9 +288,7 @@ def parser_for(path: str | os.PathLike[str], signature: str | None = None) -> Pa
 
 
 def load_network(request: Request, options: Options, cache: CacheFolder) -> LoadedNetwork:
-    loaded = LoadedNetwork(partial(parse, request), options, entry=entry_for(request, cache))
-    request.files.release_pages()
-    return loaded
+    return LoadedNetwork(partial(parse, request), options, entry=entry_for(request, cache))
 
 
 def options_for(

@@ -1,5 +1,6 @@
 """Reads TFLite and ONNX files into a layer network."""
 
+from copy import copy
 from pathlib import Path
 
 from ..runtime.network import Builder, Model, ModelError
@@ -20,7 +21,7 @@ _OTHER_FORMATS = (
 
 def _is_tflite(files: ModelFiles) -> bool:
     """The contents decide the format."""
-    head = files.model.view(0, min(files.model.size, 32)).tobytes()
+    head = files.model.copy(0, min(files.model.size, 32)).tobytes()
     if not head:
         raise UnreadableError(f"'{files.path}' is empty")
     for start, mark, what in _OTHER_FORMATS:
@@ -33,7 +34,8 @@ def _is_tflite(files: ModelFiles) -> bool:
 
 def parse(request: Request, net: Builder) -> Model:
     """Only the format's own parser is imported, for a quick start."""
-    request.files.decoded = 0
+    request = copy(request)
+    request.files = request.files.for_parsing(may_map=not net.will_run)
     try:
         if _is_tflite(request.files):
             from .tflite import parse_tflite

@@ -1,8 +1,9 @@
 """What a parser is asked to read."""
 
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from .files import ModelFiles
 
@@ -38,3 +39,9 @@ class Request:
         self.path, self.signature = path, signature
         self.operators = Operators(operators or {})
         self.files = ModelFiles(path, contents)
+
+    def for_signature(self, signature: str) -> Self:
+        """Ask for another entry point of the same open files, whatever their paths hold by now."""
+        request = copy(self)
+        request.signature = signature
+        return request

@@ -16,16 +16,16 @@ import numpy as np
 from xxhash import xxh3_128
 
 from ..parsers import Request
+from ..parsers.stored import Stored
 from ..runtime.backends import Backend
 from ..runtime.backends.cpu import executor
-from ..runtime.memory.mapped import address_of
 from ..runtime.memory.store import WeightStore
-from ..runtime.network import Array, Model, ModelError
+from ..runtime.network import Model, ModelError
 from ..runtime.network.errors import CacheWarning
 from ..runtime.network.layers.deferred import Deferred
 from ..runtime.options import Options
 from . import entry_file, objects
-from .entry_file import Header, NewFile, digest_of
+from .entry_file import Header, NewFile
 from .folder import entry_path, mark_used, trim
 
 # The code that decides what an entry holds.
@@ -48,11 +48,8 @@ class Entry:
             return None
         if found is None or found[0]["key"] != key or not self._has_same_files(found[0]):
             return None
-        header, parts = found
-        for at, (name, start, size) in header["borrowed"].items():
-            parts[int(at)] = self._contents(name)[start : start + size]
         try:
-            model, packed = objects.load(parts)
+            model, packed = objects.load(found[1], self._file)
         except pickle.UnpicklingError:
             return None
         store.restore(packed)
@@ -67,15 +64,13 @@ class Entry:
             return self._warn(cause)
         keeps_packed = all(backend.weight_layout is not None for backend in backends)
         parts = objects.dump((model, store.derived_from(model.network) if keeps_packed else []))
-        files = {name: self._contents(name) for name in self._request.files.names}
-        borrowed = {at: place for at, part in enumerate(parts) if (place := _place_in(files, part))}
+        files = self._request.files.opened
         header: Header = {
             "key": self._key(options, backends),
             "model": str(self._request.path),
-            "files": {name: digest_of(contents).hex() for name, contents in files.items()},
-            "borrowed": borrowed,
+            "files": {name: stored.digest() for name, stored in files.items()},
         }
-        new = NewFile(header, [p[:0] if at in borrowed else p for at, p in enumerate(parts)])
+        new = NewFile(header, parts)
         most = options.limits.cache_bytes
         if new.size > most:
             return self._warn(f"it needs {new.size:,} bytes, and the limit cache_bytes is {most:,}")
@@ -105,7 +100,7 @@ class Entry:
         request, limits = self._request, replace(options.limits, cache_bytes=0)
         is_on_disk = request.files.is_on_disk
         facts = (
-            str(request.path) if is_on_disk else digest_of(self._contents(request.path.name)).hex(),
+            str(request.path) if is_on_disk else request.files.model.digest(),
             request.signature,
             sorted(request.operators),
             self._purpose,
@@ -118,25 +113,14 @@ class Entry:
     def _has_same_files(self, header: Header) -> bool:
         try:
             return all(
-                digest_of(self._contents(name)).hex() == digest
-                for name, digest in header["files"].items()
+                self._file(name).digest() == digest for name, digest in header["files"].items()
             )
         except ModelError:  # the parser will tell, if the model still names that file
             return False
 
-    def _contents(self, name: str) -> Array:
+    def _file(self, name: str) -> Stored:
         files = self._request.files
-        stored = files.model if name == files.path.name else files.weights(name)
-        return stored.view(0, stored.size)
-
-
-def _place_in(files: dict[str, Array], part: Array) -> tuple[str, int, int] | None:
-    """What lies in the model's own files is not saved again."""
-    for name, contents in files.items():
-        start = address_of(part) - address_of(contents)
-        if 0 <= start <= contents.size - part.size:
-            return name, start, part.size
-    return None
+        return files.model if name == files.path.name else files.weights(name)
 
 
 @cache

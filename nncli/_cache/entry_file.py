@@ -6,6 +6,7 @@ The header is JSON. Its "parts" gives each one's place after the header, and its
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import struct
 from collections.abc import Sequence
@@ -16,8 +17,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from xxhash import xxh3_128
 
+from ..runtime.host.system import drop_pages
 from ..runtime.memory.layout import ALIGNMENT
-from ..runtime.memory.mapped import address_of, pieces_of
+from ..runtime.memory.owners import address_of
 from ..runtime.network import Array
 from .folder import partial_path
 
@@ -26,12 +28,15 @@ Header: TypeAlias = dict[str, Any]
 _DIGEST_BYTES = 16
 _LENGTH = struct.Struct("<Q")
 _HEADER_START = _DIGEST_BYTES + _LENGTH.size
+_PIECE = 1 << 22
 
 
-def digest_of(data: Array) -> bytes:
-    digest = xxh3_128()
-    for piece in pieces_of(data):
-        digest.update(piece.data)
+def _digest_of(mapping: mmap.mmap) -> bytes:
+    """The pages count as this process's memory only a piece at a time."""
+    digest, data = xxh3_128(), memoryview(mapping)
+    for start in range(0, len(data), _PIECE):
+        digest.update(data[max(start, _DIGEST_BYTES) : start + _PIECE])
+        drop_pages(mapping, start, _PIECE)
     return digest.digest()
 
 
@@ -57,9 +62,8 @@ class NewFile:
             with partial.open("xb") as file:
                 file.seek(_DIGEST_BYTES)
                 for data in self._contents:
-                    for piece in pieces_of(data):
-                        digest.update(piece.data)
-                        file.write(piece.data)
+                    digest.update(data.data)
+                    file.write(data.data)
                 file.seek(0)
                 file.write(digest.digest())
             partial.replace(path)
@@ -72,9 +76,10 @@ def mapped(path: Path) -> tuple[Header, list[Array]] | None:
     with path.open("rb") as file:
         if os.fstat(file.fileno()).st_size < _HEADER_START:
             return None
-        data = np.asarray(np.memmap(file, np.uint8, "r"))
-    if digest_of(data[_DIGEST_BYTES:]) != data[:_DIGEST_BYTES].tobytes():
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if _digest_of(mapping) != mapping[:_DIGEST_BYTES]:
         return None
+    data: Array = np.ndarray(len(mapping), np.uint8, mapping)
     end = _HEADER_START + _LENGTH.unpack_from(data.data, _DIGEST_BYTES)[0]
     header = json.loads(data[_HEADER_START:end].tobytes())
     return header, [data[end + start : end + start + size] for start, size in header["parts"]]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import is_dataclass
 from enum import Enum
 from importlib import import_module
@@ -15,11 +15,13 @@ from typing import Any
 
 import numpy as np
 
+from ..parsers.stored import OnDisk, Stored
 from ..runtime.backends.cpu.arguments import Struct
 from ..runtime.backends.views import Buffer
-from ..runtime.memory.mapped import address_of, owner_of
+from ..runtime.memory.owners import address_of, owner_of
 from ..runtime.memory.store import Block
 from ..runtime.network import Array, DType, Layer, Node, Source, Symbol, Tensor, TensorInfo
+from ..runtime.network.file_weights import FileWeights
 from ..runtime.network.packed import PackedCodes
 from ..runtime.network.shapes import relations, restore_relations
 
@@ -37,9 +39,9 @@ def dump(value: object) -> list[Array]:
     ]
 
 
-def load(parts: Sequence[Array]) -> Any:
+def load(parts: Sequence[Array], file_named: Callable[[str], Stored]) -> Any:
     """Its arrays are views of the parts. Raises UnpicklingError if it names any other code."""
-    unpickler = _Unpickler(io.BytesIO(parts[0].data), buffers=parts[1:])
+    unpickler = _Unpickler(parts, file_named)
     value = unpickler.load()
     restore_relations(unpickler.load())
     return value
@@ -57,6 +59,9 @@ class _Pickler(pickle.Pickler):
         super().__init__(file, 5, buffer_callback=memories.append)
         self.symbols: list[Symbol] = []
         self._memories: dict[int, tuple[Array, _Memory]] = {}
+
+    def persistent_id(self, value: Any) -> str | None:
+        return value.name if type(value) is OnDisk else None
 
     def reducer_override(self, value: Any) -> Any:
         match value:
@@ -80,6 +85,10 @@ class _Pickler(pickle.Pickler):
                 return _member, (type(value), value.name)
             case Block():
                 return Block, (value.array,)
+            case FileWeights(is_packed=True):  # runs do not read them, so they stay in the file
+                return FileWeights, (value.place, None, value.facts)
+            case FileWeights():
+                return self._reduce_array(value.array())
             case PackedCodes():
                 return _packed_codes, (value.words(slice(None)), value.shape, bool(value.shift))
         if _is_allowed(value) or _is_allowed(type(value)):
@@ -101,6 +110,13 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
+    def __init__(self, parts: Sequence[Array], file_named: Callable[[str], Stored]) -> None:
+        super().__init__(io.BytesIO(parts[0].data), buffers=parts[1:])
+        self._file_named = file_named
+
+    def persistent_load(self, name: str) -> Stored:
+        return self._file_named(name)
+
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith(_RUNTIME) or module in (__name__, "builtins"):
             found = vars(import_module(module)).get(name)
@@ -169,5 +185,5 @@ def _packed_codes(words: Array, shape: tuple[int, int], signed: bool) -> PackedC
 
 _MAKERS = (
     _tensor, _node, _memory, _view, _filled, _scalar, _dtype, _member, _packed_codes,
-    Symbol, Block, Buffer, complex, range, slice,
+    Symbol, Block, Buffer, FileWeights, complex, range, slice,
 )  # fmt: skip

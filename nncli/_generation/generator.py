@@ -89,11 +89,11 @@ class Generator:
 
 
 def _decoder_in(path: Path, options: Options, cache: CacheFolder) -> Decoder | SignatureDecoder:
+    request = request_for(path)
     if names := signature_names(path):
         return SignatureDecoder(
-            names, lambda name: load_network(request_for(path, name), options, cache)
+            names, lambda name: load_network(request.for_signature(name), options, cache)
         )
-    request = request_for(path)
     return Decoder(partial(parse, request), options, entry_for(request, cache, "generate"))
 
 

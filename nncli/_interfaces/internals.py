@@ -15,9 +15,12 @@ def format_of(network: Network) -> str:
     return network._loaded.model.format
 
 
-def share_state(network: Network, source: Network) -> None:
-    """A model's signatures see the same variables."""
-    network._loaded.stream = source._loaded.stream
+def load_signature(network: Network, signature: str) -> Network:
+    """Load another entry point from the same open files. It sees the same variables."""
+    other = Network.__new__(Network)
+    other._load(network._request.for_signature(signature), network._options)
+    other._loaded.stream = network._loaded.stream
+    return other
 
 
 def reset_variables(network: Network, names: Container[str]) -> None:

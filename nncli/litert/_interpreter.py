@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._api import Network, load
-from .._interfaces.internals import files_of, format_of, share_state
+from .._interfaces.internals import files_of, format_of, load_signature
 from ..parsers.tflite.schema import File, Signature
 from ..runtime.network import Array, Error, UnsupportedError
 from ._details import describe
@@ -49,8 +49,8 @@ class Interpreter:
             raise ValueError("num_threads should >= 1")
         if experimental_delegates:
             raise ValueError("nncli takes no delegates")
-        self._load = partial(_load, source, num_threads or 1)
-        self._network, self._keeps_all = self._load(None), experimental_preserve_all_tensors
+        self._network = _loaded(partial(load, source, threads=num_threads or 1))
+        self._keeps_all = experimental_preserve_all_tensors
         self._file = File(files_of(self._network))
         self._main = Subgraph(self._network, self._file, 0, self._keeps_all)
         self._subgraphs = {0: self._main}
@@ -116,8 +116,7 @@ class Interpreter:
             raise ValueError(f'Invalid signature_key provided: "{key}".')
         signature = self._file.signatures[key]
         if (number := signature.subgraph) not in self._subgraphs:
-            network = self._load(key)
-            share_state(network, self._network)
+            network = _loaded(partial(load_signature, self._network, key))
             self._subgraphs[number] = Subgraph(network, self._file, number, self._keeps_all)
         return SignatureRunner(self._subgraphs[number], signature)
 
@@ -154,9 +153,9 @@ class SignatureRunner:
         return {name: self._subgraph.details(index) for name, index in self._outputs.items()}
 
 
-def _load(source: str | bytes, threads: int, signature: str | None) -> Network:
+def _loaded(loader: Callable[[], Network]) -> Network:
     try:
-        network = load(source, threads=threads, signature=signature)
+        network = loader()
     except Error as error:
         raise (RuntimeError if isinstance(error, UnsupportedError) else ValueError)(
             error

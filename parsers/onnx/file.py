@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError, Message  # type: ignore[import-
 from ...runtime.network import Array
 from ...runtime.network.errors import UnreadableError
 from ..files import ModelFiles
+from ..stored import BufferedBytes
 from .tensors import to_array
 
 _VARINT, _LENGTH_PREFIXED = 0, 2
@@ -65,14 +66,14 @@ def tensors_in(messages: Iterable[Message]) -> Iterator[onnx.TensorProto]:
 
 def _read(files: ModelFiles) -> _Parts:
     try:
-        return _split(files.model.view(0, files.model.size).data)
-    except (DecodeError, IndexError):
+        return _split(BufferedBytes(files.model))
+    except DecodeError:
         raise UnreadableError(
             f"'{files.path}' is neither a TFLite nor an ONNX model, or it is damaged or cut short"
         ) from None
 
 
-def _split(data: memoryview) -> _Parts:
+def _split(data: BufferedBytes) -> _Parts:
     rest, graphs = _without(data, 0, len(data), onnx.ModelProto.GRAPH_FIELD_NUMBER)
     model = onnx.ModelProto.FromString(rest)
     tensors = []
@@ -89,14 +90,14 @@ def _split(data: memoryview) -> _Parts:
     return model, tensors
 
 
-def _without(data: memoryview, start: int, end: int, number: int) -> tuple[bytes, list[_Field]]:
+def _without(data: BufferedBytes, start: int, end: int, number: int) -> tuple[bytes, list[_Field]]:
     """A message's bytes less one of its fields, and each occurrence of that field."""
     fields = list(_fields(data, start, end))
     rest = b"".join(data[field.start : field.end] for field in fields if field.number != number)
     return rest, [field for field in fields if field.number == number]
 
 
-def _fields(data: memoryview, start: int, end: int) -> Iterator[_Field]:
+def _fields(data: BufferedBytes, start: int, end: int) -> Iterator[_Field]:
     while start < end:
         tag, payload = _varint(data, start)
         number, wire_type = divmod(tag, 8)
@@ -113,11 +114,10 @@ def _fields(data: memoryview, start: int, end: int) -> Iterator[_Field]:
         start = stop
 
 
-def _varint(data: memoryview, at: int) -> tuple[int, int]:
+def _varint(data: BufferedBytes, at: int) -> tuple[int, int]:
     """The number, and where it ends."""
     value = 0
-    for index in range(10):
-        byte = data[at + index]
+    for index, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
             return value, at + index + 1

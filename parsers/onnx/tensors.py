@@ -74,7 +74,7 @@ def to_type(info: TensorInfo) -> onnx.TypeProto:
 
 
 def to_array(tensor: onnx.TensorProto, model: ModelFiles, raw: Array | None = None) -> Array:
-    """`raw` stands in for the tensor's raw data. External data is mapped, not read."""
+    """`raw` stands in for the tensor's raw data."""
     try:
         dtype = to_dtype(tensor.data_type)
         require(min(tensor.dims, default=0) >= 0, "a size is negative")
@@ -83,7 +83,7 @@ def to_array(tensor: onnx.TensorProto, model: ModelFiles, raw: Array | None = No
         if not count:  # the other sizes cost the file nothing
             check_array(tensor.dims, np.uint8, f"the tensor '{tensor.name}'")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            raw = _map_external(tensor, model, count * dtype.itemsize)
+            raw = _external(tensor, model, count * dtype.itemsize)
         if raw is None:
             return _decoded(tensor)
         if dtype.name.startswith(_PACKED):
@@ -129,7 +129,7 @@ def to_dense(sparse: onnx.SparseTensorProto, model: ModelFiles) -> Array:
     return dense
 
 
-def _map_external(tensor: onnx.TensorProto, model: ModelFiles, most_bytes: int) -> Array:
+def _external(tensor: onnx.TensorProto, model: ModelFiles, most_bytes: int) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     check_names(*entries.values())
     location = entries.get("location", "")
@@ -141,4 +141,4 @@ def _map_external(tensor: onnx.TensorProto, model: ModelFiles, most_bytes: int) 
         raise LayerError("its offset or length is not a number") from None
     inside = offset >= 0 and 0 <= length <= stored.size - offset
     require(inside, f"its data lies past the end of '{location}'")
-    return stored.view(offset, length)
+    return model.constant(tensor.name, stored, offset, length)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ...runtime.network import Array, ModelError
+from ..stored import BufferedBytes
 from .copying import OPERATOR, OPERATOR_CODE, TENSOR, Fields, read_fields, write_file
 from .flatbuffer import Table
 from .generated import table_layout
@@ -58,7 +59,7 @@ class _Writer:
     """Each dict has the new number of what has been copied, by its old one."""
 
     def __init__(self, file: File, main: int) -> None:
-        self._file, self.root = file, Table(file.files.model.view(0, file.files.model.size).data)
+        self._file, self.root = file, Table(BufferedBytes(file.files.model))
         self.called, self.codes = {main: 0}, dict[int, int]()
         self.buffers: list[Fields] = [{}]
 
@@ -87,9 +88,9 @@ class _Writer:
                 parts = blocks.scales, blocks.zero_points or -1
                 pending += [part for part in parts if part >= 0 and part not in numbers]
                 tensor[4][5] |= dict(enumerate(renumbered(parts)))
-            if data := self._file.contents(entry):
+            if (data := self._file.contents(entry)).size:
                 tensor[2] = np.uint32(len(self.buffers))
-                self.buffers.append({0: np.frombuffer(data, np.uint8)})
+                self.buffers.append({0: data})
             fields[0].append(tensor)
         return fields, numbers
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from struct import unpack_from
-from typing import Any
+from struct import unpack
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ...runtime.network import Array
+from ..stored import BufferedBytes
+
+Bytes: TypeAlias = memoryview | BufferedBytes
 
 _WIDTHS = {"b": 1, "B": 1, "H": 2, "i": 4, "I": 4, "Q": 8}
 # No table of the schema has more.
@@ -21,15 +24,18 @@ class DamageError(Exception):
     """The file contradicts itself. The catcher adds the file's name."""
 
 
-def span(data: memoryview, start: int, size: int) -> memoryview:
+def check_span(data: Bytes, start: int, size: int) -> None:
     if start < 0 or start + size > len(data):
         raise DamageError("it points past its own end, so it may be cut short")
+
+
+def span(data: Bytes, start: int, size: int) -> memoryview:
+    check_span(data, start, size)
     return data[start : start + size]
 
 
-def _number(data: memoryview, code: str, at: int) -> Any:
-    span(data, at, _WIDTHS[code])
-    return unpack_from("<" + code, data, at)[0]
+def _number(data: Bytes, code: str, at: int) -> Any:
+    return unpack("<" + code, span(data, at, _WIDTHS[code]))[0]
 
 
 class Table:
@@ -37,9 +43,7 @@ class Table:
 
     __slots__ = ("_allowance", "_offsets", "data", "position")
 
-    def __init__(
-        self, data: memoryview, pointer: int = 0, allowance: list[int] | None = None
-    ) -> None:
+    def __init__(self, data: Bytes, pointer: int = 0, allowance: list[int] | None = None) -> None:
         """The table that the offset at `pointer` leads to: by default, the root.
 
         The tables of a vector share their parent's `allowance` of bytes to unpack.
@@ -49,11 +53,10 @@ class Table:
         self.position: int = pointer + _number(data, "I", pointer)
         directory = self.position - _number(data, "i", self.position)
         count = min(max(_number(data, "H", directory) // 2 - 2, 0), _MOST_FIELDS)
-        self._offsets: tuple[int, ...] = unpack_from(
-            f"<{count}H", span(data, directory + 4, 2 * count)
-        )
+        self._offsets: tuple[int, ...] = unpack(f"<{count}H", span(data, directory + 4, 2 * count))
 
-    def _place(self, field: int) -> int:
+    def place(self, field: int) -> int:
+        """Return where the field lies in the data, or 0 if it is absent."""
         offset = self._offsets[field] if field < len(self._offsets) else 0
         return offset and self.position + offset
 
@@ -62,9 +65,9 @@ class Table:
         """The numbers of those that are present."""
         return [number for number, offset in enumerate(self._offsets) if offset]
 
-    def _vector(self, field: int) -> tuple[int, int]:
+    def vector(self, field: int) -> tuple[int, int]:
         """Where its elements start, and their number."""
-        at = self._place(field)
+        at = self.place(field)
         if not at:
             return 0, 0
         at += _number(self.data, "I", at)
@@ -80,34 +83,32 @@ class Table:
 
     def integer(self, field: int, code: str = "i") -> int:
         """`code` gives the width and sign, as in the struct module."""
-        at = self._place(field)
+        at = self.place(field)
         return at and int(_number(self.data, code, at))
 
     def scalar(self, field: int, dtype: DTypeLike) -> Any:
         """Of a field that is present."""
-        return np.frombuffer(span(self.data, self._place(field), np.dtype(dtype).itemsize), dtype)[
-            0
-        ]
+        return np.frombuffer(span(self.data, self.place(field), np.dtype(dtype).itemsize), dtype)[0]
 
     def raw(self, field: int) -> memoryview:
-        return span(self.data, *self._vector(field))
+        return span(self.data, *self.vector(field))
 
     def text(self, field: int) -> str:
-        return str(self._unpacked(*self._vector(field)), "utf-8", "replace")
+        return str(self._unpacked(*self.vector(field)), "utf-8", "replace")
 
     def array(self, field: int, dtype: DTypeLike) -> Array:
-        start, count = self._vector(field)
+        start, count = self.vector(field)
         return np.frombuffer(span(self.data, start, count * np.dtype(dtype).itemsize), dtype)
 
     def integers(self, field: int) -> tuple[int, ...]:
-        start, count = self._vector(field)
-        return unpack_from(f"<{count}i", self._unpacked(start, 4 * count))
+        start, count = self.vector(field)
+        return unpack(f"<{count}i", self._unpacked(start, 4 * count))
 
     def table(self, field: int) -> Table | None:
-        at = self._place(field)
+        at = self.place(field)
         return Table(self.data, at) if at else None
 
     def tables(self, field: int) -> list[Table]:
-        start, count = self._vector(field)
+        start, count = self.vector(field)
         self._unpacked(start, 4 * count)
         return [Table(self.data, start + 4 * index, self._allowance) for index in range(count)]

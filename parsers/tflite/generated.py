@@ -6,6 +6,9 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from typing import Any, NamedTuple
 
+from ...runtime.network import Array
+from .flatbuffer import Table
+
 
 @cache
 def _module(name: str) -> Any:
@@ -21,6 +24,35 @@ def _module(name: str) -> Any:
 
 def schema_class(name: str) -> Any:
     return getattr(_module(name), name)
+
+
+class GeneratedTable:
+    """What a generated class reads its fields through, in place of a `flatbuffers` Table.
+
+    That one needs the whole file in memory. Here a field's offset is its number, plus one so
+    that 0 can stand for an absent field, and the generated code only hands it back.
+    """
+
+    Pos = 0
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def Offset(self, vtable_offset: int) -> int:  # noqa: N802
+        field = vtable_offset // 2 - 2
+        return field + 1 if self._table.place(field) else 0
+
+    def Get(self, kind: Any, offset: int) -> Any:  # noqa: N802
+        return self._table.scalar(offset - 1, kind.name).item()
+
+    def VectorLen(self, offset: int) -> int:  # noqa: N802
+        return self._table.vector(offset - 1)[1]
+
+    def GetVectorAsNumpy(self, kind: Any, offset: int) -> Array:  # noqa: N802
+        return self._table.array(offset - 1, kind.name)
+
+    def String(self, offset: int) -> bytes:  # noqa: N802
+        return bytes(self._table.raw(offset - 1))
 
 
 class Slot(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...runtime.network import Model, check_limit
-from ..files import Reader
+from ..stored import Reader
 from .flatbuffer import DamageError, Table
 from .schema import File
 

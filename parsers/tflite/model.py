@@ -14,9 +14,15 @@ from .schema import File, Signature, Subgraph
 
 def parse_tflite(request: Request, net: Builder) -> Model:
     try:
-        return _parse(File(request.files), request, net)
+        file = File(request.files)
+        model = _parse(file, request, net)
     except DamageError as error:
         raise ModelError(f"'{request.path}' is a damaged TFLite file: {error}") from None
+    if net.will_run and len(file.signatures) > 1:
+        # The others may be loaded much later, and are then checked against what is read now.
+        for stored in request.files.opened.values():
+            stored.digest()
+    return model
 
 
 def tflite_weight_files(files: ModelFiles) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..unsupported import UnsupportedFormError
 from .flatbuffer import DamageError, Table
-from .generated import schema_class, table_layout
+from .generated import GeneratedTable, schema_class, table_layout
 from .schema import NEWER_OPTIONS, OperatorEntry
 
 # Maps share their keys, so options may unpack to more than their size.
@@ -31,7 +31,7 @@ def builtin_options(entry: OperatorEntry, names: Iterable[str]) -> dict[str, Any
         return {}
     kind, table = found
     reader = schema_class(kind)()
-    reader.Init(table.data, table.position)
+    reader._tab = GeneratedTable(table)
     options = {}
     try:
         fields = {name.title().replace("_", ""): name for name in names}

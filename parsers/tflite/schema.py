@@ -9,9 +9,10 @@ import numpy as np
 
 from ...runtime.network import Array, ModelError, check_limit
 from ..expansion import Growth
-from ..files import ModelFiles, Stored
+from ..files import ModelFiles
+from ..stored import BufferedBytes, Stored
 from ..unsupported import UnsupportedFormError
-from .flatbuffer import DamageError, Table, span
+from .flatbuffer import DamageError, Table, check_span, span
 from .generated import enum_names
 
 T = TypeVar("T")
@@ -164,23 +165,18 @@ def _tensor_map(tables: list[Table]) -> dict[str, int]:
     return {table.text(0): table.integer(1, "I") for table in tables}
 
 
-def _mapped(stored: Stored) -> memoryview:
-    return stored.view(0, stored.size).data
-
-
 class File:
-    """A mapped model. Its arrays are views, which keep the mapping alive."""
+    """A model's tables, which are read from its file as they are asked for."""
 
     def __init__(self, files: ModelFiles) -> None:
         self.files, self.growth = files, Growth()
-        self._root = root = Table(_mapped(files.model))
+        self._root = root = Table(BufferedBytes(files.model))
         self._codes = [_operator_code(table) for table in root.tables(1)]
         self._subgraphs = root.tables(2)
         self._read_subgraphs: dict[int, Subgraph] = {}
         self._buffers = root.tables(4)
         self.weight_files = [table.text(0) for table in root.tables(8)]
         self._external_buffers = {table.integer(0, "I"): table for table in root.tables(9)[::-1]}
-        self._mappings: dict[str, memoryview] = {}
         self.description = root.text(3)
         self.signatures = {
             table.text(2): Signature(
@@ -204,28 +200,32 @@ class File:
 
     def metadata(self, name: str) -> memoryview | None:
         entries = {table.text(0): table.integer(1, "I") for table in self._root.tables(6)}
-        return self._buffer(entries[name]) if name in entries else None
+        return span(self._root.data, *self._buffer(entries[name])) if name in entries else None
 
-    def contents(self, tensor: TensorEntry) -> memoryview:
+    def contents(self, tensor: TensorEntry) -> Array:
         """A tensor's stored bytes. They are empty unless it is a constant."""
         if tensor.external_buffer:
-            return self._external_buffer(tensor.external_buffer)
-        return self._buffer(tensor.buffer) if tensor.buffer else memoryview(b"")
+            return self.files.constant(tensor.name, *self._external_buffer(tensor.external_buffer))
+        start, size = self._buffer(tensor.buffer) if tensor.buffer else (0, 0)
+        if not size:
+            return np.empty(0, np.uint8)
+        return self.files.constant(tensor.name, self.files.model, start, size)
 
-    def _buffer(self, index: int) -> memoryview:
+    def _buffer(self, index: int) -> tuple[int, int]:
+        """Return where its bytes start, and their number."""
         table = item(self._buffers, index, "buffer")
         start = table.integer(1, "Q")
-        return span(table.data, start, table.integer(2, "Q")) if start > 1 else table.raw(0)
+        start, size = (start, table.integer(2, "Q")) if start > 1 else table.vector(0)
+        check_span(table.data, start, size)
+        return start, size
 
-    def _external_buffer(self, number: int) -> memoryview:
+    def _external_buffer(self, number: int) -> tuple[Stored, int, int]:
         table = self._external_buffers.get(number)
         if table is None:
             raise DamageError(f"it lacks external buffer {number}")
         name = item(self.weight_files, table.integer(1, "I"), "buffer group")
-        if name not in self._mappings:
-            self._mappings[name] = _mapped(self.files.weights(name))
-        data = self._mappings[name]
+        stored = self.files.weights(name)
         start, size = table.integer(2, "Q"), table.integer(3, "Q")
-        if start + size > len(data):
+        if start + size > stored.size:
             raise ModelError(f"the weights file '{name}' is cut short")
-        return data[start : start + size]
+        return stored, start, size

@@ -63,7 +63,7 @@ class Tensors:
         """The tensor as a constant, if the file holds its value."""
         entry = self._subgraph.tensor(index)
         data = self._file.contents(entry)
-        if not data and 0 not in entry.shape and not entry.sparsity():
+        if not data.size and 0 not in entry.shape and not entry.sparsity():
             return None
         quantization = self._quantization(entry)
         return constant(self._decoded(entry, data, quantization), None, quantization, entry.name)
@@ -77,11 +77,9 @@ class Tensors:
         check_constant(entry.name, shape, dtype)
         return constant(np.full(shape, _zero(entry, quantization), dtype), None, quantization)
 
-    def _decoded(
-        self, entry: TensorEntry, data: memoryview, quantization: Quantization | None
-    ) -> Array:
+    def _decoded(self, entry: TensorEntry, data: Array, quantization: Quantization | None) -> Array:
         flat = _elements(entry, data)
-        if not np.may_share_memory(flat, np.asarray(data)):
+        if not np.may_share_memory(flat, data):
             made = max(flat.nbytes, len(data))
             self._file.files.count_decoding(entry.name, len(data), made)
         return _shaped(entry, flat, quantization)
@@ -161,13 +159,13 @@ def _zero(entry: TensorEntry, quantization: Quantization | None) -> Array:
     return quantization.spread(entry.shape)[1]
 
 
-def _elements(entry: TensorEntry, data: memoryview) -> Array:
+def _elements(entry: TensorEntry, data: Array) -> Array:
     dtype = element_type(entry)
     if dtype == STRING:
-        return _strings(data)
+        return _strings(data.data)
     if entry.type in _PACKED_BITS:
         return _unpack(data, _PACKED_BITS[entry.type], dtype)
-    return np.require(np.frombuffer(data, dtype, len(data) // dtype.itemsize), None, "A")
+    return np.require(data[: len(data) - len(data) % dtype.itemsize].view(dtype), None, "A")
 
 
 def _shaped(entry: TensorEntry, flat: Array, quantization: Quantization | None) -> Array:
@@ -180,9 +178,9 @@ def _shaped(entry: TensorEntry, flat: Array, quantization: Quantization | None) 
     return flat[: prod(shape)].reshape(shape)
 
 
-def _unpack(data: memoryview, bits: int, dtype: DType) -> Array:
+def _unpack(data: Array, bits: int, dtype: DType) -> Array:
     """The first element is in the lowest bits. The shift back extends the sign."""
-    packed = np.frombuffer(data, dtype)
+    packed = data.view(dtype)
     fields = [(packed << (8 - bits - low)) >> (8 - bits) for low in range(0, 8, bits)]
     return np.stack(fields, axis=-1).ravel()
 

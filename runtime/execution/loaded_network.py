@@ -14,7 +14,7 @@ from ..backends import Backend, Call
 from ..host.locks import Lock
 from ..loading.preparation import Parse, prepare
 from ..loading.variables import is_stateful
-from ..memory.mapped import allow_for_weights
+from ..memory.owners import allow_for_weights
 from ..memory.store import WeightStore
 from ..network import Array, Error, InputError, LimitError, Model, Symbol, TensorInfo, Value
 from ..network.errors import HOW_TO_REPORT, out_of_memory
@@ -89,7 +89,7 @@ class LoadedNetwork:
         chosen = [*(backends.create(name, options) for name in options.backends), *last_backends]
         try:
             cached = entry.read(options, chosen, self.store) if entry else None
-            self.model = cached or prepare(parse, options)
+            self.model = cached or prepare(parse, options, will_run=True)
             self.program = _compile(self.model, options, chosen, self.store)
             if entry and not cached:
                 entry.write(options, chosen, self.store, self.model)
@@ -208,4 +208,4 @@ def _variant(
     shapes = {
         name: tuple(Symbol() if n is None else n for n in shape) for name, shape in relaxation
     }
-    return _compile(prepare(parse, options, shapes), options, chosen, store)
+    return _compile(prepare(parse, options, shapes, will_run=True), options, chosen, store)

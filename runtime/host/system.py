@@ -5,7 +5,11 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from threading import Lock
 from typing import NoReturn
+
+# Windows has no pread, so its threads take turns with a file's position.
+_SEEKING = Lock()
 
 
 def after_fork(renew: Callable[[], None]) -> None:
@@ -18,6 +22,24 @@ def drop_pages(mapping: mmap.mmap, start: int, size: int) -> None:
     """Of a mapped file. Windows trims them by itself."""
     if sys.platform != "win32":
         mapping.madvise(mmap.MADV_DONTNEED, start, size)
+
+
+def read_at(descriptor: int, target: memoryview, start: int) -> int:
+    """Fill the target from a place in a file, on any thread. Return how many bytes it had."""
+    count = 0
+    while count < len(target):
+        if sys.platform == "win32":
+            with _SEEKING:
+                os.lseek(descriptor, start + count, os.SEEK_SET)
+                data = os.read(descriptor, len(target) - count)
+            more = len(data)
+            target[count : count + more] = data
+        else:
+            more = os.preadv(descriptor, [target[count:]], start + count)
+        if not more:
+            break
+        count += more
+    return count
 
 
 def processor_count() -> int:

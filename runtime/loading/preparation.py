@@ -7,8 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 from ..backends.reference import evaluate
-from ..memory.mapped import allow_for_weights, is_mapped
-from ..network import Array, Builder, Model, Network, Shape, Tensor, layers
+from ..memory.owners import allow_for_weights, place_of
+from ..network import Array, Builder, Model, Network, Node, Shape, layers
 from ..network.limits import enforcing
 from ..network.packed import FEWEST_PACKED, PackedCodes
 from ..options import Options
@@ -16,14 +16,19 @@ from ..options import Options
 Parse: TypeAlias = Callable[[Builder], Model]
 
 
-def prepare(parse: Parse, options: Options, shapes: Mapping[str, Shape] | None = None) -> Model:
-    """Parse and optimize."""
+def prepare(
+    parse: Parse,
+    options: Options,
+    shapes: Mapping[str, Shape] | None = None,
+    will_run: bool = False,
+) -> Model:
+    """Parse and optimize. With `will_run`, no later write to the files can reach the model."""
     from ..optimizer import optimize  # a network from the cache does without
 
     fold = partial(evaluate, options=options)
     # A file's numbers may overflow. As in a run, that gives infinities and no warning.
     with enforcing(options.limits), np.errstate(all="ignore"):
-        model = parse(Builder(fold, shapes))
+        model = parse(Builder(fold, shapes, will_run))
         if options.optimize:
             allow_for_weights("folded_bytes", model.network)
             model.network = optimize(model.network, fold, options)
@@ -36,21 +41,19 @@ def prepare(parse: Parse, options: Options, shapes: Mapping[str, Shape] | None =
     return model
 
 
+def _multiplies_floats(node: Node) -> bool:
+    return isinstance(node.layer, layers.FullyConnected) and node.operands[0].is_float32
+
+
 def _pack_codes(network: Network) -> None:
     """For weights of 4 bits that only fully connected layers on floats read."""
-    weights, others = set[Tensor](), set(network.outputs)
-    for node in network.walk():
-        takes = isinstance(node.layer, layers.FullyConnected) and node.operands[0].is_float32
-        for place, tensor in enumerate(node.operands):
-            (weights if takes and place == 1 else others).add(tensor)
-        others.update(tensor for inner in node.subnetworks for tensor in inner.outputs)
     packed: dict[int, tuple[Array, PackedCodes | None]] = {}  # tensors may share their codes
-    for tensor in weights - others:
+    for tensor in network.weights_of(_multiplies_floats):
         value = tensor.value
         if (
             value is None
             or not tensor.quantization
-            or is_mapped(tensor)
+            or place_of(tensor)
             or value.size < FEWEST_PACKED
         ):
             continue

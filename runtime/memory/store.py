@@ -5,14 +5,17 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..network import Array, Network, Quantization, Tensor
+from ..network import Array, Network, Quantization, Tensor, layers
+from ..network.file_weights import FileWeights, Place
 from ..network.limits import spend
 from .layout import ALIGNMENT
-from .mapped import address_of, is_mapped
+from .owners import address_of, is_mapped, place_of
 
 T = TypeVar("T")
 
 _SAMPLES = 64
+# Smaller weights stay in memory beside their packed form.
+_LEAST_RELEASED = 1 << 16
 
 
 class Block(Generic[T]):
@@ -43,7 +46,7 @@ class WeightStore:
 
     def __init__(self) -> None:
         self.held_bytes = 0  # in blocks
-        self._mapped: dict[Hashable, tuple[Array, Array]] = {}
+        self._from_files: dict[tuple[Place, bool], Array] = {}
         self._constants, self._packed = _Distinct(), _Distinct()
         self._blocks: dict[int, Block[Any]] = {}
         self._derived: dict[Hashable, Derived] = {}
@@ -52,16 +55,28 @@ class WeightStore:
     def adopt(self, network: Network) -> None:
         """Make equal constants one array, so that each format of it is made once."""
         seen: dict[Hashable, tuple[Array, Array]] = {}  # with the first, to keep its address taken
+        weights = network.weights_of(lambda node: isinstance(node.layer, layers.Weighted))
         for tensor in {tensor for node in network.walk() for tensor in node.operands}:
             value = tensor.value
-            if not isinstance(value, np.ndarray) or value.dtype.hasobject:
-                continue
-            mapped = is_mapped(tensor)  # known by its place in the file, so it need not be read
-            places = self._mapped if mapped else seen
-            place = address_of(value), value.shape, value.strides, value.dtype
-            if place not in places:
-                places[place] = value, value if mapped else self._constants.first_like(value)
-            tensor.value = places[place][1]
+            if value is not None and (place := place_of(tensor)):
+                is_releasable = tensor in weights and value.nbytes >= _LEAST_RELEASED
+                tensor.value = self._from_file(value, place, is_releasable)
+            elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+                key = address_of(value), value.shape, value.strides, value.dtype
+                if key not in seen:
+                    seen[key] = value, self._constants.first_like(value)
+                tensor.value = seen[key][1]
+
+    def _from_file(self, value: Array, place: Place, is_releasable: bool) -> Array:
+        """A constant is known by its place in the file, so a variant's need not be compared."""
+        found = self._from_files.get((place, is_releasable))
+        if found is not None:
+            return found
+        if isinstance(value, np.ndarray) and is_releasable:
+            value = FileWeights(place, value).as_array()
+        elif isinstance(value, np.ndarray):
+            value = self._constants.first_like(value)
+        return self._from_files.setdefault((place, is_releasable), value)
 
     def derive(self, constant: Tensor, format: Hashable, make: Callable[[], T]) -> T:
         """A constant in a format. `make` may depend on nothing else."""
@@ -74,6 +89,8 @@ class WeightStore:
             else:
                 found = Derived(constant.value, *key[1:], make(), self.held_bytes - before)
             found = self._derived.setdefault(key, found)
+        if isinstance(constant.value, FileWeights):
+            constant.value.release()
         result: T = found.value
         return result
 
@@ -108,6 +125,8 @@ class _Distinct:
         self._by_digest: dict[Hashable, dict[bytes, Array]] = {}
 
     def first_like(self, array: Array, kind: Hashable = None) -> Array:
+        if is_mapped(array):  # a cache entry's are distinct, and sampling would page them in
+            return array
         step = array.size // _SAMPLES + 1
         key = kind, array.dtype, array.shape, array.flat[::step].tobytes()
         first = self._by_samples.setdefault(key, array)

@@ -27,11 +27,14 @@ _EAGER_FOLD_ELEMENTS = 64
 class Builder(Shorthands):
     """Nodes are stamped with the current `sources`, which a parser sets before each operator.
 
-    `shapes` replaces the declared shapes of the named inputs.
+    `shapes` replaces the declared shapes of the named inputs. A network that is only looked at
+    has no `will_run`, and its large constants may be mapped from the file and never read.
     """
 
-    def __init__(self, evaluate: Evaluator, shapes: Mapping[str, Shape] | None = None) -> None:
-        self.evaluate = evaluate
+    def __init__(
+        self, evaluate: Evaluator, shapes: Mapping[str, Shape] | None = None, will_run: bool = True
+    ) -> None:
+        self.evaluate, self.will_run = evaluate, will_run
         self.sources: tuple[Source, ...] = ()
         self.inputs: list[Tensor] = []
         self.nodes: list[Node] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import isfinite
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .errors import LayerError, NodeError, require
 from .layer import Layer
+from .lazy import materialized
 from .quantization import Array, DType, Quantization
 from .shapes import Shape, Unknown, axis_of, unknown_sizes
 from .types import FLOAT32, INT64, TensorInfo, Value, kind_of
@@ -120,9 +121,10 @@ class Tensor:
         """A constant's value, decoded if it is quantized."""
         if self.value is None:
             raise Unknown
+        value: Array = materialized(self.value)
         if self.quantization is None:
-            return np.asarray(self.value, self.dtype) if self.value.dtype.hasobject else self.value
-        return self.quantization.decode(self.value)
+            return np.asarray(value, self.dtype) if value.dtype.hasobject else value
+        return self.quantization.decode(value)
 
 
 def constant(
@@ -252,6 +254,16 @@ class Network:
             yield node
             for subnetwork in node.subnetworks:
                 yield from subnetwork.walk()
+
+    def weights_of(self, is_chosen: Callable[[Node], bool]) -> set[Tensor]:
+        """Return the tensors that serve only as the second operand of the chosen nodes."""
+        weights, others = set[Tensor](), set(self.outputs)
+        for node in self.walk():
+            takes = is_chosen(node)
+            for place, tensor in enumerate(node.operands):
+                (weights if takes and place == 1 else others).add(tensor)
+            others.update(tensor for inner in node.subnetworks for tensor in inner.outputs)
+        return weights - others
 
     def forget_producers(self) -> None:
         """Break the cycles between nodes and their outputs, once the network has served."""

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from .lazy import LazyArray
 from .quantization import Array
 
 # Smaller matrices are not worth it.
 FEWEST_PACKED = 2**17
 
 
-class PackedCodes(NDArrayOperatorsMixin):
-    """It serves as a constant's value, and acts as the array of a byte for each code.
+class PackedCodes(LazyArray):
+    """It acts as the array of a byte for each code.
 
     `words(rows)` gives uint32 of eight codes each, the first in the lowest bits. Signed codes are
     held plus 8. Whoever keeps a copy of them may put a function that reads that copy in its place.
     """
 
+    shape: tuple[int, int]
     ndim, itemsize = 2, 1
 
     def __init__(
@@ -49,14 +50,9 @@ class PackedCodes(NDArrayOperatorsMixin):
         """What each code is held plus."""
         return 8 if self.dtype == np.int8 else 0
 
-    def as_array(self) -> Array:
-        return cast(Array, self)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self[:], dtype)
+    def array(self) -> Array:
+        codes: Array = self[:]
+        return codes
 
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, slice):
@@ -64,15 +60,3 @@ class PackedCodes(NDArrayOperatorsMixin):
         pairs = np.ascontiguousarray(self.words(index)).view(np.uint8)
         fields = np.stack([pairs & 15, pairs >> 4], -1).reshape(len(pairs), 2 * pairs.shape[1])
         return (fields[:, : self.shape[1]] - self.shift).view(self.dtype)
-
-    def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return getattr(function, method)(*map(unpacked, inputs), **options)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self[:], name)
-
-
-def unpacked(value: Any) -> Any:
-    return value[:] if isinstance(value, PackedCodes) else value

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 from warnings import warn
 
-from ..memory.mapped import is_mapped, release_pages
+from ..memory.owners import place_of
 from ..network import Builder, Dim, Evaluator, Layer, Network, Node, Shape, Tensor, Unknown, layers
 from ..network.errors import HOW_TO_REPORT, InternalWarning, LayerError, NodeError
 from ..network.layers.deferred import Rejected
@@ -19,8 +19,8 @@ from .sources import transfer_sources
 Replacement: TypeAlias = Tensor | list[Tensor] | dict[Tensor, Tensor] | None
 Rewrite: TypeAlias = Callable[["Graph", Node, Any], Replacement]
 
-# A mapped weight takes no memory once it is packed, but a rewritten one does.
-_MOST_MAPPED_BYTES_TO_COPY = 2**29
+# A weight that can be read again takes no memory once it is packed, but a rewritten one does.
+_MOST_STORED_BYTES_TO_COPY = 2**29
 _CHECKS: set[Rewrite] = set()
 
 
@@ -78,8 +78,8 @@ class Graph(Builder):
             if self._is_needed(node):
                 self._link(node)
         network.nodes = [node for node in network.nodes if node in self._live]
-        mapped = sum(t.value.nbytes for t in self._readers if t.value is not None and is_mapped(t))
-        self._is_large = mapped > _MOST_MAPPED_BYTES_TO_COPY
+        stored = sum(t.value.nbytes for t in self._readers if t.value is not None and place_of(t))
+        self._is_large = stored > _MOST_STORED_BYTES_TO_COPY
 
     def readers(self, tensor: Tensor) -> Collection[Node]:
         return self._readers.get(tensor, ())
@@ -112,7 +112,7 @@ class Graph(Builder):
 
     def may_copy(self, weights: Tensor) -> bool:
         """Whether a fusion is worth a changed copy of these weights."""
-        return not (self._is_large and is_mapped(weights))
+        return not (self._is_large and place_of(weights))
 
     def add_like(self, result: Tensor, layer: Layer, *inputs: Tensor | None) -> Tensor:
         """Add a layer whose output is encoded as `result` is."""
@@ -209,8 +209,6 @@ class Graph(Builder):
     def _account(self, node: Node, added: dict[Tensor, int], dropped: list[Tensor]) -> None:
         """For the constants that a rewrite has made, and those that it may have replaced."""
         freed = self._unread_constants(dropped)
-        if added:
-            release_pages(dropped)
         if growth := sum(added.values()) - sum(freed.values()):
             spend("folded_bytes", growth, f"computing constants, up to node '{node.name}',")
 

@@ -39,7 +39,9 @@ def folder(tmp_path):
 def parses(monkeypatch):
     """It grows with each load that does not come from the cache."""
     calls, prepare = [], loaded_network.prepare
-    monkeypatch.setattr(loaded_network, "prepare", lambda *a: calls.append(a) or prepare(*a))
+    monkeypatch.setattr(
+        loaded_network, "prepare", lambda *a, **k: calls.append(a) or prepare(*a, **k)
+    )
     return calls
 
 
@@ -78,7 +80,7 @@ def test_every_kind_of_layer_comes_back_with_the_same_bits(name):
         backends = [create("cpu", Options(1))]
         stores[0].adopt(network)
         program = Program(network, backends, stores[0])
-        copy, packed = objects.load(objects.dump((network, stores[0].derived_from(network))))
+        copy, packed = objects.load(objects.dump((network, stores[0].derived_from(network))), None)
         stores[1].restore(packed)
         restored = Program(copy, backends, stores[1])
         assert not stores[1]._restored, "it packed them again"
@@ -90,7 +92,7 @@ def test_sizes_stay_related_however_long_their_chain():
     last = a
     for _ in range(5000):
         last = (last + 1) // 2
-    a, b, product, last = objects.load(objects.dump((a, b, a * b * 3, last)))
+    a, b, product, last = objects.load(objects.dump((a, b, a * b * 3, last)), None)
     assert b * 3 * a is product and product // 3 is a * b
     for _ in range(5000):
         a = (a + 1) // 2
@@ -249,12 +251,12 @@ def test_an_entry_under_anothers_name_is_not_used(folder, parses):
 
 @pytest.mark.parametrize(
     "name", ["os\nmkdir", "builtins\nexec", "nncli._cache.objects\nimport_module",
-             "nncli.runtime.memory.mapped\nnp.load", "nncli.runtime.backends\ncreate"],
+             "nncli.runtime.memory.owners\nnp.load", "nncli.runtime.backends\ncreate"],
 )  # fmt: skip
 def test_an_entry_that_names_code_is_rebuilt_and_the_code_does_not_run(name, folder, parses):
     nncli.load(DIGITS_ONNX, cache=folder)
     (path,) = folder.iterdir()
-    header = entry_file.mapped(path)[0] | {"borrowed": {}}
+    header = entry_file.mapped(path)[0]
     call = f"c{name}\n(V{folder / 'made'}\ntR.".encode()
     entry_file.NewFile(header, [np.frombuffer(call, np.uint8)]).save(path)
     nncli.load(DIGITS_ONNX, cache=folder)

@@ -69,13 +69,11 @@ def test_large_weights_are_held_once(external, array_bytes, monkeypatch):
     path, size = external
     feeds = {"0": np.ones((1, 512), np.float32)}
     expected = nncli.load(path).run(feeds)["4"]
-    monkeypatch.setattr(graph, "_MOST_MAPPED_BYTES_TO_COPY", size // 2)
+    monkeypatch.setattr(graph, "_MOST_STORED_BYTES_TO_COPY", size // 2)
     network = nncli.load(path)
     np.testing.assert_allclose(network.run(feeds)["4"], expected, atol=1e-6)
     assert size < array_bytes() < 1.1 * size
-    mappings = Path("/proc/self/smaps").read_text().split(f"{path.parent}/weights\n")[1:]
-    assert mappings
-    assert sum(int(text.partition("Rss:")[2].split()[0]) for text in mappings) * 1024 < 0.1 * size
+    assert str(path.parent) not in Path("/proc/self/maps").read_text()
 
 
 def test_weights_are_freed_with_their_network(external, array_bytes):

@@ -1,10 +1,7 @@
 """Float arithmetic on weights that are packed in blocks of a few bits."""
 
-from functools import partial
-
 import numpy as np
 
-from ....runtime.memory.mapped import read_once
 from ....runtime.network import (
     FLOAT32,
     Array,
@@ -52,7 +49,7 @@ def codes_of(rows: Array, bits: int, count: int) -> Array:
     if bits != 4 or not in_words or not FEWEST_PACKED <= len(rows) * count <= 2 * rows.size:
         return _unpacked(rows, bits)[:, :count]
     words = rows.view("<u4")[:, : -(-count // 8)]
-    return PackedCodes(partial(read_once, words), (len(rows), count)).as_array()
+    return PackedCodes(words.__getitem__, (len(rows), count)).as_array()
 
 
 def in_blocks(codes: Array, scales: Array, zeros: Array | int, block: int) -> Tensor:

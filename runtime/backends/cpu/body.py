@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-from ...memory.mapped import release_pages
 from ...memory.store import WeightStore
 from ...network import LayerError, Node, is_static
 from ...network.layers.fused import plain_nodes
@@ -25,15 +24,12 @@ class Body:
 
     def _create(self, node: Node) -> Workload[Any]:
         machine, store = self._machine, self._store
-        before = store.held_bytes
         try:
             workload = Workload.create(node, machine, store)
         except LayerError as error:
             raise plain_nodes([node])[0].error(error) from None
         if isinstance(workload, Control):
             workload.bodies = [Body(one, machine, store).call for one in self._segment.bodies[node]]
-        if store.held_bytes > before:
-            release_pages(node.operands)
         return workload
 
     def plan(self, plan: Planner) -> None:

@@ -13,8 +13,8 @@ from ...network.graph import with_value
 from ...network.layers.algebra import Determinant, Einsum
 from ...network.layers.deferred import Deferred
 from ...network.layers.fused import Fused
+from ...network.lazy import materialized
 from ...network.limits import check_limit, limit
-from ...network.packed import unpacked
 from ...options import Options
 from ..backend import NOT_IMPLEMENTED, Backend, Call, Executable, Segment, Timing
 from .blas import at_most
@@ -38,7 +38,9 @@ class ReferenceBackend(Backend):
 
 def evaluate(node: Node, inputs: Sequence[Value], options: Options | None = None) -> list[Value]:
     """One node's outputs. Raises LayerError for inputs that it cannot take."""
-    return _apply(node, create_workload(node, options or Options()), list(map(unpacked, inputs)))
+    return _apply(
+        node, create_workload(node, options or Options()), list(map(materialized, inputs))
+    )
 
 
 def _apply(node: Node, workload: Workload, inputs: Sequence[Value]) -> list[Value]:
@@ -70,7 +72,7 @@ class _Interpreter:
         self._sized_by_shapes = set(filter(_is_sized_by_shapes, segment.nodes))
         for node in segment.nodes:
             self._constants.update(
-                (t, unpacked(t.value)) for t in node.operands if t.value is not None
+                (t, materialized(t.value)) for t in node.operands if t.value is not None
             )
             if all(is_static(t.info.shape) for t in (*node.operands, *node.outputs)):
                 self._accepted[node] = [t.info.shape if t else None for t in node.inputs]

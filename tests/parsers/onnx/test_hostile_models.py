@@ -109,11 +109,11 @@ def test_weights_must_be_in_a_plain_file(name, tmp_path):
         run(model, {}, tmp_path)
 
 
-def test_unaligned_tensors_that_share_their_data_each_count(tmp_path):
-    (tmp_path / "weights").write_bytes(bytes(40_001))
+def test_tensors_that_overlap_in_their_file_each_count(tmp_path):
+    (tmp_path / "weights").write_bytes(bytes(40_160))
     model, _ = single_node("Sum", X[:1], *[Fixed(normal(10_000))] * 40)
-    for tensor in model.graph.initializer:
-        onnx.external_data_helper.set_external_data(tensor, "weights", offset=1)
+    for at, tensor in enumerate(model.graph.initializer):
+        onnx.external_data_helper.set_external_data(tensor, "weights", offset=4 * at)
         tensor.ClearField("raw_data")
     with pytest.raises(LimitError, match="decoding constants"):
         run(model, {}, tmp_path, folded_bytes=2**20)

@@ -1,5 +1,7 @@
 """Products that sum bytes times signed bytes, exactly."""
 
+from math import prod
+
 import numpy as np
 
 from ....memory.store import WeightStore
@@ -26,7 +28,7 @@ def _has_byte_weights(node: Node) -> bool:
     if quantization is None or value is None or value.dtype not in (np.int8, np.uint8):
         return False
     by_channel = not quantization.block and quantization.axis in (None, 0)
-    return by_channel and value[0].size <= _DEEPEST_SUM
+    return by_channel and prod(value.shape[1:]) <= _DEEPEST_SUM
 
 
 def signed_zero_points(weights: Tensor) -> Array:

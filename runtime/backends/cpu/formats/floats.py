@@ -4,7 +4,8 @@ from math import prod
 
 import numpy as np
 
-from ....network import Node, layers
+from ....network import Array, Node, layers
+from ....network.file_weights import fact_about
 from ....network.packed import PackedCodes
 from ..executor import Machine
 from . import packing
@@ -47,12 +48,11 @@ class ShortFloats(Floats):
     def takes(node: Node) -> bool:
         weights = node.operands[1]
         value = weights.value
-        if not isinstance(value, np.ndarray) or not weights.is_float32 or weights.quantization:
+        if value is None or not weights.is_float32 or weights.quantization:
             return False
         if value.size < _FEWEST_CODED or value.shape[-1] % 2 or not _is_one_product_an_item(node):
             return False
-        bits = value.view(np.uint32)
-        return not any(np.bitwise_or.reduce(part, None) & 0xFFFF for part in (bits[:1], bits))
+        return fact_about(value, _fits_bfloats)
 
     def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
         packed = packing.pack_short_floats(filters.matrix, self.machine)
@@ -112,10 +112,8 @@ class CodedFloats(Floats):
         if not whole_words or not _is_one_product_an_item(node):
             return False
         zero_points = quantization.zero_point
-        low, high = (-8, 15) if isinstance(value, PackedCodes) else (value.min(), value.max())
-        return (
-            int(low) - int(zero_points.max()) >= -128 and int(high) - int(zero_points.min()) <= 127
-        )
+        low, high = (-8, 15) if isinstance(value, PackedCodes) else fact_about(value, _range_of)
+        return low - int(zero_points.max()) >= -128 and high - int(zero_points.min()) <= 127
 
     def matrix(self) -> PackedMatrix:
         codes: object = self.weights.value
@@ -161,6 +159,15 @@ class CodedFloats(Floats):
 
     def matrix_scratch(self, matrix: PackedMatrix) -> int:
         return _panel_bytes(matrix, self.machine)
+
+
+def _fits_bfloats(weights: Array) -> bool:
+    bits = weights.view(np.uint32)
+    return not any(np.bitwise_or.reduce(part, None) & 0xFFFF for part in (bits[:1], bits))
+
+
+def _range_of(codes: Array) -> tuple[int, int]:
+    return int(codes.min()), int(codes.max())
 
 
 def _panel_bytes(matrix: PackedMatrix, machine: Machine) -> int:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ....network import Array, Node, layers
+from ....network.file_weights import fact_about
 from ....network.packed import PackedCodes
 from ...views import View
 from ..arguments import Epilogue
@@ -30,7 +31,7 @@ class Nibbles(Format):
         span, along = span_of(weights), (1,) if quantization.block else (None, 0)
         if quantization.axis not in along or span > _DEEPEST_BLOCK:
             return False
-        return (span % 8 == 0 or span == value.shape[1]) and PackedCodes.of(value) is not None
+        return (span % 8 == 0 or span == value.shape[1]) and fact_about(value, _fits_nibbles)
 
     def matrix(self) -> PackedMatrix:
         return self.shared(("matrix", self.dynamic), self._pack)
@@ -70,6 +71,10 @@ class Nibbles(Format):
     def read(self, plan: Planner) -> tuple[View, None]:
         by_row = self.dynamic is layers.Dynamic.PER_ROW
         return add_blocks(plan, plan.real(self.x), span_of(self.weights), by_row), None
+
+
+def _fits_nibbles(codes: Array) -> bool:
+    return PackedCodes.of(codes) is not None
 
 
 def _in_pairs(scales: Array) -> Array | None:

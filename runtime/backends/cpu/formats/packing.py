@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ....memory.layout import ALIGNMENT
-from ....memory.mapped import address_of
+from ....memory.owners import address_of
 from ....network import Array
 from ....network.packed import PackedCodes
 from ..executor import Machine

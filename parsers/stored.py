@@ -1,0 +1,195 @@
+"""One file of a model, on disk or in memory, whose bytes are the same each time they are read."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import os
+import weakref
+from collections.abc import Callable
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
+
+from ..runtime.host.system import read_at
+from ..runtime.network import Array, ModelError
+from ..runtime.network.file_weights import FileBytes
+
+# Each chunk of a file has a checksum of its own, so a small read checks little besides itself.
+_CHUNK = 1 << 14
+# So much is read at once, and is then still in the processor's cache for its checksums.
+_PIECE = 64 * _CHUNK
+_KEPT_CHUNKS = 64
+
+
+class InMemory:
+    def __init__(self, data: bytes) -> None:
+        self._data, self.size = data, len(data)
+
+    def view(self, start: int, size: int) -> Array:
+        return np.frombuffer(self._data, np.uint8, size, start)
+
+    def copy(self, start: int, size: int) -> Array:
+        return self.view(start, size).copy()
+
+    def whole(self) -> bytes:
+        return self._data
+
+    def digest(self) -> str:
+        return xxh3_128_hexdigest(self._data)
+
+
+class OnDisk:
+    """An open file, which outlives its name. A read raises ModelError rather than give new bytes.
+
+    A mapping could not promise that: it shows every write, and a page that is cut off raises
+    SIGBUS. Nor could a timestamp, which a quick write leaves as it was. So bytes are copied out
+    of the file, and the copy is checked against the checksum of their first reading.
+    """
+
+    def __init__(self, name: str, path: Path, file: BinaryIO) -> None:
+        self.name, self._path, self._descriptor = name, path, os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+        self.status = os.fstat(self._descriptor)
+        self.size = self.status.st_size
+        # A chunk that has not been read yet has a zero.
+        self._checksums = np.zeros(-(-self.size // _CHUNK), np.uint64)
+        self._alive = weakref.WeakValueDictionary[tuple[int, int], FileBytes]()
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def copy(self, start: int, size: int) -> Array:
+        array = np.empty(size, np.uint8)
+        self._fill(array.data, start)
+        return array
+
+    def whole(self) -> bytes:
+        return self.copy(0, self.size).tobytes()
+
+    def digest(self) -> str:
+        """Return a hash of the whole file, as it was when each part was first read."""
+        buffer = memoryview(bytearray(_PIECE))
+        for start in range(0, self.size, _PIECE):
+            if not self._checksums[start // _CHUNK : (start + _PIECE) // _CHUNK].all():
+                self._read_chunks(buffer[: self.size - start], start)
+        return xxh3_128_hexdigest(self._checksums.data)
+
+    def is_in_memory(self, start: int, size: int) -> bool:
+        """Tell whether `read` would find these bytes without copying them."""
+        return (start, size) in self._alive
+
+    def read(self, start: int, size: int) -> FileBytes:
+        """Return a private copy, which all that ask share for as long as any of them holds it."""
+        found = self._alive.get((start, size))
+        if found is None:
+            found = FileBytes.empty(self, start, size)
+            self._fill(found.data, start)
+            found.flags.writeable = False
+            self._alive[start, size] = found
+        return found
+
+    def map(self, start: int, size: int) -> FileBytes:
+        """Return bytes that cost nothing until they are touched, and that nothing checks."""
+        self._check_status()
+        return FileBytes.mapped(self, start, size, self._mapping)
+
+    @cached_property
+    def _mapping(self) -> mmap.mmap:
+        try:
+            return mmap.mmap(self._descriptor, self.size, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise unreadable(self._path, error) from None
+
+    def _fill(self, target: memoryview, start: int) -> None:
+        """Whole chunks go straight to the target, and those at its ends through a buffer."""
+        while target:
+            skipped = start % _CHUNK
+            if skipped or len(target) < _CHUNK:
+                chunk = memoryview(bytearray(min(_CHUNK, self.size - start + skipped)))
+                self._read_chunks(chunk, start - skipped)
+                count = min(len(target), _CHUNK - skipped)
+                target[:count] = chunk[skipped : skipped + count]
+            else:
+                count = min(len(target) // _CHUNK * _CHUNK, _PIECE)
+                self._read_chunks(target[:count], start)
+            target, start = target[count:], start + count
+
+    def _read_chunks(self, target: memoryview, start: int) -> None:
+        try:
+            count = read_at(self._descriptor, target, start)
+        except OSError as error:
+            raise unreadable(self._path, error) from None
+        found = [xxh3_64_intdigest(target[at : at + _CHUNK]) for at in range(0, count, _CHUNK)]
+        known = self._checksums[start // _CHUNK :][: len(found)]
+        earlier = known.tolist()
+        pairs = zip(earlier, found, strict=True)
+        if count < len(target) or any(old not in (0, new) for old, new in pairs):
+            raise self._changed()
+        if 0 in earlier:
+            self._check_status()
+            known[:] = found
+
+    def _check_status(self) -> None:
+        """For bytes that were never read, the file's size and time are all there is to go by."""
+        now = os.fstat(self._descriptor)
+        if (now.st_size, now.st_mtime_ns) != (self.size, self.status.st_mtime_ns):
+            raise self._changed()
+
+    def _changed(self) -> ModelError:
+        return ModelError(f"'{self._path}' has been written to since it was loaded; load it again")
+
+
+Stored = InMemory | OnDisk
+
+
+def unreadable(path: Path, error: OSError) -> ModelError:
+    return ModelError(f"cannot read '{path}': {error.strerror}")
+
+
+class BufferedBytes:
+    """A file's bytes by slices, for a parser that reads many short fields here and there."""
+
+    def __init__(self, stored: Stored) -> None:
+        self.stored, self._size = stored, stored.size
+        self._chunk: Callable[[int], memoryview] = lru_cache(_KEPT_CHUNKS)(partial(_chunk, stored))
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, part: slice) -> memoryview:
+        start, stop, _ = part.indices(self._size)
+        index, skipped = divmod(start, _CHUNK)
+        if skipped + stop - start > _CHUNK:
+            return self.stored.copy(start, stop - start).data
+        return self._chunk(index)[skipped : skipped + stop - start]
+
+
+def _chunk(stored: Stored, index: int) -> memoryview:
+    start = index * _CHUNK
+    return stored.copy(start, min(_CHUNK, stored.size - start)).data.toreadonly()
+
+
+class Reader(io.RawIOBase):
+    """A file object with a position of its own, which no other thread or process moves."""
+
+    def __init__(self, stored: Stored) -> None:
+        self._data, self._position = BufferedBytes(stored), 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, len(self._data))[whence]
+        if position < 0:
+            raise OSError("the position lies before the start of the file")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        data = bytes(self._data[self._position : None if size < 0 else self._position + size])
+        self._position += len(data)
+        return data
