@@ -27,6 +27,7 @@ from ..runtime.options import Options
 from . import entry_file, objects
 from .entry_file import Header, NewFile
 from .folder import entry_path, mark_used, trim
+from .permissions import is_too_open, mode_for_new_entry
 
 # The code that decides what an entry holds.
 _SOURCES = "_cache", "parsers", "runtime"
@@ -43,10 +44,12 @@ class Entry:
         key = self._key(options, backends)
         path = entry_path(self._folder, key)
         try:
-            found = entry_file.mapped(path)
+            status, found = path.stat(), entry_file.mapped(path)
         except OSError:  # if it stays so, `write` will tell
             return None
         if found is None or found[0]["key"] != key or not self._has_same_files(found[0]):
+            return None
+        if is_too_open(status, map(self._file, found[0]["files"])):
             return None
         try:
             model, packed = objects.load(found[1], self._file)
@@ -77,7 +80,8 @@ class Entry:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             trim(self._folder, most - new.size)
-            new.save(entry_path(self._folder, header["key"]))
+            mode = mode_for_new_entry(files.values(), self._folder)
+            new.save(entry_path(self._folder, header["key"]), mode)
             trim(self._folder, most)  # others may have written meanwhile
         except OSError as error:
             self._warn(error.strerror or str(error))

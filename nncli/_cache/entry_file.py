@@ -55,11 +55,14 @@ class NewFile:
         self._contents = [np.frombuffer(_LENGTH.pack(len(text)) + text, np.uint8), *body]
         self.size = _HEADER_START + len(text) + end
 
-    def save(self, path: Path) -> None:
-        """The name appears only once the file is whole. The digest covers a loss of power."""
+    def save(self, path: Path, mode: int) -> None:
+        """The name appears only once the file is whole. The digest covers a loss of power.
+
+        The file has its mode from the start, since whoever opens it early could read on later.
+        """
         partial, digest = partial_path(path), xxh3_128()
         try:
-            with partial.open("xb") as file:
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 file.seek(_DIGEST_BYTES)
                 for data in self._contents:
                     digest.update(data.data)

@@ -1,13 +1,17 @@
 """What Linux, macOS and Windows do differently. cpu/native/system.h is the same for C++."""
 
+import errno
 import mmap
 import os
+import stat
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from threading import Lock
 from typing import NoReturn
 
+# On Windows a file takes its permissions from its folder, and a mode only makes it read-only.
+HAS_FILE_MODES = sys.platform != "win32"
 # Windows has no pread, so its threads take turns with a file's position.
 _SEEKING = Lock()
 
@@ -40,6 +44,27 @@ def read_at(descriptor: int, target: memoryview, start: int) -> int:
             break
         count += more
     return count
+
+
+def group_of_new_files(folder: Path) -> int | None:
+    """Return None where systems differ: some give the folder's group, and some the process's."""
+    if sys.platform == "win32":
+        return None
+    status = folder.stat()
+    is_inherited = sys.platform == "darwin" or status.st_mode & stat.S_ISGID
+    return status.st_gid if is_inherited or status.st_gid == os.getegid() else None
+
+
+def has_access_list(file: Path | int) -> bool:
+    """Tell whether it has a POSIX ACL, which only Linux shows."""
+    if sys.platform != "linux":
+        return False
+    try:
+        return any(name.startswith("system.posix_acl") for name in os.listxattr(file))
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        return False
 
 
 def processor_count() -> int:

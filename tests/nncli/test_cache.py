@@ -258,7 +258,7 @@ def test_an_entry_that_names_code_is_rebuilt_and_the_code_does_not_run(name, fol
     (path,) = folder.iterdir()
     header = entry_file.mapped(path)[0]
     call = f"c{name}\n(V{folder / 'made'}\ntR.".encode()
-    entry_file.NewFile(header, [np.frombuffer(call, np.uint8)]).save(path)
+    entry_file.NewFile(header, [np.frombuffer(call, np.uint8)]).save(path, 0o600)
     nncli.load(DIGITS_ONNX, cache=folder)
     assert len(parses) == 2 and list(folder.iterdir()) == [path]
 
