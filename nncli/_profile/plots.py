@@ -109,7 +109,7 @@ def roofline(profile: Document) -> str:
 
 
 def memory_over_time(profile: Document) -> str:
-    """Empty if there is no arena."""
+    """Empty if no tensor lies between the layers."""
     peak = profile["memory_peak"]
     if not peak or not profile["layers_ms"]:
         return ""
@@ -126,5 +126,5 @@ def memory_over_time(profile: Document) -> str:
         marks.append(f'<rect class="mark" {box}><title>{tip}</title></rect>')
     arena = y.place(profile["arena_bytes"])
     marks.append(f'<path class="roof" d="M{_LEFT} {arena:.1f}H{_RIGHT}"/>')
-    marks.append(_text(_RIGHT - 4, arena - 5, "arena", "end"))
+    marks.append(_text(_RIGHT - 4, arena - 5, "in all", "end"))
     return _frame(x, y, marks)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Protocol
 
+from ..memory.ledger import Ledger
 from ..memory.store import WeightStore
 from ..network import Layer, Node, Source, Tensor, TensorInfo, Value
 from ..network.layer import with_parameters
@@ -49,10 +50,15 @@ class Call:
 
     variables: dict[str, Value]
     timings: list[Timing] | None = None
-    # Filled in only while timings are taken.
-    arena_bytes: int = 0
+    # Filled in only while timings are taken. A backend's segments take turns with its one arena.
+    arenas: dict[str, int] = field(default_factory=dict)
     # For each timing, the bytes that each tensor alive in the arena takes, by name.
     live_bytes: list[dict[str, int]] = field(default_factory=list)
+    # It measures the tensors that lie in no arena.
+    ledger: Ledger | None = None
+
+    def use_arena(self, backend: str, size: int) -> None:
+        self.arenas[backend] = max(self.arenas.get(backend, 0), size)
 
 
 @dataclass(eq=False)

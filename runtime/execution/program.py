@@ -74,6 +74,7 @@ class Program:
             self._stages.append(_Stage(executable.run, reads, writes, [], run_into))
         self._results = self._place(network.outputs)
         self._constants: list[Value] = [tensor.value if tensor else None for tensor in self._slots]
+        self._tensors = {slot: tensor for tensor, slot in self._slots.items() if tensor}
         last_reader = {slot: stage for stage in self._stages for slot in stage.reads}
         for slot in last_reader.keys() - self._results:
             last_reader[slot].frees.append(slot)
@@ -96,10 +97,14 @@ class Program:
         made = 0  # at least what is alive, which is slower to count
         for run, reads, writes, frees, run_into in self._stages:
             arguments = [values[slot] for slot in reads]
+            first_row = len(call.live_bytes)
             if offered and run_into:
                 results = run_into(arguments, call, list(map(offered.get, writes)))
             else:
                 results = run(arguments, call)
+            if call.ledger:
+                tensors = [self._tensors[slot] for slot in writes]
+                call.ledger.note(first_row, tensors, results, arguments)
             for slot in frees:
                 values[slot] = None
             for slot, result in zip(writes, results, strict=True):

@@ -1,5 +1,6 @@
 """Times a loaded network, as a whole and layer by layer."""
 
+from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from .. import backends
 from ..backends import Call, Timing
 from ..execution.loaded_network import LoadedNetwork
 from ..execution.state import Stream
+from ..memory.ledger import Ledger
 from ..network import Node
 from ..options import Options
 
@@ -30,7 +32,7 @@ class LayerProfile:
 
     # Those of the first run that reached it.
     calls: list[Timing]
-    # The bytes of each tensor that is alive in the arena meanwhile.
+    # The bytes of each tensor that is alive meanwhile, in an arena or not.
     live_bytes: dict[str, int]
     # One for each run that reached the layer.
     seconds: list[float] = field(default_factory=list)
@@ -42,6 +44,7 @@ class Profile:
     seconds: list[float]
     # In the order in which they first ran.
     layers: list[LayerProfile]
+    # Each backend's arena, and the most that is alive outside them at once.
     arena_bytes: int
     weight_bytes: int
 
@@ -67,18 +70,26 @@ def measure(
         network.run(feeds, None, stream)
         seconds.append(perf_counter() - start)
         call = Call({}, [])
-        network.run(feeds, None, stream, call)
-        _add_run(layers, call)
-        arena_bytes = max(arena_bytes, call.arena_bytes)
+        call.ledger = ledger = Ledger(call.live_bytes)
+        outputs = network.run(feeds, None, stream, call)
+        outside = max((alive.total() for alive in ledger.by_row()), default=0)
+        arena_bytes = max(arena_bytes, sum(call.arenas.values()) + outside)
+        _add_run(layers, call, ledger)
+        del outputs  # the ledger has told them from the rest by their being alive
     return Profile(seconds, list(layers.values()), arena_bytes, network.program.weight_bytes)
 
 
-def _add_run(layers: dict[Node, LayerProfile], call: Call) -> None:
+def _add_run(layers: dict[Node, LayerProfile], call: Call, ledger: Ledger) -> None:
     calls: dict[Node, list[Timing]] = {}
-    alive: dict[Node, dict[str, int]] = {}
-    for timing, live_bytes in zip(call.timings or [], call.live_bytes, strict=True):
-        calls.setdefault(timing.layer, []).append(timing)
-        alive.setdefault(timing.layer, live_bytes)
+    alive: dict[Node, Counter[str]] = {}
+    rows = zip(call.timings or [], call.live_bytes, ledger.by_row(), strict=True)
+    for timing, in_arena, outside in rows:
+        node = timing.layer
+        calls.setdefault(node, []).append(timing)
+        if node not in layers:  # in a loop, the iteration that holds most stands for all
+            alive[node] = max(
+                alive.get(node, Counter()), Counter(in_arena) + outside, key=Counter.total
+            )
     for node, parts in calls.items():
         if node not in layers:
             layers[node] = LayerProfile(parts, alive[node])

@@ -35,7 +35,7 @@ def record(call: Call, plan: Plan, tallies: Array, isa: str) -> None:
         alive = [_alive(plan, index) for index in own]
         call.timings += [one] * count
         call.live_bytes += [max(alive, key=lambda sizes: sum(sizes.values()), default={})] * count
-    call.arena_bytes += plan.arena_bytes
+    call.use_arena("cpu", plan.arena_bytes)
 
 
 def _tensors(plan: Plan, row: Row) -> dict[Tensor, Tensor]:

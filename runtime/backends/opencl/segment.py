@@ -98,7 +98,7 @@ class DeviceSegment(PlannedSegment[Plan]):
             nanoseconds = sum(events[i].profile.end - events[i].profile.start for i in own)
             call.timings.append(timing(node, plan.tensors, "opencl", kernels, nanoseconds / 1e9))
             call.live_bytes.append(max((_alive(plan, i) for i in own), key=_total, default={}))
-        call.arena_bytes += plan.arena_bytes
+        call.use_arena("opencl", plan.arena_bytes)
 
 
 def _plan_node(planner: Planner, workload: Workload) -> None:

@@ -113,6 +113,8 @@ class _Interpreter:
             if call.timings is not None:
                 call.live_bytes.append({})
                 call.timings.append(_timing(node, arguments, results, perf_counter() - start))
+            if call.ledger:
+                call.ledger.note(len(call.live_bytes) - 1, node.outputs, results, arguments)
         return [values[tensor] for tensor in self._segment.outputs]
 
 

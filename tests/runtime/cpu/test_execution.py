@@ -151,7 +151,7 @@ def test_a_large_batch_runs_in_parts_in_the_memory_of_one():
     whole = network._loaded.run(images(7), call=calls[1])["y"]
     alone = [network.run({"x": image[None]})["y"] for image in images(7)["x"]]
     np.testing.assert_array_equal(whole, np.concatenate(alone))
-    assert calls[1].arena_bytes == calls[0].arena_bytes
+    assert calls[1].arenas == calls[0].arenas
     assert calls[1].timings[0].macs == 7 * calls[0].timings[0].macs
 
 
@@ -180,7 +180,7 @@ def test_large_quantized_weights_of_a_float_product_stay_codes(reach, bits):
 def test_the_arena_holds_no_more_than_is_alive():
     call = Call({}, [])
     cnn()._loaded.run(images(1), call=call)
-    assert call.arena_bytes <= 1.1 * max(sum(alive.values()) for alive in call.live_bytes)
+    assert call.arenas["cpu"] <= 1.1 * max(sum(alive.values()) for alive in call.live_bytes)
 
 
 @pytest.mark.parametrize("seed", range(5))
