@@ -9,7 +9,7 @@ from typing import Any
 from ..runtime.network import Array, InputError, Source
 from .difference import Allowance, Difference, measure, saturation, step_of, tolerance_of
 from .feeds import translate
-from .pairing import Pair, Pairing, best_layout
+from .pairing import Pair, Pairing, are_numbers, best_layout, pair_outputs
 from .points import Point
 from .sides import Observed, Side
 from .tokens import Tokens, compare_tokens, own_text
@@ -130,8 +130,9 @@ def _compare_layers(
     for point, (other, layout, paired_by) in pairs.items():
         truth = layout.apply(expected.inner[other])
         total = measure(truth, found.inner[point], point.meaning)
-        reads, work = point.since(pairs)
-        is_repeatable = point in alone and found.survey.random.isdisjoint(work)
+        reads, work, is_whole = point.since(pairs)
+        draws = not found.survey.random.isdisjoint(work) if is_whole else point.is_random
+        is_repeatable = point in alone and not draws
         own = measure(truth, alone[point], point.meaning) if is_repeatable else None
         allowance = judge.allowance(other, point)
         # A tensor that cannot hold the true values cannot hand them to its readers either.
@@ -187,11 +188,11 @@ def _compare_outputs(
     expected: Observed, found: Observed, judge: _Judge, same_format: bool
 ) -> list[Row]:
     rows = []
-    for point, (other, paired_by) in _pair_outputs(expected.outputs, found.outputs).items():
+    for point, (other, paired_by) in pair_outputs(expected.outputs, found.outputs).items():
         truth, value = expected.outputs[other], found.outputs[point]
         shapes = truth.shape, value.shape
         is_laid_out = same_format and truth.shape == value.shape
-        if not is_laid_out and _are_numbers(truth, value) and (best := best_layout(truth, value)):
+        if not is_laid_out and are_numbers(truth, value) and (best := best_layout(truth, value)):
             truth = best[1].apply(truth)
         total = measure(truth, value, point.meaning)
         verdict = Verdict.NOISE if total.max_error else Verdict.EQUAL
@@ -220,26 +221,3 @@ def _compare_outputs(
             f"the models have no output in common: one gives {left}, the other {right}"
         )
     return rows
-
-
-def _pair_outputs(
-    expected: Mapping[Point, Array], found: Mapping[Point, Array]
-) -> dict[Point, tuple[Point, str]]:
-    """By name, then by size and values. Converters rename and reorder outputs."""
-    offers: list[tuple[float, Point, Point, str]] = []
-    for point, value in found.items():
-        for other, truth in expected.items():
-            if other.name == point.name:
-                offers.append((-inf, point, other, "name"))
-            elif truth.size == value.size or len(expected) == len(found):
-                best = best_layout(truth, value) if _are_numbers(truth, value) else None
-                offers.append((min(best[0], 1e9) if best else inf, point, other, "values"))
-    pairs: dict[Point, tuple[Point, str]] = {}
-    for _, point, other, paired_by in sorted(offers, key=lambda offer: offer[0]):
-        if all(other is not taken for taken, _ in pairs.values()):
-            pairs.setdefault(point, (other, paired_by))
-    return {point: pairs[point] for point in found if point in pairs}
-
-
-def _are_numbers(*arrays: Array) -> bool:
-    return all(array.dtype.kind not in "OUS" for array in arrays)

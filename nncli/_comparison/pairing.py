@@ -1,20 +1,30 @@
 """Finds which tensor of the baseline stands for each tensor of the model under test."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from __future__ import annotations
+
+import sys
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from math import prod
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..runtime.network import Array
 from .layouts import Layout, layouts
-from .points import Point
+from .neighbors import neighbors
+from .points import LONGEST_WALK, Point
 
 Values: TypeAlias = Mapping[Point, Array]
 
 _SAMPLES = 1024
 # With a larger relative error than this, values say nothing about which tensors belong together.
 _UNRELATED = 0.5
+# Of the layers that read the same tensors, so many are tried for one counterpart.
+_MOST_SIBLINGS = 16
+# It stands for the parents of a point that has none, such as an input that the other side lacks.
+_NOTHING: Sequence[Point | None] = [None]
 
 
 class Pair(NamedTuple):
@@ -45,11 +55,15 @@ class Pairing:
 
     def by_values(self, close: float, alike: float) -> None:
         """Two tensors belong together within `close`; those of like layers within `alike`."""
+        self.closest_first(min(close, _UNRELATED), min(alike, _UNRELATED))
+
+    def closest_first(self, close: float, alike: float) -> None:
+        """As `by_values`, but within any error that is asked for."""
         places = {
             p: i / len(side) for side in (self._baseline, self._tested) for i, p in enumerate(side)
         }
         offers = []
-        for error, point, pair in self._errors(min(max(close, alike), _UNRELATED)):
+        for error, point, pair in self._errors(max(close, alike), places):
             other = pair.baseline
             is_alike = point.ends is not None and point.ends == other.ends
             if error <= (alike if is_alike else close):
@@ -62,27 +76,39 @@ class Pairing:
     def by_place(self, inputs: Mapping[Point, Point]) -> None:
         """Layers of one kind or name that read the same tensors, whatever they make of them."""
         counterparts = {**inputs, **{point: pair.baseline for point, pair in self.pairs.items()}}
-        known = set(counterparts.values())
-        left: defaultdict[int, list[Point]] = defaultdict(list)
-        for other, value in self._baseline.items():
-            if other.ends and other not in self._taken:
-                left[value.size].append(other)
-        for point, value in self._tested.items():
-            others = [o for o in left[value.size] if o.ends == point.ends or o.name == point.name]
-            if point in self.pairs or not point.ends or not others:
+        unpaired = _Unpaired(self._baseline, counterparts.values())
+        for point in self._tested:
+            if point in self.pairs or not point.ends:
                 continue
-            reads = {counterparts[parent] for parent in point.since(counterparts)[0]}
+            trail = point.since(counterparts)
+            reads = {counterparts[parent] for parent in trail.borders}
+            if trail.is_whole and (pair := self._nearest_reader(point, reads, unpaired)):
+                self._add(point, pair)
+                counterparts[point] = pair.baseline
+                unpaired.remove(pair.baseline)
+
+    def _nearest_reader(self, point: Point, reads: set[Point], unpaired: _Unpaired) -> Pair | None:
+        """Among layers that are equally near to what they read, the values decide."""
+
+        def is_like(other: Point) -> bool:
+            if not other.ends or (other.ends != point.ends and other.name != point.name):
+                return False
+            return other in self._baseline and self._baseline[other].size == size
+
+        size, tries = self._tested[point].size, _MOST_SIBLINGS
+        for level in unpaired.after(reads):
+            others = list(islice(filter(is_like, level), tries))
             offers = [
                 (found, other)
                 for other in others
-                if other.since(known)[0] == reads and (found := self._best_layout(other, point))
+                if unpaired.reads(other) == reads and (found := self._best_layout(other, point))
             ]
             if offers:
                 (_, layout), other = min(offers, key=lambda offer: offer[0][0])
-                self._add(point, Pair(other, layout, "place"))
-                left[value.size].remove(other)
-                counterparts[point] = other
-                known.add(other)
+                return Pair(other, layout, "place")
+            if not (tries := tries - len(others)):
+                break
+        return None
 
     def _add(self, point: Point, pair: Pair) -> None:
         if point not in self.pairs and pair.baseline not in self._taken:
@@ -94,28 +120,104 @@ class Pairing:
     ) -> tuple[float, Layout] | None:
         return best_layout(self._baseline[other], self._tested[point], first_only)
 
-    def _errors(self, largest: float) -> Iterator[tuple[float, Point, Pair]]:
-        """Estimated from samples, for all that is still single."""
+    def _errors(
+        self, largest: float, places: Mapping[Point, float]
+    ) -> Iterator[tuple[float, Point, Pair]]:
+        """Estimated from samples, for all that is still single and may be near."""
         by_shape: defaultdict[tuple[int, ...], list[Point]] = defaultdict(list)
         for point, value in self._tested.items():
             if point not in self.pairs:
                 by_shape[value.shape].append(point)
+        by_size: defaultdict[int, list[Point]] = defaultdict(list)
+        for other, value in self._baseline.items():
+            if other not in self._taken:
+                by_size[value.size].append(other)
         for shape, points in by_shape.items():
             pairs = [
                 Pair(other, layout, "values")
-                for other, value in self._baseline.items()
-                if other not in self._taken
-                for layout in layouts(value.shape, shape)
+                for other in by_size[prod(shape)]
+                for layout in layouts(self._baseline[other].shape, shape)
             ]
             if not pairs:
                 continue
             expected = _sampled(self._baseline[p.baseline].transpose(p.layout.order) for p in pairs)
-            for point, found in zip(
-                points, _sampled(map(self._tested.__getitem__, points)), strict=True
-            ):
-                errors = _relative_errors(expected, found)
+            found = _sampled(map(self._tested.__getitem__, points))
+            where = np.array([places[p] for p in (*(pair.baseline for pair in pairs), *points)])
+            nearby = neighbors(expected, found, where)
+            for point, row, near in zip(points, found, nearby, strict=True):
+                errors = _relative_errors(expected[near], row)
                 for index in np.flatnonzero(errors <= largest):
-                    yield float(errors[index]), point, pairs[index]
+                    yield float(errors[index]), point, pairs[near[index]]
+
+
+class _Unpaired:
+    """The baseline's graph, less the points that have a counterpart."""
+
+    def __init__(self, points: Collection[Point], paired: Iterable[Point]) -> None:
+        self._paired, self._order = set(paired), {point: at for at, point in enumerate(points)}
+        self._readers: defaultdict[Point | None, OrderedDict[Point, None]]
+        self._readers = defaultdict(OrderedDict)
+        pending = [point for point in points if point not in self._paired]
+        seen = {*pending, *self._paired}
+        for point in pending:
+            for parent in point.parents or _NOTHING:
+                self._readers[parent][point] = None
+            pending += [parent for parent in point.parents if parent not in seen]
+            seen.update(point.parents)
+
+    def remove(self, point: Point) -> None:
+        self._paired.add(point)
+        for parent in point.parents or _NOTHING:
+            del self._readers[parent][point]
+
+    def reads(self, point: Point) -> set[Point] | None:
+        """Return the nearest paired points before it, or None if they are too far."""
+        trail = point.since(self._paired)
+        return trail.borders if trail.is_whole else None
+
+    def after(self, reads: set[Point]) -> Iterator[list[Point]]:
+        """Give the readers of the last of these, then their readers, and so on for a while."""
+        last = max(reads, key=lambda point: (self._order.get(point, -1), point.name), default=None)
+        sources, seen, steps = [last], set[Point](), LONGEST_WALK
+        while sources:
+            readers = list(islice((r for one in sources for r in self._readers[one]), steps))
+            level = [reader for reader in dict.fromkeys(readers) if reader not in seen]
+            yield level
+            seen.update(level)
+            sources, steps = [*level], steps - len(readers)
+
+
+def pair_outputs(baseline: Values, tested: Values) -> dict[Point, tuple[Point, str]]:
+    """By name, then by size and values, then in order. Converters rename and reorder outputs."""
+    pairs: dict[Point, tuple[Point, str]] = {}
+
+    def single() -> tuple[dict[Point, Array], dict[Point, Array]]:
+        taken = {other for other, _ in pairs.values()}
+        others = {other: value for other, value in baseline.items() if other not in taken}
+        return others, {point: value for point, value in tested.items() if point not in pairs}
+
+    def in_order(key: Callable[[Point, Array], Hashable], by: str) -> None:
+        (others, points), waiting = single(), defaultdict[Hashable, deque[Point]](deque)
+        for other, value in others.items():
+            waiting[key(other, value)].append(other)
+        for point, value in points.items():
+            if queue := waiting[key(point, value)]:
+                pairs[point] = queue.popleft(), by
+
+    in_order(lambda point, _: point.name, "name")
+    pairing = Pairing(*({p: x for p, x in side.items() if are_numbers(x)} for side in single()))
+    # A search among many may miss a counterpart, which the next one finds among those left.
+    for largest in (_UNRELATED, _UNRELATED, sys.float_info.max):
+        pairing.closest_first(largest, largest)
+    pairs |= {point: (pair.baseline, pair.by) for point, pair in pairing.pairs.items()}
+    in_order(lambda _, value: value.size, "values")
+    if len(baseline) == len(tested):
+        in_order(lambda *_: None, "values")
+    return {point: pairs[point] for point in tested if point in pairs}
+
+
+def are_numbers(*arrays: Array) -> bool:
+    return all(array.dtype.kind not in "OUS" for array in arrays)
 
 
 def best_layout(

@@ -15,6 +15,9 @@ from ..runtime.optimizer.sources import importance
 
 _DECODING = (layers.Reinterpret, layers.Dequantize)
 _CODING = (*_DECODING, layers.Quantize)
+# A walk through the graph from one point takes at most so many steps, so all of them together
+# take time in proportion to the model.
+LONGEST_WALK = 256
 
 
 class Meaning(NamedTuple):
@@ -25,6 +28,15 @@ class Meaning(NamedTuple):
     is_probability: bool = False
     # For a concatenation, the sizes of its parts along the channel axis.
     parts: tuple[int, ...] = ()
+
+
+class Trail(NamedTuple):
+    """The nearest known points before a point, and the nodes from there on, the latest first."""
+
+    borders: set[Point]
+    work: dict[Source, int]
+    # Otherwise the way back was too long, and its beginning is left out.
+    is_whole: bool
 
 
 @dataclass(eq=False)
@@ -38,6 +50,7 @@ class Point:
     # The nearest points before it, and the file's nodes from there on, with their importance.
     parents: list[Point] = field(default_factory=list)
     work: dict[Source, int] = field(default_factory=dict)
+    has_all_work: bool = True
     # The main one of those nodes, and the kind of layer that it is in either format.
     operator: str = ""
     kind: str = ""
@@ -50,18 +63,20 @@ class Point:
     def name(self) -> str:
         return self.names[0]
 
-    def since(self, known: Collection[Point]) -> tuple[set[Point], dict[Source, int]]:
-        """The nearest known points before it, and the nodes from there on, the latest first."""
+    def since(self, known: Collection[Point]) -> Trail:
         borders: set[Point] = set()
         work: dict[Source, int] = {}
-        pending, seen = [self], {self}
+        pending, seen, steps = [self], {self}, 0
         for point in pending:
+            steps += 0 if point is self else len(point.parents)
+            if steps > LONGEST_WALK:
+                return Trail(borders, work, is_whole=False)
             work |= dict(reversed(point.work.items()))
             borders.update(parent for parent in point.parents if parent in known)
             unknown = [p for p in point.parents if p not in known and p not in seen]
             seen.update(unknown)
             pending += unknown
-        return borders, work
+        return Trail(borders, work, all(point.has_all_work for point in pending))
 
 
 @dataclass
@@ -170,18 +185,23 @@ def _follow(
 ) -> Point:
     parents: dict[Point, None] = {}
     work: dict[Source, int] = {}
+    has_all_work = True
     for operand in node.operands:
         if operand in points:
             parents[points[operand]] = None
         elif trail := trails.get(operand):
             parents |= dict.fromkeys(trail.parents)
             work |= trail.work
+            has_all_work &= trail.has_all_work
             if isinstance(node.layer, _CODING):
                 names = names + trail.names
     for source in node.sources[:1]:
         rank = -1 if isinstance(node.layer, _CODING) else importance(node)
         work[source] = max(work.get(source, rank), rank)
-    return Point(names, parents=list(parents), work=work)
+    if len(work) > LONGEST_WALK:  # the main ones stay, and of those the latest
+        kept = set(sorted(work, key=work.__getitem__)[-LONGEST_WALK:])
+        work, has_all_work = {source: n for source, n in work.items() if source in kept}, False
+    return Point(names, parents=list(parents), work=work, has_all_work=has_all_work)
 
 
 def _is_real(info: TensorInfo) -> bool:

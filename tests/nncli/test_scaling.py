@@ -5,7 +5,6 @@ import os
 import runpy
 import sys
 import tracemalloc
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -15,25 +14,11 @@ import pytest
 import nncli
 from nncli.runtime.optimizer import graph
 from support.commands import DIGITS_ONNX, DIGITS_TFLITE, ROOT
+from support.work import lines_run
 
 SCALING = runpy.run_path(str(ROOT / "benchmarks" / "scaling.py"))
 load_and_run = SCALING["load_and_run"]
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-
-
-def lines_run(function, *arguments):
-    lines, before = count(), sys.gettrace()
-
-    def trace(frame, event, argument):
-        next(lines)
-        return trace
-
-    sys.settrace(trace)
-    try:
-        function(*arguments)
-    finally:
-        sys.settrace(before)
-    return next(lines)
 
 
 @pytest.mark.parametrize("name", SCALING["GRAPHS"])
