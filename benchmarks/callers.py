@@ -7,7 +7,9 @@ import click
 import numpy as np
 
 from nncli._api import options_for, parser_for
-from nncli._inputs import InputRequest, gather_inputs
+from nncli._card import ModelCard
+from nncli._inputs import InputRequest
+from nncli._pipeline import Preparation
 from nncli.runtime.execution.loaded_network import LoadedNetwork
 from nncli.runtime.profiling.profiler import CallerTimes, measure_callers
 
@@ -32,7 +34,7 @@ def main(models: tuple[Path, ...], callers: int, rounds: int) -> None:
     """Each round times one caller for a second, and then several."""
     for path in models:
         network = LoadedNetwork(parser_for(path), options_for(threads=1))
-        feeds = gather_inputs(network.model, InputRequest(), lambda _: None).feeds
+        feeds = Preparation(ModelCard(network.model)).first_inputs(InputRequest()).feeds
         alone, together = [], []
         for _ in range(rounds):
             alone.append(measure_callers(network, feeds, 1, WARMUP))

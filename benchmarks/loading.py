@@ -39,10 +39,12 @@ def load_seconds(path: Path, cache: str | None) -> float:
 
 def run_cached(path: Path, cache: str) -> None:
     import nncli
-    from nncli._inputs import InputRequest, gather_inputs
+    from nncli._card import ModelCard
+    from nncli._inputs import InputRequest
+    from nncli._pipeline import Preparation
 
     network = nncli.load(path, cache=cache)
-    network.run(gather_inputs(network._loaded.model, InputRequest(), lambda _: None).feeds)
+    network.run(Preparation(ModelCard(network._loaded.model)).first_inputs(InputRequest()).feeds)
     _kept.append(network)
 
 

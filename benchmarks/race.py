@@ -19,7 +19,9 @@ import click
 import numpy as np
 
 import nncli
-from nncli._inputs import InputRequest, gather_inputs
+from nncli._card import ModelCard
+from nncli._inputs import InputRequest
+from nncli._pipeline import Preparation
 
 Feeds = dict[str, Any]
 Infer = Callable[[], list[Any]]
@@ -108,7 +110,7 @@ def distance(ours: list[Any], theirs: list[Any]) -> float:
 
 def race(path: Path, request: InputRequest, threads: int, rounds: int) -> float | None:
     """Print the model's row, and return nncli's speed-up over the fastest peer."""
-    feeds = gather_inputs(nncli.load(path)._loaded.model, request, lambda _: None).feeds
+    feeds = Preparation(ModelCard(nncli.load(path)._loaded.model)).first_inputs(request).feeds
     with ExitStack() as stack:
         processes, outputs = {}, {}
         for engine in ENGINES:

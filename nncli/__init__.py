@@ -5,10 +5,33 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ._api import Network, Port, State, load, register_operator
     from ._generation.generator import Generator, load_generator
+    from ._pipeline.public import Pipeline, pipeline
+    from ._tasks.boxes import Boxes
+    from ._tasks.classes import Classes
+    from ._tasks.embedding import Embedding
+    from ._tasks.entities import Entities
+    from ._tasks.masks import Mask
+    from ._tasks.questions import Span
+    from ._tasks.speech import Transcript
+    from ._tasks.task import Answer, Series, Tensors
     from .runtime.network import Error, InputError, ModelError, UnsupportedError
 
     __version__: str
 else:
+    _HOMES = {
+        "_api": "Network Port State load register_operator",
+        "_generation.generator": "Generator load_generator",
+        "_pipeline.public": "Pipeline pipeline",
+        "_tasks.boxes": "Boxes",
+        "_tasks.classes": "Classes",
+        "_tasks.embedding": "Embedding",
+        "_tasks.entities": "Entities",
+        "_tasks.masks": "Mask",
+        "_tasks.questions": "Span",
+        "_tasks.speech": "Transcript",
+        "_tasks.task": "Answer Series Tensors",
+        "runtime.network.errors": "Error InputError ModelError UnsupportedError",
+    }
 
     def __getattr__(name: str) -> object:
         """NumPy and the runtime load on first use, so the command line can catch Ctrl-C there."""
@@ -20,8 +43,7 @@ else:
             raise AttributeError(f"module 'nncli' has no attribute '{name}'")
         from importlib import import_module
 
-        home = "_generation.generator" if name in ("Generator", "load_generator") else "_api"
-        home = "runtime.network.errors" if name.endswith("Error") else home
+        home = next(module for module, names in _HOMES.items() if name in names.split())
         globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
         return globals()[name]
 
@@ -30,15 +52,27 @@ else:
 
 
 __all__ = [
+    "Answer",
+    "Boxes",
+    "Classes",
+    "Embedding",
+    "Entities",
     "Error",
     "Generator",
     "InputError",
+    "Mask",
     "ModelError",
     "Network",
+    "Pipeline",
     "Port",
+    "Series",
+    "Span",
     "State",
+    "Tensors",
+    "Transcript",
     "UnsupportedError",
     "load",
     "load_generator",
+    "pipeline",
     "register_operator",
 ]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ._cache import CacheFolder, entry_for
-from ._hub import local_path
+from ._model_folder import ModelFolder
 from .parsers import Request, parse
 from .runtime.execution.loaded_network import LoadedNetwork
 from .runtime.execution.results import with_maps
@@ -232,7 +232,7 @@ def load(
     device: int | str | None = None,
     limits: Mapping[str, int] | None = None,
     precision: str = "float32",
-    strict: bool = False,
+    strict: bool = True,
     cache: str | os.PathLike[str] | None = None,
 ) -> Network:
     """Read a TFLite or ONNX file, from its path or its bytes, and prepare it to run.
@@ -243,9 +243,9 @@ def load(
     `device` picks the opencl backend's device, by its index in `nncli backends` or by part of its
     name. `limits` changes how much the model may ask for, as in {"tensor_bytes": 2**33}. With
     `precision` "exact", nothing that is done for speed moves a rounding. With "bfloat16", products
-    round their inputs and weights to that, if the processor has it. With `strict`, a run refuses an
-    input whose shape contradicts the declared one. `cache` is a folder that keeps loaded networks,
-    so that the next load is quick. It defaults to NNCLI_CACHE, and "" turns it off.
+    round their inputs and weights to that, if the processor has it. A run refuses an input whose shape
+    contradicts the declared one, unless `strict` is false. `cache` is a folder that keeps loaded
+    networks, so that the next load is quick. It defaults to NNCLI_CACHE, and "" turns it off.
     """
     if backends is not None and not isinstance(backends, str):
         backends = list(backends)
@@ -254,13 +254,10 @@ def load(
         "backends": backends,
         "rounding": rounding,
         "device": device,
+        "limits": _snapshot(limits),
+        "precision": precision,
+        "strict": strict,
     }
-    if limits is not None:
-        options["limits"] = _snapshot(limits)
-    if precision != "float32":  # so that earlier releases can read the pickle
-        options["precision"] = precision
-    if strict:
-        options["strict"] = True
     if isinstance(path, bytes | bytearray | memoryview):
         request = Request(Path(IN_MEMORY), signature, _OPERATORS, {IN_MEMORY: bytes(path)})
     else:
@@ -280,7 +277,7 @@ def register_operator(name: str, function: Callable[..., Any]) -> None:
 
 
 def request_for(path: str | os.PathLike[str], signature: str | None = None) -> Request:
-    return Request(local_path(path), signature, _OPERATORS)
+    return Request(ModelFolder(path).model, signature, _OPERATORS)
 
 
 def parser_for(path: str | os.PathLike[str], signature: str | None = None) -> Parse:

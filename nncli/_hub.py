@@ -1,99 +1,74 @@
-"""Finds a model's file: in a folder, or on Hugging Face, as hf://owner/repo[@revision]/file."""
+"""Fetches files from the Hugging Face Hub, by addresses such as hf://owner/repo@revision/file."""
 
-import json
-import os
-from collections.abc import Callable
+import posixpath
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from .parsers import weight_files
 from .runtime.network import ModelError
-
-_USUAL_FILES = "model.onnx", "onnx/model.onnx", "decoder_model_merged.onnx", "model.tflite"
-_GENAI_SETTINGS = "genai_config.json"
 
 
 def is_address(model: object) -> bool:
     return isinstance(model, str) and model.startswith("hf://")
 
 
-def local_path(model: str | os.PathLike[str]) -> Path:
-    """The model's file, which is downloaded into the hub's cache with its weights if need be.
+class Repository:
+    """The repository of an address. `path` is the file or folder within it that is named."""
 
-    A language model's folder stands for the model in it.
-    """
-    if is_address(model):
-        path = _fetch(str(model))
-        assert path
-        for name in weight_files(path):
-            _fetch(str(model), name)
+    def __init__(self, address: str) -> None:
+        try:
+            from huggingface_hub import parse_hf_uri
+        except ImportError:
+            raise ModelError(
+                "hf:// needs a package: pip install huggingface_hub, 2.0 or newer"
+            ) from None
+        wanted = f"'{address}' must be like hf://owner/repo or hf://owner/repo/model.onnx"
+        try:
+            parsed = parse_hf_uri(address.rstrip("/"))
+        except ValueError as error:
+            raise ModelError(f"{wanted}: {error}") from None
+        if parsed.is_bucket:
+            raise ModelError(wanted)
+        self.path = parsed.path_in_repo
+        self._id, self._type, self._revision = parsed.id, str(parsed.type), parsed.revision
+        self._listing: list[str] | None = None
+
+    def fetch(self, name: str) -> Path:
+        """Download a file into the hub's cache, unless it is there already."""
+        if (path := self.find(name)) is None:
+            raise ModelError(f"cannot fetch '{name}' from {self._id}: there is no such file")
         return path
-    path = Path(model).absolute()
-    if not os.path.isdir(path):
-        return path
-    found = _first_of(lambda name: path / name if (path / name).is_file() else None)
-    return path / found if found else path
 
+    def find(self, name: str) -> Path | None:
+        """Fetch a file, or return None if the hub says that it is absent.
 
-def model_in(address: str) -> str:
-    """The name of the model's file, within a repository or a folder of one."""
-    found = _first_of(lambda name: fetch_beside(f"{address}/{_GENAI_SETTINGS}", name))
-    if found is None:
-        raise ModelError(f"'{address}' has no model.onnx; name the model's file, or export one")
-    return found
+        A request that fails says nothing of the file. To go on without it could change the answer.
+        """
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
-
-def _first_of(find: Callable[[str], Path | None]) -> str | None:
-    named: Any = read_settings(path) if (path := find(_GENAI_SETTINGS)) else None
-    for key in ("model", "decoder", "filename"):
-        named = named.get(key) if isinstance(named, dict) else None
-    names = [named] if isinstance(named, str) and named == Path(named).name else _USUAL_FILES
-    return next(filter(find, names), None)
-
-
-def read_settings(path: Path, kind: type = dict) -> Any:
-    try:
-        settings = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise ModelError(f"cannot read '{path}': {error}") from None
-    if not isinstance(settings, kind):
-        raise ModelError(f"'{path}' must hold a JSON {'object' if kind is dict else 'list'}")
-    return settings
-
-
-def fetch_beside(address: str, name: str) -> Path | None:
-    """A file that may be missing. Its name may start with ../ where the address has a folder."""
-    while name.startswith("../"):
-        address, name = address.rpartition("/")[0], name.removeprefix("../")
-    return _fetch(address, name, may_be_missing=True)
-
-
-def _fetch(model: str, beside: str | None = None, may_be_missing: bool = False) -> Path | None:
-    try:
-        from huggingface_hub import hf_hub_download, parse_hf_uri
-        from huggingface_hub.errors import EntryNotFoundError
-    except ImportError:
-        raise ModelError(
-            "hf:// needs a package: pip install huggingface_hub, 2.0 or newer"
-        ) from None
-    wanted = f"'{model}' must name a file, as in hf://owner/repo/model.onnx"
-    try:
-        address = parse_hf_uri(model)
-    except ValueError as error:
-        raise ModelError(f"{wanted}: {error}") from None
-    if not address.path_in_repo or address.is_bucket:
-        raise ModelError(wanted)
-    file = Path(address.path_in_repo)
-    file = file if beside is None else file.parent / beside
-    name = file.as_posix()
-    if ".." in file.parts or file.is_absolute():
-        raise ModelError(f"'{name}' is outside the folder of '{model}'")
-    try:
-        return Path(
-            hf_hub_download(address.id, name, repo_type=address.type, revision=address.revision)
-        )
-    except Exception as error:  # the hub's client and its HTTP library each have their own
-        if may_be_missing and isinstance(error, EntryNotFoundError):
+        if ".." in name.split("/") or posixpath.isabs(name):
+            raise ModelError(f"'{name}' is outside the repository {self._id}")
+        if self._listing is not None and name not in self._listing:
             return None
-        cause = " ".join(str(error).split())
-        raise ModelError(f"cannot fetch '{name}' from {address.id}: {cause}") from None
+        try:
+            found = hf_hub_download(self._id, name, repo_type=self._type, revision=self._revision)
+        except RemoteEntryNotFoundError:
+            return None
+        except Exception as error:  # the hub's client and its HTTP library each have their own
+            if isinstance(error, LocalEntryNotFoundError) and self._is_known_to_lack(name):
+                return None
+            cause = " ".join(str(error).split())
+            raise ModelError(f"cannot fetch '{name}' from {self._id}: {cause}") from None
+        return Path(found)
+
+    def _is_known_to_lack(self, name: str) -> bool:
+        """Offline, the cache remembers what was absent. A mirror may say so only in its listing."""
+        from huggingface_hub import _CACHED_NO_EXIST, list_repo_files, try_to_load_from_cache
+
+        kind, revision = self._type, self._revision
+        cached = try_to_load_from_cache(self._id, name, revision=revision, repo_type=kind)
+        if cached is _CACHED_NO_EXIST:
+            return True
+        with suppress(Exception):  # as above; the caller then reports the first failure
+            self._listing = list_repo_files(self._id, revision=revision, repo_type=kind)
+        return self._listing is not None and name not in self._listing

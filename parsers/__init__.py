@@ -8,7 +8,9 @@ from ..runtime.network.errors import UnreadableError
 from .files import ModelFiles
 from .request import Request
 
-__all__ = ["Request", "parse", "signature_names", "weight_files"]
+__all__ = ["HOW_TO_EXPORT", "Request", "parse", "signature_names", "weight_files"]
+
+HOW_TO_EXPORT = "export it to ONNX: optimum-cli export onnx --model NAME_OR_FOLDER OUTPUT_FOLDER"
 
 _TFLITE_MAGIC = b"TFL3"
 # Files that are taken for models: where the mark lies, the mark, and what they are.
@@ -16,6 +18,8 @@ _OTHER_FORMATS = (
     (4, b"ORTM", "in ONNX Runtime's own .ort format; use the .onnx file that it was made from"),
     (0, b"version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"),
     (0, b"PK\x03\x04", "a ZIP archive, such as a checkpoint; unpack it, or export it to ONNX"),
+    (0, b"GGUF", f"a GGUF file, which holds no graph; find the original, and {HOW_TO_EXPORT}"),
+    (4, b"\0\0\0\0{", f"a safetensors file, which holds only weights; {HOW_TO_EXPORT}"),
 )
 
 

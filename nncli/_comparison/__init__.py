@@ -7,7 +7,15 @@ from math import inf
 from typing import Any
 
 from ..runtime.network import Array, InputError, Source
-from .difference import Allowance, Difference, measure, saturation, step_of, tolerance_of
+from .difference import (
+    Allowance,
+    Difference,
+    measure,
+    saturation,
+    step_of,
+    tolerance_of,
+    without_padding,
+)
 from .feeds import translate
 from .pairing import Pair, Pairing, are_numbers, best_layout, pair_outputs
 from .points import Point
@@ -55,6 +63,8 @@ class Comparison:
     outputs: list[Row]
     # Of the baseline, then of the model under test.
     unpaired: tuple[list[str], list[str]]
+    # These are each side's outputs, under the baseline's names and in its layouts.
+    values: tuple[dict[str, Array], dict[str, Array]]
     tokens: Tokens | None = None
 
     @property
@@ -71,6 +81,12 @@ class _Judge:
     tolerance: float
     # Set by the user, so no quantization step excuses an error.
     is_strict: bool
+    # If some tokens are padding, this marks the others.
+    is_real: Array | None
+
+    def measure(self, truth: Array, value: Array, point: Point) -> Difference:
+        truth, value = (without_padding(array, self.is_real) for array in (truth, value))
+        return measure(truth, value, point.meaning)
 
     def allowance(self, baseline: Point, tested: Point) -> Allowance:
         same = baseline.encoding == tested.encoding
@@ -83,18 +99,22 @@ class _Judge:
 
 
 def compare(
-    baseline: Side, tested: Side, feeds: Mapping[str, Any], tolerance: float | None = None
+    baseline: Side,
+    tested: Side,
+    feeds: Mapping[str, Any],
+    tolerance: float | None = None,
+    is_real: Array | None = None,
 ) -> Comparison:
-    """`feeds` are the baseline's."""
+    """`feeds` are the baseline's. `is_real` marks the tokens that are not padding, which count."""
     tested_feeds, origins = translate(feeds, baseline.model, tested.model)
     # Watching inside a fused layer takes it apart, and then it is not what is being tested.
     same_file = baseline.path == tested.path
     expected = baseline.observe(feeds, whole_layers=same_file)
     found = tested.observe(tested_feeds, whole_layers=same_file)
     usual = _usual_tolerance(baseline, tested, expected, found)
-    judge = _Judge(usual if tolerance is None else tolerance, tolerance is not None)
+    judge = _Judge(usual if tolerance is None else tolerance, tolerance is not None, is_real)
     same_format = baseline.model.format == tested.model.format
-    outputs = _compare_outputs(expected, found, judge, same_format)
+    outputs, aligned = _compare_outputs(expected, found, judge, same_format)
 
     pairing = Pairing(expected.inner, found.inner)
     pairing.by_name(usual, keep_layout=same_format)
@@ -114,8 +134,11 @@ def compare(
     layers = list(_compare_layers(pairs, expected, found, alone, judge))
     paired = {point for row in layers + outputs for point in (row.point, row.baseline)}
     unpaired = _unpaired(expected, paired), _unpaired(found, paired)
-    tokens = compare_tokens((baseline, tested), (expected.outputs, found.outputs))
-    return Comparison(judge.tolerance, layers, outputs, unpaired, tokens)
+    tokens = compare_tokens((baseline, tested), (expected.outputs, found.outputs), is_real)
+    values = {point.name: value for point, value in expected.outputs.items()}
+    return Comparison(
+        judge.tolerance, layers, outputs, unpaired, (values, values | aligned), tokens
+    )
 
 
 def _compare_layers(
@@ -129,11 +152,11 @@ def _compare_layers(
     saturated: set[Point] = set()
     for point, (other, layout, paired_by) in pairs.items():
         truth = layout.apply(expected.inner[other])
-        total = measure(truth, found.inner[point], point.meaning)
+        total = judge.measure(truth, found.inner[point], point)
         reads, work, is_whole = point.since(pairs)
         draws = not found.survey.random.isdisjoint(work) if is_whole else point.is_random
         is_repeatable = point in alone and not draws
-        own = measure(truth, alone[point], point.meaning) if is_repeatable else None
+        own = judge.measure(truth, alone[point], point) if is_repeatable else None
         allowance = judge.allowance(other, point)
         # A tensor that cannot hold the true values cannot hand them to its readers either.
         verdict = _verdict(total, None if reads & saturated else own, allowance)
@@ -186,15 +209,19 @@ def _main_first(work: dict[Source, int]) -> list[Source]:
 
 def _compare_outputs(
     expected: Observed, found: Observed, judge: _Judge, same_format: bool
-) -> list[Row]:
-    rows = []
+) -> tuple[list[Row], dict[str, Array]]:
+    """Return a row for each pair, and the tested side's values as the baseline would give them."""
+    rows, aligned = [], {}
     for point, (other, paired_by) in pair_outputs(expected.outputs, found.outputs).items():
         truth, value = expected.outputs[other], found.outputs[point]
         shapes = truth.shape, value.shape
         is_laid_out = same_format and truth.shape == value.shape
         if not is_laid_out and are_numbers(truth, value) and (best := best_layout(truth, value)):
+            aligned[other.name] = best[1].undo(value, truth.shape)
             truth = best[1].apply(truth)
-        total = measure(truth, value, point.meaning)
+        elif truth.shape == value.shape:
+            aligned[other.name] = value
+        total = judge.measure(truth, value, point)
         verdict = Verdict.NOISE if total.max_error else Verdict.EQUAL
         allowance = judge.allowance(other, point)
         if not allowance.covers(total, every_channel=True):
@@ -220,4 +247,4 @@ def _compare_outputs(
         raise InputError(
             f"the models have no output in common: one gives {left}, the other {right}"
         )
-    return rows
+    return rows, aligned

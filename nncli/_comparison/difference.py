@@ -78,6 +78,27 @@ def measure(baseline: Array, tested: Array, meaning: Meaning) -> Difference:
     )
 
 
+def without_padding(array: Array, is_real: Array | None) -> Array:
+    """Put zeros where a tensor belongs to a padding token. `is_real` is [texts, tokens]."""
+    if is_real is None or array.dtype.kind in "OUS":
+        return array
+    (count, width), shape = is_real.shape, array.shape
+    if shape[:1] == (count * width,):
+        sizes = [[count * width, *[1] * (len(shape) - 1)]]
+    else:
+        axes = [
+            axis for axis, size in enumerate(shape) if axis and size == width and shape[0] == count
+        ]
+        # Attention's scores have an axis of queries and one of keys.
+        chosen = axes[-2:] if len(shape) == 4 and shape[2] == shape[3] else axes[:1]
+        sizes = [
+            [count, *(width if at == axis else 1 for at in range(1, len(shape)))] for axis in chosen
+        ]
+    for size in sizes:
+        array = np.where(is_real.reshape(size), array, 0)
+    return array
+
+
 def _by_channel(array: Array, meaning: Meaning) -> Array:
     """A new float64 array with a row for each channel."""
     array = np.atleast_1d(array)

@@ -19,6 +19,10 @@ class Layout(NamedTuple):
     def apply(self, array: Array) -> Array:
         return array.transpose(self.order).reshape(self.shape)
 
+    def undo(self, array: Array, original: tuple[int, ...]) -> Array:
+        places = sorted(range(len(original)), key=self.order.__getitem__)
+        return array.reshape([original[axis] for axis in self.order]).transpose(places)
+
 
 def channel_orders(rank: int) -> list[tuple[int, ...]]:
     """The axes as they are, with channels moved last, and with channels moved first."""

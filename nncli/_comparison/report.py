@@ -1,8 +1,10 @@
 """The report of a comparison: each pair of tensors, and the first layer that differs."""
 
+from collections.abc import Sequence
 from math import isfinite
 from typing import TYPE_CHECKING
 
+from .._tasks import Answer
 from .._writing.cells import bar, is_wide, listed, quoted, short_names
 from .._writing.text import Document, counted
 from . import Comparison, Row
@@ -18,13 +20,22 @@ _VERDICTS = {
 }
 
 
-def describe(comparison: Comparison, channels: bool) -> Document:
+def describe(comparison: Comparison, answers: Sequence[Answer], channels: bool) -> Document:
+    """`answers` are those of the two sides, if the model gives any."""
     divergence = comparison.divergence
     baseline, tested = comparison.unpaired
+    change = answers[0].change_in(answers[1]) if answers else None
+    causes = [_cause(divergence, comparison)] if divergence else []
+    causes += [f"The answer differs: {change}."] * bool(change)
+    # Where only the answer differs, the layer that adds the most error is the place to look.
+    if change and not divergence:
+        rows = comparison.layers or comparison.outputs
+        divergence = max(rows, key=lambda row: (row.own or row.total).error)
     return {
         "match": divergence is None,
         "first_divergence": divergence and divergence.layer.name,
-        "cause": divergence and _cause(divergence, comparison),
+        "cause": " ".join(causes) or None,
+        "answer": answers[0].beside(answers[1]) | {"match": not change} if answers else None,
         "tolerance": comparison.tolerance,
         "layers": [_row(row, channels) for row in comparison.layers],
         "outputs": [_row(row, channels) for row in comparison.outputs],
@@ -158,7 +169,7 @@ def show(comparison: Document) -> None:
 
 
 def file_row(file: str, comparison: Document | None, error: str | None = None) -> Document:
-    """For one file of a folder. Without a comparison, it has an error."""
+    """Make the row of one sample among several. Without a comparison, it has an error."""
     row = {"file": file, "error": error, "match": None, "first_divergence": None, "cause": None}
     if comparison is None:
         return row | {"output_error": None}
@@ -177,12 +188,12 @@ def _show_files(page: "Page", comparison: Document) -> None:
 
     rows = comparison["rows"]
     page.table(
-        {"File": Column.NAME, "Output error": Column.NUMBER, "Result": Column.PROSE},
+        {"Sample": Column.NAME, "Output error": Column.NUMBER, "Result": Column.PROSE},
         [[row["file"], _percent(row["output_error"]), result(row)] for row in rows],
     )
     matching = sum(bool(row["match"]) for row in rows)
     page.lines(
-        f"They match on {matching} of {counted(len(rows), 'file')}. The layers above are those "
+        f"They match on {matching} of {counted(len(rows), 'sample')}. The layers above are those "
         f"for the worst, '{comparison['file']}'."
     )
 
@@ -196,6 +207,12 @@ def _summary(comparison: Document) -> list[str]:
     left = f"; without a counterpart: {', '.join(single)}" if single else ""
     lines.append(f"Paired     {counted(len(comparison['layers']), 'tensor')}{left}")
     lines.append(f"Tolerance  {_percent(comparison['tolerance'])} of a tensor's norm")
+    if answer := comparison["answer"]:
+        both = f"{answer['baseline']}, against {answer['tested']}"
+        cosine = answer.get("cosine")
+        lines.append(
+            f"Answer     {both if cosine is None else f'embeddings with a cosine of {cosine:.4f}'}"
+        )
     if tokens := comparison.get("tokens"):
         positions = counted(tokens["positions"], "position")
         mean, most = tokens["mean_kl_divergence"], tokens["max_kl_divergence"]

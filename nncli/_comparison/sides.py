@@ -58,6 +58,10 @@ class Side:
         """As it is in the file."""
         return prepare(self.parse, replace(self.options, optimize=False, half_precision=False))
 
+    @property
+    def optimized(self) -> Model:
+        return prepare(self.parse, replace(self.options, optimize=True, half_precision=False))
+
     def observe(self, feeds: Mapping[str, Any], *, whole_layers: bool) -> Observed:
         """The outputs come from an ordinary run, so that watching cannot hide a fault."""
         found = self._loaded("survey", lambda: self._survey(whole_layers))
@@ -81,8 +85,7 @@ class Side:
         )
 
     def _survey(self, whole_layers: bool) -> Survey:
-        fused = prepare(self.parse, replace(self.options, optimize=True, half_precision=False))
-        return survey(self.model, fused.network, whole_layers=whole_layers)
+        return survey(self.model, self.optimized.network, whole_layers=whole_layers)
 
     def run_each_from(
         self, feeds: Mapping[str, Any], truths: Mapping[Point, Array]

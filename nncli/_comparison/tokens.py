@@ -33,7 +33,7 @@ def own_text(side: Side, ids: Array, seed: int) -> Array:
 
 
 def compare_tokens(
-    sides: tuple[Side, Side], outputs: tuple[Mapping[Point, Array], ...]
+    sides: tuple[Side, Side], outputs: tuple[Mapping[Point, Array], ...], is_real: Array | None
 ) -> Tokens | None:
     """None unless both are decoders with one vocabulary."""
     logits = []
@@ -43,6 +43,8 @@ def compare_tokens(
     if len(logits) != 2 or logits[0].shape != logits[1].shape or not logits[0].size:
         return None
     ours, theirs = (values.reshape(-1, values.shape[-1]) for values in logits)
+    if is_real is not None and is_real.size == len(ours) and is_real.any():
+        ours, theirs = ours[is_real.ravel()], theirs[is_real.ravel()]
     agreement = float(np.mean(ours.argmax(1) == theirs.argmax(1)))
     divergences = np.array(list(map(_divergence, ours, theirs)))
     return Tokens(len(ours), agreement, float(divergences.mean()), float(divergences.max()))

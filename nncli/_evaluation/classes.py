@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 
-from .._inputs.request import Say
+from .._inputs import Say
 from .._writing.cells import listed, quoted
 from ..runtime.network import InputError
 

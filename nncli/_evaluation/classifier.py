@@ -1,22 +1,20 @@
 """One model under evaluation: it ranks the classes for each item, and keeps count."""
 
-import re
 from array import array
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
-from .._inputs import InputRequest, Inputs, Say, gather_inputs
-from .._inputs.contents import decode, is_prose, read_bytes
-from .._inputs.folder_input import Notes
-from .._inputs.labels import configured_labels, packed_labels
-from .._inputs.names import text_ports
-from .._outputs.report import fitted_labels, scores_of
-from .._outputs.results import results_of
+from .._card import ModelCard
+from .._inputs import InputRequest, Sample, Say
+from .._inputs.contents import Text, is_prose
+from .._pipeline import PlainEngine, Preparation, outcomes_of
+from .._reading import decode, read_bytes
+from .._tasks.classes import Classes, Classification, ranked
 from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.network import STRING, Array, InputError
 from .classes import match_classes
@@ -26,7 +24,7 @@ _TOP = 5
 
 
 class Guess(NamedTuple):
-    # The true class and the best one, each in the data's first spelling if it has one.
+    # These are the true class and the best one, each in the data's first spelling if it has one.
     label: str
     name: str
     score: float
@@ -39,7 +37,7 @@ class Counts:
     items: Counter[str] = field(default_factory=Counter)
     right: Counter[str] = field(default_factory=Counter)
     in_top: int = 0
-    # By the true class and the guess.
+    # This counts each pair of a true class and a wrong guess.
     confused: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def add(self, guess: Guess) -> None:
@@ -51,116 +49,95 @@ class Counts:
             self.confused[label, guess.name] += 1
 
 
-class _Classes(NamedTuple):
-    output: str
-    indices: dict[str, set[int]]
-    names: list[str]
-
-
 class Classifier:
+    """`card` must ask for the task of classes. `request` has the inputs that all items share."""
+
     def __init__(
-        self, name: str, network: LoadedNetwork, size: int, request: InputRequest, say: Say
+        self,
+        name: str,
+        network: LoadedNetwork,
+        card: ModelCard,
+        size: int,
+        request: InputRequest,
+        say: Say,
     ) -> None:
-        self.name, self.size, self.say = name, size, Notes(say)
-        self._network, self._request, model = network, request.for_model(name), network.model
-        self._ports = text_ports(model)
-        self.takes_text = bool(self._ports) or any(x.dtype == STRING for x in model.network.inputs)
-        self._classes: _Classes | None = None
+        self.name, self.size, self._card = name, size, card
+        self._engine, self._preparation = PlainEngine(network), Preparation(card, say)
+        self.say, self._say = self._preparation.say, say
+        self._shared = list(map(self._preparation.reader.ports.split, request.files))
+        self.takes_text = bool(card.ids) or any(x.dtype == STRING for x in card.inputs.values())
+        self._output = self._scores_output()
+        self._indices: dict[str, set[int]] = {}
+        self._names: list[str] = []
         self.counts, self.seconds = Counts(), array("f")
 
-    def read(self, item: Item) -> Inputs:
-        content, request = item.content, self._request
-        if isinstance(content, Path) and self._ports and content.suffix.lower() == ".txt":
-            text = decode(content, read_bytes(content))  # a document, and not a text on each line
-            content = text if is_prose(text) else content
-        if isinstance(content, str):
-            request = replace(request, texts=[content])
-        else:
-            request = replace(request, files=[str(content.absolute()), *request.files])
-        return gather_inputs(self._network.model, request, self.say)
-
-    def run(self, inputs: Inputs) -> dict[str, Array]:
-        """The outputs that can be scores, each as [items, classes]."""
-        network, model = self._network, self._network.model
-        network.reset()
-        start = perf_counter()
-        with inputs.explaining_guesses():
-            values = network.run(inputs.feeds)
-        self.seconds.append(perf_counter() - start)
-        ports = zip(model.output_names, model.network.outputs, strict=True)
-        found = {}
-        for name, result in results_of((n, values[n], t.info) for n, t in ports).items():
-            real = result.real
-            if real.dtype.kind == "f" and real.size == 1:
-                found[name] = real.reshape(1, 1)
-            elif real.dtype.kind in "fiu" and (scores := scores_of(real * 1.0)) is not None:
-                found[name] = scores
-        return found
-
-    def find_classes(
-        self,
-        inputs: Inputs,
-        scores: dict[str, Array],
-        data: LabelledData,
-        labels: list[str] | None,
-        output: str | None,
-    ) -> None:
-        """From the first item's results. A failure here holds for every item."""
-        if self._classes:
-            return
-        model, folder = self._network.model, inputs.texts.folder if inputs.texts else None
-        counts = {name: max(rows.shape[1], 2) for name, rows in scores.items()}
-        named = {
-            name: fitted_labels(
-                labels or packed_labels(model, name) or configured_labels(folder), count, self.say
-            )
-            for name, count in counts.items()
-        }
-        output = self._chosen(named, output)
-        if labels and not named[output]:
-            raise InputError(
-                f"there are {len(labels)} labels, but '{self.name}' scores {counts[output]} classes"
-            )
-        indices = match_classes(data.classes, named[output], counts[output], self.say)
-        names = [
-            label or str(at) for at, label in enumerate(named[output] or [""] * counts[output])
-        ]
-        for name, own in reversed(indices.items()):
-            for index in own:
-                names[index] = name
-        self._classes, self.say.is_first = _Classes(output, indices, names), False
-
-    def _chosen(self, labels: dict[str, list[str]], asked: str | None) -> str:
-        candidates = [name for name in labels if asked in (name, None)]
-        labelled = [name for name in candidates if labels[name]]
-        likely = [name for name in candidates if re.search("logit|prob|score", name.lower())]
-        for names in (candidates, labelled, likely):
-            if len(names) == 1:
-                return names[0]
-        if not labels:
+    def _scores_output(self) -> str:
+        task = Classification.find(
+            self._card, "sound" if "sound" in self._card.kinds() else "array", True
+        )
+        if task is None:
             raise InputError(
                 f"'{self.name}' is no classifier: no output has a score for each class"
             )
-        listed = ", ".join(map(repr, labels))
-        raise InputError(f"name the scores of '{self.name}' with --scores: it has {listed}")
+        return task.output
 
-    def guess(self, inputs: Inputs, outputs: dict[str, Array], label: str) -> Guess:
-        assert self._classes
-        output, indices, names = self._classes
-        rows = outputs.get(output, np.empty((1, 0)))
-        # A fixed batch is filled with copies of an image, a sound or a text.
-        if len(rows) > 1 and not (inputs.picture or inputs.rate or inputs.texts):
-            raise InputError(f"it holds {len(rows)} items, and has one label")
-        scores = rows[0].astype(np.float64)
-        if len(scores) == 1:
-            if not 0 <= scores[0] <= 1:
-                raise InputError(f"the only score, {scores[0]:.4g}, is not a probability")
-            scores = np.array([1 - scores[0], scores[0]])
+    def scores(self, item: Item) -> Array:
+        """An item of several windows or frames gets the mean of their scores."""
+        total, count, seconds = np.zeros(1), 0, 0.0
+        for outcome in outcomes_of(self._samples(item), self._preparation, self._engine):
+            if error := outcome.sample.error:
+                raise error
+            if not isinstance(outcome.answer, Classes):
+                raise InputError("it holds several items, and has one label")
+            total, count, seconds = (
+                total + outcome.answer.scores,
+                count + 1,
+                seconds + outcome.seconds,
+            )
+        self.seconds.append(seconds / count)
+        scores: Array = total / count
+        if len(scores) > 1:
+            return scores
+        if not 0 <= scores[0] <= 1:
+            raise InputError(f"the only score, {scores[0]:.4g}, is not a probability")
+        return np.array([1 - scores[0], scores[0]])
+
+    def _samples(self, item: Item) -> Iterator[Sample]:
+        reader, content = self._preparation.reader, item.content
+        if isinstance(content, Path) and self._card.ids and content.suffix.lower() == ".txt":
+            text = decode(content, read_bytes(content))  # it is a document, and not a text a line
+            content = text if is_prose(text) else content
+        if isinstance(content, Path):
+            return reader.of_files([(None, content.absolute()), *self._shared], InputRequest())
+        texts = iter([Text(content, item.pair)])
+        return reader.of_sources(
+            lambda: reader.with_texts(reader.ports.assign(self._shared, self.say), texts)
+        )
+
+    def find_classes(self, count: int, data: LabelledData) -> None:
+        """Match the data's classes, after the first item. A failure here holds for every item."""
+        if self._names:
+            return
+        stated, asked = self._card.labels(self._output, count), self._card.flags.labels
+        if asked and not stated:
+            raise InputError(
+                f"there are {len(asked)} labels, but '{self.name}' scores {count} classes"
+            )
+        labels = stated.names if stated else []
+        self._indices = match_classes(data.classes, labels, count, self._say)
+        self._names = [label or str(at) for at, label in enumerate(labels or [""] * count)]
+        for name, own in reversed(self._indices.items()):
+            for index in own:
+                self._names[index] = name
+
+    def guess(self, scores: Array, label: str) -> Guess:
+        names, true = self._names, self._indices[label]
         if len(scores) != len(names):
-            raise InputError(f"'{output}' has {len(scores)} scores for it, and not {len(names)}")
-        best = np.argsort(-scores, kind="stable")[:_TOP].tolist()
-        true = indices[label]
+            raise InputError(
+                f"'{self._output}' has {len(scores)} scores for it, and not {len(names)}"
+            )
         if np.isnan(scores).any():
             return Guess(names[min(true)], "NaN", np.nan, False, False)
+        best = ranked(scores)[:_TOP].tolist()
         places = best[0] in true, not true.isdisjoint(best)
         return Guess(names[min(true)], names[best[0]], float(scores[best[0]]), *places)

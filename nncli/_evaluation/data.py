@@ -1,17 +1,17 @@
 """Labelled data: a folder with a subfolder for each class, or a table of files or texts."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from .._inputs.contents import decode, read_bytes
+from .._inputs import Say
 from .._inputs.folders import folder_items
-from .._inputs.request import Say
 from .._inputs.tables import Rows, Table, find_table
+from .._inputs.texts import FIRST_HEADINGS, SECOND_HEADINGS, heading_key
+from .._reading import decode, read_bytes
 from ..runtime.network import InputError
 
 # In order of preference.
@@ -27,10 +27,11 @@ _NUMBER_HEADINGS = "", "id", "idx", "index", "unnamed0"
 
 
 class Item(NamedTuple):
-    """A file or a text."""
+    """A file, a text, or a pair of texts."""
 
     content: Path | str
     label: str
+    pair: str | None = None
 
 
 @dataclass
@@ -47,6 +48,7 @@ class Columns(NamedTuple):
 
     data: str | None
     label: str | None
+    pair: str | None
 
 
 def read_data(path: Path, columns: Columns, takes_text: bool, say: Say) -> LabelledData:
@@ -74,19 +76,15 @@ def _from_folder(folder: Path, say: Say) -> LabelledData:
     return LabelledData(lambda: (Item(file, file.relative_to(folder).parts[0]) for file in inner))
 
 
-def _key(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading).casefold()
-
-
 def _column(headings: Sequence[str], named: str | None, usual: Sequence[str]) -> int | None:
-    keys = list(map(_key, headings))
-    wanted = usual if named is None else [_key(named)]
+    keys = list(map(heading_key, headings))
+    wanted = usual if named is None else [heading_key(named)]
     return next((keys.index(key) for key in wanted if key in keys), None)
 
 
 def _from_table(path: Path, columns: Columns, takes_text: bool, say: Say) -> LabelledData:
     text = decode(path, read_bytes(path))
-    usual = (*_TEXT_HEADINGS, *_FILE_HEADINGS) if takes_text else _FILE_HEADINGS
+    usual = (*_TEXT_HEADINGS, *FIRST_HEADINGS, *_FILE_HEADINGS) if takes_text else _FILE_HEADINGS
 
     def known_headings(cells: list[str]) -> int:
         found = _column(cells, columns.data, usual), _column(cells, columns.label, _LABEL_HEADINGS)
@@ -95,27 +93,32 @@ def _from_table(path: Path, columns: Columns, takes_text: bool, say: Say) -> Lab
     table = find_table(path, text, known_headings)
     if table is None:
         if any(columns):
-            raise InputError(f"'{path}' has no column '{columns.label or columns.data}'")
+            raise InputError(f"'{path}' has no column '{next(filter(None, columns[::-1]))}'")
         rows, data_at, label_at = _without_headings(path, text)
-        heading = ""
+        heading, pair_at = "", None
     else:
         headings, _ = table.with_headings()
         data_at, label_at = _places(path, headings, columns, usual)
         heading = headings[data_at]
-        say(f"The data is the column '{heading}', and the labels are '{headings[label_at]}'.")
+        pair_at = _pair_place(path, headings, columns, data_at) if takes_text else None
+        paired = "" if pair_at is None else f" paired with '{headings[pair_at]}'"
+        say(
+            f"The data is the column '{heading}'{paired}, and the labels are '{headings[label_at]}'."
+        )
 
         def rows() -> Rows:
             return table.with_headings(strict=True)[1]
 
     first = next((cells[data_at] for _, cells in rows()), "")
-    are_files = not takes_text or _key(heading) in _FILE_HEADINGS or _exists(path, first)
+    are_files = not takes_text or heading_key(heading) in _FILE_HEADINGS or _exists(path, first)
 
     def items() -> Iterator[Item]:
         for line, cells in rows():
             content, label = cells[data_at], cells[label_at]
             if not (content and label):
                 raise InputError(f"line {line} of '{path}' has no {'label' if content else 'data'}")
-            yield Item(_file(path, content) if are_files else content, label)
+            pair = None if pair_at is None else cells[pair_at]
+            yield Item(_file(path, content) if are_files else content, label, pair)
 
     return LabelledData(items)
 
@@ -129,10 +132,12 @@ def _places(
         _column(headings, columns.label, _LABEL_HEADINGS),
     ]
     left = [
-        at for at, x in enumerate(headings) if at not in found and _key(x) not in _NUMBER_HEADINGS
+        at
+        for at, x in enumerate(headings)
+        if at not in found and heading_key(x) not in _NUMBER_HEADINGS
     ]
     places = []
-    for at, named, role in zip(found, columns, columns._fields, strict=True):
+    for at, named, role in zip(found, columns, columns._fields, strict=False):
         if at is None and (named or len(left) != 1):
             raise InputError(
                 f"'{path}' has the columns {', '.join(map(repr, headings))}; name one of them with "
@@ -140,6 +145,15 @@ def _places(
             )
         places.append(left[0] if at is None else at)
     return places[0], places[1]
+
+
+def _pair_place(path: Path, headings: list[str], columns: Columns, data_at: int) -> int | None:
+    """A column with a usual heading holds second texts if the data has that of first ones."""
+    is_first = heading_key(headings[data_at]) in FIRST_HEADINGS
+    place = _column(headings, columns.pair, SECOND_HEADINGS if is_first else ())
+    if columns.pair and place is None:
+        raise InputError(f"'{path}' has no column '{columns.pair}'")
+    return place
 
 
 def _without_headings(path: Path, text: str) -> tuple[Callable[[], Rows], int, int]:

@@ -1,10 +1,11 @@
 """Runs each item on every model, and keeps what the report needs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from .._inputs.folder_input import cause_of
+from .._inputs.samples import cause_of
 from .._writing.text import Document
-from ..runtime.network import Error
+from ..runtime.network import Error, InputError
 from .classifier import Classifier, Guess
 from .data import Item, LabelledData
 
@@ -15,13 +16,21 @@ class Evaluation:
 
     classifiers: list[Classifier]
     data: LabelledData
-    # The user's class names, and the name of the output that holds the scores.
-    labels: list[str] | None
-    output: str | None
     errors: list[Document] = field(default_factory=list)
     differences: list[Document] = field(default_factory=list)
 
-    def add(self, item: Item) -> None:
+    def run(self, items: Iterable[Item]) -> None:
+        for item in items:
+            self._add(item)
+        for classifier in self.classifiers:
+            classifier.say.finish()
+        if not self.classifiers[0].counts.items:
+            first = self.errors[0]
+            raise InputError(
+                f"no item could be run. The first, '{first['item']}': {first['error']}"
+            )
+
+    def _add(self, item: Item) -> None:
         guesses = []
         for classifier in self.classifiers:
             if (guess := self._guess(classifier, item)) is None:
@@ -35,14 +44,13 @@ class Evaluation:
 
     def _guess(self, classifier: Classifier, item: Item) -> Guess | None:
         try:
-            inputs = classifier.read(item)
-            scores = classifier.run(inputs)
+            scores = classifier.scores(item)
         except (Error, MemoryError) as error:
             self._failed(classifier, item, error)
             return None
-        classifier.find_classes(inputs, scores, self.data, self.labels, self.output)
+        classifier.find_classes(len(scores), self.data)
         try:
-            return classifier.guess(inputs, scores, item.label)
+            return classifier.guess(scores, item.label)
         except Error as error:
             self._failed(classifier, item, error)
             return None

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._outputs.checks import verdict_of
-from .._outputs.report import check_in_words
+from .._outputs.checks import check_in_words, verdict_of
 from .._writing.text import Document, byte_size, counted
 from .classifier import Classifier
 from .evaluation import Evaluation

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .._api import load_network, options_for, request_for
 from .._cache import CacheFolder, entry_for
+from .._card.generation import read_generation
 from .._model_folder import ModelFolder
 from ..parsers import parse, signature_names
 from ..runtime.generation.decoder import Context, Decoder
@@ -15,7 +16,6 @@ from ..runtime.generation.sampling import Sampler, check_count
 from ..runtime.generation.signatures import SignatureDecoder
 from ..runtime.network import InputError
 from ..runtime.options import Options
-from .settings import stated_limits
 
 # The cache starts with room for so many new tokens, and doubles when it is full.
 _USUAL_ANSWER = 1024
@@ -31,7 +31,8 @@ class Generator:
 
     def __init__(self, folder: ModelFolder, options: Options, cache: CacheFolder = None) -> None:
         self._decoder = _decoder_in(folder.model, options, cache)
-        stated, self._stop_tokens = stated_limits(folder)
+        context, stops = read_generation(folder)
+        stated, self._stop_tokens = context.tokens if context else None, tuple(stops)
         self._context_length = min(filter(None, (stated, self._decoder.room)), default=None)
 
     @property

@@ -4,10 +4,11 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from functools import cached_property
 from typing import Any, NoReturn
 
-from .._inputs.tokenizer import NEEDS_EXTRA, checked_text, load_tokenizer
+from .._card.generation import read_chat
+from .._card.tokenizer import NEEDS_EXTRA, load_tokenizer
+from .._inputs.tokens import checked_text, encode, enough_of
 from .._model_folder import ModelFolder
 from ..runtime.network import InputError, ModelError
 
@@ -16,46 +17,32 @@ _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
 
 
 class Text:
-    def __init__(self, folder: ModelFolder) -> None:
-        path = folder.file("tokenizer.json")
-        if path is None:
+    def __init__(self, folder: ModelFolder, context_length: int | None) -> None:
+        if folder.read("tokenizer.json") is None:
             raise ModelError(
                 f"there is no tokenizer.json beside '{folder.model}'; copy the original's there"
             )
-        self._tokenizer = load_tokenizer(path)
+        self._tokenizer, self._room = load_tokenizer(folder, "tokenizer.json"), context_length
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._settings, self._source = folder.settings("tokenizer_config.json"), None
-        if path := folder.file("chat_template.jinja"):
-            self._source = path.read_text("utf-8-sig", errors="replace")
-        elif isinstance(stated := self._settings.get("chat_template"), list):
-            named = [
-                one for one in stated if isinstance(one, dict) and one.get("name") == "default"
-            ]
-            self._source = named[0].get("template") if named else None
-        else:
-            self._source = stated
+        self._source, _, self._named_tokens = read_chat(folder)
 
     @property
     def has_template(self) -> bool:
-        return isinstance(self._source, str)
-
-    @cached_property
-    def _named_tokens(self) -> dict[str, str]:
-        values = {
-            key: value.get("content") if isinstance(value, dict) else value
-            for key, value in self._settings.items()
-            if key.endswith("_token")
-        }
-        return {key: value for key, value in values.items() if isinstance(value, str)}
+        return self._source is not None
 
     @property
     def end_tokens(self) -> list[int]:
         end = self._tokenizer.token_to_id(self._named_tokens.get("eos_token", ""))
         return [] if end is None else [end]
 
-    def encode(self, text: str) -> list[int]:
-        ids: list[int] = self._tokenizer.encode(checked_text(text)).ids
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        if len(enough_of(self._tokenizer, text, self._room)) < len(text):
+            raise InputError(
+                f"the prompt has {len(text):,} characters, which is far past the context length "
+                f"of {self._room:,} tokens"
+            )
+        ids: list[int] = encode(self._tokenizer, text, add_special_tokens=add_special_tokens).ids
         return ids
 
     def encode_chat(self, messages: list[dict[str, str]]) -> list[int]:
@@ -76,7 +63,7 @@ class Text:
         ids: list[int] = []
         for at, part in enumerate(re.split(f"[{_OPEN}{_CLOSE}]", self._rendered(marked))):
             self._tokenizer.encode_special_tokens = bool(at % 2)
-            ids += self._tokenizer.encode(part, add_special_tokens=False).ids
+            ids += self.encode(part, add_special_tokens=False)
         return ids
 
     def _rendered(self, messages: list[dict[str, str]]) -> str:

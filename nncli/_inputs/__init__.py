@@ -1,7 +1,8 @@
-"""Turns the files, texts and sizes that a user names into a model's inputs."""
+"""Turns the files and texts that a user names into samples, and those into a model's inputs."""
 
-from .gathered import Inputs
-from .gathering import gather_inputs, input_ports
-from .request import InputRequest, Say
+from .contents import Say
+from .inputs import Inputs
+from .request import InputRequest, Notes
+from .samples import Place, Sample
 
-__all__ = ["InputRequest", "Inputs", "Say", "gather_inputs", "input_ports"]
+__all__ = ["InputRequest", "Inputs", "Notes", "Place", "Sample", "Say"]

@@ -4,21 +4,19 @@ from collections.abc import Sequence
 from itertools import accumulate
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .._card.sizes import Known
 from ..runtime.network import BOOL, STRING, Array, DType, InputError, TensorInfo, code_range
 from ..runtime.network.limits import check_limit
 from ..runtime.network.shapes import fits
-from .contents import Column, Content, Encoded, Flat, decode
+from .contents import Column, Content, Drawn, Encoded, Listed
 from .names import holds_reals
 
 if TYPE_CHECKING:
     from .numbers import Rows
-
-# None stands for a free size, or for a free rank.
-Known: TypeAlias = tuple[int | None, ...] | None
 
 
 def check_size(what: str, shape: Sequence[int], dtype: DType) -> None:
@@ -31,44 +29,47 @@ def to_array(
     path: Path, content: Content, info: TensorInfo, shape: Known
 ) -> tuple[Array, list[str]]:
     """The values, in `shape` if they have none of their own, and what was done."""
+    if isinstance(content, Listed) and not content.is_flat:
+        content = content.values
     if isinstance(content, np.ndarray):
         declared = info.shape
         if declared and len(declared) > content.ndim and fits((1, *content.shape), declared):
             return content[None], ["added a batch axis"]
         return content, []
-    if isinstance(content, Flat):
+    if isinstance(content, Listed):
         return _shaped(path, content.values, shape), []
     if isinstance(content, Column):
         from .columns import column_values
 
         values, steps = column_values(path, content, info.dtype)
         return values.reshape(-1, 1) if len(info.shape or ()) == 2 else values, steps
+    if isinstance(content, Drawn):
+        raise InputError("only an input can be random")
     values, rows, steps = _decoded(path, content, info, shape)
     array = _shaped(path, values, shape)
     if rows:
         _check_rows(path, rows, array.shape)
-    is_codes = info.quantization and array.dtype.kind in "iu"
-    what = f"{'raw ' * (content.kind == 'raw')}{'quantized integers' if is_codes else 'values'}"
-    return array, [*steps, f"read {what} as {list(array.shape)}"]
+    return array, [*steps, f"read {'raw ' * (content.kind == 'raw')}values as {list(array.shape)}"]
 
 
 def _decoded(
     path: Path, content: Encoded, info: TensorInfo, shape: Known
 ) -> tuple[Array, "Rows | None", list[str]]:
     if content.kind == "text" and info.dtype == STRING:
-        return np.array(decode(path, content.data).splitlines(), object), None, []
+        return np.array(content.text().splitlines(), object), None, []
     if content.kind == "text":
         from .numbers import read_numbers
 
-        text = decode(path, content.data)
+        text = content.text()
         return read_numbers(path, text, holds_reals(info), lambda count: _holds(shape, count))
     if content.kind != "raw" or info.dtype == STRING:
         raise InputError(f"'{path}' is {content.kind} data, which cannot stand for {info}")
-    count, spare = divmod(len(content.data), info.dtype.itemsize)
+    data = content.read()
+    count, spare = divmod(len(data), info.dtype.itemsize)
     if spare or not _holds(shape, count):
         needed = _needed(shape, info.dtype.itemsize)
-        raise InputError(f"'{path}' has {len(content.data)} bytes, but {info} takes {needed}")
-    stored = np.frombuffer(content.data, np.uint8 if info.dtype == BOOL else info.dtype)
+        raise InputError(f"'{path}' has {len(data)} bytes, but {info} takes {needed}")
+    stored = np.frombuffer(data, np.uint8 if info.dtype == BOOL else info.dtype)
     return stored.copy(), None, []
 
 
@@ -124,10 +125,15 @@ def _shaped(path: Path, values: Array, shape: Known) -> Array:
     return values.reshape(sizes)
 
 
-def to_type(path: Path, array: Array, info: TensorInfo) -> tuple[Array, list[str]]:
-    """Real values are quantized. Otherwise, nothing but float precision may be lost."""
+def to_type(
+    path: Path, array: Array, info: TensorInfo, is_real: bool | None = None
+) -> tuple[Array, list[str]]:
+    """Real values are quantized. Otherwise, nothing but float precision may be lost.
+
+    By default, floats are real values and integers are stored ones.
+    """
     dtype = info.dtype
-    if array.dtype == dtype or dtype == STRING:
+    if (array.dtype == dtype and not (is_real and info.quantization)) or dtype == STRING:
         return array, []
     check_size(f"'{path}' as {dtype}", array.shape, dtype)
     array = as_numbers(path, array)
@@ -135,9 +141,15 @@ def to_type(path: Path, array: Array, info: TensorInfo) -> tuple[Array, list[str
         raise InputError(f"'{path}' holds complex numbers, and the input is {dtype}")
     if array.dtype == BOOL:  # NumPy cannot compare booleans with every integer
         array = array.view(np.uint8)
-    if info.quantization is not None and array.dtype.kind == "f":
-        codes, step = quantize(array, info)
-        return codes, [step]
+    if info.quantization is not None and (array.dtype.kind == "f" if is_real is None else is_real):
+        codes, clipped = _quantized(array, info)
+        if is_real and clipped > array.size / 2:
+            raise InputError(
+                f"{clipped} of the {array.size} real values in '{path}' are beyond the input's "
+                "range; if they are its stored integers, add --stored-integers"
+            )
+        remark = f", which clips {clipped} of {array.size}" if clipped else ""
+        return codes, [f"quantized the real values to {dtype}{remark}"]
     if "float" in dtype.name or dtype.kind == "c":
         wrong = np.isfinite(array) & ~np.isfinite(array.astype(dtype))
         rule = f"is too large for {dtype}"
@@ -147,8 +159,7 @@ def to_type(path: Path, array: Array, info: TensorInfo) -> tuple[Array, list[str
         rule = f"does not fit {dtype}, which holds whole numbers from {low} to {high}"
     if wrong.any():
         index = int(wrong.argmax())
-        hint = "; write real values with a decimal point" if info.quantization else ""
-        raise InputError(f"value {index + 1} of '{path}', {array.flat[index]}, {rule}{hint}")
+        raise InputError(f"value {index + 1} of '{path}', {array.flat[index]}, {rule}")
     return array.astype(dtype), []
 
 
@@ -165,8 +176,8 @@ def as_numbers(path: Path, array: Array) -> Array:
     raise InputError(f"'{path}' holds something other than numbers: {cause}")
 
 
-def quantize(real: Array, info: TensorInfo) -> tuple[Array, str]:
-    """The codes, and a description that counts the values which they cannot hold."""
+def _quantized(real: Array, info: TensorInfo) -> tuple[Array, int]:
+    """Return the stored integers, and the number of values that they cannot hold."""
     quantization = info.quantization
     assert quantization is not None
     if not quantization.per_tensor and real.shape != info.shape:
@@ -174,5 +185,4 @@ def quantize(real: Array, info: TensorInfo) -> tuple[Array, str]:
     codes = quantization.encode(real, info.dtype)
     scale, _ = quantization.spread(real.shape)
     lost = np.count_nonzero(~(np.abs(quantization.decode(codes) - real) <= 1.5 * np.abs(scale)))
-    clipped = f", which clips {lost} of {real.size}" if lost else ""
-    return codes, f"quantized the real values to {info.dtype}{clipped}"
+    return codes, int(lost)

@@ -1,13 +1,14 @@
 """Works out which of a model's inputs or outputs each `[NAME=]FILE` is for."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from os.path import exists
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
 from ..runtime.network import InputError
-from .contents import Column, Content, Encoded, decode
+from .contents import Column, Content, Encoded, Say, Source
 from .files import read_file
 from .names import member_names
 
@@ -20,6 +21,8 @@ class Ports(NamedTuple):
     aliases: Mapping[str, str] = MappingProxyType({})
     # Those that take one value for each row, and so can be a table's columns.
     columns: Sequence[str] = ()
+    # An image or a sound without a name goes to this one.
+    media: str | None = None
 
     @property
     def known(self) -> dict[str, str]:
@@ -29,6 +32,8 @@ class Ports(NamedTuple):
         """Both names and paths may hold an equals sign."""
         if not text:
             raise InputError(f"the name of an {self.role} file is empty")
+        if re.match(r"([^/]*=)?https?://", text):
+            raise InputError(f"'{text}' is a web address; download the file, and give its path")
         for name in sorted(self.known, key=len, reverse=True):
             if text.startswith(f"{name}=") and text != f"{name}=":
                 return self.known[name], Path(text[len(name) + 1 :]).expanduser()
@@ -39,20 +44,20 @@ class Ports(NamedTuple):
             raise InputError(f"the model has no {self.role} '{name}'; it {verb} {listed}")
         return None, Path(text)
 
-    def assign(
-        self, files: Sequence[str], say: Callable[[str], None]
-    ) -> dict[str, tuple[Path, Content]]:
+    def assign(self, files: Sequence[tuple[str | None, Path]], say: Say) -> dict[str, Source]:
         """What has no name goes to the ports that are left, in order."""
-        sources: dict[str, tuple[Path, Content]] = {}
-        unnamed: list[tuple[Path, Content]] = []
-        for name, path in map(self.split, files):
+        sources: dict[str, Source] = {}
+        unnamed: list[Source] = []
+        for name, path in files:
             for target, content in self._contents(name, path, say):
                 if target in sources:
                     raise InputError(f"the {self.role} '{target}' is given twice")
                 if target is None:
-                    unnamed.append((path, content))
+                    unnamed.append(Source(path, content))
                 else:
-                    sources[target] = path, content
+                    sources[target] = Source(path, content)
+        if len(unnamed) == 1 and self.media not in (None, *sources) and unnamed[0].is_media:
+            sources[str(self.media)] = unnamed.pop()
         left = [name for name in self.names if name not in sources]
         if len(unnamed) > len(left):
             raise InputError(
@@ -65,16 +70,14 @@ class Ports(NamedTuple):
             raise InputError(f"'{tables[0]}' has no column for {', '.join(map(repr, absent))}")
         return sources | dict(zip(left, unnamed, strict=False))
 
-    def _contents(
-        self, name: str | None, path: Path, say: Callable[[str], None]
-    ) -> list[tuple[str | None, Content]]:
+    def _contents(self, name: str | None, path: Path, say: Say) -> list[tuple[str | None, Content]]:
         """What the file holds, each with its port if that is known."""
         arrays = read_file(path, self.role)
         kind = "arrays"
         if self.columns and name is None and isinstance(arrays, Encoded) and arrays.kind == "text":
             from .columns import read_columns
 
-            if columns := read_columns(path, decode(path, arrays.data), self.columns):
+            if columns := read_columns(path, arrays.text(), self.columns):
                 arrays, kind = {**columns}, "columns"
         if not isinstance(arrays, dict):
             return [(name, arrays)]

@@ -1,29 +1,71 @@
-"""A file's bytes, its text, and the forms in which it holds a tensor's values."""
+"""The forms in which a file or a caller gives an input's data."""
 
+from __future__ import annotations
+
+import codecs
+import io
 import json
-import os
 import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple, TypeAlias
 
-from ..runtime.network import Array, InputError
+from .._reading import decode, not_text, opened, read_bytes
+from ..runtime.network import Array
 from ..runtime.network.limits import check_limit
 
-_CHUNK = 2**24
+if TYPE_CHECKING:
+    from PIL import Image
+
+Say: TypeAlias = Callable[[str], None]
+
+HEAD_BYTES = 2**16
 _SAMPLED_CHARACTERS = 2**14
 
 
 class Encoded(NamedTuple):
-    """Bytes whose values depend on the tensor that they are for."""
+    """A file whose values depend on the input that it is for. It is read as it is needed."""
 
-    kind: Literal["image", "sound", "text", "raw"]
-    data: bytes
+    # "media" is a video or a compressed sound.
+    kind: Literal["image", "sound", "media", "text", "raw"]
+    path: Path
+    head: bytes
+    is_whole: bool
+
+    def open(self) -> AbstractContextManager[BinaryIO]:
+        return nullcontext(io.BytesIO(self.head)) if self.is_whole else opened(self.path)
+
+    def read(self) -> bytes:
+        if not self.is_whole:
+            return read_bytes(self.path)
+        check_limit("tensor_bytes", len(self.head), f"the file '{self.path}'")
+        return self.head
+
+    def text(self) -> str:
+        return decode(self.path, self.read())
+
+    def start(self) -> str:
+        """Return the first of its text, which is enough to tell what it holds."""
+        decoder = codecs.getincrementaldecoder(json.detect_encoding(self.head))()
+        try:
+            return decoder.decode(self.head[:HEAD_BYTES], final=len(self.head) < HEAD_BYTES)
+        except UnicodeError:
+            raise not_text(self.path) from None
+
+    def lines(self) -> Iterator[str]:
+        with self.open() as file:
+            try:
+                yield from io.TextIOWrapper(file, json.detect_encoding(self.head))
+            except UnicodeError:
+                raise not_text(self.path) from None
 
 
-class Flat(NamedTuple):
-    """Values in order, without a shape of their own."""
+class Listed(NamedTuple):
+    """Values that were typed, or read from JSON. Flat ones have no shape of their own."""
 
     values: Array
+    is_flat: bool = True
 
 
 class Column(NamedTuple):
@@ -34,31 +76,37 @@ class Column(NamedTuple):
     lines: list[int]
 
 
-Content: TypeAlias = Array | Flat | Encoded | Column
+class Drawn:
+    """This stands for random data that the user has asked for."""
 
 
-def read_bytes(path: Path, limit: str = "tensor_bytes") -> bytes:
-    """A pipe or device tells no size, and may have no end."""
-    chunks: list[bytes] = []
-    try:
-        with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            check_limit(limit, size, f"the file '{path}'")
-            while chunk := file.read(size if size and not chunks else _CHUNK):
-                chunks.append(chunk)
-                check_limit(limit, sum(map(len, chunks)), f"the file '{path}'")
-    except OSError as error:
-        raise InputError(f"cannot read '{path}': {error.strerror}") from None
-    if not chunks:
-        raise InputError(f"'{path}' is empty")
-    return b"".join(chunks)
+Content: TypeAlias = Array | Listed | Encoded | Column | Drawn
 
 
-def decode(path: Path, contents: bytes) -> str:
-    try:
-        return contents.decode(json.detect_encoding(contents))
-    except UnicodeError:
-        raise InputError(f"'{path}' is not text in UTF-8 or UTF-16") from None
+class Picture(NamedTuple):
+    """An upright image. `image` has 8 bits a channel, and `deep` has the values if they are finer."""
+
+    image: Image.Image
+    steps: list[str]
+    deep: Array | None = None
+    # This is the value of white in `deep`. An image of floats does not say what that is.
+    white: float | None = 255
+
+
+class Text(NamedTuple):
+    text: str
+    pair: str | None = None
+
+
+class Source(NamedTuple):
+    """An input's data and its file. The data is a `Content`, or what has been decoded from one."""
+
+    path: Path
+    content: Any
+
+    @property
+    def is_media(self) -> bool:
+        return isinstance(self.content, Encoded) and self.content.kind not in ("text", "raw")
 
 
 def is_prose(text: str) -> bool:
@@ -66,11 +114,3 @@ def is_prose(text: str) -> bool:
     cells = re.findall(r"[^\s,;|]*\w[^\s,;|]*", text[:_SAMPLED_CHARACTERS])
     words = [cell for cell in cells if re.search(r"[^\W\d_eE]", cell)]
     return len(words) > len(cells) / 2
-
-
-def lines_of(path: Path, contents: bytes) -> list[str]:
-    """Those that are not blank."""
-    lines = [line.strip() for line in re.split(r"\r\n?|\n", decode(path, contents))]
-    if not any(lines):
-        raise InputError(f"'{path}' holds no text")
-    return list(filter(None, lines))

@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
+from .._card.sizes import Sizes
 from ..runtime.generation.ports import CACHE_POSITIONS, FIXED, MASK, POSITIONS, USES_CACHE, Ports
 from ..runtime.network import Array, Model
 from .arrays import check_size
-from .sizes import Sizes
 
 
 def companions(

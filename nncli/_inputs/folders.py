@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..runtime.network import InputError
-from .contents import is_prose
-from .request import Say
+from .contents import Say, is_prose
 
 _NOT_DATA = r"(readme|licen[cs]e|copying|notice)(\.(txt|rst|html))?|.*\.md|thumbs\.db|desktop\.ini"
 _DOCUMENTS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".html", ".yaml", ".yml", ".py")
@@ -55,7 +54,7 @@ def folder_items(folder: Path, say: Say) -> list[Path]:
 
 
 def _files_under(root: Path, say: Say) -> Iterator[Path]:
-    """Links are followed. One whose file is gone is listed, so that reading it reports that."""
+    """Links are followed. A lost link or a locked folder is listed, so that reading it fails."""
     top = Path(os.path.realpath(root))
     entered: set[Path] = set()
     pending = [root]
@@ -63,8 +62,8 @@ def _files_under(root: Path, say: Say) -> Iterator[Path]:
         folder = pending.pop()
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        except OSError as error:
-            say(f"Warning: cannot read the folder '{folder}': {error.strerror}.")
+        except OSError:
+            yield folder
             continue
         for entry in entries:
             path = folder / entry.name
@@ -87,7 +86,7 @@ def _is_stray(file: Path, few_documents: bool) -> bool:
     if re.fullmatch(_NOT_DATA, file.name, re.IGNORECASE):
         return True
     if not os.path.isfile(file):
-        return os.path.exists(file)
+        return os.path.exists(file) and not os.path.isdir(file)
     if not few_documents or file.suffix.lower() not in _DOCUMENTS or not os.access(file, os.R_OK):
         return False
     with file.open("rb") as stream:

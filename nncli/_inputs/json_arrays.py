@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.network import Array, InputError
+from ..runtime.network import InputError
 from ..runtime.network.limits import check_limit
-from .contents import Content, Flat
+from .contents import Content, Listed
 
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 
@@ -38,7 +38,7 @@ def read_json(path: Path, text: str) -> Content | dict[str, Content]:
     return json_array(f"'{path}'", document)
 
 
-def json_array(where: str, lists: Any) -> Array | Flat:
+def json_array(where: str, lists: Any) -> Listed:
     shape, items = [], [lists]
     while items and isinstance(items[0], list):
         shape.append(len(items[0]))
@@ -56,4 +56,4 @@ def json_array(where: str, lists: Any) -> Array | Flat:
         array = np.array([float(item) if isinstance(item, str) else item for item in items])
     else:  # NumPy's own strings would each be as wide as the longest
         array = np.array(list(map(str, items)), object)
-    return Flat(array.reshape(shape)) if len(shape) <= 1 else array.reshape(shape)
+    return Listed(array.reshape(shape), is_flat=len(shape) <= 1)

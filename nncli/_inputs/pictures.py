@@ -1,90 +1,153 @@
-"""Decodes an image file, with Pillow."""
+"""Decodes an image file, frame by frame, with Pillow."""
 
-import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from .._reading import quietly
 from ..runtime.network import Array, InputError
 from ..runtime.network.errors import LimitError
 from ..runtime.network.limits import limit
+from .contents import Encoded, Picture
 
 # A pixel takes four bytes, in each of the copies that turn, convert and compose it.
 _BYTES_A_PIXEL = 32
 # Pillow hands PostScript, which is a program, to Ghostscript. An IPTC file may hold some.
 _PROGRAMS = ("EPS", "IPTC")
+# The further frames of these are previews, depth maps or layers of the one picture.
+_SINGLE = ("MPO", "PSD")
 
 
-def is_image(contents: bytes) -> bool:
-    try:
-        with _opened(contents):
+def is_image(file: Encoded) -> bool:
+    with file.open() as stream:
+        try:
+            with _bounded():
+                return bool(Image.open(stream).format)
+        except UnidentifiedImageError:
+            return False
+        except Exception:  # the image is damaged, and `pictures_in` says how
             return True
-    except UnidentifiedImageError:
-        return False
-    except Exception:  # a damaged image; `decode_image` says how
-        return True
 
 
-def decode_image(path: Path, contents: bytes) -> tuple[Image.Image, list[str]]:
-    """The image, upright and with 8 bits a channel, and what was done."""
+def pictures_in(file: Encoded) -> Iterator[Picture]:
+    """Give the picture, or each frame of an animation, or each page of a TIFF file."""
+    with file.open() as stream:
+        with decoding(file.path):
+            image = Image.open(stream)
+            if image.format in _PROGRAMS:
+                raise ValueError(f"{image.format} is not read; convert it to PNG")
+        for frame in [0] if image.format in _SINGLE else count():
+            with decoding(file.path):
+                try:
+                    image.seek(frame) if frame else None
+                except EOFError:
+                    return
+                if frame and _is_preview(image):
+                    continue
+                low_bytes = _low_bytes(file, image, frame)
+                picture = picture_of(image, low_bytes)
+            yield picture
+
+
+def picture_of(image: Image.Image, low_bytes: Image.Image | None = None) -> Picture:
+    steps = [f"read a {image.width}x{image.height} image"]
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        steps.append("turned it upright")
+    upright = ImageOps.exif_transpose(image)
+    if upright.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits
+        values = np.asarray(upright)
+        picture = deep_picture(values[..., None], _white_of(image), steps)
+        if "transparency" in upright.info:
+            is_opaque = values != upright.info["transparency"]
+            picture.image.putalpha(Image.fromarray(is_opaque * np.uint8(255)))
+        return picture
+    upright = upright.convert("RGBA" if upright.has_transparency_data else "RGB")
+    if low_bytes is None:
+        return Picture(upright, steps)
+    high, low = (np.asarray(part)[..., :3] for part in (upright, low_bytes))
+    return Picture(upright, steps, high * np.float32(256) + low, 65535)
+
+
+def deep_picture(values: Array, white: float | None, steps: list[str]) -> Picture:
+    """Make a picture of [height, width, channels]. Its 8-bit image is only for drawing on."""
+    deep = values.astype(np.float32)
+    finite = np.nan_to_num(deep, posinf=0, neginf=0)
+    shown = (finite / (white or finite.max() or 1) * 255).clip(0, 255).astype(np.uint8)
+    image = Image.fromarray(shown if shown.shape[2] > 1 else shown[..., 0]).convert("RGB")
+    return Picture(image, steps, deep, white)
+
+
+def _white_of(image: Image.Image) -> float | None:
+    if not image.mode.startswith("I;16") and (image.mode, image.format) not in (
+        ("I", "PPM"),
+        ("I", "PNG"),
+    ):
+        return None
+    bits = image.getexif().get(ExifTags.Base.BitsPerSample) if image.format == "TIFF" else None
+    return 2.0 ** int(np.ravel(bits or 16)[0]) - 1
+
+
+def _is_preview(page: Image.Image) -> bool:
+    return page.format == "TIFF" and bool(page.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1)
+
+
+def _low_bytes(file: Encoded, image: Any, frame: int) -> Image.Image | None:
+    """Pillow keeps only the high byte of a 16-bit colour. Told the other byte order, it gives the low."""
+    if not image.tile or image.mode.startswith(("I", "F")):
+        return None
+    codec, _, _, arguments = image.tile[0]
+    packing = str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+    if not re.search(";16[BLN]", packing) and not (codec == "ppm" and arguments[-1] > 255):
+        return None
+    if (
+        image.format not in ("PNG", "TIFF")
+        or not re.match("RGB[AX]?;", packing)
+        or (frame and image.format == "PNG")
+    ):
+        raise ValueError("its low bits would be lost; save it as a 16-bit RGB or grey PNG")
+    other = packing[:-1] + ("L" if packing.endswith("B") else "B")
+    with file.open() as stream:
+        again: Any = Image.open(stream)
+        again.seek(frame)
+        again.tile = [
+            tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
+            for tile in again.tile
+        ]
+        return ImageOps.exif_transpose(again)
+
+
+def most_pixels() -> int:
+    return limit("tensor_bytes") // _BYTES_A_PIXEL
+
+
+@contextmanager
+def decoding(path: Path) -> Iterator[None]:
     try:
-        with _opened(contents) as file:
-            if file.format in _PROGRAMS:
-                raise ValueError(f"{file.format} is not read; convert it to PNG")
-            steps = [f"read a {file.width}x{file.height} image"]
-            if file.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-                steps.append("turned it upright")
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith(("I", "F")):  # Pillow would clip these, not scale them
-                image = _in_bytes(image, _white_of(file, np.asarray(image)))
-            return image.convert("RGBA" if image.has_transparency_data else "RGB"), steps
+        with _bounded():
+            yield
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise LimitError(
-            f"the image '{path}' has over {_most_pixels():,} pixels, which is all that the limit "
+            f"the image '{path}' has over {most_pixels():,} pixels, which is all that the limit "
             "tensor_bytes allows. Raise it with --limit tensor_bytes=N"
         ) from None
     except Exception as error:  # each of Pillow's decoders fails in its own ways
         raise InputError(f"cannot read the image '{path}': {str(error) or 'damaged'}") from None
 
 
-def _white_of(file: Image.Image, pixels: Array) -> float:
-    """The value of white in a grey image of over 8 bits."""
-    if file.mode.startswith("I;16") or (file.mode, file.format) in (("I", "PPM"), ("I", "PNG")):
-        bits = file.getexif().get(ExifTags.Base.BitsPerSample) if file.format == "TIFF" else None
-        return 2.0 ** int(np.ravel(bits or 16)[0]) - 1
-    for white in (1, 255) if file.mode == "F" else (255,):
-        if 0 <= pixels.min() <= pixels.max() <= white:
-            return white
-    raise ValueError(
-        f"its values run from {pixels.min():g} to {pixels.max():g}, and it does not say which is "
-        "white; scale them to between 0 and 1, or give them as a .npy array"
-    )
-
-
-def _in_bytes(image: Image.Image, white: float) -> Image.Image:
-    pixels = np.asarray(image)
-    grey = Image.fromarray(np.rint(pixels * np.float32(255 / white)).clip(0, 255).astype(np.uint8))
-    if "transparency" in image.info:
-        grey.putalpha(Image.fromarray((pixels != image.info["transparency"]) * np.uint8(255)))
-    return grey
-
-
-def _most_pixels() -> int:
-    return limit("tensor_bytes") // _BYTES_A_PIXEL
-
-
 @contextmanager
-def _opened(contents: bytes) -> Iterator[Image.Image]:
+def _bounded() -> Iterator[None]:
     """Pillow's own bound is used, since it also covers the frames inside a file."""
-    before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, _most_pixels()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            warnings.simplefilter("error", Image.DecompressionBombWarning)
-            with Image.open(io.BytesIO(contents)) as file:
-                yield file
-    finally:
-        Image.MAX_IMAGE_PIXELS = before
+    with quietly():
+        warnings.simplefilter("error", Image.DecompressionBombWarning)
+        before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, most_pixels()
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = before

@@ -1,37 +1,91 @@
-"""What the user asks a model to be given."""
+"""What a command's user asks a model to be given, and the files that this stands for."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from .._model_folder import ModelFolder
+from .._card import ModelCard
+from .._reading import protect
+from ..runtime.network import InputError
+from .assignment import Ports
+from .contents import Say
+from .folders import folder_items, is_folder_of_inputs
 
-Say: TypeAlias = Callable[[str], None]
+Named: TypeAlias = tuple[str | None, Path]
 
-
-class Windowing(NamedTuple):
-    hop: int | None
-    # Each is OUTPUT=INPUT.
-    carried: Sequence[str]
+_MOST_WARNINGS = 5
 
 
 @dataclass(frozen=True)
 class InputRequest:
-    """Each file is `[NAME=]FILE`. A shape's name may be empty if the model has one input."""
-
+    # Each of these is [NAME=]FILE.
     files: Sequence[str] = ()
-    shapes: Sequence[tuple[str, tuple[int, ...]]] = ()
-    dims: Sequence[tuple[str, int]] = ()
-    mean: Sequence[float] | None = None
-    std: Sequence[float] | None = None
-    seed: int = 0
-    rate: int | None = None
-    texts: Sequence[str] = ()
-    tokenizer: Path | None = None
-    windowing: Windowing | None = None
-    folder: ModelFolder | None = None
+    # A path among these stands for the texts in that file.
+    texts: Sequence[str | Path] = ()
+    pairs: Sequence[str | Path] = ()
+    # This is the place of one of `files`, and further files that take turns with it.
+    more: tuple[int, Sequence[str]] | None = None
 
-    def for_model(self, location: str) -> "InputRequest":
-        """So that text finds the files beside the model."""
-        return replace(self, folder=ModelFolder(location))
+
+def input_ports(card: ModelCard) -> Ports:
+    model = card.model
+    by_name_only = {name: name for name in model.overridable}
+    shapes = [tensor.info.shape for tensor in model.network.inputs]
+    columns = [
+        name
+        for name, shape in zip(model.input_names, shapes, strict=True)
+        if len(shapes) > 1 and shape and shape[1:] in ((1,), ())
+    ]
+    aliases = model.input_aliases | by_name_only
+    return Ports("input", model.input_names, aliases, columns, card.main_input)
+
+
+class FileSet(NamedTuple):
+    """The files that take turns at one --input: those of a folder, or several that are named."""
+
+    root: Path
+    items: list[Path]
+    place: int
+    is_folder: bool
+
+    def relative(self, item: Path) -> Path:
+        return Path(os.path.relpath(item, self.root))
+
+
+def file_set(files: Sequence[Named], request: InputRequest, say: Say) -> FileSet | None:
+    more = dict([request.more]) if request.more else {}
+    places = [at for at, (_, path) in enumerate(files) if at in more or is_folder_of_inputs(path)]
+    if len(places) > 1:
+        raise InputError("only one --input may be a folder; put each run's inputs in one .npz")
+    if not places:
+        return None
+    paths = [files[places[0]][1], *map(Path, more.get(places[0], ()))]
+    items = [
+        x for one in paths for x in (folder_items(one, say) if is_folder_of_inputs(one) else [one])
+    ]
+    protect(items)
+    root = Path(os.path.commonpath([x.absolute().parent for x in paths])) if more else paths[0]
+    return FileSet(root, items, places[0], not more)
+
+
+class Notes:
+    """The first sample's steps stand for all. Of the later ones, a few warnings are passed on."""
+
+    def __init__(self, say: Say) -> None:
+        self._say, self._warnings = say, 0
+        self._said: set[str] = set()
+        self.is_first = True
+
+    def __call__(self, message: str) -> None:
+        is_warning = message.startswith("Warning")
+        self._warnings += is_warning
+        is_wanted = self._warnings <= _MOST_WARNINGS if is_warning else self.is_first
+        if is_wanted and message not in self._said:
+            self._said.add(message)
+            self._say(message)
+
+    def finish(self) -> None:
+        if self._warnings > _MOST_WARNINGS:
+            self._say(f"There were {self._warnings - _MOST_WARNINGS} more warnings.")

@@ -2,7 +2,6 @@
 
 import io
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
@@ -12,6 +11,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from .._reading import quietly
 from ..runtime.network import Array, Error, InputError
 from ..runtime.network.limits import check_limit
 from .contents import Content
@@ -55,7 +55,7 @@ def read_tensor_proto(path: Path, contents: bytes) -> tuple[str, Array]:
 @contextmanager
 def _reading(path: Path, kind: str) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with quietly():
             yield
     except Error:
         raise

@@ -3,10 +3,21 @@
 from collections import Counter
 from contextlib import suppress
 
-from .._inputs.labels import packed_labels
+from .._card import Fact, ModelCard
 from .._inputs.names import type_name
+from .._pipeline import Preparation
 from .._writing.text import Document, abbreviated, byte_size, counted
-from ..runtime.network import Array, Layer, Model, Network, Node, Tensor, Unknown, layers
+from ..runtime.network import (
+    Array,
+    Layer,
+    Model,
+    ModelError,
+    Network,
+    Node,
+    Tensor,
+    Unknown,
+    layers,
+)
 from .layers import cells
 
 _LONGEST_METADATA = 300
@@ -14,9 +25,10 @@ _LONGEST_METADATA = 300
 _LARGEST_SETTING = 16
 
 
-def describe(model: Model, sized: Network) -> Document:
+def describe(model: Model, sized: Network, card: ModelCard) -> Document:
     """`model` is as its file has it. `sized` is optimized, and has every input's size settled."""
-    aliases, normalization = model.input_aliases, model.normalization
+    aliases, facts = model.input_aliases, list(Preparation(card).facts())
+    normalization = {n: x.normalization for n, x in model.input_metadata.items() if x.normalization}
     inputs = [
         {
             **_port(name, tensor),
@@ -29,7 +41,7 @@ def describe(model: Model, sized: Network) -> Document:
         for name, tensor in zip(model.input_names, model.network.inputs, strict=True)
     ]
     outputs = [
-        {**_port(name, tensor), "labels": packed_labels(model, name)}
+        {**_port(name, tensor), "labels": _labels(card, name)}
         for name, tensor in zip(model.output_names, model.network.outputs, strict=True)
     ]
     nodes = list(model.network.walk())
@@ -41,6 +53,8 @@ def describe(model: Model, sized: Network) -> Document:
         "format": model.format,
         "inputs": inputs,
         "outputs": outputs,
+        "card": [fact._asdict() for fact in facts if isinstance(fact, Fact)],
+        "refusals": list(dict.fromkeys(str(x) for x in facts if not isinstance(x, Fact))),
         "signatures": model.signatures,
         "metadata": model.metadata,
         "parameters": parameters.total(),
@@ -49,6 +63,14 @@ def describe(model: Model, sized: Network) -> Document:
         "macs_complete": None not in macs,
         "operators": dict(operators.most_common()),
     }
+
+
+def _labels(card: ModelCard, output: str) -> list[str]:
+    try:
+        labels = card.labels(output)
+    except ModelError:  # the report's refusals have it
+        return []
+    return labels.names if labels else []
 
 
 def _port(name: str, tensor: Tensor) -> Document:
@@ -103,6 +125,12 @@ def show(report: Document) -> None:
         if any(row[3] for row in rows):
             columns["Notes"] = Column.PROSE
         page.table(columns, [row[: len(columns)] for row in rows])
+    page.table(
+        {"Card": Column.PROSE, "Of": Column.NAME, "Value": Column.PROSE, "Source": Column.PROSE},
+        [(one["name"], one["port"] or "", one["value"], one["source"]) for one in report["card"]],
+    )
+    if report["refusals"]:
+        page.lines(*(f"Refused: {refusal}" for refusal in report["refusals"]))
     page.table({"Operator": Column.NAME, "Count": Column.NUMBER}, report["operators"].items())
     if "layers" in report:
         columns = {"Layer": Column.NAME} | dict.fromkeys(["Type", "Reads", "Gives"], Column.PROSE)

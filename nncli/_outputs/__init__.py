@@ -1,1 +1,1 @@
-"""What `nncli run` shows, checks and saves of a model's outputs."""
+"""What `nncli run` shows, checks and saves of a model's answers and outputs."""

@@ -10,15 +10,19 @@ from .._inputs import Say
 from .._inputs.arrays import as_numbers, to_array
 from .._inputs.assignment import Ports
 from .._inputs.contents import Content
+from .._results import Result, in_numpy_type, named_arrays
 from .._writing.text import Document
 from ..runtime.network import Array, InputError, Source
-from .results import Result, in_numpy_type, named_arrays
 
 _FLOAT_ATOL, _FLOAT_RTOL = 1e-5, 1e-3
 
 
 def verdict_of(check: str, passed: bool, message: str, **more: Any) -> Document:
     return {"check": check, "passed": passed, "message": message, **more}
+
+
+def check_in_words(check: Document) -> str:
+    return f"{'Passed' if check['passed'] else 'Failed'}: {check['message']}."
 
 
 def check_time(median_ms: float, runs: int, limit_ms: float) -> Document:
@@ -33,7 +37,8 @@ def check_expected(
     rtol: float | None,
     say: Say,
 ) -> list[Document]:
-    expected = Ports("output", list(results)).assign(files, say)
+    ports = Ports("output", list(results))
+    expected = ports.assign(list(map(ports.split, files)), say)
     return [
         compare_tensor(name, results[name], *source, atol, rtol)
         for name, source in expected.items()
@@ -125,8 +130,8 @@ class FiniteCheck:
             else error
         )
 
-    def verdict(self, outputs: Mapping[str, Result]) -> Document:
-        reached = {kind for one in outputs.values() for kind in _non_finite_kinds(one.stored)}
+    def verdict(self, outputs: Mapping[str, Any]) -> Document:
+        reached = {kind for _, array in named_arrays(outputs) for kind in _non_finite_kinds(array)}
         kind = "NaN" if "NaN" in self._first else next(iter(reached), None)
         if kind is None:
             message = "no layer makes a NaN, and every output is finite"

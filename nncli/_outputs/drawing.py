@@ -11,53 +11,9 @@ from .._writing.terminal import plain
 from .._writing.text import Document
 from ..runtime.network import Array
 
-_SMALLEST_MASK = 4
-_MOST_CLASSES = 2**16
 _OPACITY = 140
 _MOST_IN_LEGEND = 12
 _GOLDEN_TURN = 0.618034
-
-
-def class_map(output: Array, seen_size: tuple[int, int], min_score: float) -> Array | None:
-    """Each pixel's class, if the output is a mask of one picture. One score gives 0 or 1."""
-    if output.dtype.kind not in "biuf" or output.ndim < 2 or not output.size:
-        return None
-    while output.ndim > 3 and len(output) == 1:
-        output = output[0]
-    if output.ndim > 3:
-        return None
-    first = output[None] if output.ndim == 2 else output
-    width, height = seen_size
-
-    def distortion(planes: Array) -> float:
-        """The classes' axis is the one whose removal leaves the picture's proportions."""
-        return float(abs(np.log(planes.shape[2] * height / (planes.shape[1] * width))))
-
-    planes = min(first, first.transpose(2, 0, 1), key=distortion)
-    if min(planes.shape[1:]) < _SMALLEST_MASK or distortion(planes) > 0.2:
-        return None
-    if len(planes) > 1:
-        return np.asarray(planes.argmax(axis=0))
-    (plane,) = planes
-    if plane.dtype.kind != "f":
-        return plane.astype(np.int64) if 0 <= plane.min() <= plane.max() < _MOST_CLASSES else None
-    is_logits = plane.min() < -0.01 or plane.max() > 1.01
-    scores = 0.5 + 0.5 * np.tanh(plane / 2) if is_logits else plane
-    return np.asarray(scores >= min_score, np.int64)
-
-
-def describe_segments(classes: Array, labels: list[str]) -> list[Document]:
-    """The largest first."""
-    labels = ["background", *labels] if len(labels) == 1 else labels
-    counts = np.bincount(classes.ravel())
-    return [
-        {
-            "index": index,
-            "label": labels[index] if index < len(labels) else None,
-            "share": counts[index].item() / classes.size,
-        }
-        for index in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist()
-    ]
 
 
 def draw_boxes(image: Image.Image, detections: list[Document]) -> Image.Image:
@@ -73,12 +29,12 @@ def draw_boxes(image: Image.Image, detections: list[Document]) -> Image.Image:
 
 
 def draw_mask(image: Image.Image, classes: Array, segments: list[Document]) -> Image.Image:
-    """Class 0 is the background, and stays clear."""
-    palette = np.zeros((classes.max() + 1, 4), np.uint8)
+    """Class 0 is the background, and stays clear. So does what the model did not see."""
+    palette = np.zeros((max(classes.max(), *(one["index"] for one in segments)) + 1, 4), np.uint8)
     shown = [segment for segment in segments if segment["index"]]
     for segment in shown:
         palette[segment["index"]] = (*_colour(segment["index"]), _OPACITY)
-    mask = Image.fromarray(palette[classes]).resize(image.size, Image.Resampling.BILINEAR)
+    mask = Image.fromarray(palette[classes.clip(min=0)])
     canvas = Image.alpha_composite(image.convert("RGBA"), mask).convert("RGB")
     top = 0
     for segment in shown[:_MOST_IN_LEGEND]:

@@ -3,25 +3,28 @@
 import json
 import os
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._inputs.contents import decode, read_bytes
 from .._inputs.json_arrays import json_array
 from .._inputs.numbers import as_number
-from .._inputs.request import Say
 from .._inputs.tables import Table, find_table
+from .._reading import decode, read_bytes
+from .._results import Result
 from .._writing.text import Document, csv_cell
 from ..runtime.network import InputError
 from .checks import compare_tensor, differences, verdict_of
-from .results import Result
-from .rows import cells_of, output_cells
+from .report import Report
+from .rows import cells_of, is_answer_alone, output_cells
 
 _OWN_COLUMNS = {"file", "error", "time_ms"}
-_NOT_RESULTS = {*_OWN_COLUMNS, "passed", "boxes"}
+# A file has several rows only if each says which part of it is meant.
+_PARTS = {"frame", "start", "text"}
+_ANSWER_COLUMNS = {"answer", "answer.score", "answer.start", "answer.end"}
+_NOT_RESULTS = {*_OWN_COLUMNS, *_PARTS, "end", "line", "pair", "passed", "boxes"}
 
 
 def rows_among(files: Sequence[str]) -> dict[str, "ExpectedRows"]:
@@ -74,46 +77,54 @@ class _Figures(NamedTuple):
 class ExpectedRows:
     def __init__(self, path: Path, rows: Iterator[Any], is_csv: bool) -> None:
         self._path, self._is_csv, self._folder = path, is_csv, ""
-        # As text, which takes a fraction of the memory.
-        self._rows: dict[str, str] = {}
+        # Each file's rows are kept as text, which takes a fraction of the memory.
+        self._rows: dict[str, list[str]] = {}
+        self._reached: dict[str, int] = {}
+        self.has_texts = False
         for at, row in enumerate(rows, 1):
             if not _is_row(row, is_csv):
                 raise InputError(f"row {at} of '{path}' is not as `nncli run` saves a file's row")
-            if (file := _on_any_system(row["file"])) in self._rows:
+            own = self._rows.setdefault(_on_any_system(row["file"]), [])
+            if own and _PARTS.isdisjoint(row) and not row.get("error"):
                 raise InputError(f"'{path}' has several rows for '{row['file']}'")
-            self._rows[file] = json.dumps(row)
+            own.append(json.dumps(row))
+            self.has_texts |= "text" in row
 
     def _key(self, folder: str, item: Path) -> str:
         key = folder + item.as_posix()
         return _on_any_system(str(csv_cell(key)).strip() if self._is_csv else key)
 
-    def match(self, items: Sequence[Path], say: Say) -> None:
-        """`items` are relative to their folder, which may have had another name in that run."""
+    def match(self, items: Sequence[Path]) -> None:
+        """Expect every saved file among these, whose folder may have had another name."""
         first = next(iter(self._rows), "")
         folders = ["", *(first[: at + 1] for at, sign in enumerate(first) if sign == "/")]
         found = {f: sum(self._key(f, item) in self._rows for item in items) for f in folders}
         self._folder = max(folders, key=found.__getitem__)
-        if absent := len(self._rows) - found[self._folder]:
-            say(f"Warning: {absent} of the {len(self._rows)} files in '{self._path}' are not run.")
+        self._reached = dict.fromkeys(self._rows, 0)
+
+    def shortfall(self) -> str | None:
+        """Say which of the saved rows no sample has come for."""
+        short = [file for file, count in self._reached.items() if count < len(self._rows[file])]
+        if not short:
+            return None
+        how = "whole" if any(map(self._reached.get, short)) else "at all"
+        files = f"{len(short)} of the {len(self._rows)} files in '{self._path}'"
+        return f"{files} did not run {how}, such as '{short[0]}'"
 
     def check(
-        self,
-        item: Path,
-        row: Document,
-        results: Mapping[str, Result],
-        atol: float | None,
-        rtol: float | None,
+        self, item: Path, report: Report, atol: float | None, rtol: float | None
     ) -> list[Document]:
-        path, text = self._path, self._rows.get(self._key(self._folder, item))
-        if text is None:
-            raise InputError(f"'{path}' has no row for '{item}'")
-        if (saved := json.loads(text)).get("error"):
+        path, key, index = self._path, self._key(self._folder, item), report.sample.index
+        if index >= len(self._rows.get(key, ())):
+            part = f"part {index + 1} of " * (key in self._rows)
+            raise InputError(f"'{path}' has no row for {part}'{item}'")
+        self._reached[key] = index + 1
+        if (saved := json.loads(self._rows[key][index])).get("error"):
             raise InputError(f"'{path}' has no result for '{item}', but an error: {saved['error']}")
         if self._is_csv:
-            figures = self._csv_figures(row, saved, results)
-            return [_check_figures(path, one, atol, rtol) for one in figures]
-        verdicts = []
-        now = {output["name"]: output for output in (*row["outputs"], *row["tensors"])}
+            return [_check_figures(path, x, atol, rtol) for x in self._csv_figures(report, saved)]
+        verdicts, results = [], report.results
+        now = {x["name"]: x for x in (*report.document["outputs"], *report.document["tensors"])}
         for output in saved["outputs"] + [x for x in saved["tensors"] if x["name"] in now]:
             name, values = output["name"], output.get("values")
             if name not in now:
@@ -124,26 +135,45 @@ class ExpectedRows:
             else:
                 array = json_array(f"'{name}' in '{path}'", values)
                 verdicts.append(compare_tensor(name, results[name], path, array, atol, rtol))
+        if is_answer_alone(report) and "answer" in saved:
+            answers = map(_answer_figures, (report.document["answer"], saved["answer"]))
+            verdicts.append(_check_figures(path, _Figures("answer", None, *answers), atol, rtol))
         return verdicts
 
-    def _csv_figures(
-        self, row: Document, saved: Document, results: Mapping[str, Result]
-    ) -> Iterator[_Figures]:
-        left = _result_cells(saved)
-        if row["detections"] is not None:
+    def _csv_figures(self, report: Report, saved: Document) -> Iterator[_Figures]:
+        row, cells = report.row(), _result_cells(saved)
+        left = {key: cell for key, cell in cells.items() if key not in _ANSWER_COLUMNS}
+        if is_answer_alone(report) and not left:
+            got = _result_cells(cells_of(report))
+            if isinstance(row["answer"], list):
+                listed = _parsed(f"a cell of '{self._path}'", saved.get("answer", "null"))
+                got, cells = _answer_figures(row["answer"]), _answer_figures(listed)
+            yield _Figures("answer", None, got, cells)
+        elif row["detections"] is not None:
             boxes = _parsed(f"a cell of '{self._path}'", saved.get("boxes", "null"))
             if isinstance(boxes, list):
                 yield _Figures("boxes", None, _box_figures(row["detections"]), _box_figures(boxes))
             else:
-                yield _Figures("boxes", None, _result_cells(cells_of(row)), left)
-            return
-        for at, output in enumerate([*row["outputs"], *row["tensors"]]):
-            got = _result_cells({csv_cell(key): x for key, x in output_cells(output).items()})
-            wanted = {key: left.pop(key) for key in got if key in left}
-            if wanted or at < len(row["outputs"]):
-                yield _Figures(output["name"], results[output["name"]], got, wanted)
-        if left:
-            yield _Figures(next(iter(left)), None, {}, left)
+                yield _Figures("boxes", None, _result_cells(cells_of(report)), left)
+        else:
+            for at, output in enumerate([*row["outputs"], *row["tensors"]]):
+                got = _result_cells({csv_cell(key): x for key, x in output_cells(output).items()})
+                wanted = {key: left.pop(key) for key in got if key in left}
+                wanted |= {key: cells[key] for key in got if key in _ANSWER_COLUMNS & cells.keys()}
+                if wanted or at < len(row["outputs"]):
+                    yield _Figures(output["name"], report.results[output["name"]], got, wanted)
+            if left:
+                yield _Figures(next(iter(left)), None, {}, left)
+
+
+def _answer_figures(answer: Any) -> Document:
+    """Flatten an object, or a list of objects."""
+    items = answer if isinstance(answer, list) else [answer]
+    return {
+        f"{at}.{key}": value
+        for at, item in enumerate(items, 1)
+        for key, value in (item.items() if isinstance(item, dict) else [("value", item)])
+    }
 
 
 def _on_any_system(file: str) -> str:

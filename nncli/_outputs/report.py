@@ -1,191 +1,196 @@
-"""The report of a run: a summary of each output, and a classifier's best classes."""
+"""The report on one sample, or on all the texts of one file."""
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from math import prod
 
 import numpy as np
 
-from .._inputs.names import type_name
-from .._writing.terminal import note
+from .._card import ASSUMED, ModelCard
+from .._inputs.contents import Text
+from .._inputs.samples import cause_of
+from .._inputs.sounds import Sound
+from .._pipeline import Outcome
+from .._results import Result, stacked
+from .._tasks import Answer, Series, Tensors
 from .._writing.text import Document
-from ..runtime.network import Array, InputError, TensorInfo
-from .results import Result
+from ..runtime.network import Error, InputError, check_limit
+from .summaries import Summary, check_labels_fit, in_words
 
-if TYPE_CHECKING:
-    from .._writing.tables import Page
-
-_FIRST_VALUES = 8
-_LISTED_VALUES = 4
-_SHOWN_ITEMS = 4
-_BACKGROUND = ("", "background", "__background__", "dummy")
+# A row holds all the values of an output up to this size, as of an embedding.
+MOST_VALUES = 4096
 
 
-def describe(
-    results: Mapping[str, Result],
-    labels_of: Callable[[str], list[str]] | None = None,
-    top: int = 0,
-    say: Callable[[str], None] = note,
-) -> list[Document]:
-    """Without `labels_of`, no result is read as the scores of classes."""
-    summaries = []
-    for name, result in results.items():
-        real = result.real
-        summaries.append(_summary(name, result.stored, real, result.info))
-        if labels_of and (scores := scores_of(real)) is not None:
-            names = fitted_labels(labels_of(name), scores.shape[1], say)
-            if names or len(results) == 1:
-                summaries[-1]["top"] = _best(scores, names, top)
-    return summaries
+class _Tensor:
+    """An output or a dumped tensor. Its values are kept while they are few, or are to be saved."""
+
+    def __init__(self, name: str, first: Result, is_wanted: bool) -> None:
+        self.name, self.summary, self._is_wanted = name, Summary(name, first), is_wanted
+        self._parts: list[Result] = []
+        self._bytes = 0
+
+    def add(self, result: Result) -> None:
+        self.summary.add(result)
+        if self._parts and not (self._is_wanted or self.is_small):
+            del self._parts[1:]
+            return
+        self._bytes += result.stored.nbytes
+        check_limit("tensor_bytes", self._bytes, f"keeping '{self.name}' for all the texts")
+        self._parts.append(result)
+
+    @property
+    def is_small(self) -> bool:
+        return prod(self.summary.shape or ()) <= MOST_VALUES
+
+    def result(self) -> Result:
+        return stacked(self.name, self._parts)
 
 
-def check_labels_fit(labels: list[str], outputs: Mapping[str, Result]) -> None:
-    """Refuse the user's labels if they are of no use. Those of a mask are used in drawing it."""
-    rows = [scores_of(output.real) for output in outputs.values()]
-    counts = dict.fromkeys(row.shape[1] for row in rows if row is not None)
-    is_mask = not counts and any(output.stored.ndim > 2 for output in outputs.values())
-    if not is_mask and not any(fitted_labels(labels, count, lambda _: None) for count in counts):
-        listed = " or ".join(map(str, counts))
-        found = f"the model scores {listed} classes" if counts else "no output is a row of scores"
-        given = "is 1 label" if len(labels) == 1 else f"are {len(labels)} labels"
-        raise InputError(f"there {given}, but {found}")
+class Report:
+    """`is_wanted` tells which tensors must be kept whole. `joins` is true for a report of texts."""
 
+    def __init__(
+        self, card: ModelCard, first: Outcome, is_wanted: Callable[[str], bool], joins: bool
+    ) -> None:
+        self._card, self._is_wanted, self.joins = card, is_wanted, joins
+        self.sample, self.first = first.sample, first
+        self.answers: list[Answer] = []
+        self.texts: list[Document] = []
+        self.checks: list[Document] = []
+        self._outputs: dict[str, _Tensor] = {}
+        self._dumped: dict[str, _Tensor] = {}
+        self._seconds = 0.0
+        self.add(first)
 
-def _summary(name: str, stored: Array, real: Array, info: TensorInfo) -> Document:
-    """The figures are of the finite real values."""
-    quantization = info.quantization
-    summary: Document = {
-        "name": name,
-        "dtype": type_name(stored.dtype),
-        "shape": stored.shape,
-        "quantization": quantization
-        and {"scale": quantization.scale, "zero_point": quantization.zero_point},
-        "first": real.flat[:_FIRST_VALUES].tolist(),
-        "min": None,
-        "max": None,
-        "mean": None,
-        "non_finite": 0,
-        "top": [],
-    }
-    if real.dtype.kind in "biuf":
-        finite = real[np.isfinite(real)]
-        summary["non_finite"] = real.size - finite.size
-        if finite.size:
-            with np.errstate(over="ignore"):
-                mean = finite.mean(dtype=np.float64)
-            summary.update(min=finite.min().item(), max=finite.max().item(), mean=mean.item())
-    return summary
+    def add(self, outcome: Outcome) -> None:
+        sample = outcome.sample
+        if self.sample.error:
+            return
+        if outcome.answer is None:
+            assert sample.error
+            where = (
+                f"line {sample.place.line} of '{sample.place.file}'" if sample.place.line else ""
+            )
+            where = where or f"text {sample.index + 1}"
+            is_placed = self.joins and sample.is_part and isinstance(sample.content, Text)
+            self.fail(
+                InputError(f"{where}: {cause_of(sample.error)}") if is_placed else sample.error
+            )
+            return
+        try:
+            self._add_tensors(outcome, outcome.answer)
+        except (Error, MemoryError) as error:
+            self.fail(error)
+            return
+        self.answers.append(outcome.answer)
+        self._seconds += outcome.seconds
+        # Of the checks that each run makes, one failure says more than any number of passes.
+        self.checks = sorted(self.checks + outcome.checks, key=lambda one: one["passed"])[:1]
+        if isinstance(text := sample.content, Text):
+            pair = {} if text.pair is None else {"pair": text.pair}
+            self.texts.append({"text": text.text, **pair, "tokens": outcome.tokens})
 
+    def _add_tensors(self, outcome: Outcome, answer: Answer) -> None:
+        card, outputs = self._card, outcome.outputs
+        main = outcome.task.main_output if outcome.task else None
+        if card.flags.labels and answer.has_scores and not self.answers:
+            check_labels_fit(card, outputs)
+        ranks = answer.has_scores and not _gives_sound(card, outcome)
+        dumped = {n: stacked(n, parts) for n, parts in outcome.dumped.items() if n not in outputs}
+        for tensors, results in ((self._outputs, outputs), (self._dumped, dumped)):
+            for name, result in results.items():
+                if name not in tensors:
+                    tensors[name] = _Tensor(name, result, self._is_wanted(name) or name == main)
+                tensors[name].add(result)
+                if ranks and tensors is self._outputs:
+                    tensors[name].summary.rank(result, card, len(outputs) == 1, len(self.answers))
 
-def scores_of(real: Array) -> Array | None:
-    """[items, classes], if the output can be read so. Axes of size 1 do not count."""
-    if real.dtype.kind != "f" or real.size < 2:
-        return None
-    sizes = real.shape[1:] or real.shape
-    if sum(size > 1 for size in sizes) != 1:
-        return None
-    return real.reshape(-1, max(sizes))
+    def fail(self, error: Error | MemoryError) -> None:
+        self.sample = replace(self.sample, error=error)
+        self.answers, self.texts, self.checks = [], [], []
+        self._outputs, self._dumped = {}, {}
+        vars(self).pop("document", None)
 
+    @property
+    def answer(self) -> Answer | None:
+        return Series(self.answers) if self.answers[1:] else next(iter(self.answers), None)
 
-def fitted_labels(labels: list[str], classes: int, say: Callable[[str], None]) -> list[str]:
-    """A name for each class, or none. ImageNet's come with and without a background class."""
-    if len(labels) == classes + 1 and labels[0].lower() in _BACKGROUND:
-        if labels[0]:
-            say(f"The model has no class for the first label, '{labels[0]}', so it is skipped.")
-        return labels[1:]
-    if (len(labels), classes) == (1000, 1001):
-        say("There are 1000 labels for 1001 classes, so class 0 is taken as the background.")
-        return ["background", *labels]
-    return labels if len(labels) == classes else []
+    @property
+    def has_passed(self) -> bool:
+        return all(check["passed"] for check in self.checks)
 
+    @cached_property
+    def results(self) -> dict[str, Result]:
+        """The outputs and the dumped tensors. Of many texts, only the wanted ones are whole."""
+        return {name: one.result() for name, one in (self._outputs | self._dumped).items()}
 
-def _best(scores: Array, labels: list[str], top: int) -> list[Document]:
-    """Of equal scores the lowest index comes first, and NaN comes last."""
-    return [
-        {
-            "item": item,
-            "index": index,
-            "label": (labels[index] or None) if labels else None,
-            "score": scores[item, index].item(),
+    @cached_property
+    def document(self) -> Document:
+        """All but the answer, which takes long to write out, and which a table does without."""
+        first, is_done = self.first, not self.sample.error
+        facts = [*first.inputs.facts, *(first.task.facts if first.task else ())] * is_done
+        # A row for one text has its embedding, and not the vector of each token.
+        main = first.task.main_output if first.task and self.texts and not self.joins else None
+        outputs = [one for name, one in self._outputs.items() if main in (name, None)]
+        document = {
+            "task": first.task.name if first.task and is_done else None,
+            "assumed": [f"{fact.name}: {fact.value}" for fact in facts if fact.source == ASSUMED],
+            "time_ms": self._seconds * 1e3 if is_done else None,
+            "inputs": first.inputs.describe() if is_done else [],
+            "outputs": [one.summary.describe() for one in outputs],
+            "tensors": [one.summary.describe() for one in self._dumped.values()],
+            "detections": None,
+            "segments": None,
+            "checks": self.checks,
+            **({"embedding": None} if self.texts else {}),
+            **(self.answers[0].report_keys() if self.answers else {}),
         }
-        for item, order in enumerate(np.argsort(-scores, kind="stable")[:, :top].tolist())
-        for index in order
-    ]
+        if self.answers and isinstance(self.answers[0], Tensors):
+            document["task"] = "tensors"
+        return document
+
+    def with_answer(self) -> Document:
+        answer = self.answer
+        is_plain = answer is None or isinstance(self.answers[0], Tensors)
+        return {"answer": None if answer is None or is_plain else answer.to_json(), **self.document}
+
+    def place(self) -> Document:
+        """Return the file and, if the report is on a part of that, which part."""
+        place = self.sample.place._asdict()
+        is_part = self.sample.is_part and not self.joins
+        return {k: x for k, x in place.items() if k == "file" or (is_part and x is not None)}
+
+    def row(self) -> Document:
+        row = {**self.place(), "error": self.sample.error and cause_of(self.sample.error)}
+        if isinstance(text := self.sample.content, Text) and not self.joins:
+            row |= self.texts[0] if self.texts else {"text": text.text}
+        elif self.texts:
+            row["texts"] = self.texts
+        row |= self.with_answer()
+        for key in ("outputs", "tensors"):
+            row[key] = [{**one, "values": self._values(one["name"])} for one in row[key]]
+        return row
+
+    def _values(self, name: str) -> np.ndarray | None:
+        return self.results[name].real if (self._outputs | self._dumped)[name].is_small else None
+
+    def in_one_line(self) -> str:
+        if self.sample.error:
+            return f"Error: {cause_of(self.sample.error)}"
+        if failed := [check["message"] for check in self.checks if not check["passed"]]:
+            return f"Failed: {'; '.join(failed)}"
+        if not isinstance(self.answers[0], Tensors):
+            return str(self.answer)
+        outputs = self.document["outputs"]
+        best = (output["top"][0] for output in outputs if output["top"])
+        named = ", ".join(f"{one['label'] or one['index']} ({one['score']:.2f})" for one in best)
+        return named or "; ".join(map(in_words, outputs))
 
 
-def show(run: Document) -> None:
-    from .._writing.tables import Column, Page
-
-    page = Page()
-    for heading, key in (("Tensor", "tensors"), ("Output", "outputs")):
-        if run[key]:
-            columns = {"Type": Column.WORD, "Shape": Column.WORD, "Values": Column.PROSE}
-            rows = [(x["name"], x["dtype"], list(x["shape"]), in_words(x)) for x in run[key]]
-            page.table({heading: Column.NAME, **columns}, rows)
-    if len(run.get("texts", ())) > 1:
-        from . import texts
-
-        texts.show(page, run)
-    else:
-        _show_best(page, run["outputs"])
-    for found in filter(None, (run["detections"], run["segments"])):
-        keys = [key for key in found[0] if key != "label" or any(one[key] for one in found)]
-        page.table(
-            {key.title(): Column.PROSE if key == "label" else Column.NUMBER for key in keys},
-            [[_cell(one[key]) for key in keys] for one in found],
-        )
-    if run["detections"] == []:
-        page.lines("No box reaches --min-score.")
-    if run["checks"]:
-        page.lines(*map(check_in_words, run["checks"]))
-
-
-def check_in_words(check: Document) -> str:
-    return f"{'Passed' if check['passed'] else 'Failed'}: {check['message']}."
-
-
-def _cell(value: Any) -> Any:
-    return f"{value:.3f}" if isinstance(value, float) else "" if value is None else value
-
-
-def _show_best(page: "Page", outputs: list[Document]) -> None:
-    from .._writing.tables import Column
-
-    for output in outputs:
-        best = output["top"]
-        if not best:
-            continue
-        items = best[-1]["item"] + 1
-        columns = {"Item": Column.NUMBER} if items > 1 else {}
-        columns |= {"Index": Column.NUMBER, "Score": Column.NUMBER}
-        if any(entry["label"] for entry in best):
-            columns["Label"] = Column.PROSE
-        if len(outputs) > 1:
-            page.lines(f"Best classes of '{output['name']}':")
-        cells = [
-            entry | {"score": _score(entry["score"]), "label": entry["label"] or ""}
-            for entry in best
-            if entry["item"] < _SHOWN_ITEMS
-        ]
-        page.table(columns, [[row[heading.lower()] for heading in columns] for row in cells])
-        if items > _SHOWN_ITEMS:
-            page.lines(f"The first {_SHOWN_ITEMS} of {items} items; --format json has them all.")
-
-
-def in_words(output: Document) -> str:
-    first = output["first"]
-    if len(first) <= _LISTED_VALUES:
-        return ", ".join(map(_value, first)) or "empty"
-    parts = [f"{key} {_value(output[key])}" for key in ("min", "max", "mean")]
-    if output["min"] is None:
-        parts = [*map(_value, first[:_LISTED_VALUES]), "..."]
-    if output["non_finite"]:
-        parts.append(f"{output['non_finite']} not finite")
-    return ", ".join(parts)
-
-
-def _value(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float | complex) else repr(value)
-
-
-def _score(score: float) -> str:
-    return f"{score:.4f}" if abs(score) < 1e6 else f"{score:.4g}"
+def _gives_sound(card: ModelCard, outcome: Outcome) -> bool:
+    """A waveform is a row of numbers too, but has no best classes."""
+    sound = outcome.sample.content
+    lengths = sound.windowing[:2] if isinstance(sound, Sound) and sound.windowing else ()
+    outputs = outcome.outputs.items()
+    return all(one.stored.size in lengths and not card.labels(name) for name, one in outputs)

@@ -4,58 +4,73 @@ import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
+from textwrap import indent
 from typing import Protocol
 
 from .._writing.files import is_stream, writing
 from .._writing.terminal import emit, note
-from .._writing.text import Document, csv_cell, csv_line, json_line, print_json
-from .rows import cells_of, in_one_line
+from .._writing.text import csv_cell, csv_line, json_line, json_text
+from .report import Report
+from .rows import cells_of
 from .timeline import Timeline
 
 
-class RowWriter(Protocol):
-    def add(self, row: Document) -> None: ...
+class Sink(Protocol):
+    """Takes each report as it comes."""
+
+    def add(self, report: Report) -> None: ...
 
     def finish(self, is_whole: bool) -> None:
         """`is_whole` is false after Ctrl-C."""
 
 
 class JsonLines:
-    def add(self, row: Document) -> None:
-        emit(json_line(row))
+    def add(self, report: Report) -> None:
+        emit(json_line(report.row()))
 
     def finish(self, is_whole: bool) -> None:
         pass
 
 
 class JsonDocument:
-    def __init__(self, model: str, timeline: Timeline | None) -> None:
-        self._model, self._timeline = model, timeline
-        self._rows: list[Document] = []
+    """One object whose `rows` are printed as they come, so that none has to be kept."""
 
-    def add(self, row: Document) -> None:
-        self._rows.append(row)
+    def __init__(self, model: str, timeline: Timeline | None) -> None:
+        self._timeline = timeline
+        self._opening = f'{{\n  "model": {json_text(model)},\n  "rows": ['
+
+    def add(self, report: Report) -> None:
+        emit(f"{self._opening or ','}\n{indent(json_text(report.row()), '    ')}")
+        self._opening = ""
         if self._timeline:
-            self._timeline.add(row)
+            self._timeline.add(report)
 
     def finish(self, is_whole: bool) -> None:
-        more = {"timeline": self._timeline.stretches()} if self._timeline else {}
-        print_json({"model": self._model, "rows": self._rows, **more})
+        emit(f"{self._opening}\n  ]")
+        if self._timeline:
+            emit(f',\n  "timeline": {indent(json_text(self._timeline.stretches()), "  ").lstrip()}')
+        emit("\n}\n")
 
 
 class FileTable:
     def __init__(self) -> None:
-        self._lines: list[tuple[str, str, str]] = []
+        self._lines: list[dict[str, object]] = []
 
-    def add(self, row: Document) -> None:
-        time = "" if row["error"] else f"{row['time_ms']:.2f}"
-        self._lines.append((row["file"], time, in_one_line(row)))
+    def add(self, report: Report) -> None:
+        place, time = report.place(), report.document["time_ms"]
+        part = [key for key in ("frame", "line", "start") if key in place][:1]
+        line = {key.title(): place[key] for key in ("file", *part)}
+        self._lines.append(line | {"ms": time and f"{time:.2f}", "Result": report.in_one_line()})
 
     def finish(self, is_whole: bool) -> None:
         from .._writing.tables import Column, Page
 
-        columns = {"File": Column.NAME, "ms": Column.NUMBER, "Result": Column.PROSE}
-        Page().table(columns, self._lines)
+        used = {heading for line in self._lines for heading in line}
+        numbers = [heading for heading in ("Frame", "Line", "Start", "ms") if heading in used]
+        columns = {"File": Column.NAME} | {heading: Column.NUMBER for heading in numbers}
+        columns["Result"] = Column.PROSE
+        cells = (("" if x is None else x for x in map(line.get, columns)) for line in self._lines)
+        Page().table(columns, map(list, cells))
 
 
 class _Spool:
@@ -66,11 +81,11 @@ class _Spool:
         self._file = TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115 - `lines` closes it
         self.keys: dict[str, None] = {}
 
-    def add(self, row: Document) -> None:
+    def add(self, report: Report) -> None:
         if self._form == "jsonl":
-            self._file.write(json_line(row))
+            self._file.write(json_line(report.row()))
         else:
-            cells = cells_of(row)
+            cells = cells_of(report)
             self.keys |= dict.fromkeys(cells)
             texts = {key: str(csv_cell(x)) for key, x in cells.items() if x is not None}
             self._file.write(json.dumps(texts) + "\n")
@@ -90,19 +105,21 @@ class _Spool:
 class CsvLines:
     """Printed at once from the first row that `is_typical`, since later ones have its columns."""
 
-    def __init__(self, is_typical: Callable[[Document], bool]) -> None:
+    def __init__(self, is_typical: Callable[[Report], bool]) -> None:
         self._is_typical, self._spool = is_typical, _Spool("csv")
         self._keys: dict[str, None] | None = None
 
-    def add(self, row: Document) -> None:
+    def add(self, report: Report) -> None:
         if self._keys is None:
-            self._spool.add(row)
-            if not row["error"] and self._is_typical(row):
+            self._spool.add(report)
+            if not report.sample.error and self._is_typical(report):
                 self.finish(True)
             return
-        cells = cells_of(row)
+        cells = cells_of(report)
         if cells.keys() - self._keys.keys():
-            note(f"Warning: '{row['file']}' needs more columns, so a new heading row comes first.")
+            note(
+                f"Warning: '{cells['file']}' needs more columns, so a new heading row comes first."
+            )
             self._keys |= dict.fromkeys(cells)
             emit(csv_line(map(csv_cell, self._keys)))
         emit(csv_line(map(csv_cell, map(cells.get, self._keys))))

@@ -7,10 +7,10 @@ from typing import BinaryIO
 import numpy as np
 
 from .._inputs.names import member_names
+from .._results import in_numpy_type
 from .._writing.files import writing
 from .._writing.text import json_line
 from ..runtime.network import Array, InputError
-from .results import in_numpy_type
 
 HOLD_SEVERAL = (".json", ".npz")
 SUFFIXES = (*HOLD_SEVERAL, ".npy", ".txt", ".csv", ".bin", ".wav")

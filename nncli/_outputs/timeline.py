@@ -3,8 +3,9 @@
 from math import prod
 from typing import NamedTuple
 
+from .._tasks.classes import Classes
 from .._writing.text import Document
-from .rows import in_one_line
+from .report import Report
 
 # A shorter pause, in seconds, does not end a stretch.
 _LONGEST_PAUSE = 0.1
@@ -26,21 +27,27 @@ class Timeline:
         self._min_score = min_score
         self._entries: list[_Entry] = []
 
-    def add(self, row: Document) -> None:
+    def add(self, report: Report) -> None:
         """Of windows that overlap, each stands for the time until the next one starts."""
-        entries, place = self._entries, (row["file"], row.get("start", 0), row.get("end", 0))
-        if entries and entries[-1].file == row["file"] and not row["error"]:
-            entries[-1] = entries[-1]._replace(end=min(row["start"], entries[-1].end))
-        outputs = row["outputs"] if all(check["passed"] for check in row["checks"]) else []
+        (file, _, _, start, end), answer = report.sample.place, report.answer
+        entries, place = self._entries, (str(file), start or 0, end or 0)
+        if entries and entries[-1].file == file and start is not None:
+            entries[-1] = entries[-1]._replace(end=min(start, entries[-1].end))
+        outputs = report.document["outputs"] if report.has_passed else []
         best = [output["top"][0] for output in outputs if output["top"]]
         single = [x for x in outputs if prod(x["shape"]) == 1 and isinstance(x["min"], float)]
-        if best:
+        if outputs and isinstance(answer, Classes) and len(answer.scores) > 1:
+            index = int(answer.scores.argmax())
+            label = f"class {index}" if answer.label == f"LABEL_{index}" else answer.label
+            entries.append(_Entry(*place, label, answer.score))
+        elif best:
             label = best[0]["label"] or f"class {best[0]['index']}"
             entries.append(_Entry(*place, label, best[0]["score"]))
         elif single:
-            entries.append(_Entry(*place, single[0]["name"], single[0]["min"], True))
+            score = answer.score if isinstance(answer, Classes) else single[0]["min"]
+            entries.append(_Entry(*place, single[0]["name"], score, True))
         else:
-            entries.append(_Entry(*place, in_one_line(row)))
+            entries.append(_Entry(*place, report.in_one_line()))
 
     @property
     def _detects(self) -> bool:

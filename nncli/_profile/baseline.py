@@ -6,7 +6,7 @@ from math import isfinite
 from pathlib import Path
 from typing import Any
 
-from .._inputs.contents import decode, read_bytes
+from .._reading import decode, read_bytes
 from .._writing.cells import short_names
 from .._writing.text import Document
 from ..runtime.network import InputError

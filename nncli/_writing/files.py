@@ -4,11 +4,12 @@ import errno
 import io
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from .._reading import was_read
 from ..runtime.network import InputError
 
 _STDOUT, _STDERR = 1, 2
@@ -95,6 +96,8 @@ def _draft(path: Path) -> Iterator[tuple[_Writer, Path, Path]]:
     if not target.parent.is_dir():
         folder = target.parent if path.parent.is_dir() else path.parent
         raise InputError(f"cannot write '{path}': there is no folder '{folder}'")
+    if was_read(target):
+        raise InputError(f"cannot write '{path}': this command reads it; name another file")
     permissions = _permissions(target)
     draft = target.with_name(f".nncli-{os.urandom(6).hex()}.partial")
     try:
@@ -119,3 +122,24 @@ def _permissions(target: Path) -> int | None:
     if not os.access(target, os.W_OK):
         raise OSError(errno.EACCES, "it is read-only")
     return mode & 0o777
+
+
+def form_of(path: Path, suffixes: Sequence[str]) -> str:
+    """The suffix to write. A pipe or device, such as /dev/stdout, gets the first by default."""
+    if path.suffix.lower() in suffixes:
+        return path.suffix.lower()
+    if is_stream(path):
+        return suffixes[0]
+    listed = " or ".join(filter(None, [", ".join(suffixes[:-1]), suffixes[-1]]))
+    raise InputError(f"'{path}' must end in {listed}")
+
+
+def check_output(path: Path, suffixes: Sequence[str]) -> Path:
+    form_of(path, suffixes)
+    check_writable(path)
+    return path
+
+
+def takes_stdout(paths: Iterable[Path | None]) -> bool:
+    """If a file goes there, a report must not be mixed into it."""
+    return any(path and is_stdout(path) for path in paths)

@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def with_progress(items: Iterable[T], count: int) -> Iterator[T]:
+def with_progress(items: Iterable[T], count: int | None) -> Iterator[T]:
     if not (sys.stderr and sys.stderr.isatty()):
         yield from items
         return

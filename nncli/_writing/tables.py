@@ -61,6 +61,14 @@ class Page:
     def lines(self, *lines: str) -> None:
         self._print(Text("\n".join(map(plain, lines))))
 
+    def prose(self, text: str) -> None:
+        """Print a paragraph whole. Only a terminal gets line breaks in it."""
+        if sys.stdout.isatty():
+            self.lines(text)
+        else:
+            emit("\n" * (not self._is_empty) + plain(text) + "\n")
+            self._is_empty = False
+
     def _print(self, block: Table | Text) -> None:
         with self._console.capture() as capture:
             self._console.print(block)

@@ -17,8 +17,12 @@ Document: TypeAlias = dict[str, Any]
 _FORMULA = r'(^|;)(?=[ "]*+[-+=@\uff0d\uff0b\uff1d\uff20])'
 
 
+def json_text(document: Any) -> str:
+    return json.dumps(_jsonable(document), indent=2, allow_nan=False)
+
+
 def print_json(document: Document) -> None:
-    emit(json.dumps(_jsonable(document), indent=2, allow_nan=False) + "\n")
+    emit(json_text(document) + "\n")
 
 
 def print_report(document: Document, form: str, show: Callable[[Document], None]) -> None:

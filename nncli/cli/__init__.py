@@ -18,7 +18,7 @@ from .exits import CHECK_FAILED, INTERNAL, INTERRUPTED, UNUSABLE
 # With what --help says of each, so that it need not import them.
 _COMMANDS = {
     "inspect": "Show what a model takes, gives and holds.",
-    "run": "Run a model on your data, and show its outputs.",
+    "run": "Run a model on your data, and show its answer.",
     "generate": "Generate text with a language model.",
     "profile": "Show where a model's time and memory go, and why.",
     "compare": "Find the first layer where two models differ.",
@@ -60,7 +60,10 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         with _one_message():
-            return super().invoke(ctx)
+            from .._reading import protecting_reads  # it brings NumPy, and --help does without
+
+            with protecting_reads():
+                return super().invoke(ctx)
 
 
 @contextmanager

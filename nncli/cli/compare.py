@@ -1,29 +1,24 @@
 """`nncli compare`."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from math import isnan
 
 import click
 
-from .. import _comparison as comparison
 from .._comparison import Side, report
-from .._hub import local_path
-from .._inputs import InputRequest, Say, gather_inputs
-from .._inputs.folder_input import FolderInput, Notes, cause_of, folder_input
-from .._writing.progress import with_progress
-from .._writing.terminal import note
+from .._comparison.job import Job
+from .._inputs import InputRequest
+from .._model_folder import ModelFolder
 from .._writing.text import Document, print_report
-from ..runtime.generation.ports import ports_if_decoder
-from ..runtime.network import Error, InputError
 from ..runtime.options import PRECISIONS, Options, Rounding
 from .exits import CHECK_FAILED, UNUSABLE
 from .headings import CommandWithHeadings
 from .options import (
     ANY_FILE,
+    CardOptions,
     Loader,
+    card_options,
     format_option,
     input_options,
     loader_options_with,
@@ -35,6 +30,7 @@ from .options import (
 @model_argument
 @click.argument("other", required=False, type=ANY_FILE)
 @input_options
+@card_options
 @click.option(
     "--against",
     type=click.Choice(["reference", "unoptimized", "litert", "onnxruntime"]),
@@ -56,6 +52,7 @@ def compare(
     model: str,
     other: str | None,
     request: InputRequest,
+    described: CardOptions,
     against: str | None,
     tolerance: float | None,
     channels: bool,
@@ -71,16 +68,18 @@ def compare(
     default settings, or against what --against names. With none of these, the cpu backend is
     tested against the reference one.
 
-    If an --input is a folder, they are compared on each of its files. The exit code is 1 on a
-    mismatch.
+    They are compared on each file, frame, window or text, by their tensors and by their answers.
+    The exit code is 1 on a mismatch.
     """
     if tolerance is not None and isnan(tolerance):
         raise click.BadParameter("it must be a number", param_hint="--tolerance")
     precision, options = loader.precision, replace(loader, precision="float32").options
-    baseline = Side(local_path(model), loader.parser(model), options, loader.signature)
+    folder = ModelFolder(model)
+    baseline = Side(folder.model, loader.parser(folder.model), options, loader.signature)
     tested = baseline
     if other is not None:
-        tested = replace(baseline, path=local_path(other), parse=loader.parser(other))
+        path = ModelFolder(other).model
+        tested = replace(baseline, path=path, parse=loader.parser(path))
     if precision == "float16":  # the reference backend does the rounding
         backends = tuple(dict.fromkeys([*options.backends, "reference"]))
         tested = replace(tested, options=replace(options, backends=backends, half_precision=True))
@@ -97,73 +96,15 @@ def compare(
     def show(found: Document) -> None:
         print_report({**about, **found}, form, report.show)
 
-    request, compare_on = request.for_model(model), partial(_compare, tolerance, channels)
-    if folder := folder_input(baseline.model, request, note):
-        reused = (replace(side, is_reused=True) for side in (baseline, tested))
-        document = _compare_each(folder, partial(compare_on, *reused), show)
-    else:
-        document = compare_on(baseline, tested, request, note)
-        show(document)
+    # Random data must lie within the range of a quantized input.
+    is_given = request.files or request.texts
+    lead = baseline if is_given or not _takes_codes(tested) or _takes_codes(baseline) else tested
+    card = described.card(lead.optimized, folder)
+    document = Job(baseline, tested, lead, card, tolerance, channels).run(request, show)
     if any(row["error"] for row in document.get("rows", ())):
         sys.exit(UNUSABLE)
     if not document["match"]:
         sys.exit(CHECK_FAILED)
-
-
-def _compare(
-    tolerance: float | None,
-    channels: bool,
-    baseline: Side,
-    tested: Side,
-    request: InputRequest,
-    say: Say,
-) -> Document:
-    # Random data must lie within the range of a quantized input.
-    is_given = request.files or request.texts
-    lead = baseline if is_given or not _takes_codes(tested) or _takes_codes(baseline) else tested
-    inputs = gather_inputs(lead.model, request, say)
-    inputs.note_first_batch(say)
-    if (ports := ports_if_decoder(lead.model)) and ports.ids not in inputs.files:
-        say(f"After its first token, '{ports.ids}' is text that the baseline writes itself.")
-        with inputs.explaining_guesses():
-            inputs.feeds[ports.ids] = comparison.own_text(
-                lead, inputs.feeds[ports.ids], request.seed
-            )
-    feeds, _ = comparison.translate(inputs.feeds, lead.model, baseline.model)
-    with inputs.explaining_guesses():
-        found = comparison.compare(baseline, tested, feeds, tolerance)
-    if found.divergence and not inputs.files and any(row.point.encoding for row in found.layers):
-        say("Random data is not what a quantizer calibrated for. Try real data, with --input.")
-    return {"inputs": inputs.describe(), **report.describe(found, channels)}
-
-
-def _compare_each(
-    folder: FolderInput,
-    compare_on: Callable[[InputRequest, Say], Document],
-    show: Callable[[Document], None],
-) -> Document:
-    """The comparison on the worst file, with a row for each. It is shown after Ctrl-C too."""
-    rows: list[Document] = []
-    worst: Document = {}
-    say, most = Notes(note), (False, -1.0)
-    try:
-        for item in with_progress(folder.items, len(folder.items)):
-            try:
-                found = compare_on(folder.request_for(item), say)
-            except (Error, MemoryError) as error:
-                rows.append(report.file_row(str(item), None, cause_of(error)))
-                continue
-            say.is_first = False
-            rows.append(report.file_row(str(item), found))
-            if (badness := (not found["match"], rows[-1]["output_error"])) > most or not worst:
-                most, worst = badness, found | {"file": str(item), "rows": rows}
-    finally:
-        say.finish()
-        if worst:
-            show(worst)
-    if not worst:
-        raise InputError(f"no file could be compared. The first: {rows[0]['error']}")
-    return worst
 
 
 def _set_against(side: Side, against: str | None) -> Side:

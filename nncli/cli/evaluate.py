@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -12,19 +13,20 @@ from .._evaluation.classifier import Classifier
 from .._evaluation.data import Columns, read_data
 from .._evaluation.evaluation import Evaluation
 from .._inputs import InputRequest
-from .._inputs.labels import read_labels
+from .._model_folder import ModelFolder
 from .._writing.progress import with_progress
 from .._writing.terminal import note
 from .._writing.text import Document, print_report
 from ..parsers import weight_files
-from ..runtime.network import InputError
 from .exits import CHECK_FAILED, UNUSABLE
 from .headings import CommandWithHeadings
 from .option_values import SHARE
 from .options import (
     ANY_FILE,
+    CardOptions,
     Loader,
     cache_option,
+    card_options,
     format_option,
     input_options_without_text,
     labels_option,
@@ -42,6 +44,7 @@ from .options import (
     help="A folder with a subfolder for each class, or a CSV of files or texts with their labels.",
 )
 @click.option("--data-column", metavar="HEADING", help="The CSV's column of files or texts.")
+@click.option("--pair-column", metavar="HEADING", help="The CSV's column of second texts.")
 @click.option("--label-column", metavar="HEADING", help="The CSV's column of labels.")
 @click.option("--scores", metavar="OUTPUT", help="The output to rank, if several could be scores.")
 @click.option(
@@ -52,6 +55,7 @@ from .options import (
 )
 @input_options_without_text
 @labels_option
+@card_options
 @loader_options
 @cache_option
 @format_option
@@ -60,10 +64,10 @@ def evaluate(
     data: Path,
     data_column: str | None,
     label_column: str | None,
-    scores: str | None,
+    pair_column: str | None,
     min_accuracy: float | None,
     request: InputRequest,
-    labels: Path | None,
+    described: CardOptions,
     loader: Loader,
     cache: str | None,
     form: str,
@@ -75,17 +79,12 @@ def evaluate(
     """
     if min_accuracy is not None and min_accuracy > 1:
         raise click.BadParameter("it cannot be over 100%", param_hint="--min-accuracy")
-    classifiers = [_classifier(model, request, loader, cache) for model in models]
+    described = replace(described, flags=replace(described.flags, task="classes"))
+    classifiers = [_classifier(model, request, described, loader, cache) for model in models]
     takes_text = any(one.takes_text for one in classifiers)
-    labelled = read_data(data, Columns(data_column, label_column), takes_text, note)
-    evaluation = Evaluation(classifiers, labelled, read_labels(labels) if labels else None, scores)
-    for item in with_progress(labelled.items(), labelled.classes.total()):
-        evaluation.add(item)
-    for classifier in classifiers:
-        classifier.say.finish()
-    if not classifiers[0].counts.items:
-        first = evaluation.errors[0]
-        raise InputError(f"no item could be run. The first, '{first['item']}': {first['error']}")
+    labelled = read_data(data, Columns(data_column, label_column, pair_column), takes_text, note)
+    evaluation = Evaluation(classifiers, labelled)
+    evaluation.run(with_progress(labelled.items(), labelled.classes.total()))
     document: Document = {"data": str(data), **report.describe(evaluation, min_accuracy)}
     print_report(document, form, report.show)
     if evaluation.errors:
@@ -94,9 +93,11 @@ def evaluate(
         sys.exit(CHECK_FAILED)
 
 
-def _classifier(model: str, request: InputRequest, loader: Loader, cache: str | None) -> Classifier:
-    source = loader.request(model)
-    network = load_network(source, loader.options, cache)
-    files = [source.path.name, *weight_files(source.path)]
-    size = sum((source.path.parent / name).stat().st_size for name in files)
-    return Classifier(model, network, size, request, note)
+def _classifier(
+    model: str, request: InputRequest, described: CardOptions, loader: Loader, cache: str | None
+) -> Classifier:
+    folder = ModelFolder(model)
+    path = folder.model
+    network = load_network(loader.request(path), loader.options, cache)
+    size = sum((path.parent / name).stat().st_size for name in (path.name, *weight_files(path)))
+    return Classifier(model, network, described.card(network.model, folder), size, request, note)

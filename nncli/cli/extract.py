@@ -12,11 +12,12 @@ import click
 import numpy as np
 
 from .._extraction.cut import Cut, Graph, cut_between, names_in
-from .._inputs import InputRequest, gather_inputs
-from .._inputs.folder_input import single_request
+from .._inputs import InputRequest
 from .._inputs.names import type_name
+from .._model_folder import ModelFolder
 from .._outputs.saving import save
-from .._writing.files import check_writable, is_stream, writing
+from .._pipeline import Preparation
+from .._writing.files import check_output, check_writable, is_stream, writing
 from .._writing.terminal import note
 from .._writing.text import Document, byte_size, counted, print_report
 from ..parsers import Request, parse
@@ -25,8 +26,15 @@ from ..runtime.loading.preparation import prepare
 from ..runtime.network import Array, Error, InputError, Model
 from ..runtime.options import Options
 from .headings import CommandWithHeadings
-from .options import Loader, format_option, input_options, loader_options, model_argument
-from .output_files import check_output
+from .options import (
+    CardOptions,
+    Loader,
+    card_options,
+    format_option,
+    input_options,
+    loader_options,
+    model_argument,
+)
 
 
 @click.command(cls=CommandWithHeadings)
@@ -55,6 +63,7 @@ from .output_files import check_output
     help="The new model. FILE's name with .inputs.npz and .outputs.npz gets its values.",
 )
 @input_options
+@card_options
 @loader_options
 @format_option
 def extract(
@@ -63,6 +72,7 @@ def extract(
     ends: Sequence[str],
     target: Path,
     request: InputRequest,
+    described: CardOptions,
     loader: Loader,
     form: str,
 ) -> None:
@@ -71,12 +81,11 @@ def extract(
     The new model has the format and the operators of MODEL. Its inputs are the values that MODEL
     computes from --input. `nncli run MODEL --dump '*'` lists the tensors' names.
     """
-    source, options = loader.request(model), loader.options
+    folder = ModelFolder(model)
+    source, options = loader.request(folder.model), loader.options
     parsed = prepare(partial(parse, source), replace(options, optimize=False))
-    beside = _places(target, source, parsed.format)
-    request = single_request(parsed, request.for_model(model), note)
-    inputs, graph = gather_inputs(parsed, request, note), _graph(source, parsed)
-    inputs.note_first_batch(note)
+    inputs = Preparation(described.card(parsed, folder), note).first_inputs(request)
+    beside, graph = _places(target, parsed.format), _graph(source, parsed)
     fed = list(dict.fromkeys([*parsed.input_names, *inputs.feeds]))
     known = dict.fromkeys([*fed, *(name for one in graph.operators for name in one.outputs)])
     first, last = names_in(starts, known), names_in(ends, known) or parsed.output_names
@@ -115,13 +124,11 @@ def extract(
     print_report(document, form, _show)
 
 
-def _places(target: Path, source: Request, model_format: str) -> dict[str, Path]:
-    """Of the files beside the new model."""
+def _places(target: Path, model_format: str) -> dict[str, Path]:
+    """Return the paths of the files that go beside the new model."""
     if is_stream(target):
         raise InputError(f"'{target}' must be a file, since its values are saved beside it")
     check_output(target, [f".{model_format}"])
-    if target.exists() and target.samefile(source.path):
-        raise InputError(f"'{target}' is the model itself; name another file")
     places = {role: target.with_suffix(f".{role}.npz") for role in ("inputs", "outputs")}
     for path in places.values():
         check_writable(path)

@@ -84,7 +84,7 @@ def generate(
     sampler, folder = Sampler(temperature, top_p, top_k, seed), ModelFolder(model)
     loader.run_plugins()
     generator = Generator(folder, loader.options, cache)
-    text = Text(folder)
+    text = Text(folder, generator.context_length)
     if needs_template and not text.has_template:
         raise InputError("--chat and --system need a chat template, and this model has none")
     messages = [] if system is None else [{"role": "system", "content": system}]

@@ -4,11 +4,11 @@ import click
 
 # By the options' first flags. The rest come first, with those that the command requires.
 _HEADINGS = {
-    "Inputs": "--input --shape --dim --seed",
+    "Inputs": "--input --shape --dim --stored-integers --seed",
     "Images": "--mean --std --draw",
     "Sound": "--rate --windows --hop --carry",
-    "Text": "--text --tokenizer --pooling",
-    "Results": "--format --labels --top --min-score --output --dequantize",
+    "Text": "--text --pair --tokenizer --truncate --mask-marks --pooling --prompt",
+    "Results": "--format --task --labels --top --min-score --output --dequantize",
     "Checks": "--expect --atol --rtol --max-ms --check-finite --baseline --max-slowdown",
     "Inside the model": "--dump --stop-at",
     "Loading": "--backend --device --threads --precision --rounding --signature --plugin --limit "

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import click
 
-from .._hub import local_path
-from .._inputs.sizes import Sizes
+from .._card import Flags, ModelCard
 from .._inspection import layers, report
 from .._inspection.graphviz import dot
-from .._writing.files import write_text
+from .._model_folder import ModelFolder
+from .._writing.files import takes_stdout, write_text
 from .._writing.terminal import note
 from .._writing.text import print_report
 from ..runtime import backends
@@ -19,7 +19,7 @@ from ..runtime.loading.fusion import fused
 from ..runtime.loading.preparation import prepare
 from ..runtime.network import ModelError
 from .options import Loader, dim_option, format_option, loader_options, model_argument, shape_option
-from .output_files import OutputFile, takes_stdout
+from .output_files import OutputFile
 
 
 @click.command()
@@ -53,33 +53,37 @@ def inspect(
 ) -> None:
     """Show what a model takes, gives and holds.
 
-    MODEL is a TFLite or ONNX file, or hf://owner/repo/file. --shape and --dim set the free sizes
-    that its MACs are counted for.
+    MODEL is a TFLite or ONNX file, its folder, or hf://owner/repo. The card says how `nncli run`
+    prepares its data and reads its outputs. --shape and --dim set the free sizes that its MACs are counted for.
     """
     if optimized and not graph:
         raise click.UsageError("--optimized needs --graph; to list the layers, use --layers fused")
-    path = local_path(model)
-    parse, options = loader.parser(str(path)), loader.options
+    folder = ModelFolder(model)
+    path, parse, options = folder.model, loader.parser(folder.model), loader.options
     original = prepare(parse, replace(options, optimize=False))
-    sizes = Sizes(original, shapes, dims)
+    flags = Flags(shapes=shapes, dims=dims)
+    # The card is that of the optimized graph, which is the one that `nncli run` reads.
+    free = prepare(parse, options)
+    card = ModelCard(free, folder, flags)
+    sizes = card.sizes()
     settled = {
         name: shape
         for name, tensor in zip(original.input_names, original.network.inputs, strict=True)
         if not tensor.info.sequence and (shape := sizes.complete(name)[0]) != tensor.info.shape
     }
     try:
-        sized = prepare(parse, options, settled)
+        sized = prepare(parse, options, settled) if settled else free
     except ModelError:
         if not sizes.guessed:
             raise
         note("The sizes that nncli chose do not suit this model; set them with --shape or --dim.")
-        sized, settled = prepare(parse, options), {}
+        sized, settled = free, {}
     networks = {"parsed": original.network}
     if optimized or stage not in (None, "parsed"):
         # Sizes that nncli chose only for counting must not shape the layers.
-        free = prepare(parse, options) if settled and not (shapes or dims) else sized
+        shown = sized if shapes or dims else free
         chosen = [backends.create(name, options) for name in options.backends]
-        networks |= {"optimized": free.network, "fused": fused(free.network, chosen)}
+        networks |= {"optimized": shown.network, "fused": fused(shown.network, chosen)}
     if graph:
         write_text(
             graph, dot(replace(original, network=networks["fused" if optimized else "parsed"]))
@@ -90,7 +94,7 @@ def inspect(
     document = {
         "model": model,
         "file_bytes": path.stat().st_size,
-        **report.describe(original, sized.network),
+        **report.describe(original, sized.network, card),
         "macs_shapes": settled,
     }
     if stage:

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from .._inputs.contents import lines_of, read_bytes
 from .._writing.terminal import note
 from ..runtime import backends
 from ..runtime.network import limits
@@ -75,14 +74,14 @@ def _numbers(text: str) -> tuple[float, ...]:
     return numbers
 
 
-def read_texts(ctx: click.Context, _: object, given: Sequence[str]) -> list[str]:
-    texts = []
+def texts_or_files(ctx: click.Context, _: object, given: Sequence[str]) -> list[str | Path]:
+    """The name of a .txt or .tsv file that exists stands for what it holds."""
+    texts: list[str | Path] = []
     for text in given:
-        if text.lower().endswith(".txt") and os.path.isfile(text) and not ctx.resilient_parsing:
-            note(f"Each line of '{text}' is a text.")
-            texts += lines_of(Path(text), read_bytes(Path(text)))
-        else:
-            texts.append(text)
+        is_file = text.lower().endswith((".txt", ".tsv")) and os.path.isfile(text)
+        if is_file and not ctx.resilient_parsing:
+            note(f"'{text}' is a file, so the text comes from it.")
+        texts.append(Path(text) if is_file else text)
     return texts
 
 

@@ -2,7 +2,7 @@
 
 import runpy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,10 +10,14 @@ from typing import Any, TypeAlias
 import click
 
 from .._api import options_for, request_for
+from .._card import Flags, ModelCard
+from .._card.labels import read_labels
 from .._inputs import InputRequest
+from .._model_folder import ModelFolder
+from .._reading import protect
 from ..parsers import Request, parse
 from ..runtime.loading.preparation import Parse
-from ..runtime.network import InputError, limits
+from ..runtime.network import InputError, Model, limits
 from ..runtime.options import PRECISIONS, Options, Rounding
 from . import option_values as values
 
@@ -46,15 +50,16 @@ class Loader:
         for plugin in self.plugins:
             _run_plugin(plugin)
 
-    def request(self, model: str) -> Request:
+    def request(self, model: str | Path) -> Request:
         self.run_plugins()
         return request_for(model, self.signature)
 
-    def parser(self, model: str) -> Parse:
+    def parser(self, model: str | Path) -> Parse:
         return partial(parse, self.request(model))
 
 
 def _run_plugin(path: Path) -> None:
+    protect([path])
     try:
         runpy.run_path(str(path), run_name="nncli_plugin")
     except Exception as error:  # it is the user's code, and may raise anything
@@ -159,6 +164,36 @@ dim_option = click.option(
     help="A free size in every input, such as batch=4. Repeatable.",
 )
 
+
+@dataclass(frozen=True)
+class CardOptions:
+    """What the options say about a model and its data."""
+
+    flags: Flags
+    tokenizer: Path | None
+    labels: Path | None
+
+    def card(self, model: Model, folder: ModelFolder) -> ModelCard:
+        if self.tokenizer:
+            folder.substitute("tokenizer.json", self.tokenizer)
+        labels = read_labels(self.labels) if self.labels else None
+        flags = replace(self.flags, labels=labels, has_tokenizer=bool(self.tokenizer))
+        return ModelCard(model, folder, flags)
+
+
+def card_options(command: Command) -> Command:
+    """Hand a command all of its options that bear on the model card, as `described`."""
+
+    @wraps(command)
+    def bundled(**arguments: Any) -> None:
+        files = arguments.pop("tokenizer", None), arguments.pop("labels", None)
+        names = [field.name for field in fields(Flags) if field.name in arguments]
+        flags = Flags(**{name: arguments.pop(name) for name in names})
+        command(described=CardOptions(flags, *files), **arguments)
+
+    return bundled
+
+
 _INPUTS = (
     click.option(
         "--input",
@@ -167,30 +202,42 @@ _INPUTS = (
         type=ANY_FILE,
         multiple=True,
         metavar="[NAME=]FILE",
-        help="An image, a sound, an array (.npy, .npz, .pb, .json, .csv, .txt, .bin), a file of "
-        "sentences, a folder of those, or numbers as in sr=16000. Repeatable. Other inputs get "
-        "random data.",
+        help="An image, a sound, a video, an array (.npy, .npz, .pb, .json, .csv, .txt, .bin), a "
+        "file of sentences, a folder of those, or numbers as in sr=16000. Repeatable. Without "
+        "any, the model gets random data.",
     ),
     shape_option,
     dim_option,
     click.option(
+        "--stored-integers",
+        is_flag=True,
+        help="The numbers in a text, or an image's bytes, are a quantized input's stored integers.",
+    ),
+    click.option(
         "--mean",
         type=values.NUMBERS,
         metavar="M[,M,M]",
-        help="Pixels, from 0 to 255, become (pixel - mean) / std.",
+        help="Pixels become (pixel - mean) / std. They run from 0 to 255, or from 0 to 1 if the "
+        "std is below 1.",
     ),
     click.option("--std", type=values.NUMBERS, metavar="S[,S,S]", help="See --mean."),
     click.option(
         "--rate",
         type=click.IntRange(1, 10**6),
         metavar="HZ",
-        help="The sample rate that the model works at, if its file does not say.",
+        help="The sample rate that the model works at, if its files do not say.",
     ),
     click.option(
         "--tokenizer",
         type=click.Path(exists=True, path_type=Path),
         metavar="FILE",
         help="The tokenizer.json for text; by default, the one beside the model.",
+    ),
+    click.option("--truncate", is_flag=True, help="Cut a text that is too long for the model."),
+    click.option(
+        "--mask-marks",
+        type=click.Choice(["tokens", "padding"]),
+        help="What a 1 marks in a text's mask, where its name leaves that open.",
     ),
     click.option(
         "--seed",
@@ -202,15 +249,27 @@ _INPUTS = (
     ),
 )
 
-_TEXT = click.option(
-    "--text",
-    "texts",
-    multiple=True,
-    callback=values.read_texts,
-    metavar="TEXT",
-    help="A text to tokenize, or a .txt file with one on each line. Repeatable.",
+_TEXTS = (
+    click.option(
+        "--text",
+        "texts",
+        multiple=True,
+        callback=values.texts_or_files,
+        metavar="TEXT",
+        help="A text to tokenize, a .txt file with one on each line, or a .tsv file of pairs. "
+        "Repeatable.",
+    ),
+    click.option(
+        "--pair",
+        "pairs",
+        multiple=True,
+        callback=values.texts_or_files,
+        metavar="TEXT",
+        help="The second text, such as a passage to rank or a question's context, or a .txt file. "
+        "Repeatable.",
+    ),
 )
-input_options = bundle("request", InputRequest, *_INPUTS, _TEXT)
+input_options = bundle("request", InputRequest, *_INPUTS, *_TEXTS)
 input_options_without_text = bundle("request", InputRequest, *_INPUTS)
 
 labels_option = click.option(

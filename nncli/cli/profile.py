@@ -9,14 +9,15 @@ import click
 import numpy as np
 
 from .._api import load_network
-from .._inputs import InputRequest, gather_inputs
-from .._inputs.folder_input import single_request
+from .._inputs import InputRequest
+from .._model_folder import ModelFolder
+from .._pipeline import Preparation
 from .._profile import baseline as baselines
 from .._profile import data as profile_data
 from .._profile import decoders, report
 from .._profile import page as profile_page
 from .._profile import wording as profile_text
-from .._writing.files import write_text
+from .._writing.files import takes_stdout, write_text
 from .._writing.terminal import emit, note
 from .._writing.text import Document, csv_text, json_line, print_json
 from ..runtime.generation.decoder import Decoder
@@ -26,13 +27,23 @@ from ..runtime.profiling.profiler import measure, measure_callers, measure_peaks
 from .exits import CHECK_FAILED
 from .headings import CommandWithHeadings
 from .option_values import SHARE
-from .options import FILE, Loader, cache_option, input_options, loader_options, model_argument
-from .output_files import OutputFile, takes_stdout
+from .options import (
+    FILE,
+    CardOptions,
+    Loader,
+    cache_option,
+    card_options,
+    input_options,
+    loader_options,
+    model_argument,
+)
+from .output_files import OutputFile
 
 
 @click.command(cls=CommandWithHeadings)
 @model_argument
 @input_options
+@card_options
 @click.option(
     "--runs",
     type=click.IntRange(min=1),
@@ -60,6 +71,7 @@ from .output_files import OutputFile, takes_stdout
 )
 @click.option(
     "--top",
+    "most_layers",
     type=click.IntRange(min=1),
     metavar="N",
     help="List only the N slowest layers, or the first N by --sort.",
@@ -108,11 +120,12 @@ from .output_files import OutputFile, takes_stdout
 def profile(
     model: str,
     request: InputRequest,
+    described: CardOptions,
     runs: int | None,
     warmup: int,
     concurrency: int | None,
     sort: str | None,
-    top: int | None,
+    most_layers: int | None,
     everything: bool,
     details: bool,
     html: Path | None,
@@ -125,19 +138,19 @@ def profile(
 ) -> None:
     """Show where a model's time and memory go, and why.
 
-    MODEL is a TFLite or ONNX file. The layers are those that remain after optimizing, each named
+    MODEL is as for `nncli run`. The layers are those that remain after optimizing, each named
     for the main one of the file's nodes that it came from. Peak is a layer's MACs per second, as a
     share of the most that this machine was measured to do.
     """
     if max_slowdown is not None and not baseline:
         raise click.UsageError("--max-slowdown needs --baseline")
     old = baselines.read_baseline(baseline) if baseline else None
-    start = perf_counter()
-    network = load_network(loader.request(model), loader.options, cache)
+    folder = ModelFolder(model)
+    path, start = folder.model, perf_counter()
+    network = load_network(loader.request(path), loader.options, cache)
     load_seconds = perf_counter() - start
-    request = single_request(network.model, request.for_model(model), note)
-    inputs, context = gather_inputs(network.model, request, note), None
-    inputs.note_first_batch(note)
+    inputs = Preparation(described.card(network.model, folder), note).first_inputs(request)
+    context = None
     feeds, prompt = inputs.feeds, _prompt(network.model, inputs.feeds)
     if prompt:  # as `generate` runs it
         parse, options = network.parse, network.options
@@ -174,7 +187,7 @@ def profile(
     shown = None if takes_stdout([html, trace]) else form
     order = sort or ("time" if form == "table" and not everything else None)
     for part in filter(None, (document, document.get("token"))):
-        part["layers"] = report.chosen(part["layers"], order, top)
+        part["layers"] = report.chosen(part["layers"], order, most_layers)
     _print(document, shown, details, everything)
     if baseline and document["baseline"]["passed"] is False:
         sys.exit(CHECK_FAILED)

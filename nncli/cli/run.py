@@ -1,36 +1,32 @@
 """`nncli run`."""
 
 import sys
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from .._inputs import InputRequest, Inputs, gather_inputs, input_ports
-from .._inputs.folders import is_folder_of_inputs
-from .._inputs.request import Windowing
-from .._outputs import report
-from .._writing.terminal import note
-from .._writing.text import print_json
-from ..runtime.network import InputError
-from .exits import CHECK_FAILED
+from .._inputs import InputRequest
+from .._model_folder import ModelFolder
+from .._running.engines import Watching, WatchingEngine
+from .._running.gates import Expectations
+from .._running.job import DEFAULT_DUMP, ROW_FORMS, Job, Saving
+from .._tasks import task_types
+from .exits import CHECK_FAILED, UNUSABLE
 from .headings import CommandWithHeadings
 from .options import (
     ANY_FILE,
+    CardOptions,
     Loader,
     bundle,
     cache_option,
+    card_options,
     input_options,
     labels_option,
     loader_options,
     model_argument,
 )
-from .output_files import PICTURES, check_output, takes_stdout
-from .runner import Outcome, Runner, Saving, Settings
 
-_DEFAULT_DUMP = "dump.npz"
-_ROW_FORMS = ("csv", "jsonl")
 _AT_LEAST_0 = click.FloatRange(min=0)
 
 _saving_options = bundle(
@@ -44,54 +40,45 @@ _saving_options = bundle(
         multiple=True,
         metavar="[NAME=]FILE",
         help="Save the outputs in .npz or .json, or one in .npy, .txt, .csv, .bin or .wav. "
-        "Repeatable. With a folder or --windows, .csv and .jsonl get a row for each run.",
+        "Repeatable. For files, frames or windows, .csv and .jsonl get a row for each.",
     ),
     click.option("--dequantize", is_flag=True, help="Save real values, not quantized integers."),
     click.option(
         "--draw",
         type=click.Path(readable=False, path_type=Path),
         metavar="FILE.png|DIR",
-        help="Draw a detector's boxes or a segmenter's mask on the input image. For a folder of "
-        "images, name a folder.",
+        help="Draw a detector's boxes or a segmenter's mask on the input image. For several "
+        "images or frames, name a folder.",
     ),
 )
 
-_settings_options = bundle(
-    "settings",
-    Settings,
-    labels_option,
-    click.option(
-        "--pooling",
-        type=click.Choice(["mean", "cls", "max", "lasttoken"]),
-        help="How a text's tokens become one embedding; by default, as the model's files say.",
-    ),
-    click.option(
-        "--top",
-        type=click.IntRange(min=0),
-        default=5,
-        show_default=True,
-        metavar="N",
-        help="How many of a classifier's best classes to show.",
-    ),
-    click.option(
-        "--min-score",
-        type=click.FloatRange(0, 1),
-        default=0.5,
-        show_default=True,
-        metavar="X",
-        help="The score that a box, a pixel of a one-class mask, or a sound's window must reach.",
-    ),
+_watching_options = bundle(
+    "watching",
+    Watching,
     click.option(
         "--dump",
         "dumps",
         multiple=True,
         metavar="PATTERN",
         help="Save the intermediate tensors whose names match, as in '*conv*', in --output or else "
-        f"in {_DEFAULT_DUMP}. Repeatable.",
+        f"in {DEFAULT_DUMP}. Repeatable.",
     ),
     click.option("--stop-at", metavar="TENSOR", help="End the run there, with it as the output."),
     click.option("--check-finite", is_flag=True, help="Name the first layer that makes a NaN."),
-    click.option("--max-ms", type=_AT_LEAST_0, metavar="MS", help="Fail if a warm run is slower."),
+)
+
+_gate_options = bundle(
+    "expectations",
+    Expectations,
+    click.option(
+        "--expect",
+        "expected",
+        type=ANY_FILE,
+        multiple=True,
+        metavar="[NAME=]FILE",
+        help="Fail unless the outputs match this file or folder, or the rows that --output saved. "
+        "Repeatable.",
+    ),
     click.option(
         "--atol",
         type=_AT_LEAST_0,
@@ -102,13 +89,34 @@ _settings_options = bundle(
     click.option(
         "--rtol", type=_AT_LEAST_0, metavar="X", help="By default 1e-3 for floats, else 0."
     ),
+    click.option("--max-ms", type=_AT_LEAST_0, metavar="MS", help="Fail if a warm run is slower."),
 )
 
 
-@click.command(cls=CommandWithHeadings, context_settings={"allow_extra_args": True})
+class _RunCommand(CommandWithHeadings):
+    """Takes the words after an --input's file as further files, which is what a wildcard gives."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = args.copy()
+        if not (extra := super().parse_args(ctx, args)) or ctx.resilient_parsing:
+            return extra
+        starts = (at for at in range(len(words)) if words[at : at + len(extra)] == extra)
+        for at in starts:
+            for place, file in enumerate(ctx.params["files"]):
+                spellings = [["-i", file], ["--input", file], [f"-i{file}"], [f"--input={file}"]]
+                if any(words[:at][-len(one) :] == one for one in spellings):
+                    ctx.params["more"] = place, extra
+                    return extra
+        raise click.UsageError(
+            f"run takes one MODEL, before any list of files; for data, write --input {extra[0]}",
+            ctx,
+        )
+
+
+@click.command(cls=_RunCommand, context_settings={"allow_extra_args": True})
 @model_argument
 @input_options
-@click.option("--windows", is_flag=True, help="Run a long sound piece by piece, for a timeline.")
+@click.option("--windows", is_flag=True, help="Run even a short sound piece by piece.")
 @click.option(
     "--hop",
     type=click.IntRange(1, 2**31),
@@ -117,119 +125,76 @@ _settings_options = bundle(
 )
 @click.option(
     "--carry",
-    "carried",
     multiple=True,
     metavar="OUTPUT=INPUT",
     help="A state that goes from one window to the next, if nncli does not find it. Repeatable.",
 )
-@_saving_options
-@_settings_options
 @click.option(
-    "--expect",
-    "expected",
-    type=ANY_FILE,
-    multiple=True,
-    metavar="[NAME=]FILE",
-    help="Fail unless the outputs match this file or folder, or the rows that --output saved for a "
-    "folder. Repeatable.",
+    "--pooling",
+    type=click.Choice(["mean", "cls", "max", "lasttoken"]),
+    help="How a text's tokens become one embedding; by default, as the model's files say.",
 )
+@click.option("--prompt", metavar="NAME", help="One of an embedding model's prompts, as query.")
+@click.option(
+    "--task",
+    type=click.Choice(list(task_types())),
+    help="What the model is for; by default, what its files and its outputs say.",
+)
+@labels_option
+@click.option(
+    "--top",
+    type=click.IntRange(min=0),
+    default=5,
+    show_default=True,
+    metavar="N",
+    help="How many of a classifier's best classes to show.",
+)
+@click.option(
+    "--min-score",
+    type=click.FloatRange(0, 1),
+    metavar="X",
+    help="The score that a box, a pixel of a one-class mask, or a sound's window must reach; "
+    "by default 0.5.",
+)
+@card_options
+@_saving_options
+@_watching_options
+@_gate_options
 @loader_options
 @cache_option
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["table", "json", *_ROW_FORMS]),
+    type=click.Choice(["table", "json", *ROW_FORMS]),
     default="table",
     show_default=True,
-    help="How to print the results. csv and jsonl give a row for each file, window or text.",
+    help="How to print the results. csv and jsonl give a row for each file, frame, window or text.",
 )
 def run(
     model: str,
     request: InputRequest,
-    windows: bool,
-    hop: int | None,
-    carried: Sequence[str],
+    described: CardOptions,
     saving: Saving,
-    settings: Settings,
-    expected: Sequence[str],
+    watching: Watching,
+    expectations: Expectations,
     loader: Loader,
     cache: str | None,
     form: str,
 ) -> None:
-    """Run a model on your data, and show its outputs.
+    """Run a model on your data, and show its answer.
 
-    MODEL is a TFLite or ONNX file, or hf://owner/repo/file. If an --input is a folder, the model
-    runs on each of its files. Quantized outputs are shown as real values.
+    MODEL is a TFLite or ONNX file, its folder, or hf://owner/repo. The files beside it say how the
+    data is prepared. An --input may be a folder, or be followed by further files.
     """
-    if extra := click.get_current_context().args:
-        raise click.UsageError(f"run takes one MODEL; for data, write --input {extra[0]}")
-    if not expected and (settings.atol, settings.rtol) != (None, None):
+    if not expectations.expected and (expectations.atol, expectations.rtol) != (None, None):
         raise click.UsageError("--atol and --rtol need --expect")
-    if settings.max_ms is not None and settings.stop_at is not None:
+    if expectations.max_ms is not None and watching.stop_at is not None:
         raise click.UsageError("--max-ms times the whole model, so it cannot go with --stop-at")
-    if windows and (expected or saving.draw or settings.max_ms is not None):
-        raise click.UsageError("--windows cannot go with --expect, --draw or --max-ms")
-    if not windows and (hop or carried):
-        raise click.UsageError("--hop and --carry need --windows")
-    windowing = Windowing(hop, carried) if windows else None
-    request = replace(request.for_model(model), windowing=windowing)
-    runner = Runner(model, loader, settings, cache)
-    paths = [path for _, path in map(input_ports(runner.model).split, request.files)]
-    if windows or any(map(is_folder_of_inputs, paths)):
-        from .run_many import run_many
-
-        sys.exit(run_many(model, runner, request, saving, expected, form))
-    targets = saving.targets or [_DEFAULT_DUMP] * bool(settings.dumps and not expected)
-    if not _run_once(model, runner, request, replace(saving, targets=targets), expected, form):
-        sys.exit(CHECK_FAILED)
-
-
-def _run_once(
-    model: str,
-    runner: Runner,
-    request: InputRequest,
-    saving: Saving,
-    expected: Sequence[str],
-    form: str,
-) -> bool:
-    """Whether every check passed."""
-    if saving.draw:
-        check_output(saving.draw, PICTURES)
-    inputs, targets = gather_inputs(runner.model, request, note), None
-    if saving.targets:
-        from .run_targets import Targets
-
-        targets = Targets(saving, runner, request, inputs)
-    if saving.draw and inputs.picture is None:
-        raise InputError("--draw needs an --input that is an image")
-    outcome = _checked_run(runner, inputs, expected) if expected else runner.run(inputs, ())
-    runner.unload()
-    paths = targets.save(outcome) if targets else []
-    if saving.draw:
-        runner.draw(inputs, outcome, saving.draw)
-        note(f"Drew '{saving.draw}'.")
-    if takes_stdout([*paths, saving.draw]):
-        for check in outcome.document["checks"]:
-            note(report.check_in_words(check))
-    elif form in _ROW_FORMS:
-        from .run_many import print_rows
-
-        print_rows(runner.rows_of(inputs, outcome), form)
-    elif form == "json":
-        print_json({"model": model, **outcome.document})
-    else:
-        report.show(outcome.document)
-    return all(check["passed"] for check in outcome.document["checks"])
-
-
-def _checked_run(runner: Runner, inputs: Inputs, expected: Sequence[str]) -> Outcome:
-    """Of saved rows, it takes the one for its own file."""
-    from .._outputs.expected_rows import rows_among
-
-    saved, settings = rows_among(expected), runner.settings
-    outcome = runner.run(inputs, [one for one in expected if one not in saved])
-    for rows in saved.values():
-        file = next(iter(inputs.files.values()), Path("random data"))
-        row, checks = outcome.row(str(file)), outcome.document["checks"]
-        checks += rows.check(file, row, outcome.results, settings.atol, settings.rtol)
-    return outcome
+    if watching.stop_at is not None:  # an inner tensor is no answer
+        described = replace(described, flags=replace(described.flags, task="tensors"))
+    folder = ModelFolder(model)
+    engine = WatchingEngine(loader.request(folder.model), loader.options, cache, watching)
+    card = described.card(engine.model, folder)
+    tally = Job(card, engine, request, expectations, saving, form).run(model)
+    if tally.errors or tally.failures:
+        sys.exit(UNUSABLE if tally.errors else CHECK_FAILED)

@@ -49,7 +49,7 @@ class Interpreter:
             raise ValueError("num_threads should >= 1")
         if experimental_delegates:
             raise ValueError("nncli takes no delegates")
-        self._network = _loaded(partial(load, source, threads=num_threads or 1))
+        self._network = _loaded(partial(load, source, threads=num_threads or 1, strict=False))
         self._keeps_all = experimental_preserve_all_tensors
         self._file = File(files_of(self._network))
         self._main = Subgraph(self._network, self._file, 0, self._keeps_all)

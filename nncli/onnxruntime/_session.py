@@ -147,7 +147,7 @@ def _load(source: str | os.PathLike[str] | bytes, threads: int | None) -> Networ
     if not isinstance(source, bytes) and not os.path.isfile(source):
         raise _errors.NoSuchFile.of(f"Load model from {source} failed. File doesn't exist")
     try:
-        network = load(source, threads=threads)
+        network = load(source, threads=threads, strict=False)
     except UnreadableError as error:
         raise _errors.InvalidProtobuf.of(error) from error
     except Error as error:

@@ -1,10 +1,45 @@
 """A network with the names and hints of its file."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .graph import Network
 from .quantization import Array
 from .types import TensorInfo
+
+
+class Calibration(NamedTuple):
+    """A sigmoid for each class, which turns a raw score into one that can be compared."""
+
+    # What is done to a score first: "identity", "log" or "inverse logistic".
+    transformation: str
+    default: float
+    # Each class has a line of scale, slope, offset and perhaps the least score, or an empty one.
+    # This is None if the file that holds them is missing.
+    lines: list[str] | None
+
+
+class BoxForm(NamedTuple):
+    """How four numbers describe a box."""
+
+    # It is "corners", "corner and size", or "centre and size". Each has x before y.
+    kind: str
+    # Where each of those four lies in a row.
+    order: tuple[int, ...]
+    in_pixels: bool
+
+
+@dataclass
+class PortMetadata:
+    """What a TFLite file's metadata says about one input or output."""
+
+    title: str = ""
+    # The mean and std. (x - mean) / std applies before quantizing.
+    normalization: tuple[Array, Array] | None = None
+    labels: list[str] = field(default_factory=list)
+    calibration: Calibration | None = None
+    min_score: float | None = None
+    boxes: BoxForm | None = None
 
 
 @dataclass(eq=False)
@@ -24,10 +59,10 @@ class Model:
     overridable: dict[str, TensorInfo] = field(default_factory=dict)
     # The sizes that the file suggests for an input's free dimensions.
     example_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    # (mean, std) by input name; (x - mean) / std applies before quantizing.
-    normalization: dict[str, tuple[Array, Array]] = field(default_factory=dict)
-    # Class names by output name.
-    labels: dict[str, list[str]] = field(default_factory=dict)
+    input_metadata: dict[str, PortMetadata] = field(default_factory=dict)
+    output_metadata: dict[str, PortMetadata] = field(default_factory=dict)
+    # The WordPiece vocabulary of a BERT tokenizer that is packed in the file.
+    vocabulary: list[str] = field(default_factory=list)
     # The outputs that the API gives as a dict for each row, with the key of each column.
     map_keys: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
     # TFLite: the file's index of each input, then of each output.

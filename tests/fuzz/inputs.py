@@ -24,7 +24,9 @@ with atheris.instrument_imports(include=["PIL"]):
     Image.init()
 
 import nncli
-from nncli._inputs import InputRequest, gather_inputs, labels
+from nncli._card import ModelCard, labels
+from nncli._inputs import InputRequest
+from nncli._pipeline import Preparation
 from nncli.runtime.network.limits import Limits, enforcing
 
 HEADER = '<ir_version: 10, opset_import: ["": 21]>'
@@ -117,7 +119,7 @@ def read(case, networks, folder):
         if path.suffix == ".labels":
             labels.read_labels(path)
         else:
-            inputs = gather_inputs(network.model, InputRequest([str(path)]), lambda _: None)
+            inputs = Preparation(ModelCard(network.model)).first_inputs(InputRequest([str(path)]))
             inputs.describe()
             if network is not networks[-1]:  # the others take no time, whatever their input
                 network.run(inputs.feeds)

@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import nncli
-from nncli._inputs import InputRequest, gather_inputs
+from nncli._card import ModelCard
+from nncli._inputs import InputRequest
+from nncli._pipeline import Preparation
 from nncli.runtime.network.errors import InternalWarning
 from nncli.runtime.network.limits import Limits, enforcing
 
@@ -54,7 +56,8 @@ def try_model(data, strict=False):
         with warnings.catch_warnings(action="ignore"), enforcing(Limits(**LIMITS)):
             warnings.simplefilter("error", InternalWarning)
             network = nncli.load(path, threads=1, limits=LIMITS)
-            network.run(gather_inputs(network._loaded.model, InputRequest(), len).feeds)
+            preparation = Preparation(ModelCard(network._loaded.model))
+            network.run(preparation.first_inputs(InputRequest()).feeds)
     except nncli.Error as error:
         if strict and isinstance(error, MemoryError):
             raise error.__context__ or error from None

@@ -20,8 +20,22 @@ def images(count, seed=0):
 
 def test_the_surface_is_small():
     errors = ["Error", "InputError", "ModelError", "UnsupportedError"]
-    functions = ["load", "load_generator", "register_operator"]
-    assert set(nncli.__all__) == {*errors, *functions, "Generator", "Network", "Port", "State"}
+    functions = ["load", "load_generator", "pipeline", "register_operator"]
+    classes = ["Generator", "Network", "Pipeline", "Port", "State"]
+    answers = [
+        "Answer",
+        "Boxes",
+        "Classes",
+        "Embedding",
+        "Entities",
+        "Mask",
+        "Series",
+        "Span",
+        "Tensors",
+        "Transcript",
+    ]
+    assert set(nncli.__all__) == {*errors, *functions, *classes, *answers}
+    assert all(issubclass(getattr(nncli, name), nncli.Answer) for name in answers)
     assert all(issubclass(getattr(nncli, name), nncli.Error) for name in errors)
     public = {name for name in dir(nncli.load(DIGITS_TFLITE)) if not name.startswith("_")}
     methods = {"new_state", "reset", "run", "run_async", "trace"}
@@ -46,15 +60,19 @@ def test_a_network_tells_its_metadata_and_indices(tmp_path):
     assert nncli.__version__ in command("--version").stdout
 
 
-def test_strict_refuses_a_contradicted_shape_and_the_command_line_warns(tmp_path):
+def test_a_contradicted_shape_is_refused_unless_it_is_asked_for(tmp_path):
     path, swapped = write_identity(tmp_path, "float[N, 2, 3]"), np.ones((5, 3, 2), np.float32)
-    assert nncli.load(path).run({"x": swapped})["y"].shape == (5, 3, 2)
-    network = pickle.loads(pickle.dumps(nncli.load(path, strict=True)))
+    lenient = pickle.loads(pickle.dumps(nncli.load(path, strict=False)))
+    assert lenient.run({"x": swapped})["y"].shape == (5, 3, 2)
+    network = pickle.loads(pickle.dumps(nncli.load(path)))
     assert network.run({"x": swapped.swapaxes(1, 2)})["y"].shape == (5, 2, 3)
     for run in (network.run, network.trace):
         with pytest.raises(nncli.InputError, match=r"\[5, 3, 2\] where the model declares"):
             run({"x": swapped})
-    assert "Warning: the input 'x' is [5, 3, 2]" in command("run", path, "--shape", "5,3,2").stderr
+    np.save(file := tmp_path / "x.npy", swapped)
+    assert "add --shape x=5,3,2" in command("run", path, "-i", file, code=2).stderr
+    tried = command("run", path, "-i", file, "--shape", "5,3,2")
+    assert "Warning: the input 'x' is [5, 3, 2]" in tried.stderr
 
 
 def test_ports_give_free_sizes_and_quantization():

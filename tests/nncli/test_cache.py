@@ -126,7 +126,7 @@ def test_a_generator_has_an_entry_of_its_own(precision, tmp_path, folder, parses
 
 def test_a_cached_network_pickles_traces_and_takes_other_shapes(tmp_path, folder):
     path = scaling(tmp_path, 2)
-    network = [nncli.load(path, cache=folder) for _ in range(2)][1]
+    network = [nncli.load(path, cache=folder, strict=False) for _ in range(2)][1]
     shutil.rmtree(folder)
     assert network.run({"x": [[1, 2, 3]]})["y"].tolist() == [[2, 4, 6]]
     assert network.trace({"x": [[1, 2]]})["y"].tolist() == [[2, 4]]

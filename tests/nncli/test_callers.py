@@ -111,8 +111,8 @@ def test_first_calls_may_race_through_plans_and_variants(tmp_path, hasty_switchi
     # More shapes than there are plans and variants kept.
     feeds = [{"x": generator.random((n, 2), np.float32)} for n in range(150)]
     feeds[::10] = [{"x": generator.random((3, 3 + n), np.float32)} for n in range(15)]
-    expected = list(map(nncli.load(path, backends=backends).run, feeds))
-    network = nncli.load(path, backends=backends)
+    expected = list(map(nncli.load(path, backends=backends, strict=False).run, feeds))
+    network = nncli.load(path, backends=backends, strict=False)
     with ThreadPoolExecutor(8) as callers:
         np.testing.assert_equal(list(callers.map(network.run, feeds * 2)), expected * 2)
 

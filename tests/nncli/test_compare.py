@@ -67,7 +67,7 @@ def test_a_layer_inside_a_branch_is_found(tmp_path):
         else_branch = no () => (float[8] q) { q = Abs(x) }> }"""
     a, b = (saved(tmp_path, f"{operator}.onnx", graph % operator) for operator in ("Sin", "Cos"))
     np.save(tmp_path / "c.npy", True)
-    report = nncli_json("compare", a, b, "-i", f"c={tmp_path / 'c.npy'}", code=1)
+    report = nncli_json("compare", a, b, "-i", f"c={tmp_path / 'c.npy'}", "-i", "x=random", code=1)
     assert verdicts(report) == {"a": "equal", "b": "damage", "p": "inherited", "y": "inherited"}
 
 
@@ -211,10 +211,15 @@ def test_a_random_layer_is_not_blamed_but_a_wrong_one_after_it_is(tmp_path):
         noise = RandomNormalLike(x) scaled = Mul(noise, scale) y = {}(x, scaled) }}"""
     first = write_model(tmp_path, graph.format("Add")).rename(tmp_path / "first.onnx")
     for scale, verdict in ((0, "equal"), (1, "random")):
-        report = nncli_json("compare", first, first, "-i", f"scale={scale}")
+        report = nncli_json("compare", first, first, "-i", f"scale={scale}", "-i", "x=random")
         assert (report["layers"][0]["verdict"], report["outputs"][0]["verdict"]) == (
             "random",
             verdict,
         )
     wrong = write_model(tmp_path, graph.format("Sub"))
-    assert nncli_json("compare", first, wrong, "-i", "scale=1", code=1)["first_divergence"] == "y"
+    assert (
+        nncli_json("compare", first, wrong, "-i", "scale=1", "-i", "x=random", code=1)[
+            "first_divergence"
+        ]
+        == "y"
+    )

@@ -82,7 +82,7 @@ def test_external_weights_are_taken_in(tmp_path):
         (["--from", "a,e", "--to", "b"], "'e' is not needed"),
         (["--to", "[ab]"], "fits 2 tensors"),
         (["-o", "part.tflite"], "must end in .onnx"),
-        (["-o", "model.onnx"], "the model itself"),
+        (["-o", "model.onnx"], "this command reads it"),
     ],
 )
 def test_a_wrong_cut_writes_nothing(tmp_path, arguments, cause):

@@ -11,7 +11,7 @@ from PIL import Image
 
 import nncli as library
 from nncli._outputs import row_writers
-from nncli.cli.runner import Runner
+from nncli._running.engines import WatchingEngine
 from support.commands import (
     DIGITS_TFLITE,
     SEVEN,
@@ -176,8 +176,8 @@ def test_ctrl_c_saves_beside_the_output(interrupted):
 
 
 def test_csv_rows_are_printed_before_the_next_file_runs(tmp_path, monkeypatch):
-    events, run = [], Runner.run
-    monkeypatch.setattr(Runner, "run", lambda *given: events.append("run") or run(*given))
+    events, run = [], WatchingEngine.run
+    monkeypatch.setattr(WatchingEngine, "run", lambda *given: events.append("run") or run(*given))
     monkeypatch.setattr(row_writers, "emit", lambda text: events.append("line"))
     write_arrays({"1.npy": [1], "2.npy": [2]})
     nncli("run", write_identity(tmp_path, "float[1]"), "-i", "data", "--format", "csv")
@@ -196,7 +196,7 @@ def test_compare_finds_the_file_on_which_two_models_differ(tmp_path):
         False,
         "y",
     )
-    assert "They match on 2 of 3 files" in nncli(*compare, code=1).stdout
+    assert "They match on 2 of 3 samples" in nncli(*compare, code=1).stdout
     Path("data/2.npy").write_bytes(b"")
     assert "is empty" in nncli_json(*compare, code=2)["rows"][1]["error"]
 

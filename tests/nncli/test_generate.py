@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from huggingface_hub.errors import EntryNotFoundError
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import nncli as library
 from nncli.cli import main
 from support.commands import DIGITS_ONNX, nncli, nncli_json, refusal
 from support.decoders import CONTEXT, WORDS, peer_logits, save_decoder
+from support.hub import serve
 
 PROMPT = [11, 12, 13, 14]
 TEMPLATE = (
@@ -197,13 +197,7 @@ def test_what_is_missing_is_named(folder, greedy, monkeypatch):
 def test_a_repository_on_the_hub_stands_for_its_model(folder, greedy, tmp_path, monkeypatch):
     (folder / "onnx").mkdir()
     shutil.move(folder / "model.onnx", folder / "onnx")
-
-    def download(repo, file, repo_type, revision):
-        if repo != "owner/repo" or not (folder / file).exists():
-            raise EntryNotFoundError(file)
-        return folder / file
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    serve(monkeypatch, folder, tmp_path / "cache")
     answer = nncli_json("generate", "hf://owner/repo", "w11", "--raw", "--max-tokens", 3)
     assert answer["tokens"] == greedy([11], 3)
     assert library.load_generator("hf://owner/repo/onnx/model.onnx").context_length == CONTEXT

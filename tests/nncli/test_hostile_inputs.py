@@ -119,7 +119,7 @@ def test_a_file_without_end_is_refused(option, limit):
     ("tensor", "contents"),
     [
         ("float[n, 1, h, w]", SEVEN.read_bytes()),
-        ("float[n, t, 1]", wav(1, b"1234")),
+        ("float[n, t, 1]", wav(1, b"1234").replace(b"\xff\xff\xff\x7f", b"\x80\x3e\0\0", 1)),
         ("float[n, t, 1]", None),
     ],
     ids=["image", "sound", "random"],

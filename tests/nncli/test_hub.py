@@ -8,24 +8,19 @@ import pytest
 from onnx.helper import make_node
 from onnx.numpy_helper import from_array
 
+import nncli
 from support.commands import DIGITS_ONNX, SEVEN, nncli_json, refusal
+from support.hub import serve
 from support.onnx_models import make_model, normal
+from support.text_models import write_json
 
 
 @pytest.fixture
 def fetched(tmp_path, monkeypatch):
-    hub, cache, calls = tmp_path / "hub", tmp_path / "cache", []
-    for folder in (hub, cache):
-        (folder / "onnx").mkdir(parents=True)
+    (tmp_path / "hub/onnx").mkdir(parents=True)
     external = {"save_as_external_data": True, "location": "weights"}
-    onnx.save(onnx.load(DIGITS_ONNX), hub / "onnx/model.onnx", **external)
-
-    def download(repo, file, repo_type, revision):
-        calls.append((f"{repo_type}s/{repo}", file, revision))
-        return shutil.copy(hub / file, cache / file)
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    return calls
+    onnx.save(onnx.load(DIGITS_ONNX), tmp_path / "hub/onnx/model.onnx", **external)
+    return serve(monkeypatch, tmp_path / "hub", tmp_path / "cache")
 
 
 def test_a_model_comes_with_its_weights(fetched):
@@ -39,7 +34,10 @@ def test_a_model_comes_with_its_weights(fetched):
 @pytest.mark.parametrize(
     ("address", "cause"),
     [
-        ("hf://owner/repo", "must name a file"),
+        ("hf://owner/repo/other", "optimum-cli export onnx"),
+        ("https://huggingface.co/a/b/blob/main/m.onnx?download=1", "write hf://a/b@main/m.onnx"),
+        ("https://example.com/m.onnx", "download the file"),
+        ("owner/repo", "write hf://owner/repo"),
         ("hf://owner/repo/absent.onnx", "cannot fetch 'absent.onnx' from owner/repo"),
         ("hf://owner/repo/../model.onnx", "outside"),
     ],
@@ -78,3 +76,29 @@ def test_weights_may_be_links_into_the_caches_blobs_only(fetched, tmp_path, stor
         assert "outside the model's folder" in refusal(*arguments)
     else:
         assert nncli_json(*arguments)["outputs"][0]["top"][0]["label"] == "seven"
+
+
+def test_a_repository_stands_for_its_model_with_the_files_beside_it(fetched, tmp_path):
+    write_json(tmp_path / "hub", "config.json", {"id2label": dict(enumerate("abcdefghij"))})
+    assert nncli_json("run", "hf://owner/repo", "-i", SEVEN)["answer"][0]["label"] == "h"
+    assert nncli.pipeline("hf://owner/repo")(SEVEN).label == "h"
+    fetched.clear()
+    nncli.load("hf://owner/repo/onnx/model.onnx")
+    assert [file for _, file, _ in fetched] == ["onnx/model.onnx", "onnx/weights"]
+
+
+@pytest.mark.parametrize(
+    ("exists", "is_listed", "is_refused"),
+    [(True, True, True), (False, False, True), (False, True, False)],
+)
+def test_a_failed_request_is_no_absent_file_unless_the_listing_says_so(
+    fetched, tmp_path, monkeypatch, exists, is_listed, is_refused
+):
+    if exists:
+        write_json(tmp_path / "hub", "config.json", {})
+    serve(monkeypatch, tmp_path / "hub", tmp_path / "cache", ["config.json"], is_listed)
+    run = "run", "hf://owner/repo", "-i", SEVEN
+    if is_refused:
+        assert "cannot fetch 'config.json'" in refusal(*run)
+    else:
+        assert nncli_json(*run)["answer"][0]["label"] == "seven"

@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from nncli._inputs import InputRequest, gather_inputs
+from nncli._card import Flags, ModelCard
+from nncli._inputs import InputRequest
+from nncli._pipeline import Preparation
 from nncli.runtime.network import Model, Network, Quantization, Symbol, Tensor, TensorInfo
+from nncli.runtime.network.model import PortMetadata
 from support.commands import DIGITS_ONNX, SEVEN, nncli_json, refusal, write_identity
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
@@ -15,15 +18,15 @@ FREE = Symbol()
 
 @pytest.fixture
 def fed(tmp_path):
-    def feed(dtype, shape, quantization=None, *, image=None, packed=None, form="tflite", **request):
+    def feed(dtype, shape, quantization=None, *, image=None, packed=None, form="tflite", **flags):
         image = image or Image.fromarray(PIXELS)
         image.save(tmp_path / "picture.png", exif=image.getexif())
         x = Tensor(TensorInfo(np.dtype(dtype), shape, quantization))
         model = Model(Network([x], [x], []), form, ["x"], ["x"])
         if packed:
-            model.normalization["x"] = tuple(map(np.float32, packed))
-        request = InputRequest([str(tmp_path / "picture.png")], **request)
-        array = gather_inputs(model, request, print).feeds["x"]
+            model.input_metadata["x"] = PortMetadata(normalization=tuple(map(np.float32, packed)))
+        request = InputRequest([str(tmp_path / "picture.png")])
+        array = Preparation(ModelCard(model, None, Flags(**flags))).first_inputs(request).feeds["x"]
         assert array.dtype == dtype
         return array
 
@@ -86,15 +89,23 @@ def test_default_ranges(fed):
     np.testing.assert_array_equal(fed("int8", (6, 8, 3), quantization), PIXELS.astype(int) - 128)
 
 
-def test_a_frame_of_signed_bytes_is_told_from_pictures_and_drawings(fed):
+def test_a_frame_of_signed_bytes_is_taken_so_only_on_request(fed):
     rows, columns = np.mgrid[:32, :96]
     frame = (110 * np.sin((rows + columns) / 8)).astype(np.int8)
-    picture = (frame.astype(int) + 128).astype(np.uint8)
-    for stored in (frame.view(np.uint8), picture):
-        np.testing.assert_array_equal(fed("int8", (32, 96), image=Image.fromarray(stored)), frame)
-    drawing = np.where(frame > 0, 255, 0).astype(np.uint8)
-    codes = fed("int8", (32, 96), image=Image.fromarray(drawing))
-    np.testing.assert_array_equal(codes, np.where(frame > 0, 127, -128))
+    image = Image.fromarray(frame.view(np.uint8))
+    as_pixels = fed("int8", (32, 96), image=image)
+    np.testing.assert_array_equal(as_pixels, frame.view(np.uint8).astype(int) - 128)
+    np.testing.assert_array_equal(fed("int8", (32, 96), image=image, stored_integers=True), frame)
+    halved = fed("int8", (16, 48), image=image, stored_integers=True)
+    np.testing.assert_allclose(
+        halved[1:-1, 1:-1], frame.reshape(16, 2, 48, 2).mean((1, 3))[1:-1, 1:-1], atol=3
+    )
+
+
+def test_a_std_below_one_means_fractions_of_white(fed):
+    got = fed("float32", (6, 8, 3), mean=[0.4, 0.5, 0.6], std=[0.25])
+    np.testing.assert_allclose(got, (PIXELS / 255 - [0.4, 0.5, 0.6]) / 0.25, atol=1e-5)
+    np.testing.assert_array_equal(fed("float32", (6, 8, 3), std=[1]), PIXELS)
 
 
 def test_options_win_over_metadata_and_follow_the_channels(fed):
@@ -124,6 +135,8 @@ def test_a_picture_fills_a_batch():
         ("string[1, 3, 8, 8]", [], "cannot hold one"),
         ("float[1, 1, 8, 8]", ["--mean", "1,2,3"], "the image has 1 channel"),
         ("float[1, 1, 8, 8]", ["--std", "0"], "must not be 0"),
+        ("float[1, 1, 8, 8]", ["--mean", "127", "--std", "0.5"], "give all as fractions"),
+        ("float[1, 1, 8, 8]", ["--mean", "0.5"], "give --std too"),
         ("float[1, 1, 8, 8]", ["--std", "nan"], "one number"),
         ("uint8[1, 1, 8, 8]", ["--std", "254"], "does not fit uint8"),
     ],

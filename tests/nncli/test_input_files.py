@@ -2,6 +2,7 @@
 
 import io
 import struct
+import zlib
 
 import numpy as np
 import onnx.numpy_helper
@@ -103,14 +104,17 @@ def test_a_file_that_does_not_fit_names_the_cause(tmp_path, tensor, name, conten
     assert cause in refusal(*arguments(tmp_path, tensor, name, contents))
 
 
-def test_whole_numbers_are_codes_and_others_are_real(tmp_path):
-    (tmp_path / "codes.txt").write_text("127 -128 " * 128)
-    (tmp_path / "real.txt").write_text("1.0 0 " * 128)
-    (tmp_path / "pixels.txt").write_text("255 0 " * 128)
-    codes, real = (nncli("run", DIGITS_TFLITE, "-i", name) for name in ("codes.txt", "real.txt"))
-    assert codes.stdout == real.stdout
-    assert "quantized integers" in codes.stderr
-    assert "decimal point" in refusal("run", DIGITS_TFLITE, "-i", "pixels.txt")
+@pytest.mark.parametrize("form", ["{}", "[{}]"], ids=["text", "JSON"])
+def test_written_numbers_are_real_values_unless_they_are_said_to_be_stored(tmp_path, form):
+    def run(pair, *flags, code=0):
+        (tmp_path / "x.txt").write_text(form.format(", ".join([pair] * 128)))
+        return nncli("run", DIGITS_TFLITE, "-i", "x.txt", *flags, code=code)
+
+    assert (
+        run("1, 0").stdout == run("1.0, 0").stdout == run("127, -128", "--stored-integers").stdout
+    )
+    assert "add --stored-integers" in run("127, -128", code=2).stderr
+    assert "does not fit int8" in run("255, 0", "--stored-integers", code=2).stderr
 
 
 def test_raw_bytes(tmp_path):
@@ -161,13 +165,13 @@ def test_a_sound_is_scaled_and_padded(tmp_path, contents):
 @pytest.mark.parametrize(
     ("tensor", "expected"),
     [
-        ("int16[3]", [2, 6, 10]),
+        ("int16[3]", [[2, 6, 10], [14, 0, 0]]),
         ("int16[n, 1, t]", [[[2, 6, 10, 14]]]),
-        ("int16[2, 3]", [[1, 5, 9], [3, 7, 11]]),
-        ("int16[3, 2]", [[1, 3], [5, 7], [9, 11]]),
+        ("int16[2, 3]", [[[1, 5, 9], [3, 7, 11]], [[13, 0, 0], [15, 0, 0]]]),
+        ("int16[3, 2]", [[[1, 3], [5, 7], [9, 11]], [[13, 15], [0, 0], [0, 0]]]),
     ],
 )
-def test_a_sound_is_cut_and_laid_out(tmp_path, tensor, expected):
+def test_a_sound_is_cut_into_windows_and_laid_out(tmp_path, tensor, expected):
     stereo = wav(struct.pack("<8h", *range(1, 16, 2)), channels=2)
     assert received(tmp_path, tensor, "x.wav", stereo) == expected
 
@@ -254,7 +258,7 @@ def test_a_table_may_be_one_item_or_several_whole_ones(tmp_path):
 )
 def test_other_forms_of_wav(tmp_path, form):
     sound, file = np.linspace(-0.5, 0.5, 8), io.BytesIO()
-    soundfile.write(file, sound, 8000, **{"format": "WAV"} | form)
+    soundfile.write(file, sound, 16000, **{"format": "WAV"} | form)
     got = received(tmp_path, "float[n]", "x.wav", file.getvalue())
     np.testing.assert_allclose(got, sound, atol=0.02 if "subtype" in form else 1e-4)
 
@@ -276,18 +280,43 @@ def picture(pixels, format, **options):
         (picture(DEEP, "TIFF"), SHADES),
         (picture(DEEP, "PNG", transparency=0), np.where(SHADES, SHADES, 1)),
         (picture(np.float32(SHADES), "TIFF"), SHADES),
-        (picture(np.float32(SHADES * 255), "TIFF"), SHADES),
+        (picture(np.float32(SHADES * 900 - 5), "TIFF"), SHADES * 900 - 5),
+        (picture(DEEP.astype(np.int32), "TIFF"), DEEP),
     ],
-    ids=["PGM", "TIFF", "transparent", "floats to 1", "floats to 255"],
+    ids=["PGM", "TIFF", "transparent", "floats to 1", "other floats", "32-bit integers"],
 )
 def test_a_deep_grey_image_keeps_its_shades(tmp_path, contents, expected):
     got = received(tmp_path, "float[1, 1, 2, 3]", "x.img", contents)
-    np.testing.assert_allclose(got[0][0], expected, atol=0.003)
+    np.testing.assert_allclose(got[0][0], expected, atol=2e-4)
 
 
-def test_an_image_without_a_known_white_is_refused(tmp_path):
-    contents = picture(DEEP.astype(np.int32), "TIFF")
-    assert "which is white" in refusal(*arguments(tmp_path, "float[1, 1, 2, 3]", "x.tif", contents))
+def deep_colour_png(pixels):
+    def chunk(name, data):
+        return (
+            struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+        )
+
+    header = struct.pack(">IIBBBBB", *pixels.shape[1::-1], 16, 2, 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
+    parts = chunk(b"IHDR", header), chunk(b"IDAT", zlib.compress(rows)), chunk(b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(parts)
+
+
+def test_low_bits_reach_the_model(tmp_path):
+    pixels = np.arange(18).reshape(2, 3, 3) * 1001
+    got = received(tmp_path, "float[1, 3, 2, 3]", "x.png", deep_colour_png(pixels))
+    np.testing.assert_allclose(got[0], pixels.transpose(2, 0, 1) / 65535, atol=1e-7)
+    assert received(tmp_path, "uint16[2, 3]", "x.png", picture(DEEP, "PNG")) == DEEP.tolist()
+    ppm = b"P6 3 2 65535\n" + pixels.astype(">u2").tobytes()
+    assert "low bits" in refusal(*arguments(tmp_path, "float[1, 3, 2, 3]", "x.ppm", ppm))
+
+
+def test_a_float_image_is_normalized_only_in_its_own_units(tmp_path):
+    run = arguments(tmp_path, "float[1, 1, 2, 3]", "x.tif", picture(np.float32(SHADES), "TIFF"))
+    nncli(*run, "--mean", 0.5, "--std", 0.25, "-o", "out.npy")
+    np.testing.assert_allclose(np.load("out.npy")[0, 0], (SHADES - 0.5) / 0.25, atol=1e-6)
+    (tmp_path / "preprocessor_config.json").write_text('{"do_resize": false, "image_mean": 0.5}')
+    assert "which value is white" in refusal(*run)
 
 
 def test_real_ids_get_the_segments_and_positions_of_one_sentence(tmp_path):

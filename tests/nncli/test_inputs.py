@@ -125,7 +125,8 @@ def test_free_sizes_come_from_options_files_or_a_stated_default(folder):
     assert shapes(DIGITS_ONNX, "--shape", "2x1x16x16") == [[2, 1, 16, 16]]
     assert "chose 1 for batch" in nncli("run", DIGITS_ONNX).stderr
     model = write_model(folder, SUBTRACT)
-    assert shapes(model, "-i", "b=five.npy") == [[1], [1]]
+    assert shapes(model, "-i", "b=five.npy", "-i", "a=random") == [[1], [1]]
+    assert "also needs 'a' float32[n]" in refusal("run", model, "-i", "b=five.npy")
     assert shapes(model, "--shape", "b=7") == [[7], [7]]
     assert shapes(write_identity(folder, "float[n, 3, h, w]")) == [[1, 3, 224, 224]]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nncli._inputs.labels import read_labels
+from nncli._card.labels import read_labels
 from support.commands import DIGITS_TFLITE, SEVEN, nncli_json, refusal, write_identity
 
 NAMES = ["café", "bow tie, bowtie", "3 wheeler"]

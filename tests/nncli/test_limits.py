@@ -224,7 +224,8 @@ def test_limits_go_wherever_the_network_goes(tmp_path):
 
 
 def test_limits_hold_for_sizes_that_contradict_the_file(tmp_path):
-    network = load(tmp_path, RELU.replace("[n]", "[2]"), tensor_bytes=40)
+    path = write_model(tmp_path, RELU.replace("[n]", "[2]"))
+    network = nncli.load(path, limits={"tensor_bytes": 40}, strict=False)
     with refused("tensor_bytes"):
         network.run(floats(11))
 

@@ -92,7 +92,7 @@ def test_a_bad_path_is_refused_before_the_run(command, suffix, no_runs):
     [["y=absent/y.npy"], ["z=absent/z.npy", "--dump", "*"], ["y=absent/a=b.npy", "--dump", "*"]],
 )
 def test_so_is_that_of_a_named_tensor(more, no_runs, monkeypatch):
-    monkeypatch.setattr("nncli.cli.runner.Runner.run", LoadedNetwork.run)
+    monkeypatch.setattr("nncli._running.engines.WatchingEngine.run", LoadedNetwork.run)
     assert "no folder 'absent'" in refusal("run", "model.onnx", "-o", *more)
 
 

@@ -98,7 +98,8 @@ def test_a_stored_onnx_network_opens_with_its_weights_operator_and_options():
 
 
 def test_a_stored_tflite_network_opens():
-    network, fresh = stored("version_1_tflite"), nncli.load(DIGITS_TFLITE, rounding="tflite-micro")
+    network = stored("version_1_tflite")
+    fresh = nncli.load(DIGITS_TFLITE, rounding="tflite-micro", strict=False)
     assert network._loaded.options == fresh._loaded.options
     np.testing.assert_equal(network.run(feeds_for(fresh)), fresh.run(feeds_for(fresh)))
 

@@ -41,10 +41,12 @@ def test_the_samples_read_the_digit(model, backends):
 
 def test_results_go_to_stdout_and_messages_to_stderr():
     result = nncli("run", DIGITS_TFLITE, "-i", SEVEN, "--rounding", "tflite-micro", "--top", 1)
-    assert result.stdout.splitlines()[2].split()[:4] == ["scores", "int8", "[1,", "10]"]
-    assert result.stdout.split()[-1] == "seven"
+    lines = result.stdout.splitlines()
+    assert lines[2].split()[-1] == "seven"
+    assert lines[6].split()[:4] == ["scores", "int8", "[1,", "10]"]
     assert "resized it to 16x16" in result.stderr
     assert "resized" not in result.stdout
+    assert "resize: to the input's size" in lines[-1]
 
 
 def test_a_tflite_run_imports_only_what_it_needs():

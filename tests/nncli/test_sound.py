@@ -20,6 +20,9 @@ VOICE = """(float[n, t] x, float[2, n, 3] state, int64 sr) => (float[n, 1] y, fl
     same = Equal(sr, usual) factor = Cast <to = 1> (same) y = Mul(peak, factor) }"""
 
 
+SLOW = "--rate", 4  # the rate of the shortest test sounds
+
+
 def sound(samples, rate=4, name="x.wav"):
     soundfile.write(name, np.float32(samples), rate, "FLOAT" if name.endswith("wav") else None)
     return name
@@ -51,7 +54,8 @@ def test_the_rate_comes_from_an_option_a_typed_input_or_the_graph(tmp_path):
         return run["inputs"][0]["shape"]
 
     plain = write_identity(tmp_path, "float[n]")
-    assert (shape(plain), shape(plain, "--rate", 8000)) == ([12000], [2000])
+    assert shape(plain, "--rate", 8000) == [2000]
+    assert "is at 48000 Hz" in refusal("run", plain, "-i", "x.wav")
     voice = write_model(tmp_path, VOICE)
     assert (shape(voice), shape(voice, "-i", "sr=8000")) == ([1, 4000], [1, 2000])
     assert "--rate is 100" in refusal("run", voice, "-i", "x.wav", "-i", "sr=8000", "--rate", 100)
@@ -60,7 +64,7 @@ def test_the_rate_comes_from_an_option_a_typed_input_or_the_graph(tmp_path):
 @pytest.mark.parametrize(
     ("contents", "cause"),
     [
-        (b"\0\0\0\x20ftypM4A " + bytes(40), "ffmpeg"),
+        (b"\0\0\0\x20ftypM4A " + bytes(40), "damaged"),
         (b"fLaC\0" + bytes(9), "damaged"),
         (b"OggS\0" + bytes(9), "damaged"),
     ],
@@ -70,13 +74,16 @@ def test_other_sounds_are_refused_with_the_cause(tmp_path, contents, cause):
     assert cause in refusal("run", write_identity(tmp_path, "float[4]"), "-i", "x")
 
 
-def test_a_cut_recording_says_so_in_a_folder_too(tmp_path):
+def test_a_long_recording_is_heard_whole_in_a_folder_too(tmp_path):
     Path("all").mkdir()
-    sound([0] * 4, name="all/1.wav"), sound([0] * 12, name="all/2.wav")
-    stderr = nncli("run", write_identity(tmp_path, "float[4]"), "-i", "all").stderr
-    assert "first 1 s of 'all/2.wav', which lasts 3 s. `nncli run --windows`" in stderr
+    sound([1] * 4, name="all/1.wav"), sound([2] * 4 + [3] * 5, name="all/2.wav")
+    run = "run", write_identity(tmp_path, "float[4]"), "-i", "all", *SLOW
+    assert values(nncli_json(*run, "-o", "gold.jsonl")) == [[1] * 4, [2] * 4, [3] * 4, [3, 0, 0, 0]]
+    nncli(*run, "--expect", "gold.jsonl")
+    sound([2] * 4, name="all/2.wav")
+    assert "did not run whole" in nncli(*run, "--expect", "gold.jsonl", code=1).stderr
     voice = write_model(tmp_path, VOICE), "-i", sound(tone(16000), 16000)
-    assert "--windows" in nncli("run", *voice).stderr
+    assert len(nncli_json("run", *voice)["rows"]) == 32
 
 
 @pytest.mark.parametrize(
@@ -89,7 +96,7 @@ def test_a_cut_recording_says_so_in_a_folder_too(tmp_path):
 )
 def test_state_is_carried_between_windows(tmp_path, state, result, outputs):
     model = write_model(tmp_path, SUMMING.format(state, result, outputs))
-    run = "run", model, "-i", sound([1] * 10), "--windows"
+    run = "run", model, "-i", sound([1] * 10), *SLOW
     rows = nncli_json(*run)
     assert values(rows) == [[16], [64], [100]]
     assert [(row["start"], row["end"]) for row in rows["rows"]] == [(0, 1), (1, 2), (2, 2.5)]
@@ -100,7 +107,7 @@ def test_state_is_carried_between_windows(tmp_path, state, result, outputs):
 
 def test_a_state_may_be_the_only_output(tmp_path):
     model = write_model(tmp_path, SUMMING.format("total", "new_total", "float[1, 1] new_total"))
-    assert values(nncli_json("run", model, "-i", sound([1] * 8), "--windows")) == [[4], [8]]
+    assert values(nncli_json("run", model, "-i", sound([1] * 8), *SLOW)) == [[4], [8]]
 
 
 def test_variables_go_on_within_a_file_and_start_afresh_for_the_next():
@@ -120,7 +127,9 @@ def test_variables_go_on_within_a_file_and_start_afresh_for_the_next():
     )
     Path("all").mkdir()
     sound([1] * 8, name="all/1.wav"), sound([1] * 4, name="all/2.wav")
-    run = nncli_json("run", tflite.save(main, tflite.Graph(*start)), "-i", "all", "--windows")
+    run = nncli_json(
+        "run", tflite.save(main, tflite.Graph(*start)), "-i", "all", "--windows", *SLOW
+    )
     assert values(run) == [[1] * 4, [2] * 4, [1] * 4]
 
 
@@ -128,7 +137,7 @@ def test_a_timeline_joins_the_windows_of_one_class(tmp_path):
     graph = """(float[4] x) => (float[2] y) { up = ReduceMean(x) down = Neg(up)
         y = Concat <axis = 0> (down, up) }"""
     model = write_model(tmp_path, graph, labels="low\nhigh")
-    run = "run", model, "-i", sound([-1] * 8 + [1] * 6), "--windows"
+    run = "run", model, "-i", sound([-1] * 8 + [1] * 6), *SLOW
     assert stretches(nncli_json(*run)) == [(0, 2, "low"), (2, 3.5, "high")]
     assert stretches(nncli_json(*run, "--hop", 2)) == [(0, 2, "low"), (2, 3.5, "high")]
     assert nncli(*run).stdout.splitlines()[-1].split() == ["0:02.00", "0:03.50", "high", "0.75"]
@@ -152,7 +161,7 @@ def test_one_score_gives_the_stretches_that_reach_it(tmp_path):
 
 def test_waveforms_are_saved_and_joined(tmp_path):
     samples = np.arange(-5, 5) / 8
-    run = "run", write_identity(tmp_path, "float[1, 4]"), "-i", sound(samples, 8000)
+    run = "run", write_identity(tmp_path, "float[1, 4]"), "-i", sound(samples, 8000), "--rate", 8000
     nncli(*run, "--windows", "-o", "all.wav", "-o", "all.npy")
     got, rate = soundfile.read("all.wav")
     assert (got.tolist(), rate, soundfile.info("all.wav").subtype) == (
@@ -172,6 +181,6 @@ def test_waveforms_are_saved_and_joined(tmp_path):
 
 def test_windows_need_a_sound(tmp_path):
     model = write_identity(tmp_path, "float[4]")
-    assert "applies to a sound" in refusal("run", model, "--windows")
-    assert "need --windows" in refusal("run", model, "--hop", 2)
-    assert "OUTPUT=INPUT" in refusal("run", model, "-i", sound([0]), "--windows", "--carry", "z=x")
+    assert "apply to a sound" in refusal("run", model, "--windows")
+    assert "apply to a sound" in refusal("run", model, "--hop", 2)
+    assert "OUTPUT=INPUT" in refusal("run", model, "-i", sound([0]), *SLOW, "--carry", "z=x")

@@ -30,7 +30,7 @@ def test_ids_mask_segments_and_positions(tmp_path):
         [[2, 4, 6, 3], [2, 5, 3, 0]],
         [[1, 1, 1, 1], [1, 1, 1, 0]],
         [[0] * 4] * 2,
-        [[0, 1, 2, 3]] * 2,
+        [[0, 1, 2, 3], [0, 1, 2, 0]],
     ]
 
 
@@ -68,12 +68,14 @@ def test_pooling_follows_the_configuration(tmp_path, settings, pool):
     np.testing.assert_allclose(saved(model, *TEXTS)["embedding"], units, atol=1e-6)
 
 
-def test_pooling_can_be_chosen_and_what_is_left_out_is_said(tmp_path):
+def test_pooling_can_be_chosen_and_what_cannot_be_applied_is_refused(tmp_path):
     model = write_encoder(tmp_path)
-    assert "the mean is taken" in nncli("run", model, *TEXTS).stderr
+    assert nncli_json("run", model, *TEXTS)["assumed"] == ["pooling: mean"]
     assert saved(model, *TEXTS, "--pooling", "cls")["embedding"] == [TABLE[2].tolist()] * 3
-    write_json(tmp_path, "modules.json", [{"type": "st.models.Dense", "path": "2_Dense"}])
-    assert "Warning: modules.json also has Dense" in nncli("run", model, *TEXTS).stderr
+    write_json(tmp_path, "modules.json", [{"type": "st.models.CNN", "path": "2_CNN"}])
+    assert "'st.models.CNN', which nncli cannot apply" in refusal("run", model, *TEXTS)
+    write_json(tmp_path, "modules.json", [{"type": "st.models.Pooling", "path": "1_Pooling"}])
+    assert "needs 1_Pooling/config.json" in refusal("run", model, *TEXTS)
     write_json(tmp_path, "1_Pooling/config.json", {"pooling_mode": "median"})
     assert "'median'" in refusal("run", model, *TEXTS)
     write_json(tmp_path, "modules.json", [{"type": "st.models.Pooling", "path": "../other"}])
@@ -103,18 +105,22 @@ def test_a_classifier_shows_its_labels_and_is_never_padded_without_a_mask(tmp_pa
     model = write_sentiment(tmp_path)
     assert saved(model, *TEXTS) == {"y": [[0, 1], [1, 0], [0, 2]]}
     lines = nncli("run", model, *TEXTS).stdout.splitlines()
-    assert [line.split()[-2] for line in lines[-3:]] == ["POSITIVE", "NEGATIVE", "POSITIVE"]
+    assert [line.split()[-2] for line in lines[2:5]] == ["POSITIVE", "NEGATIVE", "POSITIVE"]
     rows = nncli("run", model, *TEXTS, "--format", "jsonl").stdout.splitlines()
     assert json.loads(rows[1])["outputs"][0]["top"][0]["label"] == "NEGATIVE"
     assert "NEGATIVE" in nncli("run", model, "--text", "bad").stdout
 
 
-def test_a_long_text_is_cut_aloud(tmp_path):
+def test_a_long_text_is_cut_only_on_request(tmp_path):
     write_tokenizer(tmp_path)
     write_json(tmp_path, "tokenizer_config.json", {"model_max_length": 4})
     run = write_identity(tmp_path, "int64[n, t]"), "--text", "good bad film book"
-    assert saved(*run) == {"y": [[2, 4, 5, 3]]}
-    assert "Warning: text 1 is cut to the 4 tokens" in nncli("run", *run).stderr
+    assert "longer than the 4 tokens" in refusal("run", *run)
+    assert saved(*run, "--truncate") == {"y": [[2, 4, 5, 3]]}
+    write_json(
+        tmp_path, "tokenizer_config.json", {"model_max_length": 4, "truncation_side": "left"}
+    )
+    assert saved(*run, "--truncate") == {"y": [[2, 6, 7, 3]]}
 
 
 def test_the_tokenizer_may_be_elsewhere_and_ids_are_still_read(tmp_path):
@@ -137,7 +143,8 @@ def test_text_for_other_inputs(tmp_path):
 def test_profile_and_compare_take_text(tmp_path):
     model = write_encoder(tmp_path)
     assert nncli_json("profile", model, *TEXTS, "--runs", 1)["inputs"][0]["shape"] == [3, 5]
-    assert nncli_json("compare", model, *TEXTS)["inputs"][0]["shape"] == [3, 5]
+    rows = nncli_json("compare", model, *TEXTS)["rows"]
+    assert [(row["file"], row["match"]) for row in rows] == [(f"text {n}", True) for n in (1, 2, 3)]
 
 
 @pytest.mark.parametrize(

@@ -238,7 +238,7 @@ def with_default(tmp_path):
 
 
 def test_an_initializer_that_is_an_input_may_be_fed(with_default, tmp_path):
-    network, x = nncli.load(save(with_default, tmp_path)), {"x": F([2, 4])}
+    network, x = nncli.load(save(with_default, tmp_path), strict=False), {"x": F([2, 4])}
     assert [port.name for port in network.inputs] == ["x"]
     runs = [x, x, x | {"t": [4]}, x | {"t": F([8])}, x | {"t": [1, 2]}, x]
     results = [network.run(feeds)["y"].tolist() for feeds in runs]
@@ -253,9 +253,12 @@ def test_the_command_feeds_it_only_by_name(with_default, tmp_path):
     t.write_text("4")
     assert nncli_json("run", path, "-i", x)["outputs"][0]["first"] == [1, 2]
     assert nncli_json("run", path, "-i", f"t={t}", "-i", x)["outputs"][0]["first"] == [0.5, 1]
-    assert nncli_json("profile", path, "-i", f"t={t}", "--runs", 1)["layers"][0]["type"] == "Div"
+    assert (
+        nncli_json("profile", path, "-i", f"t={t}", "-i", x, "--runs", 1)["layers"][0]["type"]
+        == "Div"
+    )
     assert "no input is left" in refusal("run", path, "-i", x, "-i", t)
-    assert "is a constant" in refusal("compare", path, "-i", f"t={t}")
+    assert "is a constant" in refusal("compare", path, "-i", f"t={t}", "-i", x)
 
 
 def test_before_version_4_it_may_not(with_default, tmp_path):

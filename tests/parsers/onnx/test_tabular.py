@@ -213,7 +213,7 @@ def test_a_huge_image_is_refused_before_it_is_decoded():
     with pytest.raises(nncli.ModelError, match="3000x3000"):
         network.run(feeds)
     with pytest.raises(nncli.InputError, match="no image"):
-        network.run({name: value[:20] for name, value in feeds.items()})
+        network.run({name: np.zeros_like(value) for name, value in feeds.items()})
 
 
 def test_the_commands_take_maps_as_rows_of_scores(tmp_path):

@@ -153,15 +153,15 @@ def with_metadata(member, text="cat\r\ndog\r\n", method=zipfile.ZIP_STORED, edit
 
 def test_metadata_gives_labels_and_normalization():
     model = with_metadata("labels.txt")
-    assert model.labels == {"t1": ["cat", "dog"]}
-    assert model.normalization == {"t0": (127.5, 64)}
+    assert model.output_metadata["t1"].labels == ["cat", "dog"]
+    assert model.input_metadata["t0"].normalization == (127.5, 64)
     assert model.metadata["name"] == "Pets"
     assert model.metadata["sample_rate"] == "16000"
 
 
 def test_a_model_loads_without_its_label_file():
     model = with_metadata("other.txt")
-    assert not model.labels
+    assert not model.output_metadata["t1"].labels
     assert "labels.txt" in model.metadata["damaged metadata"]
 
 
@@ -185,7 +185,7 @@ def test_a_label_file_is_not_unpacked_past_the_size_that_it_claims(method):
         assert tracemalloc.get_traced_memory()[1] < 2**21
     finally:
         tracemalloc.stop()
-    assert not model.labels
+    assert not model.output_metadata["t1"].labels
 
 
 @pytest.mark.parametrize(

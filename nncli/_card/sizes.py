@@ -1,9 +1,15 @@
 """Settles the sizes that a model leaves free."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 from ..runtime.network import InputError, Model, Symbol
-from .names import find_input, is_recurrent_state
+from .facts import Flags
+from .ports import find_input
+
+# A free size is None in the first, and its name in the second. The whole is None for a free rank.
+Known: TypeAlias = tuple[int | None, ...] | None
+Labelled: TypeAlias = tuple[int | str, ...] | None
 
 _UNNAMED = Symbol().label
 _PICTURE_SIDE = 224
@@ -17,16 +23,14 @@ class Sizes:
     def __init__(
         self,
         model: Model,
-        shapes: Sequence[tuple[str, tuple[int, ...]]],
-        dims: Sequence[tuple[str, int]],
+        declared: Mapping[str, Labelled],
+        flags: Flags,
+        example: Callable[[str], tuple[int, ...] | None],
     ) -> None:
-        self._model = model
-        self._declared = {
-            name: _labelled(name, info.shape) for name, info in model.feedable.items()
-        }
-        self._dims = dict(dims)
-        self._named = dict(dims)
-        self._shapes = {find_input(model, name): shape for name, shape in shapes}
+        self._declared, self._example = declared, example
+        self._dims = dict(flags.dims)
+        self._named = dict(flags.dims)
+        self._shapes = {find_input(model, name): shape for name, shape in flags.shapes}
         self.guessed = False
         sizes = [size for shape in self._declared.values() for size in shape or ()]
         labels = dict.fromkeys(n for n in sizes if isinstance(n, str) and n != _UNNAMED)
@@ -53,25 +57,33 @@ class Sizes:
                 raise InputError(f"the input '{name}' is {list(shape)}, but {asked_size}")
             self._named.setdefault(label, size)
 
-    def known(self, name: str) -> tuple[int | None, ...] | None:
-        """The input's shape, with None for each size that is still free, or for a free rank."""
+    def has_shape(self, name: str) -> bool:
+        """Whether --shape gives this input's shape."""
+        return name in self._shapes
+
+    def is_asked(self, name: str) -> bool:
+        """Whether --shape or --dim sets any of this input's sizes."""
+        return self.has_shape(name) or not self._dims.keys().isdisjoint(self._declared[name] or ())
+
+    def known(self, name: str) -> Known:
+        """Return the input's shape, with None for each size that is still free, or for a free rank."""
         declared = self._shapes.get(name, self._declared[name])
         if declared is None:
             return None
         return tuple(n if isinstance(n, int) else self._named.get(n) for n in declared)
 
     def complete(self, name: str) -> tuple[tuple[int, ...], list[str]]:
-        """The input's shape with every size settled, and the choices that this took."""
+        """Return the input's shape with every size settled, and the choices that this took."""
         declared = self._shapes.get(name, self._declared[name])
-        example = self._model.example_shapes.get(name)
         if declared is None:
             self.guessed = True
-            return example or (1,), ["the shape"]
+            return self._example(name) or (1,), ["the shape"]
         shape, chosen = [], []
         for axis, size in enumerate(declared):
             if isinstance(size, int) or size in self._named:
                 shape.append(size if isinstance(size, int) else self._named[size])
                 continue
+            example = self._example(name)
             shape.append(example[axis] if example else self._guess(size, axis, len(declared)))
             chosen.append(f"{shape[-1]} for {f'axis {axis}' if size == _UNNAMED else size}")
             if size != _UNNAMED:
@@ -98,12 +110,11 @@ class Sizes:
         return _LENGTH
 
 
-def _labelled(name: str, shape: Sequence[int | Symbol] | None) -> tuple[int | str, ...] | None:
-    """TFLite names no sizes, so a free first axis without a name answers to "batch"."""
+def labelled(shape: Sequence[int | Symbol] | None, batch_axis: int) -> Labelled:
+    """TFLite names no sizes, so a free batch axis without a name answers to "batch"."""
     if shape is None:
         return None
     sizes = [size if isinstance(size, int) else size.label for size in shape]
-    axis = 1 if is_recurrent_state(name, len(sizes)) else 0
-    if len(sizes) > 1 and sizes[axis] == _UNNAMED:
-        sizes[axis] = "batch"
+    if len(sizes) > 1 and sizes[batch_axis] == _UNNAMED:
+        sizes[batch_axis] = "batch"
     return tuple(sizes)

@@ -1,22 +1,20 @@
-"""Class names, from a user's file or from the model's metadata."""
+"""Class names, from a user's file, a config.json or the model's metadata."""
 
 import ast
 import csv
 import io
 import json
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._model_folder import ModelFolder
+from .._reading import decode, quietly, read_bytes
 from ..runtime.network import InputError, Model
 from ..runtime.network.limits import check_limit
-from .contents import decode, read_bytes
+from .facts import METADATA, Settings
 
 _NUMBERED = re.compile(r'"?([0-9]{1,7})"?(?:\s*[,;:]|\.?\s)\s*(.*)')
 _INDEX = re.compile(r"([0-9]{1,7})(?:[.,]0+)?")
@@ -29,10 +27,17 @@ _LONGEST_PYTHON = 2**20
 _NOT_A_LITERAL = (ValueError, SyntaxError, TypeError, OverflowError, RecursionError, MemoryError)
 # The keys of ONNX metadata that hold class names. Ultralytics writes the second.
 _METADATA_KEYS = ("labels", "names")
+_BACKGROUND = ("", "background", "__background__", "dummy")
+
+
+class Labels(NamedTuple):
+    """The names by class index. A class without one has an empty name."""
+
+    names: list[str]
+    source: str
 
 
 def read_labels(path: Path) -> list[str]:
-    """The names by class index. A class without one has an empty name."""
     text = decode(path, read_bytes(path, "label_bytes"))
     if path.suffix.lower() == ".json" and not _from_literal(text):
         raise InputError(
@@ -45,22 +50,29 @@ def read_labels(path: Path) -> list[str]:
     return labels
 
 
-def packed_labels(model: Model, output: str) -> list[str]:
+def packed_labels(model: Model, output: str) -> Labels:
     if output in model.map_keys:
-        return list(map(str, model.map_keys[output]))
-    if output in model.labels:
-        return _from_text("\n".join(model.labels[output]))
-    for key in _METADATA_KEYS:
-        if key in model.metadata:
-            return _from_text(model.metadata[key])
-    return []
+        return Labels(list(map(str, model.map_keys[output])), METADATA)
+    if (port := model.output_metadata.get(output)) and port.labels:
+        return Labels(_from_text("\n".join(port.labels)), METADATA)
+    texts = [model.metadata[key] for key in _METADATA_KEYS if key in model.metadata]
+    return Labels(_from_text(texts[0]) if texts else [], METADATA)
 
 
-@lru_cache(8)  # each of a folder's files asks
-def configured_labels(folder: ModelFolder | None) -> list[str]:
-    """The id2label of the config.json beside a model."""
-    names = folder.settings("config.json").get("id2label") if folder else None
-    return _names_in(names) if isinstance(names, dict) else []
+def configured_labels(config: Settings) -> Labels:
+    """transformers has them in id2label, and timm in label_names."""
+    names = config.values.get("id2label") or config.values.get("label_names")
+    return Labels(_names_in(names) if isinstance(names, dict | list) else [], config.source)
+
+
+def fitted_labels(labels: Labels, classes: int) -> Labels:
+    """Return a name for each class, or none. ImageNet's come with and without a background."""
+    names, source = labels
+    if len(names) == classes + 1 and names[0].lower() in _BACKGROUND:
+        return Labels(names[1:], f"{source}, less the first")
+    if (len(names), classes) == (1000, 1001):
+        return Labels(["background", *names], f"{source}, after a background class")
+    return Labels(names if len(names) == classes else [], source)
 
 
 def _from_text(text: str) -> list[str]:
@@ -104,7 +116,7 @@ def _from_literal(text: str) -> list[str]:
     if not text.lstrip().startswith(("[", "{")):
         return []
     for parse in (json.loads, ast.literal_eval) if len(text) <= _LONGEST_PYTHON else (json.loads,):
-        with suppress(*_NOT_A_LITERAL), warnings.catch_warnings(action="ignore"):
+        with suppress(*_NOT_A_LITERAL), quietly():
             return _names_in(parse(text.strip()))
     return []
 

@@ -1,12 +1,13 @@
 """A run's tensors, each with what its file says about it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from .._inputs.names import unused_name
-from ..runtime.network import STRING, Array, TensorInfo, Value
+from ._inputs.names import unused_name
+from .runtime.network import STRING, Array, InputError, TensorInfo, Value, check_limit
 
 
 class Result(NamedTuple):
@@ -48,3 +49,28 @@ def in_numpy_type(array: Array) -> Array:
     if array.dtype.type.__module__ == "numpy":
         return array
     return array.astype(np.float32 if "float" in array.dtype.name else np.int8)
+
+
+def stacked(name: str, results: Sequence[Result]) -> Result:
+    """Join results along their first axis. Zeros fill up those that are smaller on the others."""
+    arrays = [np.atleast_1d(result.stored) for result in results]
+    if len(arrays) == 1:
+        return results[0]
+    if len({array.ndim for array in arrays}) > 1:
+        raise InputError(f"'{name}' changes its rank from run to run, so it cannot be joined")
+    sizes = np.max([array.shape for array in arrays], axis=0).tolist()
+    shape = sum(map(len, arrays)), *sizes[1:]
+    check_limit("tensor_bytes", prod(shape) * arrays[0].itemsize, f"the output '{name}'")
+    whole, start = np.zeros(shape, arrays[0].dtype), 0
+    for array in arrays:
+        whole[start:][tuple(map(slice, array.shape))] = array
+        start += len(array)
+    return results[0]._replace(stored=whole)
+
+
+def score_rows(real: Array) -> Array | None:
+    """Return [items, classes], if an output can be read so. Axes of size 1 do not count."""
+    sizes = real.shape[1:] or real.shape
+    if not real.size or sum(size > 1 for size in sizes) > 1:
+        return None
+    return real.reshape(-1, max(sizes, default=1))

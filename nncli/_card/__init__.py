@@ -1,0 +1,10 @@
+"""The model card: what each of a model's inputs and outputs means, and what says so.
+
+Only this package reads the files beside a model, or tests the name of a tensor.
+"""
+
+from .card import ModelCard, Output
+from .facts import ASSUMED, GRAPH, Fact, Flags
+from .ports import Role
+
+__all__ = ["ASSUMED", "GRAPH", "Fact", "Flags", "ModelCard", "Output", "Role"]

@@ -1,0 +1,110 @@
+"""How an input holds a sound: its axes, its rate, and the state that joins its windows."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..runtime.network import InputError, Model, TensorInfo
+from ..runtime.network.shapes import differ
+from .facts import ASSUMED, Fact, Settings
+from .ports import Role, are_one_state, find_input
+from .sizes import Known
+
+HIGHEST_RATE = 10**6
+USUAL_RATE = 16000
+# Beside a free axis, a fixed one that is this short holds features and not samples.
+_MOST_FEATURES = 512
+
+
+@dataclass(frozen=True)
+class SoundInput:
+    port: str
+    info: TensorInfo
+    # These are None if nothing states a rate.
+    rate: int | None
+    rate_source: str | None
+    # This is the file that asks for a mean of 0 and a variance of 1, if one does.
+    normalized_by: str | None
+    takes_spectrogram: bool
+
+    def time_axis(self, shape: Known) -> int | None:
+        """Return None if this shape holds no waveform."""
+        shape = (1, None) if shape is None else shape
+        long = [axis for axis, size in enumerate(shape) if size is not None and size > 2]
+        free = [axis for axis, size in enumerate(shape) if size is None]
+        has_frames = any(free[-1:]) and any((shape[at] or 0) <= _MOST_FEATURES for at in long)
+        is_real = "float" in self.info.dtype.name or self.info.quantization
+        if self.takes_spectrogram or has_frames or len(long) > 1 or not (long or free):
+            return None
+        return (long or free)[-1] if is_real or self.info.dtype == "int16" else None
+
+    def facts(self) -> Iterator[Fact]:
+        rate = f"{self.rate or USUAL_RATE} Hz"
+        yield Fact(self.port, "sample rate", rate, self.rate_source or ASSUMED)
+        if self.normalized_by:
+            yield Fact(self.port, "values", "a mean of 0 and a variance of 1", self.normalized_by)
+
+
+def takes_spectrogram(preprocessor: Settings) -> bool:
+    """Of transformers' feature extractors, those for plain waveforms have one feature."""
+    keys = "n_fft", "num_mel_bins", "hop_length", "fft_window_size"
+    has_bands = preprocessor.get("feature_size", 1) > 1 or any(map(preprocessor.values.get, keys))
+    return "sampling_rate" in preprocessor.values and has_bands
+
+
+def as_rate(value: Any, what: str) -> int:
+    try:
+        rate = float(value)
+    except (TypeError, ValueError):
+        rate = 0
+    if not 1 <= rate <= HIGHEST_RATE:
+        raise InputError(f"{what}, '{value}', is not a rate in Hz; set one with --rate")
+    return round(rate)
+
+
+def carried_states(
+    model: Model,
+    roles: Mapping[str, Role],
+    sound: str,
+    asked: Sequence[str],
+    given: Collection[str],
+) -> dict[str, str]:
+    """Return the input that each output goes back to, from one window to the next.
+
+    The user's pairs come first, then those of like names, then those of one type and shape.
+    """
+    outputs = {n: t.info for n, t in zip(model.output_names, model.network.outputs, strict=True)}
+    carried = dict(_named_pair(model, text) for text in asked)
+    if sound in carried.values():
+        raise InputError(f"no output can go back to '{sound}', which takes the sound")
+    others = Role.RATE, Role.ATTENTION_MASK
+    states = [name for name in model.input_names if roles.get(name) not in others]
+    for by_name in (True, False):
+        # The search starts from the end, since a model's own result usually comes before its state.
+        for name in reversed(states):
+            if name in (sound, *carried.values()) or (name in given and not by_name):
+                continue
+            for output in reversed(outputs):
+                is_spare = len(carried) + 1 < len(outputs)
+                is_likely = are_one_state(output, name) if by_name else is_spare
+                fits = _fits(outputs[output], model.feedable[name])
+                if is_likely and fits and output not in carried:
+                    carried[output] = name
+                    break
+    return {output: carried[output] for output in outputs if output in carried}
+
+
+def _named_pair(model: Model, text: str) -> tuple[str, str]:
+    for output in sorted(model.output_names, key=len, reverse=True):
+        if text.startswith(f"{output}="):
+            return output, find_input(model, text[len(output) + 1 :])
+    known = ", ".join(f"'{name}'" for name in model.output_names)
+    raise InputError(f"--carry takes OUTPUT=INPUT, not '{text}'; the outputs are {known}")
+
+
+def _fits(output: TensorInfo, state: TensorInfo) -> bool:
+    if output.dtype != state.dtype or output.sequence or state.sequence:
+        return False
+    if output.shape is None or state.shape is None:
+        return True
+    return len(output.shape) == len(state.shape) and not any(map(differ, output.shape, state.shape))

@@ -1,0 +1,71 @@
+"""Loads a model's tokenizer, through the `tokenizers` package."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._model_folder import ModelFolder
+from ..runtime.network import ModelError
+from .facts import METADATA, Settings, read_settings
+
+NEEDS_EXTRA = (
+    "text needs nncli's `text` extra: pip install jinja2 safetensors 'tokenizers>=0.22,<1'"
+)
+NEEDS_TOKENIZER = "put the model's tokenizer.json beside it, or name that with --tokenizer"
+
+
+def tokenizer_source(folder: ModelFolder, packed: Sequence[str] = ()) -> str | None:
+    """Say where the tokenizer is. `packed` is a vocabulary from the model's metadata."""
+    if folder.read("tokenizer.json"):
+        return "tokenizer.json"
+    # Other tokenizers have a vocab.txt too, and split a text in their own ways.
+    kind = read_settings(folder, "tokenizer_config.json").get("tokenizer_class", "")
+    kind = kind.removesuffix("Fast").removesuffix("Tokenizer").lower()
+    kind = kind or read_settings(folder, "config.json").get("model_type", "")
+    if kind in ("bert", "distilbert", "electra", "mobilebert") and folder.read("vocab.txt"):
+        return "vocab.txt"
+    return METADATA if packed else None
+
+
+def load_tokenizer(folder: ModelFolder, source: str, packed: Sequence[str] = ()) -> Any:
+    """The tokenizer still has the padding and truncation that its file sets."""
+    library, settings = _library(), read_settings(folder, "tokenizer_config.json")
+    lowers = settings.get("do_lower_case", True)
+    try:
+        text = "" if source == METADATA else (folder.read(source) or b"").decode("utf-8-sig")
+        if source == "tokenizer.json":
+            tokenizer = library.Tokenizer.from_str(text)
+        else:
+            words = text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else packed
+            vocabulary = {word: index for index, word in enumerate(words)}
+            bert = library.BertWordPieceTokenizer(vocabulary, lowercase=lowers)
+            tokenizer = library.Tokenizer.from_str(bert.to_str())
+    except Exception as error:  # the library raises nothing narrower
+        raise ModelError(f"cannot read the tokenizer in {source}: {error}") from None
+    # Where the two files disagree, transformers goes by the settings.
+    is_bert = isinstance(tokenizer.normalizer, library.normalizers.BertNormalizer)
+    if is_bert and "do_lower_case" in settings.values:
+        tokenizer.normalizer.lowercase = lowers
+    return tokenizer
+
+
+def named_tokens(settings: Settings) -> dict[str, str]:
+    """Return the special tokens of a tokenizer's settings, by keys such as pad_token."""
+    values = {
+        key: value.get("content") if isinstance(value, dict) else value
+        for key, value in settings.values.items()
+        if key.endswith("_token")
+    }
+    return {key: value for key, value in values.items() if isinstance(value, str)}
+
+
+def _library() -> Any:
+    try:
+        import tokenizers
+    except ImportError:
+        raise ModelError(NEEDS_EXTRA) from None
+    if not tokenizers.__version__.startswith("0."):
+        raise ModelError(
+            f"tokenizers {tokenizers.__version__} has another interface than nncli uses: "
+            "pip install 'tokenizers>=0.22,<1'"
+        )
+    return tokenizers

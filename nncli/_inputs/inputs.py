@@ -1,0 +1,73 @@
+"""The arrays for one run of a model, with where they came from."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._card import Fact
+from ..runtime.network import Array, InputError
+from .contents import Picture
+from .names import type_name
+
+
+class Fitted(NamedTuple):
+    """An input's values, what was done to make them, and the card's facts that this rests on."""
+
+    values: Array
+    steps: list[str]
+    facts: Sequence[Fact] = ()
+
+
+class View(NamedTuple):
+    """What a model saw of a picture."""
+
+    picture: Picture
+    size: tuple[int, int]
+    # These are the left, top, right and bottom of the part that was kept, in fractions.
+    region: tuple[float, ...]
+
+
+@dataclass
+class Inputs:
+    feeds: dict[str, Any] = field(default_factory=dict)
+    # This has the file of each input that the user gave data for.
+    files: dict[str, Path] = field(default_factory=dict)
+    facts: list[Fact] = field(default_factory=list)
+    # Whether nncli chose a size that the model leaves free, and whether any data is random.
+    is_guessed: bool = False
+    is_random: bool = False
+    view: View | None = None
+    rate: int | None = None
+    # These say where each text's tokens lie in its row of the batch.
+    spans: list[slice] = field(default_factory=list)
+
+    def describe(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": name,
+                "dtype": type_name(np.asarray(value).dtype),
+                "shape": np.shape(value),
+                "file": str(self.files[name]) if name in self.files else None,
+            }
+            for name, value in self.feeds.items()
+        ]
+
+    @contextmanager
+    def explaining_guesses(self) -> Iterator[None]:
+        """If a run fails, the cause may be what nncli chose and not what the user gave."""
+        try:
+            yield
+        except InputError as error:
+            if self.is_guessed:
+                hint = "nncli chose the free sizes; set them with --shape or --dim."
+            elif self.rate:
+                hint = "If the model takes a sound piece by piece, see --windows and --shape."
+            elif self.is_random:
+                hint = "Random data may not suit this model; give real data with --input."
+            else:
+                raise
+            raise InputError(f"{error}\n{hint}") from None

@@ -1,0 +1,198 @@
+"""Turns files and texts into a stream of samples, decoding no more than is asked for."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from .._card import ModelCard, Role
+from .._card.sounds import as_rate
+from .._card.tokenizer import NEEDS_TOKENIZER
+from .._reading import protect
+from ..runtime.network import STRING, InputError
+from .arrays import to_array
+from .contents import Drawn, Encoded, Listed, Picture, Say, Source, Text, is_prose
+from .recordings import Recording, read_recording
+from .request import FileSet, InputRequest, Named, file_set, input_ports
+from .samples import Place, Sample, numbered
+from .sounds import fixed_length, sounds_in
+from .texts import TYPED, texts_in, typed_texts
+
+
+class Reader:
+    """`hears_whole` tells whether the model's task takes a recording as one sample."""
+
+    def __init__(self, card: ModelCard, say: Say, hears_whole: Callable[[], bool]) -> None:
+        self._card, self._say, self._hears_whole = card, say, hears_whole
+        self.ports = input_ports(card)
+
+    def read(
+        self, request: InputRequest, track: Callable[[list[Path]], Iterator[Path]] = iter
+    ) -> tuple[FileSet | None, Iterator[Sample]]:
+        """Return the files that take turns, if there are any, and all the samples.
+
+        The files pass through `track` as they are opened, which can show the progress.
+        """
+        if request.pairs and not request.texts:
+            raise InputError("--pair needs --text; for a file of pairs, use a .tsv file")
+        files = list(map(self.ports.split, request.files))
+        given = (*(path for _, path in files), *request.texts, *request.pairs)
+        protect(path for path in given if isinstance(path, Path))
+        if (found := file_set(files, request, self._say)) is None:
+            return None, self.of_files(files, request)
+        before, (port, _), after = (
+            files[: found.place],
+            files[found.place],
+            files[found.place + 1 :],
+        )
+        each = (
+            self.of_files([*before, (port, x), *after], request, str(x)) for x in track(found.items)
+        )
+        return found, chain.from_iterable(each)
+
+    def of_files(
+        self, files: Sequence[Named], request: InputRequest, file: str | None = None
+    ) -> Iterator[Sample]:
+        def samples() -> Iterator[Sample]:
+            sources = self.ports.assign(files, self._say)
+            if request.texts:
+                texts = typed_texts(request.texts, request.pairs, self._card.answers_questions)
+                sources = self.with_texts(sources, texts)
+            yield from self._samples(sources, file)
+
+        return numbered(samples(), file)
+
+    def of_sources(self, sources: Callable[[], Mapping[str, Source]]) -> Iterator[Sample]:
+        """`sources` is called when the first sample is wanted, so that its failure is one too."""
+
+        def samples() -> Iterator[Sample]:
+            yield from self._samples(sources(), None)
+
+        return numbered(samples(), None)
+
+    def with_texts(self, sources: Mapping[str, Source], texts: Iterator[Text]) -> dict[str, Source]:
+        """Add typed texts, for the input of token ids, or else for the one input of strings."""
+        card = self._card
+        strings = [name for name in card.model.input_names if card.inputs[name].dtype == STRING]
+        if not card.ids and len(strings) != 1:
+            taken = ", ".join(f"'{name}' {tensor.info}" for name, tensor in card.inputs.items())
+            raise InputError(
+                "text needs one input of token ids or of strings, and the model takes "
+                + (taken or "none")
+            )
+        if (port := card.ids or strings[0]) in sources:
+            raise InputError(f"the input '{port}' is given twice: as text, and by --input")
+        if card.ids:
+            return {port: Source(TYPED, ((None, text) for text in texts)), **sources}
+        listed = list(texts)
+        if any(one.pair is not None for one in listed):
+            raise InputError(f"the input '{port}' takes single strings, and not pairs")
+        return {port: Source(TYPED, Listed(np.array([x.text for x in listed], STRING))), **sources}
+
+    def _samples(self, given: Mapping[str, Source], file: str | None) -> Iterator[Sample]:
+        """One input's file may give several samples. The others stay the same for all of those."""
+        sources = self._with_sentences(given)
+        real = [source.path for source in sources.values() if not isinstance(source.content, Drawn)]
+        base = Sample("array" if real else "random", sources, place=Place(file))
+        main, series = None, None
+        for name in sources:
+            if (parts := self._parts(replace(base, port=name))) is None:
+                continue
+            first = list(islice(parts, 2))
+            if first[1:] and series:
+                raise InputError("only one input may have several frames, windows or texts")
+            base = replace(base, sources={**base.sources, name: first[0].sources[name]})
+            main = main or first[0]
+            series = chain(first, parts) if first[1:] else series
+        for sample in series or [main or base]:
+            own = {sample.port: sample.sources[sample.port]} if sample.port else {}
+            path = own[sample.port].path if sample.port else next(iter(real), None)
+            place = sample.place._replace(file=file or (str(path) if path else None))
+            yield replace(sample, sources={**base.sources, **own}, place=place)
+
+    def _with_sentences(self, sources: Mapping[str, Source]) -> dict[str, Source]:
+        """A file for the token ids may hold those, or the texts that they are to come from."""
+        card, roles = self._card, (Role.TOKEN_IDS, Role.ATTENTION_MASK, Role.SEGMENTS)
+        for name in card.with_role(*roles) if card.ids else ():
+            path, file = sources.get(name, (TYPED, None))
+            if not (isinstance(file, Encoded) and file.kind == "text"):
+                continue
+            if not (is_prose(file.start()) or (card.flags.has_tokenizer and name == card.ids)):
+                continue
+            if card.has_tokenizer:
+                others = {key: source for key, source in sources.items() if key != name}
+                return {**others, str(card.ids): Source(path, texts_in(file))}
+            try:  # a few numbers may lie under a long title
+                to_array(path, file, card.inputs[name].info, card.known(name))
+            except InputError as error:
+                raise InputError(f"{error}\nIf it holds sentences: {NEEDS_TOKENIZER}.") from None
+        return dict(sources)
+
+    def _parts(self, sample: Sample) -> Iterator[Sample] | None:
+        """Return the samples that this input's data gives, or None if that is plain numbers."""
+        assert sample.port
+        source, content = sample.sources[sample.port], sample.content
+        if isinstance(content, Iterator):
+            return (_part(sample, "text", text, line=line) for line, text in content)
+        if isinstance(content, Picture):
+            return iter([replace(sample, kind="image")])
+        if isinstance(content, Recording) or (source.is_media and not self._are_images(sample)):
+            return self._sounds(sample)
+        return self._images(sample) if source.is_media else None
+
+    def _are_images(self, sample: Sample) -> bool:
+        """A video is its frames to a model that takes images, and its sound to any other."""
+        assert sample.port
+        card, file = self._card, sample.content
+        if file.kind != "media":
+            return bool(file.kind == "image")
+        shape = card.known(sample.port) or (None,) * 4
+        axis = card.sound(sample.port).time_axis(shape)
+        is_waveform = axis is not None and (len(shape) < 4 or shape[axis] is not None)
+        if card.describes_sound or is_waveform or not card.image(sample.port).layout(shape):
+            return False
+        from .media import has_video
+
+        return has_video(file)
+
+    def _images(self, sample: Sample) -> Iterator[Sample]:
+        if sample.content.kind == "media":
+            from .media import frames_in
+
+            for frame, (picture, time) in enumerate(frames_in(sample.content)):
+                yield _part(sample, "image", picture, frame=frame, start=time)
+        else:
+            from .pictures import pictures_in
+
+            for frame, picture in enumerate(pictures_in(sample.content)):
+                yield _part(sample, "image", picture, frame=frame)
+
+    def _sounds(self, sample: Sample) -> Iterator[Sample]:
+        assert sample.port
+        card, recording = self._card, sample.content
+        # A model that takes no waveform is refused before the file is decoded.
+        fixed_length(recording.path, card, sample.port)
+        if isinstance(recording, Encoded):
+            recording = read_recording(recording, card, self._given_rate(sample.sources))
+        if self._hears_whole() and not (card.flags.windows or card.flags.hop):
+            yield _part(sample, "sound", recording)
+            return
+        for sound in sounds_in(recording, card, sample.port, sample.sources):
+            times = (place / sound.rate for place in (sound.window.start, sound.window.end))
+            timing = dict(zip(("start", "end"), times, strict=True)) if sound.windowing else {}
+            yield _part(sample, "sound", sound, **timing)
+
+    def _given_rate(self, sources: Mapping[str, Source]) -> int | None:
+        card = self._card
+        for name in sources.keys() & set(card.with_role(Role.RATE)):
+            path, content = sources[name]
+            if not isinstance(content, Drawn):
+                values, _ = to_array(path, content, card.inputs[name].info, card.known(name))
+                return as_rate(next(values.flat, None), "the rate input")
+        return None
+
+
+def _part(sample: Sample, kind: str, content: object, **place: float | None) -> Sample:
+    return replace(sample.holding(content), kind=kind, place=Place(**place))  # type: ignore[arg-type]

@@ -1,0 +1,69 @@
+"""A sample is what one answer is about: a file, a text, a video's frame or a sound's window."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from ..runtime.network import Error
+from .contents import Source
+
+
+class Place(NamedTuple):
+    """Where a sample comes from. Lines count from 1, frames from 0, and times are in seconds."""
+
+    file: str | None = None
+    line: int | None = None
+    frame: int | None = None
+    start: float | None = None
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    # It is "image", "sound", "text", "array", or "random" if the user gave no data.
+    kind: str
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    # This is the input that takes the image, the sound or the text.
+    port: str | None = None
+    place: Place = Place()  # noqa: RUF009
+    # These place it among the samples of one file.
+    index: int = 0
+    is_last: bool = True
+    # A sample that cannot be read or run keeps its turn, so that the others can go on.
+    error: Error | MemoryError | None = None
+
+    @property
+    def content(self) -> Any:
+        return self.sources[self.port].content if self.port else None
+
+    @property
+    def is_part(self) -> bool:
+        """Whether its file gives a series of samples."""
+        return bool(self.index) or not self.is_last or self.place.end is not None
+
+    def holding(self, content: Any) -> "Sample":
+        assert self.port
+        source = self.sources[self.port]._replace(content=content)
+        return replace(self, sources={**self.sources, self.port: source})
+
+
+def cause_of(error: Error | MemoryError) -> str:
+    """Put an error on one line, for the row of a sample that failed."""
+    return " ".join(str(error).split()) or "there is not enough memory"
+
+
+def numbered(samples: Iterable[Sample], file: str | None) -> Iterator[Sample]:
+    """Number the samples of one file. A failure to read on becomes the last of them."""
+    held, index = None, 0
+    try:
+        for sample in samples:
+            if held:
+                yield replace(held, index=index - 1, is_last=False)
+            held, index = sample, index + 1
+    except (Error, MemoryError) as error:
+        if held:
+            yield replace(held, index=index - 1, is_last=False)
+        yield Sample(held.kind if held else "array", place=Place(file), index=index, error=error)
+    else:
+        if held:
+            yield replace(held, index=index - 1)

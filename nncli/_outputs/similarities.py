@@ -1,0 +1,42 @@
+"""How alike the texts of a report are, by the cosines of their embeddings."""
+
+import numpy as np
+
+from .._card.sentence_modules import unit_length
+from .._tasks.embedding import Embedding
+from .._writing.text import Document
+from ..runtime.network import Array
+from .report import Report
+
+# For more texts than this, the JSON gives only each one's nearest.
+_MOST_IN_JSON = 1000
+_ROWS_AT_ONCE = 256
+
+
+def unit_vectors(report: Report) -> Array | None:
+    """Return a row for each text, if there are several and they have embeddings."""
+    vectors = [answer.vector for answer in report.answers if isinstance(answer, Embedding)]
+    return unit_length(np.array(vectors)) if vectors[1:] else None
+
+
+def nearest(units: Array, count: int) -> list[Document]:
+    """Find the most similar other text, for each of the first few."""
+    found = []
+    for start in range(0, count, _ROWS_AT_ONCE):
+        rows = units[start : min(start + _ROWS_AT_ONCE, count)]
+        for item, cosines in enumerate(rows @ units.T, start):
+            cosines[item] = -np.inf
+            other = int(cosines.argmax())
+            found.append({"item": other, "similarity": float(cosines[other])})
+    return found
+
+
+def describe_texts(report: Report) -> Document:
+    units, texts = unit_vectors(report), report.texts
+    others = [None] * len(texts) if units is None else nearest(units, len(units))
+    return {
+        "texts": [text | {"nearest": other} for text, other in zip(texts, others, strict=True)],
+        "similarities": units @ units.T
+        if units is not None and len(units) <= _MOST_IN_JSON
+        else None,
+    }

@@ -1,0 +1,210 @@
+"""Runs a stream of samples through a model, and gives their outcomes in the same order."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from time import perf_counter
+from typing import Any, NamedTuple, Protocol
+
+from .._inputs import Inputs, Sample
+from .._inputs.sounds import Sound
+from .._inputs.tokens import batch_shape
+from .._results import Result, results_of, stacked
+from .._tasks import Answer, Run, Task
+from .._writing.text import Document
+from ..runtime.execution.loaded_network import LoadedNetwork
+from ..runtime.execution.state import Stream
+from ..runtime.network import Error, Value
+from . import batches
+from .preparation import Preparation
+
+# Texts are read ahead and sorted in pools. The first is small, so that answers start at once.
+_FIRST_POOL, _LARGEST_POOL = 32, 1024
+_POOL_BYTES = 32 * 2**20
+_POOL_TOKENS = 2**16
+
+
+class Computed(NamedTuple):
+    """What one run gives: the outputs and, if it is watched, inner tensors and checks."""
+
+    values: Mapping[str, Value]
+    dumped: Mapping[str, Result] = {}
+    checks: Sequence[Document] = ()
+
+
+class Engine(Protocol):
+    # Whether several texts may share a run.
+    takes_batches: bool
+
+    def run(self, feeds: Mapping[str, Any], stream: Stream) -> Computed: ...
+
+
+class PlainEngine:
+    def __init__(self, network: LoadedNetwork) -> None:
+        self._network, self.takes_batches = network, True
+
+    def run(self, feeds: Mapping[str, Any], stream: Stream) -> Computed:
+        return Computed(self._network.run(feeds, None, stream))
+
+
+@dataclass
+class Outcome:
+    """All that comes of one sample. If it has failed, the sample holds the error."""
+
+    sample: Sample
+    task: Task | None = None
+    answer: Answer | None = None
+    # These are the inputs of its first run.
+    inputs: Inputs = field(default_factory=Inputs)
+    outputs: dict[str, Result] = field(default_factory=dict)
+    dumped: dict[str, list[Result]] = field(default_factory=dict)
+    checks: list[Document] = field(default_factory=list)
+    seconds: float = 0.0
+    tokens: int = 0
+
+
+def outcomes_of(
+    samples: Iterable[Sample], preparation: Preparation, engine: Engine
+) -> Iterator[Outcome]:
+    loop = _Loop(preparation, engine)
+    for are_texts, group in groupby(samples, lambda sample: sample.kind == "text"):
+        for outcome in loop.texts(group) if are_texts else map(loop.one, group):
+            if outcome.answer is not None:
+                preparation.say.is_first = False
+            yield outcome
+
+
+class _Job(NamedTuple):
+    """A text that waits in a pool. Each of its pieces gets a run, or else it gets an error."""
+
+    outcome: Outcome
+    pieces: list[Sample]
+    runs: dict[int, Run]
+
+
+class _Loop:
+    """The state of one stream of samples, which no other thread shares."""
+
+    def __init__(self, preparation: Preparation, engine: Engine) -> None:
+        self._preparation, self._card, self._engine = preparation, preparation.card, engine
+        self._stream = Stream()
+        # These are the feeds that one window of a sound leaves for the next.
+        self._carried: dict[str, Value] = {}
+
+    def one(self, sample: Sample) -> Outcome:
+        outcome = Outcome(sample)
+        if not (sample.kind == "sound" and sample.index):
+            self._stream.reset()
+            self._carried = {}
+        try:
+            pieces = self._preparation.pieces(sample)
+            self._finish(outcome, (self._run_piece(piece, outcome) for piece in pieces))
+        except (Error, MemoryError) as error:
+            return Outcome(replace(sample, error=error))
+        return outcome
+
+    def _run_piece(self, piece: Sample, outcome: Outcome) -> Run:
+        inputs = self._preparation.inputs([piece])
+        inputs.feeds |= self._carried
+        values = self._compute(inputs, [outcome])
+        if isinstance(sound := piece.content, Sound) and sound.windowing:
+            self._carried = {name: values[output] for output, name in sound.carried.items()}
+            values = {n: x for n, x in values.items() if n not in sound.windowing.hidden}
+        return Run(piece, inputs, self._results(values))
+
+    def _compute(self, inputs: Inputs, outcomes: Sequence[Outcome]) -> Mapping[str, Value]:
+        start = perf_counter()
+        with inputs.explaining_guesses():
+            values, dumped, checks = self._engine.run(inputs.feeds, self._stream)
+        share = (perf_counter() - start) / len(outcomes)
+        for outcome in outcomes:
+            outcome.seconds += share
+        outcomes[0].checks += checks
+        for name, result in dumped.items():
+            outcomes[0].dumped.setdefault(name, []).append(result)
+        return values
+
+    def _results(self, values: Mapping[str, Value]) -> dict[str, Result]:
+        ports = self._card.outputs
+        return results_of((name, value, ports[name].info) for name, value in values.items())
+
+    def _finish(self, outcome: Outcome, made: Iterable[Run]) -> None:
+        outcome.task = task = self._preparation.task(outcome.sample.kind)
+        runs = task.join(made)
+        outcome.answer = answer = task.interpret(runs)
+        answer.place, outcome.inputs = outcome.sample.place, runs[0].inputs
+        outcome.outputs = {
+            name: stacked(name, [run.outputs[name] for run in runs if name in run.outputs])
+            for name in runs[0].outputs
+        } | task.results(answer)
+
+    def texts(self, samples: Iterable[Sample]) -> Iterator[Outcome]:
+        """Memory follows the pool, which is bounded, and not the number of texts."""
+        pool: list[_Job] = []
+        room, tokens = _FIRST_POOL, 0
+        most_tokens = min(_POOL_TOKENS, _POOL_BYTES // max(batches.bytes_per_token(self._card), 1))
+        for sample in samples:
+            pool.append(job := self._job(sample))
+            tokens += batch_shape(self._card)[1] or job.outcome.tokens
+            # The rows of another input may belong to the texts, so those stay in their order.
+            has_others = len(sample.sources) > 1
+            if len(pool) >= room or (sample.is_last if has_others else tokens >= most_tokens):
+                yield from self._drain(pool, has_others)
+                room, tokens = room if has_others else min(4 * room, _LARGEST_POOL), 0
+        yield from self._drain(pool, False)
+
+    def _job(self, sample: Sample) -> _Job:
+        try:
+            pieces = list(self._preparation.pieces(sample))
+        except (Error, MemoryError) as error:
+            return _Job(Outcome(replace(sample, error=error)), [], {})
+        tokens = len({place for one in pieces for place in one.content.places})
+        return _Job(Outcome(sample, tokens=tokens), pieces, {})
+
+    def _drain(self, pool: list[_Job], in_order: bool) -> Iterator[Outcome]:
+        card, waiting = self._card, [(job, at) for job in pool for at in range(len(job.pieces))]
+        if not waiting:
+            groups: Iterable[Sequence[int]] = ()
+        elif in_order:
+            size = batches.batch_limit(card)
+            groups = [range(len(waiting))[at : at + size] for at in range(0, len(waiting), size)]
+        elif self._engine.takes_batches and batches.keeps_texts_apart(card):
+            lengths = [len(job.pieces[at].content.places) for job, at in waiting]
+            groups = batches.batches_of(card, lengths)
+        else:
+            groups = ([at] for at in range(len(waiting)))
+        for group in groups:
+            self._run_batch([waiting[at] for at in group], in_order)
+        pool.reverse()
+        while pool:
+            outcome, pieces, runs = pool.pop()
+            try:
+                if not outcome.sample.error:
+                    self._finish(outcome, (runs[at] for at in range(len(pieces))))
+            except (Error, MemoryError) as error:
+                outcome = Outcome(replace(outcome.sample, error=error))
+            yield outcome
+
+    def _run_batch(self, batch: Sequence[tuple[_Job, int]], stays_together: bool) -> None:
+        """Where a batch fails, or mixes its texts' rows, each of them runs alone."""
+        pieces = [job.pieces[at] for job, at in batch]
+        can_split = len(batch) > 1 and not stays_together
+        self._stream.reset()
+        try:
+            inputs = self._preparation.inputs(pieces)
+            outputs = self._results(self._compute(inputs, [job.outcome for job, _ in batch]))
+        except (Error, MemoryError) as error:
+            rows = []
+            for job, _ in () if can_split else batch:
+                job.outcome.sample = replace(job.outcome.sample, error=error)
+        else:
+            shape = inputs.feeds[str(self._card.ids)].shape
+            rows = batches.rows_of(self._card, outputs, shape, inputs.spans[: len(batch)])
+        if can_split and (not rows or len(rows[-1]) < len(rows[0])):
+            for one in batch:
+                self._run_batch([one], False)
+            return
+        for (job, at), piece, row, span in zip(
+            batch, pieces, rows, inputs.spans if rows else (), strict=False
+        ):
+            job.runs[at] = Run(piece, inputs, row, span)

@@ -1,0 +1,108 @@
+"""Opens the user's files, and remembers which, so that no command writes over one of them."""
+
+import json
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from .runtime.host.locks import Lock
+from .runtime.network import InputError
+from .runtime.network.limits import check_limit
+
+_CHUNK = 2**24
+_WARNING_FILTERS = Lock()
+
+
+@dataclass
+class _Reads:
+    # A file is known by its device and inode, since links give it many names.
+    identities: set[tuple[int, int]] = field(default_factory=set)
+    unlisted: list[Callable[[], Iterable[Path]]] = field(default_factory=list)
+
+
+_READS: ContextVar[_Reads | None] = ContextVar("reads", default=None)
+
+
+@contextmanager
+def protecting_reads() -> Iterator[None]:
+    """Remember each file that is read within this block, for `was_read`."""
+    token = _READS.set(_Reads())
+    try:
+        yield
+    finally:
+        _READS.reset(token)
+
+
+def protect(paths: Iterable[Path]) -> None:
+    """Count these files as read, though that may be still to come."""
+    if reads := _READS.get():
+        reads.identities.update(filter(None, map(_identity, paths)))
+
+
+def protect_lazily(list_paths: Callable[[], Iterable[Path]]) -> None:
+    """Protect files that are costly to list. They are listed only if a file is to be replaced."""
+    if reads := _READS.get():
+        reads.unlisted.append(list_paths)
+
+
+def was_read(path: Path) -> bool:
+    reads, identity = _READS.get(), _identity(path)
+    if reads is None or identity is None:
+        return False
+    while reads.unlisted:
+        protect(reads.unlisted.pop()())
+    return identity in reads.identities
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):  # the path may be typed numbers, or hold a NUL
+        status = path.stat()
+        return status.st_dev, status.st_ino
+    return None
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    protect([path])
+    try:
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"cannot read '{path}': {error.strerror}") from None
+
+
+def read_bytes(path: Path, limit: str = "tensor_bytes") -> bytes:
+    """Read a whole file. A pipe or device tells no size and may have no end, so it is counted."""
+    chunks: list[bytes] = []
+    with opened(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        check_limit(limit, size, f"the file '{path}'")
+        while chunk := file.read(size if size and not chunks else _CHUNK):
+            chunks.append(chunk)
+            check_limit(limit, sum(map(len, chunks)), f"the file '{path}'")
+    if not chunks:
+        raise InputError(f"'{path}' is empty")
+    return b"".join(chunks)
+
+
+def decode(path: Path, contents: bytes) -> str:
+    try:
+        return contents.decode(json.detect_encoding(contents))
+    except UnicodeError:
+        raise not_text(path) from None
+
+
+def not_text(path: Path) -> InputError:
+    return InputError(f"'{path}' is not text in UTF-8 or UTF-16")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hide a decoder's warnings. Python keeps one list of filters, so threads take turns."""
+    with _WARNING_FILTERS.held, warnings.catch_warnings(action="ignore"):
+        yield

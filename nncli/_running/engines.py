@@ -1,0 +1,91 @@
+"""The engine of `nncli run`, which can watch inner tensors and time a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property, partial
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from .._api import load_network
+from .._outputs.checks import FiniteCheck
+from .._pipeline import Computed
+from .._results import results_of
+from ..parsers import Request, parse
+from ..runtime.execution.loaded_network import LoadedNetwork
+from ..runtime.execution.state import Stream
+from ..runtime.network import InputError, TensorInfo, Value
+from ..runtime.options import Options
+
+if TYPE_CHECKING:
+    from ..runtime.network.file_tensors import FileTensor
+
+# Runs for --max-ms go on for this long, within these bounds.
+_TIMING_SECONDS = 0.5
+_FEWEST_RUNS, _MOST_RUNS = 5, 100
+
+
+@dataclass(frozen=True)
+class Watching:
+    dumps: Sequence[str]
+    stop_at: str | None
+    check_finite: bool
+
+
+class WatchingEngine:
+    def __init__(
+        self, source: Request, options: Options, cache: str | None, watching: Watching
+    ) -> None:
+        self._load = partial(load_network, source, options, cache)
+        self.watching, self._tracer = watching, None
+        if watching.dumps or watching.stop_at is not None or watching.check_finite:
+            from ..runtime.profiling.tracing import Tracer
+
+            patterns = [*watching.dumps, *["*"] * watching.check_finite]
+            self._tracer = Tracer(partial(parse, source), options, patterns, watching.stop_at)
+        self.model = (self._tracer or self._network).model
+        # An inner tensor need not have a row for each text.
+        self.takes_batches = self._tracer is None
+
+    @cached_property
+    def _network(self) -> LoadedNetwork:
+        return self._load()
+
+    def unload(self) -> None:
+        """Free the network's memory, for saving and showing the results."""
+        vars(self).pop("_network", None)
+
+    def run(self, feeds: Mapping[str, Any], stream: Stream) -> Computed:
+        if self._tracer is None:
+            return Computed(self._network.run(feeds, None, stream))
+        finite = FiniteCheck(feeds) if self.watching.check_finite else None
+        kept: dict[str, tuple[TensorInfo, list[Any]]] = {}
+
+        def watch(tensor: FileTensor, value: Value) -> None:
+            if finite:
+                finite.see(tensor.name, value, tensor.source)
+            if any(tensor.name == x or fnmatchcase(tensor.name, x) for x in self.watching.dumps):
+                kept.setdefault(tensor.name, (tensor.info, []))[1].append(value)
+
+        try:
+            values = self._tracer.run(feeds, watch, stream)
+        except InputError as error:
+            raise finite.explain(error) if finite else error from None
+        # A tensor in a loop is a sequence of its iterations.
+        dumped = results_of((name, x if x[1:] else x[0], info) for name, (info, x) in kept.items())
+        return Computed(values, dumped, [finite.verdict(values)] if finite else [])
+
+    def time(self, feeds: Mapping[str, Any]) -> list[float]:
+        """Return the seconds of some warm runs. They are not watched, which would slow them."""
+        run = partial(self._network.run, feeds)
+        run()  # the first run plans
+        seconds: list[float] = []
+        while len(seconds) < _FEWEST_RUNS or (
+            sum(seconds) < _TIMING_SECONDS and len(seconds) < _MOST_RUNS
+        ):
+            start = perf_counter()
+            run()
+            seconds.append(perf_counter() - start)
+        return seconds

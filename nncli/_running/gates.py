@@ -1,0 +1,104 @@
+"""Holds reports to what the user expects: saved tensors, saved rows, and a time."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from statistics import median
+
+from .._inputs import Say
+from .._inputs.folders import folder_items, is_folder_of_inputs, test_data_files
+from .._inputs.request import FileSet
+from .._outputs import checks
+from .._outputs.expected_rows import rows_among
+from .._outputs.report import Report
+from .._reading import protect
+from .._results import Result
+from .._writing.text import Document
+from ..runtime.network import InputError
+from .engines import WatchingEngine
+
+
+@dataclass(frozen=True)
+class Expectations:
+    # Each of these is [NAME=]FILE.
+    expected: Sequence[str]
+    atol: float | None
+    rtol: float | None
+    max_ms: float | None
+
+
+class Gates:
+    def __init__(
+        self, asked: Expectations, files: FileSet | None, engine: WatchingEngine, say: Say
+    ) -> None:
+        self._asked, self._files, self._engine, self._say = asked, files, engine, say
+        self._rows = rows_among(asked.expected)
+        self.tensors = [one for one in asked.expected if one not in self._rows]
+        protect(Path(one.partition("=")[2] or one) for one in self.tensors)
+        self._by_stem = cache(_files_by_stem)
+        for rows in self._rows.values() if files else ():
+            assert files
+            rows.match(list(map(files.relative, files.items)))
+
+    @property
+    def has_row_for_each_text(self) -> bool | None:
+        """How the saved rows take a file of texts. It is None if there are no saved rows."""
+        return any(rows.has_texts for rows in self._rows.values()) if self._rows else None
+
+    def check(self, report: Report) -> None:
+        """Add the verdicts on one report. The tensors of one file's parts are checked together."""
+        asked, files = self._asked, self._files
+        item = Path(report.sample.place.file or "random data")
+        item = files.relative(item) if files else item
+        if files or report.joins or not report.sample.is_part:
+            paired = [self._paired(one, item) if files else one for one in self.tensors]
+            report.checks += self.check_tensors(report.results, paired) if paired else []
+        if asked.max_ms is not None:
+            seconds = self._engine.time(report.first.inputs.feeds)
+            report.checks.append(
+                checks.check_time(median(seconds) * 1e3, len(seconds), asked.max_ms)
+            )
+        for rows in self._rows.values():
+            report.checks += rows.check(item, report, asked.atol, asked.rtol)
+
+    def check_tensors(self, results: Mapping[str, Result], files: Sequence[str]) -> list[Document]:
+        return checks.check_expected(results, files, self._asked.atol, self._asked.rtol, self._say)
+
+    def shortfalls(self) -> list[Document]:
+        """A gate must not pass because the files that would fail it are gone."""
+        findings = [rows.shortfall() for rows in self._rows.values()]
+        findings += map(self._unused_in, map(Path, self.tensors)) if self._files else ()
+        return [checks.verdict_of("expect", False, finding) for finding in findings if finding]
+
+    def _paired(self, expected: str, item: Path) -> str:
+        """In a folder of expected outputs, find the one that is named like the item, suffix aside."""
+        folder = Path(expected)
+        if not os.path.isdir(folder) or test_data_files(folder, "output"):
+            return expected
+        if os.path.exists(folder / item):
+            return str(folder / item)
+        if found := self._by_stem((folder / item).parent).get(item.stem):
+            return str(found)
+        raise InputError(f"'{folder}' has no file named like '{item}'")
+
+    def _unused_in(self, folder: Path) -> str | None:
+        assert self._files
+        if not is_folder_of_inputs(folder) or test_data_files(folder, "output"):
+            return None
+        stems = {self._files.relative(item).with_suffix("") for item in self._files.items}
+        held = folder_items(folder, lambda message: None)
+        unused = [x for x in held if stems.isdisjoint(_stems_of(x.relative_to(folder)))]
+        if not unused:
+            return None
+        return f"{len(unused)} of the {len(held)} files in '{folder}' have no input, such as '{unused[0]}'"
+
+
+def _stems_of(expected: Path) -> list[Path]:
+    """An expected file may lie in a folder that is named for its input, as ONNX's test data does."""
+    return [path.with_suffix("") for path in (expected, expected.parent) if path.name]
+
+
+def _files_by_stem(folder: Path) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(folder.glob("*"), reverse=True)}

@@ -1,0 +1,105 @@
+"""Transcribes speech with a CTC model, such as wav2vec 2.0, by greedy decoding."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Self
+
+import numpy as np
+
+from .._card import Fact, ModelCard, Output
+from .._inputs import Sample, Say
+from .._inputs.recordings import Recording
+from .._inputs.sounds import Sound, Windowing, fixed_length
+from .._writing.text import Document
+from ..runtime.network import Array, check_limit
+from .task import Answer, Run, Task
+
+# Attention's cost grows with the square of a recording's length, so a longer one is run in chunks.
+_CHUNK_SECONDS = 30
+_LEAST_SHARED_WORDS = 0.9
+
+
+@dataclass(eq=False)
+class Transcript(Answer):
+    text: str
+
+    def to_json(self) -> Document:
+        return {"text": self.text}
+
+    def __str__(self) -> str:
+        return self.text
+
+    def csv_cells(self) -> Document:
+        return {"answer": self.text}
+
+    def change_in(self, tested: Self) -> str | None:
+        from difflib import SequenceMatcher
+
+        share = SequenceMatcher(None, self.text.split(), tested.text.split(), False).ratio()
+        return (
+            f"the transcripts share {share:.0%} of their words"
+            if share < _LEAST_SHARED_WORDS
+            else None
+        )
+
+
+class SpeechRecognition(Task):
+    name = "speech"
+    turn = 30
+    takes = "sound", "array"
+    needs = "an output with scores of characters for each frame"
+    hears_whole = True
+
+    def __init__(self, card: ModelCard, output: Output) -> None:
+        self._output, (self._characters, source) = output.name, card.alphabet
+        letters = Fact(output.name, "alphabet", f"{len(self._characters)} characters", source)
+        super().__init__(card, letters)
+
+    @classmethod
+    def find(cls, card: ModelCard, kind: str, is_asked: bool) -> Self | None:
+        outputs = (one for one in card.outputs.values() if one.is_real and len(one.shape) == 3)
+        # Arrays may be a batch, so they are transcribed only on request.
+        is_speech = is_asked or (card.head == "CTC" and kind == "sound")
+        return next((cls(card, output) for output in outputs), None) if is_speech else None
+
+    def prepare(self, sample: Sample, say: Say) -> Iterator[Sample]:
+        """Each chunk shares a third with the next, so that every word is heard with its context."""
+        recording = sample.content
+        if not isinstance(recording, Recording):
+            yield sample
+            return
+        length = fixed_length(recording.path, self.card, str(sample.port))
+        length = length or _CHUNK_SECONDS * recording.rate
+        chunks = Windowing(length, length - length // 6 * 2)
+        for window in recording.windows(chunks.length, chunks.hop):
+            yield sample.holding(Sound(window, recording.rate, recording.steps, {}))
+
+    def join(self, runs: Iterable[Run]) -> list[Run]:
+        """Keep each frame from the chunk in whose middle it lies."""
+        first, step, size = None, 1, 0
+        parts: list[Array] = []
+        for run in runs:
+            logits, sound = run.outputs[self._output].stored, run.piece.content
+            if not isinstance(sound, Sound) or sound.windowing:
+                return [run]
+            fed = run.inputs.feeds[str(run.piece.port)].size // len(logits)
+            if first is None:
+                first, step, margin = run, max(1, round(fed / max(logits.shape[1], 1))), fed // 6
+            heard = len(sound.window.samples)
+            start = margin if parts else 0
+            end = heard if sound.window.is_last else heard - margin
+            is_whole = sound.window.is_last and heard == fed
+            parts.append(logits[:1, start // step : None if is_whole else -(-end // step)].copy())
+            size += parts[-1].nbytes
+            check_limit("tensor_bytes", size, f"the output '{self._output}'")
+        assert first
+        joined = first.outputs[self._output]._replace(stored=np.concatenate(parts, axis=1))
+        others = first.outputs if len(parts) == 1 else {}
+        return [first._replace(outputs={**others, self._output: joined})]
+
+    def interpret(self, runs: Sequence[Run]) -> Transcript:
+        best = runs[0].outputs[self._output].real[0].argmax(-1).tolist()
+        known = self._characters
+        text = "".join(known[index] for index, _ in groupby(best) if index < len(known))
+        return Transcript(" ".join(text.split()))
