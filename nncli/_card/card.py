@@ -136,7 +136,7 @@ class ModelCard:
             info, processor = self.inputs[name].info, self.image_processor
             packed = self.model.input_metadata.get(name, PortMetadata()).normalization
             normalization = normalization_of(info, self.flags, processor, packed)
-            return ImageInput(name, info, self.model.format, processor, normalization)
+            return ImageInput(name, info, self.model.format, processor, normalization, bool(packed))
 
         return self._once(("image", name), read)
 

@@ -47,6 +47,7 @@ class ImageInput:
     processor: ImageProcessor | None
     # Without a normalization, pixels stay integers.
     normalization: Normalization | None
+    has_metadata: bool
 
     def layout(self, shape: Known) -> ImageLayout | None:
         return image_layout(self.info, shape, self.model_format)
@@ -65,7 +66,8 @@ class ImageInput:
         if stated := self.normalization:
             return Fact(self.port, "values", str(stated), stated.source)
         shifted = self.info.dtype == "int8"
-        return Fact(self.port, "values", "pixel - 128" if shifted else "raw pixels", ASSUMED)
+        source = METADATA if self.has_metadata and self.info.quantization else ASSUMED
+        return Fact(self.port, "values", "pixel - 128" if shifted else "raw pixels", source)
 
     def facts(self, layout: ImageLayout) -> Iterator[Fact]:
         processor = self.processor

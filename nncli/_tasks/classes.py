@@ -50,6 +50,8 @@ class Classes(Answer):
         return [{"label": one.label, "score": one.score} for one in self.top]
 
     def __str__(self) -> str:
+        if len(self.scores) == 1 and self.label == label_of((), 0):
+            return f"{self.score:.4f}"
         return f"{self.label if self._labels else self._best} ({self.score:.2f})"
 
     def table_rows(self) -> list[Document]:

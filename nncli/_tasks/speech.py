@@ -10,13 +10,14 @@ import numpy as np
 from .._card import Fact, ModelCard, Output
 from .._inputs import Sample, Say
 from .._inputs.recordings import Recording
-from .._inputs.sounds import Sound, Windowing, fixed_length
+from .._inputs.sounds import Sound, fixed_length
 from .._writing.text import Document
 from ..runtime.network import Array, check_limit
 from .task import Answer, Run, Task
 
-# Attention's cost grows with the square of a recording's length, so a longer one is run in chunks.
-_CHUNK_SECONDS = 30
+# A recording up to the first of these lengths is heard at once, as transformers does it. Memory and
+# attention's cost grow with the length, so a longer one is heard in chunks.
+_WHOLE_SECONDS, _CHUNK_SECONDS = 60, 30
 _LEAST_SHARED_WORDS = 0.9
 
 
@@ -70,9 +71,12 @@ class SpeechRecognition(Task):
             yield sample
             return
         length = fixed_length(recording.path, self.card, str(sample.port))
-        length = length or _CHUNK_SECONDS * recording.rate
-        chunks = Windowing(length, length - length // 6 * 2)
-        for window in recording.windows(chunks.length, chunks.hop):
+        if length is None:
+            most = _WHOLE_SECONDS * recording.rate
+            length = (
+                most if len(recording.head(most + 1)) <= most else _CHUNK_SECONDS * recording.rate
+            )
+        for window in recording.windows(length, length - length // 6 * 2):
             yield sample.holding(Sound(window, recording.rate, recording.steps, {}))
 
     def join(self, runs: Iterable[Run]) -> list[Run]:
