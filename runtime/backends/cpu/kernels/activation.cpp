@@ -26,13 +26,27 @@ void activate(Activation activation, float* to, const float* from, int64_t rows,
         store(to + at, function(load(from + at, count)), count);
       });
   };
-  // A long function is one chain of steps, so several vectors go through it side by side.
+  // A long function is one chain of steps, so four vectors go through it side by side. A product's
+  // tile may be only two vectors wide, so what is left of each row is gathered from several rows.
   const auto map_together = [&](auto function) NNCLI_INLINE_LAMBDA {
-    for (int64_t row = 0; row < rows; ++row, to += stride, from += stride) {
-      const int64_t done = for_batches(to, from, columns, function);
-      for (int64_t at = done; at < columns; at += kLanes)
-        store(to + at, function(load(from + at, columns - at)), columns - at);
+    int64_t waiting[4];
+    int count = 0;
+    for (int64_t row = 0; row < rows; ++row) {
+      const int64_t start = row * stride, end = start + columns;
+      int64_t at = start + for_batches(to + start, from + start, columns, function);
+      for (; at + kLanes <= end; at += kLanes) {
+        waiting[count++] = at;
+        if (count < 4) continue;
+        Floats values[4];
+        NNCLI_UNROLL
+        for (int i = 0; i < 4; ++i) values[i] = function(load(from + waiting[i]));
+        NNCLI_UNROLL
+        for (int i = 0; i < 4; ++i) store(to + waiting[i], values[i]);
+        count = 0;
+      }
+      if (at < end) store(to + at, function(load(from + at, end - at)), end - at);
     }
+    for (int i = 0; i < count; ++i) store(to + waiting[i], function(load(from + waiting[i])));
   };
   const Floats alpha = splat(activation.alpha), beta = splat(activation.beta);
   switch (activation.function) {
