@@ -243,9 +243,9 @@ def load(
     `device` picks the opencl backend's device, by its index in `nncli backends` or by part of its
     name. `limits` changes how much the model may ask for, as in {"tensor_bytes": 2**33}. With
     `precision` "exact", nothing that is done for speed moves a rounding. With "bfloat16", products
-    round their inputs and weights to that, if the processor has it. A run refuses an input whose shape
-    contradicts the declared one, unless `strict` is false. `cache` is a folder that keeps loaded
-    networks, so that the next load is quick. It defaults to NNCLI_CACHE, and "" turns it off.
+    round their inputs and weights to that, if the processor has it. A run refuses an input whose
+    shape contradicts the declared one, unless `strict` is false. `cache` is a folder that keeps
+    loaded networks, so that the next load is quick. It defaults to NNCLI_CACHE; "" turns it off.
     """
     if backends is not None and not isinstance(backends, str):
         backends = list(backends)

@@ -13,6 +13,17 @@ from .runtime.network import STRING, Array, InputError, TensorInfo, Value, check
 class Result(NamedTuple):
     stored: Array
     info: TensorInfo
+    # If it was joined from parts of different sizes, these are their shapes.
+    parts: Sequence[tuple[int, ...]] = ()
+
+    @property
+    def is_padding(self) -> Array:
+        """Which of the values only fill up a smaller part."""
+        found, start = np.full(self.stored.shape, bool(self.parts)), 0
+        for shape in self.parts:
+            found[start:][tuple(map(slice, shape))] = False
+            start += shape[0]
+        return found
 
     @property
     def real(self) -> Array:
@@ -65,7 +76,8 @@ def stacked(name: str, results: Sequence[Result]) -> Result:
     for array in arrays:
         whole[start:][tuple(map(slice, array.shape))] = array
         start += len(array)
-    return results[0]._replace(stored=whole)
+    is_padded = whole.size > sum(array.size for array in arrays)
+    return Result(whole, results[0].info, [array.shape for array in arrays] * is_padded)
 
 
 def score_rows(real: Array) -> Array | None:

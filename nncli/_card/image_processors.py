@@ -131,9 +131,9 @@ def _from_transformers(stated: Settings) -> ImageProcessor:
         is_step = key.startswith("do_") and key not in _KNOWN_STEPS | harmless
         if value and (is_step or key in _UNKNOWN_SETTINGS):
             raise stated.refusal(key, _REMEDY)
-    if family not in _DEFAULTS and "image_mean" not in stated.values:
-        if stated.get("do_normalize", True):
-            raise stated.refusal("image_mean", _REMEDY)
+    has_mean = family in _DEFAULTS or "image_mean" in stated.values
+    if stated.get("do_normalize", True) and not has_mean:
+        raise stated.refusal("image_mean", _REMEDY)
     settings = Settings(stated.source, _DEFAULTS.get(family, {}) | stated.values)
     crops = settings.get("do_center_crop", False)
     processor = ImageProcessor(

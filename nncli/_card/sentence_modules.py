@@ -1,4 +1,4 @@
-"""Reads what sentence-transformers does around a model: its prompt, its pooling, and what follows."""
+"""Reads what sentence-transformers does around a model: the prompt, the pooling and the rest."""
 
 import re
 from collections.abc import Callable

@@ -66,7 +66,7 @@ class Sizes:
         return self.has_shape(name) or not self._dims.keys().isdisjoint(self._declared[name] or ())
 
     def known(self, name: str) -> Known:
-        """Return the input's shape, with None for each size that is still free, or for a free rank."""
+        """Return the input's shape, with None for each size that is still free."""
         declared = self._shapes.get(name, self._declared[name])
         if declared is None:
             return None

@@ -34,7 +34,7 @@ class Job:
         self._preparation = Preparation(self.card, note)
 
     def run(self, request: InputRequest, show: Callable[[Document], None]) -> Document:
-        """Of several samples, the worst is shown, with a row for each. Ctrl-C shows those so far."""
+        """Show the worst of several samples, with a row for each. Ctrl-C shows those so far."""
         reader = self._preparation.reader
         files, samples = reader.read(request, lambda files: with_progress(files, len(files)))
         pieces = self._pieces(samples)
@@ -108,7 +108,7 @@ class Job:
         return None
 
     def _answers(self, piece: Sample, inputs: Inputs, found: Comparison) -> list[Answer]:
-        """Return each side's answer, or none if the model gives plain tensors or draws at random."""
+        """Return each side's answer, unless the model gives plain tensors or random ones."""
         if piece.kind == "random" or any(row.point.is_random for row in found.outputs):
             return []
         task = self._task(piece.kind)

@@ -102,9 +102,7 @@ def _from_table(path: Path, columns: Columns, takes_text: bool, say: Say) -> Lab
         heading = headings[data_at]
         pair_at = _pair_place(path, headings, columns, data_at) if takes_text else None
         paired = "" if pair_at is None else f" paired with '{headings[pair_at]}'"
-        say(
-            f"The data is the column '{heading}'{paired}, and the labels are '{headings[label_at]}'."
-        )
+        say(f"The data is the column '{heading}'{paired}, with the labels '{headings[label_at]}'.")
 
         def rows() -> Rows:
             return table.with_headings(strict=True)[1]

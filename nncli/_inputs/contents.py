@@ -84,7 +84,7 @@ Content: TypeAlias = Array | Listed | Encoded | Column | Drawn
 
 
 class Picture(NamedTuple):
-    """An upright image. `image` has 8 bits a channel, and `deep` has the values if they are finer."""
+    """An upright image. `image` has 8 bits a channel, and `deep` has any finer values."""
 
     image: Image.Image
     steps: list[str]

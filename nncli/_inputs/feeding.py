@@ -52,7 +52,7 @@ class _Feeder:
                 array, steps = to_array(
                     path, content, card.inputs[name].info, self._sizes.known(name)
                 )
-                # Text does not tell 20 from 20.0, so its numbers are real values. Arrays have types.
+                # Text does not tell 20 from 20.0, so its numbers are real values.
                 is_raw = isinstance(content, Encoded) and content.kind == "raw"
                 is_real = None if is_raw or isinstance(content, np.ndarray) else True
                 self._add(
@@ -185,7 +185,8 @@ class _Feeder:
             info = card.inputs[name].info
             if not (isinstance(value, np.ndarray) and contradicts(value, info)):
                 continue
-            problem = f"the input '{name}' is {show(value.shape)} where the model declares {show(info.shape)}"
+            given, declared = show(value.shape), show(info.shape)
+            problem = f"the input '{name}' is {given} where the model declares {declared}"
             if card.flags.strict and not self._sizes.has_shape(name):
                 sizes = ",".join(map(str, value.shape))
                 raise InputError(f"{problem}. To try it all the same, add --shape {name}={sizes}")

@@ -99,7 +99,7 @@ def _is_preview(page: Image.Image) -> bool:
 
 
 def _low_bytes(file: Encoded, image: Any, frame: int) -> Image.Image | None:
-    """Pillow keeps only the high byte of a 16-bit colour. Told the other byte order, it gives the low."""
+    """Pillow keeps only the high byte of a 16-bit colour. The other byte order gives the low."""
     if not image.tile or image.mode.startswith(("I", "F")):
         return None
     codec, _, _, arguments = image.tile[0]

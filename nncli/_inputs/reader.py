@@ -109,8 +109,8 @@ class Reader:
         for sample in series or [main or base]:
             own = {sample.port: sample.sources[sample.port]} if sample.port else {}
             path = own[sample.port].path if sample.port else next(iter(real), None)
-            place = sample.place._replace(file=file or (str(path) if path else None))
-            yield replace(sample, sources={**base.sources, **own}, place=place)
+            place = Place(file or (str(path) if path else None), *sample.place[1:])
+            yield Sample(sample.kind, {**base.sources, **own}, sample.port, place)
 
     def _with_sentences(self, sources: Mapping[str, Source]) -> dict[str, Source]:
         """A file for the token ids may hold those, or the texts that they are to come from."""
@@ -135,7 +135,7 @@ class Reader:
         assert sample.port
         source, content = sample.sources[sample.port], sample.content
         if isinstance(content, Iterator):
-            return (_part(sample, "text", text, line=line) for line, text in content)
+            return (_part(sample, "text", text, Place(line=line)) for line, text in content)
         if isinstance(content, Picture):
             return iter([replace(sample, kind="image")])
         if isinstance(content, Recording) or (source.is_media and not self._are_images(sample)):
@@ -162,12 +162,12 @@ class Reader:
             from .media import frames_in
 
             for frame, (picture, time) in enumerate(frames_in(sample.content)):
-                yield _part(sample, "image", picture, frame=frame, start=time)
+                yield _part(sample, "image", picture, Place(frame=frame, start=time))
         else:
             from .pictures import pictures_in
 
             for frame, picture in enumerate(pictures_in(sample.content)):
-                yield _part(sample, "image", picture, frame=frame)
+                yield _part(sample, "image", picture, Place(frame=frame))
 
     def _sounds(self, sample: Sample) -> Iterator[Sample]:
         assert sample.port
@@ -177,12 +177,12 @@ class Reader:
         if isinstance(recording, Encoded):
             recording = read_recording(recording, card, self._given_rate(sample.sources))
         if self._hears_whole() and not (card.flags.windows or card.flags.hop):
-            yield _part(sample, "sound", recording)
+            yield _part(sample, "sound", recording, Place())
             return
         for sound in sounds_in(recording, card, sample.port, sample.sources):
-            times = (place / sound.rate for place in (sound.window.start, sound.window.end))
-            timing = dict(zip(("start", "end"), times, strict=True)) if sound.windowing else {}
-            yield _part(sample, "sound", sound, **timing)
+            start, end = sound.window.start / sound.rate, sound.window.end / sound.rate
+            place = Place(start=start, end=end) if sound.windowing else Place()
+            yield _part(sample, "sound", sound, place)
 
     def _given_rate(self, sources: Mapping[str, Source]) -> int | None:
         card = self._card
@@ -194,5 +194,5 @@ class Reader:
         return None
 
 
-def _part(sample: Sample, kind: str, content: object, **place: float | None) -> Sample:
-    return replace(sample.holding(content), kind=kind, place=Place(**place))  # type: ignore[arg-type]
+def _part(sample: Sample, kind: str, content: object, place: Place) -> Sample:
+    return Sample(kind, sample.holding(content).sources, sample.port, place)

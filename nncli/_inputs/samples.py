@@ -1,7 +1,7 @@
 """A sample is what one answer is about: a file, a text, a video's frame or a sound's window."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..runtime.network import Error
@@ -18,7 +18,7 @@ class Place(NamedTuple):
     end: float | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Sample:
     # It is "image", "sound", "text", "array", or "random" if the user gave no data.
     kind: str
@@ -43,8 +43,8 @@ class Sample:
 
     def holding(self, content: Any) -> "Sample":
         assert self.port
-        source = self.sources[self.port]._replace(content=content)
-        return replace(self, sources={**self.sources, self.port: source})
+        sources = {**self.sources, self.port: Source(self.sources[self.port].path, content)}
+        return Sample(self.kind, sources, self.port, self.place, self.index, self.is_last)
 
 
 def cause_of(error: Error | MemoryError) -> str:
@@ -54,16 +54,18 @@ def cause_of(error: Error | MemoryError) -> str:
 
 def numbered(samples: Iterable[Sample], file: str | None) -> Iterator[Sample]:
     """Number the samples of one file. A failure to read on becomes the last of them."""
-    held, index = None, 0
+    held = None
     try:
         for sample in samples:
             if held:
-                yield replace(held, index=index - 1, is_last=False)
-            held, index = sample, index + 1
+                held.is_last, sample.index = False, held.index + 1
+                yield held
+            held = sample
     except (Error, MemoryError) as error:
+        failure = Sample("array", place=Place(file), error=error)
         if held:
-            yield replace(held, index=index - 1, is_last=False)
-        yield Sample(held.kind if held else "array", place=Place(file), index=index, error=error)
-    else:
-        if held:
-            yield replace(held, index=index - 1)
+            held.is_last, failure.kind, failure.index = False, held.kind, held.index + 1
+            yield held
+        held = failure
+    if held:
+        yield held

@@ -43,7 +43,7 @@ def texts_in(file: Encoded) -> Iterator[tuple[int, Text]]:
 
 
 def _pair_in(path: Path, number: int, line: str) -> list[str]:
-    """A spreadsheet quotes a cell that holds quotes. Other programs leave a stray quote as it is."""
+    """A spreadsheet quotes a cell that holds quotes. Other programs leave quotes as they are."""
     try:
         cells = next(csv.reader([line.strip()], delimiter="\t", strict=True))
     except csv.Error:

@@ -68,6 +68,10 @@ def compare_tensor(
             wanted = wanted.astype(got.dtype)
     step = np.abs(info.quantization.spread(shape)[0]) if info.quantization else None
     errors, failing = differences(got, wanted, step, atol, rtol)
+    if result.parts:  # what a file holds in the place of padding means nothing
+        errors, failing = (
+            np.where(result.is_padding, 0, x).astype(x.dtype) for x in (errors, failing)
+        )
     largest = float(errors.max(initial=0))
     if not failing.any():
         return verdict(True, f"matches '{path}'; the largest error is {largest:.3g}", largest)

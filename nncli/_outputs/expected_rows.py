@@ -17,7 +17,7 @@ from .._results import Result
 from .._writing.text import Document, csv_cell
 from ..runtime.network import InputError
 from .checks import compare_tensor, differences, verdict_of
-from .report import Report
+from .report import MOST_VALUES, Report
 from .rows import cells_of, is_answer_alone, output_cells
 
 _OWN_COLUMNS = {"file", "error", "time_ms"}
@@ -149,7 +149,7 @@ class ExpectedRows:
                 listed = _parsed(f"a cell of '{self._path}'", saved.get("answer", "null"))
                 got, cells = _answer_figures(row["answer"]), _answer_figures(listed)
             yield _Figures("answer", None, got, cells)
-        elif row["detections"] is not None:
+        elif row["detections"] is not None and "detections" in saved:
             boxes = _parsed(f"a cell of '{self._path}'", saved.get("boxes", "null"))
             if isinstance(boxes, list):
                 yield _Figures("boxes", None, _box_figures(row["detections"]), _box_figures(boxes))
@@ -157,7 +157,10 @@ class ExpectedRows:
                 yield _Figures("boxes", None, _result_cells(cells_of(report)), left)
         else:
             for at, output in enumerate([*row["outputs"], *row["tensors"]]):
-                got = _result_cells({csv_cell(key): x for key, x in output_cells(output).items()})
+                # The saved row has an output's values if that had no labels when it was saved.
+                names = (csv_cell(output["name"] + end) for end in ("[0]", ".min"))
+                own = output_cells(output, with_values=any(name in left for name in names))
+                got = _result_cells({csv_cell(key): x for key, x in own.items()})
                 wanted = {key: left.pop(key) for key in got if key in left}
                 wanted |= {key: cells[key] for key in got if key in _ANSWER_COLUMNS & cells.keys()}
                 if wanted or at < len(row["outputs"]):
@@ -216,6 +219,16 @@ def _box_figures(boxes: list[Any]) -> Document:
     return _result_cells({"count": len(boxes), **figures})
 
 
+def _spoiled_by_padding(name: str, result: Result | None) -> set[str]:
+    """Return the figures that depend on what fills up a shorter text, which means nothing."""
+    if result is None or not result.parts:
+        return set()
+    places = np.flatnonzero(result.is_padding.ravel()[:MOST_VALUES]).tolist()
+    keys = [f"{row}[{at}]" for at in places for row in (name, "first")]
+    keys += [start + key for start in ("", f"{name}.") for key in ("min", "max", "mean")]
+    return set(map(csv_cell, keys))
+
+
 def _check_figures(
     path: Path, figures: _Figures, atol: float | None, rtol: float | None
 ) -> Document:
@@ -223,8 +236,8 @@ def _check_figures(
     name, result, got, wanted = figures
     quantization = result.info.quantization if result else None
     step = np.asarray(np.abs(quantization.scale).max()) if quantization else None
-    largest = 0.0
-    for key in got | wanted:
+    largest, spoiled = 0.0, _spoiled_by_padding(name, result)
+    for key in (key for key in got | wanted if key not in spoiled):
         value, expected = got.get(key, "missing"), wanted.get(key, "nothing")
         number = as_number(expected.replace(",", ".")) if isinstance(expected, str) else expected
         if not isinstance(number, int | float) or isinstance(value, str | complex | np.complex64):

@@ -67,7 +67,8 @@ class FileTable:
 
         used = {heading for line in self._lines for heading in line}
         numbers = [heading for heading in ("Frame", "Line", "Start", "ms") if heading in used]
-        columns = {"File": Column.NAME} | {heading: Column.NUMBER for heading in numbers}
+        columns: dict[str, Column] = {"File": Column.NAME}
+        columns |= dict.fromkeys(numbers, Column.NUMBER)
         columns["Result"] = Column.PROSE
         cells = (("" if x is None else x for x in map(line.get, columns)) for line in self._lines)
         Page().table(columns, map(list, cells))

@@ -27,10 +27,10 @@ def cells_of(report: Report) -> Document:
     return cells | ({} if answer is None else answer.csv_cells()) | cells
 
 
-def output_cells(output: Document) -> Document:
+def output_cells(output: Document, with_values: bool = False) -> Document:
     name, values, top = output["name"], output.get("values"), output["top"]
     cells = {f"{name}.{key}": top[0][key] for key in ("index", "label", "score") if top}
-    if any(entry["label"] for entry in top):
+    if any(entry["label"] for entry in top) and not with_values:
         return cells
     if values is None:
         return cells | {f"{name}.{key}": output[key] for key in ("min", "max", "mean")}

@@ -1,5 +1,6 @@
 """The figures that a report gives of a tensor, and a classifier's best classes."""
 
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -36,15 +37,17 @@ class Summary:
         self._first += real.flat[: _FIRST_VALUES - len(self._first)].tolist()
         if real.dtype.kind not in "biuf":
             return
-        is_finite = np.isfinite(real)
-        finite = real if is_finite.all() else real[is_finite]
+        with np.errstate(all="ignore"):
+            finite, total = real, real.sum(dtype=np.float64)
+            if not isfinite(total):
+                finite = real[np.isfinite(real)]
+                total = finite.sum(dtype=np.float64)
+        self._total += float(total)
         self._finite += finite.size
         self._non_finite += real.size - finite.size
         if finite.size:
             extremes = [*self._extremes, finite.min().item(), finite.max().item()]
             self._extremes = [min(extremes), max(extremes)]
-            with np.errstate(over="ignore"):
-                self._total += float(finite.sum(dtype=np.float64))
 
     def rank(self, result: Result, card: ModelCard, is_sole: bool, first_item: int) -> None:
         """Add the best classes of each item, if the output is the only one or has labels."""
@@ -85,7 +88,7 @@ class Summary:
 
 
 def check_labels_fit(card: ModelCard, outputs: dict[str, Result]) -> None:
-    """Refuse the user's labels if they are of no use. Those of a mask or of tokens are not counted."""
+    """Refuse the user's labels if they are of no use. Those of pixels or tokens are not counted."""
     rows = {
         name: score_rows(one.real) for name, one in outputs.items() if one.real.dtype.kind == "f"
     }

@@ -1,7 +1,7 @@
 """Groups texts into batches of like length, and takes a batch's outputs apart again."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from math import prod
+from math import inf, prod
 
 from .._card import ModelCard, Role
 from .._inputs.tokens import batch_shape
@@ -10,6 +10,8 @@ from .._results import Result
 # A batch of this many tokens keeps the products efficient, and its tensors in the cache.
 _TOKENS_IN_BATCH = 1024
 _TEXTS_IN_BATCH = 64
+# One more run reads the weights again, which costs about as much as this many tokens of padding.
+_TOKENS_A_RUN_COSTS = 12
 # This stands for the width of an output that only a run can tell.
 _USUAL_WIDTH = 1024
 
@@ -50,7 +52,10 @@ def batches_of(card: ModelCard, lengths: Sequence[int]) -> Iterator[list[int]]:
     batch: list[int] = []
     for at in sorted(range(len(lengths)), key=lengths.__getitem__):
         room = count or min(_TEXTS_IN_BATCH, _TOKENS_IN_BATCH // (width or lengths[at]))
-        if batch and (len(batch) >= room or not (pads or lengths[at] == lengths[batch[0]])):
+        # A longer text makes each one that is in the batch already that much longer.
+        padding = len(batch) * (lengths[at] - lengths[batch[-1]]) if batch and not width else 0
+        allowed = 0 if not pads else inf if count else _TOKENS_A_RUN_COSTS
+        if batch and (len(batch) >= room or padding > allowed):
             yield batch
             batch = []
         batch.append(at)
@@ -66,7 +71,7 @@ def rows_of(
     `ids` is the shape of the token ids. An output without a row for each text goes to the first.
     """
     rows: list[dict[str, Result]] = [{} for _ in spans]
-    for name, (stored, info) in outputs.items():
+    for name, (stored, info, _) in outputs.items():
         if len(ids) == 1 or stored.shape[:1] != ids[:1]:
             rows[0][name] = Result(stored[None] if len(ids) == 1 else stored, info)
             continue

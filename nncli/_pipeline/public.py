@@ -72,7 +72,7 @@ class Pipeline:
         return next(answers) if _is_one(samples) else answers
 
     def stream(self, samples: One | Iterable[One]) -> Iterator[Any]:
-        """Give an answer for each frame, window or line as it comes, with no `Series` to wait for."""
+        """Give an answer for each frame, window or line as it comes, and never a `Series`."""
         return (answer for _, answer in self._answers(self._many(samples)))
 
     def _many(self, samples: Any) -> Iterable[Any]:

@@ -33,23 +33,19 @@ class Gates:
     def __init__(
         self, asked: Expectations, files: FileSet | None, engine: WatchingEngine, say: Say
     ) -> None:
-        self._asked, self._files, self._engine, self._say = asked, files, engine, say
-        self._rows = rows_among(asked.expected)
-        self.tensors = [one for one in asked.expected if one not in self._rows]
+        self._asked, self.files, self._engine, self._say = asked, files, engine, say
+        saved = rows_among(asked.expected)
+        self.expects, self.saved_rows = bool(asked.expected), list(saved.values())
+        self.tensors = [one for one in asked.expected if one not in saved]
         protect(Path(one.partition("=")[2] or one) for one in self.tensors)
         self._by_stem = cache(_files_by_stem)
-        for rows in self._rows.values() if files else ():
-            assert files
-            rows.match(list(map(files.relative, files.items)))
-
-    @property
-    def has_row_for_each_text(self) -> bool | None:
-        """How the saved rows take a file of texts. It is None if there are no saved rows."""
-        return any(rows.has_texts for rows in self._rows.values()) if self._rows else None
+        if files:
+            for rows in self.saved_rows:
+                rows.match(list(map(files.relative, files.items)))
 
     def check(self, report: Report) -> None:
         """Add the verdicts on one report. The tensors of one file's parts are checked together."""
-        asked, files = self._asked, self._files
+        asked, files = self._asked, self.files
         item = Path(report.sample.place.file or "random data")
         item = files.relative(item) if files else item
         if files or report.joins or not report.sample.is_part:
@@ -60,7 +56,7 @@ class Gates:
             report.checks.append(
                 checks.check_time(median(seconds) * 1e3, len(seconds), asked.max_ms)
             )
-        for rows in self._rows.values():
+        for rows in self.saved_rows:
             report.checks += rows.check(item, report, asked.atol, asked.rtol)
 
     def check_tensors(self, results: Mapping[str, Result], files: Sequence[str]) -> list[Document]:
@@ -68,12 +64,12 @@ class Gates:
 
     def shortfalls(self) -> list[Document]:
         """A gate must not pass because the files that would fail it are gone."""
-        findings = [rows.shortfall() for rows in self._rows.values()]
-        findings += map(self._unused_in, map(Path, self.tensors)) if self._files else ()
+        findings = [rows.shortfall() for rows in self.saved_rows]
+        findings += map(self._unused_in, map(Path, self.tensors)) if self.files else ()
         return [checks.verdict_of("expect", False, finding) for finding in findings if finding]
 
     def _paired(self, expected: str, item: Path) -> str:
-        """In a folder of expected outputs, find the one that is named like the item, suffix aside."""
+        """In a folder of expected outputs, find the one with the item's name, suffix aside."""
         folder = Path(expected)
         if not os.path.isdir(folder) or test_data_files(folder, "output"):
             return expected
@@ -84,19 +80,20 @@ class Gates:
         raise InputError(f"'{folder}' has no file named like '{item}'")
 
     def _unused_in(self, folder: Path) -> str | None:
-        assert self._files
+        assert self.files
         if not is_folder_of_inputs(folder) or test_data_files(folder, "output"):
             return None
-        stems = {self._files.relative(item).with_suffix("") for item in self._files.items}
+        stems = {self.files.relative(item).with_suffix("") for item in self.files.items}
         held = folder_items(folder, lambda message: None)
         unused = [x for x in held if stems.isdisjoint(_stems_of(x.relative_to(folder)))]
         if not unused:
             return None
-        return f"{len(unused)} of the {len(held)} files in '{folder}' have no input, such as '{unused[0]}'"
+        files = f"{len(unused)} of the {len(held)} files in '{folder}'"
+        return f"{files} have no input, such as '{unused[0]}'"
 
 
 def _stems_of(expected: Path) -> list[Path]:
-    """An expected file may lie in a folder that is named for its input, as ONNX's test data does."""
+    """An expected file may lie in a folder named for its input, as ONNX's test data does."""
     return [path.with_suffix("") for path in (expected, expected.parent) if path.name]
 
 

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from .._card import ModelCard
+from .._inputs import Sample
 from .._inputs.assignment import Ports
 from .._inputs.sounds import Sound
 from .._outputs.report import Report
 from .._outputs.saving import HOLD_SEVERAL, SUFFIXES, check_room, save
 from .._outputs.waveforms import as_waveform, save_waveform
+from .._pipeline import Preparation
 from .._results import Result, stacked
 from .._writing.files import check_output, form_of, is_stream
 from .._writing.terminal import note
@@ -20,25 +21,30 @@ from ..runtime.network import Array, InputError, check_limit
 
 
 class Targets:
-    """Each target is `[NAME=]FILE`, and is checked before the run.
-
-    `names` are the outputs. With `is_open`, only the run tells the names of further tensors.
-    `main` is the tensor that a file gets if it holds one and names none.
-    """
+    """Each target is `[NAME=]FILE`, and is checked before the run."""
 
     def __init__(
         self,
         targets: Sequence[str],
-        names: list[str],
-        is_open: bool,
-        main: str | None,
-        rate: int | None,
+        preparation: Preparation,
+        first: Sample,
+        dumps: bool,
+        dequantize: bool,
     ) -> None:
-        self._targets, self._main, self._rate = targets, main, rate
+        card, content = preparation.card, first.content
+        self._targets, self._dequantize = targets, dequantize
+        self._main = preparation.task(first.kind).main_output if targets else None
+        windowing = content.windowing if isinstance(content, Sound) else None
+        names = [name for name in card.outputs if not (windowing and name in windowing.hidden)]
+        # Only the run tells the names of dumped tensors, a sequence's items and an embedding.
+        has_sequence = any(output.info.sequence for output in card.outputs.values())
+        self._rate = card.flags.rate or getattr(content, "rate", None)
         for target in targets:
-            _check(target, names, is_open)
-            if target.lower().endswith(".wav") and not rate:
-                raise InputError(f"'{target}' needs a sample rate; give it with --rate")
+            _check(target, names, is_open=bool(dumps or has_sequence or self._main))
+            if target.lower().endswith(".wav") and not self._rate:
+                if card.rate is None:
+                    raise InputError(f"'{target}' needs a sample rate; give it with --rate")
+                self._rate, _ = card.rate
 
     def wants(self, name: str) -> bool:
         """Whether any file may be for this tensor."""
@@ -52,10 +58,7 @@ class Targets:
         return any(map(is_for, self._targets))
 
     def save(
-        self,
-        results: Mapping[str, Result],
-        dequantize: bool,
-        waveform: Callable[[str], Array] | None = None,
+        self, results: Mapping[str, Result], waveform: Callable[[str], Array] | None = None
     ) -> None:
         """`waveform` gives a tensor's samples for a .wav file, in place of the result's."""
         for target in self._targets:
@@ -71,7 +74,7 @@ class Targets:
                 assert self._rate
                 note(f"Saved {save_waveform(path, samples, self._rate)} in '{path}'.")
             else:
-                _save_tensors(path, suffix, chosen, dequantize)
+                _save_tensors(path, suffix, chosen, self._dequantize)
 
 
 class Collection:
@@ -81,10 +84,8 @@ class Collection:
         self._is_wanted, self._bytes = is_wanted, 0
         self._parts: dict[str, list[Result]] = {}
         self._last: Report | None = None
-        self.is_whole = True
 
     def add(self, report: Report) -> None:
-        self.is_whole &= not report.sample.error
         self._last = report
         for name, result in report.results.items():
             if self._is_wanted(name):
@@ -118,13 +119,6 @@ class Collection:
                 "they cannot be joined; leave out --hop"
             )
         return np.concatenate(pieces)[: round(sound.window.end * len(pieces[0]) / hop)]
-
-
-def saved_rate(card: ModelCard, content: object) -> int | None:
-    """Return the rate of a .wav file: the user's, or else the sound's, or else the model's."""
-    return (
-        card.flags.rate or getattr(content, "rate", None) or (card.rate[0] if card.rate else None)
-    )
 
 
 def _check(target: str, names: list[str], is_open: bool) -> None:

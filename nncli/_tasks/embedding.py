@@ -117,9 +117,8 @@ class Embedder(Task):
         # The model was trained, and its rivals are run, on texts that are cut here.
         tokens = tokenize(self.card, spelled, limit.tokens)
         if len(tokens.places) > limit.tokens:
-            say(
-                f"Warning: text {sample.index + 1} is cut to {limit.tokens} tokens, as {limit.source} says."
-            )
+            cut = f"text {sample.index + 1} is cut to {limit.tokens} tokens"
+            say(f"Warning: {cut}, as {limit.source} says.")
             tokens = tokens.cut_to(limit.tokens, spec.cuts_left)
         return [sample.holding(tokens)]
 

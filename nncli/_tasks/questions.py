@@ -14,7 +14,7 @@ from .._writing.text import Document
 from ..runtime.network import InputError
 from .task import Answer, Run, Task
 
-# These are the window, its overlap and the longest answer, in tokens, as SQuAD's models are trained.
+# These are the window, its overlap and the longest answer, in tokens, that SQuAD's models know.
 _WINDOW, _OVERLAP, _LONGEST_ANSWER = 384, 128, 15
 # This many spans of each window are kept. Those that spell the same answer add up.
 _CANDIDATES = 12

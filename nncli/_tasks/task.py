@@ -163,7 +163,7 @@ class Task:
         return batch_shape(self.card)[1] or (limit.tokens if limit else None)
 
     def _whole(self, text: Text, most: int | None) -> Tokens:
-        """An answer about a text's start is no answer about the text, so one too long is refused."""
+        """An answer about a text's start is none about the text, so one too long is refused."""
         tokens = tokenize(self.card, text, most)
         if most is None or len(tokens.places) <= most:
             return tokens

@@ -54,7 +54,8 @@ def inspect(
     """Show what a model takes, gives and holds.
 
     MODEL is a TFLite or ONNX file, its folder, or hf://owner/repo. The card says how `nncli run`
-    prepares its data and reads its outputs. --shape and --dim set the free sizes that its MACs are counted for.
+    prepares its data and reads its outputs. --shape and --dim set the free sizes that its
+    MACs are counted for.
     """
     if optimized and not graph:
         raise click.UsageError("--optimized needs --graph; to list the layers, use --layers fused")

@@ -10,7 +10,8 @@ from .._inputs import InputRequest
 from .._model_folder import ModelFolder
 from .._running.engines import Watching, WatchingEngine
 from .._running.gates import Expectations
-from .._running.job import DEFAULT_DUMP, ROW_FORMS, Job, Saving
+from .._running.job import Job, Saving
+from .._running.layout import DEFAULT_DUMP, ROW_FORMS
 from .._tasks import task_types
 from .exits import CHECK_FAILED, UNUSABLE
 from .headings import CommandWithHeadings
@@ -195,6 +196,6 @@ def run(
     folder = ModelFolder(model)
     engine = WatchingEngine(loader.request(folder.model), loader.options, cache, watching)
     card = described.card(engine.model, folder)
-    tally = Job(card, engine, request, expectations, saving, form).run(model)
+    tally = Job(model, card, engine, request, expectations, saving, form).run()
     if tally.errors or tally.failures:
         sys.exit(UNUSABLE if tally.errors else CHECK_FAILED)

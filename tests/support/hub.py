@@ -7,7 +7,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundE
 
 
 def serve(monkeypatch, hub, cache, failing=(), is_listed=True):
-    """Return the list of files that are fetched. The requests for those in `failing` get no reply."""
+    """Return the list of files that are fetched. Requests for those in `failing` fail."""
     calls = []
 
     def download(repo, file, repo_type, revision):

@@ -1,0 +1,92 @@
+"""Chooses where a run's reports go."""
+
+from functools import partial
+
+from .._card import ModelCard
+from .._inputs import Sample
+from .._inputs.folders import is_media
+from .._inputs.request import FileSet
+from .._outputs.checks import check_in_words
+from .._outputs.report import Report
+from .._outputs.row_writers import CsvLines, FileTable, JsonDocument, JsonLines, RowFile, Sink
+from .._outputs.rows import is_answer_alone
+from .._outputs.timeline import Timeline
+from .._writing.files import check_output, form_of, is_stdout
+from .._writing.terminal import note
+from .._writing.text import print_json
+from .layout import Layout
+
+_ROW_SUFFIXES = ".csv", ".jsonl"
+
+
+def sinks_for(
+    model: str,
+    card: ModelCard,
+    first: Sample,
+    files: FileSet | None,
+    layout: Layout,
+    form: str | None,
+) -> list[Sink]:
+    """`form` is None if a saved file takes the report's place on stdout."""
+    sinks: list[Sink] = []
+    for path in layout.row_files:
+        own_form = form_of(check_output(path, _ROW_SUFFIXES), _ROW_SUFFIXES)[1:]
+        if is_stdout(path):
+            form = own_form
+        else:
+            sinks.append(RowFile(path, own_form))
+    flags, timeline = card.flags, None
+    if flags.windows or flags.hop or (first.place.end is not None and not files):
+        timeline = Timeline(0.5 if flags.min_score is None else flags.min_score)
+    if form == "jsonl":
+        sinks.append(JsonLines())
+    elif form == "csv":
+        sinks.append(CsvLines(partial(_is_typical, card, files)))
+    elif form is None or not layout.has_rows:
+        sinks.append(_OneReport(model, form))
+    elif form == "json":
+        sinks.append(JsonDocument(model, timeline))
+    elif not (layout.row_files or layout.tensor_files):
+        sinks.append(timeline or FileTable())
+    return sinks
+
+
+def _is_typical(card: ModelCard, files: FileSet | None, report: Report) -> bool:
+    """Whether later rows will have the same columns as this one."""
+    run = report.document
+    if run["tensors"]:
+        return False
+    if report.sample.place.end is not None or run.get("embedding") or is_answer_alone(report):
+        return True
+    # An image, a sound or a text is one item of a batch.
+    start = int(files is None or all(map(is_media, files.items)))
+    are_fixed = all(
+        one.info.shape is not None and not one.info.sequence and None not in one.shape[start:]
+        for one in card.outputs.values()
+    )
+    are_labelled = all(output["top"] and output["top"][0]["label"] for output in run["outputs"])
+    return are_fixed or are_labelled or run["detections"] is not None
+
+
+class _OneReport:
+    """Without a form, only the checks are told, on stderr."""
+
+    def __init__(self, model: str, form: str | None) -> None:
+        self._model, self._form = model, form
+
+    def add(self, report: Report) -> None:
+        if self._form == "table":
+            from .._outputs.table import show
+
+            show(report)
+        elif self._form == "json":
+            from .._outputs.similarities import describe_texts
+
+            texts = describe_texts(report) if report.texts else {}
+            print_json({"model": self._model, **report.with_answer(), **texts})
+        else:
+            for check in report.checks:
+                note(check_in_words(check))
+
+    def finish(self, is_whole: bool) -> None:
+        pass
