@@ -41,7 +41,7 @@ def test_layers_share_their_weights_but_not_their_biases(model, tmp_path):
 
 
 def test_variants_and_tracers_share_the_weights(tmp_path):
-    network = nncli.load(save(chain(3), tmp_path))
+    network = nncli.load(save(chain(3), tmp_path), strict=False)
     before = network._loaded.store.held_bytes
     expected = network.run(FEEDS)["x3"]
     for shape in [(1, WIDTH), (1, 1, WIDTH)]:  # each contradicts the file in its own way
@@ -84,7 +84,7 @@ def test_a_file_takes_one_descriptor_however_its_name_is_spelled(tmp_path):
     for index, tensor in enumerate(model.graph.initializer):
         tensor.external_data[0].value = "./" * index + "data"
     onnx.save(model, path)
-    network = nncli.load(path)
+    network = nncli.load(path, strict=False)
     network.run({"x0": normal(5, WIDTH)})
     links = [os.path.realpath(entry) for entry in os.scandir("/proc/self/fd")]
     assert [links.count(str(tmp_path / name)) for name in ("model.onnx", "data")] == [1, 1]
