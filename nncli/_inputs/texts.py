@@ -29,30 +29,50 @@ def texts_in(file: Encoded) -> Iterator[tuple[int, Text]]:
     lines = ((number, line) for number, line in enumerate(file.lines(), 1) if line.strip())
     if (first := next(lines, None)) is None:
         raise InputError(f"'{file.path}' holds no text")
-    if file.path.suffix.lower() != ".tsv" or "\t" not in file.start():
+    is_table = file.path.suffix.lower() == ".tsv"
+    if is_table and "\t" in file.start():
+        yield from _pairs_in(file.path, first, lines)
+    elif is_table and _columns_under(re.split("[,;|]", first[1])):
+        raise InputError(f"'{file.path}' must have tabs between its columns; save it that way")
+    else:
         yield from ((number, Text(line.strip())) for number, line in chain([first], lines))
-        return
-    one, other = map(heading_key, _pair_in(file.path, *first))
-    is_swapped = other in FIRST_HEADINGS and one in SECOND_HEADINGS
-    has_headings = is_swapped or (one in FIRST_HEADINGS and other in SECOND_HEADINGS)
-    number = None
-    for number, line in lines if has_headings else chain([first], lines):
-        yield number, Text(*_pair_in(file.path, number, line)[:: -1 if is_swapped else 1])
+
+
+def _pairs_in(
+    path: Path, first: tuple[int, str], rest: Iterator[tuple[int, str]]
+) -> Iterator[tuple[int, Text]]:
+    """Headings may choose two columns among many. Without them, there must be just two."""
+    headings = _cells(first[1])
+    columns = _columns_under(headings)
+    width, number = len(headings) if columns else 2, None
+    for number, line in rest if columns else chain([first], rest):
+        cells = _cells(line)
+        pair = [cells[at] for at in columns or (0, 1) if at < len(cells)]
+        if len(pair) < 2 or not all(pair) or any(cells[width:]):
+            raise InputError(
+                f"line {number} of '{path}' must hold two texts with a tab between them. Further "
+                "columns need a first line of headings, such as id, query and passage"
+            )
+        yield number, Text(*pair)
     if number is None:
-        raise InputError(f"'{file.path}' has headings, but no rows")
+        raise InputError(f"'{path}' has headings, but no rows")
 
 
-def _pair_in(path: Path, number: int, line: str) -> list[str]:
+def _columns_under(headings: Sequence[str]) -> tuple[int, int] | None:
+    """Return the columns of the first and the second text, if one heading names each."""
+    first, second = (
+        [at for at, heading in enumerate(headings) if heading_key(heading) in usual]
+        for usual in (FIRST_HEADINGS, SECOND_HEADINGS)
+    )
+    return (first[0], second[0]) if len(first) == len(second) == 1 else None
+
+
+def _cells(line: str) -> list[str]:
     """A spreadsheet quotes a cell that holds quotes. Other programs leave quotes as they are."""
     try:
-        cells = next(csv.reader([line.strip()], delimiter="\t", strict=True))
+        cells = next(csv.reader([line], delimiter="\t", strict=True))
     except csv.Error:
-        cells = line.strip().split("\t")
-    if len(cells) != 2 or not all(cell.strip() for cell in cells):
-        raise InputError(
-            f"line {number} of '{path}' must hold two texts with a tab between them, and nothing "
-            "else"
-        )
+        cells = line.split("\t")
     return [cell.strip() for cell in cells]
 
 

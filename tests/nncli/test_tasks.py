@@ -48,12 +48,22 @@ def test_the_second_text_of_a_pair_is_marked(reranker):
         ("film\tgood book\nfilm\tbad\n", "utf-8"),
         ("query\tpassage\r\nfilm\tgood book\r\n\r\nfilm\tbad", "utf-8-sig"),
         ('passage\tquery\n"good book"\tfilm\nbad\tfilm\n', "utf-16"),
+        ("\tquery\tpassage\tlabel\n0\tfilm\tgood book\t1\n1\tfilm\tbad\t\n", "utf-8"),
     ],
 )
 def test_a_tsv_file_gives_pairs(reranker, contents, encoding):
     Path("pairs.tsv").write_bytes(contents.encode(encoding))
     answers = nncli_json("run", reranker, "-i", "pairs.tsv")["answer"]
     assert [answer[0]["score"] for answer in answers] == [sigmoid(3), sigmoid(2)]
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [("query;passage\nfilm;bad\n", "must have tabs"), ("7\tfilm\tbad\n", "line of headings")],
+)
+def test_a_tsv_file_of_unclear_columns_is_refused(reranker, contents, message):
+    Path("pairs.tsv").write_text(contents)
+    assert message in refusal("run", reranker, "-i", "pairs.tsv")
 
 
 def test_evaluate_reads_pairs_and_the_labels_of_the_config(tmp_path):
