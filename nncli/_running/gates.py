@@ -5,19 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from statistics import median
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from .._inputs import Say
 from .._inputs.folders import folder_items, is_folder_of_inputs, test_data_files
 from .._inputs.request import FileSet
 from .._outputs import checks
-from .._outputs.expected_rows import rows_among
 from .._outputs.report import Report
 from .._reading import protect
 from .._results import Result
 from .._writing.text import Document
 from ..runtime.network import InputError
 from .engines import WatchingEngine
+
+if TYPE_CHECKING:
+    from .._outputs.expected_rows import ExpectedRows
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,11 @@ class Gates:
         self, asked: Expectations, files: FileSet | None, engine: WatchingEngine, say: Say
     ) -> None:
         self._asked, self.files, self._engine, self._say = asked, files, engine, say
-        saved = rows_among(asked.expected)
+        saved: dict[str, ExpectedRows] = {}
+        if asked.expected:  # most runs have no gate, and start sooner without the readers of rows
+            from .._outputs.expected_rows import rows_among
+
+            saved = rows_among(asked.expected)
         self.expects, self.saved_rows = bool(asked.expected), list(saved.values())
         self.tensors = [one for one in asked.expected if one not in saved]
         protect(Path(one.partition("=")[2] or one) for one in self.tensors)
@@ -54,7 +62,7 @@ class Gates:
         if asked.max_ms is not None:
             seconds = self._engine.time(report.first.inputs.feeds)
             report.checks.append(
-                checks.check_time(median(seconds) * 1e3, len(seconds), asked.max_ms)
+                checks.check_time(float(np.median(seconds)) * 1e3, len(seconds), asked.max_ms)
             )
         for rows in self.saved_rows:
             report.checks += rows.check(item, report, asked.atol, asked.rtol)
