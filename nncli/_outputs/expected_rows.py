@@ -136,7 +136,7 @@ class ExpectedRows:
                 array = json_array(f"'{name}' in '{path}'", values)
                 verdicts.append(compare_tensor(name, results[name], path, array, atol, rtol))
         if is_answer_alone(report) and "answer" in saved:
-            answers = map(_answer_figures, (report.document["answer"], saved["answer"]))
+            answers = map(_answer_figures, (report.with_answer()["answer"], saved["answer"]))
             verdicts.append(_check_figures(path, _Figures("answer", None, *answers), atol, rtol))
         return verdicts
 

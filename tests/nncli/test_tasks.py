@@ -23,6 +23,22 @@ def sigmoid(logit):
     return pytest.approx(1 / (1 + np.exp(-logit)))
 
 
+def assert_rows_hold_the_answer(arguments, word):
+    """Saved rows pass the gate in each form, and fail it once a word of their answer is changed."""
+    for form in ("jsonl", "json", "csv"):
+        saved, rows = Path(f"rows.{form}"), nncli("run", *arguments, "--format", form).stdout
+        saved.write_text(rows)
+        nncli("run", *arguments, "--expect", saved)
+        saved.write_text(rows.replace(word, "other"))
+        assert "'answer' differs" in nncli("run", *arguments, "--expect", saved, code=1).stdout
+
+
+def in_folder(file):
+    Path("data").mkdir()
+    Path(file).rename(Path("data", file))
+    return ".", "-i", "data"
+
+
 @pytest.fixture
 def reranker(tmp_path):
     """Its logit counts the second text's tokens, with the separator that ends them."""
@@ -99,6 +115,8 @@ def test_entities_are_grouped_over_the_whole_text(tmp_path, repeats):
         for start in range(0, len(part) * repeats, len(part))
         for word, at in (("good film", start + 4), ("good", start + 14))
     ]
+    Path("x.txt").write_text(part)
+    assert_rows_hold_the_answer(in_folder("x.txt"), "ART")
 
 
 @pytest.mark.parametrize("before", [1, 1000])
@@ -116,6 +134,8 @@ def test_an_answer_lies_in_the_context_however_far(tmp_path, before):
     start, score = 4 * before, pytest.approx(1)
     assert answer == {"answer": "good book film", "start": start, "end": start + 14, "score": score}
     assert "--pair" in refusal("run", ".", "--text", "good film")
+    Path("x.tsv").write_text("good film\tbad good book film\n")
+    assert_rows_hold_the_answer(in_folder("x.tsv"), "good book film")
 
 
 @pytest.mark.parametrize("repeats", [1, 150])
@@ -133,6 +153,7 @@ def test_speech_is_decoded_whole_or_in_chunks(tmp_path, repeats):
     )
     soundfile.write("x.wav", np.tile([3, 3, 2, 0, 2, 2, 1], repeats) / 10, 10)
     assert nncli_json("run", ".", "-i", "x.wav")["answer"] == {"text": ("TOO " * repeats).strip()}
+    assert_rows_hold_the_answer(in_folder("x.wav"), "TOO")
 
 
 def test_the_queries_of_detr_become_boxes_in_pixels(tmp_path):
