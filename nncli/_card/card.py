@@ -17,7 +17,7 @@ from .graph import Ending, GraphFacts, ending_of
 from .image_processors import ImageProcessor, read_image_processor
 from .images import ImageInput, image_layout, normalization_of
 from .labels import Labels, configured_labels, fitted_labels, packed_labels
-from .ports import Role, input_roles, marks_tokens, output_role
+from .ports import Role, holds_reals, input_roles, marks_tokens, output_role
 from .scores import Calibrator, Scoring
 from .sentence_modules import SentenceModules, read_sentence_modules
 from .sizes import Known, Labelled, Sizes, labelled
@@ -38,7 +38,7 @@ class Output(NamedTuple):
 
     @property
     def is_real(self) -> bool:
-        return "float" in self.info.dtype.name or self.info.quantization is not None
+        return holds_reals(self.info)
 
 
 class ModelCard:
@@ -89,7 +89,7 @@ class ModelCard:
 
     def read_files(self) -> None:
         """Read the settings that any kind of sample may need, so that the folder holds them."""
-        self._once("files", lambda: (self._config, self._preprocessor))
+        _ = self._config, self._preprocessor
 
     # Inputs
 

@@ -98,8 +98,3 @@ def read_settings(folder: ModelFolder, name: str) -> Settings:
     """Return empty settings if the folder has no such file."""
     contents = folder.read(name)
     return Settings(name, parse_json(name, contents, dict) if contents else {})
-
-
-def listed(numbers: Sequence[float]) -> str:
-    text = ", ".join(f"{number:g}" for number in numbers)
-    return f"[{text}]" if len(numbers) > 1 else text

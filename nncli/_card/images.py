@@ -6,8 +6,9 @@ from math import isqrt
 from typing import NamedTuple
 
 from ..runtime.network import Array, InputError, TensorInfo
-from .facts import ASSUMED, GRAPH, METADATA, Fact, Flags, listed
+from .facts import ASSUMED, GRAPH, METADATA, Fact, Flags
 from .image_processors import FILTERS, ImageProcessor
+from .ports import holds_reals
 from .sizes import Known
 
 CHANNELS = {1: "grey", 3: "RGB", 4: "RGBA"}
@@ -35,8 +36,13 @@ class Normalization(NamedTuple):
     typed_unit: int | None = None
 
     def __str__(self) -> str:
-        centred = f"(pixel - {listed(self.mean)})" if any(self.mean) else "pixel"
-        return f"{centred} / {listed(self.std)}"
+        centred = f"(pixel - {_shown(self.mean)})" if any(self.mean) else "pixel"
+        return f"{centred} / {_shown(self.std)}"
+
+
+def _shown(numbers: list[float]) -> str:
+    text = ", ".join(f"{number:g}" for number in numbers)
+    return f"[{text}]" if len(numbers) > 1 else text
 
 
 @dataclass(frozen=True)
@@ -91,17 +97,16 @@ def normalization_of(
     processor: ImageProcessor | None,
     packed: tuple[Array, Array] | None,
 ) -> Normalization | None:
-    is_float = "float" in info.dtype.name
     if flags.mean or flags.std:
         return _asked(flags)
-    if processor and (is_float or info.quantization):
+    if processor and holds_reals(info):
         return Normalization(processor.mean, processor.std, processor.source)
-    if packed and (is_float or info.quantization):
+    if packed and holds_reals(info):
         mean, std = (part.ravel().tolist() for part in packed)
         # A uint8 input's quantization undoes a mean and std that all channels share.
         if info.dtype != "uint8" or len(set(mean)) > 1 or len(set(std)) > 1:
             return Normalization(mean, std, METADATA)
-    if is_float or (info.dtype == "int16" and info.quantization):
+    if "float" in info.dtype.name or (info.dtype == "int16" and info.quantization):
         return Normalization([0], [255], ASSUMED)
     return None
 

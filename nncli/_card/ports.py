@@ -90,6 +90,10 @@ def _input_role(name: str, info: TensorInfo) -> Role | None:
     return Role.OTHER_MASK if "mask" in lower else None
 
 
+def holds_reals(info: TensorInfo) -> bool:
+    return "float" in info.dtype.name or info.quantization is not None
+
+
 def _is_row(info: TensorInfo) -> bool:
     return info.shape is None or len(info.shape) in (1, 2)
 

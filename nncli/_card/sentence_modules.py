@@ -11,6 +11,7 @@ import numpy as np
 from .._model_folder import ModelFolder, parse_json
 from ..runtime.network import Array, InputError, ModelError
 from .facts import ASSUMED, Fact, Flags, Settings, read_settings
+from .scores import sigmoid
 from .texts import Limit, stated_limit
 from .tokenizer import NEEDS_EXTRA
 
@@ -29,8 +30,8 @@ _ACTIVATIONS: dict[str, Step] = {
     "Identity": lambda x: x,
     "Tanh": np.tanh,
     "ReLU": lambda x: np.maximum(x, 0),
-    "Sigmoid": lambda x: 0.5 + 0.5 * np.tanh(x / 2),
-    "SiLU": lambda x: x * (0.5 + 0.5 * np.tanh(x / 2)),
+    "Sigmoid": sigmoid,
+    "SiLU": lambda x: x * sigmoid(x),
 }
 _WEIGHT_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
 _VECTOR = "sentence_embedding"

@@ -7,7 +7,7 @@ from typing import Any
 from ..runtime.network import InputError, Model, TensorInfo
 from ..runtime.network.shapes import differ
 from .facts import ASSUMED, Fact, Settings
-from .ports import Role, are_one_state, find_input
+from .ports import Role, are_one_state, find_input, holds_reals
 from .sizes import Known
 
 HIGHEST_RATE = 10**6
@@ -33,10 +33,9 @@ class SoundInput:
         long = [axis for axis, size in enumerate(shape) if size is not None and size > 2]
         free = [axis for axis, size in enumerate(shape) if size is None]
         has_frames = any(free[-1:]) and any((shape[at] or 0) <= _MOST_FEATURES for at in long)
-        is_real = "float" in self.info.dtype.name or self.info.quantization
         if self.takes_spectrogram or has_frames or len(long) > 1 or not (long or free):
             return None
-        return (long or free)[-1] if is_real or self.info.dtype == "int16" else None
+        return (long or free)[-1] if holds_reals(self.info) or self.info.dtype == "int16" else None
 
     def facts(self) -> Iterator[Fact]:
         rate = f"{self.rate or USUAL_RATE} Hz"

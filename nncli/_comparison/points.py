@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .._inputs.names import holds_reals
+from .._card.ports import holds_reals
 from ..runtime.network import Encoding, Model, Network, Node, Source, Tensor, TensorInfo, layers
 from ..runtime.network.file_tensors import file_tensors, varying_tensors
 from ..runtime.network.layers.random import Random

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .._card.ports import holds_reals
 from .._card.sizes import Known
 from ..runtime.network import BOOL, STRING, Array, DType, InputError, TensorInfo, code_range
 from ..runtime.network.limits import check_limit
 from ..runtime.network.shapes import fits
 from .contents import Column, Content, Drawn, Encoded, Listed
-from .names import holds_reals
 
 if TYPE_CHECKING:
     from .numbers import Rows

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Container
 from itertools import count
 
-from ..runtime.network import DType, TensorInfo
+from ..runtime.network import DType
 
 # In bytes. Both leave room for a suffix, within what file systems take.
 _LONGEST_PART, _LONGEST_PATH = 240, 900
@@ -39,7 +39,3 @@ def _unpackable(name: str) -> str:
 
 def type_name(dtype: DType) -> str:
     return "string" if dtype.kind in "OUS" else dtype.name
-
-
-def holds_reals(info: TensorInfo) -> bool:
-    return "float" in info.dtype.name or info.quantization is not None

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._card import ModelCard, Role
+from .._card.ports import holds_reals
 from .._card.sizes import Known
 from .._card.sounds import SoundInput
 from ..runtime.network import FLOAT32, Array, InputError
 from .arrays import check_size
 from .inputs import Fitted
-from .names import holds_reals
 from .recordings import Recording, Window
 
 # Voice detectors leave their length free, but are trained on 32 ms after 4 ms of context.

@@ -50,14 +50,14 @@ class Pipeline:
     def __init__(self, network: Network, folder: ModelFolder, flags: Flags) -> None:
         self.network = network
         self._card = ModelCard(network._loaded.model, folder, flags)
+        self._preparation = Preparation(self._card)
         # Reading all the files now reports their faults at once, and makes a pickle complete.
         self.facts: list[Fact] = []
-        for fact in Preparation(self._card).facts():
+        for fact in self._preparation.facts():
             if isinstance(fact, Error):
                 raise fact
             self.facts.append(fact)
         self._card.read_files()
-        self._preparation = Preparation(self._card)
 
     @overload
     def __call__(self, samples: One) -> Any: ...
