@@ -54,7 +54,7 @@ add_custom_command(
   OUTPUT executor.cpp
   COMMAND ${CYTHON} --cplus -3 --module-name nncli.runtime.backends.cpu.executor
     ${cpu}/executor.pyx -o executor.cpp
-  DEPENDS ${cpu}/executor.pyx ${cpu}/steps.pxi ${cpu}/plan.pxi)
+  DEPENDS ${cpu}/executor.pyx ${cpu}/native/steps.pxi ${cpu}/native/plan.pxi)
 set(executor_sources executor.cpp ${cpu}/native/pool.cpp)
 if(TARGET_PYTHON_HEADERS)
   add_library(executor MODULE ${executor_sources})

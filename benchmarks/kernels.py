@@ -12,7 +12,7 @@ import numpy as np
 from nncli.runtime.backends import Call
 from nncli.runtime.backends.cpu import CpuBackend
 from nncli.runtime.backends.reference import evaluate
-from nncli.runtime.execution.program import Program
+from nncli.runtime.execution.program import CompiledGraph
 from nncli.runtime.network import Builder, Encoding, Quantization, TensorInfo, constant, layers
 from nncli.runtime.options import Options
 
@@ -45,7 +45,7 @@ def macs_per_second(
         constant(weights, dtype, quantization),
         encoding=Encoding(image.dtype, quantization) if quantization else None,
     )
-    program, call = Program(net.finish([y]), [backend]), Call({}, [])
+    program, call = CompiledGraph(net.finish([y]), [backend]), Call({}, [])
     for _ in range(RUNS):
         program.run([image], call)
     return max(timing.macs / timing.seconds for timing in call.timings or ())

@@ -99,13 +99,13 @@ class Network:
     @property
     def inputs(self) -> list[Port]:
         model = self._loaded.model
-        return _ports(model.input_names, model.network.inputs, model.indices)
+        return _ports(model.input_names, model.graph.inputs, model.indices)
 
     @property
     def outputs(self) -> list[Port]:
         model = self._loaded.model
         indices = model.indices and model.indices[len(model.input_names) :]
-        return _ports(model.output_names, model.network.outputs, indices)
+        return _ports(model.output_names, model.graph.outputs, indices)
 
     @property
     def metadata(self) -> dict[str, str]:

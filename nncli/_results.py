@@ -28,7 +28,7 @@ class Result(NamedTuple):
     @property
     def real(self) -> Array:
         quantization = self.info.quantization
-        return quantization.decode(self.stored) if quantization else in_numpy_type(self.stored)
+        return quantization.dequantize(self.stored) if quantization else in_numpy_type(self.stored)
 
 
 def results_of(tensors: Iterable[tuple[str, Value, TensorInfo]]) -> dict[str, Result]:

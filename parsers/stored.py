@@ -173,7 +173,7 @@ def _chunk(stored: Stored, index: int) -> memoryview:
     return stored.copy(start, min(_CHUNK, stored.size - start)).data.toreadonly()
 
 
-class Reader(io.RawIOBase):
+class StoredReader(io.RawIOBase):
     """A file object with a position of its own, which no other thread or process moves."""
 
     def __init__(self, stored: Stored) -> None:

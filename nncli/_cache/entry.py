@@ -66,7 +66,7 @@ class Entry:
         if cause := self._refusal(model):
             return self._warn(cause)
         keeps_packed = all(backend.weight_layout is not None for backend in backends)
-        parts = objects.dump((model, store.derived_from(model.network) if keeps_packed else []))
+        parts = objects.dump((model, store.derived_from(model.graph) if keeps_packed else []))
         files = self._request.files.opened
         header: Header = {
             "key": self._key(options, backends),
@@ -94,7 +94,7 @@ class Entry:
     def _refusal(self, model: Model) -> str | None:
         for name in self._request.operators.used:
             return f"its operator {name} is your own code, whose changes nncli cannot see"
-        for node in model.network.walk():
+        for node in model.graph.walk():
             if isinstance(node.layer, Deferred):
                 return f"the layers of node '{node.name}' ({node.kind}) depend on each run's data"
         return None

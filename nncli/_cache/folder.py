@@ -15,7 +15,7 @@ _NAME = re.compile(rf"[0-9a-f]{{32}}({re.escape(_WHOLE)}|-[0-9a-f]{{16}}{re.esca
 _ABANDONED_SECONDS = 600
 
 
-class File(NamedTuple):
+class CachedFile(NamedTuple):
     used: float
     size: int
     path: Path
@@ -33,13 +33,13 @@ def partial_path(entry: Path) -> Path:
     return entry.with_name(f"{entry.stem}-{os.urandom(8).hex()}{_PARTIAL}")
 
 
-def files_in(folder: Path) -> list[File]:
+def files_in(folder: Path) -> list[CachedFile]:
     """The one that was used last comes first."""
     files = []
     for name in filter(_NAME.fullmatch, os.listdir(folder) if folder.exists() else ()):
         with suppress(FileNotFoundError):  # another process has just removed it
             status = (folder / name).stat()
-            files.append(File(status.st_mtime, status.st_size, folder / name))
+            files.append(CachedFile(status.st_mtime, status.st_size, folder / name))
     return sorted(files, reverse=True)
 
 

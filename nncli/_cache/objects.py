@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 
 from ..parsers.stored import OnDisk, Stored
-from ..runtime.backends.cpu.arguments import Struct
+from ..runtime.backends.cpu.arguments.structs import Struct
 from ..runtime.backends.views import Buffer
 from ..runtime.memory.owners import address_of, owner_of
-from ..runtime.memory.store import Block
+from ..runtime.memory.store import Blob
 from ..runtime.network import Array, DType, Layer, Node, Source, Symbol, Tensor, TensorInfo
 from ..runtime.network.file_weights import FileWeights
-from ..runtime.network.packed import PackedCodes
+from ..runtime.network.packed import PackedInt4
 from ..runtime.network.shapes import relations, restore_relations
 
 _RUNTIME = "nncli.runtime."
@@ -83,13 +83,13 @@ class _Pickler(pickle.Pickler):
                 return _dtype, (value.name if is_added else value.str, is_added)
             case Enum():
                 return _member, (type(value), value.name)
-            case Block():
-                return Block, (value.array,)
+            case Blob():
+                return Blob, (value.array,)
             case FileWeights(is_packed=True):  # runs do not read them, so they stay in the file
                 return FileWeights, (value.place, None, value.facts)
             case FileWeights():
                 return self._reduce_array(value.array())
-            case PackedCodes():
+            case PackedInt4():
                 return _packed_codes, (value.words(slice(None)), value.shape, bool(value.shift))
         if _is_allowed(value) or _is_allowed(type(value)):
             return NotImplemented
@@ -179,11 +179,11 @@ def _member(kind: type[Enum], name: str) -> Enum:
     return kind[name]
 
 
-def _packed_codes(words: Array, shape: tuple[int, int], signed: bool) -> PackedCodes:
-    return PackedCodes(words.__getitem__, shape, signed)
+def _packed_codes(words: Array, shape: tuple[int, int], signed: bool) -> PackedInt4:
+    return PackedInt4(words.__getitem__, shape, signed)
 
 
 _MAKERS = (
     _tensor, _node, _memory, _view, _filled, _scalar, _dtype, _member, _packed_codes,
-    Symbol, Block, Buffer, FileWeights, complex, range, slice,
+    Symbol, Blob, Buffer, FileWeights, complex, range, slice,
 )  # fmt: skip

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from .._model_folder import ModelFolder
-from ..runtime.generation.ports import Ports, ports_if_decoder
+from ..runtime.generation.ports import DecoderPorts, ports_if_decoder
 from ..runtime.network import InputError, Model, ModelError, Symbol, Tensor, TensorInfo
 from ..runtime.network.model import PortMetadata
 from . import sounds
@@ -54,8 +54,8 @@ class ModelCard:
     ) -> None:
         self.model, self.flags = model, flags or Flags()
         self.folder = folder or ModelFolder(None)
-        self.graph = GraphFacts(model.network)
-        self.inputs = dict(zip(model.input_names, model.network.inputs, strict=True))
+        self.graph = GraphFacts(model.graph)
+        self.inputs = dict(zip(model.input_names, model.graph.inputs, strict=True))
         self.inputs |= {name: Tensor(info, name) for name, info in model.overridable.items()}
         self.roles = input_roles(model)
         self._parts: dict[Hashable, Any] = {}
@@ -123,7 +123,7 @@ class ModelCard:
         return self._once(("known", name), lambda: self.sizes().known(name))
 
     @cached_property
-    def decoder(self) -> Ports | None:
+    def decoder(self) -> DecoderPorts | None:
         """The ports of a language model that has a cache, if this is one."""
         return ports_if_decoder(self.model)
 
@@ -206,7 +206,7 @@ class ModelCard:
     @cached_property
     def outputs(self) -> dict[str, Output]:
         found = {}
-        for name, tensor in zip(self.model.output_names, self.model.network.outputs, strict=True):
+        for name, tensor in zip(self.model.output_names, self.model.graph.outputs, strict=True):
             metadata, info = self.model.output_metadata.get(name, PortMetadata()), tensor.info
             shape = tuple(n if isinstance(n, int) else None for n in info.shape or ())
             role = output_role(metadata.title, name)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from ..runtime.network import UNBOUNDED, Network, Node, Symbol, Tensor, layers
+from ..runtime.network import UNBOUNDED, Graph, Node, Symbol, Tensor, layers
 
 Ending: TypeAlias = Literal["softmax", "log softmax", "sigmoid", "linear"]
 
@@ -13,7 +13,7 @@ _KEEP_LOGITS = (layers.Conversion, layers.Reshaping, layers.Transpose)
 
 
 class GraphFacts:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Graph) -> None:
         self._network = network
 
     @cached_property

@@ -56,7 +56,7 @@ _KNOWN_STEPS = {
 _UNKNOWN_SETTINGS = "pad_size", "size_divisor", "min_pixels", "max_pixels", "max_num_patches"
 
 
-class Resize(NamedTuple):
+class ResizeRule(NamedTuple):
     """A rule for an image's new size."""
 
     # It is "exactly", "shorter side", "within", or "nearest scale".
@@ -93,7 +93,7 @@ class Resize(NamedTuple):
 @dataclass(frozen=True)
 class ImageProcessor:
     source: str
-    resize: Resize | None
+    resize: ResizeRule | None
     filter: int
     crop: Size | None
     # Pixels from 0 to 255 become (pixel - mean) / std.
@@ -149,7 +149,7 @@ def _from_transformers(stated: Settings) -> ImageProcessor:
     return _with_margin(processor, settings, family)
 
 
-def _resize(settings: Settings, family: str) -> Resize:
+def _resize(settings: Settings, family: str) -> ResizeRule:
     sizes, longest = settings.part("size"), settings.get("max_size", 0)
     if type(settings.values.get("size")) is int:
         if family not in _DEFAULTS:
@@ -158,15 +158,15 @@ def _resize(settings: Settings, family: str) -> Resize:
             sizes = Settings(settings.source, {"shortest_edge": settings.values["size"]})
     if "shortest_edge" in sizes.values:
         side, longest = _count(sizes, "shortest_edge"), sizes.get("longest_edge", longest)
-        return Resize("shorter side", (side, side), longest, 16 if family == "yolos" else 1)
+        return ResizeRule("shorter side", (side, side), longest, 16 if family == "yolos" else 1)
     if "max_width" in sizes.values:
-        return Resize("within", (_count(sizes, "max_width"), _count(sizes, "max_height")))
+        return ResizeRule("within", (_count(sizes, "max_width"), _count(sizes, "max_height")))
     size = _size(settings, "size")
     multiple = _count(settings, "ensure_multiple_of", 1)
     if settings.get("keep_aspect_ratio", False):
-        return Resize("nearest scale", size, multiple=multiple)
+        return ResizeRule("nearest scale", size, multiple=multiple)
     width, height = (round(side / multiple) * multiple for side in size)
-    return Resize("exactly", (width, height))
+    return ResizeRule("exactly", (width, height))
 
 
 def _with_margin(processor: ImageProcessor, settings: Settings, family: str) -> ImageProcessor:
@@ -181,8 +181,8 @@ def _with_margin(processor: ImageProcessor, settings: Settings, family: str) -> 
     if family == "levit" and resize.rule == "exactly":
         return processor
     if family == "convnext" and side >= 384:
-        return replace(processor, resize=Resize("exactly", resize.size), crop=None)
-    larger = Resize("shorter side", (int(side / share),) * 2)
+        return replace(processor, resize=ResizeRule("exactly", resize.size), crop=None)
+    larger = ResizeRule("shorter side", (int(side / share),) * 2)
     crop = resize.size if family == "convnext" else processor.crop
     return replace(processor, resize=larger, crop=crop)
 
@@ -216,7 +216,7 @@ def _from_timm(settings: Settings) -> ImageProcessor:
         [255 * one for one in settings.numbers(key, _IMAGENET[f"image_{key}"])]
         for key in ("mean", "std")
     )
-    resize = Resize("exactly" if mode == "squash" else "shorter side", larger)
+    resize = ResizeRule("exactly" if mode == "squash" else "shorter side", larger)
     chosen = FILTERS.index(interpolation)
     return ImageProcessor(settings.source, resize, chosen, size, mean, std, rounds_margin=True)
 

@@ -72,7 +72,7 @@ def carried_states(
 
     The user's pairs come first, then those of like names, then those of one type and shape.
     """
-    outputs = {n: t.info for n, t in zip(model.output_names, model.network.outputs, strict=True)}
+    outputs = {n: t.info for n, t in zip(model.output_names, model.graph.outputs, strict=True)}
     carried = dict(_named_pair(model, text) for text in asked)
     if sound in carried.values():
         raise InputError(f"no output can go back to '{sound}', which takes the sound")

@@ -20,9 +20,9 @@ from .feeds import translate
 from .pairing import Pair, Pairing, are_numbers, best_layout, pair_outputs
 from .points import Point
 from .sides import Observed, Side
-from .tokens import Tokens, compare_tokens, own_text
+from .tokens import TokenAgreement, compare_tokens, own_text
 
-__all__ = ["Comparison", "Row", "Side", "Verdict", "compare", "own_text", "translate"]
+__all__ = ["ComparedPair", "Comparison", "Side", "Verdict", "compare", "own_text", "translate"]
 
 
 class Verdict(Enum):
@@ -36,7 +36,7 @@ class Verdict(Enum):
 
 
 @dataclass
-class Row:
+class ComparedPair:
     """A pair of tensors. `sources` are the nodes since the pairs before, the main one first."""
 
     point: Point
@@ -59,16 +59,16 @@ class Row:
 @dataclass
 class Comparison:
     tolerance: float
-    layers: list[Row]
-    outputs: list[Row]
+    layers: list[ComparedPair]
+    outputs: list[ComparedPair]
     # Of the baseline, then of the model under test.
     unpaired: tuple[list[str], list[str]]
     # These are each side's outputs, under the baseline's names and in its layouts.
     values: tuple[dict[str, Array], dict[str, Array]]
-    tokens: Tokens | None = None
+    tokens: TokenAgreement | None = None
 
     @property
-    def divergence(self) -> Row | None:
+    def divergence(self) -> ComparedPair | None:
         """The first damaged layer, or else where the error that spoils an output grew too large."""
         damaged = [row for row in self.layers if row.verdict is Verdict.DAMAGE]
         wrong = [row for row in self.outputs if row.verdict is Verdict.DAMAGE]
@@ -147,7 +147,7 @@ def _compare_layers(
     found: Observed,
     alone: Mapping[Point, Array],
     judge: _Judge,
-) -> Iterator[Row]:
+) -> Iterator[ComparedPair]:
     """`alone` is what each layer gives from the baseline's tensors."""
     saturated: set[Point] = set()
     for point, (other, layout, paired_by) in pairs.items():
@@ -164,7 +164,7 @@ def _compare_layers(
             verdict = Verdict.RANDOM
         shapes = expected.inner[other].shape, truth.shape
         sources, tolerance = _main_first(work), allowance.tolerance
-        row = Row(point, other, paired_by, sources, shapes, total, own, verdict, tolerance)
+        row = ComparedPair(point, other, paired_by, sources, shapes, total, own, verdict, tolerance)
         if verdict is Verdict.DAMAGE:
             row.saturation = saturation(truth, point.encoding)
         if row.saturation > tolerance / 2:
@@ -209,7 +209,7 @@ def _main_first(work: dict[Source, int]) -> list[Source]:
 
 def _compare_outputs(
     expected: Observed, found: Observed, judge: _Judge, same_format: bool
-) -> tuple[list[Row], dict[str, Array]]:
+) -> tuple[list[ComparedPair], dict[str, Array]]:
     """Return a row for each pair, and the tested side's values as the baseline would give them."""
     rows, aligned = [], {}
     for point, (other, paired_by) in pair_outputs(expected.outputs, found.outputs).items():
@@ -227,7 +227,7 @@ def _compare_outputs(
         if not allowance.covers(total, every_channel=True):
             verdict = Verdict.RANDOM if point.is_random and other.is_random else Verdict.DAMAGE
         rows.append(
-            Row(
+            ComparedPair(
                 point,
                 other,
                 paired_by,

@@ -5,7 +5,7 @@ from math import inf
 
 import numpy as np
 
-from ..runtime.network import Array, Encoding, code_range
+from ..runtime.network import Array, Encoding, integer_range
 from .points import Meaning
 
 # The relative errors that rounding may cause, by the narrowest type that takes part.
@@ -146,8 +146,8 @@ def saturation(values: Array, encoding: Encoding | None) -> float:
     if encoding is None or not np.any(values):
         return 0.0
     low, high = (
-        encoding.quantization.decode(np.full(values.shape, code, encoding.dtype))
-        for code in code_range(encoding.dtype)
+        encoding.quantization.dequantize(np.full(values.shape, code, encoding.dtype))
+        for code in integer_range(encoding.dtype)
     )
     held = np.clip(values, np.minimum(low, high), np.maximum(low, high))
     return measure(values, held, Meaning()).error

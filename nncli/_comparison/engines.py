@@ -13,7 +13,7 @@ from ..runtime.network import InputError, Model
 Arrays: TypeAlias = dict[str, Any]
 
 
-class Job(NamedTuple):
+class EngineJob(NamedTuple):
     path: Path
     model: Model
     feeds: Mapping[str, Any]
@@ -23,7 +23,7 @@ class Job(NamedTuple):
     threads: int
 
 
-def run_on(engine: str, job: Job) -> tuple[Arrays, Arrays]:
+def run_on(engine: str, job: EngineJob) -> tuple[Arrays, Arrays]:
     """The outputs of an ordinary run, and the inner tensors of one that keeps them."""
     run, model_format, package = _ENGINES[engine]
     if job.model.format != model_format:
@@ -38,7 +38,7 @@ def run_on(engine: str, job: Job) -> tuple[Arrays, Arrays]:
         raise InputError(f"{engine} cannot run '{job.path.name}': {error}".strip()) from None
 
 
-def _run_onnxruntime(job: Job) -> tuple[Arrays, Arrays]:
+def _run_onnxruntime(job: EngineJob) -> tuple[Arrays, Arrays]:
     import onnx
     import onnxruntime
 
@@ -64,7 +64,7 @@ def _run_onnxruntime(job: Job) -> tuple[Arrays, Arrays]:
     return outputs, run(proto.SerializeToString())
 
 
-def _run_litert(job: Job) -> tuple[Arrays, Arrays]:
+def _run_litert(job: EngineJob) -> tuple[Arrays, Arrays]:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     def run(keep_tensors: bool) -> Arrays:
@@ -93,7 +93,7 @@ def _run_litert(job: Job) -> tuple[Arrays, Arrays]:
     return run(False), run(True)
 
 
-def _invoke(interpreter: Any, job: Job) -> Arrays:
+def _invoke(interpreter: Any, job: EngineJob) -> Arrays:
     ports = list(zip(job.model.input_names, interpreter.get_input_details(), strict=True))
     for name, details in ports:
         if tuple(details["shape"]) != job.feeds[name].shape:
@@ -111,7 +111,7 @@ def _invoke(interpreter: Any, job: Job) -> Arrays:
 
 
 # For each: its runner, the format that it reads, and its package.
-_ENGINES: dict[str, tuple[Callable[[Job], tuple[Arrays, Arrays]], str, str]] = {
+_ENGINES: dict[str, tuple[Callable[[EngineJob], tuple[Arrays, Arrays]], str, str]] = {
     "litert": (_run_litert, "tflite", "ai-edge-litert"),
     "onnxruntime": (_run_onnxruntime, "onnx", "onnxruntime"),
 }

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.network import STRING, Array, InputError, Model, TensorInfo, code_range, is_static
+from ..runtime.network import STRING, Array, InputError, Model, TensorInfo, integer_range, is_static
 from ..runtime.network.shapes import fits
 from .layouts import channel_orders
 
@@ -20,8 +20,8 @@ def translate(
     """
     for name in source.overridable.keys() & feeds.keys():
         raise InputError(f"compare takes '{name}' from the model, where it is a constant")
-    given = dict(zip(source.input_names, source.network.inputs, strict=True))
-    wanted = dict(zip(target.input_names, target.network.inputs, strict=True))
+    given = dict(zip(source.input_names, source.graph.inputs, strict=True))
+    wanted = dict(zip(target.input_names, target.graph.inputs, strict=True))
     origins: dict[str, str] = {}
     for name in feeds:
         for alias in (name, *(a for a, known in source.input_aliases.items() if known == name)):
@@ -53,12 +53,12 @@ def _converted(value: Any, given: TensorInfo, wanted: TensorInfo) -> Any:
     if (given.dtype, given.quantization) == (wanted.dtype, wanted.quantization):
         return array
     if given.quantization:
-        array = _laid_out(given.quantization.decode(value), wanted)
+        array = _laid_out(given.quantization.dequantize(value), wanted)
         assert array is not None
     if wanted.quantization:
-        return wanted.quantization.encode(array, wanted.dtype)
+        return wanted.quantization.quantize(array, wanted.dtype)
     if wanted.dtype.kind in "iu" and array.dtype.kind == "f":
-        array = np.clip(np.rint(array), *code_range(wanted.dtype))
+        array = np.clip(np.rint(array), *integer_range(wanted.dtype))
     return array.astype(wanted.dtype)
 
 

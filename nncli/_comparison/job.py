@@ -20,7 +20,7 @@ from . import Comparison, Side, compare, own_text, report, translate
 
 
 @dataclass
-class Job:
+class CompareJob:
     """`card` is that of the side whose inputs are made first, which is `lead`."""
 
     baseline: Side

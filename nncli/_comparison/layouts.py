@@ -10,7 +10,7 @@ from ..runtime.network import Array
 _MOST_PERMUTED_AXES = 4
 
 
-class Layout(NamedTuple):
+class AxisLayout(NamedTuple):
     """An order of the axes, and then a new shape."""
 
     order: tuple[int, ...]
@@ -32,7 +32,7 @@ def channel_orders(rank: int) -> list[tuple[int, ...]]:
     return list(dict.fromkeys([axes, (0, *axes[2:], 1), (0, axes[-1], *axes[1:-1])]))
 
 
-def layouts(given: tuple[int, ...], wanted: tuple[int, ...]) -> Iterator[Layout]:
+def layouts(given: tuple[int, ...], wanted: tuple[int, ...]) -> Iterator[AxisLayout]:
     """The plainest comes first. There are none if the sizes differ."""
     if prod(given) != prod(wanted):
         return
@@ -43,4 +43,4 @@ def layouts(given: tuple[int, ...], wanted: tuple[int, ...]) -> Iterator[Layout]
     permuted = permutations(long) if len(long) <= _MOST_PERMUTED_AXES else orders
     exact = [order for order in permuted if [given[axis] for axis in order] == sizes]
     for order in dict.fromkeys(exact or orders):
-        yield Layout((*units, *order), wanted)
+        yield AxisLayout((*units, *order), wanted)

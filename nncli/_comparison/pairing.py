@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..runtime.network import Array
-from .layouts import Layout, layouts
+from .layouts import AxisLayout, layouts
 from .neighbors import neighbors
 from .points import LONGEST_WALK, Point
 
@@ -29,7 +29,7 @@ _NOTHING: Sequence[Point | None] = [None]
 
 class Pair(NamedTuple):
     baseline: Point
-    layout: Layout
+    layout: AxisLayout
     # "name", "values" or "place"
     by: str
 
@@ -117,7 +117,7 @@ class Pairing:
 
     def _best_layout(
         self, other: Point, point: Point, first_only: bool = False
-    ) -> tuple[float, Layout] | None:
+    ) -> tuple[float, AxisLayout] | None:
         return best_layout(self._baseline[other], self._tested[point], first_only)
 
     def _errors(
@@ -222,7 +222,7 @@ def are_numbers(*arrays: Array) -> bool:
 
 def best_layout(
     baseline: Array, tested: Array, first_only: bool = False
-) -> tuple[float, Layout] | None:
+) -> tuple[float, AxisLayout] | None:
     """The layout in which the baseline is most like the tested array, and the error there."""
     options = list(layouts(baseline.shape, tested.shape))[: 1 if first_only else None]
     if not options:

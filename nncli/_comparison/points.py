@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._card.ports import holds_reals
-from ..runtime.network import Encoding, Model, Network, Node, Source, Tensor, TensorInfo, layers
+from ..runtime.network import Encoding, Graph, Model, Node, Source, Tensor, TensorInfo, layers
 from ..runtime.network.file_tensors import file_tensors, varying_tensors
 from ..runtime.network.layers.random import Random
 from ..runtime.optimizer.sources import importance
@@ -92,9 +92,9 @@ class Survey:
     random: set[Source]
 
 
-def survey(model: Model, optimized: Network, *, whole_layers: bool) -> Survey:
+def survey(model: Model, optimized: Graph, *, whole_layers: bool) -> Survey:
     """`model` is as parsed. With `whole_layers`, the tensors inside fused layers are left out."""
-    network = model.network
+    network = model.graph
     named = file_tensors(model)
     data = varying_tensors(network, through_shapes=False)
     links = _Links(network, optimized)
@@ -139,21 +139,21 @@ def survey(model: Model, optimized: Network, *, whole_layers: bool) -> Survey:
 
 def _draws(node: Node) -> bool:
     """A loop counts as one layer."""
-    inner = [] if isinstance(node.layer, layers.If) else node.subnetworks
+    inner = [] if isinstance(node.layer, layers.If) else node.subgraphs
     return isinstance(node.layer, Random) or any(_draws(x) for one in inner for x in one.walk())
 
 
-def _random_tensors(network: Network) -> set[Tensor]:
+def _random_tensors(network: Graph) -> set[Tensor]:
     """Those that depend on random numbers."""
     found: set[Tensor] = set()
 
     def follow(nodes: list[Node]) -> None:
         for node in nodes:
             reads_random = not found.isdisjoint(node.operands)
-            for inner in node.subnetworks:
+            for inner in node.subgraphs:
                 found.update(inner.inputs if reads_random else ())
                 follow(inner.nodes)
-            results = (tensor for inner in node.subnetworks for tensor in inner.outputs)
+            results = (tensor for inner in node.subgraphs for tensor in inner.outputs)
             if reads_random or _draws(node) or not found.isdisjoint(results):
                 found.update(node.outputs)
 
@@ -161,10 +161,10 @@ def _random_tensors(network: Network) -> set[Tensor]:
     return found
 
 
-def _through_branches(network: Network, *known: dict[Tensor, Point]) -> Iterator[Node]:
+def _through_branches(network: Graph, *known: dict[Tensor, Point]) -> Iterator[Node]:
     """The nodes that run at most once. A branch's inputs are known as the tensors passed in."""
     for node in network.nodes:
-        for branch in node.subnetworks if isinstance(node.layer, layers.If) else ():
+        for branch in node.subgraphs if isinstance(node.layer, layers.If) else ():
             passed = list(zip(node.inputs[1:], branch.inputs, strict=True))
             for points in known:
                 points.update({inner: points[outer] for outer, inner in passed if outer in points})
@@ -208,7 +208,7 @@ def _is_real(info: TensorInfo) -> bool:
     return not info.sequence and holds_reals(info)
 
 
-def _narrow_types(network: Network) -> tuple[set[str], set[str]]:
+def _narrow_types(network: Graph) -> tuple[set[str], set[str]]:
     """Of the weights, and of the computed tensors."""
     varying = varying_tensors(network)
     weights: set[str] = set()
@@ -225,11 +225,11 @@ def _narrow_types(network: Network) -> tuple[set[str], set[str]]:
 class _Links:
     """Who reads each tensor, and which optimized layers each of the file's nodes went into."""
 
-    def __init__(self, network: Network, optimized: Network) -> None:
+    def __init__(self, network: Graph, optimized: Graph) -> None:
         self._outputs = set(network.outputs)
         self._readers: defaultdict[Tensor, list[Node]] = defaultdict(list)
         for node in network.walk():
-            self._outputs.update(t for inner in node.subnetworks for t in inner.outputs)
+            self._outputs.update(t for inner in node.subgraphs for t in inner.outputs)
             for tensor in node.operands:
                 self._readers[tensor].append(node)
         self._heirs: defaultdict[Source, list[Node]] = defaultdict(list)
@@ -272,7 +272,7 @@ class _Links:
 
 def _meanings(model: Model) -> defaultdict[Tensor, Meaning]:
     meanings: defaultdict[Tensor, Meaning] = defaultdict(Meaning)
-    for node in model.network.walk():
+    for node in model.graph.walk():
         for tensor in node.outputs:
             rank = len(tensor.info.shape or ())
             usual = Meaning(1 if model.format == "onnx" and rank >= 4 else -1)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from .._tasks import Answer
 from .._writing.cells import bar, is_wide, listed, quoted, short_names
 from .._writing.text import Document, counted
-from . import Comparison, Row
+from . import ComparedPair, Comparison
 
 if TYPE_CHECKING:
     from .._writing.tables import Page
@@ -43,7 +43,7 @@ def describe(comparison: Comparison, answers: Sequence[Answer], channels: bool) 
     } | ({"tokens": vars(comparison.tokens)} if comparison.tokens else {})
 
 
-def _row(row: Row, channels: bool) -> Document:
+def _row(row: ComparedPair, channels: bool) -> Document:
     total, errors = row.total, row.total.channel_errors
     worst = total.worst_channel
     return {
@@ -67,7 +67,7 @@ def _row(row: Row, channels: bool) -> Document:
     }
 
 
-def _cause(row: Row, comparison: Comparison) -> str:
+def _cause(row: ComparedPair, comparison: Comparison) -> str:
     is_damaged = row.verdict.value == "damage"
     difference = (row.own if is_damaged else None) or row.total
     error, tolerance = _percent(difference.error), _percent(row.tolerance)
@@ -107,7 +107,7 @@ def _percent(share: float | None) -> str:
 
 
 def show(comparison: Document) -> None:
-    from .._writing.tables import Column, Page
+    from .._writing.tables import ColumnKind, Page
 
     layers, outputs = comparison["layers"], comparison["outputs"]
     largest = max([comparison["tolerance"], *(min(row["error"], 1) for row in layers)]) or 1
@@ -121,11 +121,11 @@ def show(comparison: Document) -> None:
     page = Page()
     if layers:
         page.table(
-            {"Layer": Column.NAME}
-            | ({"Baseline tensor": Column.NAME} if renamed else {})
-            | ({"Operator": Column.WORD} if is_wide() else {})
-            | {"Error": Column.NUMBER, "": Column.WORD, "Own": Column.NUMBER}
-            | {"Worst channel": Column.NUMBER, "Verdict": Column.WORD},
+            {"Layer": ColumnKind.NAME}
+            | ({"Baseline tensor": ColumnKind.NAME} if renamed else {})
+            | ({"Operator": ColumnKind.WORD} if is_wide() else {})
+            | {"Error": ColumnKind.NUMBER, "": ColumnKind.WORD, "Own": ColumnKind.NUMBER}
+            | {"Worst channel": ColumnKind.NUMBER, "Verdict": ColumnKind.WORD},
             [
                 [ours[row["name"]]]
                 + [theirs[row["baseline_tensor"]]] * renamed
@@ -135,9 +135,9 @@ def show(comparison: Document) -> None:
                 for row in layers
             ],
         )
-    numbers = dict.fromkeys(["Error", "Largest", "Cosine", "Worst channel"], Column.NUMBER)
+    numbers = dict.fromkeys(["Error", "Largest", "Cosine", "Worst channel"], ColumnKind.NUMBER)
     page.table(
-        {"Output": Column.NAME, **numbers, "Verdict": Column.WORD},
+        {"Output": ColumnKind.NAME, **numbers, "Verdict": ColumnKind.WORD},
         [
             [
                 row["tensor"],
@@ -179,7 +179,7 @@ def file_row(file: str, comparison: Document | None, error: str | None = None) -
 
 
 def _show_files(page: "Page", comparison: Document) -> None:
-    from .._writing.tables import Column
+    from .._writing.tables import ColumnKind
 
     def result(row: Document) -> str:
         if row["error"]:
@@ -188,7 +188,7 @@ def _show_files(page: "Page", comparison: Document) -> None:
 
     rows = comparison["rows"]
     page.table(
-        {"Sample": Column.NAME, "Output error": Column.NUMBER, "Result": Column.PROSE},
+        {"Sample": ColumnKind.NAME, "Output error": ColumnKind.NUMBER, "Result": ColumnKind.PROSE},
         [[row["file"], _percent(row["output_error"]), result(row)] for row in rows],
     )
     matching = sum(bool(row["match"]) for row in rows)

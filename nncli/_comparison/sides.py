@@ -15,7 +15,7 @@ from ..runtime.loading.preparation import Parse, prepare
 from ..runtime.network import Array, InputError, Model
 from ..runtime.options import Options
 from ..runtime.profiling.tracing import Tracer
-from .engines import Job, run_on
+from .engines import EngineJob, run_on
 from .points import Point, Survey, survey
 
 T = TypeVar("T")
@@ -69,7 +69,7 @@ class Side:
         inner: dict[str, Any] = {}
         if self.engine:
             values = zip(self.model.input_names, ordered_inputs(self.model, feeds), strict=True)
-            job = Job(
+            job = EngineJob(
                 self.path, self.model, dict(values), names, self.signature, self.options.threads
             )
             outputs, inner = run_on(self.engine, job)
@@ -85,7 +85,7 @@ class Side:
         )
 
     def _survey(self, whole_layers: bool) -> Survey:
-        return survey(self.model, self.optimized.network, whole_layers=whole_layers)
+        return survey(self.model, self.optimized.graph, whole_layers=whole_layers)
 
     def run_each_from(
         self, feeds: Mapping[str, Any], truths: Mapping[Point, Array]
@@ -100,7 +100,7 @@ class Side:
             if np.shape(value) != truths[point].shape:
                 return value
             if point.encoding:
-                return point.encoding.quantization.encode(truths[point], value.dtype)
+                return point.encoding.quantization.quantize(truths[point], value.dtype)
             with np.errstate(over="ignore"):
                 return truths[point].astype(value.dtype)
 
@@ -119,4 +119,4 @@ def _real(point: Point, value: Any) -> Array:
     array: Array = np.asarray(value)
     if array.dtype.kind == "c":
         return np.stack([array.real, array.imag], axis=-1)
-    return point.encoding.quantization.decode(array) if point.encoding else array
+    return point.encoding.quantization.dequantize(array) if point.encoding else array

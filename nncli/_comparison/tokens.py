@@ -14,7 +14,7 @@ from .sides import Side
 
 
 @dataclass
-class Tokens:
+class TokenAgreement:
     positions: int
     top_token_agreement: float
     # From the baseline's odds to the tested model's, in nats.
@@ -34,7 +34,7 @@ def own_text(side: Side, ids: Array, seed: int) -> Array:
 
 def compare_tokens(
     sides: tuple[Side, Side], outputs: tuple[Mapping[Point, Array], ...], is_real: Array | None
-) -> Tokens | None:
+) -> TokenAgreement | None:
     """None unless both are decoders with one vocabulary."""
     logits = []
     for side, values in zip(sides, outputs, strict=True):
@@ -47,7 +47,7 @@ def compare_tokens(
         ours, theirs = ours[is_real.ravel()], theirs[is_real.ravel()]
     agreement = float(np.mean(ours.argmax(1) == theirs.argmax(1)))
     divergences = np.array(list(map(_divergence, ours, theirs)))
-    return Tokens(len(ours), agreement, float(divergences.mean()), float(divergences.max()))
+    return TokenAgreement(len(ours), agreement, float(divergences.mean()), float(divergences.max()))
 
 
 @np.errstate(all="ignore")

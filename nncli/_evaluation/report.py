@@ -67,17 +67,19 @@ def _check(model: Document, least: float) -> Document:
 
 
 def show(report: Document) -> None:
-    from .._writing.tables import Column, Page
+    from .._writing.tables import ColumnKind, Page
 
     page, models = Page(), report["models"]
-    numbers = dict.fromkeys(["Top-1", "95% interval", "Top-5", "Size", "Median ms"], Column.NUMBER)
-    page.table({"Model": Column.NAME, **numbers}, map(_cells, models))
+    numbers = dict.fromkeys(
+        ["Top-1", "95% interval", "Top-5", "Size", "Median ms"], ColumnKind.NUMBER
+    )
+    page.table({"Model": ColumnKind.NAME, **numbers}, map(_cells, models))
     classes = f"{report['classes']} {'class' if report['classes'] == 1 else 'classes'}"
     page.lines(f"On {counted(report['items'], 'item')} of {classes}.")
     for model in filter(lambda model: model["confusions"], models):
         page.lines("Most confused" + f" by '{model['model']}'" * (len(models) > 1) + ":")
         page.table(
-            {"Class": Column.PROSE, "Taken for": Column.PROSE, "Items": Column.NUMBER},
+            {"Class": ColumnKind.PROSE, "Taken for": ColumnKind.PROSE, "Items": ColumnKind.NUMBER},
             [
                 [one["label"], one["predicted"], f"{one['count']} of {one['items']}"]
                 for one in model["confusions"][:_SHOWN_CONFUSIONS]
@@ -111,11 +113,12 @@ def _guess(prediction: Document) -> str:
 
 
 def _show_items(page: "Page", headings: list[str], rows: Sequence[Sequence[str]]) -> None:
-    from .._writing.tables import Column
+    from .._writing.tables import ColumnKind
 
     if rows:
         page.table(
-            {"Item": Column.NAME} | dict.fromkeys(headings, Column.PROSE), rows[:_SHOWN_ITEMS]
+            {"Item": ColumnKind.NAME} | dict.fromkeys(headings, ColumnKind.PROSE),
+            rows[:_SHOWN_ITEMS],
         )
     if len(rows) > _SHOWN_ITEMS:
         page.lines(f"The first {_SHOWN_ITEMS} of {len(rows)}; --format json has them all.")

@@ -22,7 +22,7 @@ class Cut(NamedTuple):
     outputs: list[str]
 
 
-class Graph(Protocol):
+class SourceGraph(Protocol):
     """A file's operators."""
 
     operators: list[Operator]

@@ -7,7 +7,7 @@ from ..parsers import Request
 from ..parsers.tflite.excerpt import write_excerpt
 from ..parsers.tflite.flatbuffer import DamageError
 from ..parsers.tflite.schema import File
-from ..parsers.tflite.tensors import Tensors
+from ..parsers.tflite.tensors import TensorParser
 from ..parsers.unsupported import UnsupportedFormError
 from ..runtime.network import Array, Model, ModelError
 from .cut import Cut, Operator
@@ -20,7 +20,7 @@ class TfliteGraph:
         self._subgraph = self._file.subgraph(self._index)
         self._names = self._tensor_names(model)
         self.operators: list[Operator] = []
-        is_resource = Tensors(self._file, self._subgraph).is_resource
+        is_resource = TensorParser(self._file, self._subgraph).is_resource
         # The operators without outputs: by the variable or table that they fill, or -1 for any.
         effects: dict[int, list[int]] = {}
         for at, entry in enumerate(self._subgraph.operators):

@@ -6,7 +6,7 @@ from time import perf_counter
 from .._writing.text import Document
 from ..runtime.generation.sampling import Sampler
 from .generator import Generator
-from .text import Text
+from .text import TextCodec
 
 
 class Conversation:
@@ -15,7 +15,7 @@ class Conversation:
     def __init__(
         self,
         generator: Generator,
-        text: Text,
+        text: TextCodec,
         sampler: Sampler,
         max_tokens: int,
         messages: list[dict[str, str]] | None,

@@ -11,7 +11,7 @@ from .._cache import CacheFolder, entry_for
 from .._card.generation import read_generation
 from .._model_folder import ModelFolder
 from ..parsers import parse, signature_names
-from ..runtime.generation.decoder import Context, Decoder
+from ..runtime.generation.decoder import Decoder, DecoderState
 from ..runtime.generation.sampling import Sampler, check_count
 from ..runtime.generation.signatures import SignatureDecoder
 from ..runtime.network import InputError
@@ -61,7 +61,7 @@ class Generator:
 
     def _continue(
         self,
-        context: Context,
+        context: DecoderState,
         ids: Iterable[int],
         sampler: Sampler,
         max_tokens: int | None = None,
@@ -99,7 +99,7 @@ def _decoder_in(path: Path, options: Options, cache: CacheFolder) -> Decoder | S
 
 
 def _generate(
-    context: Context, prompt: list[int], sampler: Sampler, count: int, stops: set[int]
+    context: DecoderState, prompt: list[int], sampler: Sampler, count: int, stops: set[int]
 ) -> Iterator[int]:
     unread = context.rewind_for(prompt)
     context.reserve(len(prompt) + min(count, _USUAL_ANSWER))

@@ -16,7 +16,7 @@ from ..runtime.network import InputError, ModelError
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
 
 
-class Text:
+class TextCodec:
     def __init__(self, folder: ModelFolder, context_length: int | None) -> None:
         if folder.read("tokenizer.json") is None:
             raise ModelError(

@@ -3,6 +3,6 @@
 from .contents import Say
 from .inputs import Inputs
 from .request import InputRequest, Notes
-from .samples import Place, Sample
+from .samples import Sample, SampleOrigin
 
-__all__ = ["InputRequest", "Inputs", "Notes", "Place", "Sample", "Say"]
+__all__ = ["InputRequest", "Inputs", "Notes", "Sample", "SampleOrigin", "Say"]

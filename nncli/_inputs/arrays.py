@@ -10,10 +10,10 @@ import numpy as np
 
 from .._card.ports import holds_reals
 from .._card.sizes import Known
-from ..runtime.network import BOOL, STRING, Array, DType, InputError, TensorInfo, code_range
+from ..runtime.network import BOOL, STRING, Array, DType, InputError, TensorInfo, integer_range
 from ..runtime.network.limits import check_limit
 from ..runtime.network.shapes import fits
-from .contents import Column, Content, Drawn, Encoded, Listed
+from .contents import Content, Drawn, Encoded, Listed, TableColumn
 
 if TYPE_CHECKING:
     from .numbers import Rows
@@ -38,7 +38,7 @@ def to_array(
         return content, []
     if isinstance(content, Listed):
         return _shaped(path, content.values, shape), []
-    if isinstance(content, Column):
+    if isinstance(content, TableColumn):
         from .columns import column_values
 
         values, steps = column_values(path, content, info.dtype)
@@ -154,7 +154,7 @@ def to_type(
         wrong = np.isfinite(array) & ~np.isfinite(array.astype(dtype))
         rule = f"is too large for {dtype}"
     else:
-        low, high = (0, 1) if dtype == BOOL else code_range(dtype)
+        low, high = (0, 1) if dtype == BOOL else integer_range(dtype)
         wrong = ~((array >= low) & (array < high + 1) & (array % 1 == 0))
         rule = f"does not fit {dtype}, which holds whole numbers from {low} to {high}"
     if wrong.any():
@@ -182,7 +182,7 @@ def _quantized(real: Array, info: TensorInfo) -> tuple[Array, int]:
     assert quantization is not None
     if not quantization.per_tensor and real.shape != info.shape:
         raise InputError(f"an input with a scale for each channel must be {info}")
-    codes = quantization.encode(real, info.dtype)
+    codes = quantization.quantize(real, info.dtype)
     scale, _ = quantization.spread(real.shape)
-    lost = np.count_nonzero(~(np.abs(quantization.decode(codes) - real) <= 1.5 * np.abs(scale)))
+    lost = np.count_nonzero(~(np.abs(quantization.dequantize(codes) - real) <= 1.5 * np.abs(scale)))
     return codes, int(lost)

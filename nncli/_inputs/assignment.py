@@ -8,12 +8,12 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from ..runtime.network import InputError
-from .contents import Column, Content, Encoded, Say, Source
+from .contents import Content, Encoded, InputData, Say, TableColumn
 from .files import read_file
 from .names import member_names
 
 
-class Ports(NamedTuple):
+class NamedPorts(NamedTuple):
     """`role` is "input" or "output"."""
 
     role: str
@@ -44,18 +44,18 @@ class Ports(NamedTuple):
             raise InputError(f"the model has no {self.role} '{name}'; it {verb} {listed}")
         return None, Path(text)
 
-    def assign(self, files: Sequence[tuple[str | None, Path]], say: Say) -> dict[str, Source]:
+    def assign(self, files: Sequence[tuple[str | None, Path]], say: Say) -> dict[str, InputData]:
         """What has no name goes to the ports that are left, in order."""
-        sources: dict[str, Source] = {}
-        unnamed: list[Source] = []
+        sources: dict[str, InputData] = {}
+        unnamed: list[InputData] = []
         for name, path in files:
             for target, content in self._contents(name, path, say):
                 if target in sources:
                     raise InputError(f"the {self.role} '{target}' is given twice")
                 if target is None:
-                    unnamed.append(Source(path, content))
+                    unnamed.append(InputData(path, content))
                 else:
-                    sources[target] = Source(path, content)
+                    sources[target] = InputData(path, content)
         if len(unnamed) == 1 and self.media not in (None, *sources) and unnamed[0].is_media:
             sources[str(self.media)] = unnamed.pop()
         left = [name for name in self.names if name not in sources]
@@ -64,7 +64,7 @@ class Ports(NamedTuple):
                 f"no {self.role} is left for '{unnamed[len(left)][0]}': "
                 f"the model has {len(self.names)}"
             )
-        tables = [path for path, content in sources.values() if isinstance(content, Column)]
+        tables = [path for path, content in sources.values() if isinstance(content, TableColumn)]
         absent = [name for name in left[len(unnamed) :] if name in self.columns]
         if tables and absent:
             raise InputError(f"'{tables[0]}' has no column for {', '.join(map(repr, absent))}")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..runtime.network import STRING, Array, DType, InputError
-from .contents import Column
+from .contents import TableColumn
 from .numbers import DECIMAL_COMMA, THOUSANDS, as_number
 from .tables import find_table
 
@@ -15,7 +15,7 @@ from .tables import find_table
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none"}
 
 
-def read_columns(path: Path, text: str, names: Collection[str]) -> dict[str, Column]:
+def read_columns(path: Path, text: str, names: Collection[str]) -> dict[str, TableColumn]:
     """By input, or else by heading. Empty if no heading names an input."""
     known = {_key(name): name for name in names} | {name: name for name in names}
 
@@ -32,7 +32,7 @@ def read_columns(path: Path, text: str, names: Collection[str]) -> dict[str, Col
     for place, (heading, name) in enumerate(zip(headings, inputs_in(headings), strict=True)):
         if name in columns:
             raise InputError(f"'{path}' has two columns for the input '{name}'")
-        columns[name or heading] = Column(heading, [cells[place] for _, cells in rows], lines)
+        columns[name or heading] = TableColumn(heading, [cells[place] for _, cells in rows], lines)
     return columns
 
 
@@ -41,7 +41,7 @@ def _key(heading: str) -> str:
     return re.sub(r"[\W_]+", "_", heading).strip("_").casefold() or heading
 
 
-def column_values(path: Path, column: Column, dtype: DType) -> tuple[Array, list[str]]:
+def column_values(path: Path, column: TableColumn, dtype: DType) -> tuple[Array, list[str]]:
     """And what was done."""
     steps = [f"read the column '{column.heading}'"]
     if dtype == STRING:

@@ -68,7 +68,7 @@ class Listed(NamedTuple):
     is_flat: bool = True
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     """A table's cells under one heading, with the line of each."""
 
     heading: str
@@ -80,7 +80,7 @@ class Drawn:
     """This stands for random data that the user has asked for."""
 
 
-Content: TypeAlias = Array | Listed | Encoded | Column | Drawn
+Content: TypeAlias = Array | Listed | Encoded | TableColumn | Drawn
 
 
 class Picture(NamedTuple):
@@ -98,7 +98,7 @@ class Text(NamedTuple):
     pair: str | None = None
 
 
-class Source(NamedTuple):
+class InputData(NamedTuple):
     """An input's data and its file. The data is a `Content`, or what has been decoded from one."""
 
     path: Path

@@ -5,13 +5,20 @@ from collections.abc import Collection
 import numpy as np
 
 from .._card.sizes import Sizes
-from ..runtime.generation.ports import CACHE_POSITIONS, FIXED, MASK, POSITIONS, USES_CACHE, Ports
+from ..runtime.generation.ports import (
+    CACHE_POSITIONS,
+    FIXED,
+    MASK,
+    POSITIONS,
+    USES_CACHE,
+    DecoderPorts,
+)
 from ..runtime.network import Array, Model
 from .arrays import check_size
 
 
 def companions(
-    model: Model, ports: Ports, ids: Array, sizes: Sizes, missing: Collection[str]
+    model: Model, ports: DecoderPorts, ids: Array, sizes: Sizes, missing: Collection[str]
 ) -> dict[str, Array]:
     """A size that the user has set, or that a file has, holds for them too."""
     (batch, count), infos = ids.shape, model.feedable

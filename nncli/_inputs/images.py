@@ -12,7 +12,7 @@ from .._card.sizes import Sizes
 from ..runtime.network import FLOAT32, Array, InputError
 from .arrays import check_size
 from .contents import Picture
-from .inputs import Fitted, View
+from .inputs import Fitted, SeenImage
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # These are the weights of red, green and blue in grey, as Pillow has them.
@@ -21,7 +21,7 @@ _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 def fit_picture(
     path: Path, picture: Picture, card: ModelCard, name: str, sizes: Sizes
-) -> tuple[Fitted, View]:
+) -> tuple[Fitted, SeenImage]:
     spec, steps = card.image(name), picture.steps.copy()
     if (layout := spec.layout(sizes.known(name))) is None:
         raise InputError(
@@ -41,7 +41,7 @@ def fit_picture(
         planes = _in_floats(picture, layout.channels)
     resample = spec.processor.filter if spec.processor else Image.Resampling.BILINEAR
     pixels = np.dstack([np.asarray(plane.resize(size, resample).crop(crop)) for plane in planes])
-    view = View(picture, (pixels.shape[1], pixels.shape[0]), tuple(np.divide(crop, size * 2)))
+    view = SeenImage(picture, (pixels.shape[1], pixels.shape[0]), tuple(np.divide(crop, size * 2)))
     if size != picture.image.size:
         steps.append(f"resized it to {size[0]}x{size[1]}")
     if view.size != size:

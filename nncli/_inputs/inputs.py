@@ -22,7 +22,7 @@ class Fitted(NamedTuple):
     facts: Sequence[Fact] = ()
 
 
-class View(NamedTuple):
+class SeenImage(NamedTuple):
     """What a model saw of a picture."""
 
     picture: Picture
@@ -40,7 +40,7 @@ class Inputs:
     # Whether nncli chose a size that the model leaves free, and whether any data is random.
     is_guessed: bool = False
     is_random: bool = False
-    view: View | None = None
+    view: SeenImage | None = None
     rate: int | None = None
     # These say where each text's tokens lie in its row of the batch.
     spans: list[slice] = field(default_factory=list)

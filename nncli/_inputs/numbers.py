@@ -37,7 +37,7 @@ class Rows(NamedTuple):
 
 
 def read_numbers(
-    path: Path, text: str, is_decodable: bool, fits: Callable[[int], bool]
+    path: Path, text: str, is_dequantizable: bool, fits: Callable[[int], bool]
 ) -> tuple[Array, Rows, list[str]]:
     """The numbers, in rows if the lines are equally long; their lines; and what was done.
 
@@ -46,7 +46,7 @@ def read_numbers(
     lines, header, steps = _data_lines(path, text)
     if any(_QUOTED_COMMA.search(line) for _, line in lines):  # so the other commas divide cells
         lines = [(n, re.sub('("[^"]*")|,', lambda found: found[1] or ";", s)) for n, s in lines]
-    if _has_decimal_commas(path, lines, header, is_decodable, fits):
+    if _has_decimal_commas(path, lines, header, is_dequantizable, fits):
         rows = [[c.replace(",", ".") for c in _CELL_WITH_COMMAS.findall(s)] for _, s in lines]
         steps.append("took the commas as decimal marks")
     else:
@@ -129,7 +129,7 @@ def _without_row_labels(lines: _Lines) -> _Lines | None:
 
 
 def _has_decimal_commas(
-    path: Path, lines: _Lines, header: str, is_decodable: bool, fits: Callable[[int], bool]
+    path: Path, lines: _Lines, header: str, is_dequantizable: bool, fits: Callable[[int], bool]
 ) -> bool:
     """Whether 1,5 is one number. Where the file leaves that open, it is refused."""
     cells = [
@@ -159,7 +159,7 @@ def _has_decimal_commas(
     as_one, as_two = fits(len(cells)), fits(len(cells) + len(joined))
     if is_divided and as_one and not as_two:
         return True
-    if not is_divided and not (as_one and is_decodable):
+    if not is_divided and not (as_one and is_dequantizable):
         return False
     raise InputError(
         f"line {line_number} of '{path}': '{example}' may be two numbers, or one with a decimal "

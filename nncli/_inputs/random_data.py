@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from .._card import ModelCard, Role
-from ..runtime.network import STRING, Array, InputError, code_range
+from ..runtime.network import STRING, Array, InputError, integer_range
 
 _MASKS = Role.ATTENTION_MASK, Role.PIXEL_MASK, Role.OTHER_MASK
 
@@ -29,7 +29,7 @@ class RandomData:
         if dtype == STRING:
             return np.asarray(self._rng.integers(0, 100, shape)).astype(str), "numbers as text"
         if tensor.quantization is not None:
-            return self._integers(*code_range(dtype), shape)
+            return self._integers(*integer_range(dtype), shape)
         if role in _MASKS:
             return _filled(int(card.flags.mask_marks != "padding"), shape)
         if dtype.kind == "b":
@@ -38,7 +38,7 @@ class RandomData:
             if role is Role.STATE:
                 return _filled(0, shape)
             return self._rng.random(shape, np.float32), "from 0 to 1"
-        low, high = code_range(dtype)
+        low, high = integer_range(dtype)
         if rows := graph.table_rows(tensor):
             return self._integers(0, min(rows - 1, high), shape)
         if prod(shape) == 1 and (tested := graph.tested_value(tensor)) is not None:

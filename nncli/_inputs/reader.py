@@ -13,15 +13,15 @@ from .._card.tokenizer import NEEDS_TOKENIZER
 from .._reading import protect
 from ..runtime.network import STRING, InputError
 from .arrays import to_array
-from .contents import Drawn, Encoded, Listed, Picture, Say, Source, Text, is_prose
+from .contents import Drawn, Encoded, InputData, Listed, Picture, Say, Text, is_prose
 from .recordings import Recording, read_recording
 from .request import FileSet, InputRequest, Named, file_set, input_ports
-from .samples import Place, Sample, numbered
+from .samples import Sample, SampleOrigin, numbered
 from .sounds import fixed_length, sounds_in
 from .texts import TYPED, texts_in, typed_texts
 
 
-class Reader:
+class SampleReader:
     """`hears_whole` tells whether the model's task takes a recording as one sample."""
 
     def __init__(self, card: ModelCard, say: Say, hears_whole: Callable[[], bool]) -> None:
@@ -64,7 +64,7 @@ class Reader:
 
         return numbered(samples(), file)
 
-    def of_sources(self, sources: Callable[[], Mapping[str, Source]]) -> Iterator[Sample]:
+    def of_sources(self, sources: Callable[[], Mapping[str, InputData]]) -> Iterator[Sample]:
         """`sources` is called when the first sample is wanted, so that its failure is one too."""
 
         def samples() -> Iterator[Sample]:
@@ -72,7 +72,9 @@ class Reader:
 
         return numbered(samples(), None)
 
-    def with_texts(self, sources: Mapping[str, Source], texts: Iterator[Text]) -> dict[str, Source]:
+    def with_texts(
+        self, sources: Mapping[str, InputData], texts: Iterator[Text]
+    ) -> dict[str, InputData]:
         """Add typed texts, for the input of token ids, or else for the one input of strings."""
         card = self._card
         strings = [name for name in card.model.input_names if card.inputs[name].dtype == STRING]
@@ -85,17 +87,20 @@ class Reader:
         if (port := card.ids or strings[0]) in sources:
             raise InputError(f"the input '{port}' is given twice: as text, and by --input")
         if card.ids:
-            return {port: Source(TYPED, ((None, text) for text in texts)), **sources}
+            return {port: InputData(TYPED, ((None, text) for text in texts)), **sources}
         listed = list(texts)
         if any(one.pair is not None for one in listed):
             raise InputError(f"the input '{port}' takes single strings, and not pairs")
-        return {port: Source(TYPED, Listed(np.array([x.text for x in listed], STRING))), **sources}
+        return {
+            port: InputData(TYPED, Listed(np.array([x.text for x in listed], STRING))),
+            **sources,
+        }
 
-    def _samples(self, given: Mapping[str, Source], file: str | None) -> Iterator[Sample]:
+    def _samples(self, given: Mapping[str, InputData], file: str | None) -> Iterator[Sample]:
         """One input's file may give several samples. The others stay the same for all of those."""
         sources = self._with_sentences(given)
         real = [source.path for source in sources.values() if not isinstance(source.content, Drawn)]
-        base = Sample("array" if real else "random", sources, place=Place(file))
+        base = Sample("array" if real else "random", sources, place=SampleOrigin(file))
         main, series = None, None
         for name in sources:
             if (parts := self._parts(replace(base, port=name))) is None:
@@ -109,10 +114,10 @@ class Reader:
         for sample in series or [main or base]:
             own = {sample.port: sample.sources[sample.port]} if sample.port else {}
             path = own[sample.port].path if sample.port else next(iter(real), None)
-            place = Place(file or (str(path) if path else None), *sample.place[1:])
+            place = SampleOrigin(file or (str(path) if path else None), *sample.place[1:])
             yield Sample(sample.kind, {**base.sources, **own}, sample.port, place)
 
-    def _with_sentences(self, sources: Mapping[str, Source]) -> dict[str, Source]:
+    def _with_sentences(self, sources: Mapping[str, InputData]) -> dict[str, InputData]:
         """A file for the token ids may hold those, or the texts that they are to come from."""
         card, roles = self._card, (Role.TOKEN_IDS, Role.ATTENTION_MASK, Role.SEGMENTS)
         for name in card.with_role(*roles) if card.ids else ():
@@ -123,7 +128,7 @@ class Reader:
                 continue
             if card.has_tokenizer:
                 others = {key: source for key, source in sources.items() if key != name}
-                return {**others, str(card.ids): Source(path, texts_in(file))}
+                return {**others, str(card.ids): InputData(path, texts_in(file))}
             try:  # a few numbers may lie under a long title
                 to_array(path, file, card.inputs[name].info, card.known(name))
             except InputError as error:
@@ -135,7 +140,7 @@ class Reader:
         assert sample.port
         source, content = sample.sources[sample.port], sample.content
         if isinstance(content, Iterator):
-            return (_part(sample, "text", text, Place(line=line)) for line, text in content)
+            return (_part(sample, "text", text, SampleOrigin(line=line)) for line, text in content)
         if isinstance(content, Picture):
             return iter([replace(sample, kind="image")])
         if isinstance(content, Recording) or (source.is_media and not self._are_images(sample)):
@@ -162,12 +167,12 @@ class Reader:
             from .media import frames_in
 
             for frame, (picture, time) in enumerate(frames_in(sample.content)):
-                yield _part(sample, "image", picture, Place(frame=frame, start=time))
+                yield _part(sample, "image", picture, SampleOrigin(frame=frame, start=time))
         else:
             from .pictures import pictures_in
 
             for frame, picture in enumerate(pictures_in(sample.content)):
-                yield _part(sample, "image", picture, Place(frame=frame))
+                yield _part(sample, "image", picture, SampleOrigin(frame=frame))
 
     def _sounds(self, sample: Sample) -> Iterator[Sample]:
         assert sample.port
@@ -177,14 +182,14 @@ class Reader:
         if isinstance(recording, Encoded):
             recording = read_recording(recording, card, self._given_rate(sample.sources))
         if self._hears_whole() and not (card.flags.windows or card.flags.hop):
-            yield _part(sample, "sound", recording, Place())
+            yield _part(sample, "sound", recording, SampleOrigin())
             return
         for sound in sounds_in(recording, card, sample.port, sample.sources):
             start, end = sound.window.start / sound.rate, sound.window.end / sound.rate
-            place = Place(start=start, end=end) if sound.windowing else Place()
+            place = SampleOrigin(start=start, end=end) if sound.windowing else SampleOrigin()
             yield _part(sample, "sound", sound, place)
 
-    def _given_rate(self, sources: Mapping[str, Source]) -> int | None:
+    def _given_rate(self, sources: Mapping[str, InputData]) -> int | None:
         card = self._card
         for name in sources.keys() & set(card.with_role(Role.RATE)):
             path, content = sources[name]
@@ -194,5 +199,5 @@ class Reader:
         return None
 
 
-def _part(sample: Sample, kind: str, content: object, place: Place) -> Sample:
+def _part(sample: Sample, kind: str, content: object, place: SampleOrigin) -> Sample:
     return Sample(kind, sample.holding(content).sources, sample.port, place)

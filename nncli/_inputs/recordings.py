@@ -18,7 +18,7 @@ _BLOCK = 2**16
 _TELEPHONE_RATE = 8000
 
 
-class Window(NamedTuple):
+class SoundWindow(NamedTuple):
     samples: Array
     # These count the recording's samples, without the context that comes before the window.
     start: int
@@ -47,7 +47,7 @@ class Recording:
             self._held = np.concatenate(blocks)
         return self._held[:length]
 
-    def windows(self, length: int, hop: int, context: int = 0) -> Iterator[Window]:
+    def windows(self, length: int, hop: int, context: int = 0) -> Iterator[SoundWindow]:
         """Each window begins with `context` samples from before it, which at first are silence."""
         check_size(f"a window of '{self.path}'", (length, self._held.shape[1]), FLOAT32)
         self._held = np.pad(self._held, [(context, 0), (0, 0)])
@@ -55,7 +55,7 @@ class Recording:
         for start in count(0, hop):
             is_last = len(self.head(reach + 1)) <= reach
             samples = self._held[:length]
-            yield Window(samples, start, start + len(samples) - context, is_last)
+            yield SoundWindow(samples, start, start + len(samples) - context, is_last)
             if is_last:
                 return
             self._held = self._held[hop:]

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from .._card import ModelCard
 from .._reading import protect
 from ..runtime.network import InputError
-from .assignment import Ports
+from .assignment import NamedPorts
 from .contents import Say
 from .folders import folder_items, is_folder_of_inputs
 
@@ -29,17 +29,17 @@ class InputRequest:
     more: tuple[int, Sequence[str]] | None = None
 
 
-def input_ports(card: ModelCard) -> Ports:
+def input_ports(card: ModelCard) -> NamedPorts:
     model = card.model
     by_name_only = {name: name for name in model.overridable}
-    shapes = [tensor.info.shape for tensor in model.network.inputs]
+    shapes = [tensor.info.shape for tensor in model.graph.inputs]
     columns = [
         name
         for name, shape in zip(model.input_names, shapes, strict=True)
         if len(shapes) > 1 and shape and shape[1:] in ((1,), ())
     ]
     aliases = model.input_aliases | by_name_only
-    return Ports("input", model.input_names, aliases, columns, card.main_input)
+    return NamedPorts("input", model.input_names, aliases, columns, card.main_input)
 
 
 class FileSet(NamedTuple):

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..runtime.network import Error
-from .contents import Source
+from .contents import InputData
 
 
-class Place(NamedTuple):
+class SampleOrigin(NamedTuple):
     """Where a sample comes from. Lines count from 1, frames from 0, and times are in seconds."""
 
     file: str | None = None
@@ -22,10 +22,10 @@ class Place(NamedTuple):
 class Sample:
     # It is "image", "sound", "text", "array", or "random" if the user gave no data.
     kind: str
-    sources: Mapping[str, Source] = field(default_factory=dict)
+    sources: Mapping[str, InputData] = field(default_factory=dict)
     # This is the input that takes the image, the sound or the text.
     port: str | None = None
-    place: Place = Place()  # noqa: RUF009
+    place: SampleOrigin = SampleOrigin()  # noqa: RUF009
     # These place it among the samples of one file.
     index: int = 0
     is_last: bool = True
@@ -43,7 +43,7 @@ class Sample:
 
     def holding(self, content: Any) -> "Sample":
         assert self.port
-        sources = {**self.sources, self.port: Source(self.sources[self.port].path, content)}
+        sources = {**self.sources, self.port: InputData(self.sources[self.port].path, content)}
         return Sample(self.kind, sources, self.port, self.place, self.index, self.is_last)
 
 
@@ -62,7 +62,7 @@ def numbered(samples: Iterable[Sample], file: str | None) -> Iterator[Sample]:
                 yield held
             held = sample
     except (Error, MemoryError) as error:
-        failure = Sample("array", place=Place(file), error=error)
+        failure = Sample("array", place=SampleOrigin(file), error=error)
         if held:
             held.is_last, failure.kind, failure.index = False, held.kind, held.index + 1
             yield held

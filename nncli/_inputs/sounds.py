@@ -13,7 +13,7 @@ from .._card.sounds import SoundInput
 from ..runtime.network import FLOAT32, Array, InputError
 from .arrays import check_size
 from .inputs import Fitted
-from .recordings import Recording, Window
+from .recordings import Recording, SoundWindow
 
 # Voice detectors leave their length free, but are trained on 32 ms after 4 ms of context.
 _VOICE_HOP_MS, _VOICE_WINDOW_MS = 32, 36
@@ -31,7 +31,7 @@ class Windowing(NamedTuple):
 class Sound(NamedTuple):
     """What one run hears: a whole recording, or one window of it."""
 
-    window: Window
+    window: SoundWindow
     rate: int
     steps: list[str]
     # This has the input that each output goes back to.
@@ -64,7 +64,7 @@ def sounds_in(
     most = length or (int(_LONGEST_PIECE * rate) if card.with_role(Role.STATE) else None)
     samples = None if flags.windows or hop else recording.head(most and most + 1)
     if samples is not None and (most is None or len(samples) <= most):
-        yield Sound(Window(samples, 0, len(samples), True), rate, steps, carried)
+        yield Sound(SoundWindow(samples, 0, len(samples), True), rate, steps, carried)
         return
     if length is None:
         length = rate

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from .._writing.terminal import plain, shortened
-from ..runtime.network import Model, Network, Node, Tensor
+from ..runtime.network import Graph, Model, Node, Tensor
 
 _LONGEST_LINE = 48
 _PORT = 'shape=ellipse, fillcolor="#fff2cc"'
@@ -15,14 +15,14 @@ def dot(model: Model) -> str:
         "digraph model {",
         'node [shape=box, style="rounded,filled", fillcolor="#e3eefb", fontname=Helvetica];',
         "edge [fontname=Helvetica, fontsize=10];",
-        *_network(model.network, model.input_names, model.output_names, count()),
+        *_network(model.graph, model.input_names, model.output_names, count()),
         "}\n",
     ]
     return "\n".join(lines)
 
 
 def _network(
-    network: Network, input_names: list[str], output_names: list[str], numbers: Iterator[int]
+    network: Graph, input_names: list[str], output_names: list[str], numbers: Iterator[int]
 ) -> Iterator[str]:
     makers: dict[Tensor, int] = {}
 
@@ -38,7 +38,7 @@ def _network(
         yield f"n{number} [label={_label(*_caption(node))}];"
         yield from edges(node.operands, number)
         makers.update(dict.fromkeys(node.outputs, number))
-        for index, inner in enumerate(node.subnetworks):
+        for index, inner in enumerate(node.subgraphs):
             anchor = next(numbers)
             yield f"subgraph cluster_{anchor} {{"
             yield f"label={_label(f'{node.name}, subgraph {index}')}; n{anchor} [shape=point];"

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from itertools import count
 
 from .._writing.text import Document
-from ..runtime.network import Network, Tensor
+from ..runtime.network import Graph, Tensor
 from ..runtime.network.layers.fused import Fused, plain_nodes
 
 
-def describe(network: Network) -> list[Document]:
+def describe(network: Graph) -> list[Document]:
     """A row for each node. A computed tensor has a number, by which its readers name it."""
     return list(_rows(network, (), count()))
 
 
-def _rows(network: Network, within: tuple[str, ...], counter: Iterator[int]) -> Iterator[Document]:
+def _rows(network: Graph, within: tuple[str, ...], counter: Iterator[int]) -> Iterator[Document]:
     numbers = {tensor: next(counter) for tensor in network.inputs}
 
     def edge(tensor: Tensor) -> Document:
@@ -31,8 +31,8 @@ def _rows(network: Network, within: tuple[str, ...], counter: Iterator[int]) -> 
             "inputs": list(map(edge, node.operands)),
             "outputs": list(map(edge, node.outputs)),
         }
-        for subnetwork in node.subnetworks:
-            yield from _rows(subnetwork, (*within, node.name), counter)
+        for subgraph in node.subgraphs:
+            yield from _rows(subgraph, (*within, node.name), counter)
 
 
 def cells(row: Document) -> list[str]:

@@ -7,17 +7,7 @@ from .._card import Fact, ModelCard
 from .._inputs.names import type_name
 from .._pipeline import Preparation
 from .._writing.text import Document, abbreviated, byte_size, counted
-from ..runtime.network import (
-    Array,
-    Layer,
-    Model,
-    ModelError,
-    Network,
-    Node,
-    Tensor,
-    Unknown,
-    layers,
-)
+from ..runtime.network import Array, Graph, Layer, Model, ModelError, Node, Tensor, Unknown, layers
 from .layers import cells
 
 _LONGEST_METADATA = 300
@@ -25,7 +15,7 @@ _LONGEST_METADATA = 300
 _LARGEST_SETTING = 16
 
 
-def describe(model: Model, sized: Network, card: ModelCard) -> Document:
+def describe(model: Model, sized: Graph, card: ModelCard) -> Document:
     """`model` is as its file has it. `sized` is optimized, and has every input's size settled."""
     aliases, facts = model.input_aliases, list(Preparation(card).facts())
     normalization = {n: x.normalization for n, x in model.input_metadata.items() if x.normalization}
@@ -38,13 +28,13 @@ def describe(model: Model, sized: Network, card: ModelCard) -> Document:
             if name in normalization
             else None,
         }
-        for name, tensor in zip(model.input_names, model.network.inputs, strict=True)
+        for name, tensor in zip(model.input_names, model.graph.inputs, strict=True)
     ]
     outputs = [
         {**_port(name, tensor), "labels": _labels(card, name)}
-        for name, tensor in zip(model.output_names, model.network.outputs, strict=True)
+        for name, tensor in zip(model.output_names, model.graph.outputs, strict=True)
     ]
-    nodes = list(model.network.walk())
+    nodes = list(model.graph.walk())
     sources = {source for node in nodes for source in node.sources}
     operators = Counter(sorted(source.operator for source in sources))
     parameters = _parameters(nodes)
@@ -102,7 +92,7 @@ def _macs(node: Node) -> int | None:
     layer = node.layer
     if isinstance(layer, layers.Foreign):
         return None
-    if any(_macs(inner) != 0 for network in node.subnetworks for inner in network.nodes):
+    if any(_macs(inner) != 0 for network in node.subgraphs for inner in network.nodes):
         return None
     if type(layer).macs is Layer.macs:
         return 0
@@ -113,7 +103,7 @@ def _macs(node: Node) -> int | None:
 
 
 def show(report: Document) -> None:
-    from .._writing.tables import Column, Page
+    from .._writing.tables import ColumnKind, Page
 
     page = Page()
     for role in ("Input", "Output"):
@@ -121,19 +111,28 @@ def show(report: Document) -> None:
             (port["name"], port["dtype"], _shape(port["shape"]), "; ".join(_remarks(port)))
             for port in report[f"{role.lower()}s"]
         ]
-        columns = {role: Column.NAME, "Type": Column.WORD, "Shape": Column.PROSE}
+        columns = {role: ColumnKind.NAME, "Type": ColumnKind.WORD, "Shape": ColumnKind.PROSE}
         if any(row[3] for row in rows):
-            columns["Notes"] = Column.PROSE
+            columns["Notes"] = ColumnKind.PROSE
         page.table(columns, [row[: len(columns)] for row in rows])
     page.table(
-        {"Card": Column.PROSE, "Of": Column.NAME, "Value": Column.PROSE, "Source": Column.PROSE},
+        {
+            "Card": ColumnKind.PROSE,
+            "Of": ColumnKind.NAME,
+            "Value": ColumnKind.PROSE,
+            "Source": ColumnKind.PROSE,
+        },
         [(one["name"], one["port"] or "", one["value"], one["source"]) for one in report["card"]],
     )
     if report["refusals"]:
         page.lines(*(f"Refused: {refusal}" for refusal in report["refusals"]))
-    page.table({"Operator": Column.NAME, "Count": Column.NUMBER}, report["operators"].items())
+    page.table(
+        {"Operator": ColumnKind.NAME, "Count": ColumnKind.NUMBER}, report["operators"].items()
+    )
     if "layers" in report:
-        columns = {"Layer": Column.NAME} | dict.fromkeys(["Type", "Reads", "Gives"], Column.PROSE)
+        columns = {"Layer": ColumnKind.NAME} | dict.fromkeys(
+            ["Type", "Reads", "Gives"], ColumnKind.PROSE
+        )
         page.table(columns, map(cells, report["layers"]))
     by_type = (f"{abbreviated(n)} {name}" for name, n in report["parameters_by_dtype"].items())
     facts = {
@@ -148,7 +147,7 @@ def show(report: Document) -> None:
             (key, text[:_LONGEST_METADATA] + "..." * (len(text) > _LONGEST_METADATA))
             for key, text in report["metadata"].items()
         ]
-        page.table({"Metadata": Column.NAME, "Value": Column.PROSE}, rows)
+        page.table({"Metadata": ColumnKind.NAME, "Value": ColumnKind.PROSE}, rows)
 
 
 def _macs_in_words(report: Document) -> str:

@@ -15,9 +15,9 @@ def observed(network: Network) -> Callable[..., dict[str, Any]]:
     """What to call in place of `network.run`."""
     observers: list[Callable[[Mapping[str, Any], float], None]] = []
     if os.environ.get(PROFILE):
-        from .profile import Profile
+        from .profile import ProgramProfile
 
-        observers.append(Profile(network).see)
+        observers.append(ProgramProfile(network).see)
     if folder := os.environ.get(RECORD):
         from .record import Record
 

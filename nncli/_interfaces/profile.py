@@ -14,10 +14,10 @@ from ..runtime.network import Error
 from ..runtime.profiling.profiler import measure
 
 _MOST_SAMPLES, _LISTED_LAYERS, _NAME_LENGTH = 8, 5, 60
-_profiles: list["Profile"] = []
+_profiles: list["ProgramProfile"] = []
 
 
-class Profile:
+class ProgramProfile:
     """Timing layers would slow the calls, so a sample of their inputs is run again at the end."""
 
     def __init__(self, network: Network) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._inputs import Say
 from .._inputs.arrays import as_numbers, to_array
-from .._inputs.assignment import Ports
+from .._inputs.assignment import NamedPorts
 from .._inputs.contents import Content
 from .._results import Result, in_numpy_type, named_arrays
 from .._writing.text import Document
@@ -37,7 +37,7 @@ def check_expected(
     rtol: float | None,
     say: Say,
 ) -> list[Document]:
-    ports = Ports("output", list(results))
+    ports = NamedPorts("output", list(results))
     expected = ports.assign(list(map(ports.split, files)), say)
     return [
         compare_tensor(name, results[name], *source, atol, rtol)
@@ -62,7 +62,7 @@ def compare_tensor(
         return verdict(not wrong, f"differs from '{path}' in {wrong} of {got.size} strings")
     wanted = as_numbers(path, wanted)
     if info.quantization and wanted.dtype.kind in "iu":
-        wanted = info.quantization.decode(wanted)
+        wanted = info.quantization.dequantize(wanted)
     if got.dtype.kind in "fc" and wanted.dtype.kind == got.dtype.kind:
         with np.errstate(over="ignore"):  # text is read in double precision
             wanted = wanted.astype(got.dtype)

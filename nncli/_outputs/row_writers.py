@@ -63,13 +63,13 @@ class FileTable:
         self._lines.append(line | {"ms": time and f"{time:.2f}", "Result": report.in_one_line()})
 
     def finish(self, is_whole: bool) -> None:
-        from .._writing.tables import Column, Page
+        from .._writing.tables import ColumnKind, Page
 
         used = {heading for line in self._lines for heading in line}
         numbers = [heading for heading in ("Frame", "Line", "Start", "ms") if heading in used]
-        columns: dict[str, Column] = {"File": Column.NAME}
-        columns |= dict.fromkeys(numbers, Column.NUMBER)
-        columns["Result"] = Column.PROSE
+        columns: dict[str, ColumnKind] = {"File": ColumnKind.NAME}
+        columns |= dict.fromkeys(numbers, ColumnKind.NUMBER)
+        columns["Result"] = ColumnKind.PROSE
         cells = (("" if x is None else x for x in map(line.get, columns)) for line in self._lines)
         Page().table(columns, map(list, cells))
 

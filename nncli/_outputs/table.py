@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .._tasks import Answer, Series, Tensors
-from .._writing.tables import Column, Page
+from .._writing.tables import ColumnKind, Page
 from .._writing.text import Document
 from .checks import check_in_words
 from .report import Report
@@ -23,9 +23,13 @@ def show(report: Report) -> None:
         _show_answer(page, answer)
     for heading, key in (("Tensor", "tensors"), ("Output", "outputs")):
         if run[key]:
-            columns = {"Type": Column.WORD, "Shape": Column.WORD, "Values": Column.PROSE}
+            columns = {
+                "Type": ColumnKind.WORD,
+                "Shape": ColumnKind.WORD,
+                "Values": ColumnKind.PROSE,
+            }
             rows = [(x["name"], x["dtype"], list(x["shape"]), in_words(x)) for x in run[key]]
-            page.table({heading: Column.NAME, **columns}, rows)
+            page.table({heading: ColumnKind.NAME, **columns}, rows)
     ranked = [output for output in run["outputs"] if output["top"]]
     if isinstance(answer, Tensors) or ranked[1:]:
         for output in ranked:
@@ -88,7 +92,7 @@ def _show_rows(
 
     rows = rows[:most]
     columns = {
-        heading: Column.NUMBER if isinstance(value, int | float) else Column.PROSE
+        heading: ColumnKind.NUMBER if isinstance(value, int | float) else ColumnKind.PROSE
         for row in rows
         for heading, value in row.items()
     }

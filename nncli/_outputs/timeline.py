@@ -68,11 +68,11 @@ class Timeline:
         return list(map(_stretch, groups))
 
     def finish(self, is_whole: bool) -> None:
-        from .._writing.tables import Column, Page
+        from .._writing.tables import ColumnKind, Page
 
         page, stretches = Page(), self.stretches()
-        columns = {"File": Column.NAME, "Start": Column.NUMBER, "End": Column.NUMBER}
-        columns |= {"Result": Column.PROSE, "Score": Column.NUMBER}
+        columns = {"File": ColumnKind.NAME, "Start": ColumnKind.NUMBER, "End": ColumnKind.NUMBER}
+        columns |= {"Result": ColumnKind.PROSE, "Score": ColumnKind.NUMBER}
         if len({entry.file for entry in self._entries}) < 2:
             del columns["File"]
         if stretches:

@@ -6,7 +6,7 @@ from itertools import islice
 from .._card import Fact, ModelCard
 from .._inputs import InputRequest, Inputs, Notes, Sample, Say
 from .._inputs.feeding import inputs_for
-from .._inputs.reader import Reader
+from .._inputs.reader import SampleReader
 from .._tasks import Task, task_for
 from ..runtime.network import Error
 from .batches import batch_limit
@@ -19,7 +19,7 @@ class Preparation:
 
     def __init__(self, card: ModelCard, say: Say = lambda message: None) -> None:
         self.card, self.say = card, Notes(say)
-        self.reader = Reader(card, self.say, lambda: self.task("sound").hears_whole)
+        self.reader = SampleReader(card, self.say, lambda: self.task("sound").hears_whole)
         self._tasks: dict[str, Task] = {}
 
     def task(self, kind: str) -> Task:

@@ -19,7 +19,7 @@ from .._card.labels import read_labels
 from .._card.sentence_modules import POOLINGS
 from .._card.sounds import USUAL_RATE, as_rate
 from .._inputs import InputRequest, Sample
-from .._inputs.contents import Source, Text
+from .._inputs.contents import InputData, Text
 from .._inputs.folders import folder_items, is_folder_of_inputs
 from .._inputs.recordings import Recording
 from .._model_folder import ModelFolder
@@ -116,7 +116,7 @@ class Pipeline:
             return reader.of_files([(None, Path(given))], InputRequest(), os.fspath(given))
         return reader.of_sources(partial(self._sources, given))
 
-    def _sources(self, given: Any) -> dict[str, Source]:
+    def _sources(self, given: Any) -> dict[str, InputData]:
         card, reader = self._card, self._preparation.reader
         if isinstance(given, str) or _is_pair(given):
             if isinstance(given, str) and not card.ids and os.path.isfile(given):
@@ -125,7 +125,7 @@ class Pipeline:
             return reader.with_texts({}, iter([text]))
         if not (_is_one(given) and card.main_input):
             raise _no_sample(given)
-        sources: dict[str, Source] = {}
+        sources: dict[str, InputData] = {}
         for key, value in (
             given.items() if isinstance(given, Mapping) else [(card.main_input, given)]
         ):
@@ -135,7 +135,7 @@ class Pipeline:
             if isinstance(value, os.PathLike):
                 sources |= reader.ports.assign([(name, Path(value))], self._preparation.say)
             else:
-                sources[name] = Source(_GIVEN, self._content(name, value))
+                sources[name] = InputData(_GIVEN, self._content(name, value))
         return sources
 
     def _content(self, name: str, value: Any) -> Any:
@@ -189,7 +189,7 @@ def _is_image(given: object) -> bool:
     return isinstance(given, getattr(library, "Image", ()))
 
 
-def _missing(path: os.PathLike[str]) -> dict[str, Source]:
+def _missing(path: os.PathLike[str]) -> dict[str, InputData]:
     raise InputError(f"cannot read '{os.fspath(path)}': there is no such file")
 
 

@@ -131,7 +131,7 @@ def in_words(baseline: Document) -> list[str]:
 
 
 def show(baseline: Document) -> None:
-    from .._writing.tables import Column, Page
+    from .._writing.tables import ColumnKind, Page
 
     def cells(row: Document) -> list[str]:
         times = (
@@ -145,8 +145,12 @@ def show(baseline: Document) -> None:
     for heading, part in (("Changed layer", baseline), ("In a token", baseline.get("token"))):
         if part and (rows := part["layers"]):
             names = short_names(row["name"] for row in rows)
-            columns = {"Was ms": Column.NUMBER, "Is ms": Column.NUMBER, "Change": Column.PROSE}
-            page.table({heading: Column.NAME, **columns}, map(cells, rows[:_MOST_SHOWN]))
+            columns = {
+                "Was ms": ColumnKind.NUMBER,
+                "Is ms": ColumnKind.NUMBER,
+                "Change": ColumnKind.PROSE,
+            }
+            page.table({heading: ColumnKind.NAME, **columns}, map(cells, rows[:_MOST_SHOWN]))
             if len(rows) > _MOST_SHOWN:
                 page.lines(f"The first {_MOST_SHOWN} of {len(rows)}; --format json has them all.")
     page.lines(*in_words(baseline))

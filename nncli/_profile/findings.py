@@ -10,7 +10,7 @@ from .._writing.text import Document, counted
 from ..runtime import backends
 from ..runtime.backends.backend import Copy
 from ..runtime.execution.loaded_network import LoadedNetwork
-from ..runtime.network import FLOAT32, Network, Node, Tensor, layers
+from ..runtime.network import FLOAT32, Graph, Node, Tensor, layers
 
 # Each optimized layer that ran, with its row of the report.
 Rows: TypeAlias = dict[Node, Document]
@@ -21,12 +21,12 @@ _LONGEST_ISLAND = 8
 
 def find(network: LoadedNetwork, rows: Rows) -> list[Document]:
     """The costliest first."""
-    nodes = list(network.model.network.walk())
+    nodes = list(network.model.graph.walk())
     total = sum(row["time_ms"] for row in rows.values()) or 1
     findings = []
     for kind, affected, what, advice in (
         *_fallbacks(network, rows),
-        *_needless_conversions(network.model.network, rows),
+        *_needless_conversions(network.model.graph, rows),
         *_transposes(rows),
         *_denormals(nodes),
     ):
@@ -57,7 +57,7 @@ def _fallbacks(network: LoadedNetwork, rows: Rows) -> Iterator[_Finding]:
         yield "fallback", nodes, what, f"The {first.name} backend cannot run that, since {reason}."
 
 
-def _needless_conversions(network: Network, rows: Rows) -> Iterator[_Finding]:
+def _needless_conversions(network: Graph, rows: Rows) -> Iterator[_Finding]:
     """Conversions at a model's inputs and outputs are as they should be."""
     conversions: dict[Node, None] = {}
     between: dict[str, None] = {}
@@ -82,7 +82,7 @@ def _needless_conversions(network: Network, rows: Rows) -> Iterator[_Finding]:
 
 
 def _converts(node: Node) -> bool:
-    return isinstance(node.layer, layers.Recode)
+    return isinstance(node.layer, layers.QuantizeConversion)
 
 
 def _transposes(rows: Rows) -> Iterator[_Finding]:

@@ -90,7 +90,7 @@ def _costs_nothing(row: Document, profile: Document) -> bool:
 
 def show(profile: Document, details: bool, everything: bool) -> None:
     """The layers are listed in the order that they have."""
-    from .._writing.tables import Column, Page
+    from .._writing.tables import ColumnKind, Page
 
     rows = [row for row in profile["layers"] if everything or not _costs_nothing(row, profile)]
     longest = max((row["time_ms"] for row in rows), default=0) or 1
@@ -115,8 +115,8 @@ def show(profile: Document, details: bool, everything: bool) -> None:
         kernel = row["kernel"].partition(" (")[0]
         return [kernel, "".join(map(_sizes, row["outputs"][:1]))] if is_wide() else []
 
-    time_columns = dict.fromkeys(["ms", "Share"], Column.NUMBER)
-    work_columns = dict.fromkeys(["MACs", "Bytes"], Column.NUMBER)
+    time_columns = dict.fromkeys(["ms", "Share"], ColumnKind.NUMBER)
+    work_columns = dict.fromkeys(["MACs", "Bytes"], ColumnKind.NUMBER)
     page = Page()
     for heading, figures in summary(profile).items():
         page.lines(heading, *(f"  {label:<8} {text}" for label, text in figures.items()))
@@ -125,9 +125,9 @@ def show(profile: Document, details: bool, everything: bool) -> None:
             page.lines(*_details(row, profile))
     elif rows:
         page.table(
-            {"Layer": Column.NAME, "Type": Column.NAME}
-            | ({"Kernel": Column.NAME, "Output": Column.WORD} if is_wide() else {})
-            | {**time_columns, "": Column.WORD, **work_columns, "Peak": Column.NUMBER},
+            {"Layer": ColumnKind.NAME, "Type": ColumnKind.NAME}
+            | ({"Kernel": ColumnKind.NAME, "Output": ColumnKind.WORD} if is_wide() else {})
+            | {**time_columns, "": ColumnKind.WORD, **work_columns, "Peak": ColumnKind.NUMBER},
             [[names[row["name"]], kind(row), *how(row), *times(row), *causes(row)] for row in rows],
         )
     if hidden := len(profile["layers"]) - len(rows):
@@ -137,7 +137,7 @@ def show(profile: Document, details: bool, everything: bool) -> None:
     if note := footnote(rows):
         page.lines(note)
     page.table(
-        {"Type": Column.NAME, "Backend": Column.WORD, "Layers": Column.NUMBER}
+        {"Type": ColumnKind.NAME, "Backend": ColumnKind.WORD, "Layers": ColumnKind.NUMBER}
         | {**time_columns, **work_columns},
         [
             [kind(total), total["backend"], total["layers"], *times(total), *work(total)]
@@ -153,7 +153,7 @@ def show(profile: Document, details: bool, everything: bool) -> None:
         if not details and (rest := peak["tensors"][_SHOWN_TENSORS:]):
             size = byte_size(sum(tensor["bytes"] for tensor in rest))
             tensors[_SHOWN_TENSORS:] = [[f"and {len(rest)} more", size]]
-        page.table({"In memory at the peak": Column.NAME, "Size": Column.NUMBER}, tensors)
+        page.table({"In memory at the peak": ColumnKind.NAME, "Size": ColumnKind.NUMBER}, tensors)
     for finding in profile["findings"]:
         page.lines(finding["text"])
 

@@ -39,7 +39,7 @@ class Tally:
     failures: int = 0
 
 
-class Job:
+class RunJob:
     """Making one reads the first sample and checks every output file, but runs nothing."""
 
     def __init__(

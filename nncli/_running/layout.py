@@ -14,7 +14,7 @@ ROW_FORMS = "csv", "jsonl"
 
 
 @dataclass(frozen=True)
-class Layout:
+class ReportLayout:
     # Whether the texts of one file share a report, and do not each get a row.
     joins_texts: bool
     # Whether there is a row for each of several samples, and not one report.
@@ -26,7 +26,7 @@ class Layout:
 
 def layout_for(
     card: ModelCard, first: Sample, gates: Gates, targets: Sequence[str], form: str, dumps: bool
-) -> Layout:
+) -> ReportLayout:
     many_files = gates.files is not None
     row_files = [target for target in targets if many_files or _takes_rows(target, card, first)]
     tensor_files = [target for target in targets if target not in row_files]
@@ -39,7 +39,7 @@ def layout_for(
     has_rows = many_files or (first.is_part and not (first.kind == "text" and joins_texts))
     if dumps and not (targets or gates.expects or has_rows):
         tensor_files = [DEFAULT_DUMP]
-    return Layout(joins_texts, has_rows, list(map(Path, row_files)), tensor_files)
+    return ReportLayout(joins_texts, has_rows, list(map(Path, row_files)), tensor_files)
 
 
 def _takes_rows(target: str, card: ModelCard, first: Sample) -> bool:

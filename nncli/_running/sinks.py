@@ -14,7 +14,7 @@ from .._outputs.timeline import Timeline
 from .._writing.files import check_output, form_of, is_stdout
 from .._writing.terminal import note
 from .._writing.text import print_json
-from .layout import Layout
+from .layout import ReportLayout
 
 _ROW_SUFFIXES = ".csv", ".jsonl"
 
@@ -24,7 +24,7 @@ def sinks_for(
     card: ModelCard,
     first: Sample,
     files: FileSet | None,
-    layout: Layout,
+    layout: ReportLayout,
     form: str | None,
 ) -> list[Sink]:
     """`form` is None if a saved file takes the report's place on stdout."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from .._inputs import Sample
-from .._inputs.assignment import Ports
+from .._inputs.assignment import NamedPorts
 from .._inputs.sounds import Sound
 from .._outputs.report import Report
 from .._outputs.saving import HOLD_SEVERAL, SUFFIXES, check_room, save
@@ -62,7 +62,7 @@ class Targets:
     ) -> None:
         """`waveform` gives a tensor's samples for a .wav file, in place of the result's."""
         for target in self._targets:
-            name, path = Ports("output", list(results)).split(target)
+            name, path = NamedPorts("output", list(results)).split(target)
             suffix = form_of(path, SUFFIXES)
             if name is None and suffix not in HOLD_SEVERAL:
                 name = self._main
@@ -124,7 +124,7 @@ class Collection:
 def _check(target: str, names: list[str], is_open: bool) -> None:
     splits = [at for at, sign in enumerate(target) if sign == "=" and is_open]
     if not splits or target.partition("=")[0] in names:
-        name, path = Ports("output", names).split(target)
+        name, path = NamedPorts("output", names).split(target)
         check_output(path, SUFFIXES)
         if name is None and not is_open:
             check_room(path, form_of(path, SUFFIXES), names)

@@ -60,11 +60,11 @@ def operator_groups(listing: Document) -> dict[str, list[str]]:
 
 
 def show(listing: Document) -> None:
-    from .._writing.tables import Column, Page
+    from .._writing.tables import ColumnKind, Page
 
     page = Page()
     for heading, names in operator_groups(listing).items():
         page.lines(f"{heading} operators ({len(names)}):", ", ".join(names))
     page.lines(EXPLANATION)
-    columns = dict.fromkeys(["Layers", *listing["backends"]], Column.PROSE)
-    page.table({"Family": Column.WORD, **columns}, layer_rows(listing))
+    columns = dict.fromkeys(["Layers", *listing["backends"]], ColumnKind.PROSE)
+    page.table({"Family": ColumnKind.WORD, **columns}, layer_rows(listing))

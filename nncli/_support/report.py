@@ -7,7 +7,7 @@ from pathlib import PurePath
 from .._writing.text import Document, counted
 from ..runtime.backends import Backend
 from ..runtime.loading.assignment import assign
-from ..runtime.network import Network, Node, layers
+from ..runtime.network import Graph, Node, layers
 from ..runtime.options import Rounding
 
 # Two places that are not backends: shape arithmetic is evaluated once for each set of input
@@ -44,14 +44,14 @@ def describe(checked: Mapping[str, list[Document] | str], backends: Sequence[Bac
 
 
 def layer_rows(
-    network: Network, backends: Sequence[Backend], within: tuple[str, ...]
+    network: Graph, backends: Sequence[Backend], within: tuple[str, ...]
 ) -> Iterator[Document]:
     places: dict[Node, str] = {}
     for stage in assign(network, backends).stages:
         if not isinstance(stage, Node):
             backend, segment = stage
             places.update(dict.fromkeys(segment.nodes, backend.name))
-            places.update(dict.fromkeys(segment.planned, _PLANNER))
+            places.update(dict.fromkeys(segment.folded, _PLANNER))
     for node in network.nodes:
         place = _ENGINE if isinstance(node.layer, layers.Control) else places.get(node)
         asked = [] if place in _WITHOUT_BACKEND else backends
@@ -68,8 +68,8 @@ def layer_rows(
             "reasons": refusals,
             "remedy": _remedy(node, place, backends) if refusals else None,
         }
-        for subnetwork in node.subnetworks:
-            yield from layer_rows(subnetwork, backends, (*within, node.name))
+        for subgraph in node.subgraphs:
+            yield from layer_rows(subgraph, backends, (*within, node.name))
 
 
 def _remedy(node: Node, place: str | None, backends: Sequence[Backend]) -> str:
@@ -94,13 +94,14 @@ def _remedy(node: Node, place: str | None, backends: Sequence[Backend]) -> str:
 
 def show(report: Document) -> None:
     """One model's layers, or a line for each of several. Then the problems, and the verdict."""
-    from .._writing.tables import Column, Page
+    from .._writing.tables import ColumnKind, Page
 
     rows, backends, models = report["layers"], report["backends"], report["models"]
     page = Page()
     if len(models) == 1:
         page.table(
-            {"Layer": Column.NAME} | dict.fromkeys(["Type", *backends, "Runs on"], Column.WORD),
+            {"Layer": ColumnKind.NAME}
+            | dict.fromkeys(["Type", *backends, "Runs on"], ColumnKind.WORD),
             [
                 [
                     "  " * len(row["within"]) + row["name"],
@@ -120,14 +121,15 @@ def show(report: Document) -> None:
         ]
         names = [one["model"] for one in models]
         page.table(
-            {"Model": Column.NAME, "Result": Column.PROSE}, zip(names, verdicts, strict=True)
+            {"Model": ColumnKind.NAME, "Result": ColumnKind.PROSE},
+            zip(names, verdicts, strict=True),
         )
     by_remedy: dict[str, list[Document]] = {}
     for problem in report["problems"]:
         by_remedy.setdefault(problem["remedy"], []).append(problem)
-    columns = {"Type": Column.WORD, "Layers": Column.NUMBER, "Why not": Column.PROSE}
+    columns = {"Type": ColumnKind.WORD, "Layers": ColumnKind.NUMBER, "Why not": ColumnKind.PROSE}
     if len(models) > 1:
-        columns["In"] = Column.NAME
+        columns["In"] = ColumnKind.NAME
     for remedy, problems in by_remedy.items():
         cells = [
             (one["type"], len(one["layers"]), _why(one["reasons"]), _where(one["models"]))

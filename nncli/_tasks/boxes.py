@@ -9,7 +9,7 @@ import numpy as np
 from .._card import ASSUMED, Fact, ModelCard, Role
 from .._card.facts import METADATA
 from .._card.scores import sigmoid, softmax
-from .._inputs.inputs import View
+from .._inputs.inputs import SeenImage
 from .._writing.text import Document
 from ..runtime.network import Array, InputError, ModelError
 from ..runtime.network.model import BoxForm
@@ -95,7 +95,7 @@ class _Candidates(NamedTuple):
     in_pixels: bool | None = None
 
 
-class Detection(Task):
+class DetectionTask(Task):
     name = "boxes"
     turn = 40
     takes = ("image",)
@@ -224,7 +224,7 @@ class Detection(Task):
                 return _Candidates(corners, objects.argmax(1) + skipped, objects.max(1), True)
         return None
 
-    def _kept(self, found: _Candidates, view: View) -> dict[int, Box]:
+    def _kept(self, found: _Candidates, view: SeenImage) -> dict[int, Box]:
         """Return the boxes that count, best first, by their places among the candidates."""
         boxes, classes, scores, overlap, in_pixels = found
         finite = np.isfinite(boxes).all(axis=1) & np.isfinite(classes)

@@ -19,7 +19,7 @@ _MOST_DISTORTION = 0.2
 _MOST_CHANGED = 0.1
 
 
-class Segment(NamedTuple):
+class MaskClass(NamedTuple):
     """`share` is of the pixels that the model saw."""
 
     id: int
@@ -31,7 +31,7 @@ class Segment(NamedTuple):
 class Mask(Answer):
     """`segments` come largest first. `size` is the image's width and height in pixels."""
 
-    segments: list[Segment]
+    segments: list[MaskClass]
     size: tuple[int, int]
     # These are each segment's scores at the model's resolution, and the part that they cover.
     _planes: Array = field(repr=False)
@@ -113,7 +113,7 @@ class Segmentation(Task):
             counts = np.bincount(classes.ravel())
             present = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist()
             segments = [
-                Segment(at, label_of(self._names, at), counts[at].item() / classes.size)
+                MaskClass(at, label_of(self._names, at), counts[at].item() / classes.size)
                 for at in present
             ]
             kept = np.array(

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self, overload
 
 from .._card import Fact, ModelCard
 from .._card.labels import Labels
-from .._inputs import Inputs, Place, Sample, Say
+from .._inputs import Inputs, Sample, SampleOrigin, Say
 from .._inputs.contents import Text
 from .._inputs.tokens import Tokens, batch_shape, tokenize
 from .._results import Result
@@ -21,7 +21,7 @@ from ..runtime.network import Array, InputError
 class Answer:
     """What a model says about one sample. `place` tells the file, and the line, frame or time."""
 
-    place: Place = field(default=Place(), repr=False)
+    place: SampleOrigin = field(default=SampleOrigin(), repr=False)
     # Whether the model's outputs may be scores of classes, which a report then ranks.
     has_scores: ClassVar[bool] = False
 

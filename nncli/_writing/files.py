@@ -15,7 +15,7 @@ from ..runtime.network import InputError
 _STDOUT, _STDERR = 1, 2
 
 
-class _Writer(io.BufferedWriter):
+class _CheckedWriter(io.BufferedWriter):
     def fileno(self) -> int:
         """Given a descriptor, NumPy and Pillow write to it themselves, and miss a short write."""
         raise io.UnsupportedOperation
@@ -90,7 +90,7 @@ def _explaining(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _draft(path: Path) -> Iterator[tuple[_Writer, Path, Path]]:
+def _draft(path: Path) -> Iterator[tuple[_CheckedWriter, Path, Path]]:
     """A new file, its path, and that of the file beside it which it is to replace."""
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
@@ -101,7 +101,7 @@ def _draft(path: Path) -> Iterator[tuple[_Writer, Path, Path]]:
     permissions = _permissions(target)
     draft = target.with_name(f".nncli-{os.urandom(6).hex()}.partial")
     try:
-        with _Writer(io.FileIO(draft, "x")) as file:
+        with _CheckedWriter(io.FileIO(draft, "x")) as file:
             if permissions is not None:
                 with suppress(OSError):  # some file systems have none
                     draft.chmod(permissions)

@@ -17,7 +17,7 @@ from .terminal import emit, plain, shortened
 _PIPE_WIDTH = 120
 
 
-class Column(Enum):
+class ColumnKind(Enum):
     WORD = auto()  # always whole
     NUMBER = auto()  # whole, and aligned right
     NAME = auto()  # loses its middle where room is short
@@ -43,16 +43,16 @@ class Page:
         self._console = Console(width=None if is_sized else _PIPE_WIDTH)
         self._is_empty = not follows_another
 
-    def table(self, columns: Mapping[str, Column], rows: Iterable[Sequence[object]]) -> None:
+    def table(self, columns: Mapping[str, ColumnKind], rows: Iterable[Sequence[object]]) -> None:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for heading, kind in columns.items():
             table.add_column(
                 Text(plain(heading)),
-                justify="right" if kind is Column.NUMBER else "left",
-                no_wrap=kind in (Column.WORD, Column.NUMBER),
+                justify="right" if kind is ColumnKind.NUMBER else "left",
+                no_wrap=kind in (ColumnKind.WORD, ColumnKind.NUMBER),
                 overflow="fold",
             )
-        makers = [_Name if kind is Column.NAME else Text for kind in columns.values()]
+        makers = [_Name if kind is ColumnKind.NAME else Text for kind in columns.values()]
         for row in rows:
             cells = (plain(shortened(str(cell))) for cell in row)
             table.add_row(*(make(cell) for make, cell in zip(makers, cells, strict=True)))

@@ -21,14 +21,16 @@ def backends(form: str) -> None:
     if form == "json":
         print_json({"backends": entries})
         return
-    from .._writing.tables import Column, Page
+    from .._writing.tables import ColumnKind, Page
 
     rows: list[tuple[object, ...]] = []
     for entry in entries:
         if entry["error"]:
             rows.append((entry["name"], "-", f"Unavailable: {entry['error']}"))
         rows += [(entry["name"], *device) for device in enumerate(entry["devices"])]
-    Page().table({"Backend": Column.WORD, "Device": Column.NUMBER, "Runs on": Column.PROSE}, rows)
+    Page().table(
+        {"Backend": ColumnKind.WORD, "Device": ColumnKind.NUMBER, "Runs on": ColumnKind.PROSE}, rows
+    )
 
 
 def _describe(name: str) -> Document:

@@ -7,7 +7,7 @@ import click
 
 from .._cache import VARIABLE, cache_folder
 from .._cache.entry_file import model_of
-from .._cache.folder import File, files_in
+from .._cache.folder import CachedFile, files_in
 from .._writing.terminal import note
 from .._writing.text import Document, byte_size, counted, print_json
 from ..runtime.host.system import remove_unless_open
@@ -39,7 +39,7 @@ def cache(action: str, cache: str | None, form: str) -> None:
         _show(folder, entries, size)
 
 
-def _describe(file: File) -> Document:
+def _describe(file: CachedFile) -> Document:
     return {
         "file": file.path.name,
         "model": None if file.is_partial else model_of(file.path),
@@ -49,7 +49,7 @@ def _describe(file: File) -> Document:
 
 
 def _show(folder: Path, entries: list[Document], size: int) -> None:
-    from .._writing.tables import Column, Page
+    from .._writing.tables import ColumnKind, Page
 
     page = Page()
     if entries:
@@ -57,5 +57,8 @@ def _show(folder: Path, entries: list[Document], size: int) -> None:
             (one["model"] or "(unfinished or damaged)", byte_size(one["bytes"]), one["used"])
             for one in entries
         ]
-        page.table({"Model": Column.NAME, "Size": Column.NUMBER, "Last used": Column.WORD}, rows)
+        page.table(
+            {"Model": ColumnKind.NAME, "Size": ColumnKind.NUMBER, "Last used": ColumnKind.WORD},
+            rows,
+        )
     page.lines(f"'{folder}' has {counted(len(entries), 'file')} of {byte_size(size)}.")

@@ -7,7 +7,7 @@ from math import isnan
 import click
 
 from .._comparison import Side, report
-from .._comparison.job import Job
+from .._comparison.job import CompareJob
 from .._inputs import InputRequest
 from .._model_folder import ModelFolder
 from .._writing.text import Document, print_report
@@ -100,7 +100,7 @@ def compare(
     is_given = request.files or request.texts
     lead = baseline if is_given or not _takes_codes(tested) or _takes_codes(baseline) else tested
     card = described.card(lead.optimized, folder)
-    document = Job(baseline, tested, lead, card, tolerance, channels).run(request, show)
+    document = CompareJob(baseline, tested, lead, card, tolerance, channels).run(request, show)
     if any(row["error"] for row in document.get("rows", ())):
         sys.exit(UNUSABLE)
     if not document["match"]:
@@ -116,7 +116,7 @@ def _set_against(side: Side, against: str | None) -> Side:
 
 
 def _takes_codes(side: Side) -> bool:
-    return any(tensor.quantization for tensor in side.model.network.inputs)
+    return any(tensor.quantization for tensor in side.model.graph.inputs)
 
 
 def _settings(side: Side) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any
 import click
 import numpy as np
 
-from .._extraction.cut import Cut, Graph, cut_between, names_in
+from .._extraction.cut import Cut, SourceGraph, cut_between, names_in
 from .._inputs import InputRequest
 from .._inputs.names import type_name
 from .._model_folder import ModelFolder
@@ -135,7 +135,7 @@ def _places(target: Path, model_format: str) -> dict[str, Path]:
     return places
 
 
-def _graph(source: Request, parsed: Model) -> Graph:
+def _graph(source: Request, parsed: Model) -> SourceGraph:
     if parsed.format == "tflite":
         from .._extraction.tflite_graph import TfliteGraph
 
@@ -169,12 +169,12 @@ def _port(name: str, value: Array | None) -> Document:
 
 
 def _show(report: Document) -> None:
-    from .._writing.tables import Column, Page
+    from .._writing.tables import ColumnKind, Page
 
     page = Page()
     for role in ("Input", "Output"):
         rows = [[x["name"], x["dtype"] or "?", x["shape"]] for x in report[f"{role.lower()}s"]]
-        page.table({role: Column.NAME, "Type": Column.WORD, "Shape": Column.WORD}, rows)
+        page.table({role: ColumnKind.NAME, "Type": ColumnKind.WORD, "Shape": ColumnKind.WORD}, rows)
     operators, size = counted(report["operators"], "operator"), byte_size(report["file_bytes"])
     command = ["nncli", "run", report["model"], "--input", report["inputs_file"]]
     command += ["--expect", report["outputs_file"]] if report["outputs_file"] else []

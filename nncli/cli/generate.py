@@ -7,7 +7,7 @@ import click
 
 from .._generation.conversation import Conversation
 from .._generation.generator import Generator
-from .._generation.text import Text
+from .._generation.text import TextCodec
 from .._model_folder import ModelFolder
 from .._writing.terminal import emit, note, without_controls
 from .._writing.text import Document, counted, json_line, print_json
@@ -84,7 +84,7 @@ def generate(
     sampler, folder = Sampler(temperature, top_p, top_k, seed), ModelFolder(model)
     loader.run_plugins()
     generator = Generator(folder, loader.options, cache)
-    text = Text(folder, generator.context_length)
+    text = TextCodec(folder, generator.context_length)
     if needs_template and not text.has_template:
         raise InputError("--chat and --system need a chat template, and this model has none")
     messages = [] if system is None else [{"role": "system", "content": system}]

@@ -69,7 +69,7 @@ def inspect(
     sizes = card.sizes()
     settled = {
         name: shape
-        for name, tensor in zip(original.input_names, original.network.inputs, strict=True)
+        for name, tensor in zip(original.input_names, original.graph.inputs, strict=True)
         if not tensor.info.sequence and (shape := sizes.complete(name)[0]) != tensor.info.shape
     }
     try:
@@ -79,15 +79,15 @@ def inspect(
             raise
         note("The sizes that nncli chose do not suit this model; set them with --shape or --dim.")
         sized, settled = free, {}
-    networks = {"parsed": original.network}
+    networks = {"parsed": original.graph}
     if optimized or stage not in (None, "parsed"):
         # Sizes that nncli chose only for counting must not shape the layers.
         shown = sized if shapes or dims else free
         chosen = [backends.create(name, options) for name in options.backends]
-        networks |= {"optimized": shown.network, "fused": fused(shown.network, chosen)}
+        networks |= {"optimized": shown.graph, "fused": fused(shown.graph, chosen)}
     if graph:
         write_text(
-            graph, dot(replace(original, network=networks["fused" if optimized else "parsed"]))
+            graph, dot(replace(original, graph=networks["fused" if optimized else "parsed"]))
         )
         if takes_stdout([graph]):
             return
@@ -95,7 +95,7 @@ def inspect(
     document = {
         "model": model,
         "file_bytes": path.stat().st_size,
-        **report.describe(original, sized.network, card),
+        **report.describe(original, sized.graph, card),
         "macs_shapes": settled,
     }
     if stage:

@@ -10,7 +10,7 @@ from .._inputs import InputRequest
 from .._model_folder import ModelFolder
 from .._running.engines import Watching, WatchingEngine
 from .._running.gates import Expectations
-from .._running.job import Job, Saving
+from .._running.job import RunJob, Saving
 from .._running.layout import DEFAULT_DUMP, ROW_FORMS
 from .._tasks import task_types
 from .exits import CHECK_FAILED, UNUSABLE
@@ -196,6 +196,6 @@ def run(
     folder = ModelFolder(model)
     engine = WatchingEngine(loader.request(folder.model), loader.options, cache, watching)
     card = described.card(engine.model, folder)
-    tally = Job(model, card, engine, request, expectations, saving, form).run()
+    tally = RunJob(model, card, engine, request, expectations, saving, form).run()
     if tally.errors or tally.failures:
         sys.exit(UNUSABLE if tally.errors else CHECK_FAILED)

@@ -56,9 +56,9 @@ def _check(path: str, loader: Loader, chosen: Sequence[Backend]) -> list[Documen
     """The layers of the chosen signature, or else of every one."""
     model = prepare(loader.parser(path), loader.options)
     if loader.signature is not None or len(model.signatures) < 2:
-        return list(report.layer_rows(model.network, chosen, ()))
+        return list(report.layer_rows(model.graph, chosen, ()))
     rows: list[Document] = []
     for signature in model.signatures:
         parse = replace(loader, signature=signature, plugins=()).parser(path)
-        rows += report.layer_rows(prepare(parse, loader.options).network, chosen, (signature,))
+        rows += report.layer_rows(prepare(parse, loader.options).graph, chosen, (signature,))
     return rows

@@ -13,7 +13,7 @@ from .._interfaces.internals import files_of, format_of, load_signature
 from ..parsers.tflite.schema import File, Signature
 from ..runtime.network import Array, Error, UnsupportedError
 from ._details import describe
-from ._subgraph import Subgraph
+from ._subgraph import SubgraphRunner
 
 
 class OpResolverType(Enum):
@@ -52,7 +52,7 @@ class Interpreter:
         self._network = _loaded(partial(load, source, threads=num_threads or 1, strict=False))
         self._keeps_all = experimental_preserve_all_tensors
         self._file = File(files_of(self._network))
-        self._main = Subgraph(self._network, self._file, 0, self._keeps_all)
+        self._main = SubgraphRunner(self._network, self._file, 0, self._keeps_all)
         self._subgraphs = {0: self._main}
 
     def allocate_tensors(self) -> None:
@@ -117,14 +117,14 @@ class Interpreter:
         signature = self._file.signatures[key]
         if (number := signature.subgraph) not in self._subgraphs:
             network = _loaded(partial(load_signature, self._network, key))
-            self._subgraphs[number] = Subgraph(network, self._file, number, self._keeps_all)
+            self._subgraphs[number] = SubgraphRunner(network, self._file, number, self._keeps_all)
         return SignatureRunner(self._subgraphs[number], signature)
 
 
 class SignatureRunner:
     """`Interpreter.get_signature_runner` makes one. Call it with the inputs as keywords."""
 
-    def __init__(self, subgraph: Subgraph, signature: Signature) -> None:
+    def __init__(self, subgraph: SubgraphRunner, signature: Signature) -> None:
         self._subgraph = subgraph
         self._inputs = dict(sorted(signature.inputs.items()))
         self._outputs = dict(sorted(signature.outputs.items()))

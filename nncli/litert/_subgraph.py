@@ -9,18 +9,18 @@ from .._api import Network, Port
 from .._interfaces.internals import reset_variables
 from .._interfaces.observers import observed
 from ..parsers.tflite.schema import File
-from ..parsers.tflite.tensors import Tensors
+from ..parsers.tflite.tensors import TensorParser
 from ..runtime.network import Array, Error
 from ._details import blank, describe, from_text, to_text
 
 _UNALLOCATED = "Tensor data is null. Run allocate_tensors() first"
 
 
-class Subgraph:
+class SubgraphRunner:
     def __init__(self, network: Network, file: File, number: int, keeps_all: bool) -> None:
         self._network, self._run, self._keeps_all = network, observed(network), keeps_all
         self._file, self._number, graph = file, number, file.subgraph(number)
-        self._entries, self._tensors = graph.tensors, Tensors(file, graph)
+        self._entries, self._tensors = graph.tensors, TensorParser(file, graph)
         self.inputs, self.outputs = graph.inputs, graph.outputs
         self._names = dict(zip(self.inputs, (port.name for port in network.inputs), strict=True))
         self._output_names = [port.name for port in network.outputs]

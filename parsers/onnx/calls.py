@@ -15,7 +15,7 @@ _CONVERSIONS = {"Loop": 2, "Scan": 2}
 
 
 @dataclass(eq=False)
-class _Body:
+class _CalledBody:
     name: str
     nodes: Iterable[onnx.NodeProto]
 
@@ -24,9 +24,11 @@ class _Body:
 
 
 def check_expansion(graph: onnx.GraphProto, functions: Functions) -> None:
-    bodies: dict[Any, _Body] = {key: _Body(f.name, f.node) for key, f in functions.items()}
+    bodies: dict[Any, _CalledBody] = {
+        key: _CalledBody(f.name, f.node) for key, f in functions.items()
+    }
 
-    def contents(body: _Body) -> tuple[int, list[_Body]]:
+    def contents(body: _CalledBody) -> tuple[int, list[_CalledBody]]:
         count, calls = 0, []
         for node in body.nodes:
             count += 1
@@ -34,7 +36,7 @@ def check_expansion(graph: onnx.GraphProto, functions: Functions) -> None:
                 calls.append(called)
             for attribute in node.attribute:
                 if attribute.HasField("g"):
-                    calls += [_Body("", attribute.g.node)] * _CONVERSIONS.get(node.op_type, 1)
+                    calls += [_CalledBody("", attribute.g.node)] * _CONVERSIONS.get(node.op_type, 1)
         return count, calls
 
-    check_calls(_Body("", graph.node), contents)
+    check_calls(_CalledBody("", graph.node), contents)

@@ -16,7 +16,7 @@ _VARINT, _LENGTH_PREFIXED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 
 
-class _Field(NamedTuple):
+class _WireField(NamedTuple):
     """Where one protobuf field lies in the file."""
 
     number: int
@@ -26,7 +26,7 @@ class _Field(NamedTuple):
 
 
 # A model without its initializers, and each of those with the place of its raw data.
-_Parts = tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, _Field | None]]]
+_Parts = tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, _WireField | None]]]
 
 
 def read_model(files: ModelFiles) -> tuple[onnx.ModelProto, dict[str, Array]]:
@@ -90,14 +90,16 @@ def _split(data: BufferedBytes) -> _Parts:
     return model, tensors
 
 
-def _without(data: BufferedBytes, start: int, end: int, number: int) -> tuple[bytes, list[_Field]]:
+def _without(
+    data: BufferedBytes, start: int, end: int, number: int
+) -> tuple[bytes, list[_WireField]]:
     """A message's bytes less one of its fields, and each occurrence of that field."""
     fields = list(_fields(data, start, end))
     rest = b"".join(data[field.start : field.end] for field in fields if field.number != number)
     return rest, [field for field in fields if field.number == number]
 
 
-def _fields(data: BufferedBytes, start: int, end: int) -> Iterator[_Field]:
+def _fields(data: BufferedBytes, start: int, end: int) -> Iterator[_WireField]:
     while start < end:
         tag, payload = _varint(data, start)
         number, wire_type = divmod(tag, 8)
@@ -110,7 +112,7 @@ def _fields(data: BufferedBytes, start: int, end: int) -> Iterator[_Field]:
             stop = payload + _FIXED_WIDTHS.get(wire_type, end)
         if not number or stop > end:
             raise DecodeError("a field runs past its message")
-        yield _Field(number, start, payload, stop)
+        yield _WireField(number, start, payload, stop)
         start = stop
 
 

@@ -5,7 +5,7 @@ from ..request import Request
 from .calls import check_expansion
 from .file import read_model
 from .operators.features import Maps
-from .scope import Context, Scope, opsets_of
+from .scope import ModelContext, Scope, opsets_of
 from .tensors import as_text, check_names, to_info
 
 
@@ -16,7 +16,7 @@ def parse_onnx(request: Request, net: Builder) -> Model:
     graph = proto.graph
     functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
     check_expansion(graph, functions)
-    context = Context(request.files, request.operators, functions)
+    context = ModelContext(request.files, request.operators, functions)
     scope = Scope(context, opsets_of(proto))
     check_names(*weights)
     scope.tensors.update((name, constant(value, name=name)) for name, value in weights.items())
@@ -54,9 +54,9 @@ def parse_onnx(request: Request, net: Builder) -> Model:
             map_keys[name], outputs[at] = node.layer.keys, node.operands[0]
     read = {tensor for node in net.nodes for tensor in node.inputs}
     net.nodes[:] = [n for n in net.nodes if not isinstance(n.layer, Maps) or n.output in read]
-    network = net.finish(outputs)
+    parsed = net.finish(outputs)
     return Model(
-        network,
+        parsed,
         "onnx",
         input_names,
         output_names,

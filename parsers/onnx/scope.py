@@ -35,7 +35,7 @@ _LONGEST_PREFIX = 1024
 
 
 @dataclass
-class Context:
+class ModelContext:
     """What all of a model's scopes share."""
 
     files: ModelFiles
@@ -58,7 +58,7 @@ def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 
 @dataclass
 class Scope:
-    context: Context
+    context: ModelContext
     opsets: Mapping[str, int]
     tensors: ChainMap[str, Tensor | None] = field(default_factory=ChainMap)
     declared: ChainMap[str, onnx.TypeProto] = field(default_factory=ChainMap)
@@ -241,7 +241,7 @@ class Scope:
             case onnx.SparseTensorProto():
                 return to_dense(value, self.context.files)
             case onnx.GraphProto():
-                return Subgraph(value, self)
+                return GraphAttribute(value, self)
             case onnx.TypeProto():
                 return to_info(value)
         return value
@@ -278,7 +278,7 @@ def _convert_late(
 
 
 @dataclass(frozen=True)
-class Subgraph:
+class GraphAttribute:
     """A graph attribute, with the scope whose names it may use."""
 
     graph: onnx.GraphProto
@@ -293,7 +293,7 @@ class Subgraph:
     def add_to(
         self, net: Builder, inputs: Sequence[Tensor], captured: Mapping[Tensor, Tensor]
     ) -> list[Tensor]:
-        """Add its layers. `captured` gives the stand-ins for outer tensors in a subnetwork."""
+        """Add its layers. `captured` gives the stand-ins for outer tensors in a subgraph."""
         graph, outer = self.graph, self.outer
         scope = replace(
             outer, tensors=outer.tensors.new_child(), declared=outer.declared.new_child()

@@ -16,7 +16,7 @@ _CALLS = {
 }
 
 
-class _Body(NamedTuple):
+class _CalledSubgraph(NamedTuple):
     number: int
 
     def __str__(self) -> str:
@@ -24,7 +24,7 @@ class _Body(NamedTuple):
 
 
 def check_expansion(file: File, root: int) -> None:
-    def contents(body: _Body) -> tuple[int, list[_Body]]:
+    def contents(body: _CalledSubgraph) -> tuple[int, list[_CalledSubgraph]]:
         operators, calls = file.subgraph(body.number).operators, []
         for entry in operators:
             if not entry.custom and (names := _CALLS.get(entry.name)):
@@ -32,7 +32,7 @@ def check_expansion(file: File, root: int) -> None:
                     options = builtin_options(entry, names)
                 except UnsupportedFormError:  # so its subgraphs will not be read
                     continue
-                calls += [_Body(options[name]) for name in names if name in options]
+                calls += [_CalledSubgraph(options[name]) for name in names if name in options]
         return len(operators), calls
 
-    check_calls(_Body(root), contents)
+    check_calls(_CalledSubgraph(root), contents)

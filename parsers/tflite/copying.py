@@ -11,7 +11,7 @@ import flatbuffers
 import numpy as np
 
 from ...runtime.network import ModelError
-from .flatbuffer import Table
+from .flatbuffer import FlatTable
 from .generated import enum_names, field_types
 from .schema import NEWER_OPTIONS
 
@@ -54,7 +54,7 @@ OPERATOR: Layout = {
 OPERATOR_CODE: Layout = {0: "i1", 1: "text", 2: "i4", 3: "i4"}
 
 
-def read_fields(table: Table, layout: Layout) -> Fields:
+def read_fields(table: FlatTable, layout: Layout) -> Fields:
     fields: Fields = {}
     for number in table.fields:
         if number not in layout:

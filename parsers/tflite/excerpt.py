@@ -7,7 +7,7 @@ import numpy as np
 from ...runtime.network import Array, ModelError
 from ..stored import BufferedBytes
 from .copying import OPERATOR, OPERATOR_CODE, TENSOR, Fields, read_fields, write_file
-from .flatbuffer import Table
+from .flatbuffer import FlatTable
 from .generated import table_layout
 from .schema import File, OperatorEntry, item
 
@@ -59,7 +59,7 @@ class _Writer:
     """Each dict has the new number of what has been copied, by its old one."""
 
     def __init__(self, file: File, main: int) -> None:
-        self._file, self.root = file, Table(BufferedBytes(file.files.model))
+        self._file, self.root = file, FlatTable(BufferedBytes(file.files.model))
         self.called, self.codes = {main: 0}, dict[int, int]()
         self.buffers: list[Fields] = [{}]
 
@@ -94,7 +94,7 @@ class _Writer:
             fields[0].append(tensor)
         return fields, numbers
 
-    def _operator(self, entry: OperatorEntry, table: Table) -> Fields:
+    def _operator(self, entry: OperatorEntry, table: FlatTable) -> Fields:
         fields = read_fields(table, OPERATOR)
         fields[0] = np.uint32(self.codes.setdefault(int(fields.get(0, 0)), len(self.codes)))
         if custom := entry.custom_options():

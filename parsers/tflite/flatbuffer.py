@@ -38,7 +38,7 @@ def _number(data: Bytes, code: str, at: int) -> Any:
     return unpack("<" + code, span(data, at, _WIDTHS[code]))[0]
 
 
-class Table:
+class FlatTable:
     """An absent field reads as zero, empty or None."""
 
     __slots__ = ("_allowance", "_offsets", "data", "position")
@@ -104,11 +104,11 @@ class Table:
         start, count = self.vector(field)
         return unpack(f"<{count}i", self._unpacked(start, 4 * count))
 
-    def table(self, field: int) -> Table | None:
+    def table(self, field: int) -> FlatTable | None:
         at = self.place(field)
-        return Table(self.data, at) if at else None
+        return FlatTable(self.data, at) if at else None
 
-    def tables(self, field: int) -> list[Table]:
+    def tables(self, field: int) -> list[FlatTable]:
         start, count = self.vector(field)
         self._unpacked(start, 4 * count)
-        return [Table(self.data, start + 4 * index, self._allowance) for index in range(count)]
+        return [FlatTable(self.data, start + 4 * index, self._allowance) for index in range(count)]

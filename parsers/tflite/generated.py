@@ -7,7 +7,7 @@ from importlib.util import find_spec, module_from_spec
 from typing import Any, NamedTuple
 
 from ...runtime.network import Array
-from .flatbuffer import Table
+from .flatbuffer import FlatTable
 
 
 @cache
@@ -35,7 +35,7 @@ class GeneratedTable:
 
     Pos = 0
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: FlatTable) -> None:
         self._table = table
 
     def Offset(self, vtable_offset: int) -> int:  # noqa: N802

@@ -32,7 +32,7 @@ from .operators import find_translator
 from .operators.registry import Translator
 from .options import custom_options
 from .schema import File, OperatorEntry
-from .tensors import Tensors
+from .tensors import TensorParser
 
 _UNKNOWN_CUSTOM = "it is a custom operator, which a plugin can supply"
 _HYBRID = {"CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "SVDF"} | {
@@ -44,17 +44,17 @@ _HYBRID = {"CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "SVDF"} | {
 _CALLING = {"IF", "WHILE", "CALL_ONCE", "STABLEHLO_COMPOSITE"}
 
 
-class Graph:
+class SubgraphParser:
     def __init__(
         self, file: File, index: int, user_operators: Mapping[str, Callable[..., Any]]
     ) -> None:
         self._file, self._index = file, index
         self._user_operators, self._widener = user_operators, Widener()
         self.subgraph = file.subgraph(index)
-        self.tensors = Tensors(file, self.subgraph)
+        self.tensors = TensorParser(file, self.subgraph)
 
-    def nested(self, index: int) -> Graph:
-        return Graph(self._file, index, self._user_operators)
+    def nested(self, index: int) -> SubgraphParser:
+        return SubgraphParser(self._file, index, self._user_operators)
 
     def variable_name(self, index: int) -> str:
         return self._file.variable_name(self._index, index)

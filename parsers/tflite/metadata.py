@@ -9,8 +9,8 @@ import numpy as np
 
 from ...runtime.network import Model, check_limit
 from ...runtime.network.model import BoxForm, Calibration, PortMetadata
-from ..stored import Reader
-from .flatbuffer import DamageError, Table
+from ..stored import StoredReader
+from .flatbuffer import DamageError, FlatTable
 from .schema import File
 
 _TEXT_FIELDS = {"name": 0, "description": 1, "version": 2, "author": 4, "license": 5}
@@ -33,7 +33,7 @@ def add_metadata(model: Model, file: File, describes_ports: bool) -> None:
         data = file.metadata("TFLITE_METADATA")
         if data is None or bytes(data[4:8]) != b"M001":
             return
-        root = Table(data)
+        root = FlatTable(data)
         texts = {key: root.text(field) for key, field in _TEXT_FIELDS.items()}
         model.metadata.update({key: text for key, text in texts.items() if text})
         for subgraph in root.tables(3)[:1] if describes_ports else ():
@@ -42,7 +42,7 @@ def add_metadata(model: Model, file: File, describes_ports: bool) -> None:
         model.metadata["damaged metadata"] = str(error)
 
 
-def _add_ports(model: Model, subgraph: Table, archive: "_Archive") -> None:
+def _add_ports(model: Model, subgraph: FlatTable, archive: "_Archive") -> None:
     for name, tensor in zip(model.input_names, subgraph.tables(_INPUTS), strict=False):
         model.input_metadata[name] = _port(tensor, archive)
         if (audio := _union(tensor.table(_CONTENT), _AUDIO)) and (rate := audio.integer(0, "I")):
@@ -53,7 +53,7 @@ def _add_ports(model: Model, subgraph: Table, archive: "_Archive") -> None:
         model.vocabulary = archive.lines(tokenizer.tables(0), _VOCABULARY_FILES) or []
 
 
-def _port(tensor: Table, archive: "_Archive") -> PortMetadata:
+def _port(tensor: FlatTable, archive: "_Archive") -> PortMetadata:
     steps, files = tensor.tables(_STEPS), tensor.tables(_FILES)
     port = PortMetadata(tensor.text(_NAME), labels=archive.lines(files, _LABEL_FILES) or [])
     if options := _step(steps, _NORMALIZATION):
@@ -71,17 +71,17 @@ def _port(tensor: Table, archive: "_Archive") -> PortMetadata:
     return port
 
 
-def _float(table: Table, field: int) -> float:
+def _float(table: FlatTable, field: int) -> float:
     """A flatbuffer leaves out a field that is zero."""
     return float(table.scalar(field, np.float32)) if field in table.fields else 0.0
 
 
-def _union(holder: Table | None, kind: int) -> Table | None:
+def _union(holder: FlatTable | None, kind: int) -> FlatTable | None:
     """Return the value of a table that starts with a union, if it is of this kind."""
     return holder.table(1) if holder and holder.integer(0, "B") == kind else None
 
 
-def _step(steps: list[Table], kind: int) -> Table | None:
+def _step(steps: list[FlatTable], kind: int) -> FlatTable | None:
     return next(filter(None, (_union(step, kind) for step in steps)), None)
 
 
@@ -91,7 +91,7 @@ class _Archive:
     def __init__(self, source: File, model: Model) -> None:
         self._source, self._model, self._unpacked = source, model, 0
 
-    def lines(self, files: list[Table], kinds: Collection[int]) -> list[str] | None:
+    def lines(self, files: list[FlatTable], kinds: Collection[int]) -> list[str] | None:
         """Read the first file of these kinds. Further ones are translations."""
         name = next((file.text(0) for file in files if file.integer(2, "b") in kinds), None)
         if name is None:
@@ -109,7 +109,7 @@ class _Archive:
 
         rejections = zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError
         try:
-            with zipfile.ZipFile(Reader(self._source.files.model)) as archive:
+            with zipfile.ZipFile(StoredReader(self._source.files.model)) as archive:
                 entry = archive.getinfo(member)
                 size = self._unpacked + entry.file_size
                 check_limit("label_bytes", size, f"the packed file '{member}'")

@@ -7,7 +7,7 @@ from ..files import ModelFiles
 from ..request import Request
 from .calls import check_expansion
 from .flatbuffer import DamageError
-from .graph import Graph
+from .graph import SubgraphParser
 from .metadata import add_metadata
 from .schema import File, Signature, Subgraph
 
@@ -42,7 +42,7 @@ def tflite_signature_names(files: ModelFiles) -> list[str]:
 def _parse(file: File, request: Request, net: Builder) -> Model:
     signature = _signature(file, request.signature)
     check_expansion(file, signature.subgraph)
-    graph = Graph(file, signature.subgraph, request.operators)
+    graph = SubgraphParser(file, signature.subgraph, request.operators)
     subgraph, chosen = graph.subgraph, request.signature is not None
     inputs = _names(subgraph, subgraph.inputs, signature.inputs if chosen else {}, "input")
     outputs = _names(subgraph, subgraph.outputs, signature.outputs if chosen else {}, "output")

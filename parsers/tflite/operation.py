@@ -13,25 +13,25 @@ from ...runtime.network.layers import Op
 from ...runtime.network.shapes import axis_of
 from ...runtime.network.types import INT64, TensorInfo
 from .schema import OperatorEntry, Subgraph
-from .tensors import Tensors
+from .tensors import TensorParser
 
 # A size that is known now, or an int64 tensor of shape [1] that holds it in a run.
 Size: TypeAlias = int | Tensor
 
 
-class Scope(Protocol):
+class SubgraphScope(Protocol):
     """The subgraph that an operator stands in, and its way to the others."""
 
     subgraph: Subgraph
-    tensors: Tensors
+    tensors: TensorParser
 
-    def nested(self, index: int) -> Scope: ...
+    def nested(self, index: int) -> SubgraphScope: ...
     def variable_name(self, index: int) -> str: ...
     def build(self, net: Builder, arguments: Sequence[Tensor]) -> list[Tensor]: ...
 
 
 class Operation:
-    def __init__(self, net: Builder, graph: Scope, entry: OperatorEntry) -> None:
+    def __init__(self, net: Builder, graph: SubgraphScope, entry: OperatorEntry) -> None:
         self.net = net
         self.graph = graph
         self.entry = entry

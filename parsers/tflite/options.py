@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..unsupported import UnsupportedFormError
-from .flatbuffer import DamageError, Table
+from .flatbuffer import DamageError, FlatTable
 from .generated import GeneratedTable, schema_class, table_layout
 from .schema import NEWER_OPTIONS, OperatorEntry
 
@@ -49,7 +49,7 @@ def builtin_options(entry: OperatorEntry, names: Iterable[str]) -> dict[str, Any
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _set_fields(kind: str, table: Table, reader: Any) -> set[str]:
+def _set_fields(kind: str, table: FlatTable, reader: Any) -> set[str]:
     """Those with another value than their default."""
     (count, slots), present = table_layout(kind), table.fields
     found = set()

@@ -12,7 +12,7 @@ from ..expansion import Growth
 from ..files import ModelFiles
 from ..stored import BufferedBytes, Stored
 from ..unsupported import UnsupportedFormError
-from .flatbuffer import DamageError, Table, check_span, span
+from .flatbuffer import DamageError, FlatTable, check_span, span
 from .generated import enum_names
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class Sparsity(NamedTuple):
 
 
 class TensorEntry:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: FlatTable) -> None:
         self._table = table
         self._quantization = table.table(4)
         self.shape = table.integers(0)
@@ -97,7 +97,7 @@ class TensorEntry:
         return Sparsity(table.integers(0), table.integers(1), levels)
 
 
-def _index_vector(level: Table, field: int) -> Array:
+def _index_vector(level: FlatTable, field: int) -> Array:
     dtype, vector = _INDEX_TYPES.get(level.integer(field, "B")), level.table(field + 1)
     if dtype is None or vector is None:
         raise DamageError("a sparse tensor lacks its indices")
@@ -109,7 +109,7 @@ class OperatorCode(NamedTuple):
     custom: bool
 
 
-def _operator_code(table: Table) -> OperatorCode:
+def _operator_code(table: FlatTable) -> OperatorCode:
     number = max(table.integer(0, "b"), table.integer(3))
     name = enum_names("BuiltinOperator").get(number) or _NEWER_BUILTINS.get(number)
     if name == "CUSTOM":
@@ -118,14 +118,14 @@ def _operator_code(table: Table) -> OperatorCode:
 
 
 class OperatorEntry:
-    def __init__(self, table: Table, codes: list[OperatorCode]) -> None:
+    def __init__(self, table: FlatTable, codes: list[OperatorCode]) -> None:
         self._table = table
         self.name, self.custom = item(codes, table.integer(0, "I"), "operator code")
         self.inputs = table.integers(1)
         self.outputs = table.integers(2)
         self.intermediates = table.integers(8)
 
-    def options(self) -> tuple[str, Table] | None:
+    def options(self) -> tuple[str, FlatTable] | None:
         """The name of the options' table, and the table."""
         for union, field in (("BuiltinOptions", 3), ("BuiltinOptions2", 11)):
             kind, table = self._table.integer(field, "B"), self._table.table(field + 1)
@@ -144,7 +144,7 @@ class OperatorEntry:
 
 
 class Subgraph:
-    def __init__(self, table: Table, codes: list[OperatorCode]) -> None:
+    def __init__(self, table: FlatTable, codes: list[OperatorCode]) -> None:
         self.tensors = [TensorEntry(tensor) for tensor in table.tables(0)]
         self.inputs = table.integers(1)
         self.outputs = table.integers(2)
@@ -161,7 +161,7 @@ class Signature(NamedTuple):
     outputs: dict[str, int]
 
 
-def _tensor_map(tables: list[Table]) -> dict[str, int]:
+def _tensor_map(tables: list[FlatTable]) -> dict[str, int]:
     return {table.text(0): table.integer(1, "I") for table in tables}
 
 
@@ -170,7 +170,7 @@ class File:
 
     def __init__(self, files: ModelFiles) -> None:
         self.files, self.growth = files, Growth()
-        self._root = root = Table(BufferedBytes(files.model))
+        self._root = root = FlatTable(BufferedBytes(files.model))
         self._codes = [_operator_code(table) for table in root.tables(1)]
         self._subgraphs = root.tables(2)
         self._read_subgraphs: dict[int, Subgraph] = {}

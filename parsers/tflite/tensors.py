@@ -41,7 +41,7 @@ def element_type(entry: TensorEntry) -> DType:
     return dtype
 
 
-class Tensors:
+class TensorParser:
     def __init__(self, file: File, subgraph: Subgraph) -> None:
         self._file = file
         self._subgraph = subgraph

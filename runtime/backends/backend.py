@@ -70,12 +70,12 @@ class Segment:
     outputs: list[Tensor] = field(default_factory=list)
     # For a backend that plans: the nodes that it evaluates once for each set of input shapes,
     # and the inputs whose values the plan depends on.
-    planned: set[Node] = field(default_factory=set)
-    keyed: set[Tensor] = field(default_factory=set)
-    # For control flow that runs within it: a segment for each subnetwork.
+    folded: set[Node] = field(default_factory=set)
+    key_inputs: set[Tensor] = field(default_factory=set)
+    # For control flow that runs within it: a segment for each subgraph.
     bodies: dict[Node, list[Segment]] = field(default_factory=dict)
     # With such control flow: gives another way to run it, in which the engine takes each turn.
-    compile_apart: Callable[[], Callable[[Sequence[Value], Call], list[Value]]] | None = None
+    compile_interpreted: Callable[[], Callable[[Sequence[Value], Call], list[Value]]] | None = None
     # The loaded network's, which keeps whatever form a backend gives its constants.
     store: WeightStore = field(default_factory=WeightStore)
 
@@ -94,7 +94,7 @@ class Backend(ABC):
     name: ClassVar[str]
     # Whether it sizes all of a segment's tensors before it runs the first node.
     plans: ClassVar[bool] = False
-    # Whether its segments may hold an If or a Loop, whose subnetworks it runs too.
+    # Whether its segments may hold an If or a Loop, whose subgraphs it runs too.
     runs_control: ClassVar[bool] = False
     # What, besides the options, decides how it packs weights. None if they cannot be cached.
     weight_layout: str | None = None

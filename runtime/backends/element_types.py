@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..network import Node, Tensor, code_range, layers
+from ..network import Node, Tensor, integer_range, layers
 from ..network.layers.deferred import Rejected
 from ..options import Options, Rounding
 from .backend import NOT_IMPLEMENTED
@@ -21,11 +21,11 @@ def is_bytes(tensor: Tensor) -> bool:
     quantization = tensor.quantization
     if not (quantization and quantization.per_tensor and tensor.dtype in (np.uint8, np.int8)):
         return False
-    low, high = code_range(tensor.dtype)
+    low, high = integer_range(tensor.dtype)
     return 0 < float(quantization.scale) < np.inf and low <= int(quantization.zero_point) <= high
 
 
-def is_decodable(tensor: Tensor) -> bool:
+def is_dequantizable(tensor: Tensor) -> bool:
     """Whether a float kernel can use it, with a step that decodes or encodes it if need be."""
     decodable = tensor.value is not None and tensor.quantization is not None
     return tensor.is_float32 or is_bytes(tensor) or decodable
@@ -46,7 +46,9 @@ def type_refusal(tensor: Tensor) -> str:
 
 
 def float_refusal(tensors: Iterable[Tensor | None]) -> str | None:
-    return next((type_refusal(t) for t in tensors if t is not None and not is_decodable(t)), None)
+    return next(
+        (type_refusal(t) for t in tensors if t is not None and not is_dequantizable(t)), None
+    )
 
 
 def _reach(node: Node) -> int:

@@ -16,7 +16,7 @@ from ..network.shapes import fits
 from ..options import Options
 from .backend import Call, Segment, Timing
 from .reference import ReferenceBackend
-from .sizing import Sizer, given_inputs
+from .sizing import ShapeResolver, given_inputs
 
 Plan = TypeVar("Plan")
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class EmptyOperandError(Exception):
     """A layer makes something from an empty tensor. The kernels assume that none does."""
 
 
-class Kept(dict[Hashable, T]):
+class BoundedCache(dict[Hashable, T]):
     """Drops its oldest items while there are too many, or too many bytes. The newest stays."""
 
     def __init__(self, most: int) -> None:
@@ -49,12 +49,12 @@ class Kept(dict[Hashable, T]):
 class PlannedSegment(ABC, Generic[Plan]):
     def __init__(self, segment: Segment, options: Options) -> None:
         self._segment, self._options = segment, options
-        self._plans: Kept[Plan | None] = Kept(_KEPT_PLANS)
+        self._plans: BoundedCache[Plan | None] = BoundedCache(_KEPT_PLANS)
         # Workloads may pack more weights as they plan, so one thread plans at a time.
         self._planning = Lock()
         self._run_unplanned: Callable[[Sequence[Value], Call], list[Value]] | None = None
-        self._keyed = [tensor in segment.keyed for tensor in segment.inputs]
-        self._sizer = Sizer(segment, options)
+        self._keyed = [tensor in segment.key_inputs for tensor in segment.inputs]
+        self._sizer = ShapeResolver(segment, options)
 
     @abstractmethod
     def _make_plan(self, inputs: Sequence[Any]) -> tuple[Plan | None, int]:
@@ -63,10 +63,10 @@ class PlannedSegment(ABC, Generic[Plan]):
     def _unplanned(self, inputs: Sequence[Value], call: Call) -> list[Value]:
         with self._planning.held, enforcing(self._options.limits):
             if self._run_unplanned is None:
-                compile_apart = self._segment.compile_apart
+                compile_interpreted = self._segment.compile_interpreted
                 self._run_unplanned = (
-                    compile_apart()
-                    if compile_apart
+                    compile_interpreted()
+                    if compile_interpreted
                     else ReferenceBackend(self._options).compile(self._segment).run
                 )
         return self._run_unplanned(inputs, call)
@@ -85,17 +85,19 @@ class PlannedSegment(ABC, Generic[Plan]):
             return self._plans[key]
 
     def _sized_inputs(self, inputs: Sequence[Any]) -> dict[Tensor, Tensor]:
-        actual: dict[Tensor, Tensor] = {}
+        resolved: dict[Tensor, Tensor] = {}
         for tensor, value, keyed in zip(self._segment.inputs, inputs, self._keyed, strict=True):
             if isinstance(value, np.ndarray):
                 _check_input(tensor, value)
                 info = tensor.info._replace(shape=value.shape)
-                actual[tensor] = Tensor(info, tensor.name, value.copy() if keyed else None)
+                resolved[tensor] = Tensor(info, tensor.name, value.copy() if keyed else None)
             elif any(tensor in node.inputs for node in self._segment.nodes):
-                if self._segment.compile_apart:  # it may be meant for a branch that is not taken
+                if (
+                    self._segment.compile_interpreted
+                ):  # it may be meant for a branch that is not taken
                     raise EmptyOperandError
                 raise InputError(f"'{tensor.name}' must be a tensor, but it is empty or a sequence")
-        return actual
+        return resolved
 
 
 def _key(value: Value, keyed: bool) -> Hashable:
@@ -112,17 +114,17 @@ def _check_input(tensor: Tensor, value: Any) -> None:
 
 
 def timing(
-    row: Node, actual: dict[Tensor, Tensor], backend: str, kernel: str, seconds: float
+    row: Node, resolved: dict[Tensor, Tensor], backend: str, kernel: str, seconds: float
 ) -> Timing:
     """One row of a profile."""
     nodes = plain_nodes([row])
 
     def infos(tensors: Sequence[Tensor]) -> tuple[TensorInfo, ...]:
-        return tuple(actual.get(tensor, tensor).info for tensor in tensors)
+        return tuple(resolved.get(tensor, tensor).info for tensor in tensors)
 
     def macs(node: Node) -> int:
         shape = node.outputs and infos(node.outputs)[0].shape
-        count = node.layer.macs(given_inputs(node, actual), shape or ())
+        count = node.layer.macs(given_inputs(node, resolved), shape or ())
         return count if isinstance(count, int) else 0
 
     made = {tensor for node in nodes for tensor in node.outputs}

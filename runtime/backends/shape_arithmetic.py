@@ -7,7 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ..network import UNBOUNDED, Array, DType, Layer, Node, Tensor, TensorInfo, code_range, layers
+from ..network import (
+    UNBOUNDED,
+    Array,
+    DType,
+    Layer,
+    Node,
+    Tensor,
+    TensorInfo,
+    integer_range,
+    layers,
+)
 from ..network.layers import Op
 from ..network.tape import Traced, pinned, recorded
 from ..options import Options
@@ -95,7 +105,7 @@ def _element(node: Node, *numbers: Any) -> Any:
                 result = _ARITHMETIC[layer.op](*numbers)
             elif layer.op in _DIVISIONS and first >= 0 and numbers[1] > 0:
                 result = _DIVISIONS[layer.op](*numbers)
-    if result is not None and code_range(dtype)[0] <= result <= code_range(dtype)[1]:
+    if result is not None and integer_range(dtype)[0] <= result <= integer_range(dtype)[1]:
         return result
     result = _on_numbers(layer, dtype, *(t.dtype for t in node.operands))(*numbers)
     return bool(result) if dtype.kind == "b" else result

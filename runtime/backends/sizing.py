@@ -18,20 +18,20 @@ class NoPlanError(Exception):
     """No plan can hold these shapes: they vary with the data, or need too much room."""
 
 
-class Sized(dict[Tensor, Tensor]):
+class ResolvedTensors(dict[Tensor, Tensor]):
     """What each tensor is, whose shape or value the network leaves open."""
 
     def __init__(self, inputs: dict[Tensor, Tensor]) -> None:
         super().__init__(inputs)
-        # For control flow: each subnetwork's, or None for a branch that is known not to be taken.
-        self.bodies: dict[Node, list[Sized | None]] = {}
+        # For control flow: each subgraph's, or None for a branch that is known not to be taken.
+        self.bodies: dict[Node, list[ResolvedTensors | None]] = {}
 
 
-class Sizer:
+class ShapeResolver:
     def __init__(self, segment: Segment, options: Options) -> None:
         self._segment, self._options = segment, options
         self._bodies = {
-            node: [Sizer(body, options) for body in bodies]
+            node: [ShapeResolver(body, options) for body in bodies]
             for node, bodies in segment.bodies.items()
         }
         # Each plan sizes or evaluates these. Those of one number share a rule and constants.
@@ -40,50 +40,50 @@ class Sizer:
         for node in plain_nodes(segment.nodes):
             if node not in segment.bodies and not _is_sized(node):
                 self._unsettled.append((node, kinds.setdefault(_rule_of(node), len(kinds))))
-            elif node in segment.planned or node in segment.bodies:
+            elif node in segment.folded or node in segment.bodies:
                 self._unsettled.append((node, None))
 
-    def sized(self, inputs: dict[Tensor, Tensor]) -> Sized:
-        actual, met = Sized(inputs), dict[Hashable, list[TensorInfo]]()
+    def sized(self, inputs: dict[Tensor, Tensor]) -> ResolvedTensors:
+        resolved, met = ResolvedTensors(inputs), dict[Hashable, list[TensorInfo]]()
         for node, kind in self._unsettled:
             try:
                 if kind is not None:
                     # A model's blocks repeat, and so do their shapes.
-                    key = kind, *[_sizing_key(actual.get(tensor)) for tensor in node.operands]
-                    infos = met.get(key) or met.setdefault(key, _sized_outputs(node, actual))
+                    key = kind, *[_sizing_key(resolved.get(tensor)) for tensor in node.operands]
+                    infos = met.get(key) or met.setdefault(key, _sized_outputs(node, resolved))
                     for tensor, info in zip(node.outputs, infos, strict=True):
-                        actual[tensor] = Tensor(info, tensor.name)
-                if node in self._segment.planned:
-                    self._evaluate(node, actual)
+                        resolved[tensor] = Tensor(info, tensor.name)
+                if node in self._segment.folded:
+                    self._evaluate(node, resolved)
                 elif node in self._bodies:
-                    self._size_control(node, actual)
+                    self._size_control(node, resolved)
             except LayerError as error:
-                raise InputError(node.explain(error, given_inputs(node, actual))) from None
-        return actual
+                raise InputError(node.explain(error, given_inputs(node, resolved))) from None
+        return resolved
 
-    def _evaluate(self, node: Node, actual: Sized) -> None:
-        values = evaluated(node, given_inputs(node, actual), self._options)
+    def _evaluate(self, node: Node, resolved: ResolvedTensors) -> None:
+        values = evaluated(node, given_inputs(node, resolved), self._options)
         for tensor, value in zip(node.outputs, values, strict=True):
             size = value.size * tensor.dtype.itemsize
             spend("folded_bytes", size, f"computing constants, up to node '{node.name}',")
-            actual[tensor] = Tensor(tensor.info._replace(shape=value.shape), tensor.name, value)
+            resolved[tensor] = Tensor(tensor.info._replace(shape=value.shape), tensor.name, value)
 
-    def _size_control(self, node: Node, actual: Sized) -> None:
-        given, layer = given_inputs(node, actual), node.layer
+    def _size_control(self, node: Node, resolved: ResolvedTensors) -> None:
+        given, layer = given_inputs(node, resolved), node.layer
         for single in filter(None, given[: 1 if isinstance(layer, layers.If) else 2]):
             _expect(all(size == 1 for size in single.shape))
         size = self._size_branches if isinstance(layer, layers.If) else self._size_loop
         try:
-            actual.bodies[node], results = size(node, given)
+            resolved.bodies[node], results = size(node, given)
         except InputError:  # which is none, if no run gets there
             raise NoPlanError from None
         for tensor, result in zip(node.outputs, results, strict=True):
             _expect(result.dtype == tensor.dtype and fits(result.shape or (), tensor.info.shape))
-            actual[tensor] = Tensor(tensor.info._replace(shape=result.shape), tensor.name)
+            resolved[tensor] = Tensor(tensor.info._replace(shape=result.shape), tensor.name)
 
     def _size_branches(
         self, node: Node, given: list[Tensor | None]
-    ) -> tuple[list[Sized | None], list[TensorInfo]]:
+    ) -> tuple[list[ResolvedTensors | None], list[TensorInfo]]:
         condition, *inputs = filter(None, given)
         taken = (0, 1) if condition.value is None else (0 if condition.value.item() else 1,)
         found = {at: self._bodies[node][at]._as_body(inputs) for at in taken}
@@ -93,7 +93,7 @@ class Sizer:
 
     def _size_loop(
         self, node: Node, given: list[Tensor | None]
-    ) -> tuple[list[Sized | None], list[TensorInfo]]:
+    ) -> tuple[list[ResolvedTensors | None], list[TensorInfo]]:
         layer, inputs = node.layer, list(filter(None, given[2:]))
         assert isinstance(layer, layers.Loop)
         counters = [
@@ -110,15 +110,15 @@ class Sizer:
             stacked = [info._replace(shape=(turns, *(info.shape or ()))) for info in stacked]
         return [inner], [*carried, *stacked]
 
-    def _as_body(self, given: Sequence[Tensor]) -> tuple[Sized, list[TensorInfo]]:
+    def _as_body(self, given: Sequence[Tensor]) -> tuple[ResolvedTensors, list[TensorInfo]]:
         """With what its outputs are."""
         segment, inputs = self._segment, {}
         for tensor, outer in zip(segment.inputs, given, strict=True):
             _expect(tensor.dtype == outer.dtype and fits(outer.shape, tensor.info.shape))
-            value = outer.value if tensor in segment.keyed else None
+            value = outer.value if tensor in segment.key_inputs else None
             inputs[tensor] = Tensor(tensor.info._replace(shape=outer.shape), tensor.name, value)
-        actual = self.sized(inputs)
-        return actual, [actual.get(tensor, tensor).info for tensor in segment.outputs]
+        resolved = self.sized(inputs)
+        return resolved, [resolved.get(tensor, tensor).info for tensor in segment.outputs]
 
 
 def _expect(steady: bool) -> None:
@@ -130,12 +130,12 @@ def _is_like(a: TensorInfo, b: TensorInfo) -> bool:
     return a.dtype == b.dtype and fits(a.shape or (), b.shape)
 
 
-def given_inputs(node: Node, actual: dict[Tensor, Tensor]) -> list[Tensor | None]:
-    return [actual.get(tensor, tensor) if tensor else None for tensor in node.inputs]
+def given_inputs(node: Node, resolved: dict[Tensor, Tensor]) -> list[Tensor | None]:
+    return [resolved.get(tensor, tensor) if tensor else None for tensor in node.inputs]
 
 
-def known_bytes(actual: dict[Tensor, Tensor]) -> int:
-    return sum(tensor.value.nbytes for tensor in actual.values() if tensor.value is not None)
+def known_bytes(resolved: dict[Tensor, Tensor]) -> int:
+    return sum(tensor.value.nbytes for tensor in resolved.values() if tensor.value is not None)
 
 
 def _is_sized(node: Node) -> bool:
@@ -164,9 +164,9 @@ def _sizing_key(tensor: Tensor | None) -> Hashable:
     return value.shape, identity(value.flat) if value.dtype.hasobject else value.tobytes()
 
 
-def _sized_outputs(node: Node, actual: dict[Tensor, Tensor]) -> list[TensorInfo]:
+def _sized_outputs(node: Node, resolved: dict[Tensor, Tensor]) -> list[TensorInfo]:
     infos = []
-    found = node.layer.infer(*given_inputs(node, actual))
+    found = node.layer.infer(*given_inputs(node, resolved))
     for tensor, info in zip(node.outputs, found, strict=True):
         if info.shape is not None and not fits(info.shape, tensor.info.shape):
             raise LayerError(f"its output would be {info}, where {tensor.info} was expected")

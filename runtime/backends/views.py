@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from ..memory.store import Block
+from ..memory.store import Blob
 from ..network import DType
 from ..network.tape import identity, same, same_sizes
 
@@ -22,7 +22,7 @@ class Buffer:
     __slots__ = ("block", "external", "first", "last", "overread", "size", "slot")
 
     def __init__(
-        self, slot: int, size: int, external: bool = False, block: Block[Any] | None = None
+        self, slot: int, size: int, external: bool = False, block: Blob[Any] | None = None
     ) -> None:
         self.block = block
         self.slot = slot

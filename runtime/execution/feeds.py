@@ -24,7 +24,7 @@ def ordered_inputs(model: Model, feeds: Mapping[str, Any]) -> list[Value]:
             raise InputError(f"the input '{known}' is given twice, under two of its names")
         given[known] = value
     values: list[Value] = []
-    for name, tensor in zip(model.input_names, model.network.inputs, strict=True):
+    for name, tensor in zip(model.input_names, model.graph.inputs, strict=True):
         value = given.get(name)
         if value is None and name not in model.defaults:
             raise InputError(f"the input '{name}' is missing; {_expected(model)}")
@@ -64,7 +64,7 @@ def contradictions(model: Model, feeds: Mapping[str, Any]) -> list[str]:
 
 
 def _expected(model: Model) -> str:
-    pairs = zip(model.input_names, model.network.inputs, strict=True)
+    pairs = zip(model.input_names, model.graph.inputs, strict=True)
     return "it takes " + (", ".join(f"'{name}' {tensor.info}" for name, tensor in pairs) or "none")
 
 

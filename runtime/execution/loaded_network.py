@@ -21,7 +21,7 @@ from ..network.errors import HOW_TO_REPORT, out_of_memory
 from ..network.limits import enforcing
 from ..options import Options
 from .feeds import contradictions, contradicts, ordered_inputs, overrides
-from .program import Program
+from .program import CompiledGraph
 from .results import deliver_outputs, ordered_targets
 from .state import Stream
 
@@ -38,13 +38,15 @@ _KEPT_VARIANTS = 4
 _BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
-def _compile(model: Model, options: Options, chosen: list[Backend], store: WeightStore) -> Program:
+def _compile(
+    model: Model, options: Options, chosen: list[Backend], store: WeightStore
+) -> CompiledGraph:
     with enforcing(options.limits), np.errstate(all="ignore"):
-        allow_for_weights("arena_bytes", model.network)
-        store.adopt(model.network)
-        program = Program(model.network, chosen, store)
+        allow_for_weights("arena_bytes", model.graph)
+        store.adopt(model.graph)
+        program = CompiledGraph(model.graph, chosen, store)
     # The cycle collector does not know how large weights are, and would let them pile up.
-    weakref.finalize(program, model.network.forget_producers).atexit = False
+    weakref.finalize(program, model.graph.forget_producers).atexit = False
     return program
 
 
@@ -96,7 +98,7 @@ class LoadedNetwork:
         except _BUGS as error:
             _mark_internal(error)
             raise
-        self.stateful = is_stateful(self.model.network)
+        self.stateful = is_stateful(self.model.graph)
         self.stream = Stream()
         self._repeat: _Repeat | None = None
         self._variant = lru_cache(_KEPT_VARIANTS)(
@@ -169,14 +171,14 @@ class LoadedNetwork:
             self._bind_plan(program, inputs, variables)
         return deliver_outputs(self.model.output_names, results, inputs, targets)
 
-    def _program_for(self, relaxation: _Relaxation) -> Program:
+    def _program_for(self, relaxation: _Relaxation) -> CompiledGraph:
         if not relaxation:
             return self.program
         with self._compiling.held:
             return self._variant(relaxation)
 
     def _bind_plan(
-        self, program: Program, inputs: list[Value], variables: dict[str, Value]
+        self, program: CompiledGraph, inputs: list[Value], variables: dict[str, Value]
     ) -> None:
         """So that the next call skips the checks, if it is like this one, which has succeeded."""
         bind, border = getattr(program.sole_executable, "bind", None), program.border
@@ -190,7 +192,7 @@ class LoadedNetwork:
     def _relaxation(self, inputs: list[Value]) -> _Relaxation:
         relaxed = []
         for name, tensor, value in zip(
-            self.model.input_names, self.model.network.inputs, inputs, strict=True
+            self.model.input_names, self.model.graph.inputs, inputs, strict=True
         ):
             if isinstance(value, np.ndarray) and contradicts(value, tensor.info):
                 relaxed.append((name, _freed(tensor.info, value)))
@@ -203,7 +205,7 @@ def _variant(
     chosen: list[Backend],
     store: WeightStore,
     relaxation: _Relaxation,
-) -> Program:
+) -> CompiledGraph:
     """The optimizer relied on the declared sizes, so other ones need a network of their own."""
     shapes = {
         name: tuple(Symbol() if n is None else n for n in shape) for name, shape in relaxation

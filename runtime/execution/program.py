@@ -11,7 +11,7 @@ from ..backends import Backend, Call, Executable, Segment
 from ..loading.assignment import assign
 from ..loading.variables import Border, with_state_at_border
 from ..memory.store import WeightStore
-from ..network import Array, Network, Node, Tensor, UnsupportedError, Value, check_limit, layers
+from ..network import Array, Graph, Node, Tensor, UnsupportedError, Value, check_limit, layers
 from ..network.limits import limit
 from .control import CONTROL, Run
 
@@ -25,10 +25,10 @@ class _Stage(NamedTuple):
     run_into: Callable[[list[Value], Call, list[Array | None]], list[Value]] | None = None
 
 
-class Program:
+class CompiledGraph:
     def __init__(
         self,
-        network: Network,
+        graph: Graph,
         backends: Sequence[Backend],
         store: WeightStore | None = None,
         nests: bool = True,
@@ -36,13 +36,13 @@ class Program:
         """A `store` that is given has adopted the network. `nests` is as for `assign`."""
         if store is None:
             store = WeightStore()
-            store.adopt(network)
-        network, self.border = with_state_at_border(network)
-        assignment = assign(network, backends, nests)
+            store.adopt(graph)
+        graph, self.border = with_state_at_border(graph)
+        assignment = assign(graph, backends, nests)
         if assignment.refused:
             raise UnsupportedError(_list_refusals(assignment.refused))
         self._slots: dict[Tensor | None, int] = {}
-        self._input_count = len(self._place(network.inputs))
+        self._input_count = len(self._place(graph.inputs))
         self._stages: list[_Stage] = []
         self.weight_bytes = 0
         # Set when one executable does everything. It takes the network's inputs and then the
@@ -51,7 +51,7 @@ class Program:
         alone = sum(not _is_state(stage) for stage in assignment.stages) == 1
         for stage in assignment.stages:
             if isinstance(stage, Node):
-                programs = [Program(sub, backends, store) for sub in stage.subnetworks]
+                programs = [CompiledGraph(sub, backends, store) for sub in stage.subgraphs]
                 self.weight_bytes += sum(program.weight_bytes for program in programs)
                 bodies: list[Run] = [program.run for program in programs]
                 run = partial(CONTROL[type(stage.layer)], stage, bodies)
@@ -60,11 +60,11 @@ class Program:
                 )
                 continue
             backend, segment = stage
-            whole = alone and self.border and _span(segment, network, self.border)
+            whole = alone and self.border and _span(segment, graph, self.border)
             segment.store = store
             if segment.bodies:
-                part = Network(segment.inputs, segment.outputs, segment.nodes)
-                segment.compile_apart = partial(_compile_apart, part, backends, store)
+                part = Graph(segment.inputs, segment.outputs, segment.nodes)
+                segment.compile_interpreted = partial(_compile_interpreted, part, backends, store)
             backend.fuse(segment)
             executable = backend.compile(segment)
             self.sole_executable = executable if whole else None
@@ -72,7 +72,7 @@ class Program:
             reads, writes = self._place(segment.inputs), self._place(segment.outputs)
             run_into = getattr(executable, "run_into", None)
             self._stages.append(_Stage(executable.run, reads, writes, [], run_into))
-        self._results = self._place(network.outputs)
+        self._results = self._place(graph.outputs)
         self._constants: list[Value] = [tensor.value if tensor else None for tensor in self._slots]
         self._tensors = {slot: tensor for tensor, slot in self._slots.items() if tensor}
         last_reader = {slot: stage for stage in self._stages for slot in stage.reads}
@@ -120,10 +120,10 @@ def _is_state(stage: object) -> bool:
     return isinstance(stage, Node) and isinstance(stage.layer, layers.Stateful)
 
 
-def _compile_apart(
-    network: Network, backends: Sequence[Backend], store: WeightStore
+def _compile_interpreted(
+    graph: Graph, backends: Sequence[Backend], store: WeightStore
 ) -> Callable[[Sequence[Value], Call], list[Value]]:
-    return Program(network, backends, store, nests=False).run
+    return CompiledGraph(graph, backends, store, nests=False).run
 
 
 def _bytes_in(value: Value) -> int:
@@ -134,12 +134,12 @@ def _bytes_in(value: Value) -> int:
     return size
 
 
-def _span(segment: Segment, network: Network, border: Border) -> bool:
+def _span(segment: Segment, graph: Graph, border: Border) -> bool:
     """Give the only segment the network's own ports, if it computes each output just once."""
-    outputs = [*network.outputs, *(tensor for tensor, _ in border.writes)]
+    outputs = [*graph.outputs, *(tensor for tensor, _ in border.writes)]
     if len(outputs) != len(segment.outputs) or set(outputs) != set(segment.outputs):
         return False
-    segment.inputs, segment.outputs = [*network.inputs, *border.reads], outputs
+    segment.inputs, segment.outputs = [*graph.inputs, *border.reads], outputs
     return True
 
 

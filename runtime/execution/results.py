@@ -15,7 +15,7 @@ def ordered_targets(
     """The caller's array for each output, if any. Shapes are checked once they are known."""
     if not isinstance(out, Mapping):
         raise InputError("out must be a dict from an output's name to an array")
-    infos = {n: t.info for n, t in zip(model.output_names, model.network.outputs, strict=True)}
+    infos = {n: t.info for n, t in zip(model.output_names, model.graph.outputs, strict=True)}
     in_use = [
         (f"the input '{name}'", array)
         for name, value in zip(model.input_names, inputs, strict=True)

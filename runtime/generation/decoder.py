@@ -18,7 +18,7 @@ CHUNK = 256
 _LEAST_ROOM = 256
 
 
-class Context(ABC):
+class DecoderState(ABC):
     """One sequence: the tokens that a decoder has read, and their caches."""
 
     def __init__(self) -> None:
@@ -56,14 +56,14 @@ class Decoder:
         assert isinstance(self.network.model, Rewritten)
         self.ports, self.in_place = self.network.model.ports, self.network.model.in_place
         self.inputs = self.network.model.feedable
-        size = (self.network.model.network.outputs[0].info.shape or (None,))[-1]
+        size = (self.network.model.graph.outputs[0].info.shape or (None,))[-1]
         self.vocabulary = size if isinstance(size, int) else None
 
     def new_context(self) -> "GrowingContext":
         return GrowingContext(self)
 
 
-class GrowingContext(Context):
+class GrowingContext(DecoderState):
     def __init__(self, decoder: Decoder) -> None:
         super().__init__()
         self.decoder = decoder

@@ -36,15 +36,15 @@ class Cache(NamedTuple):
         return tuple(tokens if at == self.axis else size for at, size in enumerate(self.shape))
 
 
-class Ports(NamedTuple):
+class DecoderPorts(NamedTuple):
     ids: str
     logits: str
     caches: list[Cache]
 
 
-def decoder_ports(model: Model) -> Ports:
-    inputs = dict(zip(model.input_names, model.network.inputs, strict=True))
-    outputs = dict(zip(model.output_names, model.network.outputs, strict=True))
+def decoder_ports(model: Model) -> DecoderPorts:
+    inputs = dict(zip(model.input_names, model.graph.inputs, strict=True))
+    outputs = dict(zip(model.output_names, model.graph.outputs, strict=True))
     others = [
         name
         for name in inputs
@@ -61,7 +61,7 @@ def decoder_ports(model: Model) -> Ports:
         raise NoDecoderError("it has no inputs for past keys and values; export it with its cache")
     windows = {
         node.inputs[3]: node.layer.window
-        for node in model.network.nodes
+        for node in model.graph.nodes
         if isinstance(node.layer, Append)
     }
     caches = [
@@ -72,10 +72,10 @@ def decoder_ports(model: Model) -> Ports:
     logits = [name for name in rest if "logit" in name.lower()] or rest
     if len(logits) != 1 or not is_float(outputs[logits[0]].dtype) or "hidden" in logits[0]:
         raise NoDecoderError("it needs one output of logits")
-    return Ports(numbers[0], logits[0], caches)
+    return DecoderPorts(numbers[0], logits[0], caches)
 
 
-def ports_if_decoder(model: Model) -> Ports | None:
+def ports_if_decoder(model: Model) -> DecoderPorts | None:
     try:
         return decoder_ports(model)
     except NoDecoderError:

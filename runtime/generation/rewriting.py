@@ -24,9 +24,9 @@ from ..network import (
     layers,
 )
 from ..network.layers.attention import Append, AppendInPlace, CausalAttention
-from ..optimizer.graph import Graph, Replacement, rule
+from ..optimizer.editor import GraphEditor, Replacement, rule
 from ..options import Options
-from .ports import MASK, Cache, Ports
+from .ports import MASK, Cache, DecoderPorts
 
 PAST_LENGTH = "tokens so far"
 _HALF = np.dtype(np.float16)
@@ -36,13 +36,13 @@ _HALF = np.dtype(np.float16)
 class Rewritten(Model):
     """Its outputs are the last token's logits, then the caches that do not grow in place."""
 
-    ports: Ports
+    ports: DecoderPorts
     in_place: set[str]
 
 
-def rewrite(model: Model, ports: Ports, net: Builder, options: Options) -> Rewritten:
-    network = model.network
-    Graph(network, net.evaluate, options).sweep(_join_before_widening)
+def rewrite(model: Model, ports: DecoderPorts, net: Builder, options: Options) -> Rewritten:
+    network = model.graph
+    GraphEditor(network, net.evaluate, options).sweep(_join_before_widening)
     inputs = dict(zip(model.input_names, network.inputs, strict=True))
     outputs = dict(zip(model.output_names, network.outputs, strict=True))
     net = net.nested()
@@ -77,7 +77,7 @@ def rewrite(model: Model, ports: Ports, net: Builder, options: Options) -> Rewri
     presents = set(growing.values())
 
     @rule(Append, layers.Concat)
-    def grow_in_place(graph: Graph, node: Node, layer: Layer) -> Replacement:
+    def grow_in_place(graph: GraphEditor, node: Node, layer: Layer) -> Replacement:
         if node.output not in presents or not layer.pure:
             return None
         if isinstance(layer, Append):
@@ -89,7 +89,7 @@ def rewrite(model: Model, ports: Ports, net: Builder, options: Options) -> Rewri
         return graph.cut(grown, 2, 0, total)
 
     @rule(layers.ShapeOf, layers.Reduce)
-    def count_mask(graph: Graph, node: Node, layer: Layer) -> Replacement:
+    def count_mask(graph: GraphEditor, node: Node, layer: Layer) -> Replacement:
         if node.inputs[0] is not mask:
             return None
         if not isinstance(layer, layers.Reduce):
@@ -105,14 +105,14 @@ def rewrite(model: Model, ports: Ports, net: Builder, options: Options) -> Rewri
             graph.add(layers.Reshape(), total, ints([1] * node.output.rank)), node.output.dtype
         )
 
-    Graph(network, net.evaluate, options).sweep(grow_in_place, count_mask)
+    GraphEditor(network, net.evaluate, options).sweep(grow_in_place, count_mask)
     names = {"input_names": [*inputs, PAST_LENGTH], "output_names": [ports.logits, *kept]}
     fields: dict[str, Any] = vars(model) | names | {"overridable": {}}
     return Rewritten(**fields, ports=ports, in_place=set(growing))
 
 
 @rule(layers.Concat)
-def _join_before_widening(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def _join_before_widening(graph: GraphEditor, node: Node, layer: Layer) -> Replacement:
     """An operator that computes in float32 joins its float16 cache in that type too."""
     casts = [x.producer for x in node.operands if x.producer and _is_cast(x.producer)]
     parts = [cast.operands[0] for cast in casts if cast.operands[0].dtype == _HALF]
@@ -148,11 +148,11 @@ def _grows(cache: Cache, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) 
 def _is_quantized(model: Model) -> bool:
     return any(
         isinstance(node.layer, layers.Product) and node.operands[1].quantization
-        for node in model.network.nodes
+        for node in model.graph.nodes
     )
 
 
 def _only_attended(model: Model, present: Tensor) -> bool:
-    readers = [node for node in model.network.nodes if present in node.inputs]
+    readers = [node for node in model.graph.nodes if present in node.inputs]
     is_appended = present.producer is not None and isinstance(present.producer.layer, Append)
     return is_appended and all(isinstance(node.layer, CausalAttention) for node in readers)

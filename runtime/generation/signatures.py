@@ -7,7 +7,7 @@ import numpy as np
 
 from ..execution.loaded_network import LoadedNetwork
 from ..network import Array
-from .decoder import CHUNK, Context
+from .decoder import CHUNK, DecoderState
 from .ports import NoDecoderError
 
 _TOKENS, _POSITIONS, _MASK, _LOGITS = "tokens", "input_pos", "mask", "logits"
@@ -67,17 +67,17 @@ class SignatureDecoder:
         model = self.decode.network.model
         if _LOGITS not in model.output_names or self.decode.length != 1:
             raise NoDecoderError(f"'decode' must take one token, and give '{_LOGITS}'")
-        size = model.network.outputs[model.output_names.index(_LOGITS)].shape[-1]
+        size = model.graph.outputs[model.output_names.index(_LOGITS)].shape[-1]
         self.vocabulary, self.room = size if isinstance(size, int) else None, self.decode.room
         found = filter(None, (re.fullmatch("prefill_?([0-9]{0,9})", name) for name in names))
         best = min(found, key=lambda name: abs(int(name[1] or 0) - CHUNK), default=None)
         self.prefill = _Signature(best[0], load(best[0])) if best else self.decode
 
-    def new_context(self) -> Context:
+    def new_context(self) -> DecoderState:
         return _SignatureContext(self)
 
 
-class _SignatureContext(Context):
+class _SignatureContext(DecoderState):
     def __init__(self, decoder: SignatureDecoder) -> None:
         super().__init__()
         self._decoder, decode = decoder, decoder.decode

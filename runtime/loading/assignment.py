@@ -9,7 +9,7 @@ from math import prod
 from ..backends import Backend, Segment
 from ..backends.element_types import is_movable
 from ..backends.shape_arithmetic import MOST_TRACED
-from ..network import Network, Node, Tensor, is_static, layers
+from ..network import Graph, Node, Tensor, is_static, layers
 
 # A plan may depend on the values of an integer tensor of up to this many elements.
 _LARGEST_KEY = 16
@@ -24,17 +24,17 @@ class Assignment:
     refused: dict[Node, dict[str, str]] = field(default_factory=dict)
 
 
-def assign(network: Network, backends: Sequence[Backend], nests: bool = False) -> Assignment:
+def assign(graph: Graph, backends: Sequence[Backend], nests: bool = False) -> Assignment:
     """Each node goes to the first backend that accepts it.
 
     Shape arithmetic is the exception. A backend that plans evaluates it once for each set of
     input shapes, so it neither needs a workload nor ends a segment.
 
-    With `nests`, an If or a Loop stays within a segment if each subnetwork can be one segment too.
+    With `nests`, an If or a Loop stays within a segment if each subgraph can be one segment too.
     """
-    deciding = _deciding(network, set(filter(_is_small_integer, network.inputs)))
-    keyable = filter(_is_small_integer, _derived(network, deciding.intersection(network.inputs)))
-    return _Assigner(backends, deciding, set(keyable), nests).assign(network)
+    deciding = _deciding(graph, set(filter(_is_small_integer, graph.inputs)))
+    keyable = filter(_is_small_integer, _derived(graph, deciding.intersection(graph.inputs)))
+    return _Assigner(backends, deciding, set(keyable), nests).assign(graph)
 
 
 class _Assigner:
@@ -46,14 +46,14 @@ class _Assigner:
         self._nests = nests and backends[0].runs_control
         self._end_segment()
 
-    def assign(self, network: Network) -> Assignment:
-        for node in network.nodes:
+    def assign(self, graph: Graph) -> Assignment:
+        for node in graph.nodes:
             if not isinstance(node.layer, layers.Control):
                 self._add(node)
             elif not (self._nests and self._nest(node)):
                 self.assignment.stages.append(node)
                 self._end_segment()
-        _connect(network, self.assignment)
+        _connect(graph, self.assignment)
         return self.assignment
 
     def _end_segment(self) -> None:
@@ -80,13 +80,13 @@ class _Assigner:
         if not isinstance(layer, layers.If | layers.Loop) or not _may_be_steady(node, layer):
             return False
         fixed, bodies, sizing = node.inputs[layer.first_fixed :], [], []
-        for network in node.subnetworks:
-            outer = dict(zip(network.inputs[::-1], fixed[::-1], strict=False))
+        for graph in node.subgraphs:
+            outer = dict(zip(graph.inputs[::-1], fixed[::-1], strict=False))
             known = {own: given for own, given in outer.items() if given and self._is_known(given)}
-            if not (body := self._as_one_segment(network, set(filter(_is_small_integer, known)))):
+            if not (body := self._as_one_segment(graph, set(filter(_is_small_integer, known)))):
                 return False
             bodies.append(body)
-            sizing += [known[tensor] for tensor in body.keyed]
+            sizing += [known[tensor] for tensor in body.key_inputs]
         first, stacks = node.inputs[0], isinstance(layer, layers.Loop) and layer.stacks
         if first and (stacks or (isinstance(layer, layers.If) and self._is_known(first))):
             sizing.append(first)
@@ -96,17 +96,17 @@ class _Assigner:
             self._end_segment()
         return True
 
-    def _as_one_segment(self, network: Network, known: set[Tensor]) -> Segment | None:
-        if any(map(_is_sized_by_data, network.nodes)):
+    def _as_one_segment(self, graph: Graph, known: set[Tensor]) -> Segment | None:
+        if any(map(_is_sized_by_data, graph.nodes)):
             return None
-        deciding = _deciding(network, known)
-        inner = _Assigner(self._backends, deciding, known, nests=True).assign(network)
+        deciding = _deciding(graph, known)
+        inner = _Assigner(self._backends, deciding, known, nests=True).assign(graph)
         (stage, *others) = inner.stages or [(self._backends[0], Segment())]
         if others or inner.refused or isinstance(stage, Node) or stage[0] is not self._backends[0]:
             return None
         body = stage[1]
-        body.inputs, body.outputs = network.inputs, network.outputs
-        return body if body.keyed <= known else None
+        body.inputs, body.outputs = graph.inputs, graph.outputs
+        return body if body.key_inputs <= known else None
 
     def _append(self, backend: Backend, node: Node, sizing: list[Tensor], planned: bool) -> None:
         if backend is not self._backend or any(self._made.get(t) is False for t in sizing):
@@ -116,9 +116,9 @@ class _Assigner:
         segment = self._segment
         segment.nodes.append(node)
         if planned:
-            segment.planned.add(node)
+            segment.folded.add(node)
             sizing = [] if isinstance(node.layer, layers.ShapeOf) else node.operands
-        segment.keyed.update(t for t in sizing if t.value is None and t not in self._made)
+        segment.key_inputs.update(t for t in sizing if t.value is None and t not in self._made)
         self._made.update(dict.fromkeys(node.outputs, planned))
 
     def _is_known(self, tensor: Tensor) -> bool:
@@ -172,7 +172,7 @@ def _is_sized_by_data(node: Node) -> bool:
 
 def _may_be_steady(node: Node, layer: layers.If | layers.Loop) -> bool:
     """Whether only a plan could find that its shapes change from turn to turn, or by branch."""
-    ports = [t for network in node.subnetworks for t in (*network.inputs, *network.outputs)]
+    ports = [t for graph in node.subgraphs for t in (*graph.inputs, *graph.outputs)]
     if any(t.info.sequence or not is_movable(t) for t in (*node.operands, *ports)):
         return False
     if isinstance(layer, layers.If):
@@ -191,10 +191,10 @@ def _is_boolean(condition: Tensor) -> bool:
     return condition.dtype.kind == "b"
 
 
-def _deciding(network: Network, known: set[Tensor]) -> set[Tensor]:
+def _deciding(graph: Graph, known: set[Tensor]) -> set[Tensor]:
     """The derived tensors that give a size or choose a branch, and their sources."""
-    derived, deciding = _derived(network, known), set[Tensor]()
-    for node in reversed(network.nodes):
+    derived, deciding = _derived(graph, known), set[Tensor]()
+    for node in reversed(graph.nodes):
         places = (0,) if isinstance(node.layer, layers.If) else node.layer.sizing_inputs
         deciding.update(t for t in map(node.input, places) if t and t in derived)
         if not isinstance(node.layer, layers.ShapeOf) and not deciding.isdisjoint(node.outputs):
@@ -202,19 +202,19 @@ def _deciding(network: Network, known: set[Tensor]) -> set[Tensor]:
     return deciding
 
 
-def _derived(network: Network, known: set[Tensor]) -> set[Tensor]:
+def _derived(graph: Graph, known: set[Tensor]) -> set[Tensor]:
     """The known inputs, and what is computed from nothing but them, shapes and constants."""
     derived = set(known)
-    for node in filter(_can_fold, network.nodes):
+    for node in filter(_can_fold, graph.nodes):
         from_shapes = all(t.value is not None or t in derived for t in node.operands)
         if from_shapes or isinstance(node.layer, layers.ShapeOf):
             derived.update(node.outputs)
     return derived
 
 
-def _connect(network: Network, assignment: Assignment) -> None:
+def _connect(graph: Graph, assignment: Assignment) -> None:
     """Work out what crosses each segment's border."""
-    needed = set(network.outputs)
+    needed = set(graph.outputs)
     for stage in reversed(assignment.stages):
         if isinstance(stage, Node):
             needed.update(stage.operands)

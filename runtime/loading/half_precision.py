@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from ..network import FLOAT32, Network, Node, Tensor, constant, layers
+from ..network import FLOAT32, Graph, Node, Tensor, constant, layers
 from ..network.file_tensors import varying_tensors
 
 _HALF = np.dtype(np.float16)
 _LARGEST = float(np.finfo(_HALF).max)
 
 
-def round_to_half(network: Network) -> None:
+def round_to_half(graph: Graph) -> None:
     """In place. Shape arithmetic is left exact."""
-    data = varying_tensors(network, through_shapes=False)
+    data = varying_tensors(graph, through_shapes=False)
     rounded: dict[Tensor, Tensor] = {}
     nodes: list[Node] = []
 
@@ -34,14 +34,14 @@ def round_to_half(network: Network) -> None:
             rounded[tensor] = cast(cast(tensor, _HALF, tensor.producer), FLOAT32, tensor.producer)
         return rounded.get(tensor, tensor)
 
-    for node in network.nodes:
-        for subnetwork in node.subnetworks:
-            round_to_half(subnetwork)
+    for node in graph.nodes:
+        for subgraph in node.subgraphs:
+            round_to_half(subgraph)
         if not data.isdisjoint(node.operands):
             node.inputs = [
                 held(tensor) if tensor and index not in node.layer.sizing_inputs else tensor
                 for index, tensor in enumerate(node.inputs)
             ]
         nodes.append(node)
-    network.outputs = list(map(held, network.outputs))
-    network.nodes = nodes
+    graph.outputs = list(map(held, graph.outputs))
+    graph.nodes = nodes

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..backends.reference import evaluate
 from ..memory.owners import allow_for_weights, place_of
-from ..network import Array, Builder, Model, Network, Node, Shape, layers
+from ..network import Array, Builder, Graph, Model, Node, Shape, layers
 from ..network.limits import enforcing
-from ..network.packed import FEWEST_PACKED, PackedCodes
+from ..network.packed import FEWEST_PACKED, PackedInt4
 from ..options import Options
 
 Parse: TypeAlias = Callable[[Builder], Model]
@@ -30,14 +30,14 @@ def prepare(
     with enforcing(options.limits), np.errstate(all="ignore"):
         model = parse(Builder(fold, shapes, will_run))
         if options.optimize:
-            allow_for_weights("folded_bytes", model.network)
-            model.network = optimize(model.network, fold, options)
+            allow_for_weights("folded_bytes", model.graph)
+            model.graph = optimize(model.graph, fold, options)
         if options.half_precision:
             from .half_precision import round_to_half
 
-            round_to_half(model.network)
+            round_to_half(model.graph)
         if options.optimize:
-            _pack_codes(model.network)
+            _pack_codes(model.graph)
     return model
 
 
@@ -45,10 +45,10 @@ def _multiplies_floats(node: Node) -> bool:
     return isinstance(node.layer, layers.FullyConnected) and node.operands[0].is_float32
 
 
-def _pack_codes(network: Network) -> None:
+def _pack_codes(graph: Graph) -> None:
     """For weights of 4 bits that only fully connected layers on floats read."""
-    packed: dict[int, tuple[Array, PackedCodes | None]] = {}  # tensors may share their codes
-    for tensor in network.weights_of(_multiplies_floats):
+    packed: dict[int, tuple[Array, PackedInt4 | None]] = {}  # tensors may share their codes
+    for tensor in graph.weights_of(_multiplies_floats):
         value = tensor.value
         if (
             value is None
@@ -58,7 +58,7 @@ def _pack_codes(network: Network) -> None:
         ):
             continue
         _, codes = packed.get(id(value)) or packed.setdefault(
-            id(value), (value, PackedCodes.of(value))
+            id(value), (value, PackedInt4.of(value))
         )
         if codes:
             tensor.value, tensor.info = codes.as_array(), tensor.info._replace(dtype=codes.dtype)

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from ..network import Network, Node, Tensor, layers
+from ..network import Graph, Node, Tensor, layers
 
 
-def is_stateful(network: Network) -> bool:
-    return any(isinstance(node.layer, layers.Stateful) for node in network.walk())
+def is_stateful(graph: Graph) -> bool:
+    return any(isinstance(node.layer, layers.Stateful) for node in graph.walk())
 
 
 class Border(NamedTuple):
@@ -16,13 +16,13 @@ class Border(NamedTuple):
     writes: list[tuple[Tensor, str]]
 
 
-def with_state_at_border(network: Network) -> tuple[Network, Border | None]:
+def with_state_at_border(graph: Graph) -> tuple[Graph, Border | None]:
     """Move reads to the start and assignments to the end, where they split no segment.
 
     Where the order matters, the network stays as it is, and there is no border.
     """
     border = Border({}, [])
-    for node in network.nodes:
+    for node in graph.nodes:
         match layer := node.layer:
             case layers.Once() if not border.reads and not border.writes:
                 pass
@@ -31,11 +31,11 @@ def with_state_at_border(network: Network) -> tuple[Network, Border | None]:
             case layers.AssignVariable():
                 border.writes.append((node.operands[0], layer.variable))
             case layers.Stateful():
-                return network, None
-            case layers.Control() if any(map(is_stateful, node.subnetworks)):
-                return network, None
-    nodes = sorted(network.nodes, key=_place)
-    return Network(network.inputs, network.outputs, nodes), border
+                return graph, None
+            case layers.Control() if any(map(is_stateful, node.subgraphs)):
+                return graph, None
+    nodes = sorted(graph.nodes, key=_place)
+    return Graph(graph.inputs, graph.outputs, nodes), border
 
 
 def _may_come_first(read: Node, variable: str, border: Border) -> bool:

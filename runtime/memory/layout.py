@@ -11,7 +11,7 @@ _GOOD_ENOUGH = 1.03
 _MOST_ALIVE_TO_FIT = 128
 
 
-class Block(Protocol):
+class Lifetime(Protocol):
     """`size` bytes, in use from step `first` to step `last`."""
 
     size: int
@@ -19,7 +19,7 @@ class Block(Protocol):
     last: int
 
 
-def lay_out(blocks: Sequence[Block]) -> tuple[list[int], int]:
+def lay_out(blocks: Sequence[Lifetime]) -> tuple[list[int], int]:
     """Each block's offset, and the arena's size.
 
     Placing the largest first nearly always wastes nothing. Where it does, other orders are tried.
@@ -27,7 +27,7 @@ def lay_out(blocks: Sequence[Block]) -> tuple[list[int], int]:
     if len(blocks) > _MOST_ALIVE_TO_FIT < max(_alive(blocks, lambda block: 1)):
         return _as_they_come(blocks)
     alive = _alive(blocks, _padded)
-    orders: list[Callable[[Block], tuple[int, ...]]] = [
+    orders: list[Callable[[Lifetime], tuple[int, ...]]] = [
         lambda block: (-block.size,),
         lambda block: (-max(alive[block.first : block.last + 1]), -block.size),
         lambda block: (block.first, -block.size),
@@ -43,11 +43,11 @@ def lay_out(blocks: Sequence[Block]) -> tuple[list[int], int]:
     return min(layouts, key=lambda layout: layout[1])
 
 
-def _padded(block: Block) -> int:
+def _padded(block: Lifetime) -> int:
     return -(-block.size // ALIGNMENT) * ALIGNMENT
 
 
-def _alive(blocks: Sequence[Block], amount: Callable[[Block], int]) -> list[int]:
+def _alive(blocks: Sequence[Lifetime], amount: Callable[[Lifetime], int]) -> list[int]:
     """The sum over those alive at each step."""
     changes = [0] * (max((block.last for block in blocks), default=0) + 2)
     for block in blocks:
@@ -56,7 +56,7 @@ def _alive(blocks: Sequence[Block], amount: Callable[[Block], int]) -> list[int]
     return list(accumulate(changes))
 
 
-def _first_fit(blocks: Sequence[Block], order: list[int]) -> tuple[list[int], int]:
+def _first_fit(blocks: Sequence[Lifetime], order: list[int]) -> tuple[list[int], int]:
     offsets = [0] * len(blocks)
     # The placed blocks that are alive in each span of steps, so that a long network stays linear.
     spans: dict[int, list[tuple[int, int, int, int]]] = {}
@@ -117,7 +117,7 @@ class _Heap:
         return end
 
 
-def _as_they_come(blocks: Sequence[Block]) -> tuple[list[int], int]:
+def _as_they_come(blocks: Sequence[Lifetime]) -> tuple[list[int], int]:
     """Less tight, but its time does not grow with the number of blocks that are alive at once."""
     offsets, heap, total = [0] * len(blocks), _Heap(), 0
     births = [(block.first, False, index) for index, block in enumerate(blocks)]

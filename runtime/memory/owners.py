@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..network import Array, Network, Tensor
-from ..network.file_weights import FileBytes, FileWeights, Place
+from ..network import Array, Graph, Tensor
+from ..network.file_weights import FileBytes, FileRegion, FileWeights
 from ..network.limits import spend
 
 # Decoding bytes to floats, or Winograd's transform, makes weights this much larger.
@@ -29,7 +29,7 @@ def is_mapped(array: Array) -> bool:
     return isinstance(owner_of(array).base, mmap.mmap)
 
 
-def place_of(tensor: Tensor) -> Place | None:
+def place_of(tensor: Tensor) -> FileRegion | None:
     """Return where a constant can be read again, unless it was computed or decoded."""
     value = tensor.value
     if value is None:
@@ -40,12 +40,12 @@ def place_of(tensor: Tensor) -> Place | None:
     if not isinstance(owner, FileBytes):
         return None
     layout = address_of(value) - address_of(owner), value.shape, value.strides, value.dtype
-    return Place(owner.file, owner.start, owner.size, *layout)
+    return FileRegion(owner.file, owner.start, owner.size, *layout)
 
 
-def allow_for_weights(name: str, network: Network) -> None:
+def allow_for_weights(name: str, graph: Graph) -> None:
     """A limit counts only what the model's size does not explain. Shared bytes count once."""
-    tensors = {tensor for node in network.walk() for tensor in node.operands}
+    tensors = {tensor for node in graph.walk() for tensor in node.operands}
     sizes = {}
     for tensor in tensors:
         owner = None if tensor.value is None else owner_of(tensor.value)

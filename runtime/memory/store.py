@@ -5,8 +5,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..network import Array, Network, Quantization, Tensor, layers
-from ..network.file_weights import FileWeights, Place
+from ..network import Array, Graph, Quantization, Tensor, layers
+from ..network.file_weights import FileRegion, FileWeights
 from ..network.limits import spend
 from .layout import ALIGNMENT
 from .owners import address_of, is_mapped, place_of
@@ -18,7 +18,7 @@ _SAMPLES = 64
 _LEAST_RELEASED = 1 << 16
 
 
-class Block(Generic[T]):
+class Blob(Generic[T]):
     """Dense elements of type T that a step may point at. A store makes one, or else a plan."""
 
     __slots__ = ("address", "array")
@@ -46,17 +46,17 @@ class WeightStore:
 
     def __init__(self) -> None:
         self.held_bytes = 0  # in blocks
-        self._from_files: dict[tuple[Place, bool], Array] = {}
+        self._from_files: dict[tuple[FileRegion, bool], Array] = {}
         self._constants, self._packed = _Distinct(), _Distinct()
-        self._blocks: dict[int, Block[Any]] = {}
+        self._blocks: dict[int, Blob[Any]] = {}
         self._derived: dict[Hashable, Derived] = {}
         self._restored: dict[Hashable, Derived] = {}  # until a layer asks for them
 
-    def adopt(self, network: Network) -> None:
+    def adopt(self, graph: Graph) -> None:
         """Make equal constants one array, so that each format of it is made once."""
         seen: dict[Hashable, tuple[Array, Array]] = {}  # with the first, to keep its address taken
-        weights = network.weights_of(lambda node: isinstance(node.layer, layers.Weighted))
-        for tensor in {tensor for node in network.walk() for tensor in node.operands}:
+        weights = graph.weights_of(lambda node: isinstance(node.layer, layers.Weighted))
+        for tensor in {tensor for node in graph.walk() for tensor in node.operands}:
             value = tensor.value
             if value is not None and (place := place_of(tensor)):
                 is_releasable = tensor in weights and value.nbytes >= _LEAST_RELEASED
@@ -67,7 +67,7 @@ class WeightStore:
                     seen[key] = value, self._constants.first_like(value)
                 tensor.value = seen[key][1]
 
-    def _from_file(self, value: Array, place: Place, is_releasable: bool) -> Array:
+    def _from_file(self, value: Array, place: FileRegion, is_releasable: bool) -> Array:
         """A constant is known by its place in the file, so a variant's need not be compared."""
         found = self._from_files.get((place, is_releasable))
         if found is not None:
@@ -94,23 +94,23 @@ class WeightStore:
         result: T = found.value
         return result
 
-    def derived_from(self, network: Network) -> list[Derived]:
-        constants = {id(tensor.value) for node in network.walk() for tensor in node.operands}
+    def derived_from(self, graph: Graph) -> list[Derived]:
+        constants = {id(tensor.value) for node in graph.walk() for tensor in node.operands}
         return [one for one in self._derived.values() if id(one.constant) in constants]
 
     def restore(self, derived: Iterable[Derived]) -> None:
         """Take what `derived_from` gave in another process."""
         self._restored = {(id(one.constant), one.quantization, one.format): one for one in derived}
 
-    def hold(self, array: Array) -> Block[Any]:
+    def hold(self, array: Array) -> Blob[Any]:
         """Keep a dense array for steps to point at, unless an equal one is kept already."""
         first = self._packed.first_like(array, address_of(array) % ALIGNMENT == 0)
         if id(first) not in self._blocks:
-            self._blocks[id(first)] = Block(first)
+            self._blocks[id(first)] = Blob(first)
             self.held_bytes += first.nbytes
         return self._blocks[id(first)]
 
-    def pack(self, array: Array) -> Block[Any]:
+    def pack(self, array: Array) -> Blob[Any]:
         """`hold`, for an array that the model's own constants do not account for."""
         before, block = self.held_bytes, self.hold(array)
         spend("arena_bytes", self.held_bytes - before, "packing the weights")

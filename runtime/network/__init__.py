@@ -12,19 +12,52 @@ from .errors import (
     UnsupportedError,
     require,
 )
-from .graph import Network, Node, Source, Tensor, constant, ints
+from .graph import Graph, Node, Source, Tensor, constant, ints
 from .layer import UNBOUNDED, Bounds, Layer
 from .limits import check_limit
 from .model import Model
-from .quantization import Array, DType, Encoding, Quantization, code_range
+from .quantization import Array, DType, Encoding, Quantization, integer_range
 from .shapes import Dim, Shape, Symbol, Unknown, is_static
 from .types import BOOL, FLOAT32, INT32, INT64, STRING, TensorInfo, Value
 
 __all__ = [
-    "BOOL", "FLOAT32", "INT32", "INT64", "STRING", "UNBOUNDED", "Array", "Bounds", "Builder",
-    "DType", "Dim", "Encoding", "Error", "Evaluator", "InputError", "Layer", "LayerError",
-    "LimitError", "Model", "ModelError", "Network", "Node",
-    "NodeError", "Quantization", "Shape", "Source",
-    "Symbol", "Tensor", "TensorInfo", "Unknown", "UnsupportedError", "Value", "check_limit",
-    "code_range", "constant", "ints", "is_static", "layers", "require",
+    "BOOL",
+    "FLOAT32",
+    "INT32",
+    "INT64",
+    "STRING",
+    "UNBOUNDED",
+    "Array",
+    "Bounds",
+    "Builder",
+    "DType",
+    "Dim",
+    "Encoding",
+    "Error",
+    "Evaluator",
+    "Graph",
+    "InputError",
+    "Layer",
+    "LayerError",
+    "LimitError",
+    "Model",
+    "ModelError",
+    "Node",
+    "NodeError",
+    "Quantization",
+    "Shape",
+    "Source",
+    "Symbol",
+    "Tensor",
+    "TensorInfo",
+    "Unknown",
+    "UnsupportedError",
+    "Value",
+    "check_limit",
+    "constant",
+    "integer_range",
+    "ints",
+    "is_static",
+    "layers",
+    "require",
 ]  # fmt: skip

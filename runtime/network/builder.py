@@ -10,10 +10,10 @@ import numpy as np
 
 from . import layers
 from .errors import LayerError
-from .graph import Network, Node, Source, Tensor
+from .graph import Graph, Node, Source, Tensor
 from .layer import Layer
 from .limits import check_limit
-from .quantization import Array, DType, Encoding, code_range
+from .quantization import Array, DType, Encoding, integer_range
 from .shapes import Shape, Symbol, is_static
 from .shorthands import Shorthands
 from .types import TensorInfo, Value, is_half
@@ -43,7 +43,7 @@ class Builder(Shorthands):
         self._inner_layers = 0
 
     def nested(self) -> Builder:
-        """A builder for a subnetwork."""
+        """A builder for a subgraph."""
         return Builder(self.evaluate)
 
     def input(self, name: str, info: TensorInfo) -> Tensor:
@@ -70,19 +70,19 @@ class Builder(Shorthands):
         for output in node.outputs:
             output.producer = node
         self.nodes.append(node)
-        # A subnetwork that several nodes share is optimized and compiled for each of them.
-        for subnetwork in node.subnetworks:
-            self._inner_layers += sum(1 for _ in subnetwork.walk())
+        # A subgraph that several nodes share is optimized and compiled for each of them.
+        for subgraph in node.subgraphs:
+            self._inner_layers += sum(1 for _ in subgraph.walk())
         check_limit("layers", len(self.nodes) + self._inner_layers, "the network")
         return node.outputs
 
-    def finish(self, outputs: Sequence[Tensor]) -> Network:
-        return Network(self.inputs, list(outputs), self.nodes)
+    def finish(self, outputs: Sequence[Tensor]) -> Graph:
+        return Graph(self.inputs, list(outputs), self.nodes)
 
     def _fold(self, node: Node) -> bool:
         """Work out what is already known of small outputs. True if they became constants."""
         layer, operands = node.layer, node.operands
-        if not layer.pure or node.subnetworks or isinstance(layer, layers.Recode):
+        if not layer.pure or node.subgraphs or isinstance(layer, layers.QuantizeConversion):
             return False
         if isinstance(layer, layers.Reinterpret) and operands[0].value is not None:
             node.output.value = operands[0].value
@@ -150,7 +150,7 @@ def _is_inner_rounding(layer: Layer) -> bool:
 
 def _fits(sizes: Array, dtype: DType) -> bool:
     """Traced sizes are exact, so one that a run would wrap around is left to the run."""
-    low, high = code_range(dtype)
+    low, high = integer_range(dtype)
     return all(isinstance(size, Symbol) or low <= size <= high for size in sizes.flat)
 
 

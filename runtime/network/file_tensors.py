@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from . import layers
-from .graph import Network, Node, Source, Tensor
+from .graph import Graph, Node, Source, Tensor
 from .model import Model
 from .types import TensorInfo
 
@@ -19,8 +19,8 @@ class FileTensor(NamedTuple):
 def file_tensors(model: Model) -> dict[Tensor, FileTensor]:
     """In running order, for a model that is not optimized. Weights are not among them."""
     found: dict[Tensor, FileTensor] = {}
-    names = dict(zip(model.network.outputs[::-1], model.output_names[::-1], strict=True))
-    nodes = list(model.network.walk())
+    names = dict(zip(model.graph.outputs[::-1], model.output_names[::-1], strict=True))
+    nodes = list(model.graph.walk())
     # A file may leave its tensors unnamed. Those inside one operator's layers stay so.
     shared = {
         tensor
@@ -28,7 +28,7 @@ def file_tensors(model: Model) -> dict[Tensor, FileTensor]:
         for tensor in node.operands
         if tensor.producer and tensor.producer.sources != node.sources
     }
-    varying = varying_tensors(model.network)
+    varying = varying_tensors(model.graph)
     counts: dict[str, int] = dict.fromkeys(model.input_names, 1)
     for node in nodes:
         for tensor in node.outputs:
@@ -47,12 +47,12 @@ def _described(tensor: Tensor, node: Node) -> TensorInfo:
     return tensor.info
 
 
-def varying_tensors(network: Network, *, through_shapes: bool = True) -> set[Tensor]:
-    """Those that depend on inputs, state or chance, in subnetworks too."""
-    varying = set(network.inputs)
-    for node in network.walk():
-        for subnetwork in node.subnetworks:
-            varying.update(subnetwork.inputs)
+def varying_tensors(graph: Graph, *, through_shapes: bool = True) -> set[Tensor]:
+    """Those that depend on inputs, state or chance, in subgraphs too."""
+    varying = set(graph.inputs)
+    for node in graph.walk():
+        for subgraph in node.subgraphs:
+            varying.update(subgraph.inputs)
         if isinstance(node.layer, layers.ShapeOf) and not through_shapes:
             continue
         if not node.layer.pure or not varying.isdisjoint(node.operands):

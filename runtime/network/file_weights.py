@@ -42,7 +42,7 @@ class FileBytes(np.ndarray[Any, np.dtype[np.uint8]]):
         return made
 
 
-class Place(NamedTuple):
+class FileRegion(NamedTuple):
     """A stretch of a file, and how an array's elements lie within that."""
 
     file: WeightFile
@@ -62,7 +62,7 @@ class FileWeights(LazyArray):
     """A product's weights. Once they are packed they are dropped, and read again on demand."""
 
     def __init__(
-        self, place: Place, held: Array | None = None, facts: dict[str, Any] | None = None
+        self, place: FileRegion, held: Array | None = None, facts: dict[str, Any] | None = None
     ) -> None:
         self.place, self._held, self.facts = place, held, facts or {}
         self.file, self.shape, self.dtype = place.file, place.shape, place.dtype

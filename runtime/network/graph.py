@@ -124,7 +124,7 @@ class Tensor:
         value: Array = materialized(self.value)
         if self.quantization is None:
             return np.asarray(value, self.dtype) if value.dtype.hasobject else value
-        return self.quantization.decode(value)
+        return self.quantization.dequantize(value)
 
 
 def constant(
@@ -172,7 +172,7 @@ class Nesting(Layer):
     """A layer that runs other networks."""
 
     @property
-    def subnetworks(self) -> tuple[Network, ...]:
+    def subgraphs(self) -> tuple[Graph, ...]:
         return ()
 
 
@@ -212,8 +212,8 @@ class Node:
         return self.outputs[0]
 
     @property
-    def subnetworks(self) -> tuple[Network, ...]:
-        return self.layer.subnetworks if isinstance(self.layer, Nesting) else ()
+    def subgraphs(self) -> tuple[Graph, ...]:
+        return self.layer.subgraphs if isinstance(self.layer, Nesting) else ()
 
     def input(self, index: int) -> Tensor | None:
         return self.inputs[index] if index < len(self.inputs) else None
@@ -241,19 +241,19 @@ class Node:
 
 
 @dataclass(eq=False)
-class Network:
-    """Nodes in an order in which they can run. Subnetworks share only constants with it."""
+class Graph:
+    """Nodes in an order in which they can run. Subgraphs share only constants with it."""
 
     inputs: list[Tensor]
     outputs: list[Tensor]
     nodes: list[Node]
 
     def walk(self) -> Iterator[Node]:
-        """Every node, those of subnetworks included."""
+        """Every node, those of subgraphs included."""
         for node in self.nodes:
             yield node
-            for subnetwork in node.subnetworks:
-                yield from subnetwork.walk()
+            for subgraph in node.subgraphs:
+                yield from subgraph.walk()
 
     def weights_of(self, is_chosen: Callable[[Node], bool]) -> set[Tensor]:
         """Return the tensors that serve only as the second operand of the chosen nodes."""
@@ -262,7 +262,7 @@ class Network:
             takes = is_chosen(node)
             for place, tensor in enumerate(node.operands):
                 (weights if takes and place == 1 else others).add(tensor)
-            others.update(tensor for inner in node.subnetworks for tensor in inner.outputs)
+            others.update(tensor for inner in node.subgraphs for tensor in inner.outputs)
         return weights - others
 
     def forget_producers(self) -> None:

@@ -53,7 +53,7 @@ class Layer:
     # Does so, and is common in shape arithmetic, where it may hand on unknown sizes.
     carries_sizes: ClassVar[bool] = False
     # Backends compute it on quantized tensors, so a Dequantize and a Quantize fold into it.
-    takes_codes: ClassVar[bool] = False
+    takes_quantized: ClassVar[bool] = False
     # Its results are rounded in ways that differ by backend, so nothing can count on a last bit.
     inexact: ClassVar[bool] = False
     # It reads and writes 16-bit floats as they are, since widening them would copy a large cache.

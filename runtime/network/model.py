@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .graph import Network
+from .graph import Graph
 from .quantization import Array
 from .types import TensorInfo
 
@@ -46,7 +46,7 @@ class PortMetadata:
 class Model:
     """A network, and what its file says about using it."""
 
-    network: Network
+    graph: Graph
     format: str
     input_names: list[str]
     output_names: list[str]
@@ -73,5 +73,5 @@ class Model:
     @property
     def feedable(self) -> dict[str, TensorInfo]:
         """The inputs, then the overridable constants."""
-        infos = (tensor.info for tensor in self.network.inputs)
+        infos = (tensor.info for tensor in self.graph.inputs)
         return dict(zip(self.input_names, infos, strict=True)) | self.overridable

@@ -14,7 +14,7 @@ from .quantization import Array
 FEWEST_PACKED = 2**17
 
 
-class PackedCodes(LazyArray):
+class PackedInt4(LazyArray):
     """It acts as the array of a byte for each code.
 
     `words(rows)` gives uint32 of eight codes each, the first in the lowest bits. Signed codes are
@@ -31,9 +31,9 @@ class PackedCodes(LazyArray):
         self.dtype, self.nbytes = np.dtype(np.int8 if signed else np.uint8), self.size // 2
 
     @staticmethod
-    def of(codes: Array) -> PackedCodes | None:
+    def of(codes: Array) -> PackedInt4 | None:
         """None unless it is a matrix whose codes fit."""
-        if isinstance(codes, PackedCodes):
+        if isinstance(codes, PackedInt4):
             return codes
         if codes.ndim != 2 or codes.itemsize > 1 or not codes.size:
             return None
@@ -43,7 +43,7 @@ class PackedCodes(LazyArray):
         fields = np.zeros((len(codes), -(-codes.shape[1] // 8) * 8), np.uint8)
         fields[:, : codes.shape[1]] = codes.astype(np.int8) + 8 * (low < 0)
         words = (fields[:, ::2] | fields[:, 1::2] << 4).view("<u4")
-        return PackedCodes(words.__getitem__, codes.shape, signed=low < 0)
+        return PackedInt4(words.__getitem__, codes.shape, signed=low < 0)
 
     @property
     def shift(self) -> int:

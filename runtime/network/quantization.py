@@ -85,15 +85,15 @@ class Quantization:
         along = (-1,) + (1,) * (len(shape) - 1 - self.axis)
         return self.scale.reshape(along), self.zero_point.reshape(along)
 
-    def decode(self, codes: Array) -> Array:
+    def dequantize(self, codes: Array) -> Array:
         scale, zero_point = self.spread(codes.shape)
         wide = np.int32 if codes.itemsize < 4 else np.int64
         return np.asarray((codes.astype(wide) - zero_point).astype(np.float32) * scale)
 
-    def encode(self, real: Array, dtype: DType) -> Array:
+    def quantize(self, real: Array, dtype: DType) -> Array:
         """Divide in float32, round ties to even, and saturate. NaN becomes the lowest code."""
         scale, zero_point = self.spread(real.shape)
-        low, high = code_range(dtype)
+        low, high = integer_range(dtype)
         with np.errstate(all="ignore"):
             codes = np.rint(real.astype(np.float32) / scale) + zero_point
         return np.asarray(np.fmin(np.fmax(codes, low), high)).astype(dtype)
@@ -107,7 +107,7 @@ class Encoding(NamedTuple):
 
 
 @cache
-def code_range(dtype: DType) -> tuple[int, int]:
+def integer_range(dtype: DType) -> tuple[int, int]:
     if dtype.kind in "iu":
         return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
     import ml_dtypes  # slow to import, and only 2- and 4-bit types need it

@@ -249,8 +249,8 @@ def recorded(function: Callable[P, T]) -> Callable[P, T]:
     return call  # type: ignore[return-value]
 
 
-least: Callable[..., Any] = recorded(min)
-most: Callable[..., Any] = recorded(max)
+minimum: Callable[..., Any] = recorded(min)
+maximum: Callable[..., Any] = recorded(max)
 
 
 def same(a: Any, b: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..network import Evaluator, Network, layers
+from ..network import Evaluator, Graph, layers
 from ..network.types import is_half
 from ..options import Options
 from . import (
@@ -27,7 +27,7 @@ from . import (
     slices,
     upsampling,
 )
-from .graph import Graph
+from .editor import GraphEditor
 
 _ALWAYS = (control_flow.inline_known_branch, *identities.RULES)
 _TIDY = (constants.fold, *_ALWAYS, *reshapes.RULES)
@@ -50,29 +50,27 @@ _FINISH = (
 )
 
 
-def optimize(
-    network: Network, evaluate: Evaluator, options: Options, is_inner: bool = False
-) -> Network:
-    """Rewrite the network and its subnetworks in place. Its inputs stay the same tensors."""
+def optimize(graph: Graph, evaluate: Evaluator, options: Options, is_inner: bool = False) -> Graph:
+    """Rewrite the network and its subgraphs in place. Its inputs stay the same tensors."""
     with np.errstate(all="ignore"):
-        _run_passes(Graph(network, evaluate, options, is_inner))
-    for node in network.nodes:
-        for subnetwork in node.subnetworks:
-            optimize(subnetwork, evaluate, options, is_inner=True)
-    return network
+        _run_passes(GraphEditor(graph, evaluate, options, is_inner))
+    for node in graph.nodes:
+        for subgraph in node.subgraphs:
+            optimize(subgraph, evaluate, options, is_inner=True)
+    return graph
 
 
-def _run_passes(graph: Graph) -> None:
-    if any(is_half(tensor.dtype) for node in graph.network.nodes for tensor in node.operands):
-        graph.sweep(*activations.GELUS)  # while their constants show how they were rounded
-        graph.sweep(*halves.RULES)
-    graph.sweep(*dynamic_quantization.RULES)
-    graph.sweep(*_QUANTIZE)
-    graph.sweep(*_TIDY, duplicates.merger(), *_RECOGNIZE)
-    graph.sweep(*reshapes.RULES, *rows.RULES)
-    if any(isinstance(node.layer, layers.Transpose) for node in graph.network.nodes):
-        layout.move_regions(graph)
-        graph.sweep(*_TIDY, duplicates.merger(), *_SINK)
-        layout.move_regions(graph)
-    graph.sweep(*_TIDY, *_FUSE)
-    graph.sweep(*_TIDY, duplicates.merger(), *_FINISH)
+def _run_passes(editor: GraphEditor) -> None:
+    if any(is_half(tensor.dtype) for node in editor.graph.nodes for tensor in node.operands):
+        editor.sweep(*activations.GELUS)  # while their constants show how they were rounded
+        editor.sweep(*halves.RULES)
+    editor.sweep(*dynamic_quantization.RULES)
+    editor.sweep(*_QUANTIZE)
+    editor.sweep(*_TIDY, duplicates.merger(), *_RECOGNIZE)
+    editor.sweep(*reshapes.RULES, *rows.RULES)
+    if any(isinstance(node.layer, layers.Transpose) for node in editor.graph.nodes):
+        layout.move_regions(editor)
+        editor.sweep(*_TIDY, duplicates.merger(), *_SINK)
+        layout.move_regions(editor)
+    editor.sweep(*_TIDY, *_FUSE)
+    editor.sweep(*_TIDY, duplicates.merger(), *_FINISH)

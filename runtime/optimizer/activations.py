@@ -4,6 +4,7 @@ from math import pi, sqrt
 
 from ..network.layers import Function, Op, Unary
 from ..network.types import kind_of
+from .editor import GraphEditor, Replacement, Rule, rounding
 from .formula import (
     Applied,
     Match,
@@ -16,7 +17,6 @@ from .formula import (
     rewrite,
     unary,
 )
-from .graph import Graph, Replacement, Rule, rounding
 from .operands import scalar
 from .sensitivity import is_sensitive
 
@@ -53,29 +53,29 @@ def _recognize(layer: Unary, formula: Term) -> Rule:
     # These give round numbers for round inputs, and the layers multiply by a rounded sixth.
     is_ramp = layer.function in (Function.HARD_SIGMOID, Function.HARD_SWISH)
 
-    def replace(graph: Graph, match: Match) -> Replacement:
+    def replace(editor: GraphEditor, match: Match) -> Replacement:
         results = (node.output for node in matched_nodes(match))
-        if is_ramp and any(is_sensitive(graph, result) for result in results):
+        if is_ramp and any(is_sensitive(editor, result) for result in results):
             return None
-        return graph.add(layer, match[x])
+        return editor.add(layer, match[x])
 
     return rewrite(formula)(replace)
 
 
 @rewrite(unary(Function.RECIPROCAL, unary(Function.SQRT, x)), Unary)
-def reciprocal_root(graph: Graph, match: Match) -> Replacement:
-    return graph.add(Unary(Function.RSQRT), match[x])
+def reciprocal_root(editor: GraphEditor, match: Match) -> Replacement:
+    return editor.add(Unary(Function.RSQRT), match[x])
 
 
 @rewrite(binary(Op.PRELU, x, slope))
-def uniform_prelu(graph: Graph, match: Match) -> Replacement:
-    return graph.add(Unary(Function.LEAKY_RELU, scalar(match[slope]) or 0), match[x])
+def uniform_prelu(editor: GraphEditor, match: Match) -> Replacement:
+    return editor.add(Unary(Function.LEAKY_RELU, scalar(match[slope]) or 0), match[x])
 
 
 @rewrite(binary(Op.MAX, x, x * slope))
-def leaky_maximum(graph: Graph, match: Match) -> Replacement:
+def leaky_maximum(editor: GraphEditor, match: Match) -> Replacement:
     alpha = scalar(match[slope]) or 0
-    return graph.add(Unary(Function.LEAKY_RELU, alpha), match[x]) if 0 < alpha < 1 else None
+    return editor.add(Unary(Function.LEAKY_RELU, alpha), match[x]) if 0 < alpha < 1 else None
 
 
 RULES = rounding(

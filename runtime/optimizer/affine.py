@@ -7,7 +7,7 @@ import numpy as np
 
 from ..network import UNBOUNDED, Array, Bounds, Layer, Node, Quantization, Tensor, constant, layers
 from ..network.layers import Function, Op
-from .graph import Graph, Replacement, rounding, rule
+from .editor import GraphEditor, Replacement, rounding, rule
 from .operands import constant_operand, keeps_shape, per_channel, scalar
 from .sensitivity import is_moderate, is_sensitive, may_rework, may_sum_exactly
 
@@ -68,9 +68,9 @@ def as_affine(node: Node) -> Affine | None:
     return Affine(x, scale, shift, layer.clamp, layer.op is not Op.DIV or _is_power_of_two(value))
 
 
-def affine_before(graph: Graph, x: Tensor) -> Affine | None:
+def affine_before(editor: GraphEditor, x: Tensor) -> Affine | None:
     """The unclamped affine function that makes x for one reader."""
-    found = graph.fusable(x, layers.Binary, layers.Unary)
+    found = editor.fusable(x, layers.Binary, layers.Unary)
     affine = as_affine(found[0]) if found else None
     return affine if affine and affine.clamp == UNBOUNDED else None
 
@@ -83,13 +83,13 @@ def _times(weights: Array, factors: Array) -> Tensor | None:
         return None
 
 
-def _scaled_filters(graph: Graph, weights: Tensor, scale: Array) -> Tensor | None:
+def _scaled_filters(editor: GraphEditor, weights: Tensor, scale: Array) -> Tensor | None:
     quantization = weights.quantization
     if (scale == 1).all():
         return weights
     if quantization is None:
         by_filter = scale.reshape((-1,) + (1,) * (weights.rank - 1))
-        return _times(weights.real_value(), by_filter) if graph.may_copy(weights) else None
+        return _times(weights.real_value(), by_filter) if editor.may_copy(weights) else None
     if quantization.block and quantization.axis == 1 and weights.rank == 2:
         by_block = replace(quantization, scale=quantization.scale * scale[:, None])
         return Tensor(weights.info._replace(quantization=by_block), value=weights.value)
@@ -107,7 +107,9 @@ def _parameters(node: Node) -> tuple[Tensor, Array] | None:
     return weights, np.zeros(len(weights.value), np.float32) if bias is None else bias.real_value()
 
 
-def rescaled(graph: Graph, node: Node, scale: Array, shift: Array = _ZERO) -> list[Tensor] | None:
+def rescaled(
+    editor: GraphEditor, node: Node, scale: Array, shift: Array = _ZERO
+) -> list[Tensor] | None:
     """The weights and bias with which a node's output is scaled and shifted."""
     layer, parameters = node.layer, _parameters(node)
     scales, shifts = per_channel(scale), per_channel(shift)
@@ -118,48 +120,48 @@ def rescaled(graph: Graph, node: Node, scale: Array, shift: Array = _ZERO) -> li
     drowns = ((sizes[0] > 0) & (sizes[0] < _DROWNED * sizes[1])).any()
     if not np.isfinite(bias + shifts).all() or (drowns and may_sum_exactly(node)):
         return None
-    weights = _scaled_filters(graph, parameters[0], scales)
+    weights = _scaled_filters(editor, parameters[0], scales)
     return None if weights is None else [weights, constant(bias + shifts)]
 
 
 @rule(layers.Binary, layers.Unary)
-def fold_into_producer(graph: Graph, node: Node, layer: Layer) -> Replacement:
-    found = next(filter(None, (graph.fusable(x, layers.Weighted) for x in node.operands)), None)
+def fold_into_producer(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
+    found = next(filter(None, (editor.fusable(x, layers.Weighted) for x in node.operands)), None)
     affine = as_affine(node) if found else None
     if found is None or affine is None:
         return None
     inner, inner_layer = found
-    if not may_rework(graph, inner, node.output):
+    if not may_rework(editor, inner, node.output):
         return None
-    constants = rescaled(graph, inner, affine.scale, affine.shift)
+    constants = rescaled(editor, inner, affine.scale, affine.shift)
     if constants is None:
         return None
     fused = replace(inner_layer, clamp=affine.clamp)
-    return graph.add(fused, inner.inputs[0], *constants, *inner.inputs[3:])
+    return editor.add(fused, inner.inputs[0], *constants, *inner.inputs[3:])
 
 
 @rule(layers.Conv, layers.FullyConnected)
-def fold_into_reader(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def fold_into_reader(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     """Only a scale. A shift may cancel most of the data, which it must do before the sum."""
-    affine = affine_before(graph, node.operands[0])
+    affine = affine_before(editor, node.operands[0])
     parameters = _parameters(node) if affine and not getattr(layer, "dynamic", None) else None
     if affine is None or affine.shift.any() or parameters is None or parameters[0].quantization:
         return None
     scale, weights = per_channel(affine.scale), parameters[0].real_value()
-    if scale is None or not weights.size or not graph.may_copy(parameters[0]):
+    if scale is None or not weights.size or not editor.may_copy(parameters[0]):
         return None
     groups, depth = getattr(layer, "groups", 1), weights.shape[-1]
     by_filter = np.broadcast_to(scale, groups * depth).reshape(groups, depth)
     by_filter = by_filter.repeat(len(weights) // groups, 0)
     factors = by_filter.reshape(len(weights), *(1,) * (weights.ndim - 2), depth)
-    scaled = _times(weights, factors) if may_rework(graph, node, node.output) else None
-    return scaled and graph.add(layer, affine.x, scaled, *node.inputs[2:])
+    scaled = _times(weights, factors) if may_rework(editor, node, node.output) else None
+    return scaled and editor.add(layer, affine.x, scaled, *node.inputs[2:])
 
 
 @rule(layers.Binary, layers.Unary)
-def fold_into_norm(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def fold_into_norm(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     """Nothing is folded past the norm's own shift."""
-    found = next(filter(None, (graph.fusable(x, layers.Normalize) for x in node.operands)), None)
+    found = next(filter(None, (editor.fusable(x, layers.Normalize) for x in node.operands)), None)
     affine = as_affine(node) if found else None
     if found is None or affine is None:
         return None
@@ -171,22 +173,22 @@ def fold_into_norm(graph: Graph, node: Node, layer: Layer) -> Replacement:
         return None
     factors = [None if (scale == 1).all() else constant(scale)]
     factors += [constant(affine.shift)] if affine.shift.any() else []
-    result = graph.add(norm.layer, norm.inputs[0], *factors)
+    result = editor.add(norm.layer, norm.inputs[0], *factors)
     if affine.clamp == UNBOUNDED:
         return result
-    return graph.add(layers.Unary(Function.CLAMP, *affine.clamp), result)
+    return editor.add(layers.Unary(Function.CLAMP, *affine.clamp), result)
 
 
-def _spell_out(graph: Graph, affine: Affine) -> Tensor:
+def _spell_out(editor: GraphEditor, affine: Affine) -> Tensor:
     """In the fewest layers."""
     x, scale, shift, clamp, _ = affine
     if affine.is_scalar and clamp == UNBOUNDED:
         # Adding -0 leaves both zeros as they are.
-        return graph.add(layers.Unary(Function.LINEAR, scale.item(), shift.item() or -0.0), x)
+        return editor.add(layers.Unary(Function.LINEAR, scale.item(), shift.item() or -0.0), x)
     if not shift.any():
-        return graph.add(layers.Binary(Op.MUL, clamp), x, constant(scale))
-    scaled = x if (scale == 1).all() else graph.add(layers.Binary(Op.MUL), x, constant(scale))
-    return graph.add(layers.Binary(Op.ADD, clamp), scaled, constant(shift))
+        return editor.add(layers.Binary(Op.MUL, clamp), x, constant(scale))
+    scaled = x if (scale == 1).all() else editor.add(layers.Binary(Op.MUL), x, constant(scale))
+    return editor.add(layers.Binary(Op.ADD, clamp), scaled, constant(shift))
 
 
 def _joined(first: Affine, second: Affine) -> Affine | None:
@@ -204,23 +206,23 @@ def _joined(first: Affine, second: Affine) -> Affine | None:
 
 
 @rule(layers.Binary, layers.Unary)
-def merge_steps(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def merge_steps(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     """A chain becomes one LINEAR if its constants are scalars, or else a Mul and an Add."""
 
     def allowed(affine: Affine | None) -> Affine | None:
         rounds = affine is not None and not affine.is_exact
-        return None if rounds and is_sensitive(graph, node.output) else affine
+        return None if rounds and is_sensitive(editor, node.output) else affine
 
     affine, steps = allowed(as_affine(node)), 1
     if affine is None:
         return None
-    while (first := affine_before(graph, affine.x)) and (both := allowed(_joined(first, affine))):
+    while (first := affine_before(editor, affine.x)) and (both := allowed(_joined(first, affine))):
         affine, steps = both, steps + 1
     if affine.is_scalar and affine.clamp == UNBOUNDED:
         shorter = steps > 1 or isinstance(layer, layers.Binary)
     else:
         shorter = steps > max(1, bool(affine.shift.any()) + bool((affine.scale != 1).any()))
-    return _spell_out(graph, affine) if shorter else None
+    return _spell_out(editor, affine) if shorter else None
 
 
 RULES = rounding(fold_into_producer, fold_into_norm, merge_steps, fold_into_reader)

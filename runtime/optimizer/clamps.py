@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..network import UNBOUNDED, Bounds, Node, Tensor, code_range, layers
+from ..network import UNBOUNDED, Bounds, Node, Tensor, integer_range, layers
 from ..network.layers import Function, Op
-from .graph import Graph, Replacement, rule
+from .editor import GraphEditor, Replacement, rule
 from .operands import constant_operand, keeps_shape, scalar
 
 
@@ -19,33 +19,33 @@ def _composed(first: Bounds, second: Bounds) -> Bounds:
 def _saturation_suffices(result: Tensor, bounds: Bounds) -> bool:
     if result.quantization is None or not result.quantization.per_tensor:
         return False
-    codes = result.quantization.encode(np.array(bounds), result.dtype)
-    return tuple(codes.tolist()) == code_range(result.dtype)
+    codes = result.quantization.quantize(np.array(bounds), result.dtype)
+    return tuple(codes.tolist()) == integer_range(result.dtype)
 
 
 @rule(layers.Binary)
-def bound_to_clamp(graph: Graph, node: Node, layer: layers.Binary) -> Replacement:
+def bound_to_clamp(editor: GraphEditor, node: Node, layer: layers.Binary) -> Replacement:
     if layer.op not in (Op.MAX, Op.MIN) or not (pair := constant_operand(node)):
         return None
     x, bound = pair[0], scalar(pair[1])
     if bound is None or np.isnan(bound) or not x.is_float32 or not keeps_shape(*pair):
         return None
     bounds = (bound, UNBOUNDED[1]) if layer.op is Op.MAX else (UNBOUNDED[0], bound)
-    return graph.add_like(
+    return editor.add_like(
         node.output, layers.Unary(Function.CLAMP, *_composed(bounds, layer.clamp)), x
     )
 
 
 @rule(layers.Unary)
-def fuse_clamp(graph: Graph, node: Node, layer: layers.Unary) -> Replacement:
+def fuse_clamp(editor: GraphEditor, node: Node, layer: layers.Unary) -> Replacement:
     x, bounds = node.operands[0], (layer.alpha, layer.beta)
     if layer.function is not Function.CLAMP or x.info.encoding != node.output.info.encoding:
         return None
-    if x.real_dtype.kind != "f" or graph.must_keep_rounding(x) or np.isnan(bounds).any():
+    if x.real_dtype.kind != "f" or editor.must_keep_rounding(x) or np.isnan(bounds).any():
         return None
     if _saturation_suffices(x, bounds):
         return x
-    found = graph.fusable(x, layers.Clamping, layers.Unary)
+    found = editor.fusable(x, layers.Clamping, layers.Unary)
     if found is None:
         return None
     inner, first = found
@@ -55,7 +55,7 @@ def fuse_clamp(graph: Graph, node: Node, layer: layers.Unary) -> Replacement:
         fused = layers.Unary(Function.CLAMP, *_composed((first.alpha, first.beta), bounds))
     else:
         return None
-    return graph.repeat(inner, inner.inputs, fused)
+    return editor.repeat(inner, inner.inputs, fused)
 
 
 RULES = (bound_to_clamp, fuse_clamp)

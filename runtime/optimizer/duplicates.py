@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from ..network import Layer, Node, Tensor
-from .graph import Graph, Replacement, Rule, rule
+from .editor import GraphEditor, Replacement, Rule, rule
 
 # Larger constants count as equal only if they are one tensor.
 _LARGEST_COMPARED = 64
@@ -27,12 +27,12 @@ def merger() -> Rule:
     seen: dict[Hashable, Node] = {}
 
     @rule(Layer)
-    def merge(graph: Graph, node: Node, layer: Layer) -> Replacement:
+    def merge(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
         if not layer.pure:
             return None
         key = _computation(node)
         first = seen.setdefault(key, node)
-        if first is not node and graph.is_live(first):
+        if first is not node and editor.is_live(first):
             return list(first.outputs)
         seen[key] = node
         return None

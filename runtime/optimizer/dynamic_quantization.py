@@ -9,8 +9,8 @@ import numpy as np
 
 from ..network import INT32, Array, Node, Quantization, Shape, Tensor, constant, layers
 from ..network.layers.conversion import DynamicQuantize
+from .editor import GraphEditor, Replacement, rule
 from .formula import Applied, Match, Term, any_constant, applied, rewrite
-from .graph import Graph, Replacement, rule
 from .operands import per_channel
 from .views import permutation_of
 
@@ -62,7 +62,7 @@ def _quantized_input(match: Match) -> Tensor | None:
 
 
 @rewrite(applied(layers.Cast, sums) * factor, shared=True)
-def dynamic_product(graph: Graph, match: Match) -> Replacement:
+def dynamic_product(editor: GraphEditor, match: Match) -> Replacement:
     x, matrix = _quantized_input(match), _as_bytes(match[weights].real_value())
     if x is None or matrix.ndim != 2 or matrix.dtype not in (np.int8, np.uint8):
         return None
@@ -71,7 +71,7 @@ def dynamic_product(graph: Graph, match: Match) -> Replacement:
     if scales is None or zeros is None:
         return None
     quantized = constant(matrix.T, None, Quantization.of(scales, zeros, axis=0))
-    return graph.add(layers.FullyConnected(dynamic=layers.Dynamic.PER_TENSOR), x, quantized)
+    return editor.add(layers.FullyConnected(dynamic=layers.Dynamic.PER_TENSOR), x, quantized)
 
 
 def _along(values: Tensor | None, default: int, shape: Shape, axis: int) -> Array | None:
@@ -85,7 +85,7 @@ def _along(values: Tensor | None, default: int, shape: Shape, axis: int) -> Arra
 
 
 @rewrite(applied(layers.Cast, window_sums) * factor, shared=True)
-def dynamic_convolution(graph: Graph, match: Match) -> Replacement:
+def dynamic_convolution(editor: GraphEditor, match: Match) -> Replacement:
     x, values = _quantized_input(match), _as_bytes(match[weights].real_value())
     node, before, after = (
         match[convolved].producer,
@@ -103,14 +103,14 @@ def dynamic_convolution(graph: Graph, match: Match) -> Replacement:
         return None
     quantized = constant(values.transpose(order), None, Quantization.of(scales, zeros, axis=0))
     layer = replace(node.layer, dynamic=layers.Dynamic.PER_TENSOR)
-    y = graph.add(layer, graph.add(layers.Transpose(before), x), quantized)
-    return graph.add(layers.Transpose(after), y)
+    y = editor.add(layer, editor.add(layers.Transpose(before), x), quantized)
+    return editor.add(layers.Transpose(after), y)
 
 
 @rule(layers.FullyConnected)
-def keep_exact(graph: Graph, node: Node, layer: layers.FullyConnected) -> Replacement:
-    if graph.options.exact and layer.dynamic is layers.Dynamic.PER_BLOCK:
-        return graph.repeat(node, node.inputs, replace(layer, dynamic=None))
+def keep_exact(editor: GraphEditor, node: Node, layer: layers.FullyConnected) -> Replacement:
+    if editor.options.exact and layer.dynamic is layers.Dynamic.PER_BLOCK:
+        return editor.repeat(node, node.inputs, replace(layer, dynamic=None))
     return None
 
 

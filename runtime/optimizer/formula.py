@@ -19,7 +19,7 @@ import numpy as np
 from ..network import FLOAT32, UNBOUNDED, Bounds, DType, Layer, Node, Tensor, layers
 from ..network.layers import Function, Op
 from ..network.types import is_half
-from .graph import Graph, Replacement, Rule, rule
+from .editor import GraphEditor, Replacement, Rule, rule
 from .operands import keeps_shape, scalar
 
 # Files round constants such as sqrt(2 / pi), but to within this many steps of their type.
@@ -168,22 +168,22 @@ def matched_nodes(match: Match) -> set[Node]:
 
 def rewrite(
     formula: Term, root: type[Layer] = layers.Binary, shared: bool = False
-) -> Callable[[Callable[[Graph, Match], Replacement]], Rule]:
+) -> Callable[[Callable[[GraphEditor, Match], Replacement]], Rule]:
     """A rule for the nodes of kind `root` whose float output matches the formula.
 
     Nothing else may read the formula's inner results, unless they can be `shared`.
     """
 
-    def make_rule(replace: Callable[[Graph, Match], Replacement]) -> Rule:
+    def make_rule(replace: Callable[[GraphEditor, Match], Replacement]) -> Rule:
         @rule(root)
-        def apply(graph: Graph, node: Node, layer: Layer) -> Replacement:
+        def apply(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
             if isinstance(layer, layers.Binary) and layer.op not in formula.ops:
                 return None
             if node.output.dtype.kind != "f":
                 return None
             for match in formula.matches(node.output, {}):
-                if shared or _is_closed(graph, matched_nodes(match), node):
-                    return replace(graph, match)
+                if shared or _is_closed(editor, matched_nodes(match), node):
+                    return replace(editor, match)
             return None
 
         return apply
@@ -191,6 +191,6 @@ def rewrite(
     return make_rule
 
 
-def _is_closed(graph: Graph, nodes: set[Node], root: Node) -> bool:
+def _is_closed(editor: GraphEditor, nodes: set[Node], root: Node) -> bool:
     inner = [node.output for node in nodes if node is not root]
-    return all(not graph.is_output(t) and nodes.issuperset(graph.readers(t)) for t in inner)
+    return all(not editor.is_output(t) and nodes.issuperset(editor.readers(t)) for t in inner)

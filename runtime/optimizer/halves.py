@@ -8,7 +8,7 @@ from ..network import FLOAT32, Layer, Node, Tensor, constant, layers
 from ..network.layers.conversion import Bitcast, Conversion
 from ..network.layers.foreign import Opaque
 from ..network.types import is_half
-from .graph import Graph, Replacement, rounding, rule
+from .editor import GraphEditor, Replacement, rounding, rule
 
 
 def _is_half(tensor: Tensor | None) -> bool:
@@ -21,11 +21,11 @@ def _unrounded(tensor: Tensor) -> Tensor | None:
     return node.operands[0] if node and is_cast else None
 
 
-def _widened(graph: Graph, tensor: Tensor, keeps_rounding: bool) -> Tensor:
+def _widened(editor: GraphEditor, tensor: Tensor, keeps_rounding: bool) -> Tensor:
     if tensor.value is None:
         source = None if keeps_rounding else _unrounded(tensor)
-        return source or graph.add(layers.Cast(FLOAT32), tensor)
-    copies = graph.findings[_widened]
+        return source or editor.add(layers.Cast(FLOAT32), tensor)
+    copies = editor.findings[_widened]
     if tensor not in copies:  # many layers may read one matrix
         copies[tensor] = constant(tensor.value, FLOAT32, name=tensor.name)
     wide: Tensor = copies[tensor]
@@ -33,7 +33,7 @@ def _widened(graph: Graph, tensor: Tensor, keeps_rounding: bool) -> Tensor:
 
 
 def _can_widen(node: Node, layer: Layer) -> bool:
-    if not layer.pure or layer.takes_containers or layer.makes_sequence or node.subnetworks:
+    if not layer.pure or layer.takes_containers or layer.makes_sequence or node.subgraphs:
         return False
     if isinstance(layer, Bitcast | Conversion | Opaque) or layer.keeps_halves:
         return False
@@ -44,29 +44,29 @@ def _can_widen(node: Node, layer: Layer) -> bool:
 
 
 @rule(Layer)
-def widen(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def widen(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     if not any(map(_is_half, node.inputs)) or not _can_widen(node, layer):
         return None
     inputs = [
-        _widened(graph, tensor, layer.is_discontinuous) if tensor and _is_half(tensor) else tensor
+        _widened(editor, tensor, layer.is_discontinuous) if tensor and _is_half(tensor) else tensor
         for tensor in node.inputs
     ]
-    graph.sources, results = node.sources, []
-    for new, old in zip(graph.repeat(node, inputs), node.outputs, strict=True):
+    editor.sources, results = node.sources, []
+    for new, old in zip(editor.repeat(node, inputs), node.outputs, strict=True):
         if new.dtype != old.dtype:
             new.name, new.info = old.name, new.info._replace(shape=old.info.shape or new.info.shape)
         narrowing = layers.Cast(old.dtype, implicit=True)
-        results.append(new if new.dtype == old.dtype else graph.add(narrowing, new))
+        results.append(new if new.dtype == old.dtype else editor.add(narrowing, new))
     return results
 
 
 @rule(layers.Cast)
-def drop_rounding(graph: Graph, node: Node, layer: layers.Cast) -> Replacement:
+def drop_rounding(editor: GraphEditor, node: Node, layer: layers.Cast) -> Replacement:
     x = node.operands[0]
     source = _unrounded(x) if _is_half(x) and layer.to == FLOAT32 else None
     if source is None or x.producer is None or not isinstance(x.producer.layer, layers.Cast):
         return None
-    jumps = any(reader.layer.is_discontinuous for reader in graph.readers(node.output))
+    jumps = any(reader.layer.is_discontinuous for reader in editor.readers(node.output))
     return source if (layer.implicit or x.producer.layer.implicit) and not jumps else None
 
 

@@ -2,7 +2,7 @@
 
 from ..network import UNBOUNDED, Layer, Node, Tensor, layers
 from ..network.layers import Function, Op
-from .graph import Graph, Replacement, rule
+from .editor import GraphEditor, Replacement, rule
 from .operands import keeps_shape, known_size
 
 _NEUTRAL = {Op.ADD: 0, Op.SUB: 0, Op.MUL: 1, Op.DIV: 1, Op.POW: 1}
@@ -13,16 +13,16 @@ def _same_type(a: Tensor, b: Tensor) -> bool:
 
 
 @rule(Layer)
-def identity(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def identity(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     x = node.input(0)
     idle = x and node.outputs and layer.is_identity(node.inputs, node.output)
     return x if x and idle and _same_type(x, node.output) else None
 
 
 @rule(layers.Binary)
-def neutral_operand(graph: Graph, node: Node, layer: layers.Binary) -> Replacement:
+def neutral_operand(editor: GraphEditor, node: Node, layer: layers.Binary) -> Replacement:
     """x + 0, x * 1 and their kin."""
-    if layer.op not in _NEUTRAL or graph.must_keep_rounding(node.output):
+    if layer.op not in _NEUTRAL or editor.must_keep_rounding(node.output):
         return None
     x, other = node.operands
     if x.value is not None and layer.op in (Op.ADD, Op.MUL):
@@ -33,11 +33,11 @@ def neutral_operand(graph: Graph, node: Node, layer: layers.Binary) -> Replaceme
         return None
     if layer.clamp == UNBOUNDED:
         return x
-    return graph.add_like(x, layers.Unary(Function.CLAMP, *layer.clamp), x)
+    return editor.add_like(x, layers.Unary(Function.CLAMP, *layer.clamp), x)
 
 
 @rule(layers.Slice)
-def slice_of_concat(graph: Graph, node: Node, layer: layers.Slice) -> Replacement:
+def slice_of_concat(editor: GraphEditor, node: Node, layer: layers.Slice) -> Replacement:
     """A Slice that takes one of a Concat's parts out again."""
     x = node.operands[0]
     concat = x.producer

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from ..network import Layer, Node, Shape, Tensor, layers
 from ..network.layers.traits import Permutation
-from .graph import Graph, Replacement, rule
+from .editor import GraphEditor, Replacement, rule
 from .relayout import is_movable, output_permutation, relayout, working_rank
 from .reshapes import merge_transposes, shape_before_transpose
 from .views import inverse, keeps_order, permutation_of, source_of
@@ -30,9 +30,9 @@ def _full_shape(tensor: Tensor, rank: int) -> Shape:
 
 
 @rule(layers.Transposable)
-def sink_transpose(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def sink_transpose(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     x = next((tensor for tensor in node.data if permutation_of(tensor)), None)
-    if x is None or len(node.outputs) > 1 or not graph.sole_reader(x) or not is_movable(node):
+    if x is None or len(node.outputs) > 1 or not editor.sole_reader(x) or not is_movable(node):
         return None
     permutation, rank = permutation_of(x), working_rank(node)
     if permutation is None or len(permutation) != rank:
@@ -43,12 +43,12 @@ def sink_transpose(graph: Graph, node: Node, layer: Layer) -> Replacement:
             return None
         if not free and keeps_order(source_of(x).shape, permutation):
             return None
-    return None if _axis_cost(node, permutation) else relayout(graph, node, permutation)
+    return None if _axis_cost(node, permutation) else relayout(editor, node, permutation)
 
 
 @dataclass
 class _Region:
-    graph: Graph
+    editor: GraphEditor
     rank: int
     nodes: dict[Node, None] = field(default_factory=dict)
 
@@ -62,7 +62,7 @@ class _Region:
             for tensor in (*node.data, *node.outputs):
                 if tensor.value is None and tensor.rank == self.rank and tensor not in seen:
                     seen.add(tensor)
-                    pending.extend(r for r in self.graph.readers(tensor) if tensor in r.data)
+                    pending.extend(r for r in self.editor.readers(tensor) if tensor in r.data)
                     pending.extend(filter(None, [tensor.producer]))
 
     def inputs(self) -> list[Tensor]:
@@ -72,9 +72,9 @@ class _Region:
     def demands(self, tensor: Tensor) -> Iterator[Permutation]:
         """The layouts that the tensor is wanted in outside the region."""
         same = tuple(range(tensor.rank))
-        if self.graph.is_output(tensor):
+        if self.editor.is_output(tensor):
             yield same
-        for reader in self.graph.readers(tensor):
+        for reader in self.editor.readers(tensor):
             if isinstance(reader.layer, layers.Transpose):
                 yield reader.layer.permutation
             elif reader not in self.nodes and not isinstance(reader.layer, layers.ShapeOf):
@@ -112,24 +112,24 @@ class _Region:
         return None if best == same else best
 
 
-def move_regions(graph: Graph) -> None:
+def move_regions(editor: GraphEditor) -> None:
     """Give each region beside a Transpose its best layout."""
     layouts: dict[Node, Permutation] = {}
     seen: set[Node] = set()
-    for node in graph.network.nodes:
+    for node in editor.graph.nodes:
         if not isinstance(node.layer, layers.Transpose):
             continue
-        for neighbour in (*graph.readers(node.output), node.operands[0].producer):
+        for neighbour in (*editor.readers(node.output), node.operands[0].producer):
             if neighbour and neighbour not in seen and is_movable(neighbour):
-                region = _Region(graph, working_rank(neighbour))
+                region = _Region(editor, working_rank(neighbour))
                 region.grow(neighbour)
                 seen.update(region.nodes)
                 if best := region.best_layout():
                     layouts.update(dict.fromkeys(region.nodes, best))
 
     @rule(layers.Transposable)
-    def move(graph: Graph, node: Node, layer: Layer) -> Replacement:
-        return relayout(graph, node, layouts[node]) if node in layouts else None
+    def move(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
+        return relayout(editor, node, layouts[node]) if node in layouts else None
 
     if layouts:
-        graph.sweep(move, merge_transposes, shape_before_transpose)
+        editor.sweep(move, merge_transposes, shape_before_transpose)

@@ -1,7 +1,7 @@
 """Keeps attention's masks small."""
 
 from ..network import Layer, Node, Tensor, layers
-from .graph import Graph, Replacement, rule
+from .editor import GraphEditor, Replacement, rule
 from .operands import keeps_shape
 from .views import keeps_encoding, source_of
 
@@ -11,7 +11,7 @@ def _is_made_by(tensor: Tensor, *kinds: type[Layer]) -> bool:
 
 
 @rule(layers.Elementwise)
-def sink_broadcast(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def sink_broadcast(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     """Work on a tensor before it is expanded. Often the layer's own broadcasting is enough."""
     wide = next((t for t in node.operands if _is_made_by(t, layers.Broadcast)), None)
     if wide is None or wide.producer is None or not keeps_encoding(wide):
@@ -19,12 +19,12 @@ def sink_broadcast(graph: Graph, node: Node, layer: Layer) -> Replacement:
     inputs = [source_of(wide) if tensor is wide else tensor for tensor in node.operands]
     others = [tensor for tensor in node.operands if tensor is not wide]
     if any(keeps_shape(other, wide) for other in others):
-        return graph.repeat(node, inputs)
+        return editor.repeat(node, inputs)
     if any(other.value is None for other in others) or node.output.quantization:
         return None
-    (small,) = graph.repeat(node, inputs)
-    graph.sources = wide.producer.sources
-    return graph.add(layers.Broadcast(), small, wide.producer.inputs[1])
+    (small,) = editor.repeat(node, inputs)
+    editor.sources = wide.producer.sources
+    return editor.add(layers.Broadcast(), small, wide.producer.inputs[1])
 
 
 RULES = (sink_broadcast,)

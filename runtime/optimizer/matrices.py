@@ -4,7 +4,7 @@ import numpy as np
 
 from ..network import Node, Quantization, Tensor, constant, ints, layers
 from ..network.shapes import product
-from .graph import Graph, Replacement, rounding, rule
+from .editor import GraphEditor, Replacement, rounding, rule
 from .operands import known_size
 from .views import inverse, keeps_encoding, permutation_of, reshaped, source_of, transposed
 
@@ -13,16 +13,16 @@ _MOST_REORDERED_WEIGHTS = 1 << 20
 
 
 @rule(layers.MatMul)
-def constant_product(graph: Graph, node: Node, layer: layers.MatMul) -> Replacement:
+def constant_product(editor: GraphEditor, node: Node, layer: layers.MatMul) -> Replacement:
     x, matrix = node.operands
-    if matrix.value is None or matrix.rank < 2 or graph.must_keep_rounding(x):
+    if matrix.value is None or matrix.rank < 2 or editor.must_keep_rounding(x):
         return None
     if matrix.real_dtype.kind != "f" or set(matrix.shape[:-2]) - {1}:
         return None
     if matrix.rank > 2 and matrix.rank > x.rank:
         return None
-    weights = transposed(graph, reshaped(graph, matrix, matrix.shape[-2:]), (1, 0))
-    return graph.add_like(node.output, layers.FullyConnected(), x, weights)
+    weights = transposed(editor, reshaped(editor, matrix, matrix.shape[-2:]), (1, 0))
+    return editor.add_like(node.output, layers.FullyConnected(), x, weights)
 
 
 def _has_plain_rows(weights: Tensor) -> bool:
@@ -33,10 +33,10 @@ def _has_plain_rows(weights: Tensor) -> bool:
 
 
 @rule(layers.FullyConnected)
-def absorb_transpose(graph: Graph, node: Node, layer: layers.FullyConnected) -> Replacement:
+def absorb_transpose(editor: GraphEditor, node: Node, layer: layers.FullyConnected) -> Replacement:
     """A channels-first image that is flattened: reorder the weights, not the image."""
     x, weights, *_ = node.operands
-    if not graph.fusable(x, layers.Reshaping) or not keeps_encoding(x):
+    if not editor.fusable(x, layers.Reshaping) or not keeps_encoding(x):
         return None
     image, values = source_of(x), weights.value
     permutation = permutation_of(image)
@@ -51,19 +51,19 @@ def absorb_transpose(graph: Graph, node: Node, layer: layers.FullyConnected) -> 
     order = inverse(tuple(axis - lead for axis in permutation[lead:]))
     columns = np.arange(depth).reshape(tuple(map(known_size, image.shape[lead:]))).transpose(order)
     reordered = constant(values.take(columns.ravel(), 1), None, weights.quantization)
-    flat = reshaped(graph, source_of(image), x.shape)
-    return graph.repeat(node, [flat, reordered, *node.inputs[2:]])
+    flat = reshaped(editor, source_of(image), x.shape)
+    return editor.repeat(node, [flat, reordered, *node.inputs[2:]])
 
 
-def _can_join(graph: Graph, node: Node, first: Node) -> bool:
+def _can_join(editor: GraphEditor, node: Node, first: Node) -> bool:
     """Not one whose reader a backend could otherwise fuse into it."""
     if node.layer != first.layer or node.inputs[0] is not first.inputs[0]:
         return False
     weights, bias, model = node.operands[1], node.input(2), first.operands[1]
-    reader = graph.sole_reader(node.output)
+    reader = editor.sole_reader(node.output)
     return (
         _has_plain_rows(weights)
-        and graph.may_copy(weights)
+        and editor.may_copy(weights)
         and (weights.dtype, bool(weights.quantization)) == (model.dtype, bool(model.quantization))
         and (bias is None or bias.value is not None)
         and node.output.is_float32
@@ -82,12 +82,12 @@ def _stacked(parts: list[Tensor]) -> Tensor:
 
 
 @rule(layers.FullyConnected)
-def join_siblings(graph: Graph, node: Node, layer: layers.FullyConnected) -> Replacement:
+def join_siblings(editor: GraphEditor, node: Node, layer: layers.FullyConnected) -> Replacement:
     """Those on one input, such as attention's Q, K and V, become one layer and a Split."""
     x = node.operands[0]
-    if not _can_join(graph, node, node):
+    if not _can_join(editor, node, node):
         return None
-    others = [r for r in graph.readers(x) if graph.is_ahead(r) and _can_join(graph, r, node)]
+    others = [r for r in editor.readers(x) if editor.is_ahead(r) and _can_join(editor, r, node)]
     if not others:
         return None
     siblings = [node, *others]
@@ -97,8 +97,8 @@ def join_siblings(graph: Graph, node: Node, layer: layers.FullyConnected) -> Rep
         for sibling, count in zip(siblings, units, strict=True)
     ]
     weights = _stacked([sibling.operands[1] for sibling in siblings])
-    joined = graph.add(layer, x, weights, constant(np.concatenate(biases)))
-    parts = graph.add_many(layers.Split(x.rank - 1, len(units)), joined, ints(units))
+    joined = editor.add(layer, x, weights, constant(np.concatenate(biases)))
+    parts = editor.add_many(layers.Split(x.rank - 1, len(units)), joined, ints(units))
     return {sibling.output: part for sibling, part in zip(siblings, parts, strict=True)}
 
 

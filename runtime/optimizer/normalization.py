@@ -4,6 +4,7 @@ from math import prod
 
 from ..network import Node, Shape, Tensor, constant, is_static, layers
 from ..network.layers import Function, Op, Reduction
+from .editor import GraphEditor, Replacement, rounding
 from .formula import (
     Applied,
     Match,
@@ -17,7 +18,6 @@ from .formula import (
     rewrite,
     unary,
 )
-from .graph import Graph, Replacement, rounding
 from .operands import scalar
 from .sensitivity import feeds_a_step
 from .views import reshaped
@@ -53,7 +53,7 @@ total = _reduced(Reduction.SUM, x)
 
 
 @rewrite(_view(total) * factor | _view(total) / factor)
-def sum_to_mean(graph: Graph, match: Match) -> Replacement:
+def sum_to_mean(editor: GraphEditor, match: Match) -> Replacement:
     (node,) = (node for node in matched_nodes(match) if isinstance(node.layer, layers.Binary))
     reduce, number = match[total].producer, scalar(match[factor])
     assert reduce and isinstance(reduce.layer, layers.Reduce)
@@ -63,23 +63,23 @@ def sum_to_mean(graph: Graph, match: Match) -> Replacement:
     count, divides = prod(sizes), node.layer == layers.Binary(Op.DIV)
     if not count or not close(number, count if divides else 1 / count, node.output.dtype):
         return None
-    if not divides and feeds_a_step(graph, node.output):
+    if not divides and feeds_a_step(editor, node.output):
         return None
-    result = graph.add(layers.Reduce(Reduction.MEAN, reduce.layer.keep_dims), *reduce.inputs)
-    return reshaped(graph, result, node.output.shape)
+    result = editor.add(layers.Reduce(Reduction.MEAN, reduce.layer.keep_dims), *reduce.inputs)
+    return reshaped(editor, result, node.output.shape)
 
 
 @rewrite(_normalized(centered, variance) | as_batch_norm)
-def layer_norm(graph: Graph, match: Match) -> Replacement:
-    return _normalize(graph, match, center=True)
+def layer_norm(editor: GraphEditor, match: Match) -> Replacement:
+    return _normalize(editor, match, center=True)
 
 
 @rewrite(_normalized(x, _reduced(Reduction.MEAN, unary(Function.SQUARE, x))))
-def rms_norm(graph: Graph, match: Match) -> Replacement:
-    return _normalize(graph, match, center=False)
+def rms_norm(editor: GraphEditor, match: Match) -> Replacement:
+    return _normalize(editor, match, center=False)
 
 
-def _normalize(graph: Graph, match: Match, center: bool) -> Replacement:
+def _normalize(editor: GraphEditor, match: Match, center: bool) -> Replacement:
     data, nodes = match[x], matched_nodes(match)
     reductions = [node for node in nodes if isinstance(node.layer, layers.Reduce)]
     axes, *others = {node.mixed_axes for node in reductions}
@@ -88,7 +88,7 @@ def _normalize(graph: Graph, match: Match, center: bool) -> Replacement:
         return None
     factors = _compact(match.get(scale), 1), _compact(match.get(shift), 0)
     layer = layers.Normalize(axes, scalar(match[epsilon]) or 0, center)
-    return graph.add(layer, data, *factors)
+    return editor.add(layer, data, *factors)
 
 
 def _lines_up(node: Node, whole: Shape, kept: Shape) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..network import Node, Shape, Tensor, is_static, layers
 from ..network.layers import Pads, Pooling, Same, Window
-from .graph import Graph, Replacement, rule
+from .editor import GraphEditor, Replacement, rule
 from .operands import scalar
 from .views import keeps_encoding, source_of
 
@@ -45,7 +45,7 @@ def _widened(window: Window, x: Tensor, kernel: Shape, extra: Pads) -> Window | 
 
 
 @rule(layers.Conv)
-def fold_into_conv(graph: Graph, node: Node, layer: layers.Conv) -> Replacement:
+def fold_into_conv(editor: GraphEditor, node: Node, layer: layers.Conv) -> Replacement:
     x, weights, *_ = node.operands
     padding = _spatial_padding(x)
     if padding is None or padding[1] != 0:
@@ -53,7 +53,7 @@ def fold_into_conv(graph: Graph, node: Node, layer: layers.Conv) -> Replacement:
     window = _widened(layer.window, x, weights.shape[1:-1], padding[0])
     if window is None:
         return None
-    return graph.repeat(node, [source_of(x), *node.inputs[1:]], replace(layer, window=window))
+    return editor.repeat(node, [source_of(x), *node.inputs[1:]], replace(layer, window=window))
 
 
 def _is_never_below(x: Tensor, fill: float) -> bool:
@@ -64,11 +64,11 @@ def _is_never_below(x: Tensor, fill: float) -> bool:
 
 
 @rule(layers.Pool)
-def fold_into_pool(graph: Graph, node: Node, layer: layers.Pool) -> Replacement:
+def fold_into_pool(editor: GraphEditor, node: Node, layer: layers.Pool) -> Replacement:
     """A pool's own padding is no value at all, unless an average counts it as zeros."""
     x = node.operands[0]
     padding = _spatial_padding(x)
-    if padding is None or padding[1] is None or graph.must_keep_rounding(x):
+    if padding is None or padding[1] is None or editor.must_keep_rounding(x):
         return None
     window = _widened(layer.window, x, layer.kernel, padding[0])
     if window is None or isinstance(window.padding, Same):
@@ -82,7 +82,7 @@ def fold_into_pool(graph: Graph, node: Node, layer: layers.Pool) -> Replacement:
         layer = replace(layer, count_padding=True)
     else:
         return None
-    return graph.repeat(node, [source_of(x)], replace(layer, window=window))
+    return editor.repeat(node, [source_of(x)], replace(layer, window=window))
 
 
 RULES = (fold_into_conv, fold_into_pool)

@@ -6,7 +6,7 @@ until the two enclose one layer.
 
 from ..network import Layer, Node, Tensor, layers
 from ..network.layers import Function
-from .graph import Graph, Replacement, rounding, rule
+from .editor import GraphEditor, Replacement, rounding, rule
 from .operands import scalar
 from .views import reshaped, source_of, transposed
 
@@ -25,22 +25,22 @@ def _is_ordinary(tensor: Tensor) -> bool:
 
 
 @rule(layers.Reinterpret)
-def merge_reinterprets(graph: Graph, node: Node, layer: layers.Reinterpret) -> Replacement:
+def merge_reinterprets(editor: GraphEditor, node: Node, layer: layers.Reinterpret) -> Replacement:
     """Also across views and gathers of plain integers, until it meets its pair or a constant."""
     x = node.operands[0]
     if x.producer and isinstance(x.producer.layer, layers.Reinterpret):
         codes = source_of(x)
         codes.name = codes.name or x.name
-        return graph.add_like(node.output, layer, codes)
-    view = graph.fusable(x, layers.Rearranging, layers.Gather)
+        return editor.add_like(node.output, layer, codes)
+    view = editor.fusable(x, layers.Rearranging, layers.Gather)
     if view is None or x.quantization or not _is_ordinary(node.output):
         return None
     inner, *rest = view[0].inputs
-    return graph.add(view[1], graph.add_like(node.output, layer, inner), *rest)
+    return editor.add(view[1], editor.add_like(node.output, layer, inner), *rest)
 
 
 @rule(layers.Rearranging)
-def sink_dequantize(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def sink_dequantize(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     x = node.operands[0]
     codes = _codes(x)
     if codes is None or codes is x or not node.output.is_float32:
@@ -48,42 +48,42 @@ def sink_dequantize(graph: Graph, node: Node, layer: Layer) -> Replacement:
     if codes.value is None:
         if not _is_ordinary(codes):
             return None
-        moved = graph.add(layer, codes, *node.inputs[1:])
+        moved = editor.add(layer, codes, *node.inputs[1:])
     elif isinstance(layer, layers.Transpose):
-        moved = transposed(graph, codes, layer.permutation)
+        moved = transposed(editor, codes, layer.permutation)
     else:
-        moved = reshaped(graph, codes, node.output.shape)
+        moved = reshaped(editor, codes, node.output.shape)
     assert x.producer
-    graph.sources = x.producer.sources
-    return graph.add(layers.Dequantize(), moved)
+    editor.sources = x.producer.sources
+    return editor.add(layers.Dequantize(), moved)
 
 
 @rule(layers.Product)
-def keep_weights_quantized(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def keep_weights_quantized(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     x, weights, *rest = node.inputs
     codes = weights and _codes(weights)
     if codes is None or codes is weights or codes.value is None:
         return None
-    return graph.repeat(node, [x, codes, *rest])
+    return editor.repeat(node, [x, codes, *rest])
 
 
 @rule(layers.Gather)
-def gather_codes(graph: Graph, node: Node, layer: layers.Gather) -> Replacement:
+def gather_codes(editor: GraphEditor, node: Node, layer: layers.Gather) -> Replacement:
     table, indices = node.operands
     codes = _codes(table)
     if codes is None or codes is table or codes.value is None:
         return None
-    rows = graph.add(layer, codes, indices)
-    return graph.add(layers.Dequantize(), rows) if rows.quantization else rows
+    rows = editor.add(layer, codes, indices)
+    return editor.add(layers.Dequantize(), rows) if rows.quantization else rows
 
 
 @rule(layers.Quantize)
-def requantize(graph: Graph, node: Node, layer: layers.Quantize) -> Replacement:
+def requantize(editor: GraphEditor, node: Node, layer: layers.Quantize) -> Replacement:
     x = node.operands[0]
     codes = _codes(x)
-    if codes is None or codes is x or graph.must_keep_rounding(codes):
+    if codes is None or codes is x or editor.must_keep_rounding(codes):
         return None
-    return graph.add_like(node.output, layer, codes)
+    return editor.add_like(node.output, layer, codes)
 
 
 def _quantized_inputs(node: Node) -> list[Tensor | None] | None:
@@ -100,11 +100,11 @@ def _quantized_inputs(node: Node) -> list[Tensor | None] | None:
 
 
 @rule(layers.Quantize)
-def quantize_layer(graph: Graph, node: Node, layer: layers.Quantize) -> Replacement:
+def quantize_layer(editor: GraphEditor, node: Node, layer: layers.Quantize) -> Replacement:
     x = node.operands[0]
-    found = graph.fusable(x, Layer)
+    found = editor.fusable(x, Layer)
     encodes_floats = x.is_float32 and _is_ordinary(node.output)
-    if found is None or not found[1].takes_codes or not encodes_floats:
+    if found is None or not found[1].takes_quantized or not encodes_floats:
         return None
     inner, inner_layer = found
     if getattr(inner_layer, "dynamic", None):
@@ -113,36 +113,36 @@ def quantize_layer(graph: Graph, node: Node, layer: layers.Quantize) -> Replacem
     if inputs and isinstance(inner_layer, layers.Pad) and (fill := inner.input(2)):
         # The fill is a real value, not a code. Without one, it is a real zero.
         inputs = inputs[:2] if scalar(_codes(fill) or fill) == 0 else None
-    if inputs is None or graph.must_keep_rounding(node.output):
+    if inputs is None or editor.must_keep_rounding(node.output):
         return None
-    return graph.add_like(node.output, inner_layer, *inputs)
+    return editor.add_like(node.output, inner_layer, *inputs)
 
 
 @rule(layers.Split)
-def split_codes(graph: Graph, node: Node, layer: layers.Split) -> Replacement:
+def split_codes(editor: GraphEditor, node: Node, layer: layers.Split) -> Replacement:
     x = node.operands[0]
     codes = _codes(x)
     if codes is None or codes is x or not _is_ordinary(codes):
         return None
-    parts = graph.add_many(layer, codes, *node.inputs[1:])
-    return [graph.add(layers.Dequantize(), part) for part in parts]
+    parts = editor.add_many(layer, codes, *node.inputs[1:])
+    return [editor.add(layers.Dequantize(), part) for part in parts]
 
 
 @rule(layers.Quantize)
-def raise_quantize(graph: Graph, node: Node, layer: layers.Quantize) -> Replacement:
+def raise_quantize(editor: GraphEditor, node: Node, layer: layers.Quantize) -> Replacement:
     x = node.operands[0]
-    found = graph.fusable(x, layers.Rearranging, layers.Unary)
+    found = editor.fusable(x, layers.Rearranging, layers.Unary)
     if found is None or not x.is_float32 or not _is_ordinary(node.output):
         return None
     inner, inner_layer = found
     if isinstance(inner_layer, layers.Unary) and inner_layer.function is not Function.CLAMP:
         return None
-    if graph.must_keep_rounding(node.output):
+    if editor.must_keep_rounding(node.output):
         return None
-    graph.sources = node.sources
-    codes = graph.add_like(node.output, layer, inner.inputs[0])
-    graph.sources = inner.sources
-    return graph.add_like(node.output, inner_layer, codes, *inner.inputs[1:])
+    editor.sources = node.sources
+    codes = editor.add_like(node.output, layer, inner.inputs[0])
+    editor.sources = inner.sources
+    return editor.add_like(node.output, inner_layer, codes, *inner.inputs[1:])
 
 
 RULES = (

@@ -2,7 +2,7 @@
 
 from ..network import Node, Tensor, layers
 from ..network.layers.traits import Permutation
-from .graph import Graph
+from .editor import GraphEditor
 from .views import inverse, reshaped, transposed
 
 
@@ -29,18 +29,18 @@ def output_permutation(node: Node, permutation: Permutation) -> Permutation:
     return tuple(map(sorted(kept).index, kept))
 
 
-def relayout(graph: Graph, node: Node, permutation: Permutation) -> list[Tensor]:
+def relayout(editor: GraphEditor, node: Node, permutation: Permutation) -> list[Tensor]:
     """The node's results, computed by the restated layer and then transposed by `permutation`."""
     assert isinstance(node.layer, layers.Transposable)
     data, rank = node.inputs[node.layer.data_inputs], len(permutation)
     for index, x in enumerate(data):
         if x is not None and (x.rank == rank or set(x.shape) - {1}):
-            full = reshaped(graph, x, (1,) * (rank - x.rank) + x.shape)
-            data[index] = transposed(graph, full, inverse(permutation), node.sources)
+            full = reshaped(editor, x, (1,) * (rank - x.rank) + x.shape)
+            data[index] = transposed(editor, full, inverse(permutation), node.sources)
     layer, parameters = node.layer.transposed(node.inputs, permutation)
     after = output_permutation(node, permutation)
-    results = graph.repeat(node, [*data, *parameters], layer)
+    results = editor.repeat(node, [*data, *parameters], layer)
     for old, new in zip(node.outputs, results, strict=True):
         if new.value is None:
             new.info = new.info._replace(shape=tuple(old.shape[axis] for axis in inverse(after)))
-    return [transposed(graph, result, after, node.sources) for result in results]
+    return [transposed(editor, result, after, node.sources) for result in results]

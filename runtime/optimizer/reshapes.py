@@ -3,7 +3,7 @@
 from ..network import Layer, Node, Shape, Tensor, Unknown, ints, layers
 from ..network.layers.traits import Permutation
 from ..network.shapes import product
-from .graph import Graph, Replacement, rule
+from .editor import GraphEditor, Replacement, rule
 from .views import (
     constant_target,
     inverse,
@@ -22,7 +22,7 @@ def _has_foreseeable_shape(node: Node) -> bool:
     return all(t.value is not None or t.sizes is not None for t in node.operands[1:])
 
 
-def _reshaped_like(graph: Graph, x: Tensor, node: Node, order: Permutation) -> Tensor:
+def _reshaped_like(editor: GraphEditor, x: Tensor, node: Node, order: Permutation) -> Tensor:
     """To the node's shape, in this order. If no constant says that, its own target does."""
     shape, target = tuple(node.output.shape[axis] for axis in order), node.input(1)
     is_computed = isinstance(node.layer, layers.Reshape) and target and target.sizes is not None
@@ -31,44 +31,44 @@ def _reshaped_like(graph: Graph, x: Tensor, node: Node, order: Permutation) -> T
         or x.info.shape == shape
         or constant_target(x.info.shape, shape)
     ):
-        return reshaped(graph, x, shape)
+        return reshaped(editor, x, shape)
     if 0 in target.dims or target.rank != 1 or x.quantization:
         raise Unknown
     if not is_identity(order):
-        target = graph.add(layers.Gather(), target, ints(order))
-    result = graph.add(layers.Reshape(), x, target)
+        target = editor.add(layers.Gather(), target, ints(order))
+    result = editor.add(layers.Reshape(), x, target)
     result.info = result.info._replace(shape=shape)
     return result
 
 
 @rule(layers.Transpose)
-def merge_transposes(graph: Graph, node: Node, layer: layers.Transpose) -> Replacement:
+def merge_transposes(editor: GraphEditor, node: Node, layer: layers.Transpose) -> Replacement:
     x = node.operands[0]
     if permutation_of(x) and keeps_encoding(node.output):
-        return transposed(graph, x, layer.permutation)
+        return transposed(editor, x, layer.permutation)
     return None
 
 
 @rule(layers.Reshaping)
-def merge_reshapes(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def merge_reshapes(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     x = node.operands[0]
     if x.producer is None or not isinstance(x.producer.layer, layers.Reshaping):
         return None
     if not (keeps_encoding(x) and keeps_encoding(node.output) and _has_foreseeable_shape(node)):
         return None
-    return _reshaped_like(graph, source_of(x), node, tuple(range(node.output.rank)))
+    return _reshaped_like(editor, source_of(x), node, tuple(range(node.output.rank)))
 
 
 @rule(layers.Reshape)
-def fix_target(graph: Graph, node: Node, layer: layers.Reshape) -> Replacement:
+def fix_target(editor: GraphEditor, node: Node, layer: layers.Reshape) -> Replacement:
     x, target = node.operands
     if target.sizes is None or not keeps_encoding(node.output):
         return None
-    return reshaped(graph, x, node.output.shape)
+    return reshaped(editor, x, node.output.shape)
 
 
 @rule(layers.Reshaping)
-def unstack_transpose(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def unstack_transpose(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     """Leading axes that are joined, only to be parted again after a Transpose of the others."""
     x, result = node.operands[0], node.output
     permutation = permutation_of(x)
@@ -83,22 +83,24 @@ def unstack_transpose(graph: Graph, node: Node, layer: Layer) -> Replacement:
         return None
     if result.shape != source.shape[:lead] + x.shape[1:]:
         return None
-    return transposed(graph, source, (*range(lead), *(lead - 1 + axis for axis in permutation[1:])))
+    return transposed(
+        editor, source, (*range(lead), *(lead - 1 + axis for axis in permutation[1:]))
+    )
 
 
 @rule(layers.ShapeOf)
-def shape_before_transpose(graph: Graph, node: Node, layer: layers.ShapeOf) -> Replacement:
+def shape_before_transpose(editor: GraphEditor, node: Node, layer: layers.ShapeOf) -> Replacement:
     x = node.operands[0]
     if permutation := permutation_of(x):
-        return graph.add(layers.Gather(), graph.add(layer, source_of(x)), ints(permutation))
+        return editor.add(layers.Gather(), editor.add(layer, source_of(x)), ints(permutation))
     return None
 
 
 @rule(layers.Transpose)
-def transpose_to_reshape(graph: Graph, node: Node, layer: layers.Transpose) -> Replacement:
+def transpose_to_reshape(editor: GraphEditor, node: Node, layer: layers.Transpose) -> Replacement:
     x = node.operands[0]
     if keeps_order(x.shape, layer.permutation) and keeps_encoding(node.output):
-        return reshaped(graph, x, node.output.shape)
+        return reshaped(editor, x, node.output.shape)
     return None
 
 
@@ -145,34 +147,34 @@ def _reshape_first(source: Shape, permutation: Permutation, result: Shape) -> Pe
 
 
 @rule(layers.Reshaping)
-def sink_transpose(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def sink_transpose(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     x, result = node.operands[0], node.output
     permutation = permutation_of(x)
     if not (permutation and keeps_encoding(result) and _has_foreseeable_shape(node)):
         return None
     source = source_of(x)
     if keeps_order(source.shape, permutation):
-        return reshaped(graph, source, result.shape)
-    if not graph.sole_reader(x):
+        return reshaped(editor, source, result.shape)
+    if not editor.sole_reader(x):
         return None
     assert x.producer
     last = _reshape_first(source.shape, permutation, result.shape)
-    inner = _reshaped_like(graph, source, node, inverse(last))
-    return transposed(graph, inner, last, x.producer.sources)
+    inner = _reshaped_like(editor, source, node, inverse(last))
+    return transposed(editor, inner, last, x.producer.sources)
 
 
 @rule(layers.Transpose)
-def raise_transpose(graph: Graph, node: Node, layer: layers.Transpose) -> Replacement:
+def raise_transpose(editor: GraphEditor, node: Node, layer: layers.Transpose) -> Replacement:
     """In Transpose, Reshape, Transpose, move the second up to merge with the first."""
     x, result = node.operands[0], node.output
-    found = graph.fusable(x, layers.Reshaping)
+    found = editor.fusable(x, layers.Reshaping)
     if not (found and keeps_encoding(x) and keeps_encoding(result)):
         return None
     source = source_of(x)
     if not (permutation_of(source) and _has_foreseeable_shape(found[0])):
         return None
     first = inverse(_reshape_first(result.shape, inverse(layer.permutation), source.shape))
-    return reshaped(graph, transposed(graph, source, first), result.shape)
+    return reshaped(editor, transposed(editor, source, first), result.shape)
 
 
 RULES = (merge_transposes, merge_reshapes, unstack_transpose, fix_target, shape_before_transpose)

@@ -5,7 +5,7 @@ activation, bias or residual that could be fused into that layer.
 """
 
 from ..network import Node, Tensor, layers
-from .graph import Graph, Replacement, rule
+from .editor import GraphEditor, Replacement, rule
 from .operands import keeps_shape, per_channel
 from .views import keeps_encoding, reshaped, source_of
 
@@ -30,9 +30,9 @@ def _treats_rows_alone(node: Node, x: Tensor) -> bool:
     return node.mixed_axes in ((), (x.rank - 1,)) and all(_is_row(other, x) for other in others)
 
 
-def _leads_to_reshape(graph: Graph, x: Tensor) -> bool:
+def _leads_to_reshape(editor: GraphEditor, x: Tensor) -> bool:
     for _ in range(_LOOKAHEAD):
-        reader = graph.sole_reader(x)
+        reader = editor.sole_reader(x)
         if reader and isinstance(reader.layer, layers.Reshaping):
             return True
         if reader is None or _has_two_sources(reader) or not _treats_rows_alone(reader, x):
@@ -46,8 +46,8 @@ def _has_two_sources(node: Node) -> bool:
 
 
 @rule(layers.RowWise)
-def sink_reshape(graph: Graph, node: Node, layer: layers.RowWise) -> Replacement:
-    x = next((t for t in node.operands if graph.fusable(t, layers.Reshaping)), None)
+def sink_reshape(editor: GraphEditor, node: Node, layer: layers.RowWise) -> Replacement:
+    x = next((t for t in node.operands if editor.fusable(t, layers.Reshaping)), None)
     if x is None or not keeps_encoding(x) or not _treats_rows_alone(node, x):
         return None
     if x.producer is None or any(tensor.value is None for tensor in x.producer.operands[1:]):
@@ -57,7 +57,7 @@ def sink_reshape(graph: Graph, node: Node, layer: layers.RowWise) -> Replacement
         return None
     residual = getattr(layer, "op", None) is layers.Op.ADD
     fuses = isinstance(layer, layers.Elementwise) and (residual or not _has_two_sources(node))
-    if not (fuses and graph.fusable(source, layers.Weighted)) and not _leads_to_reshape(graph, x):
+    if not (fuses and editor.fusable(source, layers.Weighted)) and not _leads_to_reshape(editor, x):
         return None
 
     def moved(tensor: Tensor | None) -> Tensor | None:
@@ -65,11 +65,11 @@ def sink_reshape(graph: Graph, node: Node, layer: layers.RowWise) -> Replacement
             return source
         if tensor is None or isinstance(layer, layers.Weighted):
             return tensor
-        return reshaped(graph, tensor, tensor.shape[-1:] if _is_row(tensor, x) else source.shape)
+        return reshaped(editor, tensor, tensor.shape[-1:] if _is_row(tensor, x) else source.shape)
 
-    (result,) = graph.repeat(node, list(map(moved, node.inputs)), layer.for_rows(source.rank))
-    graph.sources = x.producer.sources
-    return reshaped(graph, result, node.output.shape)
+    (result,) = editor.repeat(node, list(map(moved, node.inputs)), layer.for_rows(source.rank))
+    editor.sources = x.producer.sources
+    return reshaped(editor, result, node.output.shape)
 
 
 RULES = (sink_reshape,)

@@ -8,19 +8,19 @@ from ..network import UNBOUNDED, Array, Layer, Node, Tensor, layers
 from ..network.layers import Function, Op
 from ..network.shapes import axis_of, product
 from .affine import affine_before, as_affine, rescaled
+from .editor import GraphEditor, Replacement, rounding, rule
 from .formula import Match, Term, matched_nodes, rewrite
-from .graph import Graph, Replacement, rounding, rule
 from .operands import keeps_shape, known_size
 from .sensitivity import is_moderate, is_sensitive
 from .views import source_of
 
 
-def _own_units(graph: Graph, part: Tensor, units: int) -> Array | None:
+def _own_units(editor: GraphEditor, part: Tensor, units: int) -> Array | None:
     """The units of a FullyConnected layer that a Slice or Split puts into `part` and no other."""
     whole = source_of(part)
     lead = next((i for i in range(whole.rank) if product(whole.shape[i:]) == units), None)
-    readers = graph.readers(whole)
-    if lead is None or graph.is_output(whole):
+    readers = editor.readers(whole)
+    if lead is None or editor.is_output(whole):
         return None
     # The readers are run on one row, which holds each unit's number.
     row = np.arange(units).reshape((1,) * lead + tuple(map(known_size, whole.shape[lead:])))
@@ -31,7 +31,7 @@ def _own_units(graph: Graph, part: Tensor, units: int) -> Array | None:
         if isinstance(reader.layer, layers.Split) and axis_of(reader.layer.axis, whole.rank) < lead:
             return None
         bounds = [tensor.real_value() if tensor else None for tensor in reader.inputs[1:]]
-        results = map(np.asarray, graph.evaluate(reader, [row, *bounds]))
+        results = map(np.asarray, editor.evaluate(reader, [row, *bounds]))
         for output, taken in zip(reader.outputs, results, strict=True):
             if output.shape[:lead] != whole.shape[:lead] or not taken.size:
                 return None
@@ -40,20 +40,20 @@ def _own_units(graph: Graph, part: Tensor, units: int) -> Array | None:
     return None if any(np.isin(own, other).any() for other in found.values()) else own
 
 
-def _proportional_input(graph: Graph, x: Tensor) -> Tensor | None:
+def _proportional_input(editor: GraphEditor, x: Tensor) -> Tensor | None:
     """An input of x's producer whose scaling scales x alike."""
-    if affine := affine_before(graph, x):
+    if affine := affine_before(editor, x):
         return None if affine.shift.any() else affine.x
-    found = graph.fusable(x, layers.Transpose, layers.Reshaping, layers.MatMul)
+    found = editor.fusable(x, layers.Transpose, layers.Reshaping, layers.MatMul)
     return source_of(x) if found and found[0].inputs.count(source_of(x)) == 1 else None
 
 
-def _absorb(graph: Graph, x: Tensor, factor: float) -> Node | None:
+def _absorb(editor: GraphEditor, x: Tensor, factor: float) -> Node | None:
     """Make x larger by the factor through the weights behind it. Returns their node."""
     changed = [x]
-    while earlier := _proportional_input(graph, x):
+    while earlier := _proportional_input(editor, x):
         changed.append(x := earlier)
-    part = x if graph.fusable(x, layers.Slice, layers.Split) else None
+    part = x if editor.fusable(x, layers.Slice, layers.Split) else None
     if part:
         changed.append(x := source_of(x))
         if x.producer and isinstance(x.producer.layer, layers.Reshaping):
@@ -61,75 +61,75 @@ def _absorb(graph: Graph, x: Tensor, factor: float) -> Node | None:
     node = x.producer
     if node is None or not isinstance(node.layer, layers.FullyConnected):
         return None
-    shared = not graph.sole_reader(x) and not (part and x is source_of(part))
+    shared = not editor.sole_reader(x) and not (part and x is source_of(part))
     if shared or not all(t.is_float32 for t in changed):
         return None
     factors = np.full(known_size(x.shape[-1]), factor, np.float32)
     if part:
-        own = _own_units(graph, part, len(factors))
+        own = _own_units(editor, part, len(factors))
         if own is None:
             return None
         factors[np.setdiff1d(np.arange(len(factors)), own)] = 1
-    constants = rescaled(graph, node, factors)
+    constants = rescaled(editor, node, factors)
     if constants is None:
         return None
-    graph.set_constants(node, constants)
+    editor.set_constants(node, constants)
     for tensor in changed:
         tensor.name = ""  # it no longer holds the values that the file means by that name
     return node
 
 
-def _absorb_opposite(graph: Graph, scaled: Tensor, factor: float) -> Node | None:
+def _absorb_opposite(editor: GraphEditor, scaled: Tensor, factor: float) -> Node | None:
     """Through the other side of the product that `scaled` goes into, as with cached keys."""
     path = [scaled]
-    while (reader := graph.sole_reader(path[-1])) and isinstance(reader.layer, layers.Transpose):
+    while (reader := editor.sole_reader(path[-1])) and isinstance(reader.layer, layers.Transpose):
         path.append(reader.output)
     if reader is None or not isinstance(reader.layer, layers.MatMul):
         return None
     others = [side for side in reader.operands if side is not path[-1]]
-    absorber = _absorb(graph, others[0], factor) if others and path[-1].is_float32 else None
+    absorber = _absorb(editor, others[0], factor) if others and path[-1].is_float32 else None
     for tensor in path if absorber else ():
         tensor.name = ""
     return absorber
 
 
 @rule(layers.Binary, layers.Unary)
-def raise_factor(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def raise_factor(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     affine = as_affine(node)
     if affine is None or not affine.is_scalar or affine.shift.any() or affine.clamp != UNBOUNDED:
         return None
     x, factor = affine.x, affine.scale.item()
-    if is_sensitive(graph, node.output):
+    if is_sensitive(editor, node.output):
         return None
-    if absorber := _absorb(graph, x, factor) or _absorb_opposite(graph, node.output, factor):
+    if absorber := _absorb(editor, x, factor) or _absorb_opposite(editor, node.output, factor):
         absorber.sources += node.sources
         return x
     # Between a product and its mask, the factor is cheaper on the queries than on the scores.
-    found, reader = graph.fusable(x, layers.MatMul), graph.sole_reader(node.output)
+    found, reader = editor.fusable(x, layers.MatMul), editor.sole_reader(node.output)
     if found is None or reader is None or reader.layer != layers.Binary(Op.ADD):
         return None
     left, right = found[0].operands
     if not left.is_float32:
         return None
-    return graph.add(found[1], graph.add(layers.Unary(Function.LINEAR, factor), left), right)
+    return editor.add(found[1], editor.add(layers.Unary(Function.LINEAR, factor), left), right)
 
 
 @rule(layers.Softmax)
-def fold_into_softmax(graph: Graph, node: Node, layer: layers.Softmax) -> Replacement:
+def fold_into_softmax(editor: GraphEditor, node: Node, layer: layers.Softmax) -> Replacement:
     """From the scores, or from one side of the product that gives them."""
     x = node.operands[0]
-    found = graph.fusable(x, layers.MatMul) if x.is_float32 else None
+    found = editor.fusable(x, layers.MatMul) if x.is_float32 else None
     inputs = found[0].operands if found else [x]
     for index, tensor in enumerate(inputs):
-        affine = affine_before(graph, tensor)
+        affine = affine_before(editor, tensor)
         if affine is None or not affine.is_scalar or affine.shift.any():
             continue
         if affine.scale.item() > 0 and is_moderate(affine.scale * layer.beta):
             inputs[index] = affine.x
-            graph.sources = found[0].sources if found else ()
-            scores = graph.add(found[1], *inputs) if found else affine.x
-            graph.sources = ()
-            return graph.repeat(
+            editor.sources = found[0].sources if found else ()
+            scores = editor.add(found[1], *inputs) if found else affine.x
+            editor.sources = ()
+            return editor.repeat(
                 node, [scores], replace(layer, beta=layer.beta * affine.scale.item())
             )
     return None
@@ -139,15 +139,15 @@ data, gate = Term(), Term(lambda tensor: tensor.value is None)
 
 
 @rewrite(data + data * gate)
-def factor_out_gate(graph: Graph, match: Match) -> Replacement:
+def factor_out_gate(editor: GraphEditor, match: Match) -> Replacement:
     """A squeeze-and-excite block with a shortcut. Adding 1 to the small gate saves a full pass."""
     x, small = match[data], match[gate]
     if not x.is_float32 or x.shape == small.shape or not keeps_shape(x, small):
         return None
-    if any(is_sensitive(graph, node.output) for node in matched_nodes(match)):
+    if any(is_sensitive(editor, node.output) for node in matched_nodes(match)):
         return None
-    return graph.add(
-        layers.Binary(Op.MUL), x, graph.add(layers.Unary(Function.LINEAR, 1, 1), small)
+    return editor.add(
+        layers.Binary(Op.MUL), x, editor.add(layers.Unary(Function.LINEAR, 1, 1), small)
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..network import Array, Node, Tensor, layers
-from .graph import Graph
+from .editor import GraphEditor
 
 _SAMPLED_ROWS = 64
 # A factor beyond this, or below its reciprocal, could make a rewrite overflow or underflow.
@@ -23,7 +23,7 @@ def may_sum_exactly(product: Node) -> bool:
     if weights.value is None or not weights.value.size or not weights.rank:
         return True
     values, quantization = weights.value[:_SAMPLED_ROWS], weights.quantization
-    values = quantization.first_rows(len(values)).decode(values) if quantization else values
+    values = quantization.first_rows(len(values)).dequantize(values) if quantization else values
     rows = values.astype(np.float32).reshape(len(values), -1)
     terms = np.count_nonzero(rows, axis=1)
     is_short = (rows.view(np.uint32) & 0xFFFF == 0) | (rows == np.rint(rows))
@@ -34,37 +34,37 @@ def _is_step(reader: Node, tensor: Tensor) -> bool:
     layer = reader.layer
     sizes = tensor in map(reader.input, layer.sizing_inputs)
     encodes = isinstance(layer, layers.Quantize | layers.DynamicQuantize)
-    return layer.is_discontinuous or sizes or encodes or bool(reader.subnetworks)
+    return layer.is_discontinuous or sizes or encodes or bool(reader.subgraphs)
 
 
 def _is_step_or_singular(reader: Node, tensor: Tensor) -> bool:
     return _is_step(reader, tensor) or tensor in map(reader.input, reader.layer.singular_inputs)
 
 
-def feeds_a_step(graph: Graph, tensor: Tensor) -> bool:
+def feeds_a_step(editor: GraphEditor, tensor: Tensor) -> bool:
     """Whether its last bit can reach a floor, a comparison or their like."""
-    return _reaches(graph, tensor, _is_step)
+    return _reaches(editor, tensor, _is_step)
 
 
-def is_sensitive(graph: Graph, tensor: Tensor) -> bool:
+def is_sensitive(editor: GraphEditor, tensor: Tensor) -> bool:
     """Whether its last bit can reach a step, or else a root, a logarithm or a divisor."""
-    return _reaches(graph, tensor, _is_step_or_singular)
+    return _reaches(editor, tensor, _is_step_or_singular)
 
 
-def may_rework(graph: Graph, product: Node, result: Tensor) -> bool:
+def may_rework(editor: GraphEditor, product: Node, result: Tensor) -> bool:
     """Whether a rewrite may change how a product, which leads to `result`, rounds."""
-    return not (is_sensitive(graph, result) and may_sum_exactly(product))
+    return not (is_sensitive(editor, result) and may_sum_exactly(product))
 
 
-def _reaches(graph: Graph, start: Tensor, test: Callable[[Node, Tensor], bool]) -> bool:
-    known, pending = graph.findings[test], [start]
+def _reaches(editor: GraphEditor, start: Tensor, test: Callable[[Node, Tensor], bool]) -> bool:
+    known, pending = editor.findings[test], [start]
     while pending:
         tensor = pending.pop()
         if tensor in known:
             continue
-        readers = graph.readers(tensor)
-        # What the network around a subnetwork does with its results is not known here.
-        if (graph.is_inner and graph.is_output(tensor)) or any(test(r, tensor) for r in readers):
+        readers = editor.readers(tensor)
+        # What the network around a subgraph does with its results is not known here.
+        if (editor.is_inner and editor.is_output(tensor)) or any(test(r, tensor) for r in readers):
             known[tensor] = True
             continue
         later = [(r, y) for r in readers if not r.layer.inexact for y in r.outputs if _is_real(y)]

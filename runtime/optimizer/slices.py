@@ -1,13 +1,13 @@
 """Takes the last position, as of a prompt, before the layers that treat positions alone."""
 
 from ..network import Node, Tensor, ints, layers
-from .graph import Graph, Replacement, rule
+from .editor import GraphEditor, Replacement, rule
 
 
 @rule(layers.Slice)
-def slice_first(graph: Graph, node: Node, layer: layers.Slice) -> Replacement:
+def slice_first(editor: GraphEditor, node: Node, layer: layers.Slice) -> Replacement:
     x, result = node.operands[0], node.output
-    found = graph.fusable(x, layers.RowWise, layers.Cast)
+    found = editor.fusable(x, layers.RowWise, layers.Cast)
     if found is None or x.quantization or any(t.value is None for t in node.operands[1:]):
         return None
     producer = found[0]
@@ -28,9 +28,9 @@ def slice_first(graph: Graph, node: Node, layer: layers.Slice) -> Replacement:
         """One that broadcasts has only that position."""
         if tensor is None or (own := axis - x.rank + tensor.rank) < 0:
             return tensor
-        return graph.add(layers.Slice(), tensor, ints([-1]), ints([layers.END]), ints([own]))
+        return editor.add(layers.Slice(), tensor, ints([-1]), ints([layers.END]), ints([own]))
 
-    return graph.repeat(producer, [*map(last, data), *parameters])
+    return editor.repeat(producer, [*map(last, data), *parameters])
 
 
 RULES = (slice_first,)

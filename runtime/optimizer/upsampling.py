@@ -11,7 +11,7 @@ import numpy as np
 from ..network import UNBOUNDED, Node, Tensor, constant, is_static, layers
 from ..network.layers import Function, Op
 from ..network.shapes import typical
-from .graph import Graph, Replacement, rounding, rule
+from .editor import GraphEditor, Replacement, rounding, rule
 from .operands import known_size
 from .padding import may_pad
 from .sensitivity import may_rework
@@ -30,9 +30,9 @@ def _is_pointwise(node: Node, layer: layers.Conv) -> bool:
     return set(kernel + layer.window.strides) == {1} and not may_pad(layer.window, kernel)
 
 
-def _upsampling(graph: Graph, x: Tensor, filters: int) -> Node | None:
+def _upsampling(editor: GraphEditor, x: Tensor, filters: int) -> Node | None:
     """The Resize that makes x, if the convolution is cheaper before it."""
-    found = graph.fusable(x, layers.Resize)
+    found = editor.fusable(x, layers.Resize)
     if found is None or not source_of(x).is_float32:
         return None
     node, layer = found
@@ -47,51 +47,51 @@ def _upsampling(graph: Graph, x: Tensor, filters: int) -> Node | None:
 
 
 @rule(layers.Conv)
-def convolve_first(graph: Graph, node: Node, layer: layers.Conv) -> Replacement:
+def convolve_first(editor: GraphEditor, node: Node, layer: layers.Conv) -> Replacement:
     x, weights, *_ = node.operands
-    if not graph.fusable(x, layers.Resize) or not _is_pointwise(node, layer):
+    if not editor.fusable(x, layers.Resize) or not _is_pointwise(node, layer):
         return None
-    resize = _upsampling(graph, x, known_size(weights.shape[0]))
-    if resize is None or not may_rework(graph, node, node.output):
+    resize = _upsampling(editor, x, known_size(weights.shape[0]))
+    if resize is None or not may_rework(editor, node, node.output):
         return None
     assert isinstance(resize.layer, layers.Resize)
     copies = resize.layer.interpolation is layers.Interpolation.NEAREST
     early, late = (layer.clamp, UNBOUNDED) if copies else (UNBOUNDED, layer.clamp)
-    graph.sources = node.sources
-    small = graph.add(replace(layer, clamp=early), source_of(x), *node.inputs[1:])
-    graph.sources = resize.sources
-    result = graph.add(resize.layer, small, *resize.inputs[1:])
-    graph.sources = node.sources
-    return result if late == UNBOUNDED else graph.add(layers.Unary(Function.CLAMP, *late), result)
+    editor.sources = node.sources
+    small = editor.add(replace(layer, clamp=early), source_of(x), *node.inputs[1:])
+    editor.sources = resize.sources
+    result = editor.add(resize.layer, small, *resize.inputs[1:])
+    editor.sources = node.sources
+    return result if late == UNBOUNDED else editor.add(layers.Unary(Function.CLAMP, *late), result)
 
 
 @rule(layers.Conv)
-def convolve_part_first(graph: Graph, node: Node, layer: layers.Conv) -> Replacement:
+def convolve_part_first(editor: GraphEditor, node: Node, layer: layers.Conv) -> Replacement:
     """Over concatenated channels, a convolution is the sum of those over the parts."""
     x, weights, *_ = node.operands
-    found = graph.fusable(x, layers.Concat)
+    found = editor.fusable(x, layers.Concat)
     if found is None or not _is_pointwise(node, layer) or found[1].axis % x.rank != x.rank - 1:
         return None
     parts, filters = found[0].operands, known_size(weights.shape[0])
-    resize = next(filter(None, (_upsampling(graph, part, filters) for part in parts)), None)
+    resize = next(filter(None, (_upsampling(editor, part, filters) for part in parts)), None)
     if resize is None or parts.count(resize.output) > 1 or not all(t.is_float32 for t in parts):
         return None
-    if not may_rework(graph, node, node.output):
+    if not may_rework(editor, node, node.output):
         return None
     others = [part for part in parts if part is not resize.output]
     sizes = [known_size(part.shape[-1]) for part in parts]
     upsampled = np.repeat([part is resize.output for part in parts], sizes)
     values, plain = weights.real_value(), replace(layer, clamp=UNBOUNDED)
-    graph.sources = node.sources
-    share = graph.add(plain, source_of(resize.output), constant(values[..., upsampled]))
+    editor.sources = node.sources
+    share = editor.add(plain, source_of(resize.output), constant(values[..., upsampled]))
     if set(share.shape[1:-1]) != {1}:  # a single pixel broadcasts by itself
-        graph.sources = resize.sources
-        share = graph.add(resize.layer, share, *resize.inputs[1:])
-    graph.sources = found[0].sources
-    rest = others[0] if len(others) == 1 else graph.add(found[1], *others)
-    graph.sources = ()
-    main = graph.add(plain, rest, constant(values[..., ~upsampled]), *node.inputs[2:])
-    return graph.add(layers.Binary(Op.ADD, layer.clamp), main, share)
+        editor.sources = resize.sources
+        share = editor.add(resize.layer, share, *resize.inputs[1:])
+    editor.sources = found[0].sources
+    rest = others[0] if len(others) == 1 else editor.add(found[1], *others)
+    editor.sources = ()
+    main = editor.add(plain, rest, constant(values[..., ~upsampled]), *node.inputs[2:])
+    return editor.add(layers.Binary(Op.ADD, layer.clamp), main, share)
 
 
 RULES = rounding(convolve_first, convolve_part_first)

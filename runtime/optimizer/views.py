@@ -17,7 +17,7 @@ from ..network import (
     layers,
 )
 from ..network.layers.traits import Permutation
-from .graph import Graph
+from .editor import GraphEditor
 
 
 def inverse(permutation: Permutation) -> Permutation:
@@ -52,7 +52,7 @@ def source_of(tensor: Tensor) -> Tensor:
 
 
 def transposed(
-    graph: Graph, x: Tensor, permutation: Permutation, sources: tuple[Source, ...] = ()
+    editor: GraphEditor, x: Tensor, permutation: Permutation, sources: tuple[Source, ...] = ()
 ) -> Tensor:
     if earlier := permutation_of(x):
         x, permutation = source_of(x), tuple(earlier[axis] for axis in permutation)
@@ -61,8 +61,8 @@ def transposed(
     if x.value is not None:
         quantization = x.quantization and x.quantization.transposed(permutation)
         return constant(x.value.transpose(permutation), None, quantization)
-    result = graph.add(layers.Transpose(permutation), x)
-    graph.nodes[-1].sources = sources
+    result = editor.add(layers.Transpose(permutation), x)
+    editor.nodes[-1].sources = sources
     return result
 
 
@@ -76,7 +76,7 @@ def constant_target(source: Shape | None, shape: Shape) -> list[int] | None:
     return None if 0 in shape or target.count(-1) > 1 else target
 
 
-def reshaped(graph: Graph, x: Tensor, shape: Shape) -> Tensor:
+def reshaped(editor: GraphEditor, x: Tensor, shape: Shape) -> Tensor:
     """Raises Unknown if no constant target, or no quantization, describes the result."""
     if x.info.shape == shape:
         return x
@@ -90,7 +90,7 @@ def reshaped(graph: Graph, x: Tensor, shape: Shape) -> Tensor:
         return constant(x.value.reshape(target), None, quantization)
     if x.quantization and not x.quantization.per_tensor:
         raise Unknown
-    result = graph.add(layers.Reshape(copy_zeros=0 in target), x, ints(target))
+    result = editor.add(layers.Reshape(copy_zeros=0 in target), x, ints(target))
     result.info = result.info._replace(shape=shape)
     return result
 

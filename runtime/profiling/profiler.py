@@ -50,7 +50,7 @@ class Profile:
 
 
 def measure(
-    network: LoadedNetwork, feeds: Mapping[str, Any], warmup: int, runs: int | None = None
+    graph: LoadedNetwork, feeds: Mapping[str, Any], warmup: int, runs: int | None = None
 ) -> Profile:
     """Plain and timed runs take turns, so that both see the same machine.
 
@@ -58,7 +58,7 @@ def measure(
     """
     stream = Stream()
     for _ in range(warmup):
-        network.run(feeds, None, stream)
+        graph.run(feeds, None, stream)
     seconds: list[float] = []
     layers: dict[Node, LayerProfile] = {}
     arena_bytes = 0
@@ -67,16 +67,16 @@ def measure(
         start = perf_counter()
         if runs is None and start > deadline and len(seconds) >= _FEWEST_RUNS:
             break
-        network.run(feeds, None, stream)
+        graph.run(feeds, None, stream)
         seconds.append(perf_counter() - start)
         call = Call({}, [])
         call.ledger = ledger = Ledger(call.live_bytes)
-        outputs = network.run(feeds, None, stream, call)
+        outputs = graph.run(feeds, None, stream, call)
         outside = max((alive.total() for alive in ledger.by_row()), default=0)
         arena_bytes = max(arena_bytes, sum(call.arenas.values()) + outside)
         _add_run(layers, call, ledger)
         del outputs  # the ledger has told them from the rest by their being alive
-    return Profile(seconds, list(layers.values()), arena_bytes, network.program.weight_bytes)
+    return Profile(seconds, list(layers.values()), arena_bytes, graph.program.weight_bytes)
 
 
 def _add_run(layers: dict[Node, LayerProfile], call: Call, ledger: Ledger) -> None:
@@ -106,7 +106,7 @@ class CallerTimes(NamedTuple):
 
 
 def measure_callers(
-    network: LoadedNetwork,
+    graph: LoadedNetwork,
     feeds: Mapping[str, Any],
     callers: int,
     warmup: int,
@@ -120,13 +120,13 @@ def measure_callers(
         stream = Stream()
         try:
             for _ in range(warmup):
-                network.run(feeds, None, stream)
+                graph.run(feeds, None, stream)
         finally:
             started.wait()
         marks = [perf_counter()]
         least, deadline = (runs, 0.0) if runs else (_FEWEST_RUNS, marks[0] + _SECONDS)
         while (len(marks) <= least or marks[-1] < deadline) and not abandoned.is_set():
-            network.run(feeds, None, stream)
+            graph.run(feeds, None, stream)
             marks.append(perf_counter())
         return marks
 

@@ -20,7 +20,7 @@ from ..execution.loaded_network import LoadedNetwork
 from ..execution.state import Stream
 from ..loading.preparation import Parse
 from ..memory.store import WeightStore
-from ..network import Builder, InputError, Layer, Model, Network, Node, Tensor, TensorInfo, Value
+from ..network import Builder, Graph, InputError, Layer, Model, Node, Tensor, TensorInfo, Value
 from ..network.file_tensors import FileTensor, file_tensors
 from ..network.layer import with_parameters
 from ..options import Options
@@ -100,16 +100,14 @@ class Tracer:
         # Layers that are kept from fusing may have no workload on the chosen backends.
         options = replace(options, backends=tuple(dict.fromkeys([*options.backends, "reference"])))
         watched = partial(_parse_watched, parse, patterns, stop_at, replacing)
-        self._network = LoadedNetwork(watched, options, _WatchBackend(options), store=store)
-        self.model = self._network.model
+        self._graph = LoadedNetwork(watched, options, _WatchBackend(options), store=store)
+        self.model = self._graph.model
 
     def run(
         self, feeds: Mapping[str, Any], callback: Callback, stream: Stream | None = None
     ) -> dict[str, Value]:
         """Without a stream, a stateful model starts afresh."""
-        return self._network.run(
-            feeds, None, stream or Stream(), _WatchedCall({}, callback=callback)
-        )
+        return self._graph.run(feeds, None, stream or Stream(), _WatchedCall({}, callback=callback))
 
 
 def _parse_watched(
@@ -123,7 +121,7 @@ def _parse_watched(
         if stop_at not in by_name:
             raise InputError(no_such_tensor(stop_at, by_name))
         _end_at(model, by_name[stop_at], tensors[by_name[stop_at]])
-    _add_watches(model.network, {tensor: tensors[tensor] for tensor in wanted}, replacing)
+    _add_watches(model.graph, {tensor: tensors[tensor] for tensor in wanted}, replacing)
     return model
 
 
@@ -146,19 +144,19 @@ def no_such_tensor(pattern: str, names: Collection[str]) -> str:
 
 
 def _end_at(model: Model, tensor: Tensor, named: FileTensor) -> None:
-    network = model.network
-    if tensor.producer is None or tensor.producer not in network.nodes:
+    graph = model.graph
+    if tensor.producer is None or tensor.producer not in graph.nodes:
         raise InputError(f"a run cannot stop at '{named.name}', which is inside a branch or loop")
-    del network.nodes[network.nodes.index(tensor.producer) + 1 :]
-    network.outputs, model.output_names = [tensor], [named.name]
+    del graph.nodes[graph.nodes.index(tensor.producer) + 1 :]
+    graph.outputs, model.output_names = [tensor], [named.name]
 
 
-def _add_watches(network: Network, wanted: dict[Tensor, FileTensor], replacing: bool) -> None:
+def _add_watches(graph: Graph, wanted: dict[Tensor, FileTensor], replacing: bool) -> None:
     nodes = []
     successors: dict[Tensor | None, Tensor] = {}
-    for node in network.nodes:
-        for subnetwork in node.subnetworks:
-            _add_watches(subnetwork, wanted, replacing)
+    for node in graph.nodes:
+        for subgraph in node.subgraphs:
+            _add_watches(subgraph, wanted, replacing)
         node.inputs = [successors.get(tensor, tensor) for tensor in node.inputs]
         nodes.append(node)
         for tensor in filter(wanted.__contains__, node.outputs):
@@ -168,5 +166,5 @@ def _add_watches(network: Network, wanted: dict[Tensor, FileTensor], replacing: 
                 successors[tensor].producer = watch
                 watch.outputs.append(successors[tensor])
             nodes.append(watch)
-    network.nodes = nodes
-    network.outputs = [successors.get(tensor, tensor) for tensor in network.outputs]
+    graph.nodes = nodes
+    graph.outputs = [successors.get(tensor, tensor) for tensor in graph.outputs]

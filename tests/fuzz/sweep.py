@@ -36,10 +36,10 @@ def layers_in(folders):
             model = prepare(parser_for(path), replace(OPTIONS, optimize=False))
         except nncli.Error:
             continue
-        for node in model.network.walk():
+        for node in model.graph.walk():
             shapes = [tensor.info.shape for tensor in node.operands]
             sized = all(s is not None and all(isinstance(n, int) for n in s) for s in shapes)
-            if not sized or node.subnetworks or isinstance(node.layer, Opaque):
+            if not sized or node.subgraphs or isinstance(node.layer, Opaque):
                 continue
             others = seen.setdefault(node.kind, set())
             key = repr(node.layer), len(node.operands)

@@ -5,7 +5,7 @@ import pytest
 
 from nncli.runtime.backends import Call, create
 from nncli.runtime.backends.reference import evaluate
-from nncli.runtime.execution.program import Program
+from nncli.runtime.execution.program import CompiledGraph
 from nncli.runtime.network import Builder, InputError, Symbol, TensorInfo, layers
 from nncli.runtime.options import Options
 
@@ -13,7 +13,9 @@ from nncli.runtime.options import Options
 def runner(layer, *shapes):
     net = Builder(evaluate)
     inputs = [net.input(f"x{i}", TensorInfo(np.dtype("i8"), s)) for i, s in enumerate(shapes)]
-    program = Program(net.finish([net.add(layer, *inputs)]), [create("reference", Options(1))])
+    program = CompiledGraph(
+        net.finish([net.add(layer, *inputs)]), [create("reference", Options(1))]
+    )
     return lambda *lists: program.run(list(map(np.int64, lists)), Call({}))[0].tolist()
 
 

@@ -8,9 +8,9 @@ import pytest
 from onnx.helper import make_node
 
 import nncli
-from nncli.runtime.backends.cpu.arguments import Activation, MapArgs
+from nncli.runtime.backends.cpu.arguments.structs import Activation, MapArgs
 from nncli.runtime.backends.cpu.executor import Machine
-from nncli.runtime.backends.cpu.planner import Planner
+from nncli.runtime.backends.cpu.planning.planner import Planner
 from nncli.runtime.memory.store import WeightStore
 from nncli.runtime.network import Node, layers
 from support.onnx_models import assert_agrees, make_model, normal, save
@@ -93,9 +93,9 @@ def test_a_file_takes_one_descriptor_however_its_name_is_spelled(tmp_path):
 @pytest.mark.parametrize(
     ("kernel", "fields", "cause"),
     [
-        ("look_up", {"table": np.zeros(256, np.uint8)}, "only at a Block"),
-        ("look_up", {"table": 0x1000}, "only at a Block"),
-        ("quantize", {"codes": Activation()}, "takes Codes, not Activation"),
+        ("look_up", {"table": np.zeros(256, np.uint8)}, "only at a Blob"),
+        ("look_up", {"table": 0x1000}, "only at a Blob"),
+        ("quantize", {"quantized": Activation()}, "takes QuantizedRange, not Activation"),
         ("matmul", {}, "takes MatMulArgs, not MapArgs"),
     ],
 )

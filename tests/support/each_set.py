@@ -10,7 +10,7 @@ import pytest
 
 from nncli.runtime.backends import Call, create
 from nncli.runtime.backends.cpu.executor import instruction_sets
-from nncli.runtime.execution.program import Program
+from nncli.runtime.execution.program import CompiledGraph
 from nncli.runtime.options import Options
 
 from .freed_memory import overwriting_freed_memory
@@ -53,7 +53,7 @@ def on_cpu(monkeypatch):
     def results(network, inputs):
         guarded = list(map(before_guard_page, inputs))
         for label, backend in backends.items():
-            yield label, Program(network, [backend]).run(guarded, Call({}))
+            yield label, CompiledGraph(network, [backend]).run(guarded, Call({}))
 
     with overwriting_freed_memory():
         yield results

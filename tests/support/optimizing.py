@@ -109,7 +109,7 @@ class Sketch(Builder):
     def dequantize(self, codes, how):
         return self.add(layers.Dequantize(), self.add(layers.Reinterpret(), codes, encoding=how))
 
-    def through_codes(self, x, how):
+    def through_qdq(self, x, how):
         """ONNX's QuantizeLinear, then its DequantizeLinear."""
         codes = self.add(layers.Reinterpret(), self.add(layers.Quantize(), x, encoding=how))
         return self.dequantize(codes, how)

@@ -12,7 +12,7 @@ import numpy as np
 from nncli.runtime import backends as all_backends
 from nncli.runtime.backends import Call
 from nncli.runtime.backends.reference import evaluate
-from nncli.runtime.execution.program import Program
+from nncli.runtime.execution.program import CompiledGraph
 from nncli.runtime.network import (
     FLOAT32,
     Builder,
@@ -44,7 +44,7 @@ _ACTIVATIONS = (
 
 def run(network, inputs, backends=("reference",), threads=1, exact=False):
     options = Options(threads, backends, exact=exact)
-    program = Program(network, [all_backends.create(name, options) for name in backends])
+    program = CompiledGraph(network, [all_backends.create(name, options) for name in backends])
     return [np.array(value) for value in program.run(inputs, Call({}))]
 
 
@@ -72,7 +72,7 @@ class _Grower:
         self.values = {x: value}
         if style == "quantized":
             x = self.add(layers.Quantize(), x, encoding=self.encoding_for(value))
-        self.pool = [self.through_codes(x) if style == "qdq" else x]
+        self.pool = [self.through_qdq(x) if style == "qdq" else x]
 
     def pick(self, choices):
         return choices[self.rng.integers(len(choices))]
@@ -87,7 +87,7 @@ class _Grower:
         return x and (self.values[x] if x.value is None else x.value)
 
     def real(self, x):
-        return x.quantization.decode(self.value(x)) if x.quantization else self.value(x)
+        return x.quantization.dequantize(self.value(x)) if x.quantization else self.value(x)
 
     def add_many(self, layer, *inputs, encoding=None):
         outputs = self.net.add_many(layer, *inputs, encodings=[encoding])
@@ -107,7 +107,7 @@ class _Grower:
         zero = round(-low / scale) + np.iinfo(self.codes).min
         return Encoding(self.codes, Quantization.of(scale, zero))
 
-    def through_codes(self, x):
+    def through_qdq(self, x):
         encoding = self.encoding_for(self.values[x])
         stored = self.add(layers.Reinterpret(), self.add(layers.Quantize(), x, encoding=encoding))
         decoded = self.add(layers.Reinterpret(), stored, encoding=encoding)
@@ -130,7 +130,7 @@ class _Grower:
         if self.style == "float":
             return constant(values)
         dtype, quantization = self.encoding_for(values)
-        return self.stored(quantization.encode(values, dtype), quantization)
+        return self.stored(quantization.quantize(values, dtype), quantization)
 
     def weights_and_bias(self, x, shape):
         weights = (self.rng.standard_normal(shape) / np.prod(shape[1:]) ** 0.5).astype(np.float32)
@@ -146,8 +146,8 @@ class _Grower:
             x = x.producer.operands[0]
         unit = Quantization.of(x.quantization.scale * quantization.scale, 0, axis=0)
         return (
-            self.stored(quantization.encode(weights, self.codes), quantization),
-            self.stored(unit.encode(bias, np.dtype(np.int32)), unit),
+            self.stored(quantization.quantize(weights, self.codes), quantization),
+            self.stored(unit.quantize(bias, np.dtype(np.int32)), unit),
         )
 
     def step(self):
@@ -166,7 +166,7 @@ class _Grower:
             return
         values = self.real(result)
         if values.ndim and 0 < values.size <= _LARGEST_TENSOR and np.abs(values).max() < 100:
-            self.pool.append(self.through_codes(result) if self.style == "qdq" else result)
+            self.pool.append(self.through_qdq(result) if self.style == "qdq" else result)
 
     def finish(self):
         outputs = dict.fromkeys([self.pool[-1], self.pick(self.pool[len(self.pool) // 2 :])])
@@ -214,7 +214,7 @@ class _Grower:
             shape = (filters, kernel, kernel, self.sizes(image)[-1] // groups)
             layer = layers.Conv(Window((1, 1), (1, 1), Same.UPPER), groups)
             result = self.compute(layer, image, *self.weights_and_bias(image, shape))
-            return self.through_codes(result) if self.style == "qdq" else result
+            return self.through_qdq(result) if self.style == "qdq" else result
 
         def make(image):
             wide = convolve(image, self.pick([16, 40])) if self.chance(0.6) else image

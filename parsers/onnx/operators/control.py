@@ -3,20 +3,20 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from ....runtime.network import BOOL, INT64, Builder, Network, Tensor, TensorInfo, layers
+from ....runtime.network import BOOL, INT64, Builder, Graph, Tensor, TensorInfo, layers
 from ....runtime.network.errors import NodeError, require
 from ....runtime.network.layers.control import common_info
 from ....runtime.network.layers.deferred import Expect
 from ..registry import covered, operator
-from ..scope import Subgraph
+from ..scope import GraphAttribute
 
 # Adds layers to a builder, given its inputs and the stand-ins for the tensors around it.
 _Body: TypeAlias = Callable[[Builder, list[Tensor], Mapping[Tensor, Tensor]], list[Tensor]]
 
 
-def _subnetwork(
+def _subgraph(
     net: Builder, body: _Body, infos: Sequence[TensorInfo], captures: Sequence[Tensor]
-) -> Network:
+) -> Graph:
     inner = net.nested()
     inner.sources = net.sources
     inputs = [inner.input("", info) for info in infos]
@@ -26,7 +26,7 @@ def _subnetwork(
 
 @operator("If")
 def branch(
-    net: Builder, condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph
+    net: Builder, condition: Tensor, *, then_branch: GraphAttribute, else_branch: GraphAttribute
 ) -> list[Tensor]:
     graphs = {True: then_branch, False: else_branch}
     if condition.value is not None:
@@ -35,7 +35,7 @@ def branch(
     networks = []
     for taken, graph in graphs.items():
         try:
-            networks.append(_subnetwork(net, graph.add_to, [], captures))
+            networks.append(_subgraph(net, graph.add_to, [], captures))
         except NodeError as error:
             # A branch that is meant for other shapes is a fault only in a run that takes it.
             cause = f"in the branch that it takes, {error.node} cannot run: {error.cause}"
@@ -61,12 +61,12 @@ def repeat(
     flag = TensorInfo(BOOL, (1,) * len(condition.info.shape or ()) if condition else ())
     infos = [common_info(tensor.info, tensor.info) for tensor in carried]
     while True:
-        network = _subnetwork(net, body, [TensorInfo(INT64, ()), flag, *infos], captures)
-        require(len(network.outputs) > len(carried), "its body gives too few outputs")
-        results = network.outputs[1 : 1 + len(carried)]
+        parsed = _subgraph(net, body, [TensorInfo(INT64, ()), flag, *infos], captures)
+        require(len(parsed.outputs) > len(carried), "its body gives too few outputs")
+        results = parsed.outputs[1 : 1 + len(carried)]
         loosened = [common_info(a, b.info) for a, b in zip(infos, results, strict=True)]
         if list(map(_fixed_sizes, loosened)) == list(map(_fixed_sizes, infos)):
-            layer = layers.Loop(network, len(carried))
+            layer = layers.Loop(parsed, len(carried))
             return net.add_many(layer, limit, condition, *carried, *captures)
         infos = loosened
 
@@ -77,7 +77,7 @@ def loop(
     limit: Tensor | None = None,
     condition: Tensor | None = None,
     *carried: Tensor,
-    body: Subgraph,
+    body: GraphAttribute,
 ) -> list[Tensor]:
     require(limit or condition, "it has no iteration count and no condition, so it never ends")
     return repeat(net, body.add_to, limit, condition, carried, body.captures)
@@ -113,7 +113,7 @@ def _paired(tensors: Sequence[Tensor], settings: Sequence[int]) -> list[tuple[Te
 def scan(
     net: Builder,
     *inputs: Tensor,
-    body: Subgraph,
+    body: GraphAttribute,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
@@ -135,7 +135,7 @@ def scan_8(
     net: Builder,
     lengths: Tensor | None,
     *inputs: Tensor,
-    body: Subgraph,
+    body: GraphAttribute,
     num_scan_inputs: int,
     directions: Sequence[int] = (),
 ) -> list[Tensor]:

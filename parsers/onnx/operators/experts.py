@@ -125,19 +125,19 @@ def _mixture(
     turns = net.divide(net.plus(counts, _TOKENS_AT_ONCE - 1), _TOKENS_AT_ONCE)
     total = net.expand(like(rows, 0), net.shape_of(rows))
 
-    def network(net: Builder, x: Tensor, expert: int) -> Tensor:
+    def graph(net: Builder, x: Tensor, expert: int) -> Tensor:
         inner = activate(net, first.apply(net, x, expert), third and third.apply(net, x, expert))
         return last.apply(net, inner, expert)
 
     for expert in range(count):
         inputs = [total, rows, orders, shares, counts]
-        layer = layers.Loop(_turn(net.nested(), net.sources, inputs, expert, network), 1)
+        layer = layers.Loop(_turn(net.nested(), net.sources, inputs, expert, graph), 1)
         total = net.add(layer, net.take(turns, expert), None, *inputs)
     return net.narrowed(net.reshape_like(total, x), x.dtype)
 
 
 def _turn(
-    net: Builder, sources: Any, outer: list[Tensor], expert: int, network: Callable[..., Tensor]
+    net: Builder, sources: Any, outer: list[Tensor], expert: int, graph: Callable[..., Tensor]
 ) -> Any:
     """Adds one expert's share for its next few tokens."""
     net.sources = sources
@@ -148,7 +148,7 @@ def _turn(
     is_own = net.binary(Op.LESS, ranks, net.take(counts, expert))
     tokens = net.take(net.take(orders, expert), net.where(is_own, ranks, 0))
     weights = net.unsqueeze(net.take(net.take(shares, expert), tokens), 1)
-    results = net.times(network(net, net.take(rows, tokens), expert), weights)
+    results = net.times(graph(net, net.take(rows, tokens), expert), weights)
     results = net.where(net.unsqueeze(is_own, 1), results, 0)
     total = net.add(
         indexing.ScatterNd(indexing.Combine.ADD), total, net.unsqueeze(tokens, 1), results

@@ -11,8 +11,8 @@ from ....runtime.network import (
     Quantization,
     Shape,
     Tensor,
-    code_range,
     constant,
+    integer_range,
     layers,
 )
 from ....runtime.network.allocation import check_array
@@ -128,7 +128,7 @@ def quantize_linear(
     if is_float(dtype):
         return net.add(layers.Cast(dtype, bool(saturate)), net.plus(steps, zero))
     codes = net.plus(net.unary(Function.ROUND, steps), zero)
-    return net.cast(net.unary(Function.CLAMP, codes, *code_range(dtype)), dtype)
+    return net.cast(net.unary(Function.CLAMP, codes, *integer_range(dtype)), dtype)
 
 
 @operator("DequantizeLinear", MICROSOFT + "DequantizeLinear")

@@ -15,7 +15,7 @@ from ....runtime.network import (
 )
 from ....runtime.network.errors import require
 from ....runtime.network.layers import Op
-from ....runtime.network.packed import FEWEST_PACKED, PackedCodes
+from ....runtime.network.packed import FEWEST_PACKED, PackedInt4
 from ....runtime.network.shapes import axis_of
 from ....runtime.network.types import is_float
 from ..registry import MICROSOFT, covered, operator
@@ -49,7 +49,7 @@ def codes_of(rows: Array, bits: int, count: int) -> Array:
     if bits != 4 or not in_words or not FEWEST_PACKED <= len(rows) * count <= 2 * rows.size:
         return _unpacked(rows, bits)[:, :count]
     words = rows.view("<u4")[:, : -(-count // 8)]
-    return PackedCodes(words.__getitem__, (len(rows), count)).as_array()
+    return PackedInt4(words.__getitem__, (len(rows), count)).as_array()
 
 
 def in_blocks(codes: Array, scales: Array, zeros: Array | int, block: int) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ....runtime.network import Builder, Network, Symbol, Tensor, constant, layers
+from ....runtime.network import Builder, Graph, Symbol, Tensor, constant, layers
 from ....runtime.network.errors import require
 from ....runtime.network.layers.control import common_info
 from ....runtime.network.types import BOOL, INT64, STRING, TensorInfo
@@ -16,13 +16,13 @@ def _computed(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _receive(net: Builder, tensor: Tensor) -> Tensor:
-    """A tensor as a subnetwork sees it. A constant, such as a variable's handle, stays one."""
+    """A tensor as a subgraph sees it. A constant, such as a variable's handle, stays one."""
     if tensor.value is not None:
         return tensor
     return net.input(tensor.name, common_info(tensor.info, tensor.info))
 
 
-def _subnetwork(op: Operation, index: int, arguments: Sequence[Tensor]) -> Network:
+def _subnetwork(op: Operation, index: int, arguments: Sequence[Tensor]) -> Graph:
     net = op.net.nested()
     return net.finish(op.graph.nested(index).build(net, [_receive(net, x) for x in arguments]))
 

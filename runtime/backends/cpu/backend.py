@@ -36,7 +36,7 @@ class CpuBackend(Backend):
 
     def peak_macs_per_second(self) -> dict[str, float]:
         """One core's measured peak for "float32" and for "int8"."""
-        from .peak import peak_macs_per_second
+        from .profiling.peak import peak_macs_per_second
 
         return peak_macs_per_second(self.machine)
 

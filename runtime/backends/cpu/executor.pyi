@@ -3,8 +3,8 @@ from typing import Any
 
 from ...network import Array, DType, Value
 from ...network.tape import Tape
-from .arguments import Struct
-from .template import Label, Template
+from .arguments.structs import Struct
+from .planning.template import StepLabel, Template
 
 def instruction_sets() -> list[str]: ...
 def dtype_of(struct_type: type[Struct]) -> DType: ...
@@ -31,8 +31,8 @@ class Machine:
     def __init__(self, threads: int) -> None: ...
 
 class Steps:
-    labels: list[Label]
-    def add(self, machine: Machine, label: Label, args: Struct, tiles: int) -> None: ...
+    labels: list[StepLabel]
+    def add(self, machine: Machine, label: StepLabel, args: Struct, tiles: int) -> None: ...
     # Says where a step that jumps goes on.
     def aim(self, step: int, target: int) -> None: ...
 

@@ -6,7 +6,7 @@ from threading import get_ident, main_thread
 
 import numpy as np
 
-from ...memory.store import Block
+from ...memory.store import Blob
 from ...network import InputError
 from ...network.limits import spend
 from ...network.tape import Traced
@@ -57,7 +57,7 @@ cdef extern from "native/pool.h" namespace "nncli" nogil:
         int64_t scratch_bytes
 
     struct Outcome:
-        int64_t turns_left, failed, number
+        int64_t iterations_left, failed, number
 
     cppclass Pool:
         Pool(int threads)
@@ -131,8 +131,8 @@ cdef class Machine:
         del self.pool
 
 
-include "steps.pxi"
-include "plan.pxi"
+include "native/steps.pxi"
+include "native/plan.pxi"
 
 
 @cython.final
@@ -157,9 +157,9 @@ cdef class Runner:
         if tallies is not None:
             counts = <Tally*>tallies.data
         results = self.attempt(plan, inputs, counts, targets, outcome)
-        failed, turns = outcome.failed, plan.most_turns - outcome.turns_left
+        failed, turns = outcome.failed, plan.max_iterations - outcome.iterations_left
         if turns:
-            loop = plan.template.steps.labels[failed].node if turns > plan.most_turns else None
+            loop = plan.template.steps.labels[failed].node if turns > plan.max_iterations else None
             what = f"the loop '{(loop or plan.template.first_loop).name}'"
             spend("loop_turns", turns, f"{what}, with the run's other loops,")
         if failed >= 0:
@@ -199,7 +199,7 @@ cdef class Runner:
             _blocks = _separate(plan, slots, &memory.scratch, scratch_bytes)
         cdef list results = _bind_outputs(plan, slots, targets)
         cdef int64_t item = 0, advance
-        outcome.turns_left = plan.most_turns
+        outcome.iterations_left = plan.max_iterations
         cdef Interrupt interrupt
         if plan.is_long and get_ident() == main_thread().ident:  # no other handles signals
             interrupt.poll = run_signal_handlers

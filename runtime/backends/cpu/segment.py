@@ -12,16 +12,16 @@ from ...network.limits import check_limit, limit
 from ...network.tape import Tape
 from ...options import Options
 from ..backend import Call, Segment
-from ..planning import EmptyOperandError, Kept, PlannedSegment
+from ..planning import BoundedCache, EmptyOperandError, PlannedSegment
 from ..shape_arithmetic import MOST_TRACED, array_of, can_trace
 from ..sizing import NoPlanError, given_inputs, known_bytes
-from .batches import split_batch
-from .body import Body
 from .executor import BoundPlan, Plan, Runner, replay
-from .finishing import finish
-from .planner import Planner
-from .template import Template
-from .timings import TALLY, record
+from .planning.batches import split_batch
+from .planning.finishing import finish
+from .planning.planner import Planner
+from .planning.template import Template
+from .profiling.timings import TALLY, record
+from .segment_workloads import SegmentWorkloads
 
 _KEPT_TEMPLATES = 16
 # Beyond this, laying out an arena by a template's order could take longer than doing it anew.
@@ -33,11 +33,13 @@ class NativeSegment(PlannedSegment[Plan]):
         super().__init__(segment, options)
         self._runner, self._machine = runner, runner.machine
         before = segment.store.held_bytes
-        self._body = Body(segment, self._machine, segment.store)
+        self._body = SegmentWorkloads(segment, self._machine, segment.store)
         self.weight_bytes = segment.store.held_bytes - before  # what no earlier segment has packed
         self._store_bytes = segment.store.held_bytes
         # By tape: what it did not trace, and its template, or None if its inputs run unplanned.
-        self._templates: Kept[tuple[Hashable, Tape, Template | None]] = Kept(_KEPT_TEMPLATES)
+        self._templates: BoundedCache[tuple[Hashable, Tape, Template | None]] = BoundedCache(
+            _KEPT_TEMPLATES
+        )
 
     def run(self, inputs: Sequence[Any], call: Call) -> list[Value]:
         return self.run_into(inputs, call, None)
@@ -100,7 +102,9 @@ class NativeSegment(PlannedSegment[Plan]):
         plan = template and Plan(template, tape.values)
         size = 0
         if plan:
-            size = 2 * plan.held_bytes + sum(known_bytes(r.actual) for r in plan.template.rows[:1])
+            size = 2 * plan.held_bytes + sum(
+                known_bytes(r.resolved) for r in plan.template.rows[:1]
+            )
             check_limit("arena_bytes", self._run_bytes(plan), "the memory of a run")
         alive = sum(last - first for _, _, first, last in template.arena) if template else 0
         if tape.inputs and alive <= _MOST_STEPS_ALIVE:
@@ -111,20 +115,20 @@ class NativeSegment(PlannedSegment[Plan]):
         return plan.arena_bytes + plan.other_bytes + plan.scratch_bytes * self._machine.threads
 
     def _template(self, tape: Tape, inputs: dict[Tensor, Tensor]) -> Template:
-        machine, segment, actual = self._machine, self._segment, self._sizer.sized(inputs)
+        machine, segment, resolved = self._machine, self._segment, self._sizer.sized(inputs)
         # Each part reads all of the weights again, so large ones call for large parts.
         budget = machine.bytes_to_split * max(machine.threads, self._store_bytes / 2**22)
-        parts = split_batch(segment, actual, budget)
+        parts = split_batch(segment, resolved, budget)
         planner = Planner(
-            machine, segment.store, segment.inputs, parts.narrow(actual) if parts else actual
+            machine, segment.store, segment.inputs, parts.narrow(resolved) if parts else resolved
         )
         try:
             self._body.plan(planner)
             template = finish(planner, segment, tape, parts)
         except LayerError as error:
             node = planner.node
-            raise InputError(node.explain(error, given_inputs(node, actual))) from None
-        whole = [row._replace(actual=actual) for row in template.rows]
+            raise InputError(node.explain(error, given_inputs(node, resolved))) from None
+        whole = [row._replace(resolved=resolved) for row in template.rows]
         return template._replace(rows=whole) if parts else template
 
 

@@ -14,10 +14,10 @@ from ...network import BOOL, UNBOUNDED, Array, Bounds, Quantization, Tensor
 from ...network.limits import spend
 from ..views import Buffer, View, dense_strides
 from .device import Device, Memory
-from .programs import RANK, Type, number
+from .programs import RANK, Scalar, number
 
 _LAYOUT = struct.Struct(f"=q2i3f{RANK}i4x")
-_TYPES = {np.dtype(member.value): number(member) for member in Type}
+_TYPES = {np.dtype(member.value): number(member) for member in Scalar}
 
 
 def is_known_type(tensor: Tensor) -> bool:
@@ -59,7 +59,7 @@ class Operand(NamedTuple):
         scale, zero_point = 1.0, 0
         if self.quantization and self.quantization.per_tensor:
             scale, zero_point = float(self.quantization.scale), int(self.quantization.zero_point)
-        kind = _TYPES.get(self.view.dtype, number(Type.UINT8))
+        kind = _TYPES.get(self.view.dtype, number(Scalar.UINT8))
         strides = (*self.view.strides, *[0] * RANK)[:RANK]
         return _LAYOUT.pack(self.offset, kind, zero_point, scale, *floats(*self.clamp), *strides)
 

@@ -43,7 +43,7 @@ class Transfer(NamedTuple):
     operand: Operand
 
 
-class Check(NamedTuple):
+class RangeCheck(NamedTuple):
     """Reads back numbers that must lie in a range. `complaint` has a place for a wrong one."""
 
     node: Node
@@ -58,34 +58,34 @@ class Check(NamedTuple):
                 raise InputError(self.node.explain(self.complaint.format(number)))
 
 
-Step: TypeAlias = Launch | Transfer | Check
+Step: TypeAlias = Launch | Transfer | RangeCheck
 
 
-class Plan(NamedTuple):
+class ClPlan(NamedTuple):
     steps: list[Step]
     arena_bytes: int
     buffers: list[DeviceBuffer]
     tensors: dict[Tensor, Tensor]
 
 
-class Planner:
+class ClPlanner:
     node: Node  # the one that is being planned
 
     def __init__(
-        self, constants: Constants, uploads: Sequence[Node], actual: dict[Tensor, Tensor]
+        self, constants: Constants, uploads: Sequence[Node], resolved: dict[Tensor, Tensor]
     ) -> None:
-        self.constants, self._actual = constants, actual
+        self.constants, self._actual = constants, resolved
         self._uploads = {node.output: (port, node) for port, node in enumerate(uploads)}
         self._views: dict[Tensor, View] = {}
         self._buffers: list[DeviceBuffer] = []
         self._steps: list[Step] = []
 
-    def actual(self, tensor: Tensor) -> Tensor:
+    def resolved(self, tensor: Tensor) -> Tensor:
         """With its sizes in this plan, and its value if the plan knows that."""
         return self._actual.get(tensor, tensor)
 
     def shape(self, tensor: Tensor) -> Sizes:
-        shape: Any = self.actual(tensor).shape
+        shape: Any = self.resolved(tensor).shape
         return tuple(shape)
 
     def new(self, shape: Sizes, dtype: DType = FLOAT32, name: str = "") -> Operand:
@@ -104,7 +104,7 @@ class Planner:
     def stored(self, tensor: Tensor) -> Operand:
         """Its elements as they are. An input is copied to the device before its first reader."""
         if tensor not in self._views:
-            value = self.actual(tensor).value
+            value = self.resolved(tensor).value
             if value is None:
                 port, node = self._uploads[tensor]
                 target = self.output(tensor)
@@ -187,7 +187,7 @@ class Planner:
         self.launch(
             "indexed", "find_outside", count, found, x, x.view.size, allowed.start, allowed.stop
         )
-        self._add(Check(self.node, "check", found, allowed, complaint), count, [found])
+        self._add(RangeCheck(self.node, "check", found, allowed, complaint), count, [found])
         return x
 
     def group(self, program: str, kernel: str) -> int:
@@ -213,10 +213,10 @@ class Planner:
                 buffer.first = buffer.last
         self._steps.append(step)
 
-    def finish(self, downloads: Sequence[Node]) -> Plan:
+    def finish(self, downloads: Sequence[Node]) -> ClPlan:
         """An output whose value the plan knows needs no copy."""
         for port, self.node in enumerate(downloads):
-            if self.actual(self.node.output).value is None:
+            if self.resolved(self.node.output).value is None:
                 x = self.dense(self.stored(self.node.output))
                 self._add(Transfer(self.node, "read", port, x), x.view.size, [x])
         buffers = [buffer for buffer in self._buffers if buffer.first >= 0]
@@ -227,7 +227,7 @@ class Planner:
         for step in self._steps:
             if isinstance(step, Launch):
                 step.arguments[:] = [part for one in step.arguments for part in _packed(one)]
-        return Plan(self._steps, arena_bytes, buffers, self._actual)
+        return ClPlan(self._steps, arena_bytes, buffers, self._actual)
 
 
 def _ints(argument: Argument) -> Sizes:

@@ -12,7 +12,7 @@ ROWS, COLUMNS = 4, 8  # a product's tile; its kernel is written for vectors of 8
 SIDE = 8  # with local memory, a group's work items form a square of tiles
 
 
-class Type(Enum):
+class Scalar(Enum):
     FLOAT32 = "float32"
     UINT8 = "uint8"
     INT8 = "int8"
@@ -46,7 +46,7 @@ def source(program: str) -> str:
     file, definitions = _PROGRAMS[program]
     constants = {"GROUP": GROUP, "RANK": RANK, "ROWS": ROWS, "SIDE": SIDE} | {
         f"{kind.__name__.upper()}_{member.name}": number(member)
-        for kind in (Function, Op, Pooling, Reduction, Type)
+        for kind in (Function, Op, Pooling, Reduction, Scalar)
         for member in kind
     }
     lines = [f"#define {name} {value}" for name, value in constants.items()]

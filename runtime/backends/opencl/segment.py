@@ -15,13 +15,13 @@ from ..planning import EmptyOperandError, PlannedSegment, timing
 from ..sizing import given_inputs, known_bytes
 from .device import Device, Event
 from .operands import Constants
-from .planner import Check, Launch, Plan, Planner, Step
-from .workloads import WORKLOADS, Workload
+from .planner import ClPlan, ClPlanner, Launch, RangeCheck, Step
+from .workloads import WORKLOADS, ClWorkload
 
 _UPLOAD, _DOWNLOAD = Copy(to_device=True), Copy(to_device=False)
 
 
-class DeviceSegment(PlannedSegment[Plan]):
+class DeviceSegment(PlannedSegment[ClPlan]):
     def __init__(self, segment: Segment, device: Device, options: Options) -> None:
         super().__init__(segment, options)
         self._device = device
@@ -31,7 +31,7 @@ class DeviceSegment(PlannedSegment[Plan]):
         self._workloads = {
             node: WORKLOADS[type(node.layer)](node, self._constants)
             for node in segment.nodes
-            if node not in segment.planned
+            if node not in segment.folded
         }
 
     @property
@@ -43,7 +43,7 @@ class DeviceSegment(PlannedSegment[Plan]):
         if plan is None:
             return self._unplanned(inputs, call)
         outputs = [_result(plan.tensors.get(tensor, tensor)) for tensor in self._segment.outputs]
-        checks: list[tuple[Check, Array]] = []
+        checks: list[tuple[RangeCheck, Array]] = []
         with self._device.turn(plan.arena_bytes):
             events = [self._enqueue(step, inputs, outputs, checks) for step in plan.steps]
         self._device.wait(events)
@@ -58,32 +58,32 @@ class DeviceSegment(PlannedSegment[Plan]):
         step: Step,
         inputs: Sequence[Any],
         outputs: list[Array],
-        checks: list[tuple[Check, Array]],
+        checks: list[tuple[RangeCheck, Array]],
     ) -> Event:
         if isinstance(step, Launch):
             return self._device.launch(step.kernel, step.work_items, step.arguments)
         operand = step.operand
-        if isinstance(step, Check):
+        if isinstance(step, RangeCheck):
             checks.append((step, np.empty(operand.view.shape, operand.view.dtype)))
             return self._device.download(checks[-1][1], None, operand.offset)
         if step.node.layer == _UPLOAD:
             return self._device.upload(np.ascontiguousarray(inputs[step.port]), operand.offset)
         return self._device.download(outputs[step.port], operand.buffer.memory, operand.offset)
 
-    def _make_plan(self, inputs: Sequence[Any]) -> tuple[Plan | None, int]:
-        actual = self._sizer.sized(self._sized_inputs(inputs))
-        planner = Planner(self._constants, self._uploads, actual)
+    def _make_plan(self, inputs: Sequence[Any]) -> tuple[ClPlan | None, int]:
+        resolved = self._sizer.sized(self._sized_inputs(inputs))
+        planner = ClPlanner(self._constants, self._uploads, resolved)
         try:
             for planner.node, workload in self._workloads.items():
                 _plan_node(planner, workload)
-            return planner.finish(self._downloads), known_bytes(actual)
+            return planner.finish(self._downloads), known_bytes(resolved)
         except EmptyOperandError:
             return None, 0
         except LayerError as error:
             node = planner.node
-            raise InputError(node.explain(error, given_inputs(node, actual))) from None
+            raise InputError(node.explain(error, given_inputs(node, resolved))) from None
 
-    def _record(self, call: Call, plan: Plan, events: list[Event]) -> None:
+    def _record(self, call: Call, plan: ClPlan, events: list[Event]) -> None:
         """A row for each layer and each copy, in the order in which they ran."""
         assert call.timings is not None
         steps: dict[Node, list[int]] = {}
@@ -101,7 +101,7 @@ class DeviceSegment(PlannedSegment[Plan]):
         call.use_arena("opencl", plan.arena_bytes)
 
 
-def _plan_node(planner: Planner, workload: Workload) -> None:
+def _plan_node(planner: ClPlanner, workload: ClWorkload) -> None:
     node = workload.node
     data = [t for i, t in enumerate(node.inputs) if t and i not in node.layer.sizing_inputs]
     if all(0 in planner.shape(tensor) for tensor in node.outputs):
@@ -118,7 +118,7 @@ def _result(tensor: Tensor) -> Array:
     return np.empty(shape, tensor.dtype) if tensor.value is None else tensor.value.copy()
 
 
-def _alive(plan: Plan, step: int) -> dict[str, int]:
+def _alive(plan: ClPlan, step: int) -> dict[str, int]:
     sizes: Counter[str] = Counter()
     for buffer in plan.buffers:
         if buffer.first <= step <= buffer.last:

@@ -46,14 +46,14 @@ def bit_length(x: ArrayLike) -> Array:
     return np.asarray(np.frexp(np.asarray(x, np.float64))[1], np.int64)
 
 
-class Multiplier(NamedTuple):
+class QuantizedMultiplier(NamedTuple):
     """fraction * 2**(shift - 31)"""
 
     fraction: Array
     shift: Array
 
     @classmethod
-    def of(cls, real: ArrayLike) -> Multiplier:
+    def of(cls, real: ArrayLike) -> QuantizedMultiplier:
         mantissa, exponent = np.frexp(np.asarray(real, np.float64))
         fraction = round_away(mantissa * 2**31).astype(np.int64)
         carry = (fraction == 2**31).astype(np.int64)
@@ -121,7 +121,7 @@ def tanh(x: Array, whole: int, bits: int = 32) -> Array:
     return np.asarray(np.sign(x) * saturate((ratio - (1 << bits - 3)) << 2, bits))
 
 
-def inverse_root(x: Array) -> Multiplier:
+def inverse_root(x: Array) -> QuantizedMultiplier:
     """1 / sqrt(x) for whole numbers, by Newton's method on x scaled into [2**27, 2**29)."""
     pairs = (29 - bit_length(x)) // 2
     scaled = np.where(pairs < 0, x >> np.maximum(-2 * pairs, 0), x << np.maximum(2 * pairs, 0))
@@ -132,4 +132,4 @@ def inverse_root(x: Array) -> Multiplier:
         guess = saturate((multiply(guess, 3 << 27) - multiply(half, cube)) << 3, 32)
     fraction = multiply(guess, _constant(sqrt(0.5), 0, 32)) << np.maximum(pairs - 11, 0)
     shift = np.minimum(pairs - 11, 0)
-    return Multiplier(np.where(x > 1, fraction, 2**31 - 1), np.where(x > 1, shift, 0))
+    return QuantizedMultiplier(np.where(x > 1, fraction, 2**31 - 1), np.where(x > 1, shift, 0))

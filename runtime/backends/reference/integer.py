@@ -122,7 +122,7 @@ class IntegerProduct:
 
 def code_bounds(encoding: Encoding, clamp: Bounds) -> tuple[int, int]:
     """The least and greatest code that a clamp leaves."""
-    low, high = sorted(encoding.quantization.encode(np.array(clamp), encoding.dtype).tolist())
+    low, high = sorted(encoding.quantization.quantize(np.array(clamp), encoding.dtype).tolist())
     return low, high
 
 

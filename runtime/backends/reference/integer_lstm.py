@@ -10,7 +10,7 @@ from ...network import Array, Node, Quantization
 from ...network.layers.integer_lstm import IntegerLstm
 from ...options import Options, Rounding
 from . import fixed_point, micro_tables
-from .fixed_point import Multiplier, divide, saturate, shift_right
+from .fixed_point import QuantizedMultiplier, divide, saturate, shift_right
 from .matrix import product
 from .registry import specialization
 
@@ -33,7 +33,7 @@ def _layer_norm(x: Array, weights: Array, bias: Array, scale: Array) -> Array:
     variance = np.where(variance < 1, max(1, int(10000 * scale)), variance)
     normalized = fixed_point.inverse_root(variance).apply(1024 * x - mean)
     weighted = shift_right(normalized * weights + bias, 10)
-    return saturate(Multiplier.of(scale * 2**12).apply(weighted), 16)
+    return saturate(QuantizedMultiplier.of(scale * 2**12).apply(weighted), 16)
 
 
 class Cell:
@@ -50,16 +50,18 @@ class Cell:
         self._x_zero, self._hidden_zero = x.zero_point, hidden.zero_point
         gate_scales = np.array(layer.gate_scales, np.float32)
         by_row = np.repeat(gate_scales, node.operands[1].static_size(0) // 4)
-        self.from_x = Multiplier.of(weights.scale * x.scale / by_row)
-        self.from_hidden = Multiplier.of(recurrent.scale * hidden.scale / by_row)
+        self.from_x = QuantizedMultiplier.of(weights.scale * x.scale / by_row)
+        self.from_hidden = QuantizedMultiplier.of(recurrent.scale * hidden.scale / by_row)
         self.cell_exponent = round(float(np.log2(cell.scale)))
         peeping = peepholes.scale * 2.0**self.cell_exponent / np.delete(gate_scales, _CELL)
-        self.from_cell = list(map(Multiplier.of, peeping))
+        self.from_cell = list(map(QuantizedMultiplier.of, peeping))
         self.norm_scales = np.resize(norms.scale, 4)
-        self.to_hidden = Multiplier.of(np.float32(2**-30 / float(layer.hidden.scale)))
+        self.to_hidden = QuantizedMultiplier.of(np.float32(2**-30 / float(layer.hidden.scale)))
         # Before a projection, LiteRT negates this zero point, which moves where the codes saturate.
         self.inner_zero = layer.hidden.zero_point * (-1 if node.input(9) else 1)
-        self.projected = Multiplier.of(projection.scale * layer.hidden.scale / hidden.scale)
+        self.projected = QuantizedMultiplier.of(
+            projection.scale * layer.hidden.scale / hidden.scale
+        )
         self.cell_limit = _limit(layer.cell_clip, cell, 16)
         self.output_limit = _limit(layer.projection_clip, hidden, 8)
 
@@ -135,13 +137,15 @@ class _MicroCell(Cell):
         super().__init__(node, layer)
         x, weights, recurrent, _, hidden, _, cell, *_ = _quantizations(node)
         self.from_x, self.from_hidden = (
-            Multiplier.of((matrix.scale * source.scale).astype(np.float64) / layer.gate_scales[0])
+            QuantizedMultiplier.of(
+                (matrix.scale * source.scale).astype(np.float64) / layer.gate_scales[0]
+            )
             for matrix, source in ((weights, x), (recurrent, hidden))
         )
         self._cell_scale = 2.0**self.cell_exponent
-        self._kept = Multiplier.of(_MICRO_GATE_UNIT)
-        self._added = Multiplier.of(_MICRO_GATE_UNIT**2 / float(cell.scale))
-        self.to_hidden = Multiplier.of(_MICRO_GATE_UNIT**2 / float(hidden.scale))
+        self._kept = QuantizedMultiplier.of(_MICRO_GATE_UNIT)
+        self._added = QuantizedMultiplier.of(_MICRO_GATE_UNIT**2 / float(cell.scale))
+        self.to_hidden = QuantizedMultiplier.of(_MICRO_GATE_UNIT**2 / float(hidden.scale))
 
     def _step(self, sums: list[Array], cell: Array, *_: Array | None) -> tuple[Array, Array]:
         scale = self._layer.gate_scales[0]

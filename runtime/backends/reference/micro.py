@@ -11,12 +11,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...network import Array, Bounds, Node, code_range, layers
+from ...network import Array, Bounds, Node, integer_range, layers
 from ...network.layers import Function, Op, Pooling, Reduction
 from ...options import Options, Rounding
 from . import fixed_point, micro_tables
 from .convolution import taps, window_sizes
-from .fixed_point import Multiplier, bit_length, divide, multiply, round_away, saturate, shift_right
+from .fixed_point import (
+    QuantizedMultiplier,
+    bit_length,
+    divide,
+    multiply,
+    round_away,
+    saturate,
+    shift_right,
+)
 from .integer import ACCUMULATING, IntegerProduct
 from .registry import specialization
 
@@ -59,7 +67,7 @@ def fixed_point_arithmetic(node: Node, options: Options) -> Callable[..., Array]
     if isinstance(layer, layers.Unary) and layer.function is Function.CLAMP:
         bounds = layer.alpha, layer.beta
     codes = round_away(np.array(bounds, np.float32) / output.scale) + output.zero_point
-    low, high = codes.clip(*code_range(node.output.dtype)).astype(np.int64)
+    low, high = codes.clip(*integer_range(node.output.dtype)).astype(np.int64)
 
     def run(*arrays: Array) -> Array:
         return np.asarray(
@@ -77,7 +85,7 @@ def _product(node: Node) -> Kernel | None:
     is_matrix = isinstance(layer, layers.FullyConnected | layers.MatMul)
     in_single = product.weights.per_tensor and (is_matrix or x.dtype == np.uint8)
     unit = product.x.scale.astype(np.float32 if in_single else np.float64) * product.weights.scale
-    multiplier = Multiplier.of(np.float64(unit) / float(product.output.quantization.scale))
+    multiplier = QuantizedMultiplier.of(np.float64(unit) / float(product.output.quantization.scale))
     narrow = bias.dtype == np.int32 if bias else node.kind in ("Conv", "FullyConnected")
     rescale = multiplier.apply if x.dtype.itemsize == 1 or narrow else multiplier.apply_wide
     return lambda *arrays: rescale(product.sums(*arrays))
@@ -101,38 +109,41 @@ def _centered(node: Node) -> Kernel | None:
 
 
 def _requantize(layer: layers.Quantize, scales: _Scales) -> Kernel:
-    return Multiplier.of(scales.double[0] / scales.double[1]).apply
+    return QuantizedMultiplier.of(scales.double[0] / scales.double[1]).apply
 
 
 def _binary(layer: layers.Binary, scales: _Scales) -> Kernel | None:
     first, second, output = scales.double
     if layer.op in (Op.MUL, Op.PRELU):
-        both, alone = Multiplier.of(first * second / output), Multiplier.of(first / output)
+        both, alone = (
+            QuantizedMultiplier.of(first * second / output),
+            QuantizedMultiplier.of(first / output),
+        )
         if layer.op is Op.MUL:
             return lambda a, b: both.apply(a * b)
         return lambda a, b: np.where(a >= 0, alone.apply(a), both.apply(a * b))
     # The rest bring both inputs to one finer scale first.
     common = 2 * max(first, second)
-    left, right = Multiplier.of(first / common), Multiplier.of(second / common)
+    left, right = QuantizedMultiplier.of(first / common), QuantizedMultiplier.of(second / common)
     if layer.op in (Op.ADD, Op.SUB):
         room, sign = 20 if scales.bits == 8 else 15, 1 if layer.op is Op.ADD else -1
-        back = Multiplier.of(common / 2**room / output)
+        back = QuantizedMultiplier.of(common / 2**room / output)
         return lambda a, b: back.apply(left.apply(a << room) + sign * right.apply(b << room))
     if layer.op is Op.SQUARED_DIFFERENCE:
         room = 7 if scales.bits == 8 else 0
-        back = Multiplier.of(common**2 / 4**room / output)
+        back = QuantizedMultiplier.of(common**2 / 4**room / output)
         return lambda a, b: back.apply(np.square(left.apply(a << room) - right.apply(b << room)))
     return None
 
 
 def _unary(layer: layers.Unary, scales: _Scales) -> Kernel | None:
     source, output = scales.single
-    same = Multiplier.of(source / output)
+    same = QuantizedMultiplier.of(source / output)
     match layer.function:
         case Function.CLAMP:
             return same.apply
         case Function.LEAKY_RELU:
-            leak = Multiplier.of(source * np.float32(layer.alpha) / output)
+            leak = QuantizedMultiplier.of(source * np.float32(layer.alpha) / output)
             return lambda x: np.where(x >= 0, same.apply(x), leak.apply(x))
         case Function.HARD_SWISH if scales.bits == 8 and source < 128 * output:
             return _hard_swish(source, output)
@@ -147,14 +158,14 @@ def _unary(layer: layers.Unary, scales: _Scales) -> Kernel | None:
     return None
 
 
-def _radius(multiplier: Multiplier, whole: int) -> int:
+def _radius(multiplier: QuantizedMultiplier, whole: int) -> int:
     """The largest input that fits a number with `whole` integer bits."""
     return int((2**whole - 1) * 2.0 ** (31 - whole - multiplier.shift))
 
 
 def _squash(function: Callable[[Array, int], Array], scale: float, output_bits: int) -> Kernel:
     whole = _SIGMOID_WHOLE_BITS
-    widen = Multiplier.of(float(scale) * 2 ** (31 - whole))
+    widen = QuantizedMultiplier.of(float(scale) * 2 ** (31 - whole))
 
     def kernel(x: Array) -> Array:
         inside = shift_right(function(widen.apply(x), whole), 31 - output_bits)
@@ -165,7 +176,10 @@ def _squash(function: Callable[[Array, int], Array], scale: float, output_bits: 
 
 def _hard_swish(source: np.float32, output: np.float32) -> Kernel:
     fine = source / np.float32(128)
-    to_output, to_gate = Multiplier.of(fine / output), Multiplier.of(fine / np.float32(3 / 32768))
+    to_output, to_gate = (
+        QuantizedMultiplier.of(fine / output),
+        QuantizedMultiplier.of(fine / np.float32(3 / 32768)),
+    )
     shift = int(to_gate.shift)
     early, late = max(shift - 1, 0), int(shift > 0)
 
@@ -185,7 +199,7 @@ def _softmax(layer: layers.Softmax, scales: _Scales) -> Kernel | None:
     if layer.log or scales.bits != 8 or abs(output * 2**scales.output_bits - 1) > 1e-3:
         return None
     whole = _SOFTMAX_WHOLE_BITS
-    widen = Multiplier.of(min(layer.beta * source * 2 ** (31 - whole), 2**31 - 1))
+    widen = QuantizedMultiplier.of(min(layer.beta * source * 2 ** (31 - whole), 2**31 - 1))
 
     def kernel(x: Array) -> Array:
         below = x - x.max(layer.axis, keepdims=True, initial=-(2**31))
@@ -218,14 +232,14 @@ def _pool(layer: layers.Pool, scales: _Scales) -> Kernel | None:
 def _reduce(layer: layers.Reduce, scales: _Scales) -> Kernel | None:
     if layer.reduction not in (Reduction.MEAN, Reduction.SUM):
         return None
-    fraction, shift = Multiplier.of(scales.double[0] / scales.double[1])
+    fraction, shift = QuantizedMultiplier.of(scales.double[0] / scales.double[1])
 
     def kernel(x: Array, axes: Array | None = None) -> Array:
         axis = None if axes is None else tuple({axis % x.ndim for axis in axes.ravel().tolist()})
         total = x.sum(axis, keepdims=layer.keep_dims)
         count = max(x.size // max(total.size, 1), 1) if layer.reduction is Reduction.MEAN else 1
         extra = min(count.bit_length() - 1, 32, 31 + int(shift))
-        return Multiplier((fraction << extra) // count, shift - extra).apply(total)
+        return QuantizedMultiplier((fraction << extra) // count, shift - extra).apply(total)
 
     return kernel
 

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from ...network import Array
-from .fixed_point import Multiplier, bit_length, round_away, saturate
+from .fixed_point import QuantizedMultiplier, bit_length, round_away, saturate
 
 _SIGMOID_STEPS_PER_UNIT = 24
 # The sigmoid table's input has this many codes for each unit.
@@ -70,7 +70,7 @@ def softmax(x: Array, scale: float, axis: int) -> Array:
     """With 15 bits of fraction."""
     exponentials, reciprocals = _softmax_tables()
     below = x - x.max(axis, keepdims=True, initial=-(2**31))
-    to_table = Multiplier.of(scale / (_SOFTMAX_REACH / 65535))
+    to_table = QuantizedMultiplier.of(scale / (_SOFTMAX_REACH / 65535))
     powers = _look_up(exponentials, to_table.apply(below) + 32767)
     total = powers.sum(axis, keepdims=True)
     length = bit_length(total)

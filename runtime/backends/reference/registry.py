@@ -109,7 +109,7 @@ def to_stored(tensor: Tensor, real: Any) -> Value:
     if real is None or isinstance(real, list):
         return real
     if tensor.quantization is not None:
-        return tensor.quantization.encode(np.asarray(real), tensor.dtype)
+        return tensor.quantization.quantize(np.asarray(real), tensor.dtype)
     return np.asarray(real).astype(tensor.dtype, copy=False)
 
 
@@ -117,7 +117,7 @@ def _to_real(tensor: Tensor | None, stored: Any) -> Any:
     if tensor is None or not isinstance(stored, np.ndarray):
         return stored
     if tensor.quantization is not None:
-        return tensor.quantization.decode(stored)
+        return tensor.quantization.dequantize(stored)
     if is_narrow_float(stored.dtype):
         return stored.astype(np.float32)
     return stored.astype(np.int8) if stored.dtype.kind == "V" else stored  # 2 or 4 bits

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from ..errors import require
-from ..graph import Nesting, Network, Tensor
+from ..graph import Graph, Nesting, Tensor
 from ..layer import with_parameters
 from ..shapes import Symbol
 from ..types import TensorInfo, kind_of
@@ -18,7 +18,7 @@ class Control(Nesting):
 
 
 def common_info(a: TensorInfo, b: TensorInfo) -> TensorInfo:
-    """What holds for a tensor that may be either. Symbols do not cross a subnetwork's border."""
+    """What holds for a tensor that may be either. Symbols do not cross a subgraph's border."""
     if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
         return a._replace(shape=None)
     pairs = zip(a.shape, b.shape, strict=True)
@@ -31,16 +31,16 @@ def common_info(a: TensorInfo, b: TensorInfo) -> TensorInfo:
 class If(Control):
     """Takes a condition, then the inputs that both branches receive."""
 
-    then: Network
-    otherwise: Network
+    then: Graph
+    otherwise: Graph
 
     @property
-    def subnetworks(self) -> tuple[Network, ...]:
+    def subgraphs(self) -> tuple[Graph, ...]:
         return self.then, self.otherwise
 
     @property
     def first_fixed(self) -> int:
-        """The inputs from here on reach the subnetworks as they are, as their last inputs."""
+        """The inputs from here on reach the subgraphs as they are, as their last inputs."""
         return 1
 
     def infer(self, *inputs: Tensor | None) -> list[TensorInfo]:
@@ -68,11 +68,11 @@ class Loop(Control):
     The body's carried inputs must be typed so that they hold in every turn.
     """
 
-    body: Network
+    body: Graph
     carried: int
 
     @property
-    def subnetworks(self) -> tuple[Network, ...]:
+    def subgraphs(self) -> tuple[Graph, ...]:
         return (self.body,)
 
     @property
@@ -120,12 +120,12 @@ class Once(Stateful):
     place = -2
     has_effect = True
 
-    body: Network
+    body: Graph
     # Of the layers that have one key and one state, only the first runs.
     key: int
 
     @property
-    def subnetworks(self) -> tuple[Network, ...]:
+    def subgraphs(self) -> tuple[Graph, ...]:
         return (self.body,)
 
     def infer(self, *inputs: Tensor | None) -> list[TensorInfo]:

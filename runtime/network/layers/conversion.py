@@ -31,7 +31,7 @@ class Conversion(Pointwise):
         return True
 
 
-class Recode(Conversion):
+class QuantizeConversion(Conversion):
     """To or from codes. It waits for the optimizer, which must first see the quantization."""
 
 
@@ -75,12 +75,12 @@ class Bitcast(Layer):
 
 
 @with_parameters
-class Quantize(Recode):
+class Quantize(QuantizeConversion):
     """The same real values in the output's encoding. The input may be quantized too."""
 
 
 @with_parameters
-class Dequantize(Recode):
+class Dequantize(QuantizeConversion):
     """A quantized tensor's values as float32."""
 
 

@@ -147,7 +147,7 @@ class Pooling(Enum):
 
 @with_parameters
 class Pool(Windowed):
-    takes_codes = True
+    takes_quantized = True
     importance = 4
 
     pooling: Pooling

@@ -129,7 +129,7 @@ class Pointwise(Elementwise):
 
 @with_parameters
 class Unary(Pointwise, RowWise):
-    takes_codes = True
+    takes_quantized = True
 
     function: Function
     alpha: float = 0.0
@@ -164,7 +164,7 @@ class Unary(Pointwise, RowWise):
 
 @with_parameters
 class Binary(Elementwise, RowWise, Clamping):
-    takes_codes = True
+    takes_quantized = True
 
     op: Op
     clamp: Bounds = UNBOUNDED

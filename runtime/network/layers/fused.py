@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ..graph import Network, Node, Tensor
+from ..graph import Graph, Node, Tensor
 from ..layer import UNBOUNDED, Bounds, Layer, with_parameters
 from ..quantization import Array
 from ..shapes import Dim, Shape
@@ -22,7 +22,7 @@ class Fused(Layer):
     The body's inputs and output are the fused node's own tensors. No other node reads the rest.
     """
 
-    body: Network
+    body: Graph
 
     def __hash__(self) -> int:
         return hash(self.body)  # its other parameters may be arrays
@@ -50,11 +50,11 @@ class Fused(Layer):
         return sized
 
 
-def body_of(nodes: Sequence[Node]) -> Network:
+def body_of(nodes: Sequence[Node]) -> Graph:
     """Of nodes in running order, the last of which gives the result."""
     made = {node.output for node in nodes}
     read = dict.fromkeys(tensor for node in nodes for tensor in node.operands)
-    return Network([t for t in read if t not in made], [nodes[-1].output], list(nodes))
+    return Graph([t for t in read if t not in made], [nodes[-1].output], list(nodes))
 
 
 def plain_nodes(nodes: Sequence[Node]) -> list[Node]:

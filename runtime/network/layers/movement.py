@@ -59,7 +59,7 @@ class Transpose(Movement, Rearranging):
 @with_parameters
 class Concat(Movement, AlongAxis):
     data_inputs = slice(None)
-    carries_sizes = takes_codes = True
+    carries_sizes = takes_quantized = True
 
     axis: int
 
@@ -128,7 +128,7 @@ class Split(Movement, AlongAxis):
 class Slice(Movement, Transposable):
     """Python's slicing, from inputs of starts, ends, and optionally axes and steps."""
 
-    carries_sizes = takes_codes = True
+    carries_sizes = takes_quantized = True
     sizing_inputs = (1, 2, 3, 4)
 
     # Going backwards from before the axis gives its first element, where Python gives nothing.
@@ -233,7 +233,7 @@ class Pad(Movement, Transposable):
     """The second input is [rank, 2]; negative pads crop. The third is the fill, by default 0."""
 
     index_inputs = (1,)
-    takes_codes = True
+    takes_quantized = True
     sizing_inputs = (1,)
 
     mode: PadMode = PadMode.CONSTANT
@@ -267,7 +267,7 @@ class Pad(Movement, Transposable):
 
 @with_parameters
 class Tile(Movement):
-    takes_codes = True
+    takes_quantized = True
     sizing_inputs = (1,)
 
     def shape(self, x: Tensor, repeats: Tensor) -> Shape:
@@ -284,7 +284,7 @@ class Tile(Movement):
 class Broadcast(Movement):
     """Broadcasts the input and a shape against each other. From a scalar, this is a fill."""
 
-    takes_codes = True
+    takes_quantized = True
     sizing_inputs = (1,)
 
     def shape(self, x: Tensor, target: Tensor) -> Shape:
@@ -300,7 +300,7 @@ class Broadcast(Movement):
 class Gather(Movement, AlongAxis):
     """As numpy.take, for each index of the first `batch_dims` axes. Indices may be negative."""
 
-    carries_sizes = takes_codes = True
+    carries_sizes = takes_quantized = True
 
     axis: int = 0
     batch_dims: int = 0

@@ -30,7 +30,7 @@ class Reduce(Transposable):
     """Reduces the axes in the second input: none if that is empty, all if it is omitted."""
 
     index_inputs = (1,)
-    takes_codes = True
+    takes_quantized = True
     takes = "bifc"
     sizing_inputs = (1,)
 
@@ -90,7 +90,7 @@ class ArgExtreme(AlongAxis):
 class Softmax(AlongAxis, RowWise):
     """The softmax of beta * x, or its logarithm."""
 
-    takes_codes = prefers_last_axis = inexact = True
+    takes_quantized = prefers_last_axis = inexact = True
     importance = 3
 
     axis: int = -1

@@ -48,7 +48,7 @@ class Resize(Transposable):
     the region for Coordinates.CROP: every axis's start, then every axis's end, from 0 to 1.
     """
 
-    takes_codes = True
+    takes_quantized = True
     takes = ANY_KIND
     sizing_inputs = (1, 2, 3)
 

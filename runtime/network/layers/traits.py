@@ -20,7 +20,7 @@ class Clamping(Layer):
 class Product(Layer):
     """Sums products of its first two inputs. On quantized tensors, those sums are exact."""
 
-    takes_codes = True
+    takes_quantized = True
     importance = 4
 
 
@@ -43,7 +43,7 @@ class Weighted(Product, Clamping):
 class Rearranging(Layer):
     """Gives each element of its input once, so that it commutes with any function of them."""
 
-    takes_codes = True
+    takes_quantized = True
 
 
 class RowWise(Layer):

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from ..errors import LayerError, require
 from ..shapes import Dim, Shape, Symbol, show
-from ..tape import most
+from ..tape import maximum
 
 Pads: TypeAlias = tuple[tuple[int, int], ...]
 
@@ -84,6 +84,6 @@ class Window:
         if not isinstance(self.padding, Same):
             return self.padding
         return tuple(
-            self.padding.split(most(self.span(axis, kernel[axis]) - 1 - (size - 1) % stride, 0))
+            self.padding.split(maximum(self.span(axis, kernel[axis]) - 1 - (size - 1) % stride, 0))
             for axis, (size, stride) in enumerate(zip(sizes, self.strides, strict=True))
         )

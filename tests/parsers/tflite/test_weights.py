@@ -201,5 +201,5 @@ def test_a_link_to_weights_elsewhere_is_refused(tmp_path):
 
 def test_weights_are_views_of_the_file():
     path = save(Graph(Op("FULLY_CONNECTED", [fed(floats(1, 9)), floats(20, 9), None], None, DENSE)))
-    (node,) = load(path, optimize=False).model.network.nodes
+    (node,) = load(path, optimize=False).model.graph.nodes
     assert not node.inputs[1].value.flags.writeable

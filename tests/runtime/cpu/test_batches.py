@@ -5,7 +5,7 @@ import pytest
 
 import nncli
 from nncli.runtime.backends.cpu import segment
-from nncli.runtime.backends.cpu.batches import split_batch
+from nncli.runtime.backends.cpu.planning.batches import split_batch
 from nncli.runtime.network.tape import untraced
 from support.commands import write_model
 

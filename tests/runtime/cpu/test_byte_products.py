@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nncli.runtime.backends import Call, create
-from nncli.runtime.execution.program import Program
+from nncli.runtime.execution.program import CompiledGraph
 from nncli.runtime.network import Encoding, Quantization, constant, layers
 from nncli.runtime.options import Options
 from support.case_maker import Maker
@@ -22,7 +22,7 @@ def on_bytes(layer, x, weights, bias, scale, weight_zero=0):
 
 def kernels_of(network, inputs):
     call = Call({}, [])
-    Program(network, [create("cpu", Options(1))]).run(inputs, call)
+    CompiledGraph(network, [create("cpu", Options(1))]).run(inputs, call)
     return {kernel for row in call.timings for kernel in row.kernel.split()[0].split("+")}
 
 

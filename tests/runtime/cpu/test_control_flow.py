@@ -17,7 +17,7 @@ def loop(body, carried="float[k]"):
 def run(folder, graph, **feeds):
     network, call = nncli.load(write_model(folder, graph), backends=["cpu"]), Call({}, [])
     result = network._loaded.run(feeds, call=call)["y"]
-    return result.tolist(), any("next_turn" in row.kernel for row in call.timings)
+    return result.tolist(), any("next_iteration" in row.kernel for row in call.timings)
 
 
 @pytest.mark.parametrize("turns", [-1, 0, 1, 1000])

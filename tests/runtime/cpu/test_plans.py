@@ -11,7 +11,7 @@ from nncli.runtime.backends import planning
 from nncli.runtime.backends.cpu.executor import replay
 from nncli.runtime.backends.cpu.segment import NativeSegment
 from nncli.runtime.backends.reference import matrix
-from nncli.runtime.network.tape import Tape, exceeds, most, same
+from nncli.runtime.network.tape import Tape, exceeds, maximum, same
 from support.commands import write_model
 
 CAUSAL = """(float[1, n, 16] x) => (y)
@@ -60,7 +60,7 @@ def test_plans_keep_no_masks(tmp_path, held_bytes):
 
 def test_plans_are_bounded_by_bytes(monkeypatch):
     monkeypatch.setattr(planning, "_KEPT_BYTES", 100)
-    kept = planning.Kept(128)
+    kept = planning.BoundedCache(128)
     for key, size, left in [("a", 60, "a"), ("b", 40, "ab"), ("c", 1, "bc"), ("d", 500, "d")]:
         kept.add(key, None, size)
         assert "".join(kept) == left
@@ -93,7 +93,7 @@ def test_one_thread_means_one_in_reference_too(tmp_path, monkeypatch):
     ("work", "results"),
     [
         (lambda n: (n * 12 + 5) // 7 % 9, {3: 5, 100: 1}),
-        (lambda n: most(n - 20, 0), {3: 0, 100: 80}),
+        (lambda n: maximum(n - 20, 0), {3: 0, 100: 80}),
         (lambda n: n + 1 if n > 5 else 0, {6: 7, 5: None}),
         (lambda n: len(range(n)), {10: 10, 11: None}),
         (lambda n: int(np.zeros(n).size), {10: 10, 11: None}),

@@ -9,7 +9,7 @@ from ml_dtypes import finfo
 
 from nncli.runtime.backends import Call, create
 from nncli.runtime.backends.reference import evaluate
-from nncli.runtime.execution.program import Program
+from nncli.runtime.execution.program import CompiledGraph
 from nncli.runtime.loading.fusion import fused
 from nncli.runtime.network import Builder, Error, TensorInfo, constant, layers
 from nncli.runtime.network.layers.fused import ElementwiseChain, Fused
@@ -65,7 +65,7 @@ def with_free_sizes(network):
         if tensor.info.shape is not None:
             tensor.info = tensor.info._replace(shape=unknown_sizes(tensor.rank))
     for node in network.nodes:
-        for body in node.subnetworks:
+        for body in node.subgraphs:
             with_free_sizes(body)
     return network
 
@@ -84,7 +84,7 @@ def test_a_template_serves_other_sizes_or_rejects_them(name, dtype):
     for seed in SEEDS[: max(len(SEEDS) // 6, 3)]:
         backend.machine.separates_buffers = seed % 2
         network, first = make_case(name, dtype, seed)
-        program = Program(with_free_sizes(network), [backend])
+        program = CompiledGraph(with_free_sizes(network), [backend])
         for inputs in [first, *other_sizes(first)]:
             try:
                 expected = run(network, inputs)
@@ -117,7 +117,7 @@ def test_every_kernel_is_held_to_the_reference(isa, on_cpu, monkeypatch):
         unseen -= {"winograd_bytes"}
     for seed, (name, dtype) in itertools.product(range(60), TYPED_CASES):
         (network, inputs), call = make_case(name, dtype, seed), Call({}, [])
-        Program(network, [backend]).run(inputs, call)
+        CompiledGraph(network, [backend]).run(inputs, call)
         used = {kernel for row in call.timings for kernel in row.kernel.split()[0].split("+")}
         if used & unseen:
             check_case(name, dtype, seed, on_cpu)
@@ -145,7 +145,7 @@ def test_bfloat16_products_round_their_operands_and_nothing_else(seed):
     layer = layers.Conv(layers.Window((stride, stride), (1, 1), layers.Same.UPPER))
     y = net.add(layer, net.input("x", TensorInfo(x.dtype, x.shape)), weights)
     (wanted,) = evaluate(y.producer, [x, weights.value])
-    program, call = Program(net.finish([y]), [bfloat_backend(1 + seed % 2)]), Call({}, [])
+    program, call = CompiledGraph(net.finish([y]), [bfloat_backend(1 + seed % 2)]), Call({}, [])
     (got,) = program.run([x], call)
     if call.timings[0].kernel.startswith("conv_bfloats"):
         np.testing.assert_array_equal(program.run([x * 1.001], Call({}))[0], wanted)
@@ -158,8 +158,8 @@ def test_bfloat16_products_round_their_operands_and_nothing_else(seed):
 def test_bfloat16_products_keep_their_epilogues(name):
     for seed in range(12):
         network, inputs = make_case(name, "float32", seed)
-        wanted = Program(network, [create("reference", Options())]).run(inputs, Call({}))
-        got = Program(network, [bfloat_backend(2)]).run(inputs, Call({}))
+        wanted = CompiledGraph(network, [create("reference", Options())]).run(inputs, Call({}))
+        got = CompiledGraph(network, [bfloat_backend(2)]).run(inputs, Call({}))
         for one, other in zip(got, wanted, strict=True):
             assert np.linalg.norm(one - other) <= 0.02 * np.linalg.norm(other), seed
 
@@ -177,7 +177,7 @@ def test_every_fused_layer_runs_as_one_and_falls_back(kind, falls_back, on_cpu):
         network, inputs = make_case(name, dtype, seed)
         if kind not in {type(node.layer) for node in fused(network, [backend]).nodes}:
             continue
-        program = Program(network, [backend])
+        program = CompiledGraph(network, [backend])
         program.run(inputs, Call({}))
         (plan,) = program.sole_executable._plans.values()
         if falls_back != any(isinstance(row.node.layer, kind) for row in plan.template.rows):
@@ -211,6 +211,6 @@ def test_a_norm_over_a_leading_axis_of_one_is_computed_by_rows():
     net, x = Builder(evaluate), np.random.default_rng(0).random((1, 9, 40), np.float32)
     y = net.add(layers.Normalize((0, 2), 1e-5, True), net.input("x", TensorInfo(x.dtype, x.shape)))
     network, call = net.finish([y]), Call({}, [])
-    (got,) = Program(network, [create("cpu", Options(1))]).run([x], call)
+    (got,) = CompiledGraph(network, [create("cpu", Options(1))]).run([x], call)
     assert call.timings[0].kernel.split()[0] == "normalize"
     np.testing.assert_allclose(got, run(network, [x])[0], atol=1e-5)

@@ -18,7 +18,7 @@ def kinds_left(folder, graph, *feeds, atol=1e-5, **weights):
     network = nncli.load(path)
     for one in feeds:
         np.testing.assert_allclose(network.run(one)["y"], run_peer(model, one)[0], atol=atol)
-    nodes = network._loaded.model.network.nodes
+    nodes = network._loaded.model.graph.nodes
     return [node.kind for node in nodes if node.output.dtype.kind != "i"]
 
 

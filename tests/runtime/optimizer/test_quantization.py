@@ -25,8 +25,8 @@ def qdq_conv(net, x):
 
 
 def test_a_conv_with_a_clamp_works_on_codes(net):
-    x = net.through_codes(net.feed(1, 3, 6, 6), INPUT)
-    kinds = net.check(net.through_codes(net.relu(qdq_conv(net, x), 6), OUTPUT), tolerance=0)
+    x = net.through_qdq(net.feed(1, 3, 6, 6), INPUT)
+    kinds = net.check(net.through_qdq(net.relu(qdq_conv(net, x), 6), OUTPUT), tolerance=0)
     assert sorted(kinds) == ["Conv", "Dequantize", "Quantize", "Transpose", "Transpose"]
     conv = net.node("Conv")
     assert [tensor.dtype for tensor in conv.inputs] == [np.int8, np.int8, np.int32]
@@ -34,23 +34,23 @@ def test_a_conv_with_a_clamp_works_on_codes(net):
 
 
 def test_one_dequantize_serves_several_readers(net):
-    x = net.through_codes(net.feed(2, 8), INPUT)
-    other = net.through_codes(net.unary(Function.TANH, x), OUTPUT)
-    kinds = net.check(net.through_codes(net.plus(x, other), OUTPUT), tolerance=0)
+    x = net.through_qdq(net.feed(2, 8), INPUT)
+    other = net.through_qdq(net.unary(Function.TANH, x), OUTPUT)
+    kinds = net.check(net.through_qdq(net.plus(x, other), OUTPUT), tolerance=0)
     assert kinds == ["Quantize", "Tanh", "Add", "Dequantize"]
 
 
 def test_a_float_result_that_is_also_an_output_stays_float(net):
-    y = net.unary(Function.TANH, net.through_codes(net.feed(2, 8), INPUT))
-    net.check(y, net.through_codes(y, OUTPUT), tolerance=0)
+    y = net.unary(Function.TANH, net.through_qdq(net.feed(2, 8), INPUT))
+    net.check(y, net.through_qdq(y, OUTPUT), tolerance=0)
     assert net.node("Tanh").output.dtype == FLOAT32
 
 
 @pytest.mark.parametrize("scale", [0.05, -0.05])
 def test_a_max_pool_works_on_codes_only_for_a_positive_scale(net, scale):
-    x = net.through_codes(net.feed(1, 4, 4, 2), encoding(scale))
+    x = net.through_qdq(net.feed(1, 4, 4, 2), encoding(scale))
     pooled = net.add(layers.Pool(Pooling.MAX, (2, 2), window()), x)
-    net.check(net.through_codes(pooled, encoding(scale)), tolerance=0)
+    net.check(net.through_qdq(pooled, encoding(scale)), tolerance=0)
     assert net.node("MaxPool").output.dtype == (np.int8 if scale > 0 else FLOAT32)
 
 
@@ -60,14 +60,14 @@ def test_stored_codes_under_another_scale_are_not_cancelled(net):
 
 
 def test_a_pad_keeps_its_real_fill(net):
-    x = net.through_codes(net.feed(1, 2, 2, 1), INPUT)
-    net.check(net.through_codes(net.pad_image(x, 1, fill=1.5), INPUT), tolerance=0)
+    x = net.through_qdq(net.feed(1, 2, 2, 1), INPUT)
+    net.check(net.through_qdq(net.pad_image(x, 1, fill=1.5), INPUT), tolerance=0)
     assert net.results[0][0, 0, 0, 0] == 1.5
 
 
 def test_micro_rounding_keeps_the_files_arithmetic(net):
-    x = net.through_codes(net.feed(1, 3, 6, 6), INPUT)
-    result = net.through_codes(qdq_conv(net, x), OUTPUT)
+    x = net.through_qdq(net.feed(1, 3, 6, 6), INPUT)
+    result = net.through_qdq(qdq_conv(net, x), OUTPUT)
     net.check(result, options=Options(rounding=Rounding.TFLITE_MICRO))
     assert net.node("Conv").output.dtype == FLOAT32
 

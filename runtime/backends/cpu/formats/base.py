@@ -10,13 +10,13 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ....memory.store import Block, WeightStore
+from ....memory.store import Blob, WeightStore
 from ....network import FLOAT32, Array, DType, Node, layers
 from ....network.layers.fused import FusedProduct
 from ...views import View
-from ..arguments import Activation, Epilogue, Geometry, Indirect, Int32, Panels, Struct
+from ..arguments.structs import Activation, Epilogue, Geometry, Indirect, Int32, Panels, Struct
 from ..executor import Machine
-from ..planner import Planner
+from ..planning.planner import Planner
 from . import packing
 from .dynamic import add_rounding
 from .filters import Filters
@@ -27,7 +27,7 @@ T = TypeVar("T")
 class Coding(Struct):
     """Weights that stay codes in a float product. Each `span` terms of a panel are a row of scales,
     then rows of 32-bit words, with a word's first signed byte in its top bits, or else as
-    PackedCodes has them. With 16 bits they are bfloat16, and have no scales.
+    PackedInt4 has them. With 16 bits they are bfloat16, and have no scales.
     """
 
     bits: int
@@ -49,7 +49,7 @@ class ConvArgs(Struct):
     x_pixel_stride: int = 0
     y_pixel_stride: int
     # Each output pixel reads `run_count` runs of `run_length` elements, at these byte offsets.
-    runs: Block[np.int64] | None = None
+    runs: Blob[np.int64] | None = None
     run_count: int
     run_length: int
     weights: Panels
@@ -76,12 +76,12 @@ class DepthwiseArgs(Struct):
     x: View | None = None
     y: View | None = None
     geometry: Geometry | None = None
-    weights: Block[Any]
+    weights: Blob[Any]
     epilogue: Epilogue
     # For bytes only:
     input_zero_point: Int32 = 0
     # For each quad of taps, minus the weights' zero point.
-    weight_offsets: Block[Any] | None = None
+    weight_offsets: Blob[Any] | None = None
     period: int = 0  # the vectors after which a row's channels line up again
     band: int = 0  # output rows to stage at once
 
@@ -102,7 +102,7 @@ class PackedMatrix(NamedTuple):
     coding: Coding | None = None
     # Of byte weights, for each column: their sum less the zero points, and minus the zero point.
     sums: Array | None = None
-    offsets: Block[np.int32] | None = None
+    offsets: Blob[np.int32] | None = None
 
 
 class Format(ABC):
@@ -163,7 +163,7 @@ class Format(ABC):
 
     def by_column(
         self, values: ArrayLike, channels: Array, dtype: DTypeLike = FLOAT32
-    ) -> Block[Any]:
+    ) -> Blob[Any]:
         """From one value, or one for each of the layer's output channels."""
         columns = for_channels(values, channels)
         return self.store.pack(packing.per_column(columns, len(channels), dtype))

@@ -10,10 +10,10 @@ from ....network.layers.fused import FusedProduct
 from ...element_types import is_bytes
 from ...reference.integer import IntegerProduct
 from ...views import View
-from ..arguments import ByteSum, Codes, Epilogue, ExtraTurns, Geometry, Panels
+from ..arguments.storage import storage_zero_point
+from ..arguments.structs import ByteSum, Epilogue, ExcessProducts, Geometry, Panels, QuantizedRange
 from ..executor import Machine
-from ..held import held_zero_point
-from ..planner import Planner
+from ..planning.planner import Planner
 from . import packing, saturation
 from .base import DepthwiseArgs, Format, PackedMatrix, for_channels
 from .dynamic import add_codes
@@ -74,7 +74,7 @@ class _ByteWeights(Format):
             return None
         starts = np.searchsorted(split.vectors, np.arange(-(-len(runs) // machine.lanes) + 1))
         run, quad = np.divmod(split.quads, quads.shape[2])
-        extra = ExtraTurns(
+        extra = ExcessProducts(
             starts=store.pack(starts.astype(np.int32)),
             places=store.pack(np.stack([run, 4 * quad], 1, dtype=np.int32)),
             weights=store.pack(packing.aligned(split.excess.view(np.int32))),
@@ -105,7 +105,7 @@ class Bytes(_ByteWeights):
 
     def __init__(self, layer: FusedProduct, machine: Machine, store: WeightStore) -> None:
         super().__init__(layer, machine, store)
-        self.input_zero_point = held_zero_point(self.x)
+        self.input_zero_point = storage_zero_point(self.x)
         self.output_type = layer.body.outputs[0].dtype
 
     @staticmethod
@@ -137,7 +137,7 @@ class Bytes(_ByteWeights):
         total = None
         if add and residual:
             total = ByteSum.of(output, residual, add.output, add.layer.clamp)
-        return Epilogue(codes=Codes.of(output, self.layer.bounds), sum=total)
+        return Epilogue(quantized=QuantizedRange.of(output, self.layer.bounds), sum=total)
 
     def epilogue(self, matrix: PackedMatrix) -> Epilogue:
         epilogue = self.epilogue_of_sums(matrix.channels, matrix.sums)

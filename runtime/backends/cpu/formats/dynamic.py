@@ -4,9 +4,9 @@ import numpy as np
 
 from ....network import FLOAT32, Tensor, layers
 from ...views import View
-from ..arguments import Int32, Struct
+from ..arguments.structs import Int32, Struct
 from ..executor import dtype_of
-from ..planner import Planner
+from ..planning.planner import Planner
 from .filters import span_of
 from .packing import round_up
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....network import Array, Node, Tensor, check_limit, layers
-from ....network.packed import PackedCodes
+from ....network.packed import PackedInt4
 from ....network.types import kind_of
 
 
@@ -45,10 +45,10 @@ def by_block(weights: Tensor, shift: int = 0) -> tuple[Array, Array]:
     return scales, zeros
 
 
-def packed_codes(weights: Tensor) -> PackedCodes:
+def packed_codes(weights: Tensor) -> PackedInt4:
     """Of weights that fit 4 bits."""
     assert weights.value is not None
-    codes = PackedCodes.of(weights.value)
+    codes = PackedInt4.of(weights.value)
     assert codes is not None
     return codes
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ....network import Array, Node, layers
 from ....network.file_weights import fact_about
-from ....network.packed import PackedCodes
+from ....network.packed import PackedInt4
 from ..executor import Machine
 from . import packing
 from .base import Coding, DepthwiseArgs, Format, PackedMatrix
@@ -112,12 +112,12 @@ class CodedFloats(Floats):
         if not whole_words or not _is_one_product_an_item(node):
             return False
         zero_points = quantization.zero_point
-        low, high = (-8, 15) if isinstance(value, PackedCodes) else fact_about(value, _range_of)
+        low, high = (-8, 15) if isinstance(value, PackedInt4) else fact_about(value, _range_of)
         return low - int(zero_points.max()) >= -128 and high - int(zero_points.min()) <= 127
 
     def matrix(self) -> PackedMatrix:
         codes: object = self.weights.value
-        if isinstance(codes, PackedCodes) and (by_block(self.weights, codes.shift)[1] == 8).all():
+        if isinstance(codes, PackedInt4) and (by_block(self.weights, codes.shift)[1] == 8).all():
             return self.shared("matrix", lambda: self._pack_nibbles(codes))
         return super().matrix()
 
@@ -136,12 +136,12 @@ class CodedFloats(Floats):
 
     def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
         codes, span = filters.matrix, span_of(self.weights)
-        if codes.min() >= -8 and codes.max() < 8 and (nibbles := PackedCodes.of(codes + 8)):
+        if codes.min() >= -8 and codes.max() < 8 and (nibbles := PackedInt4.of(codes + 8)):
             return self._pack_nibbles(nibbles)
         packed = packing.pack_codes(codes, by_block(self.weights)[0], span, self.machine)
         return self._coded(packed, 8)
 
-    def _pack_nibbles(self, codes: PackedCodes) -> PackedMatrix:
+    def _pack_nibbles(self, codes: PackedInt4) -> PackedMatrix:
         """They count from a zero point of 8."""
         scales, machine = by_block(self.weights)[0], self.machine
         vectors = packing.panel_vectors(len(codes), machine.lanes, machine.float_rows)

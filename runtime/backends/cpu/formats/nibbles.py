@@ -4,10 +4,10 @@ import numpy as np
 
 from ....network import Array, Node, layers
 from ....network.file_weights import fact_about
-from ....network.packed import PackedCodes
+from ....network.packed import PackedInt4
 from ...views import View
-from ..arguments import Epilogue
-from ..planner import Planner
+from ..arguments.structs import Epilogue
+from ..planning.planner import Planner
 from . import packing
 from .base import Coding, Format, PackedMatrix
 from .dynamic import add_blocks
@@ -74,7 +74,7 @@ class Nibbles(Format):
 
 
 def _fits_nibbles(codes: Array) -> bool:
-    return PackedCodes.of(codes) is not None
+    return PackedInt4.of(codes) is not None
 
 
 def _in_pairs(scales: Array) -> Array | None:

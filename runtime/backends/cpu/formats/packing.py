@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from ....memory.layout import ALIGNMENT
 from ....memory.owners import address_of
 from ....network import Array
-from ....network.packed import PackedCodes
+from ....network.packed import PackedInt4
 from ..executor import Machine
 
 _WORDS_AT_ONCE = 2**17
@@ -91,7 +91,7 @@ def pack_codes(codes: Array, scales: Array, span: int, machine: Machine) -> Pack
 
 
 def pack_nibbles(
-    codes: PackedCodes, scales: Array, offsets: Array | None, span: int, lanes: int, vectors: int
+    codes: PackedInt4, scales: Array, offsets: Array | None, span: int, lanes: int, vectors: int
 ) -> Packed:
     """With float32 [columns, blocks], as product_nibbles.cpp says. The codes keep no other copy."""
     (columns, depth), blocks, width = codes.shape, scales.shape[1], lanes * vectors

@@ -15,7 +15,7 @@ _MOST_EXTRA = 0.3
 _WEIGHTS_AT_ONCE = 2**17
 
 
-class Split(NamedTuple):
+class SplitWeights(NamedTuple):
     """Int8 weights of [columns, quads, 4], and the extra turns, sorted by vector of columns."""
 
     kept: Array
@@ -24,7 +24,7 @@ class Split(NamedTuple):
     excess: Array  # [turns, 4 * lanes]
 
 
-def split(weights: Array, lanes: int) -> Split | None:
+def split(weights: Array, lanes: int) -> SplitWeights | None:
     """From int8 or int16 [columns, quads, 4], or None if too many are large."""
     padded = np.zeros((-(-len(weights) // lanes), lanes, *weights.shape[1:]), weights.dtype)
     kept = padded.reshape(-1, *weights.shape[1:])[: len(weights)]
@@ -45,7 +45,9 @@ def split(weights: Array, lanes: int) -> Split | None:
         rounds.append((vectors, quads, part))
     vectors, quads, excess = map(np.concatenate, zip(*rounds, strict=True))
     order = np.argsort(vectors, kind="stable")
-    return Split(kept.astype(np.int8, copy=False), vectors[order], quads[order], excess[order])
+    return SplitWeights(
+        kept.astype(np.int8, copy=False), vectors[order], quads[order], excess[order]
+    )
 
 
 def _unsafe_quads(weights: Array) -> Array:

@@ -10,7 +10,7 @@ template <int R, int V>
 NNCLI_INLINE void add_residual(Ints (&codes)[R][V], const Encoder& encoder, const TileJob& job,
                                int64_t offset) {
   const ByteSum sum = job.epilogue.sum;
-  const Codes own = job.epilogue.codes;
+  const QuantizedRange own = job.epilogue.quantized;
   const uint8_t* residual = static_cast<const uint8_t*>(job.destination.residual) + offset;
   const int64_t stride = job.destination.stride, last = job.columns - (V - 1) * kLanes;
   const Floats floor = splat(float(own.low - own.zero_point)),
@@ -24,7 +24,7 @@ NNCLI_INLINE void add_residual(Ints (&codes)[R][V], const Encoder& encoder, cons
 }
 
 template <int R, int V>
-NNCLI_INLINE void store_codes(const Ints (&codes)[R][V], const Encoder& encoder, const TileJob& job,
+NNCLI_INLINE void store_quantized(const Ints (&codes)[R][V], const Encoder& encoder, const TileJob& job,
                               int64_t offset) {
   const int64_t stride = job.destination.stride, columns = job.columns;
   uint8_t* y = static_cast<uint8_t*>(job.destination.y) + offset;
@@ -62,19 +62,19 @@ NNCLI_INLINE void store_codes(const Ints (&codes)[R][V], const Encoder& encoder,
 }
 
 template <int R, int V>
-NNCLI_INLINE void finish_codes(Ints (&sums)[R][V], const TileJob& job) {
+NNCLI_INLINE void requantize_tile(Ints (&sums)[R][V], const TileJob& job) {
   const Epilogue& epilogue = job.epilogue;
   const float *scales = epilogue.scales + job.column, *bias = epilogue.bias + job.column;
   const int64_t offset = job.row * job.destination.stride + job.column;
-  const Encoder encoder(epilogue.codes);
+  const Encoder encoder(epilogue.quantized);
   NNCLI_EACH(r, v) {
     const Floats scale = load(scales + v * kLanes);
     sums[r][v] = encoder.round(fma(to_floats(sums[r][v]), scale, load(bias + v * kLanes)));
   }
-  if (!job.destination.residual) return store_codes(sums, encoder, job, offset);
-  const Encoder final(epilogue.sum.codes);
+  if (!job.destination.residual) return store_quantized(sums, encoder, job, offset);
+  const Encoder final(epilogue.sum.quantized);
   add_residual(sums, final, job, offset);
-  store_codes(sums, final, job, offset);
+  store_quantized(sums, final, job, offset);
 }
 
 }  // namespace NNCLI_ISA

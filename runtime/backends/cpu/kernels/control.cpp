@@ -11,10 +11,10 @@ NNCLI_KERNEL(expect, JumpArgs) {
   if (bool(*context.at<uint8_t>(args.condition)) != args.expected) context.fail();
 }
 
-NNCLI_KERNEL(next_turn, TurnArgs) {
+NNCLI_KERNEL(next_iteration, IterationArgs) {
   const int64_t turn = ++*context.at<int64_t>(args.turn);
   context.flow->jumps = *context.at<uint8_t>(args.going) && turn < *context.at<int64_t>(args.limit);
-  if (context.flow->jumps && --context.flow->turns_left < 0) context.fail();
+  if (context.flow->jumps && --context.flow->iterations_left < 0) context.fail();
 }
 
 NNCLI_KERNEL(stack, StackArgs) {

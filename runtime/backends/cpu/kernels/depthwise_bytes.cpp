@@ -73,7 +73,7 @@ struct Column {
 struct Band {
   const int64_t* taps;
   int64_t quads, rows, x_stride, y_stride;
-  Codes codes;
+  QuantizedRange quantized;
   const WeightQuads* offsets;
 };
 
@@ -88,7 +88,7 @@ NNCLI_INLINE void finish(const Ints (&sums)[4], const Header& header, const Enco
 
 template <bool Offset>
 void any_window(const Band band, Column column) {
-  const Encoder encoder(band.codes);
+  const Encoder encoder(band.quantized);
   const Header& header = *column.header;
   for (int64_t row = 0; row < band.rows;
        ++row, column.x += band.x_stride, column.y += band.y_stride) {
@@ -112,7 +112,7 @@ void any_window(const Band band, Column column) {
 // Walks down the column, so that each input row is interleaved once for all outputs that use it.
 template <int Stride, bool Offset>
 void three_by_three(const Band band, Column column) {
-  const Encoder encoder(band.codes);
+  const Encoder encoder(band.quantized);
   const Header& header = *column.header;
   const auto* weights = reinterpret_cast<const WeightQuads*>(&header + 1);
   const int64_t second = band.taps[1], third = band.taps[2], step = band.x_stride / Stride;
@@ -185,7 +185,7 @@ void depthwise_rows(const DepthwiseArgs& args, const uint8_t* image, Range rows,
                   rows.size(),
                   g.stride_y * staging.row_bytes,
                   size,
-                  args.epilogue.codes,
+                  args.epilogue.quantized,
                   static_cast<const WeightQuads*>(args.weight_offsets)};
   const auto compute = args.weight_offsets ? column_function<true>(g) : column_function<false>(g);
   const int64_t weight_bytes = sizeof(Header) + quads * 4 * sizeof(WeightQuads);

@@ -32,7 +32,7 @@ RowQuantization quantization_of(const float* x, int64_t length) {
 void write(const DynamicQuantizeArgs& args, const Context& context, Range part,
            RowQuantization by) {
   const float* x = context.at<float>(args.x);
-  const Codes codes{by.zero_point, 0, 255};
+  const QuantizedRange codes{by.zero_point, 0, 255};
   if (!args.decode)
     return encode(context.at<uint8_t>(args.y) + part.begin, x + part.begin, part.size(), by.scale,
                   codes);

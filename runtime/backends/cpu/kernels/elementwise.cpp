@@ -22,18 +22,18 @@ void run(const ProgramArgs& args, const Context& context, const void** registers
     void* target = at == args.instruction_count - 1 ? y : own_memory(context, now.target);
     const Operands on{target, registers[now.a], registers[now.b], registers[now.c], count};
     switch (now.operation) {
-      case Operation::UNARY: unary(now, on); break;
-      case Operation::SELECT: select(now.type, on); break;
-      case Operation::CAST: cast(now.type, now.other_type, on); break;
-      case Operation::DECODE:
+      case Opcode::UNARY: unary(now, on); break;
+      case Opcode::SELECT: select(now.type, on); break;
+      case Opcode::CAST: cast(now.type, now.other_type, on); break;
+      case Opcode::DECODE:
         decode(static_cast<float*>(target), static_cast<const uint8_t*>(on.a), count, now.alpha,
                now.beta);
         break;
-      case Operation::ENCODE:
+      case Opcode::ENCODE:
         encode(static_cast<uint8_t*>(target), static_cast<const float*>(on.a), count, now.alpha,
                {int32_t(now.beta), 0, 255});
         break;
-      case Operation::BINARY:
+      case Opcode::BINARY:
         if (!binary(now, on)) return context.fail();
     }
     registers[now.target] = target;

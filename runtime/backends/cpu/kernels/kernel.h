@@ -43,7 +43,7 @@ void copy_block(int64_t size, void* to, const void* from, int64_t rows, int64_t 
 void depthwise_rows(const DepthwiseArgs&, const float* image, Range rows, float* y, char* scratch);
 
 // quantize.cpp
-void encode(uint8_t* y, const float* x, int64_t size, float scale, Codes);
+void encode(uint8_t* y, const float* x, int64_t size, float scale, QuantizedRange);
 void decode(float* y, const uint8_t* x, int64_t size, float scale, int32_t zero_point);
 
 // softmax.cpp. Replaces each value with e^(beta (x - max)), and returns their sum.
@@ -167,7 +167,7 @@ struct Encoder {
   Bytes floor;
   int zero_point;
 
-  NNCLI_INLINE explicit Encoder(Codes codes)
+  NNCLI_INLINE explicit Encoder(QuantizedRange codes)
       : ceiling(splat(float(codes.high - codes.zero_point))),
         floor(splat(uint8_t(codes.low))),
         zero_point(codes.zero_point) {}

@@ -28,7 +28,7 @@ NNCLI_KERNEL(peak_floats, MapArgs) {
 }
 
 NNCLI_KERNEL(peak_bytes, MapArgs) {
-  Ints x = splat(args.codes.zero_point);
+  Ints x = splat(args.quantized.zero_point);
   spin<Ints>(args, context, [&](Ints sum) {
     NNCLI_IN_REGISTER(x);
     if constexpr (kHasSafeQuads) return dot_safe_quads(sum, x, x);

@@ -45,7 +45,7 @@ struct BfloatTile {
       accumulate_blocks(sums, job, runs, dot_bfloats);
     } else {
       const auto* weights = reinterpret_cast<const int32_t*>(job.weights);
-      for_turns<R, V>(job, runs, [&](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
+      for_each_k<R, V>(job, runs, [&](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
         Ints w[V];
         NNCLI_UNROLL
         for (int v = 0; v < V; ++v) w[v] = load(weights + v * kLanes);

@@ -32,7 +32,7 @@ struct ByteTile {
       accumulate<false>(sums, job);
     }
     if (!epilogue.scales) return store_sums(sums, job);
-    if (!dynamic) return finish_codes(sums, job);
+    if (!dynamic) return requantize_tile(sums, job);
     Floats real[R][V];
     NNCLI_EACH(r, v) {
       const int64_t column = job.column + v * kLanes;
@@ -66,7 +66,7 @@ struct ByteTile {
   static __attribute__((noinline)) void accumulate_apart(Ints (&stored)[R][V], const TileJob& job) {
     Ints sums[R][V];
     accumulate<Safe>(sums, job);
-    if constexpr (Safe) add_extra_turns(sums, job);
+    if constexpr (Safe) add_excess_products(sums, job);
     NNCLI_EACH(r, v) stored[r][v] = sums[r][v];
   }
 
@@ -89,11 +89,11 @@ struct ByteTile {
           sums[r][v] = multiply_add(sums[r][v], bytes, w[v]);
       }
     };
-    for_turns<R, V>(job, runs, turn, by_lane(sums, weights, shifted));
+    for_each_k<R, V>(job, runs, turn, by_lane(sums, weights, shifted));
   }
 
-  static NNCLI_INLINE void add_extra_turns(Ints (&sums)[R][V], const TileJob& job) {
-    const ExtraTurns& extra = *job.extra;
+  static NNCLI_INLINE void add_excess_products(Ints (&sums)[R][V], const TileJob& job) {
+    const ExcessProducts& extra = *job.extra;
     const int32_t* starts = extra.starts + uint64_t(job.column) / kLanes;
     NNCLI_UNROLL
     for (int v = 0; v < V; ++v) {

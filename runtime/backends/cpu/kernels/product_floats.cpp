@@ -19,7 +19,7 @@ struct FloatTile {
       NNCLI_EACH(r, v)
         sums[r][v] = fma(splat(*reinterpret_cast<const float*>(x[r] + at)), w[v], sums[r][v]);
     };
-    for_turns<R, V>(job, {job.rows.runs, job.rows.run_count, job.rows.run_length * 4}, turn,
+    for_each_k<R, V>(job, {job.rows.runs, job.rows.run_count, job.rows.run_length * 4}, turn,
                     by_lane(sums, weights, [](Floats x) { return x; }));
     finish_floats(sums, job);
   }

@@ -18,7 +18,7 @@ struct TileJob {
   // Each turn of the inner loop touches one more piece of the next block of weights.
   const char* prefetch;
   int64_t prefetch_step;
-  const ExtraTurns* extra;  // as in Panels, or null
+  const ExcessProducts* extra;  // as in Panels, or null
   // Of coded weights:
   int64_t span;
   bool has_offsets, has_short_scales;
@@ -65,7 +65,7 @@ struct Runs {
 // Calls turn(rows, offset) for each `Step` bytes of each run. If there is a `vector_turn`, that
 // takes a run's whole vectors first.
 template <int R, int V, int Step = 4, class Turn, class VectorTurn = std::nullptr_t>
-NNCLI_INLINE void for_turns(const TileJob& job, const Runs& runs, Turn turn,
+NNCLI_INLINE void for_each_k(const TileJob& job, const Runs& runs, Turn turn,
                             VectorTurn vector_turn = nullptr) {
   const char* x[R];
   NNCLI_UNROLL
@@ -153,7 +153,7 @@ NNCLI_INLINE void accumulate_blocks(Vector (&sums)[R][V], const TileJob& job, co
         blocks[p][i] = multiply(blocks[p][i], pairs[p], load(weights));
     }
   };
-  for_turns<R, V, 8>(job, runs, turn);
+  for_each_k<R, V, 8>(job, runs, turn);
   NNCLI_EACH(r, v) sums[r][v] = half_of_each(blocks[r / 2][2 * v], blocks[r / 2][2 * v + 1], r % 2);
 }
 

@@ -7,7 +7,7 @@ static void add_bytes(const ByteSum& sum, uint8_t* y, const uint8_t* a, const ui
                       int64_t size) {
   const Floats a_scale = splat(sum.a_scale), b_scale = splat(sum.b_scale),
                offset = splat(sum.offset);
-  Encoder(sum.codes).encode(y, size, [=](int64_t at, int64_t count) NNCLI_INLINE_LAMBDA {
+  Encoder(sum.quantized).encode(y, size, [=](int64_t at, int64_t count) NNCLI_INLINE_LAMBDA {
     return fma(to_floats(widen(a + at, count)), a_scale,
                fma(to_floats(widen(b + at, count)), b_scale, offset));
   });
@@ -25,7 +25,7 @@ NNCLI_KERNEL(sum_bytes, ElementwiseArgs) {
   });
 }
 
-void encode(uint8_t* y, const float* x, int64_t size, float scale, Codes codes) {
+void encode(uint8_t* y, const float* x, int64_t size, float scale, QuantizedRange codes) {
   Encoder(codes).encode(y, size,
                         [=](int64_t at, int64_t count) { return load(x + at, count) / scale; });
 }
@@ -33,7 +33,7 @@ void encode(uint8_t* y, const float* x, int64_t size, float scale, Codes codes) 
 NNCLI_KERNEL(quantize, MapArgs) {
   const Range part = share(args.size, tile, 64);
   encode(context.at<uint8_t>(args.y) + part.begin, context.at<float>(args.x) + part.begin,
-         part.size(), args.scale, args.codes);
+         part.size(), args.scale, args.quantized);
 }
 
 void decode(float* y, const uint8_t* x, int64_t size, float scale, int32_t zero_point) {
@@ -45,7 +45,7 @@ void decode(float* y, const uint8_t* x, int64_t size, float scale, int32_t zero_
 NNCLI_KERNEL(dequantize, MapArgs) {
   const Range part = share(args.size, tile, 64);
   decode(context.at<float>(args.y) + part.begin, context.at<uint8_t>(args.x) + part.begin,
-         part.size(), args.scale, args.codes.zero_point);
+         part.size(), args.scale, args.quantized.zero_point);
 }
 
 // 16-bit tensors have no kernels of their own: they are decoded, and encoded again.
@@ -55,9 +55,9 @@ NNCLI_KERNEL(quantize_shorts, MapArgs) {
   const Range part = share(args.size, tile, 64);
   const float* x = context.at<float>(args.x) + part.begin;
   int16_t* y = context.at<int16_t>(args.y) + part.begin;
-  const int32_t zero_point = args.codes.zero_point;
-  const Floats low = splat(float(args.codes.low - zero_point));
-  const Floats high = splat(float(args.codes.high - zero_point)), scale = splat(args.scale);
+  const int32_t zero_point = args.quantized.zero_point;
+  const Floats low = splat(float(args.quantized.low - zero_point));
+  const Floats high = splat(float(args.quantized.high - zero_point)), scale = splat(args.scale);
   for_vectors(part.size(), [=](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
     const Ints codes = round_to_ints(lesser(greater(load(x + at, n) / scale, low), high));
     const Shorts narrowed = __builtin_convertvector(codes + zero_point, Shorts);
@@ -69,7 +69,7 @@ NNCLI_KERNEL(dequantize_shorts, MapArgs) {
   const Range part = share(args.size, tile, 64);
   const int16_t* x = context.at<int16_t>(args.x) + part.begin;
   float* y = context.at<float>(args.y) + part.begin;
-  const int32_t zero_point = args.codes.zero_point;
+  const int32_t zero_point = args.quantized.zero_point;
   const float scale = args.scale;
   for_vectors(part.size(), [=](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
     Shorts codes{};

@@ -13,7 +13,7 @@ struct Ref {
 // What a step of control flow, which has one tile, tells the native loop.
 struct Flow {
   bool jumps;  // go on at the step's target
-  int64_t turns_left;
+  int64_t iterations_left;
 };
 
 struct Fault {

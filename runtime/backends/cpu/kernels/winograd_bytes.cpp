@@ -86,7 +86,7 @@ struct PairTile {
       next_weights(w, weights);
       NNCLI_EACH(r, v) sums[r][v] = dot_pairs(sums[r][v], splat(load_as<int32_t>(x[r] + at)), w[v]);
     };
-    for_turns<R, V>(job, {kOneRun, 1, 4 * job.rows.run_length}, turn);
+    for_each_k<R, V>(job, {kOneRun, 1, 4 * job.rows.run_length}, turn);
     const int64_t stride = job.destination.stride;
     Words* y = static_cast<Words*>(job.destination.y) + job.row * stride;
     NNCLI_EACH(r, v) y[r * stride + v] = (Words)sums[r][v];
@@ -127,13 +127,13 @@ void write(const WinogradArgs& args, const Context& context, Patch patch, const 
         sums[j][0] = (Ints)((Words)((Ints)(v[j] * kInverseOf9) >> 6) + (Words)start);
       job.row = corner + i * g.out_width;
       if (width == kSide) {
-        finish_codes(sums, job);
+        requantize_tile(sums, job);
         continue;
       }
       NNCLI_UNROLL
       for (int j = 0; j < kSide - 1; ++j, ++job.row) {
         Ints one[1][1] = {{sums[j][0]}};
-        if (j < width) finish_codes(one, job);
+        if (j < width) requantize_tile(one, job);
       }
     }
   }

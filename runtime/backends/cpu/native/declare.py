@@ -43,7 +43,7 @@ def _field(name: str, annotation: str, enums: dict[str, ast.ClassDef]) -> _Field
         lengths = [n if n.isdigit() else _constant_name(n) for n in array[2].split(", ")]
     if kind in _SIMPLE:
         return _Field(name, *_SIMPLE[kind], "", lengths)
-    if pointer := re.fullmatch(r"(Block|Indirect)\[(.*)\]", kind):
+    if pointer := re.fullmatch(r"(Blob|Indirect)\[(.*)\]", kind):
         element = _ELEMENTS.get(pointer[2]) or re.sub(r"np\.(\w+)", r"\1_t", pointer[2])
         return _Field(name, f"const {element}*", pointer[1][0], element, lengths)
     return _Field(name, kind, "e" if kind in enums else "s", kind, lengths)

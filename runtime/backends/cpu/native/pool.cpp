@@ -228,7 +228,7 @@ void Pool::run(const Step* steps, int64_t count, const Workspace& workspace, Tal
                Interrupt& interrupt, Outcome& outcome) {
   const FlushDenormals flush;
   Fault fault{};
-  Flow flow{false, outcome.turns_left};
+  Flow flow{false, outcome.iterations_left};
   const Context context{workspace.slots, workspace.scratch, &fault, &flow};
   int64_t unpolled = 0;
   bool is_short = false;
@@ -263,7 +263,7 @@ void Pool::run(const Step* steps, int64_t count, const Workspace& workspace, Tal
     flow.jumps = false;
   }
   if (workers) acquired_.store(0, std::memory_order_release);
-  outcome = {flow.turns_left, fault.raised ? index : -1, fault.number};
+  outcome = {flow.iterations_left, fault.raised ? index : -1, fault.number};
 }
 
 }  // namespace nncli

@@ -37,7 +37,7 @@ struct Interrupt {
 };
 
 struct Outcome {
-  int64_t turns_left;
+  int64_t iterations_left;
   int64_t failed;  // the step that failed or was interrupted, or -1
   int64_t number;  // that it reported
 };

@@ -6,7 +6,7 @@ from ....network import Node, Tensor, layers
 from ....network.layers import Function, Op
 from ....network.layers.fused import Attention, ScoreOp, ScoreStep, body_of
 from ....optimizer.operands import scalar
-from ..arguments import MAX_SCORE_STEPS
+from ..arguments.structs import MAX_SCORE_STEPS
 from .readers import Readers
 
 # A step, and the nodes that spell it out.

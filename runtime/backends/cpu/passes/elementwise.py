@@ -7,8 +7,8 @@ from ....network.layers.fused import ElementwiseChain, body_of
 from ....network.shapes import fits
 from ...backend import Segment
 from ...element_types import is_bytes
-from ..arguments import MAX_OPERANDS
-from ..held import has_type, is_table
+from ..arguments.storage import has_type, is_table
+from ..arguments.structs import MAX_OPERANDS
 from .readers import Readers
 
 _MOST_LAYERS = 16

@@ -8,7 +8,7 @@ from ....network import UNBOUNDED, Array, Node, Tensor, layers
 from ....network.layers import Function, Op
 from ....network.layers.fused import DepthwiseChain, FusedProduct, body_of
 from ....network.shapes import fits
-from ..arguments import MAX_ACTIVATIONS, ByteSum
+from ..arguments.structs import MAX_ACTIVATIONS, ByteSum
 from ..formats import Bytes
 from ..formats.filters import is_depthwise, is_packed
 from .readers import Readers

@@ -12,7 +12,7 @@ class Readers:
     def __init__(self, segment: Segment) -> None:
         self._segment = segment
         # The nodes that a fused layer may still take, with their places in the running order.
-        self.free = set(segment.nodes) - segment.planned
+        self.free = set(segment.nodes) - segment.folded
         self.places = {node: place for place, node in enumerate(segment.nodes)}
         # Once for each time that it is read. None stands for whatever comes after the segment.
         self.of: defaultdict[Tensor, list[Node | None]] = defaultdict(list)
@@ -45,5 +45,5 @@ class Readers:
     def replace(self, fused: dict[Node, Node]) -> None:
         """Each fused node stands where the last node of its body stood."""
         segment = self._segment
-        kept = self.free | segment.planned | fused.keys()
+        kept = self.free | segment.folded | fused.keys()
         segment.nodes = [fused.get(node, node) for node in segment.nodes if node in kept]

@@ -8,10 +8,10 @@ from ....network import Node, TensorInfo
 from ....network.layers import Binary, Op, Reduction, algebra
 from ....network.tape import untraced
 from ...views import Sizes, View
-from ..arguments import Struct
-from ..held import product_refusal, value_refusal
-from ..planner import Planner
-from ..program import FLOAT64
+from ..arguments.elementwise_program import FLOAT64
+from ..arguments.storage import product_refusal, value_refusal
+from ..arguments.structs import Struct
+from ..planning.planner import Planner
 from .base import Workload, workload
 from .elementwise import apply
 from .matrix import add_matmul, summing_type
@@ -50,7 +50,7 @@ class _Operand(NamedTuple):
 
 
 @workload(algebra.Einsum)
-class Einsum(Workload[algebra.Einsum]):
+class EinsumWorkload(Workload[algebra.Einsum]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return product_refusal((*node.operands, node.output))
@@ -101,7 +101,7 @@ def _product(plan: Planner, a: _Operand, b: _Operand, needed: str) -> _Operand:
 
 
 @workload(algebra.Determinant)
-class Determinant(Workload[algebra.Determinant]):
+class DeterminantWorkload(Workload[algebra.Determinant]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return value_refusal((*node.operands, node.output))

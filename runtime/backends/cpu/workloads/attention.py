@@ -7,9 +7,9 @@ from ....network import FLOAT32, INT64, Node, Tensor, require
 from ....network.layers import attention
 from ....network.types import is_half
 from ...views import View
-from ..arguments import Struct, Type, type_of
-from ..held import float_refusal
-from ..planner import Planner
+from ..arguments.storage import float_refusal
+from ..arguments.structs import Struct, Type, type_of
+from ..planning.planner import Planner
 from .base import Workload, workload
 from .matrix import laid_out_like, with_contiguous_rows
 
@@ -75,7 +75,7 @@ def _plain_floats(tensors: Sequence[Tensor | None]) -> str | None:
 
 
 @workload(attention.Append, attention.AppendInPlace)
-class Append(Workload[attention.Append]):
+class AppendWorkload(Workload[attention.Append]):
     takes_empty = True
 
     @staticmethod
@@ -98,7 +98,7 @@ class Append(Workload[attention.Append]):
 
 
 @workload(attention.CausalAttention)
-class CausalAttention(Workload[attention.CausalAttention]):
+class CausalAttentionWorkload(Workload[attention.CausalAttention]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return _plain_floats([*node.inputs[:3], node.inputs[4], node.output])

@@ -10,11 +10,11 @@ from ....memory.store import WeightStore
 from ....network import DType, Layer, Node, Tensor, TensorInfo
 from ....network.layers.fused import Fused, FusedProduct, plain_nodes
 from ....network.shapes import unknown_sizes
-from ...sizing import Sized, given_inputs
+from ...sizing import ResolvedTensors, given_inputs
 from ...views import View
+from ..arguments.storage import float_refusal
 from ..executor import Machine
-from ..held import float_refusal
-from ..planner import Planner
+from ..planning.planner import Planner
 
 L = TypeVar("L", bound=Layer)
 W = TypeVar("W", bound="type[Workload[Any]]")
@@ -109,9 +109,11 @@ class Workload(Generic[L]):
         """Add the steps for a view of each computed input, and give the output."""
         node = self.node
         given = dict(zip((t for t in node.operands if t.value is None), views, strict=True))
-        actual = Sized({t: Tensor(t.info._replace(shape=x.shape)) for t, x in given.items()})
-        actual[self.y] = Tensor(node.layer.infer(*given_inputs(node, actual))[0])
-        with plan.within(actual, given):
+        resolved = ResolvedTensors(
+            {t: Tensor(t.info._replace(shape=x.shape)) for t, x in given.items()}
+        )
+        resolved[self.y] = Tensor(node.layer.infer(*given_inputs(node, resolved))[0])
+        with plan.within(resolved, given):
             self.plan(plan)
             return plan.view(self.y)
 

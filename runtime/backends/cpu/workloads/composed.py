@@ -12,13 +12,13 @@ import numpy as np
 from ....network import FLOAT32, DType, Tensor, constant, layers, require
 from ....network.layers import Op, Window
 from ....network.limits import limit
-from ....network.tape import least
+from ....network.tape import minimum
 from ...sizing import NoPlanError
 from ...views import Sizes, View
+from ..arguments.elementwise_program import ElementwiseProgram
 from ..formats.dynamic import add_rounding
 from ..formats.filters import has_constant_weights
-from ..planner import Planner
-from ..program import Program
+from ..planning.planner import Planner
 from .base import Workload, computed
 from .elementwise import biased
 from .matrix import add_matmul, summing_type
@@ -27,7 +27,7 @@ from .padding import add_padding
 _MOST_PHASES = 4096
 
 
-class Composed(Workload[Any]):
+class ComposedWorkload(Workload[Any]):
     """Computes on real values, then adds the bias and clamps."""
 
     def plan(self, plan: Planner) -> None:
@@ -44,7 +44,7 @@ class Composed(Workload[Any]):
         return plan.cast(plan.real(self.node.operands[1]), x.dtype)
 
 
-class ComputedRows(Composed):
+class ComputedRowsWorkload(ComposedWorkload):
     """A fully connected layer of integers, or with computed weights."""
 
     def sums(self, plan: Planner, x: View) -> View:
@@ -53,7 +53,7 @@ class ComputedRows(Composed):
         return plan.reshape(y, plan.shape(self.y))
 
 
-class Unfolded(Composed):
+class UnfoldedWorkload(ComposedWorkload):
     """Any convolution: each window is copied into a row of a matrix."""
 
     def sums(self, plan: Planner, x: View) -> View:
@@ -84,7 +84,7 @@ class Unfolded(Composed):
         return plan.reshape(y.transposed((1, 0, 2)), shape)
 
 
-class Volume(Composed):
+class VolumeWorkload(ComposedWorkload):
     """A convolution over three axes or more is the sum of one for each tap of the first."""
 
     def prepare(self) -> None:
@@ -111,8 +111,8 @@ class Volume(Composed):
 
 
 @cache
-def _total(count: int) -> Program:
-    program = Program(*[FLOAT32] * count)
+def _total(count: int) -> ElementwiseProgram:
+    program = ElementwiseProgram(*[FLOAT32] * count)
     return program.giving(reduce(partial(program.binary, Op.ADD), program.inputs))
 
 
@@ -125,7 +125,7 @@ class _Phase(NamedTuple):
     dilation: int
 
 
-class Phases(Composed):
+class PhasesWorkload(ComposedWorkload):
     """A transposed convolution is an ordinary one for each position within a stride."""
 
     def prepare(self) -> None:
@@ -180,7 +180,7 @@ class Phases(Composed):
                 start = one.first * window.dilations[axis - 1] - pads[axis - 1]
                 skipped = max(-(start // stride), 0)
                 made = x.shape[axis] + (one.taps - 1) * one.dilation
-                count = least(made, -((start - y.shape[axis]) // stride)) - skipped
+                count = minimum(made, -((start - y.shape[axis]) // stride)) - skipped
                 target = target.sliced(axis, start + skipped * stride, max(count, 0), stride)
                 cuts.append((axis, skipped, count))
             if 0 not in target.shape:

@@ -7,11 +7,11 @@ from typing import TypeVar
 from ....network import BOOL, INT64, Layer, Node, layers, require
 from ....network.layers.deferred import Expect
 from ...element_types import type_refusal
-from ...sizing import NoPlanError, Sized
+from ...sizing import NoPlanError, ResolvedTensors
 from ...views import View
-from ..arguments import Struct
-from ..held import has_type
-from ..planner import Planner
+from ..arguments.storage import has_type
+from ..arguments.structs import Struct
+from ..planning.planner import Planner
 from .base import Workload, workload
 
 L = TypeVar("L", bound=Layer)
@@ -27,7 +27,7 @@ class JumpArgs(Struct):
     expected: bool
 
 
-class TurnArgs(Struct):
+class IterationArgs(Struct):
     """Counts a turn, and jumps back if the loop goes on. `turn` and `limit` are int64."""
 
     turn: View
@@ -42,10 +42,10 @@ class StackArgs(Struct):
     bytes: int
 
 
-class Control(Workload[L]):
+class ControlWorkload(Workload[L]):
     takes_empty = True
-    # Each adds a subnetwork's steps, and gives its outputs.
-    bodies: list[Callable[[Planner, Sized, Sequence[View]], list[View]]]
+    # Each adds a subgraph's steps, and gives its outputs.
+    bodies: list[Callable[[Planner, ResolvedTensors, Sequence[View]], list[View]]]
 
 
 def _condition(plan: Planner, view: View) -> View:
@@ -59,10 +59,10 @@ def _jump(plan: Planner, unless: View | None = None) -> int:
 
 
 @workload(layers.If)
-class If(Control[layers.If]):
+class IfWorkload(ControlWorkload[layers.If]):
     def plan(self, plan: Planner) -> None:
         branches, inputs = (
-            plan.actual.bodies[self.node],
+            plan.resolved.bodies[self.node],
             list(map(plan.view, self.node.operands[1:])),
         )
         taken = [
@@ -85,9 +85,9 @@ class If(Control[layers.If]):
 
 
 @workload(layers.Loop)
-class Loop(Control[layers.Loop]):
+class LoopWorkload(ControlWorkload[layers.Loop]):
     def plan(self, plan: Planner) -> None:
-        node, layer, (sized,) = self.node, self.layer, plan.actual.bodies[self.node]
+        node, layer, (sized,) = self.node, self.layer, plan.resolved.bodies[self.node]
         assert sized is not None
         limit, condition, *given = (plan.view(t) if t else None for t in node.inputs)
         inputs = list(filter(None, given))
@@ -114,7 +114,7 @@ class Loop(Control[layers.Loop]):
         conditions = [_condition(plan, later)] if len(states) > layer.carried else []
         _carry(plan, [*conditions, *results[: layer.carried]], states)
         plan.steps.aim(start, plan.position)
-        plan.step("next_turn", TurnArgs(turn=turn, limit=limit, going=going))
+        plan.step("next_iteration", IterationArgs(turn=turn, limit=limit, going=going))
         for stack in stacks:  # earlier turns' parts must last
             stack.buffer.first = start
         plan.close_loop(start + 1)
@@ -154,7 +154,7 @@ def _carry(plan: Planner, results: list[View], states: list[View]) -> None:
 
 
 @workload(Expect)
-class Check(Workload[Expect]):
+class ExpectWorkload(Workload[Expect]):
     takes_empty = True
 
     @staticmethod

@@ -11,7 +11,8 @@ from ....network import Node, is_static, layers
 from ....network.layers.fused import DepthwiseChain, FusedProduct, body_of
 from ....network.tape import exceeds
 from ...views import Sizes, View
-from ..arguments import Geometry
+from ..arguments.storage import float_refusal, product_refusal, value_refusal
+from ..arguments.structs import Geometry
 from ..executor import Machine
 from ..formats import Bfloats, Bytes, Floats, format_of
 from ..formats.base import PackedMatrix, as_rows
@@ -23,12 +24,11 @@ from ..formats.filters import (
     is_packed,
     merged_groups,
 )
-from ..held import float_refusal, product_refusal, value_refusal
-from ..planner import Planner
+from ..planning.planner import Planner
 from .base import Workload, workload
-from .composed import ComputedRows, Phases, Unfolded, Volume
+from .composed import ComputedRowsWorkload, PhasesWorkload, UnfoldedWorkload, VolumeWorkload
 from .direct import Depthwise, Direct
-from .integer_products import OnBytes
+from .integer_products import OnBytesWorkload
 from .plain_conv import PlainConv, add_recompute
 from .products import FAR_BYTES, Algorithm, Application, divide_up
 from .winograd import FloatWinograd, Winograd, winograd_side
@@ -36,7 +36,7 @@ from .winograd_bytes import byte_winograd
 from .winograd_line import FEWEST_PIXELS, WinogradLine, is_line
 
 
-class Weighted(Workload[Any]):
+class WeightedWorkload(Workload[Any]):
     """For such a layer alone, or as a FusedProduct."""
 
     @staticmethod
@@ -76,19 +76,19 @@ class Weighted(Workload[Any]):
         raise NotImplementedError
 
 
-class _RowsOnBytes(OnBytes):
-    general = ComputedRows
+class _RowsOnBytesWorkload(OnBytesWorkload):
+    general = ComputedRowsWorkload
 
 
-class _ConvOnBytes(OnBytes):
-    general = Unfolded
+class _ConvOnBytesWorkload(OnBytesWorkload):
+    general = UnfoldedWorkload
 
 
 @workload(layers.FullyConnected)
-class FullyConnected(Weighted):
+class FullyConnectedWorkload(WeightedWorkload):
     @classmethod
     def variant(cls, node: Node) -> type[Workload[Any]]:
-        return cls if is_packed(node) else _RowsOnBytes.if_suited(node)
+        return cls if is_packed(node) else _RowsOnBytesWorkload.if_suited(node)
 
     def prepare(self) -> None:
         super().prepare()
@@ -100,7 +100,7 @@ class FullyConnected(Weighted):
         return y
 
 
-class Windowed(Weighted):
+class WindowedWorkload(WeightedWorkload):
     """One spatial axis is made two by inserting another at `new_axis`."""
 
     def make_planar(self, across: bool) -> None:
@@ -126,12 +126,12 @@ class Windowed(Weighted):
 
 
 @workload(layers.Conv)
-class Conv(Windowed):
+class ConvWorkload(WindowedWorkload):
     @classmethod
     def variant(cls, node: Node) -> type[Workload[Any]]:
         if has_constant_weights(node):
-            return cls if is_packed(node) else Volume
-        return _ConvOnBytes.if_suited(node)
+            return cls if is_packed(node) else VolumeWorkload
+        return _ConvOnBytesWorkload.if_suited(node)
 
     def prepare(self) -> None:
         super().prepare()
@@ -242,15 +242,17 @@ class Conv(Windowed):
 
 
 @workload(DepthwiseChain)
-class Chain(Workload[DepthwiseChain]):
+class ChainWorkload(Workload[DepthwiseChain]):
     """Computes each convolution a band of rows at a time, as the next one needs them."""
 
     def __init__(
-        self, node: Node, machine: Machine, store: WeightStore, links: Sequence[Conv] = ()
+        self, node: Node, machine: Machine, store: WeightStore, links: Sequence[ConvWorkload] = ()
     ) -> None:
         """A part of a longer chain is given its `links`."""
         super().__init__(node, machine, store)
-        self.links = list(links) or [Conv(one, machine, store) for one in self.layer.body.nodes]
+        self.links = list(links) or [
+            ConvWorkload(one, machine, store) for one in self.layer.body.nodes
+        ]
         self._halves: dict[int, list[Workload[Any]]] = {}
 
     def suits(self, plan: Planner) -> bool:
@@ -262,11 +264,11 @@ class Chain(Workload[DepthwiseChain]):
             self._halves[at] = [self._joined(self.links[:at]), self._joined(self.links[at:])]
         return self._halves[at]
 
-    def _joined(self, links: list[Conv]) -> Workload[Any]:
+    def _joined(self, links: list[ConvWorkload]) -> Workload[Any]:
         if len(links) == 1:
             return links[0]
         node = DepthwiseChain(body_of([link.node for link in links])).as_node()
-        return Chain(node, self.machine, self.store, links)
+        return ChainWorkload(node, self.machine, self.store, links)
 
     def _weak_link(self, plan: Planner) -> int:
         """The first one that is better off reading a whole tensor, or 0."""
@@ -297,12 +299,12 @@ class Chain(Workload[DepthwiseChain]):
 
 
 @workload(layers.ConvTranspose)
-class ConvTranspose(Windowed):
+class ConvTransposeWorkload(WindowedWorkload):
     """An ordinary convolution computes every position within a stride as channels."""
 
     @classmethod
     def variant(cls, node: Node) -> type[Workload[Any]]:
-        return cls if is_packed(node) else Phases
+        return cls if is_packed(node) else PhasesWorkload
 
     def prepare(self) -> None:
         super().prepare()

@@ -6,11 +6,11 @@ from typing import Annotated
 
 from ....network import Node, require
 from ....network.layers.detection import DetectionPostProcess
-from ....network.tape import least
+from ....network.tape import minimum
 from ...views import View
-from ..arguments import Struct
-from ..held import float_refusal
-from ..planner import Planner
+from ..arguments.storage import float_refusal
+from ..arguments.structs import Struct
+from ..planning.planner import Planner
 from .base import Workload, workload
 
 
@@ -38,7 +38,7 @@ class DetectionArgs(Struct):
 
 
 @workload(DetectionPostProcess)
-class Detection(Workload[DetectionPostProcess]):
+class DetectionWorkload(Workload[DetectionPostProcess]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return float_refusal(node.inputs)
@@ -56,7 +56,7 @@ class Detection(Workload[DetectionPostProcess]):
         args.detections_per_class = max(layer.detections_per_class, 0)
         for_all_classes = layer.classes * args.detections_per_class
         kept = for_all_classes if layer.per_class else layer.max_detections
-        scratch = 28 * least(kept, scores.size) + 4 * (anchor_count + layer.classes)
+        scratch = 28 * minimum(kept, scores.size) + 4 * (anchor_count + layer.classes)
         plan.step("detect", args, batch, scratch)
         for tensor, view in zip(self.node.outputs, outputs, strict=True):
             plan.store(tensor, view)

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ....network import Array
-from ....network.tape import least, most, recorded
+from ....network.tape import maximum, minimum, recorded
 from ...views import Sizes, View
-from ..arguments import Geometry
+from ..arguments.structs import Geometry
 from ..formats import Format
 from ..formats.base import ConvArgs, DepthwiseArgs, PackedMatrix
 from ..formats.filters import Filters
-from ..planner import Planner
-from ..sharing import Sharing
+from ..planning.planner import Planner
+from ..planning.tiling import Tiling
 from .products import FAR_BYTES, NEAR_BYTES, Algorithm, Application, divide_up
 
 
@@ -64,10 +64,10 @@ class Direct(Algorithm):
         """`scales` has the RowQuantization of an input that was quantized in this run."""
         g, source = application.geometry, application.source
         rows, is_fed = g.batch * g.out_height, isinstance(source, Application)
-        tiles = application.tiles(plan, least(rows, rows * g.out_width // self.matrix.tile_rows))
+        tiles = application.tiles(plan, minimum(rows, rows * g.out_width // self.matrix.tile_rows))
         copied = isinstance(source, Application) or self._needs_staging(g, source)
         work = g.numbers, self.cycles(g), tiles, is_fed, copied
-        tiles, parts, band = _divide(self.sizes, plan.sharing, *work)
+        tiles, parts, band = _divide(self.sizes, plan.tiling, *work)
         args, scratch = self.arguments(plan, application, band)
         args.y, args.y_pixel_stride, args.column_parts = y, y.strides[2], parts
         args.epilogue = self.epilogue.adding(residual)
@@ -112,7 +112,7 @@ class Direct(Algorithm):
 
     def _needs_staging(self, g: Geometry, x: View) -> bool:
         past_end = g.input_width() - g.width, g.input_rows(g.out_height) - g.height
-        if most(g.pad_top, g.pad_left, *past_end) > 0:
+        if maximum(g.pad_top, g.pad_left, *past_end) > 0:
             return True
         broken_runs = self.matrix.run_length > g.channels and x.strides[2] != g.channels
         return broken_runs or (x.buffer.external and self.format.overreads(self.matrix))
@@ -126,7 +126,7 @@ def _runs(count: int, passes: int, across: int, down: int, right: int) -> Array:
 @recorded
 def _divide(
     matrix: _MatrixSizes,
-    sharing: Sharing,
+    tiling: Tiling,
     numbers: Sizes,
     work: float,
     tiles: int,
@@ -134,18 +134,18 @@ def _divide(
     copied: bool,
 ) -> tuple[int, int, int]:
     """The tiles, how many of them share the same rows, and the rows to compute at once."""
-    g, threads, parts = Geometry.from_numbers(numbers), sharing.threads, 1
+    g, threads, parts = Geometry.from_numbers(numbers), tiling.threads, 1
     rows, pixel_bytes = g.batch * g.out_height, g.channels * matrix.input_bytes
     if not is_fed and matrix.streamed_bytes > 2 * rows * g.out_width * pixel_bytes:
         # Each thread streams its own share of the weights, which outweigh the input.
-        parts = sharing.tiles(work, matrix.panel_count)
+        parts = tiling.tiles(work, matrix.panel_count)
         parts = min(parts, threads) if copied else parts
         tiles = parts * max(min(threads // parts, tiles), 1) if parts > 1 else tiles
     line = g.input_width() * pixel_bytes
     band, work = _band(matrix, g, line * g.stride_y, copied), work / parts
     if copied:  # a wide window's padding may outweigh its sums
         work += g.input_rows(band) * line * rows / band / 16
-    return max(tiles, parts * sharing.slices(work, rows)), parts, band
+    return max(tiles, parts * tiling.slices(work, rows)), parts, band
 
 
 def _band(matrix: _MatrixSizes, g: Geometry, bytes_a_row: int, copied: bool) -> int:
@@ -178,8 +178,8 @@ class Depthwise(Algorithm):
             application = application._replace(geometry=g)
         tiles = application.tiles(plan, g.batch * g.out_height)
         band = NEAR_BYTES // (g.width * g.channels * g.stride_y * self.format.input_bytes)
-        band = most(band, 7 if isinstance(application.source, View) else 4)
-        args, scratch = self.arguments(plan, application, least(band, g.out_height))
+        band = maximum(band, 7 if isinstance(application.source, View) else 4)
+        args, scratch = self.arguments(plan, application, minimum(band, g.out_height))
         args.y = y
         plan.step(self.format.depthwise_kernel, args, tiles, scratch)
 
@@ -197,4 +197,4 @@ class Depthwise(Algorithm):
         rows = g.input_rows(band)
         args.window_bytes = (rows * g.width * g.channels * self.format.input_bytes + 63) & ~63
         args.source, before = source.algorithm.arguments(plan, source, rows)
-        return args, args.window_bytes + most(scratch, before)
+        return args, args.window_bytes + maximum(scratch, before)

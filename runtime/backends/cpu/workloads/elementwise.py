@@ -13,10 +13,10 @@ from ....network.types import is_half
 from ...element_types import is_bytes, type_refusal
 from ...reference import evaluate
 from ...views import View
-from ..arguments import ByteSum, Epilogue
-from ..held import is_decoded_as_read, is_table, sign_offset, value_refusal
-from ..planner import Planner
-from ..program import FLOAT64, Program
+from ..arguments.elementwise_program import FLOAT64, ElementwiseProgram
+from ..arguments.storage import is_dequantized_on_read, is_table, sign_offset, value_refusal
+from ..arguments.structs import ByteSum, Epilogue
+from ..planning.planner import Planner
 from .base import Workload, workload
 
 L = TypeVar("L", bound=Layer)
@@ -29,7 +29,9 @@ def apply(plan: Planner, layer: Layer, *inputs: View) -> View:
     shape = inputs[0].shape
     for view in inputs[1:]:
         shape = broadcast(shape, view.shape)  # type: ignore[assignment]
-    return plan.compute(Program.of(layer, *(view.dtype for view in inputs)), inputs, shape)
+    return plan.compute(
+        ElementwiseProgram.of(layer, *(view.dtype for view in inputs)), inputs, shape
+    )
 
 
 def biased(plan: Planner, x: View, bias: Tensor | None, clamp: Bounds) -> View:
@@ -39,7 +41,7 @@ def biased(plan: Planner, x: View, bias: Tensor | None, clamp: Bounds) -> View:
 
 
 @workload(layers.Select, ElementwiseChain)
-class Elementwise(Workload[L]):
+class ElementwiseWorkload(Workload[L]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         x, y = node.operands[0], node.output
@@ -49,16 +51,16 @@ class Elementwise(Workload[L]):
 
     @classmethod
     def variant(cls, node: Node) -> type[Workload[L]]:
-        return Table if is_table(node.operands, node.output) else cls
+        return LookupTableWorkload if is_table(node.operands, node.output) else cls
 
     def prepare(self) -> None:
         nodes = self.layer.body.nodes if isinstance(self.layer, ElementwiseChain) else [self.node]
         operands = self.node.operands
-        self.program = program = Program(
-            *(t.dtype if is_decoded_as_read(t) else t.real_dtype for t in operands)
+        self.program = program = ElementwiseProgram(
+            *(t.dtype if is_dequantized_on_read(t) else t.real_dtype for t in operands)
         )
         registers = {
-            tensor: program.decode(register, tensor) if is_decoded_as_read(tensor) else register
+            tensor: program.decode(register, tensor) if is_dequantized_on_read(tensor) else register
             for tensor, register in zip(operands, program.inputs, strict=True)
         }
         for node in nodes:
@@ -75,7 +77,7 @@ class Elementwise(Workload[L]):
     def plan(self, plan: Planner) -> None:
         inputs = [
             plan.real(tensor)
-            if tensor.quantization and not is_decoded_as_read(tensor)
+            if tensor.quantization and not is_dequantized_on_read(tensor)
             else plan.view(tensor)
             for tensor in self.node.operands
         ]
@@ -83,16 +85,16 @@ class Elementwise(Workload[L]):
 
 
 @workload(layers.Quantize, layers.Dequantize)
-class Recode(Workload[L]):
+class QuantizeConversionWorkload(Workload[L]):
     @classmethod
     def variant(cls, node: Node) -> type[Workload[L]]:
-        return Table if is_table(node.operands, node.output) else cls
+        return LookupTableWorkload if is_table(node.operands, node.output) else cls
 
     def plan(self, plan: Planner) -> None:
         plan.store(self.y, plan.real(self.x))
 
 
-class Table(Workload[L]):
+class LookupTableWorkload(Workload[L]):
     """From bytes to bytes, any function is a table, which the reference backend fills in."""
 
     def prepare(self) -> None:
@@ -111,24 +113,24 @@ class Table(Workload[L]):
 
 
 @workload(layers.Unary)
-class Unary(Elementwise[layers.Unary]):
+class UnaryWorkload(ElementwiseWorkload[layers.Unary]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         assert isinstance(node.layer, layers.Unary)
         if node.operands[0].dtype == _COMPLEX64:
             return None if node.output.is_float32 else type_refusal(node.operands[0])
-        return Elementwise.refusal(node)
+        return ElementwiseWorkload.refusal(node)
 
     @classmethod
     def variant(cls, node: Node) -> type[Workload[layers.Unary]]:
         if node.operands[0].dtype == _COMPLEX64:
-            return ComplexPart
+            return ComplexPartWorkload
         return super().variant(node)
 
 
-class ComplexPart(Workload[layers.Unary]):
+class ComplexPartWorkload(Workload[layers.Unary]):
     def prepare(self) -> None:
-        self.size = program = Program(FLOAT32, FLOAT32)
+        self.size = program = ElementwiseProgram(FLOAT32, FLOAT32)
         a, b = (program.convert(part, FLOAT64) for part in program.inputs)
         total = program.binary(Op.ADD, program.binary(Op.MUL, a, a), program.binary(Op.MUL, b, b))
         program.convert(program.unary(layers.Unary(Function.SQRT), total), FLOAT32)
@@ -144,7 +146,7 @@ class ComplexPart(Workload[layers.Unary]):
 
 
 @workload(layers.Binary)
-class Binary(Elementwise[layers.Binary]):
+class BinaryWorkload(ElementwiseWorkload[layers.Binary]):
     def plan(self, plan: Planner) -> None:
         (a, b), op = self.node.operands, self.layer.op
         on_bytes = op in (Op.ADD, Op.SUB) and ByteSum.suits(a, b, self.y)

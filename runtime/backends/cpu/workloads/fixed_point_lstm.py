@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from ....memory.store import Block
+from ....memory.store import Blob
 from ....network import Array, Node
 from ....network.layers.integer_lstm import IntegerLstm
 from ...reference import fixed_point
 from ...reference.integer_lstm import Cell
 from ...views import View
-from ..arguments import Int32, Struct
+from ..arguments.storage import storage_zero_point
+from ..arguments.structs import Int32, Struct
 from ..executor import dtype_of
-from ..held import held_zero_point
-from ..planner import Planner
+from ..planning.planner import Planner
 from .base import Workload, workload
 from .recurrent import spans
 
@@ -34,15 +34,15 @@ class FixedPointLstmArgs(Struct):
     sequence: View | None = None
     hidden: View | None = None
     cell: View | None = None
-    weights: Block[np.int8]
-    recurrent: Block[np.int8]
-    bias: Block[np.int32]
-    recurrent_bias: Block[np.int32]
-    from_x: Block[Multiplier]  # for each gate's sum
-    from_hidden: Block[Multiplier]
-    sigmoid: Block[np.int16]
-    tanh: Block[np.int16]
-    cell_tanh: Block[np.int16]
+    weights: Blob[np.int8]
+    recurrent: Blob[np.int8]
+    bias: Blob[np.int32]
+    recurrent_bias: Blob[np.int32]
+    from_x: Blob[Multiplier]  # for each gate's sum
+    from_hidden: Blob[Multiplier]
+    sigmoid: Blob[np.int16]
+    tanh: Blob[np.int16]
+    cell_tanh: Blob[np.int16]
     to_hidden: Multiplier
     steps: int = 0
     batch: int = 0
@@ -54,21 +54,21 @@ class FixedPointLstmArgs(Struct):
     reverse: bool
     coupled: bool
     outputs: int = 0
-    peepholes: Block[np.int32] | None = None
-    from_cell: Block[Multiplier] | None = None
-    norms: Block[np.int32] | None = None
-    norm_bias: Block[np.int32] | None = None
-    from_norm: Block[Multiplier] | None = None
-    least_variances: Block[np.int32] | None = None
-    projection: Block[np.int8] | None = None
-    projection_bias: Block[np.int32] | None = None
+    peepholes: Blob[np.int32] | None = None
+    from_cell: Blob[Multiplier] | None = None
+    norms: Blob[np.int32] | None = None
+    norm_bias: Blob[np.int32] | None = None
+    from_norm: Blob[Multiplier] | None = None
+    least_variances: Blob[np.int32] | None = None
+    projection: Blob[np.int8] | None = None
+    projection_bias: Blob[np.int32] | None = None
     projected: Multiplier | None = None
     output_zero_point: Int32 = 0
     output_limit: Int32 = 0
 
 
 @workload(IntegerLstm)
-class FixedPointLstm(Workload[IntegerLstm]):
+class FixedPointLstmWorkload(Workload[IntegerLstm]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         assert isinstance(node.layer, IntegerLstm)
@@ -97,10 +97,10 @@ class FixedPointLstm(Workload[IntegerLstm]):
             np.asarray(bias.value if bias and not norms else 0),
         )
 
-        def block(array: Array, dtype: type) -> Block[Any]:
+        def block(array: Array, dtype: type) -> Blob[Any]:
             return self.store.pack(np.ascontiguousarray(array, dtype))
 
-        def multipliers(multiplier: Any, count: int = len(weights)) -> Block[Multiplier]:
+        def multipliers(multiplier: Any, count: int = len(weights)) -> Blob[Multiplier]:
             pairs = np.empty(count, dtype_of(Multiplier))
             pairs["fraction"], pairs["shift"] = multiplier
             return self.store.pack(pairs)
@@ -109,8 +109,9 @@ class FixedPointLstm(Workload[IntegerLstm]):
         fraction, places = map(int, cell.to_hidden)
         self.args = FixedPointLstmArgs(
             weights=block(weights, np.int8), recurrent=block(recurrent, np.int8),
-            bias=block(start - held_zero_point(x) * weights.sum(1, np.int64), np.int32),
-            recurrent_bias=block(-held_zero_point(hidden) * recurrent.sum(1, np.int64), np.int32),
+            bias=block(start - storage_zero_point(x) * weights.sum(1, np.int64), np.int32),
+            recurrent_bias=block(
+                -storage_zero_point(hidden) * recurrent.sum(1, np.int64), np.int32),
             from_x=multipliers(cell.from_x), from_hidden=multipliers(cell.from_hidden),
             sigmoid=sigmoid, tanh=tanh, cell_tanh=cell_tanh, reverse=self.layer.reverse,
             to_hidden=Multiplier(fraction=fraction, shift=places), cell_limit=cell.cell_limit,
@@ -130,7 +131,7 @@ class FixedPointLstm(Workload[IntegerLstm]):
                 block(np.asarray(norms.value), np.int32),
                 block(shifts, np.int32),
             )
-            args.from_norm = multipliers(fixed_point.Multiplier.of(scales * 2**12), 4)
+            args.from_norm = multipliers(fixed_point.QuantizedMultiplier.of(scales * 2**12), 4)
             args.least_variances = block(np.clip(10000 * scales, 1, 2**31 - 128), np.int32)
         if projection:
             matrix, (fraction, places) = np.asarray(projection.value), map(int, cell.projected)
@@ -142,7 +143,7 @@ class FixedPointLstm(Workload[IntegerLstm]):
                 Multiplier(fraction=fraction, shift=places),
                 cell.output_limit,
             )
-            args.output_zero_point = held_zero_point(hidden) - 128
+            args.output_zero_point = storage_zero_point(hidden) - 128
 
     def plan(self, plan: Planner) -> None:
         x = plan.dense(plan.view(self.x))

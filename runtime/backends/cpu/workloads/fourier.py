@@ -4,13 +4,13 @@ from math import prod
 
 import numpy as np
 
-from ....memory.store import Block
+from ....memory.store import Blob
 from ....network import Array
 from ....network.layers.algebra import Dft
 from ....network.tape import recorded
 from ...views import View
-from ..arguments import Struct
-from ..planner import Planner
+from ..arguments.structs import Struct
+from ..planning.planner import Planner
 from .base import Workload, workload
 from .products import divide_up
 
@@ -38,7 +38,7 @@ class FourierArgs(Struct):
     # The size of the transforms that are computed. The table has its roots of unity and, if that is
     # not the length, the chirp and then the chirp's spectrum.
     size: int
-    table: Block[np.float32]
+    table: Blob[np.float32]
 
 
 def _size_for(length: int) -> int:
@@ -59,7 +59,7 @@ def _table(length: int, size: int) -> Array:
 
 
 @workload(Dft)
-class Fourier(Workload[Dft]):
+class FourierWorkload(Workload[Dft]):
     def plan(self, plan: Planner) -> None:
         layer, x, y = self.layer, plan.dense(plan.real(self.x)), plan.new(plan.shape(self.y))
         axis, mirrored = layer.axis % len(x.shape), layer.inverse and layer.one_sided

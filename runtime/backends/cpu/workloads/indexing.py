@@ -8,13 +8,13 @@ from ....network import INT32, INT64, Node, Tensor, layers, require
 from ....network.layers import Op, indexing
 from ....network.layers.indexing import Combine
 from ...views import Sizes, View, dense_strides, merge_axes
-from ..arguments import MAX_RANK, Loops, Struct, Type, type_of
-from ..held import value_refusal
-from ..planner import Planner
-from ..program import computing_type
+from ..arguments.elementwise_program import computing_type
+from ..arguments.storage import value_refusal
+from ..arguments.structs import MAX_RANK, Loops, Struct, Type, type_of
+from ..planning.planner import Planner
 from .base import Workload, workload
 from .elementwise import apply
-from .movement import Movement
+from .movement import MovementWorkload
 
 _OUT_OF_RANGE = "an index is out of range"
 _BAD_INDEX = "the index {} is out of range"
@@ -113,7 +113,7 @@ def add_take(plan: Planner, x: View, axis: int, indices: View, batch: int = 0) -
 
 
 @workload(layers.Gather)
-class Gather(Movement[layers.Gather]):
+class GatherWorkload(MovementWorkload[layers.Gather]):
     def move(self, plan: Planner, x: View, shape: Sizes) -> View:
         axis, indices = self.layer.axis % len(x.shape), self.node.operands[1]
         known = plan.sized(indices).value
@@ -124,7 +124,7 @@ class Gather(Movement[layers.Gather]):
 
 
 @workload(indexing.GatherNd)
-class GatherNd(Movement[indexing.GatherNd]):
+class GatherNdWorkload(MovementWorkload[indexing.GatherNd]):
     def move(self, plan: Planner, x: View, shape: Sizes) -> View:
         indices, batch = _indices(plan, self.node.operands[1]), self.layer.batch_dims
         depth, y = int(indices.shape[-1]), plan.new(shape, x.dtype)
@@ -136,7 +136,7 @@ class GatherNd(Movement[indexing.GatherNd]):
 
 
 @workload(indexing.GatherElements)
-class GatherElements(Movement[indexing.GatherElements]):
+class GatherElementsWorkload(MovementWorkload[indexing.GatherElements]):
     def move(self, plan: Planner, x: View, shape: Sizes) -> View:
         y, indices = plan.new(shape, x.dtype), _indices(plan, self.node.operands[1])
         _add_gather(plan, _by_elements(x, y, indices, self.layer.axis))
@@ -144,7 +144,7 @@ class GatherElements(Movement[indexing.GatherElements]):
 
 
 @workload(indexing.ReverseSequence)
-class ReverseSequence(Movement[indexing.ReverseSequence]):
+class ReverseSequenceWorkload(MovementWorkload[indexing.ReverseSequence]):
     def move(self, plan: Planner, x: View, shape: Sizes) -> View:
         axes = [self.layer.batch_axis % len(shape), self.layer.time_axis % len(shape)]
         lengths = plan.dense(plan.cast(plan.view(self.node.operands[1]), INT64))
@@ -164,7 +164,7 @@ class ReverseSequence(Movement[indexing.ReverseSequence]):
 
 
 @workload(indexing.ScatterElements, indexing.ScatterNd)
-class Scatter(Workload[indexing.ScatterElements | indexing.ScatterNd]):
+class ScatterWorkload(Workload[indexing.ScatterElements | indexing.ScatterNd]):
     takes_empty = True
 
     @staticmethod

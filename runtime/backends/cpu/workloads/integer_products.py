@@ -6,13 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....network import INT32, Node, Quantization, Tensor, TensorInfo, code_range, constant, layers
+from ....network import (
+    INT32,
+    Node,
+    Quantization,
+    Tensor,
+    TensorInfo,
+    constant,
+    integer_range,
+    layers,
+)
 from ....network.layers import Op
 from ....network.shapes import unknown_sizes
+from ..arguments.storage import sign_offset
 from ..formats.bytes import WholeBytes
 from ..formats.filters import is_depthwise
-from ..held import sign_offset
-from ..planner import Planner
+from ..planning.planner import Planner
 from .base import Workload
 from .elementwise import apply, biased
 
@@ -41,7 +50,7 @@ def _centred(x: Tensor) -> Centred | None:
         return found._replace(order=node.layer.permutation) if found and not found.order else None
     if not node or node.layer != layers.Binary(Op.SUB) or not (codes := _uncast(node.operands[0])):
         return None
-    zero, (low, high) = node.operands[1], code_range(codes.dtype)
+    zero, (low, high) = node.operands[1], integer_range(codes.dtype)
     if (
         zero.info.shape is None
         or set(zero.shape) - {1}
@@ -88,7 +97,7 @@ def _on_bytes(node: Node) -> Node | None:
     return inner if matrix and WholeBytes.takes(inner) else None
 
 
-class OnBytes(Workload[Any]):
+class OnBytesWorkload(Workload[Any]):
     """It reads the codes that its input was made from, if the plan has them."""
 
     general: type[Workload[Any]]

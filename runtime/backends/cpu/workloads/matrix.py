@@ -8,15 +8,15 @@ from ....network import FLOAT32, INT32, INT64, DType, Node, layers
 from ....network.layers import fused
 from ....network.layers.fused import ScoreOp, ScoreStep
 from ....network.shapes import broadcast
-from ....network.tape import most, recorded, untraced
+from ....network.tape import maximum, recorded, untraced
 from ...views import Sizes, View, merge_axes
-from ..arguments import MAX_SCORE_STEPS, Activation, Loops, Struct
+from ..arguments.storage import product_refusal
+from ..arguments.structs import MAX_SCORE_STEPS, Activation, Loops, Struct
 from ..executor import Machine
 from ..formats.packing import panel_vectors, round_up
-from ..held import product_refusal
-from ..planner import Planner
+from ..planning.planner import Planner
 from .base import Workload, workload
-from .integer_products import OnBytes
+from .integer_products import OnBytesWorkload
 from .products import NEAR_BYTES, divide_up
 
 _BAND_BYTES = 256 * 1024
@@ -118,25 +118,25 @@ def add_matmul(plan: Planner, a: View, b: View) -> View:
     args = MatMulArgs(
         y=matrix_of(y), a=matrix_of(a), b=matrix_of(b), loops=_batch_loops(y, a, b), rows=rows,
         depth=depth, columns=columns, vectors=panel_width(columns, machine),
-        band=most(_BAND_BYTES // (4 * depth), 96), element_bytes=a.dtype.itemsize, panels=1,
+        band=maximum(_BAND_BYTES // (4 * depth), 96), element_bytes=a.dtype.itemsize, panels=1,
     )  # fmt: skip
     tiles = plan.tiles(y.size * depth / (24 if is_float else 6), prod(batch) * divide_up(rows, 16))
     panel_bytes = 4 * depth * args.vectors * machine.lanes
-    args.panels = most(NEAR_BYTES // panel_bytes, 1)
+    args.panels = maximum(NEAR_BYTES // panel_bytes, 1)
     scratch = args.panels * panel_bytes
     plan.step("matmul" if is_float else "matmul_integers", args, tiles, scratch)
     return y
 
 
 @workload(layers.MatMul)
-class MatMul(Workload[layers.MatMul]):
+class MatMulWorkload(Workload[layers.MatMul]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return product_refusal((*node.inputs, node.output))
 
     @classmethod
     def variant(cls, node: Node) -> type[Workload[Any]]:
-        return _MatMulOnBytes.if_suited(node)
+        return _MatMulOnBytesWorkload.if_suited(node)
 
     def plan(self, plan: Planner) -> None:
         a, b = map(plan.real, self.node.operands)
@@ -146,12 +146,12 @@ class MatMul(Workload[layers.MatMul]):
         plan.store(self.y, plan.reshape(add_matmul(plan, a, b), plan.shape(self.y)))
 
 
-class _MatMulOnBytes(OnBytes):
-    general = MatMul
+class _MatMulOnBytesWorkload(OnBytesWorkload):
+    general = MatMulWorkload
 
 
 @workload(fused.Attention)
-class Attention(Workload[fused.Attention]):
+class AttentionWorkload(Workload[fused.Attention]):
     def prepare(self) -> None:
         self.first, *_, self.last = self.layer.body.nodes
 

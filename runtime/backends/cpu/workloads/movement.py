@@ -10,15 +10,15 @@ from ...element_types import is_movable, type_refusal
 from ...movement import VIEWS, keeps_encoding, moved_tensors, parts_of, stored_refusal, viewed
 from ...sizing import given_inputs
 from ...views import Sizes, View, dense_strides
-from ..held import float_refusal
-from ..planner import Planner
+from ..arguments.storage import float_refusal
+from ..planning.planner import Planner
 from .base import Workload, workload
 
 L = TypeVar("L", bound=Layer)
 
 
 @workload(*VIEWS)
-class Movement(Workload[L]):
+class MovementWorkload(Workload[L]):
     """Between encodings, it moves real values."""
 
     takes_empty = True
@@ -28,21 +28,21 @@ class Movement(Workload[L]):
         return stored_refusal(node) if keeps_encoding(node) else float_refusal(moved_tensors(node))
 
     def prepare(self) -> None:
-        self.as_held = keeps_encoding(self.node)
+        self.to_storage = keeps_encoding(self.node)
 
     def read(self, plan: Planner, tensor: Tensor) -> View:
-        return plan.view(tensor) if self.as_held else plan.real(tensor)
+        return plan.view(tensor) if self.to_storage else plan.real(tensor)
 
     def plan(self, plan: Planner) -> None:
         plan.store(self.y, self.move(plan, self.read(plan, self.x), plan.shape(self.y)))
 
     def move(self, plan: Planner, x: View, shape: Sizes) -> View:
-        given = given_inputs(self.node, plan.actual)
+        given = given_inputs(self.node, plan.resolved)
         return plan.reshape(viewed(self.layer, given, x, shape), shape)
 
 
 @workload(layers.Reinterpret)
-class Reinterpret(Workload[layers.Reinterpret]):
+class ReinterpretWorkload(Workload[layers.Reinterpret]):
     refusal = staticmethod(stored_refusal)
 
     def plan(self, plan: Planner) -> None:
@@ -50,7 +50,7 @@ class Reinterpret(Workload[layers.Reinterpret]):
 
 
 @workload(layers.Split)
-class Split(Movement[layers.Split]):
+class SplitWorkload(MovementWorkload[layers.Split]):
     def plan(self, plan: Planner) -> None:
         outputs = self.node.outputs
         parts = parts_of(self.read(plan, self.x), self.layer.axis, list(map(plan.shape, outputs)))
@@ -59,7 +59,7 @@ class Split(Movement[layers.Split]):
 
 
 @workload(layers.Concat)
-class Concat(Movement[layers.Concat]):
+class ConcatWorkload(MovementWorkload[layers.Concat]):
     def move(self, plan: Planner, x: View, shape: Sizes) -> View:
         y, inputs = plan.new(shape, x.dtype), self.node.operands
         parts = parts_of(y, self.layer.axis, list(map(plan.shape, inputs)))
@@ -69,7 +69,7 @@ class Concat(Movement[layers.Concat]):
 
 
 @workload(conversion.Bitcast)
-class Bitcast(Workload[conversion.Bitcast]):
+class BitcastWorkload(Workload[conversion.Bitcast]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return next(

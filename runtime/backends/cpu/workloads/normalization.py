@@ -6,10 +6,10 @@ from ....network import Node, layers
 from ....network.layers import Op
 from ....network.tape import recorded, same, same_sizes
 from ...views import Sizes, View
-from ..arguments import Struct
+from ..arguments.storage import float_refusal
+from ..arguments.structs import Struct
 from ..formats.packing import round_up
-from ..held import float_refusal
-from ..planner import Planner
+from ..planning.planner import Planner
 from .base import Workload, workload
 from .elementwise import apply
 from .products import divide_up
@@ -43,7 +43,7 @@ def _piece(columns: int, group: int, rows: int, threads: int) -> int:
 
 
 @workload(layers.Normalize)
-class Normalize(Workload[layers.Normalize]):
+class NormalizeWorkload(Workload[layers.Normalize]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return float_refusal((*node.inputs, node.output))

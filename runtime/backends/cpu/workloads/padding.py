@@ -5,11 +5,11 @@ import numpy as np
 from ....network import INT64, DType, layers
 from ...movement import padding_copies, padding_sources
 from ...views import Sizes, View
-from ..held import sign_offset
-from ..planner import Planner
+from ..arguments.storage import sign_offset
+from ..planning.planner import Planner
 from .base import workload
 from .indexing import add_take
-from .movement import Movement
+from .movement import MovementWorkload
 
 
 def add_padding(plan: Planner, x: View, pads: Sizes, fill: View) -> View:
@@ -22,7 +22,7 @@ def add_padding(plan: Planner, x: View, pads: Sizes, fill: View) -> View:
 
 
 @workload(layers.Pad)
-class Pad(Movement[layers.Pad]):
+class PadWorkload(MovementWorkload[layers.Pad]):
     def move(self, plan: Planner, x: View, shape: Sizes) -> View:
         pads = plan.sized(self.node.operands[1]).ints
         if self.layer.mode is layers.PadMode.CONSTANT:
@@ -66,7 +66,7 @@ class Pad(Movement[layers.Pad]):
         if fill := self.node.input(2):
             view = plan.reshape(self.read(plan, fill), ())
             return view if view.dtype == dtype else plan.cast(view, dtype)
-        if not self.as_held or not self.x.quantization:
+        if not self.to_storage or not self.x.quantization:
             return plan.zero(dtype)
         code = self.x.quantization.zero_point + sign_offset(self.x)
         return plan.number(np.array(code).astype(dtype).item(), dtype)

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import numpy as np
 
-from ....memory.store import Block
+from ....memory.store import Blob
 from ...views import Sizes, View
-from ..arguments import Epilogue, Geometry, Struct
+from ..arguments.structs import Epilogue, Geometry, Struct
 from ..formats import Format
-from ..planner import Planner
+from ..planning.planner import Planner
 
 
 class PlainConv(Struct):
@@ -20,7 +20,7 @@ class PlainConv(Struct):
     A transposed one's output pixels hold the filters once for each position within a stride.
     """
 
-    weights: Block[np.float32]
+    weights: Blob[np.float32]
     strides: Annotated[Sequence[int], 4]
     filters: int
     depth: int
@@ -36,7 +36,7 @@ class PlainConv(Struct):
             dense = np.require(weights.transpose(order), None, ["C", "A"])
             strides = [stride // 4 for stride in dense.transpose(order.argsort()).strides]
             return PlainConv(
-                weights=Block(dense), strides=strides, filters=len(weights) // groups,
+                weights=Blob(dense), strides=strides, filters=len(weights) // groups,
                 depth=weights.shape[-1], transposed=transposed,
             )  # fmt: skip
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from ....network import UNBOUNDED, Bounds, Node, layers
 from ....network.layers import Function, Pooling, Reduction
-from ....network.tape import most, same_sizes
+from ....network.tape import maximum, same_sizes
 from ...element_types import is_bytes
 from ...views import Sizes, View
-from ..arguments import Geometry, Struct
-from ..held import held_bounds, is_decoded_as_read
-from ..planner import Planner
+from ..arguments.storage import is_dequantized_on_read, storage_bounds
+from ..arguments.structs import Geometry, Struct
+from ..planning.planner import Planner
 from .base import Workload, workload
 from .elementwise import apply, biased
 from .reduction import add_byte_reduce, add_reduce
@@ -38,7 +38,7 @@ def _on_bytes(node: Node) -> bool:
 
 
 @workload(layers.Pool)
-class Pool(Workload[layers.Pool]):
+class PoolWorkload(Workload[layers.Pool]):
     """Two axes at a time, the last ones first."""
 
     @staticmethod
@@ -51,7 +51,7 @@ class Pool(Workload[layers.Pool]):
         clamp, spatial = UNBOUNDED if is_root else layer.clamp, list(range(1, len(shape) - 1))
         whole = same_sizes(sizes, layer.kernel) and not np.any(pads) and prod(shape[1:-1]) == 1
         is_mean = whole and layer.pooling is not Pooling.MAX and clamp == UNBOUNDED
-        if is_mean and not is_root and is_decoded_as_read(self.x):
+        if is_mean and not is_root and is_dequantized_on_read(self.x):
             plan.store(self.y, add_byte_reduce(plan, Reduction.MEAN, self.x, spatial, shape))
             return
         x = plan.view(self.x) if _on_bytes(self.node) else plan.real(self.x)
@@ -98,12 +98,12 @@ class Pool(Workload[layers.Pool]):
         kernel = "max_pool_floats" if layer.pooling is Pooling.MAX else "average_pool"
         if x.dtype.itemsize == 1:
             kernel = "max_pool_bytes"
-            low, high = held_bounds(self.y, clamp) if self.y.quantization else (0, 255)
+            low, high = storage_bounds(self.y, clamp) if self.y.quantization else (0, 255)
         else:
             low, high = clamp  # type: ignore[assignment]
         counted = [*pads[0], *pads[1]] if layer.count_padding else []
         args = PoolArgs(x=x, y=y, geometry=geometry, counted=counted, low=low, high=high)
-        pixel_bytes = most(prod(after) * x.dtype.itemsize, 64)  # a load takes a whole vector
+        pixel_bytes = maximum(prod(after) * x.dtype.itemsize, 64)  # a load takes a whole vector
         cycles = geometry.pixels * prod(layer.kernel[axes]) * pixel_bytes / 40
         plan.step(kernel, args, plan.tiles(cycles, geometry.batch * geometry.out_height))
         return y

@@ -5,11 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from ....network.tape import least
+from ....network.tape import minimum
 from ...views import View
-from ..arguments import Geometry
+from ..arguments.structs import Geometry
 from ..formats import Format
-from ..planner import Planner
+from ..planning.planner import Planner
 
 # What may be counted on to stay in the first and the second level of the cache.
 NEAR_BYTES, FAR_BYTES = 24 * 1024, 448 * 1024
@@ -50,6 +50,6 @@ class Application(NamedTuple):
         link = self
         while isinstance(link.source, Application):
             if link.geometry.kernel_height > 1:
-                units = least(units, 2 * plan.machine.threads)
+                units = minimum(units, 2 * plan.machine.threads)
             link = link.source
         return plan.tiles(self.cycles(), units)

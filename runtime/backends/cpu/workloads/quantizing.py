@@ -1,14 +1,14 @@
 """Dynamic quantization as a layer of its own."""
 
 from ....network import FLOAT32, INT32, Node, layers
+from ..arguments.storage import float_refusal
 from ..formats.dynamic import add_codes
-from ..held import float_refusal
-from ..planner import Planner
+from ..planning.planner import Planner
 from .base import Workload, workload
 
 
 @workload(layers.DynamicQuantize)
-class DynamicQuantize(Workload[layers.DynamicQuantize]):
+class DynamicQuantizeWorkload(Workload[layers.DynamicQuantize]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return float_refusal(node.inputs)

@@ -9,10 +9,10 @@ import numpy as np
 from ....network import FLOAT32, INT64, DType, Node, Tensor, layers
 from ....network.tape import recorded
 from ...views import View
-from ..arguments import Activation, Struct
+from ..arguments.storage import float_refusal
+from ..arguments.structs import Activation, Struct
 from ..formats import packing
-from ..held import float_refusal
-from ..planner import Planner, view_of
+from ..planning.planner import Planner, view_of
 from .base import Workload, computed, workload
 from .matrix import Matrix, matrix_of, panel_width
 
@@ -84,7 +84,7 @@ def spans(plan: Planner, cycles: float, steps: int, reverse: bool) -> list[tuple
 
 
 @workload(layers.Lstm, layers.Gru, layers.Rnn)
-class Recurrent(Workload[Any]):
+class RecurrentWorkload(Workload[Any]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         if (lengths := node.input(5)) and (lengths.dtype.kind not in "iu" or lengths.quantization):

@@ -9,10 +9,10 @@ from ....network.shapes import axis_of
 from ...planning import EmptyOperandError
 from ...sizing import given_inputs
 from ...views import Sizes, View
-from ..arguments import Struct, Type, type_of
-from ..held import held_zero_point, is_decoded_as_read, value_refusal
-from ..planner import Planner
-from ..program import FLOAT64, UINT64, computing_type
+from ..arguments.elementwise_program import FLOAT64, UINT64, computing_type
+from ..arguments.storage import is_dequantized_on_read, storage_zero_point, value_refusal
+from ..arguments.structs import Struct, Type, type_of
+from ..planning.planner import Planner
 from .base import Workload, workload
 from .elementwise import apply
 from .products import divide_up
@@ -41,7 +41,7 @@ class AxisArgs(Struct):
 
 
 def mixed_axes(plan: Planner, node: Node) -> list[int]:
-    return list(map(int, node.layer.mixed_axes(given_inputs(node, plan.actual))))
+    return list(map(int, node.layer.mixed_axes(given_inputs(node, plan.resolved))))
 
 
 def moved_last(plan: Planner, x: View, axes: list[int]) -> tuple[View, list[int]]:
@@ -77,12 +77,12 @@ def add_byte_reduce(
     assert x.quantization is not None
     return _along(
         plan, "reduce_bytes", plan.view(x), axes, plan.new(shape), 0.15,
-        reduction=reduction, scale=x.quantization.scale, zero_point=held_zero_point(x),
+        reduction=reduction, scale=x.quantization.scale, zero_point=storage_zero_point(x),
     )  # fmt: skip
 
 
 @workload(layers.Reduce)
-class Reduce(Workload[layers.Reduce]):
+class ReduceWorkload(Workload[layers.Reduce]):
     takes_empty = True
 
     @staticmethod
@@ -92,7 +92,7 @@ class Reduce(Workload[layers.Reduce]):
     def plan(self, plan: Planner) -> None:
         axes, reduction = mixed_axes(plan, self.node), self.layer.reduction
         shape = plan.shape(self.y)
-        if is_decoded_as_read(self.x):
+        if is_dequantized_on_read(self.x):
             plan.store(self.y, add_byte_reduce(plan, reduction, self.x, axes, shape))
             return
         x = plan.real(self.x)
@@ -112,8 +112,8 @@ class Reduce(Workload[layers.Reduce]):
 
 
 @workload(indexing.Cumulative)
-class Cumulative(Workload[indexing.Cumulative]):
-    refusal = staticmethod(Reduce.refusal)
+class CumulativeWorkload(Workload[indexing.Cumulative]):
+    refusal = staticmethod(ReduceWorkload.refusal)
 
     def plan(self, plan: Planner) -> None:
         x, layer = plan.real(self.x), self.layer
@@ -128,7 +128,7 @@ class Cumulative(Workload[indexing.Cumulative]):
 
 
 @workload(layers.Softmax)
-class Softmax(Workload[layers.Softmax]):
+class SoftmaxWorkload(Workload[layers.Softmax]):
     def plan(self, plan: Planner) -> None:
         x, beta = plan.real(self.x), self.layer.beta
         if not beta > 0:  # the kernel subtracts the largest before it scales

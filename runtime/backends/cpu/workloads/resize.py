@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from ....memory.store import Block
+from ....memory.store import Blob
 from ....network import BOOL, Array, Node, layers, require
 from ....network.layers import Coordinates, Interpolation
 from ....network.tape import recorded
@@ -12,9 +12,9 @@ from ...element_types import is_movable
 from ...planning import BYTES_TO_MAKE_TAP
 from ...reference.resize import Taps, axis_taps
 from ...views import View
-from ..arguments import Geometry, Int32, Struct
+from ..arguments.structs import Geometry, Int32, Struct
 from ..executor import dtype_of
-from ..planner import Planner
+from ..planning.planner import Planner
 from .base import Workload, workload
 from .elementwise import apply
 
@@ -31,8 +31,8 @@ class ResizeArgs(Struct):
     x: View
     y: View
     geometry: Geometry
-    rows: Block[Tap]
-    columns: Block[Tap]
+    rows: Blob[Tap]
+    columns: Blob[Tap]
 
 
 class ResampleArgs(Struct):
@@ -40,7 +40,7 @@ class ResampleArgs(Struct):
 
     x: View
     y: View
-    sources: Block[Tap]
+    sources: Blob[Tap]
     outer: int
     length: int
     count: int
@@ -80,7 +80,7 @@ _axis_taps = recorded(axis_taps)
 
 
 @workload(layers.Resize)
-class Resize(Workload[layers.Resize]):
+class ResizeWorkload(Workload[layers.Resize]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         assert isinstance(node.layer, layers.Resize)

@@ -3,12 +3,12 @@
 from ....network.layers import Concat, Op, fused
 from ...movement import parts_of
 from ...views import View
-from ..planner import Planner
+from ..planning.planner import Planner
 from .base import Workload, workload
 
 
 @workload(fused.RotaryEmbedding)
-class RotaryEmbedding(Workload[fused.RotaryEmbedding]):
+class RotaryEmbeddingWorkload(Workload[fused.RotaryEmbedding]):
     def suits(self, plan: Planner) -> bool:
         """Each part of the join must be a part of the result, which nothing has broadcast."""
         layer = self.layer

@@ -10,9 +10,9 @@ import numpy as np
 from ....network import FLOAT32, INT64, Node, layers, require
 from ....network.layers import Interpolation, sampling
 from ...views import View
-from ..arguments import Struct
-from ..held import float_refusal
-from ..planner import Planner
+from ..arguments.storage import float_refusal
+from ..arguments.structs import Struct
+from ..planning.planner import Planner
 from .base import Workload, workload
 from .indexing import add_take
 
@@ -75,7 +75,7 @@ class PoolIndicesArgs(Struct):
 
 
 @workload(sampling.GridSample)
-class GridSample(Workload[sampling.GridSample]):
+class GridSampleWorkload(Workload[sampling.GridSample]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         if len(node.operands[0].info.shape or ()) > MAX_SPATIAL_AXES + 2:
@@ -100,7 +100,7 @@ class GridSample(Workload[sampling.GridSample]):
 
 
 @workload(sampling.RoiAlign, sampling.RoiMaxPool)
-class RegionPool(Workload[sampling.RegionPool]):
+class RegionPoolWorkload(Workload[sampling.RegionPool]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return float_refusal((*node.operands[:2], node.output))
@@ -123,7 +123,7 @@ class RegionPool(Workload[sampling.RegionPool]):
 
 
 @workload(sampling.PoolIndices)
-class PoolIndices(Workload[sampling.PoolIndices]):
+class PoolIndicesWorkload(Workload[sampling.PoolIndices]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         assert isinstance(node.layer, sampling.PoolIndices)

@@ -9,10 +9,10 @@ import numpy as np
 from ....network import BOOL, INT64, DType, Layer, Node, layers, require
 from ....network.layers import indexing
 from ...views import View
-from ..arguments import MAX_RANK, Struct, Type, type_of
-from ..held import value_refusal
-from ..planner import Planner
-from ..program import computing_type
+from ..arguments.elementwise_program import computing_type
+from ..arguments.storage import value_refusal
+from ..arguments.structs import MAX_RANK, Struct, Type, type_of
+from ..planning.planner import Planner
 from .base import Workload, workload
 from .reduction import mixed_axes, moved_last
 
@@ -65,14 +65,14 @@ def _search(plan: Planner, x: View, axis: int, **fields: Any) -> SearchArgs:
     return SearchArgs(x=plan.dense(x), type=type_of(x.dtype), **fields)
 
 
-class Search(Workload[L]):
+class SearchWorkload(Workload[L]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return value_refusal((node.operands[0], *node.outputs))
 
 
 @workload(layers.ArgExtreme)
-class ArgExtreme(Search[layers.ArgExtreme]):
+class ArgExtremeWorkload(SearchWorkload[layers.ArgExtreme]):
     def plan(self, plan: Planner) -> None:
         x, (axis,) = _keys(plan, plan.real(self.x)), mixed_axes(plan, self.node)
         require(x.shape[axis] < 2**31, "the cpu backend cannot index so long an axis")
@@ -83,7 +83,7 @@ class ArgExtreme(Search[layers.ArgExtreme]):
 
 
 @workload(indexing.TopK)
-class TopK(Search[indexing.TopK]):
+class TopKWorkload(SearchWorkload[indexing.TopK]):
     def plan(self, plan: Planner) -> None:
         axis, shape = self.layer.axis % len(plan.shape(self.x)), plan.shape(self.y)
         x, back = moved_last(plan, _keys(plan, plan.real(self.x)), [axis])
@@ -99,11 +99,11 @@ class TopK(Search[indexing.TopK]):
 
 
 @workload(indexing.Unique)
-class Unique(Search[indexing.Unique]):
+class UniqueWorkload(SearchWorkload[indexing.Unique]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         plain = not any(tensor.quantization for tensor in (*node.operands, *node.outputs))
-        return Search.refusal(node) if plain else "it takes no quantized tensors"
+        return SearchWorkload.refusal(node) if plain else "it takes no quantized tensors"
 
     def plan(self, plan: Planner) -> None:
         x, (values, firsts, inverse, counts) = _keys(plan, plan.view(self.x)), self.node.outputs
@@ -125,7 +125,7 @@ class Unique(Search[indexing.Unique]):
 
 
 @workload(indexing.NonZero)
-class NonZero(Search[indexing.NonZero]):
+class NonZeroWorkload(SearchWorkload[indexing.NonZero]):
     takes_empty = True
 
     def plan(self, plan: Planner) -> None:

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from ....memory.store import Block
+from ....memory.store import Blob
 from ....network import FLOAT32, INT64, Node
 from ....network.layers import indexing
 from ....network.layers.random import Random
 from ...views import View
-from ..arguments import Float64, Struct
-from ..held import value_refusal
-from ..planner import Planner
-from ..program import FLOAT64, UINT64
+from ..arguments.elementwise_program import FLOAT64, UINT64
+from ..arguments.storage import value_refusal
+from ..arguments.structs import Float64, Struct
+from ..planning.planner import Planner
 from .base import Workload, workload
 
 
@@ -31,7 +31,7 @@ class RandomArgs(Struct):
 
     y: View
     key: View
-    runs: Block[np.uint64]
+    runs: Blob[np.uint64]
     has_seed: bool
     seed: int
     size: int
@@ -40,7 +40,7 @@ class RandomArgs(Struct):
 
 
 @workload(indexing.Range)
-class Range(Workload[indexing.Range]):
+class RangeWorkload(Workload[indexing.Range]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         tensors = *node.operands, node.output
@@ -61,7 +61,7 @@ class Range(Workload[indexing.Range]):
 
 
 @workload(Random)
-class Draw(Workload[Random]):
+class DrawWorkload(Workload[Random]):
     takes_empty = True
 
     @staticmethod
@@ -69,7 +69,7 @@ class Draw(Workload[Random]):
         return value_refusal([node.output])
 
     def prepare(self) -> None:
-        self.runs = Block[np.uint64](np.zeros(1, UINT64))
+        self.runs = Blob[np.uint64](np.zeros(1, UINT64))
 
     def plan(self, plan: Planner) -> None:
         layer, is_wide = self.layer, self.y.dtype == FLOAT64

@@ -9,11 +9,11 @@ from ....network.layers import Op
 from ....network.types import kind_of
 from ...reference import evaluate
 from ...views import View
-from ..held import as_held, has_type
-from ..planner import Planner, view_of
-from ..program import Program
+from ..arguments.elementwise_program import ElementwiseProgram
+from ..arguments.storage import has_type, to_storage
+from ..planning.planner import Planner, view_of
 from .base import Workload, workload
-from .elementwise import Elementwise
+from .elementwise import ElementwiseWorkload
 from .indexing import add_take
 
 _UINT8 = np.dtype(np.uint8)
@@ -24,20 +24,24 @@ def _is_small(tensor: Tensor) -> bool:
 
 
 @workload(layers.Cast)
-class Cast(Workload[layers.Cast]):
+class CastWorkload(Workload[layers.Cast]):
     """A float is looked up by its top 16 bits, the last of which is set if any lower one is. That
     rounds to so few digits as the whole would. An integer is looked up by its low byte.
     """
 
     @staticmethod
     def refusal(node: Node) -> str | None:
-        return None if Cast.variant(node) is Cast else Elementwise.refusal(node)
+        return (
+            None
+            if CastWorkload.variant(node) is CastWorkload
+            else ElementwiseWorkload.refusal(node)
+        )
 
     @classmethod
     def variant(cls, node: Node) -> type[Workload[layers.Cast]]:
         tensors = node.operands[0], node.output
         plain = all(_is_small(t) or (has_type(t) and not t.quantization) for t in tensors)
-        return cls if plain and any(map(_is_small, tensors)) else Elementwise.variant(node)
+        return cls if plain and any(map(_is_small, tensors)) else ElementwiseWorkload.variant(node)
 
     def prepare(self) -> None:
         x, self.by_floats = self.x, False
@@ -49,7 +53,7 @@ class Cast(Workload[layers.Cast]):
             keys, self.by_floats = (np.arange(2**16, dtype=np.uint32) << 16).view(FLOAT32), True
         source = Tensor(x.info._replace(dtype=keys.dtype, shape=keys.shape))
         (results,) = evaluate(Node(self.layer, [source], [self.y]), [keys])
-        self.table = view_of(self.store.hold(as_held(np.asarray(results))))
+        self.table = view_of(self.store.hold(to_storage(np.asarray(results))))
 
     def plan(self, plan: Planner) -> None:
         plan.store(self.y, add_take(plan, self.table, 0, self._keys(plan, plan.view(self.x))))
@@ -64,8 +68,8 @@ class Cast(Workload[layers.Cast]):
 
 
 @cache
-def _top_bits() -> Program:
-    program = Program(INT32, INT32, INT32)
+def _top_bits() -> ElementwiseProgram:
+    program = ElementwiseProgram(INT32, INT32, INT32)
     bits, mask, places = program.inputs
     carried = program.binary(Op.ADD, program.binary(Op.AND, bits, mask), mask)
     top = program.binary(Op.SHIFT_RIGHT, program.binary(Op.OR, bits, carried), places)

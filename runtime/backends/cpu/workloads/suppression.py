@@ -5,11 +5,11 @@ from typing import Annotated
 
 from ....network import FLOAT32, INT32, Node, require
 from ....network.layers.detection import NonMaxSuppression, SelectBoxes
-from ....network.tape import least
+from ....network.tape import minimum
 from ...views import View
-from ..arguments import Struct
-from ..held import float_refusal
-from ..planner import Planner
+from ..arguments.storage import float_refusal
+from ..arguments.structs import Struct
+from ..planning.planner import Planner
 from .base import Workload, workload
 
 
@@ -42,7 +42,7 @@ class SelectBoxesArgs(Struct):
 
 
 @workload(NonMaxSuppression)
-class Suppression(Workload[NonMaxSuppression]):
+class SuppressionWorkload(Workload[NonMaxSuppression]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return float_refusal(node.inputs[:2])
@@ -52,7 +52,7 @@ class Suppression(Workload[NonMaxSuppression]):
         given = [tensor and plan.sized(tensor) for tensor in map(self.node.input, (2, 3, 4))]
         (batch, classes, count), (most, overlap, threshold) = scores.shape, given
         require(count < 2**31, "the cpu backend cannot index so many boxes")
-        limit = least(max(most.integer, 0), count) if most else 0
+        limit = minimum(max(most.integer, 0), count) if most else 0
         rows, row_count = plan.output_counted(self.y, (batch * classes * limit, 3))
         args = SuppressionArgs(
             boxes=boxes, scores=scores, kept=plan.new((batch, classes, 1 + limit), INT32),
@@ -68,7 +68,7 @@ class Suppression(Workload[NonMaxSuppression]):
 
 
 @workload(SelectBoxes)
-class SoftSuppression(Workload[SelectBoxes]):
+class SoftSuppressionWorkload(Workload[SelectBoxes]):
     takes_empty = True
 
     @staticmethod

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ....memory.store import Block
+from ....memory.store import Blob
 from ....network import Array, Node, require
 from ....network.layers import Reduction
 from ....network.layers.tabular import Trees
 from ...views import View
-from ..arguments import Struct
-from ..planner import Planner
+from ..arguments.structs import Struct
+from ..planning.planner import Planner
 from .base import Workload, workload
 
 # As trees.cpp has them.
@@ -29,8 +29,8 @@ _CACHED_BYTES = 2**20
 class TreesArgs(Struct):
     x: View
     y: View
-    nodes: Block[np.int64]
-    weights: Block[np.int64]
+    nodes: Blob[np.int64]
+    weights: Blob[np.int64]
     rows: int
     rows_at_once: int
     row_length: int
@@ -43,10 +43,10 @@ class TreesArgs(Struct):
     adds: bool
     takes_largest: bool
     # For scanning. A path has a weight of its own where there is only one to add.
-    branches: Block[np.int32] | None = None
-    branch_counts: Block[np.int32] | None = None
-    path_leaves: Block[np.int32] | None = None
-    path_weights: Block[np.float32] | None = None
+    branches: Blob[np.int32] | None = None
+    branch_counts: Blob[np.int32] | None = None
+    path_leaves: Blob[np.int32] | None = None
+    path_weights: Blob[np.float32] | None = None
 
 
 @np.errstate(over="ignore")
@@ -85,7 +85,7 @@ def _paths(links: Array, count: int, most: int) -> tuple[Array, Array] | None:
 
 
 @workload(Trees)
-class Walk(Workload[Trees]):
+class WalkWorkload(Workload[Trees]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return None if node.output.dtype in (np.float32, np.float64) else "it takes only floats"

@@ -6,10 +6,10 @@ import numpy as np
 
 from ....network.tape import recorded
 from ...views import Sizes, View
-from ..arguments import Epilogue, Geometry, Panels, Struct
+from ..arguments.structs import Epilogue, Geometry, Panels, Struct
 from ..formats import Bfloats, Format, packing
-from ..planner import Planner
-from ..sharing import Sharing
+from ..planning.planner import Planner
+from ..planning.tiling import Tiling
 from .plain_conv import PlainConv
 from .products import FAR_BYTES, Algorithm, Application, divide_up
 
@@ -79,7 +79,7 @@ class Winograd(Algorithm):
         row_bytes = packing.round_up(g.channels * self.element_bytes, 4 * lanes) + 4 * width
         patch_bytes = self.positions * row_bytes
         tiles, parts, batch = _divide(
-            plan.sharing, plan.tiles(cycles, patches // tile_rows), cycles, patches, patch_bytes,
+            plan.tiling, plan.tiles(cycles, patches // tile_rows), cycles, patches, patch_bytes,
             tile_rows, self.weight_bytes, divide_up(self.columns, width),
         )  # fmt: skip
         args = self._args.replace(x=x, y=y, geometry=g, batch=batch, column_parts=parts)
@@ -107,7 +107,7 @@ class FloatWinograd(Winograd):
 
 @recorded
 def _divide(
-    sharing: Sharing,
+    tiling: Tiling,
     tiles: int,
     cycles: float,
     patches: int,
@@ -118,10 +118,10 @@ def _divide(
 ) -> tuple[int, int, int]:
     """The tiles, how many of them share the same patches, and the patches to transform at once."""
     # Weights that stay in the cache can be met often, by a few patches that stay nearer still.
-    threads, parts, batch = sharing.threads, 1, tile_rows * (1 + (weight_bytes >= FAR_BYTES // 4))
+    threads, parts, batch = tiling.threads, 1, tile_rows * (1 + (weight_bytes >= FAR_BYTES // 4))
     if weight_bytes > 3 * FAR_BYTES // 2:
         batch = max(FAR_BYTES * 3 // 2 // patch_bytes, 25)
-        tiles = min(tiles, threads * sharing.slices(cycles, patches))
+        tiles = min(tiles, threads * tiling.slices(cycles, patches))
         if patches < 16 * threads + 8:
-            tiles = parts = min(sharing.tiles(cycles, panels), threads)
+            tiles = parts = min(tiling.tiles(cycles, panels), threads)
     return tiles, parts, min(batch, patches)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ....network import Array
 from ...views import Sizes
-from ..arguments import Panels
+from ..arguments.structs import Panels
 from ..formats import Bytes, packing
 from .winograd import Winograd, WinogradArgs
 

@@ -5,10 +5,10 @@ import numpy as np
 from ....network import Array
 from ....network.tape import exceeds, recorded
 from ...views import Sizes, View
-from ..arguments import Epilogue, Geometry, Panels, Struct
+from ..arguments.structs import Epilogue, Geometry, Panels, Struct
 from ..formats import Format, packing
-from ..planner import Planner
-from ..sharing import Sharing
+from ..planning.planner import Planner
+from ..planning.tiling import Tiling
 from .plain_conv import PlainConv
 from .products import FAR_BYTES, Algorithm, Application, divide_up
 
@@ -95,7 +95,7 @@ class WinogradLine(Algorithm):
         )
         depth, cycles = packing.round_up(g.channels, machine.lanes), self.cycles(g)
         tiles, parts, blocks, phases = _divide(
-            plan.sharing, plan.tiles(cycles, g.batch * length), g.batch, length, g.dilation_y,
+            plan.tiling, plan.tiles(cycles, g.batch * length), g.batch, length, g.dilation_y,
             self.pieces, 32 * (depth + width), self.weight_bytes, divide_up(self.columns, width),
         )  # fmt: skip
         args = LineArgs(
@@ -109,7 +109,7 @@ class WinogradLine(Algorithm):
 
 @recorded
 def _divide(
-    sharing: Sharing,
+    tiling: Tiling,
     tiles: int,
     batch: int,
     length: int,
@@ -120,7 +120,7 @@ def _divide(
     panels: int,
 ) -> tuple[int, int, int, int]:
     """The tiles, how many of them share the same patches, and the blocks and phases to take."""
-    threads, parts, patches = sharing.threads, 1, 24
+    threads, parts, patches = tiling.threads, 1, 24
     if weight_bytes > FAR_BYTES // 2:  # they stream past, so as many patches as stay in the cache
         patches = max(FAR_BYTES * 3 // 4 // patch_bytes, 36)
         if batch * length * step < patches * threads and tiles > 1:

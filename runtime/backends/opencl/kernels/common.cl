@@ -24,22 +24,22 @@ float smaller(float a, float b) { return a < b || a != a ? a : b; }
 float bounded(float x, float low, float high) { return smaller(larger(x, low), high); }
 
 float decode(global const uchar* x, int at, int type, float scale, int zero_point) {
-  if (type == TYPE_FLOAT32) return ((global const float*)x)[at];
-  if (type == TYPE_FLOAT16) return vload_half(at, (global const half*)x);
-  int code = type == TYPE_INT8 ? (int)as_char(x[at]) : (int)x[at];
+  if (type == SCALAR_FLOAT32) return ((global const float*)x)[at];
+  if (type == SCALAR_FLOAT16) return vload_half(at, (global const half*)x);
+  int code = type == SCALAR_INT8 ? (int)as_char(x[at]) : (int)x[at];
   return (code - zero_point) * scale;
 }
 
 void encode(global uchar* y, int at, int type, float scale, int zero_point, float value) {
-  if (type == TYPE_FLOAT32) {
+  if (type == SCALAR_FLOAT32) {
     ((global float*)y)[at] = value;
     return;
   }
-  if (type == TYPE_FLOAT16) {
+  if (type == SCALAR_FLOAT16) {
     vstore_half_rte(value, at, (global half*)y);
     return;
   }
-  float lowest = type == TYPE_INT8 ? -128 : 0;
+  float lowest = type == SCALAR_INT8 ? -128 : 0;
   y[at] = (int)fmin(fmax(rint(value / scale) + zero_point, lowest), lowest + 255);
 }
 
@@ -47,12 +47,12 @@ void encode(global uchar* y, int at, int type, float scale, int zero_point, floa
 
 long load_integer(global const uchar* x, int at, int type) {
   switch (type) {
-    case TYPE_UINT8: return x[at];
-    case TYPE_INT8: return as_char(x[at]);
-    case TYPE_UINT16: return ((global const ushort*)x)[at];
-    case TYPE_INT16: return ((global const short*)x)[at];
-    case TYPE_UINT32: return ((global const uint*)x)[at];
-    case TYPE_INT32: return ((global const int*)x)[at];
+    case SCALAR_UINT8: return x[at];
+    case SCALAR_INT8: return as_char(x[at]);
+    case SCALAR_UINT16: return ((global const ushort*)x)[at];
+    case SCALAR_INT16: return ((global const short*)x)[at];
+    case SCALAR_UINT32: return ((global const uint*)x)[at];
+    case SCALAR_INT32: return ((global const int*)x)[at];
   }
   return ((global const long*)x)[at];
 }

@@ -31,7 +31,7 @@ kernel void choose(int count, Loops loops, TENSOR(y), TENSOR(condition), TENSOR(
     STORE(y, at.x, first ? LOAD(a, at.z) : LOAD(b, at.w));
 }
 
-bool is_float(int type) { return type == TYPE_FLOAT32 || type == TYPE_FLOAT16; }
+bool is_float(int type) { return type == SCALAR_FLOAT32 || type == SCALAR_FLOAT16; }
 
 kernel void cast(int count, Loops loops, TENSOR(y), TENSOR(x), int element_bytes, int to_bool) {
   LOCATE(y, x, x)

@@ -18,7 +18,7 @@ typedef uchar8 Panel;
 typedef int Sum;
 typedef int8 Sums;
 // Flipping the top bit makes a signed code unsigned, and 128 larger.
-#define FLIP(x) (x.type == TYPE_INT8 ? 128 : 0)
+#define FLIP(x) (x.type == SCALAR_INT8 ? 128 : 0)
 #define VALUE(code) (((int)(code) ^ FLIP(x)) - (x.zero_point + FLIP(x)))
 #define VALUES(codes) ((convert_int8(codes) ^ FLIP(x)) - (x.zero_point + FLIP(x)))
 #define WEIGHTS(codes) ((convert_int8(codes) ^ FLIP(weights)) - weight_zero)

@@ -4,32 +4,32 @@ from ....network import layers
 from ....network.layers import attention
 from ...movement import VIEWS
 from . import elementwise, indexed, movement, products, rows, spatial
-from .base import Workload
+from .base import ClWorkload
 
-__all__ = ["WORKLOADS", "Workload"]
+__all__ = ["WORKLOADS", "ClWorkload"]
 
-WORKLOADS: dict[type, type[Workload]] = {
-    layers.Conv: products.Conv,
-    layers.ConvTranspose: products.ConvTranspose,
-    layers.FullyConnected: products.Filtered,
-    layers.MatMul: products.MatMul,
-    layers.Unary: elementwise.Unary,
-    layers.Binary: elementwise.Binary,
-    layers.Cast: elementwise.Cast,
-    layers.Select: elementwise.Select,
-    layers.Gather: indexed.Gather,
-    attention.Append: indexed.Append,
-    attention.CausalAttention: rows.CausalAttention,
-    layers.Quantize: elementwise.Recode,
-    layers.Dequantize: elementwise.Recode,
-    layers.Reinterpret: movement.Reinterpret,
-    **dict.fromkeys(VIEWS, movement.Viewing),
-    layers.Split: movement.Split,
-    layers.Concat: movement.Concat,
-    layers.Pad: movement.Pad,
-    layers.Reduce: rows.Reduce,
-    layers.Softmax: rows.Softmax,
-    layers.Normalize: rows.Normalize,
-    layers.Pool: spatial.Pool,
-    layers.Resize: spatial.Resize,
+WORKLOADS: dict[type, type[ClWorkload]] = {
+    layers.Conv: products.ClConvWorkload,
+    layers.ConvTranspose: products.ClConvTransposeWorkload,
+    layers.FullyConnected: products.ClFilteredWorkload,
+    layers.MatMul: products.ClMatMulWorkload,
+    layers.Unary: elementwise.ClUnaryWorkload,
+    layers.Binary: elementwise.ClBinaryWorkload,
+    layers.Cast: elementwise.ClCastWorkload,
+    layers.Select: elementwise.ClSelectWorkload,
+    layers.Gather: indexed.ClGatherWorkload,
+    attention.Append: indexed.ClAppendWorkload,
+    attention.CausalAttention: rows.ClCausalAttentionWorkload,
+    layers.Quantize: elementwise.ClQuantizeConversionWorkload,
+    layers.Dequantize: elementwise.ClQuantizeConversionWorkload,
+    layers.Reinterpret: movement.ClReinterpretWorkload,
+    **dict.fromkeys(VIEWS, movement.ClViewingWorkload),
+    layers.Split: movement.ClSplitWorkload,
+    layers.Concat: movement.ClConcatWorkload,
+    layers.Pad: movement.ClPadWorkload,
+    layers.Reduce: rows.ClReduceWorkload,
+    layers.Softmax: rows.ClSoftmaxWorkload,
+    layers.Normalize: rows.ClNormalizeWorkload,
+    layers.Pool: spatial.ClPoolWorkload,
+    layers.Resize: spatial.ClResizeWorkload,
 }

@@ -7,10 +7,10 @@ from typing import Any
 from ....network import Node, Tensor
 from ...element_types import float_refusal, type_refusal
 from ..operands import Constants, is_known_type
-from ..planner import Planner
+from ..planner import ClPlanner
 
 
-class Workload(ABC):
+class ClWorkload(ABC):
     """Puts a node's weights on the device, and adds its launches to each plan."""
 
     # Whether `plan` copes with an empty input when the output is not empty.
@@ -28,7 +28,7 @@ class Workload(ABC):
         return float_refusal((*data, node.output))
 
     @abstractmethod
-    def plan(self, plan: Planner) -> None: ...
+    def plan(self, plan: ClPlanner) -> None: ...
 
 
 def plain_refusal(tensors: Iterable[Tensor]) -> str | None:

@@ -8,9 +8,9 @@ from ....network import BOOL, UNBOUNDED, Node
 from ....network.layers import COMPARISONS, Function, Op
 from ...element_types import float_refusal, is_movable
 from ..operands import is_known_type
-from ..planner import Planner
+from ..planner import ClPlanner
 from ..programs import number
-from .base import Workload, plain_refusal
+from .base import ClWorkload, plain_refusal
 
 # The cases of elementwise.cl.
 FUNCTIONS = [
@@ -29,17 +29,17 @@ _ON_INTEGERS = COMPARISONS | {Op.ADD, Op.SUB, Op.MUL, Op.MAX, Op.MIN, Op.AND, Op
 _NO_KERNEL = "it has no kernel for this function"
 
 
-class Recode(Workload):
-    def plan(self, plan: Planner) -> None:
+class ClQuantizeConversionWorkload(ClWorkload):
+    def plan(self, plan: ClPlanner) -> None:
         plan.bind(self.y, plan.real(self.x))
 
 
-class Cast(Workload):
+class ClCastWorkload(ClWorkload):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return plain_refusal((node.operands[0], node.output))
 
-    def plan(self, plan: Planner) -> None:
+    def plan(self, plan: ClPlanner) -> None:
         dtype, operands = self.y.dtype, [plan.result(), plan.stored(self.x)]
         plan.elementwise("cast", operands, dtype.itemsize, int(dtype == BOOL))
 
@@ -49,12 +49,12 @@ def _moves_bytes(node: Node) -> bool:
     return all(is_movable(x) and not x.quantization for x in tensors)
 
 
-class Select(Workload):
+class ClSelectWorkload(ClWorkload):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return None if _moves_bytes(node) else float_refusal((*node.operands[1:], node.output))
 
-    def plan(self, plan: Planner) -> None:
+    def plan(self, plan: ClPlanner) -> None:
         size = self.y.dtype.itemsize if _moves_bytes(self.node) else 0
         plan.elementwise("choose", [plan.result(), *map(plan.real, self.node.operands)], size)
 
@@ -74,15 +74,15 @@ def _is_on_integers(node: Node) -> bool:
     return all(is_known_type(x) and x.dtype.kind in kinds for x in tensors)
 
 
-class Unary(Workload):
+class ClUnaryWorkload(ClWorkload):
     @staticmethod
     def refusal(node: Node) -> str | None:
         layer: Any = node.layer
         if _is_logical_not(node):
             return None
-        return Workload.refusal(node) if layer.function in FUNCTIONS else _NO_KERNEL
+        return ClWorkload.refusal(node) if layer.function in FUNCTIONS else _NO_KERNEL
 
-    def plan(self, plan: Planner) -> None:
+    def plan(self, plan: ClPlanner) -> None:
         layer, operands = self.layer, [plan.result(), plan.real(self.x)]
         if _is_logical_not(self.node):
             operands.append(plan.constant(np.array(False)))
@@ -92,7 +92,7 @@ class Unary(Workload):
         plan.elementwise("unary", operands, *parameters)
 
 
-class Binary(Workload):
+class ClBinaryWorkload(ClWorkload):
     @staticmethod
     def refusal(node: Node) -> str | None:
         layer: Any = node.layer
@@ -100,9 +100,9 @@ class Binary(Workload):
             return None
         if layer.op in COMPARISONS:
             return float_refusal(node.inputs)
-        return Workload.refusal(node) if layer.op in _OPS else _NO_KERNEL
+        return ClWorkload.refusal(node) if layer.op in _OPS else _NO_KERNEL
 
-    def plan(self, plan: Planner) -> None:
+    def plan(self, plan: ClPlanner) -> None:
         operands = [plan.result(), *map(plan.real, self.node.operands)]
         if _is_on_integers(self.node):
             plan.elementwise("integers", operands, number(self.layer.op), self.y.dtype.itemsize)

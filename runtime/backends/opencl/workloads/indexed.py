@@ -4,11 +4,11 @@ from math import prod
 
 from ....network import Node
 from ...movement import stored_refusal
-from ..planner import Planner
-from .base import Workload, plain_refusal
+from ..planner import ClPlanner
+from .base import ClWorkload, plain_refusal
 
 
-class Indexed(Workload):
+class ClIndexedWorkload(ClWorkload):
     @staticmethod
     def refusal(node: Node) -> str | None:
         (x, indices), scales = node.operands[:2], node.output.quantization
@@ -17,8 +17,8 @@ class Indexed(Workload):
         return stored_refusal(node) or plain_refusal([indices])
 
 
-class Gather(Indexed):
-    def plan(self, plan: Planner) -> None:
+class ClGatherWorkload(ClIndexedWorkload):
+    def plan(self, plan: ClPlanner) -> None:
         shape, batch = plan.shape(self.x), self.layer.batch_dims
         axis, given = self.layer.axis % len(shape), self.node.operands[1]
         length, x = shape[axis], plan.dense(plan.stored(self.x))
@@ -33,10 +33,10 @@ class Gather(Indexed):
         plan.launch("indexed", "gather", y.view.size, y, x, indices, *sizes, y.view.dtype.itemsize)
 
 
-class Append(Indexed):
+class ClAppendWorkload(ClIndexedWorkload):
     takes_empty = True
 
-    def plan(self, plan: Planner) -> None:
+    def plan(self, plan: ClPlanner) -> None:
         fresh, given = plan.dense(plan.stored(self.x)), self.node.input(3)
         cache = plan.dense(plan.stored(given)) if given else fresh
         (_, heads, room, size), added = plan.shape(self.y), fresh.view.shape[2]

@@ -18,12 +18,12 @@ from ...movement import (
 )
 from ...planning import BYTES_TO_MAKE_TAP
 from ..operands import Operand
-from ..planner import Planner
-from .base import Workload
+from ..planner import ClPlanner
+from .base import ClWorkload
 from .spatial import resample
 
 
-class Movement(Workload):
+class ClMovementWorkload(ClWorkload):
     """Between encodings, it moves real values."""
 
     takes_empty = True
@@ -32,49 +32,49 @@ class Movement(Workload):
     def refusal(node: Node) -> str | None:
         return stored_refusal(node) if keeps_encoding(node) else float_refusal(moved_tensors(node))
 
-    def read(self, plan: Planner, tensor: Tensor) -> Operand:
+    def read(self, plan: ClPlanner, tensor: Tensor) -> Operand:
         return plan.stored(tensor) if keeps_encoding(self.node) else plan.real(tensor)
 
 
-class Viewing(Movement):
-    def plan(self, plan: Planner) -> None:
+class ClViewingWorkload(ClMovementWorkload):
+    def plan(self, plan: ClPlanner) -> None:
         x, shape = self.read(plan, self.x), plan.shape(self.y)
-        given = [tensor and plan.actual(tensor) for tensor in self.node.inputs]
+        given = [tensor and plan.resolved(tensor) for tensor in self.node.inputs]
         plan.bind(self.y, plan.reshape(x.seen_as(viewed(self.layer, given, x.view, shape)), shape))
 
 
-class Reinterpret(Workload):
+class ClReinterpretWorkload(ClWorkload):
     refusal = staticmethod(stored_refusal)
 
-    def plan(self, plan: Planner) -> None:
+    def plan(self, plan: ClPlanner) -> None:
         plan.bind(self.y, Operand(plan.stored(self.x).view, self.y.quantization))
 
 
-class Split(Movement):
-    def plan(self, plan: Planner) -> None:
+class ClSplitWorkload(ClMovementWorkload):
+    def plan(self, plan: ClPlanner) -> None:
         x, outputs = self.read(plan, self.x), self.node.outputs
         parts = parts_of(x.view, self.layer.axis, list(map(plan.shape, outputs)))
         for tensor, part in zip(outputs, parts, strict=True):
             plan.bind(tensor, x.seen_as(part))
 
 
-class Concat(Movement):
-    def plan(self, plan: Planner) -> None:
+class ClConcatWorkload(ClMovementWorkload):
+    def plan(self, plan: ClPlanner) -> None:
         y, inputs = plan.result(), self.node.operands
         parts = parts_of(y.view, self.layer.axis, list(map(plan.shape, inputs)))
         for tensor, part in zip(inputs, parts, strict=True):
             plan.copy(self.read(plan, tensor), y.seen_as(part))
 
 
-class Pad(Movement):
+class ClPadWorkload(ClMovementWorkload):
     @staticmethod
     def refusal(node: Node) -> str | None:
         assert isinstance(node.layer, layers.Pad)
         plain = node.layer.mode is layers.PadMode.CONSTANT
-        return Movement.refusal(node) if plain else Workload.refusal(node)
+        return ClMovementWorkload.refusal(node) if plain else ClWorkload.refusal(node)
 
-    def plan(self, plan: Planner) -> None:
-        amounts = plan.actual(self.node.operands[1]).ints
+    def plan(self, plan: ClPlanner) -> None:
+        amounts = plan.resolved(self.node.operands[1]).ints
         pads = list(zip(amounts[::2], amounts[1::2], strict=True))
         if self.layer.mode is layers.PadMode.CONSTANT:
             x, y, fill = self.read(plan, self.x), plan.result(), self._fill(plan)
@@ -89,7 +89,7 @@ class Pad(Movement):
                 tables[axis] = sources[:, None], np.ones(len(sources))
         resample(plan, plan.real(self.x), tables)
 
-    def _fill(self, plan: Planner) -> Operand:
+    def _fill(self, plan: ClPlanner) -> Operand:
         if given := self.node.input(2):
             return plan.reshape(self.read(plan, given), ())
         quantization = self.y.quantization

@@ -12,9 +12,9 @@ from ...element_types import float_refusal
 from ...reference.integer import IntegerProduct
 from ...views import Sizes, View
 from ..operands import Constants, Operand
-from ..planner import MOST_LAUNCHES, Planner
+from ..planner import MOST_LAUNCHES, ClPlanner
 from ..programs import COLUMNS, ROWS, SIDE
-from .base import Workload, pair
+from .base import ClWorkload, pair
 
 
 class Sliding(NamedTuple):
@@ -25,7 +25,7 @@ class Sliding(NamedTuple):
     pads: Sizes = (0, 0)
 
 
-class Product(Workload):
+class ClProductWorkload(ClWorkload):
     """Sums exact integers where the reference backend does, and floats otherwise."""
 
     depthwise = False
@@ -53,10 +53,10 @@ class Product(Workload):
             arrays = [sums.astype(np.int32), integers.multiplier, integers.weights.zero_point]
         return [np.broadcast_to(array, prod(shape)).reshape(shape) for array in arrays]
 
-    def operand(self, plan: Planner, x: Tensor) -> Operand:
+    def operand(self, plan: ClPlanner, x: Tensor) -> Operand:
         return plan.dense(plan.stored(x) if self.integers else plan.decoded(plan.real(x)))
 
-    def target(self, plan: Planner) -> Operand:
+    def target(self, plan: ClPlanner) -> Operand:
         """Where the kernel writes. Float sums are encoded afterwards, if need be."""
         if self.integers:
             return plan.result()._replace(clamp=self.integers.code_bounds)
@@ -64,7 +64,7 @@ class Product(Workload):
 
     def launch(
         self,
-        plan: Planner,
+        plan: ClPlanner,
         y: Operand,
         x: Operand,
         weights: View,
@@ -90,14 +90,14 @@ class Product(Workload):
         )  # fmt: skip
 
 
-def _suits_local_memory(plan: Planner, program: str, tiles: int, panels: int) -> bool:
+def _suits_local_memory(plan: ClPlanner, program: str, tiles: int, panels: int) -> bool:
     """A square that is mostly spare would cost more than its sharing saves."""
     is_wide = min(tiles, panels) >= SIDE // 2
     device = plan.constants.device
     return device.has_local_memory and is_wide and plan.group(program, "product") == SIDE**2
 
 
-class Filtered(Product):
+class ClFilteredWorkload(ClProductWorkload):
     """A product with constant weights of [filters, *taps, depth], which are packed at load."""
 
     @staticmethod
@@ -109,7 +109,7 @@ class Filtered(Product):
             return "it needs weights with one or two spatial axes, and none empty"
         if getattr(node.layer, "dynamic", None):
             return "it does not quantize dynamically"
-        return Product.refusal(node)
+        return ClProductWorkload.refusal(node)
 
     def __init__(self, node: Node, constants: Constants) -> None:
         super().__init__(node, constants)
@@ -124,18 +124,18 @@ class Filtered(Product):
         columns = self.by_column((self.groups, len(values) // self.groups))
         self.columns = [constants.store(array.copy()) for array in columns]
 
-    def images(self, plan: Planner, x: Operand) -> Operand:
+    def images(self, plan: ClPlanner, x: Operand) -> Operand:
         """As [batch, height, width, group, channel]. Rows are the pixels of one line."""
         *outer, channels = x.view.shape
         pixels = (outer[0], *pair(outer[1:])) if self.taps else (1, 1, prod(outer))
         return plan.reshape(x, (*pixels, self.groups, channels // self.groups))
 
-    def plan(self, plan: Planner) -> None:
+    def plan(self, plan: ClPlanner) -> None:
         x, y = self.operand(plan, self.x), self.target(plan)
         self.multiply(plan, self.images(plan, y), self.images(plan, x))
         plan.bind(self.y, y)
 
-    def multiply(self, plan: Planner, y: Operand, x: Operand) -> None:
+    def multiply(self, plan: ClPlanner, y: Operand, x: Operand) -> None:
         self.launch(plan, y, x, self.weights, self.columns, Sliding())
 
 
@@ -146,8 +146,8 @@ def _panels(weights: Array, groups: int) -> Array:
     return np.moveaxis(padded.reshape(groups, -1, COLUMNS, *pair([1, *taps]), depth), 2, -1)
 
 
-class Conv(Filtered):
-    def multiply(self, plan: Planner, y: Operand, x: Operand) -> None:
+class ClConvWorkload(ClFilteredWorkload):
+    def multiply(self, plan: ClPlanner, y: Operand, x: Operand) -> None:
         window = self.layer.window
         pads = [before for before, _ in window.pads(plan.shape(self.x)[1:-1], self.taps)]
         sliding = Sliding(pair(window.strides), pair(window.dilations), pair(pads, 0))
@@ -173,7 +173,7 @@ def _phases(size: int, taps: int, stride: int, dilation: int, pad: int) -> Itera
         yield Phase(range(start, size, stride), own, -dilation // common, -shift)
 
 
-class ConvTranspose(Filtered):
+class ClConvTransposeWorkload(ClFilteredWorkload):
     """An ordinary convolution for each position in a stride, which walks its taps backwards."""
 
     @staticmethod
@@ -181,9 +181,9 @@ class ConvTranspose(Filtered):
         layer: Any = node.layer
         if prod(layer.window.strides) > MOST_LAUNCHES:
             return "its strides are too long"
-        return Filtered.refusal(node)
+        return ClFilteredWorkload.refusal(node)
 
-    def multiply(self, plan: Planner, y: Operand, x: Operand) -> None:
+    def multiply(self, plan: ClPlanner, y: Operand, x: Operand) -> None:
         window = self.layer.window
         pads = self.layer.pads_before(plan.shape(self.x)[1:-1], self.taps, plan.shape(self.y)[1:-1])
         geometry = *map(pair, (self.taps, window.strides, window.dilations)), pair(pads, 0)
@@ -194,10 +194,10 @@ class ConvTranspose(Filtered):
             self.launch(plan, part, x, weights, self.columns, sliding)
 
 
-class MatMul(Product):
+class ClMatMulWorkload(ClProductWorkload):
     """Each matrix of the batch is a group, and the right side is read as it lies."""
 
-    def plan(self, plan: Planner) -> None:
+    def plan(self, plan: ClPlanner) -> None:
         a, b = (self.operand(plan, tensor) for tensor in self.node.operands)
         if len(b.view.shape) == 1:
             b = plan.reshape(b, (*b.view.shape, 1))

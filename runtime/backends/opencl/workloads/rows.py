@@ -9,9 +9,9 @@ from ....network import FLOAT32, Node
 from ....network.layers import Op
 from ...views import Sizes
 from ..operands import Operand
-from ..planner import Argument, Planner
+from ..planner import Argument, ClPlanner
 from ..programs import number
-from .base import Workload, plain_refusal
+from .base import ClWorkload, plain_refusal
 
 
 def _gathered(shape: Sizes, axes: Iterable[int]) -> tuple[list[int], Sizes]:
@@ -23,38 +23,40 @@ def _gathered(shape: Sizes, axes: Iterable[int]) -> tuple[list[int], Sizes]:
     return [*outer, *chosen, *inner], sizes
 
 
-def _rows(plan: Planner, x: Operand, order: list[int], sizes: Sizes) -> Operand:
+def _rows(plan: ClPlanner, x: Operand, order: list[int], sizes: Sizes) -> Operand:
     return plan.reshape(x.seen_as(x.view.transposed(order)), sizes)
 
 
-def _launch_rows(plan: Planner, kernel: str, rows: int, length: int, *arguments: Argument) -> None:
+def _launch_rows(
+    plan: ClPlanner, kernel: str, rows: int, length: int, *arguments: Argument
+) -> None:
     # About the root of the length, where a work item's own part takes as long as joining the parts.
     row_items = min(1 << isqrt(length).bit_length() - 1, plan.group("rows", kernel))
     plan.launch("rows", kernel, rows * row_items, row_items, length, *arguments)
 
 
-def _launch(plan: Planner, kernel: str, y: Operand, x: Operand, *arguments: Argument) -> None:
+def _launch(plan: ClPlanner, kernel: str, y: Operand, x: Operand, *arguments: Argument) -> None:
     outer, length, inner = x.view.shape
     _launch_rows(plan, kernel, outer * inner, length, inner, y, x, *arguments)
 
 
-class Reduce(Workload):
-    def plan(self, plan: Planner) -> None:
+class ClReduceWorkload(ClWorkload):
+    def plan(self, plan: ClPlanner) -> None:
         shape, given = plan.shape(self.x), self.node.input(1)
-        axes = plan.actual(given).ints if given else range(len(shape))
+        axes = plan.resolved(given).ints if given else range(len(shape))
         x = _rows(plan, plan.real(self.x), *_gathered(shape, axes))
         _launch(plan, "reduce", plan.result(), x, number(self.layer.reduction))
 
 
-class Softmax(Workload):
-    def plan(self, plan: Planner) -> None:
+class ClSoftmaxWorkload(ClWorkload):
+    def plan(self, plan: ClPlanner) -> None:
         rows = _gathered(plan.shape(self.x), [self.layer.axis])
         x, y = (_rows(plan, one, *rows) for one in (plan.real(self.x), plan.result()))
         _launch(plan, "softmax", y, x, float(self.layer.beta), int(self.layer.log))
 
 
-class Normalize(Workload):
-    def plan(self, plan: Planner) -> None:
+class ClNormalizeWorkload(ClWorkload):
+    def plan(self, plan: ClPlanner) -> None:
         layer, shape = self.layer, plan.shape(self.x)
         order, sizes = _gathered(shape, layer.axes)
         x, y = _rows(plan, plan.real(self.x), order, sizes), plan.new(sizes)
@@ -67,12 +69,12 @@ class Normalize(Workload):
         plan.bind(self.y, y)
 
 
-class CausalAttention(Workload):
+class ClCausalAttentionWorkload(ClWorkload):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return plain_refusal((*node.operands, node.output))
 
-    def plan(self, plan: Planner) -> None:
+    def plan(self, plan: ClPlanner) -> None:
         query, key, value = map(plan.stored, self.node.operands[:3])
         batch, heads, steps, size = query.view.shape
         _, groups, room, value_size = value.view.shape

@@ -9,15 +9,15 @@ from ....network import Array, Node, layers
 from ...planning import BYTES_TO_MAKE_TAP
 from ...reference.resize import axis_taps
 from ..operands import Operand
-from ..planner import Planner
+from ..planner import ClPlanner
 from ..programs import number
-from .base import Workload, pair
+from .base import ClWorkload, pair
 
 # A work item visits each of them, those in the padding too.
 _MOST_TAPS = 2**20
 
 
-class Pool(Workload):
+class ClPoolWorkload(ClWorkload):
     @staticmethod
     def refusal(node: Node) -> str | None:
         layer: Any = node.layer
@@ -25,9 +25,9 @@ class Pool(Workload):
             return "it needs one or two spatial axes"
         if prod(layer.kernel) > _MOST_TAPS:
             return "its window is too large"
-        return Workload.refusal(node)
+        return ClWorkload.refusal(node)
 
-    def plan(self, plan: Planner) -> None:
+    def plan(self, plan: ClPlanner) -> None:
         layer, window = self.layer, self.layer.window
         batch, *sizes, channels = plan.shape(self.x)
         pads = np.array(window.pads(tuple(sizes), layer.kernel))
@@ -42,17 +42,17 @@ class Pool(Workload):
         )  # fmt: skip
 
 
-class Resize(Workload):
+class ClResizeWorkload(ClWorkload):
     @staticmethod
     def refusal(node: Node) -> str | None:
         layer: Any = node.layer
         if layer.coordinates is layers.Coordinates.CROP:
             return "it has no kernel that crops"
-        return Workload.refusal(node)
+        return ClWorkload.refusal(node)
 
-    def plan(self, plan: Planner) -> None:
+    def plan(self, plan: ClPlanner) -> None:
         before, after, given = plan.shape(self.x), plan.shape(self.y), self.node.input(1)
-        scales = plan.actual(given).real_value().ravel().tolist() if given else None
+        scales = plan.resolved(given).real_value().ravel().tolist() if given else None
         tables = {}
         for index, axis in enumerate(self.layer.axes):
             scale = scales[index] if scales else None
@@ -62,7 +62,7 @@ class Resize(Workload):
         resample(plan, plan.real(self.x), tables)
 
 
-def resample(plan: Planner, x: Operand, tables: dict[int, tuple[Array, Array]]) -> None:
+def resample(plan: ClPlanner, x: Operand, tables: dict[int, tuple[Array, Array]]) -> None:
     """Make the node's output. An axis's table has each new position's sources and weights."""
     if not tables:
         plan.bind(plan.node.output, x)

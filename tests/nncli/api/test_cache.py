@@ -18,7 +18,7 @@ from nncli.runtime.backends import Call, create
 from nncli.runtime.backends.cpu.executor import instruction_sets
 from nncli.runtime.backends.cpu.formats import packing
 from nncli.runtime.execution import loaded_network
-from nncli.runtime.execution.program import Program
+from nncli.runtime.execution.program import CompiledGraph
 from nncli.runtime.memory.store import WeightStore
 from nncli.runtime.network import Symbol
 from nncli.runtime.options import Options
@@ -79,10 +79,10 @@ def test_every_kind_of_layer_comes_back_with_the_same_bits(name):
         (network, inputs), stores = make_case(name, dtype, seed), (WeightStore(), WeightStore())
         backends = [create("cpu", Options(1))]
         stores[0].adopt(network)
-        program = Program(network, backends, stores[0])
+        program = CompiledGraph(network, backends, stores[0])
         copy, packed = objects.load(objects.dump((network, stores[0].derived_from(network))), None)
         stores[1].restore(packed)
-        restored = Program(copy, backends, stores[1])
+        restored = CompiledGraph(copy, backends, stores[1])
         assert not stores[1]._restored, "it packed them again"
         np.testing.assert_equal(restored.run(inputs, Call({})), program.run(inputs, Call({})))
 

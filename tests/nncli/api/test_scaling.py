@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import nncli
-from nncli.runtime.optimizer import graph
+from nncli.runtime.optimizer import editor
 from support.commands import DIGITS_ONNX, DIGITS_TFLITE, ROOT
 from support.work import lines_run
 
@@ -54,7 +54,7 @@ def test_large_weights_are_held_once(external, array_bytes, monkeypatch):
     path, size = external
     feeds = {"0": np.ones((1, 512), np.float32)}
     expected = nncli.load(path).run(feeds)["4"]
-    monkeypatch.setattr(graph, "_MOST_STORED_BYTES_TO_COPY", size // 2)
+    monkeypatch.setattr(editor, "_MOST_STORED_BYTES_TO_COPY", size // 2)
     network = nncli.load(path)
     np.testing.assert_allclose(network.run(feeds)["4"], expected, atol=1e-6)
     assert size < array_bytes() < 1.1 * size

@@ -4,15 +4,15 @@ from typing import Final
 
 import numpy as np
 
-from ...memory.store import WeightStore
-from ...network import FLOAT32, Node, Tensor, TensorInfo, layers
-from ...network.tape import Tape
-from ..backend import Segment
-from ..sizing import Sized
-from .arguments import MapArgs
-from .executor import Machine, Plan, Runner
-from .finishing import finish
-from .planner import Planner
+from ....memory.store import WeightStore
+from ....network import FLOAT32, Node, Tensor, TensorInfo, layers
+from ....network.tape import Tape
+from ...backend import Segment
+from ...sizing import ResolvedTensors
+from ..arguments.structs import MapArgs
+from ..executor import Machine, Plan, Runner
+from ..planning.finishing import finish
+from ..planning.planner import Planner
 from .timings import TALLY
 
 # Independent sums in the kernels.
@@ -23,7 +23,7 @@ _TRIES = 15
 
 def peak_macs_per_second(machine: Machine) -> dict[str, float]:
     planner, result = (
-        Planner(machine, WeightStore(), [], Sized({})),
+        Planner(machine, WeightStore(), [], ResolvedTensors({})),
         Tensor(TensorInfo(FLOAT32, ())),
     )
     planner.node, view = Node(layers.MatMul(), [], [result]), planner.output(result)

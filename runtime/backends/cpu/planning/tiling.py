@@ -10,7 +10,7 @@ _MOST_CYCLES_A_TILE = 4e7
 _MOST_SLICES = 1 << 14
 
 
-class Sharing(NamedTuple):
+class Tiling(NamedTuple):
     threads: int
     least_cycles: float  # that are worth sharing
 

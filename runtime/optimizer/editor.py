@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from warnings import warn
 
 from ..memory.owners import place_of
-from ..network import Builder, Dim, Evaluator, Layer, Network, Node, Shape, Tensor, Unknown, layers
+from ..network import Builder, Dim, Evaluator, Graph, Layer, Node, Shape, Tensor, Unknown, layers
 from ..network.errors import HOW_TO_REPORT, InternalWarning, LayerError, NodeError
 from ..network.layers.deferred import Rejected
 from ..network.limits import spend
@@ -17,7 +17,7 @@ from .sources import transfer_sources
 
 # What takes the place of a node's output, of each of its outputs, or of any later tensors.
 Replacement: TypeAlias = Tensor | list[Tensor] | dict[Tensor, Tensor] | None
-Rewrite: TypeAlias = Callable[["Graph", Node, Any], Replacement]
+Rewrite: TypeAlias = Callable[["GraphEditor", Node, Any], Replacement]
 
 # A weight that can be read again takes no memory once it is packed, but a rewritten one does.
 _MOST_STORED_BYTES_TO_COPY = 2**29
@@ -50,34 +50,34 @@ def checking(rewrite: Rewrite) -> Rewrite:
     return rewrite
 
 
-class Graph(Builder):
+class GraphEditor(Builder):
     """Edits a network in place, so that a weight is freed as soon as its successor exists.
 
     New nodes take the place in the running order of the node that the rule was given.
     """
 
     def __init__(
-        self, network: Network, evaluate: Evaluator, options: Options, is_inner: bool = False
+        self, graph: Graph, evaluate: Evaluator, options: Options, is_inner: bool = False
     ) -> None:
         super().__init__(evaluate)
-        self.network = network
+        self.graph = graph
         self.options, self.is_inner = options, is_inner
         # What an analysis has found out about tensors, in the present sweep.
         self.findings: defaultdict[object, dict[Tensor, Any]] = defaultdict(dict)
         # With the places among each reader's inputs.
         self._readers: defaultdict[Tensor, dict[Node, list[int]]] = defaultdict(dict)
-        network.outputs = network.outputs.copy()
+        graph.outputs = graph.outputs.copy()
         self._exported: dict[Tensor, list[int]] = {}
-        for place, tensor in enumerate(network.outputs):
+        for place, tensor in enumerate(graph.outputs):
             self._exported.setdefault(tensor, []).append(place)
         self._live: set[Node] = set()
         self._visited: set[Node] = set()
         self._stale: set[Node] = set()  # more is known of their inputs than when they were sized
         self._has_fault = False
-        for node in reversed(network.nodes):
+        for node in reversed(graph.nodes):
             if self._is_needed(node):
                 self._link(node)
-        network.nodes = [node for node in network.nodes if node in self._live]
+        graph.nodes = [node for node in graph.nodes if node in self._live]
         stored = sum(t.value.nbytes for t in self._readers if t.value is not None and place_of(t))
         self._is_large = stored > _MOST_STORED_BYTES_TO_COPY
 
@@ -136,7 +136,7 @@ class Graph(Builder):
     def sweep(self, *rules: Rule) -> None:
         """Offer each node to the rules in running order, the nodes that they add included."""
         by_kind: dict[type[Layer], list[Rewrite]] = {}
-        pending, kept = self.network.nodes[::-1], []
+        pending, kept = self.graph.nodes[::-1], []
         self._visited.clear()
         self.findings.clear()
         rules = tuple(one for one in rules if not (one.moves_rounding and self.options.exact))
@@ -153,7 +153,7 @@ class Graph(Builder):
                 pending.extend(reversed(self.nodes))
             else:
                 kept.append(node)
-        self.network.nodes = [node for node in kept if node in self._live]
+        self.graph.nodes = [node for node in kept if node in self._live]
 
     def _attempt(self, rewrite: Rewrite, node: Node) -> bool:
         self.nodes, self.sources, self._inner_layers = [], (), 0
@@ -227,7 +227,7 @@ class Graph(Builder):
         if new.value is not None or new.info.shape != old.info.shape or new.sizes is not old.sizes:
             self._stale.update(readers)
         for place in self._exported.pop(old, ()):
-            self.network.outputs[place] = new
+            self.graph.outputs[place] = new
             self._exported.setdefault(new, []).append(place)
 
     def _link(self, node: Node) -> None:
@@ -262,17 +262,17 @@ class Graph(Builder):
 
 
 @checking
-def _resize(graph: Graph, node: Node, layer: Layer) -> Replacement:
+def _resize(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     """Infer a node's shapes again. Small results that are now known become constants."""
-    graph._stale.discard(node)
+    editor._stale.discard(node)
     if isinstance(layer, layers.Foreign) or not node.outputs:
         return None
     try:
-        results = graph.repeat(node, node.inputs)
+        results = editor.repeat(node, node.inputs)
     except NodeError as error:  # backends and other rules count on inputs that a layer accepts
         infos = tuple(output.info for output in node.outputs)
-        return graph.add_many(Rejected(node.kind, infos, error.cause), *node.inputs)
-    if not graph.nodes:
+        return editor.add_many(Rejected(node.kind, infos, error.cause), *node.inputs)
+    if not editor.nodes:
         return results
     inherited = {size for tensor in node.operands for size in _symbols(tensor)}
     for old, new in zip(node.outputs, results, strict=True):
@@ -280,7 +280,7 @@ def _resize(graph: Graph, node: Node, layer: Layer) -> Replacement:
         if shape != old.info.shape or new.sizes is not None:
             old.info = old.info._replace(shape=shape)
             old.sizes = old.sizes if new.sizes is None else new.sizes
-            graph._stale.update(graph.readers(old))
+            editor._stale.update(editor.readers(old))
     return None
 
 
@@ -302,4 +302,4 @@ def _must_run(node: Node) -> bool:
     layer = node.layer
     if layer.has_effect or isinstance(layer, layers.Foreign):
         return True
-    return any(_must_run(inner) for network in node.subnetworks for inner in network.nodes)
+    return any(_must_run(inner) for graph in node.subgraphs for inner in graph.nodes)

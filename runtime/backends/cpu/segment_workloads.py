@@ -9,18 +9,18 @@ from ...network import LayerError, Node, is_static
 from ...network.layers.fused import plain_nodes
 from ..backend import Segment
 from ..planning import EmptyOperandError
-from ..sizing import NoPlanError, Sized
+from ..sizing import NoPlanError, ResolvedTensors
 from ..views import View
 from .executor import Machine
-from .planner import Planner
+from .planning.planner import Planner
 from .workloads import Workload
-from .workloads.control import Control
+from .workloads.control import ControlWorkload
 
 
-class Body:
+class SegmentWorkloads:
     def __init__(self, segment: Segment, machine: Machine, store: WeightStore) -> None:
         self._segment, self._machine, self._store = segment, machine, store
-        self._workloads = [self._create(n) for n in segment.nodes if n not in segment.planned]
+        self._workloads = [self._create(n) for n in segment.nodes if n not in segment.folded]
 
     def _create(self, node: Node) -> Workload[Any]:
         machine, store = self._machine, self._store
@@ -28,18 +28,22 @@ class Body:
             workload = Workload.create(node, machine, store)
         except LayerError as error:
             raise plain_nodes([node])[0].error(error) from None
-        if isinstance(workload, Control):
-            workload.bodies = [Body(one, machine, store).call for one in self._segment.bodies[node]]
+        if isinstance(workload, ControlWorkload):
+            workload.bodies = [
+                SegmentWorkloads(one, machine, store).call for one in self._segment.bodies[node]
+            ]
         return workload
 
     def plan(self, plan: Planner) -> None:
         for workload in self._workloads:
             _add_steps(plan, workload)
 
-    def call(self, plan: Planner, actual: Sized, inputs: Sequence[View]) -> list[View]:
-        """As a subnetwork. A shape that does not fit is a fault only in a run that gets here."""
+    def call(self, plan: Planner, resolved: ResolvedTensors, inputs: Sequence[View]) -> list[View]:
+        """As a subgraph. A shape that does not fit is a fault only in a run that gets here."""
         pairs = zip(self._segment.inputs, inputs, strict=True)
-        with plan.within(actual, {t: plan.reshape(x, actual[t].static_shape) for t, x in pairs}):
+        with plan.within(
+            resolved, {t: plan.reshape(x, resolved[t].static_shape) for t, x in pairs}
+        ):
             try:
                 self.plan(plan)
             except LayerError:

@@ -171,7 +171,7 @@ def test_weights_that_a_later_plan_packs_anew_are_the_old_ones(tmp_path):
 
 def test_dropped_weights_come_back_as_they_were_or_not_at_all(tmp_path, spoil):
     write_external_onnx(tmp_path)
-    weights = nncli.load(tmp_path / "m")._loaded.model.network.nodes[-1].operands[1].value
+    weights = nncli.load(tmp_path / "m")._loaded.model.graph.nodes[-1].operands[1].value
     assert weights.is_packed
     np.testing.assert_array_equal(np.asarray(weights), MATRIX)
     spoil(tmp_path)
@@ -220,13 +220,13 @@ def test_an_entry_has_what_runs_read_and_no_stored_copy_of_packed_weights(
     assert TABLE.tobytes() in entry.read_bytes() and MATRIX.tobytes() not in entry.read_bytes()
     monkeypatch.delattr(OnDisk, "read")  # which would make a private copy
     network = nncli.load(tmp_path / "m", cache=tmp_path / "cache")
-    assert is_mapped(network._loaded.model.network.nodes[0].operands[0].value)
+    assert is_mapped(network._loaded.model.graph.nodes[0].operands[0].value)
     np.testing.assert_array_equal(answer(network), EXPECTED)
 
 
 def test_a_model_that_is_only_looked_at_does_not_copy_its_large_weights(tmp_path):
     write_tflite(tmp_path)
-    gather = prepare(parser_for(tmp_path / "m"), options_for()).network.nodes[0]
+    gather = prepare(parser_for(tmp_path / "m"), options_for()).graph.nodes[0]
     table = gather.operands[0].value
     assert is_mapped(table)
     np.testing.assert_array_equal(table, TABLE)

@@ -3,11 +3,11 @@
 from math import prod
 from typing import NamedTuple
 
-from ...network import Tensor
-from ...network.layers.fused import plain_nodes
-from ...network.tape import recorded
-from ..backend import Segment
-from ..sizing import Sized, given_inputs
+from ....network import Tensor
+from ....network.layers.fused import plain_nodes
+from ....network.tape import recorded
+from ...backend import Segment
+from ...sizing import ResolvedTensors, given_inputs
 
 # At most one item in this many is computed twice.
 _ITEMS_A_REPEAT = 32
@@ -21,24 +21,24 @@ class Parts(NamedTuple):
     items: int
     size: int
 
-    def narrow(self, actual: Sized) -> Sized:
+    def narrow(self, resolved: ResolvedTensors) -> ResolvedTensors:
         """The tensors as one part has them."""
-        narrowed = Sized(actual)
+        narrowed = ResolvedTensors(resolved)
         for tensor, axis in self.batched.items():
-            whole = actual.get(tensor, tensor).shape
+            whole = resolved.get(tensor, tensor).shape
             shape = (*whole[:axis], self.size, *whole[axis + 1 :])
             narrowed[tensor] = Tensor(tensor.info._replace(shape=shape), tensor.name)
         return narrowed
 
 
-def split_batch(segment: Segment, actual: dict[Tensor, Tensor], budget: float) -> Parts | None:
+def split_batch(segment: Segment, resolved: dict[Tensor, Tensor], budget: float) -> Parts | None:
     """`budget` is the bytes that a part's largest tensor may take."""
 
     def shape(tensor: Tensor) -> tuple[int, ...]:
-        return actual.get(tensor, tensor).shape  # type: ignore[return-value]
+        return resolved.get(tensor, tensor).shape  # type: ignore[return-value]
 
-    nodes = [node for node in plain_nodes(segment.nodes) if node not in segment.planned]
-    read = {tensor for node in nodes for tensor in node.operands} - segment.keyed
+    nodes = [node for node in plain_nodes(segment.nodes) if node not in segment.folded]
+    read = {tensor for node in nodes for tensor in node.operands} - segment.key_inputs
     inputs = [tensor for tensor in segment.inputs if tensor in read and shape(tensor)]
     count = shape(inputs[0])[0] if inputs else 0
     if count < 2 or any(node.layer.sized_by_data or not node.layer.pure for node in nodes):
@@ -48,7 +48,7 @@ def split_batch(segment: Segment, actual: dict[Tensor, Tensor], budget: float) -
         axes = [batched.get(tensor) if tensor else None for tensor in node.inputs]
         if all(axis is None for axis in axes):
             continue
-        axis = node.layer.follow_axis(given_inputs(node, actual), axes, shape(node.output))
+        axis = node.layer.follow_axis(given_inputs(node, resolved), axes, shape(node.output))
         if axis is None or any(shape(made)[axis : axis + 1] != (count,) for made in node.outputs):
             return None
         batched.update(dict.fromkeys(node.outputs, axis))

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ...memory.layout import lay_out
-from ...network import Array, DType, Tensor
-from ...network.limits import limit
-from ...network.tape import Tape, most, recorded, same, untraced
-from ..backend import Segment
-from ..shape_arithmetic import array_of, is_traced
-from ..views import Sizes
+from ....memory.layout import lay_out
+from ....network import Array, DType, Tensor
+from ....network.limits import limit
+from ....network.tape import Tape, maximum, recorded, same, untraced
+from ...backend import Segment
+from ...shape_arithmetic import array_of, is_traced
+from ...views import Sizes
 from .batches import Parts
 from .planner import Planner
 from .template import Template
@@ -52,7 +52,7 @@ def finish(plan: Planner, segment: Segment, tape: Tape, parts: Parts | None) -> 
     placed = sorted(zip(offsets, inside, strict=True), key=lambda pair: pair[0])
     holders = {view.buffer: tensor for tensor, view in reversed(plan.views.items())}
     is_long = bool(plan.loops) or _is_long(*batch[:2], *plan.cycles)
-    scratch = (most(0, *plan.scratch) + 255) & ~127
+    scratch = (maximum(0, *plan.scratch) + 255) & ~127
     summary = _summary((scratch, size + plan.reserved, is_long), batch, *outputs)
     return Template(
         segment, tape, plan.steps, plan.rows, len(plan.buffers),

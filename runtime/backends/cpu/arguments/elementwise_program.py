@@ -9,8 +9,8 @@ from typing import Annotated, Any, Final, NamedTuple
 
 import numpy as np
 
-from ...memory.store import Block
-from ...network import (
+from ....memory.store import Blob
+from ....network import (
     BOOL,
     FLOAT32,
     INT32,
@@ -23,12 +23,12 @@ from ...network import (
     layers,
     require,
 )
-from ...network.layers import Function, Op
-from ...network.types import is_half, kind_of
-from ..views import View
-from .arguments import MAX_OPERANDS, Float64, Int32, Loops, Struct, Type, type_of
-from .executor import dtype_of
-from .held import held_zero_point
+from ....network.layers import Function, Op
+from ....network.types import is_half, kind_of
+from ...views import View
+from ..executor import dtype_of
+from .storage import storage_zero_point
+from .structs import MAX_OPERANDS, Float64, Int32, Loops, Struct, Type, type_of
 
 MAX_REGISTERS: Final = 24
 REGISTER_LENGTH: Final = 1024
@@ -42,7 +42,7 @@ _TESTS = (Function.IS_INF, Function.IS_NAN)
 _SLOW = (Op.POW, Op.ATAN2, Op.FLOOR_DIV, Op.FLOOR_MOD, Op.TRUNCATE_MOD)
 
 
-class Operation(Enum):
+class Opcode(Enum):
     UNARY = auto()
     BINARY = auto()
     SELECT = auto()
@@ -54,7 +54,7 @@ class Operation(Enum):
 class Instruction(Struct):
     """From the registers a, b and c, as far as it needs them. The last one gives the output."""
 
-    operation: Operation
+    operation: Opcode
     type: Type  # of a; for SELECT, of b and c
     other_type: Type  # of a cast's result, or of b
     function: Function
@@ -76,7 +76,7 @@ class ProgramArgs(Struct):
     operands: Annotated[Sequence[View], MAX_OPERANDS]
     element_bytes: Annotated[Sequence[Int32], MAX_OPERANDS]
     loops: Loops
-    instructions: Block[Instruction]
+    instructions: Blob[Instruction]
     input_count: Int32
     instruction_count: Int32
 
@@ -93,10 +93,10 @@ def computing_type(dtype: DType) -> DType:
 
 def _coding(tensor: Tensor) -> dict[str, float]:
     assert tensor.quantization
-    return {"alpha": float(tensor.quantization.scale), "beta": held_zero_point(tensor)}
+    return {"alpha": float(tensor.quantization.scale), "beta": storage_zero_point(tensor)}
 
 
-class Program:
+class ElementwiseProgram:
     """Its methods add instructions, with the meaning of the reference backend."""
 
     def __init__(self, *dtypes: DType) -> None:
@@ -106,17 +106,17 @@ class Program:
 
     @staticmethod
     @lru_cache(256)
-    def of(layer: Layer, *dtypes: DType) -> Program:
-        program = Program(*dtypes)
+    def of(layer: Layer, *dtypes: DType) -> ElementwiseProgram:
+        program = ElementwiseProgram(*dtypes)
         return program.giving(program.apply(layer, *program.inputs))
 
     @staticmethod
-    def cast(source: DType, target: DType) -> Program:
-        return Program.of(layers.Cast(target), source)
+    def cast(source: DType, target: DType) -> ElementwiseProgram:
+        return ElementwiseProgram.of(layers.Cast(target), source)
 
-    def giving(self, result: Register) -> Program:
+    def giving(self, result: Register) -> ElementwiseProgram:
         if result != self.result or not self._instructions:
-            self._add(Operation.CAST, result.dtype, [result], other_type=type_of(result.dtype))
+            self._add(Opcode.CAST, result.dtype, [result], other_type=type_of(result.dtype))
         return self
 
     def apply(self, layer: Layer, *inputs: Register) -> Register:
@@ -127,24 +127,22 @@ class Program:
                 return self.unary(layer, *inputs)
             case layers.Binary():
                 return self.binary(layer.op, inputs[0], inputs[1], layer.clamp)
-        return self._add(Operation.SELECT, inputs[1].dtype, inputs, type=type_of(inputs[1].dtype))
+        return self._add(Opcode.SELECT, inputs[1].dtype, inputs, type=type_of(inputs[1].dtype))
 
     def convert(self, x: Register, dtype: DType) -> Register:
         if x.dtype == dtype:
             return x
         if FLOAT32 not in (x.dtype, dtype) and (is_half(x.dtype) or is_half(dtype)):
             return self.convert(self.convert(x, FLOAT32), dtype)
-        return self._add(Operation.CAST, dtype, [x], other_type=type_of(dtype))
+        return self._add(Opcode.CAST, dtype, [x], other_type=type_of(dtype))
 
     def decode(self, x: Register, tensor: Tensor) -> Register:
         """From the tensor's bytes."""
-        return self._add(Operation.DECODE, FLOAT32, [x], **_coding(tensor))
+        return self._add(Opcode.DECODE, FLOAT32, [x], **_coding(tensor))
 
     def encode(self, x: Register, tensor: Tensor) -> Register:
         self.cost += 0.2
-        return self._add(
-            Operation.ENCODE, tensor.dtype, [self.convert(x, FLOAT32)], **_coding(tensor)
-        )
+        return self._add(Opcode.ENCODE, tensor.dtype, [self.convert(x, FLOAT32)], **_coding(tensor))
 
     def unary(self, layer: layers.Unary, x: Register) -> Register:
         function, is_float = layer.function, kind_of(x.dtype) == "f"
@@ -156,7 +154,7 @@ class Program:
         wide = self.convert(x, computing_type(x.dtype) if direct else FLOAT64)
         dtype, fields = BOOL if function in _TESTS else wide.dtype, vars(layer)
         self.cost += 20 if wide.dtype == FLOAT64 else 0.3
-        result = self._add(Operation.UNARY, dtype, [wide], **fields)
+        result = self._add(Opcode.UNARY, dtype, [wide], **fields)
         return result if function in _TESTS else self.convert(result, x.dtype)
 
     def binary(self, op: Op, a: Register, b: Register, clamp: Bounds = UNBOUNDED) -> Register:
@@ -172,8 +170,8 @@ class Program:
         inputs = [self.convert(a, left), self.convert(b, right)]
         self.cost += 20 if op in _SLOW else 8 if op is Op.DIV and not is_float else 0
         if op in layers.COMPARISONS:
-            return self._add(Operation.BINARY, BOOL, inputs, op=op)
-        result = self._add(Operation.BINARY, left, inputs, op=op, other_type=type_of(right))
+            return self._add(Opcode.BINARY, BOOL, inputs, op=op)
+        result = self._add(Opcode.BINARY, left, inputs, op=op, other_type=type_of(right))
         if clamp != UNBOUNDED:
             result = self._clamp(result if is_float else self.convert(result, dtype), clamp, dtype)
         return self.convert(result, dtype)
@@ -187,10 +185,10 @@ class Program:
             limits = np.iinfo(dtype)
             ends = [int(min(max(bound, limits.min), limits.max)) for bound in bounds]
             fields = dict(zip(("low", "high"), np.array(ends, dtype).astype(INT64), strict=True))
-        return self._add(Operation.UNARY, x.dtype, [x], function=Function.CLAMP, **fields)
+        return self._add(Opcode.UNARY, x.dtype, [x], function=Function.CLAMP, **fields)
 
     def _add(
-        self, operation: Operation, dtype: DType, inputs: Sequence[Register], **fields: Any
+        self, operation: Opcode, dtype: DType, inputs: Sequence[Register], **fields: Any
     ) -> Register:
         fields = {"operation": operation, "type": type_of(inputs[0].dtype), **fields}
         self.result = Register(len(self.inputs) + len(self._instructions), dtype)
@@ -199,7 +197,7 @@ class Program:
         return self.result
 
     @cached_property
-    def _encoded(self) -> Block[Instruction]:
+    def _encoded(self) -> Blob[Instruction]:
         """A register is used again once its value is not needed, which keeps few in the cache."""
         rows, first = np.zeros(len(self._instructions), dtype_of(Instruction)), len(self.inputs)
         last_read = {x: at for at, (inputs, _) in enumerate(self._instructions) for x in inputs}
@@ -211,7 +209,7 @@ class Program:
                 rows[name][at] = value.value if isinstance(value, Enum) else value
             done = {x.number for x in inputs if x.number >= first and last_read[x] == at}
             free += [places[number] for number in done]
-        return Block(rows)
+        return Blob(rows)
 
     @cached_property
     def scratch(self) -> int:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ...network import Node, Tensor
-from ...network.tape import Tape
-from ..backend import Segment
-from ..views import Buffer
+from ....network import Node, Tensor
+from ....network.tape import Tape
+from ...backend import Segment
+from ...views import Buffer
 
 
-class Label(NamedTuple):
+class StepLabel(NamedTuple):
     """Of a step."""
 
     node: Node
@@ -18,11 +18,11 @@ class Label(NamedTuple):
     fault: str
 
 
-class Row(NamedTuple):
+class PlannedNode(NamedTuple):
     """A node that was planned, the tensors as it saw them, and its first step."""
 
     node: Node
-    actual: dict[Tensor, Tensor]
+    resolved: dict[Tensor, Tensor]
     position: int
 
 
@@ -32,7 +32,7 @@ class Template(NamedTuple):
     segment: Segment
     tape: Tape
     steps: Any  # the executor's Steps
-    rows: list[Row]
+    rows: list[PlannedNode]
     slot_count: int
     # A buffer's slot for each input, or 0 for one that no step reads.
     input_slots: list[int]
@@ -44,7 +44,7 @@ class Template(NamedTuple):
     # For each output that has room to spare: its index, an axis, and the slot with that's size.
     counted: list[tuple[int, int, int]]
     first_loop: Node | None
-    most_turns: int
+    max_iterations: int
     # The tape's slot for these:
     # - each thread's scratch bytes, and those of the outputs and tables;
     # - whether Ctrl-C must be heard during a run;

@@ -88,7 +88,9 @@ def test_version_1_stays_readable_and_a_later_one_is_refused():
 
 def stored(name):
     """As the first release wrote it."""
-    return pickle.loads((ROOT / "tests" / "nncli" / "pickles" / f"{name}.pickle").read_bytes())
+    return pickle.loads(
+        (ROOT / "tests" / "nncli" / "api" / "pickles" / f"{name}.pickle").read_bytes()
+    )
 
 
 def test_a_stored_onnx_network_opens_with_its_weights_operator_and_options():

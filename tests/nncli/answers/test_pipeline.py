@@ -92,7 +92,7 @@ def test_a_pickle_needs_none_of_the_files(tmp_path):
 
 
 def test_a_stored_pickle_still_opens():
-    stored = Path(__file__).parent / "pickles" / "version_1_pipeline.pickle"
+    stored = Path(__file__).parents[1] / "api" / "pickles" / "version_1_pipeline.pickle"
     answer = pickle.loads(stored.read_bytes())("good good film")
     assert answer.to_json() == [{"label": "POSITIVE", "score": pytest.approx(0.880797)}]
 

@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from ...memory.store import Block, WeightStore
-from ...network import FLOAT32, INT64, UNBOUNDED, Array, DType, Node, Tensor
-from ...network.layers.fused import Fused, plain_nodes
-from ...network.limits import check_limit, limit
-from ...network.tape import recorded, same_sizes
-from ...network.types import is_half
-from ..element_types import is_bytes
-from ..shape_arithmetic import is_traced
-from ..sizing import NoPlanError, Sized
-from ..views import Buffer, Sizes, View, dense_strides, merge_axes
-from .arguments import MAX_RANK, Codes, ElementwiseArgs, Loops, MapArgs, Struct
-from .executor import Machine, Steps
-from .held import as_held, held_zero_point
-from .program import Program
-from .sharing import Sharing
-from .template import Label, Row
+from ....memory.store import Blob, WeightStore
+from ....network import FLOAT32, INT64, UNBOUNDED, Array, DType, Node, Tensor
+from ....network.layers.fused import Fused, plain_nodes
+from ....network.limits import check_limit, limit
+from ....network.tape import recorded, same_sizes
+from ....network.types import is_half
+from ...element_types import is_bytes
+from ...shape_arithmetic import is_traced
+from ...sizing import NoPlanError, ResolvedTensors
+from ...views import Buffer, Sizes, View, dense_strides, merge_axes
+from ..arguments.elementwise_program import ElementwiseProgram
+from ..arguments.storage import storage_zero_point, to_storage
+from ..arguments.structs import MAX_RANK, ElementwiseArgs, Loops, MapArgs, QuantizedRange, Struct
+from ..executor import Machine, Steps
+from .template import PlannedNode, StepLabel
+from .tiling import Tiling
 
 _INT8 = np.dtype(np.int8)
 # A copy with more loops than a step has is made in parts.
@@ -38,13 +38,17 @@ class Planner:
     node: Node  # the one that the next steps are put down to
 
     def __init__(
-        self, machine: Machine, store: WeightStore, inputs: Sequence[Tensor], actual: Sized
+        self,
+        machine: Machine,
+        store: WeightStore,
+        inputs: Sequence[Tensor],
+        resolved: ResolvedTensors,
     ) -> None:
-        self.machine, self.actual, self._store = machine, actual, store
-        self.sharing = Sharing(machine.threads, machine.cycles_to_share)
+        self.machine, self.resolved, self._store = machine, resolved, store
+        self.tiling = Tiling(machine.threads, machine.cycles_to_share)
         # Lets a workload reuse what another has computed.
         self.shared: dict[Hashable, Any] = {}
-        self.steps, self.rows, self.loops = Steps(), list[Row](), list[Node]()
+        self.steps, self.rows, self.loops = Steps(), list[PlannedNode](), list[Node]()
         self.buffers = [Buffer(0, 0, True)]
         self.views: dict[Tensor, View] = {}
         self.inputs: dict[Tensor, View | None] = dict.fromkeys(inputs)
@@ -55,7 +59,7 @@ class Planner:
     def begin(self, node: Node) -> None:
         """The next steps are this node's. If it is fused, errors name the first in its body."""
         self.node = plain_nodes([node])[0] if isinstance(node.layer, Fused) else node
-        self.rows.append(Row(node, self.actual, self.position))
+        self.rows.append(PlannedNode(node, self.resolved, self.position))
 
     @property
     def position(self) -> int:
@@ -68,18 +72,18 @@ class Planner:
         """`scratch` is the bytes that each tile may use, and `fault` what it means if one fails,
         with {} for the number that it reports.
         """
-        self.steps.add(self.machine, Label(self.node, kernel, fault), args, tiles)
+        self.steps.add(self.machine, StepLabel(self.node, kernel, fault), args, tiles)
         self.scratch.append(scratch)
 
     def slices(self, cycles: float, units: int) -> int:
         """The fewest pieces of this work that can be interrupted promptly."""
         self.cycles.append(cycles)
-        return _slices(self.sharing, cycles, units)
+        return _slices(self.tiling, cycles, units)
 
     def tiles(self, cycles: float, units: int) -> int:
         """For work that can be cut into at most `units`."""
         self.cycles.append(cycles)
-        return _tiles(self.sharing, cycles, units)
+        return _tiles(self.tiling, cycles, units)
 
     def elementwise(self, kernel: str, views: Sequence[View], cost: float, **fields: Any) -> None:
         """A step over views of one shape, the output first, at `cost` cycles an element."""
@@ -90,7 +94,7 @@ class Planner:
         args = ElementwiseArgs(operands=views, loops=loops, element_bytes=width, **fields)
         self.step(kernel, args, self.tiles(size * cost, size))
 
-    def compute(self, program: Program, inputs: Sequence[View], shape: Sizes) -> View:
+    def compute(self, program: ElementwiseProgram, inputs: Sequence[View], shape: Sizes) -> View:
         """A step that runs an elementwise program on inputs that broadcast to the shape."""
         y = self.new(shape, program.result.dtype)
         if 0 in shape:
@@ -107,7 +111,11 @@ class Planner:
         return view if strides[-1:] in ([], [0], [1]) else self.dense(view)
 
     def cast(self, x: View, dtype: DType) -> View:
-        return x if x.dtype == dtype else self.compute(Program.cast(x.dtype, dtype), [x], x.shape)
+        return (
+            x
+            if x.dtype == dtype
+            else self.compute(ElementwiseProgram.cast(x.dtype, dtype), [x], x.shape)
+        )
 
     def map(self, kernel: str, x: View, y: View, cost: float, **fields: Any) -> View:
         """A step from each element to one of y, which is dense and is returned."""
@@ -117,21 +125,21 @@ class Planner:
 
     def sized(self, tensor: Tensor) -> Tensor:
         """With its sizes in this plan, and its value if the plan knows that."""
-        return self.actual.get(tensor, tensor)
+        return self.resolved.get(tensor, tensor)
 
     def has(self, tensor: Tensor) -> bool:
         """Whether `view` can give a tensor that is no input of the present node."""
         return tensor in self.views or tensor in self.inputs or self.sized(tensor).value is not None
 
     def shape(self, tensor: Tensor) -> Sizes:
-        return self.actual.get(tensor, tensor).info.shape  # type: ignore[return-value]
+        return self.resolved.get(tensor, tensor).info.shape  # type: ignore[return-value]
 
     def reserve(self, size: int) -> None:
         """Count the bytes of a table that the plan will keep, before it is made."""
         self.reserved += size
         check_limit("arena_bytes", self.reserved, f"the plan, up to node '{self.node.name}',")
 
-    def table(self, make: Callable[..., Array], *numbers: Any) -> Block[Any]:
+    def table(self, make: Callable[..., Array], *numbers: Any) -> Blob[Any]:
         """An array that belongs to this plan alone. `make` is a pure function of the numbers."""
         return _table(make, *numbers)
 
@@ -161,15 +169,15 @@ class Planner:
             return view
         if (value := tensor.value) is not None:
             store = self._store
-            view = store.derive(tensor, "held", lambda: view_of(store.hold(as_held(value))))
+            view = store.derive(tensor, "held", lambda: view_of(store.hold(to_storage(value))))
         elif tensor in self.inputs:
             view = self.inputs[tensor] = self.new(self.shape(tensor), tensor.dtype)
             view.buffer.external = True
             if tensor.dtype == _INT8:
                 view = self.map("flip_sign", view, self.new(view.shape, _INT8), 0.03)
         else:
-            known = np.asarray(self.actual[tensor].value)
-            numbers = tuple(known.flat) if is_traced(self.actual[tensor]) else known
+            known = np.asarray(self.resolved[tensor].value)
+            numbers = tuple(known.flat) if is_traced(self.resolved[tensor]) else known
             view = self.constant(tensor.dtype, known.shape, _held, numbers, tensor.dtype)
         self.views[tensor] = view
         return view
@@ -186,8 +194,10 @@ class Planner:
         if key not in self.shared:
             kernel = "dequantize" if is_bytes(tensor) else "dequantize_shorts"
             x, y = self.view(tensor), self.new(self.shape(tensor))
-            codes = Codes(zero_point=held_zero_point(tensor))
-            self.shared[key] = self.map(kernel, x, y, 0.15, scale=quantization.scale, codes=codes)
+            codes = QuantizedRange(zero_point=storage_zero_point(tensor))
+            self.shared[key] = self.map(
+                kernel, x, y, 0.15, scale=quantization.scale, quantized=codes
+            )
         view: View = self.shared[key]
         return view
 
@@ -212,9 +222,9 @@ class Planner:
             self.views[tensor] = self.cast(view, tensor.dtype)
             return
         kernel = "quantize" if is_bytes(tensor) else "quantize_shorts"
-        scale, codes = tensor.quantization.scale, Codes.of(tensor, UNBOUNDED)
+        scale, codes = tensor.quantization.scale, QuantizedRange.of(tensor, UNBOUNDED)
         self.map(
-            kernel, self.cast(view, FLOAT32), self.output(tensor), 0.3, scale=scale, codes=codes
+            kernel, self.cast(view, FLOAT32), self.output(tensor), 0.3, scale=scale, quantized=codes
         )
 
     def copy(self, source: View, target: View) -> None:
@@ -263,31 +273,31 @@ class Planner:
                 buffer.last = self.position - 1
 
     @contextmanager
-    def within(self, actual: Sized, views: dict[Tensor, View]) -> Iterator[None]:
+    def within(self, resolved: ResolvedTensors, views: dict[Tensor, View]) -> Iterator[None]:
         """For other nodes than the segment's. What their steps compute is unknown outside."""
-        outer = self.actual, self.views, self.inputs, self.shared, self.node
-        self.actual, self.views, self.inputs, self.shared = actual, views, {}, {}
+        outer = self.resolved, self.views, self.inputs, self.shared, self.node
+        self.resolved, self.views, self.inputs, self.shared = resolved, views, {}, {}
         yield
-        self.actual, self.views, self.inputs, self.shared, self.node = outer
+        self.resolved, self.views, self.inputs, self.shared, self.node = outer
 
 
-_slices, _tiles = recorded(Sharing.slices), recorded(Sharing.tiles)
+_slices, _tiles = recorded(Tiling.slices), recorded(Tiling.tiles)
 
 
 @recorded
-def _table(make: Callable[..., Array], *numbers: Any) -> Block[Any]:
-    return Block(np.require(make(*numbers), None, ["C", "A"]))
+def _table(make: Callable[..., Array], *numbers: Any) -> Blob[Any]:
+    return Blob(np.require(make(*numbers), None, ["C", "A"]))
 
 
 def _held(numbers: Any, dtype: DType) -> Array:
-    return as_held(np.asarray(numbers, dtype))
+    return to_storage(np.asarray(numbers, dtype))
 
 
 def _decoded(tensor: Tensor) -> Array:
     return np.require(tensor.real_value(), FLOAT32, ["C", "A"])
 
 
-def view_of(block: Block[Any]) -> View:
+def view_of(block: Blob[Any]) -> View:
     shape = block.array.shape
     return View(Buffer(0, 0, True, block), 0, block.array.dtype, shape, dense_strides(shape))
 

@@ -9,8 +9,8 @@ from nncli._support.operators_page import onnx_remark, page
 from nncli._support.probes import probes
 from nncli.runtime import backends
 from nncli.runtime.backends import Call
-from nncli.runtime.execution.program import Program
-from nncli.runtime.network import Network
+from nncli.runtime.execution.program import CompiledGraph
+from nncli.runtime.network import Graph
 from nncli.runtime.options import Options
 from support import tflite_models as tflite
 from support.commands import (
@@ -96,7 +96,7 @@ def test_what_the_list_promises_builds_and_runs(family, name):
         for node in map(probe.node, probe.types):
             if backend.refusal(node) is None:
                 inputs = [tensor for tensor in node.operands if tensor.value is None]
-                program = Program(Network(inputs, node.outputs, [node]), [backend])
+                program = CompiledGraph(Graph(inputs, node.outputs, [node]), [backend])
                 results = program.run([np.ones(x.shape, x.dtype) for x in inputs], Call({}))
                 promised = [(y.dtype, y.shape) for y in node.outputs]
                 assert [(y.dtype, y.shape) for y in results] == promised, probe.name

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ...network import Array, Node, Tensor
-from ...network.layers.fused import plain_nodes
-from ...network.tape import Traced
-from ..backend import Call
-from ..planning import timing
-from .executor import Plan
-from .template import Row
+from ....network import Array, Node, Tensor
+from ....network.layers.fused import plain_nodes
+from ....network.tape import Traced
+from ...backend import Call
+from ...planning import timing
+from ..executor import Plan
+from ..planning.template import PlannedNode
 
 TALLY = np.dtype([("seconds", np.float64), ("calls", np.int64)])
 
@@ -25,7 +25,7 @@ def record(call: Call, plan: Plan, tallies: Array, isa: str) -> None:
     for index, label in enumerate(labels):
         steps[label.node].append(index)
     for row in plan.template.rows:
-        count = calls[row.position] if row.actual is not plan.template.rows[0].actual else 1
+        count = calls[row.position] if row.resolved is not plan.template.rows[0].resolved else 1
         if not count:
             continue
         own = sorted(index for node in plain_nodes([row.node]) for index in steps[node])
@@ -38,7 +38,7 @@ def record(call: Call, plan: Plan, tallies: Array, isa: str) -> None:
     call.use_arena("cpu", plan.arena_bytes)
 
 
-def _tensors(plan: Plan, row: Row) -> dict[Tensor, Tensor]:
+def _tensors(plan: Plan, row: PlannedNode) -> dict[Tensor, Tensor]:
     """Those of the row, with this plan's sizes."""
 
     def resized(tensor: Tensor) -> Tensor:
@@ -47,7 +47,7 @@ def _tensors(plan: Plan, row: Row) -> dict[Tensor, Tensor]:
         return Tensor(tensor.info._replace(shape=sizes), tensor.name)
 
     own = (t for node in plain_nodes([row.node]) for t in (*node.operands, *node.outputs))
-    return {tensor: resized(row.actual[tensor]) for tensor in own if tensor in row.actual}
+    return {tensor: resized(row.resolved[tensor]) for tensor in own if tensor in row.resolved}
 
 
 def _alive(plan: Plan, step: int) -> dict[str, int]:

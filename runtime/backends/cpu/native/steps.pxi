@@ -52,10 +52,10 @@ cdef int _set(char* to, char letter, value) except -1:
         (<double*>to)[0] = value
     elif letter == b"?":
         to[0] = bool(value)
-    elif type(value) is Block:  # the only way in which an address gets into a step
+    elif type(value) is Blob:  # the only way in which an address gets into a step
         (<int64_t*>to)[0] += <int64_t><uintptr_t>value.address
     else:
-        raise TypeError(f"a step may point only at a Block, not at a {type(value).__name__}")
+        raise TypeError(f"a step may point only at a Blob, not at a {type(value).__name__}")
     return 0
 
 

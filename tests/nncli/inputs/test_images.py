@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 from nncli._card import Flags, ModelCard
 from nncli._inputs import InputRequest
 from nncli._pipeline import Preparation
-from nncli.runtime.network import Model, Network, Quantization, Symbol, Tensor, TensorInfo
+from nncli.runtime.network import Graph, Model, Quantization, Symbol, Tensor, TensorInfo
 from nncli.runtime.network.model import PortMetadata
 from support.commands import DIGITS_ONNX, SEVEN, nncli_json, refusal, write_identity
 
@@ -22,7 +22,7 @@ def fed(tmp_path):
         image = image or Image.fromarray(PIXELS)
         image.save(tmp_path / "picture.png", exif=image.getexif())
         x = Tensor(TensorInfo(np.dtype(dtype), shape, quantization))
-        model = Model(Network([x], [x], []), form, ["x"], ["x"])
+        model = Model(Graph([x], [x], []), form, ["x"], ["x"])
         if packed:
             model.input_metadata["x"] = PortMetadata(normalization=tuple(map(np.float32, packed)))
         request = InputRequest([str(tmp_path / "picture.png")])

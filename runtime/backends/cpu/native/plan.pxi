@@ -27,7 +27,7 @@ cdef class Plan:
     cdef vector[char] args
     cdef vector[int64_t] offsets, item_bytes
     cdef list input_slots, outputs, counted
-    cdef int64_t batch, part_size, most_turns
+    cdef int64_t batch, part_size, max_iterations
     cdef bint is_long
     cdef readonly object template
     cdef readonly list values
@@ -37,7 +37,7 @@ cdef class Plan:
         self.template, self.values = template, values
         self.fill_in(template.steps)
         self.input_slots, self.counted = template.input_slots, template.counted
-        self.most_turns = template.most_turns
+        self.max_iterations = template.max_iterations
         summary = values[template.summary]
         self.scratch_bytes, self.other_bytes, self.is_long, parts, outputs = summary
         self.batch, self.part_size, item_bytes = parts

@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.runtime.network.packed import PackedCodes
+from nncli.runtime.network.packed import PackedInt4
 from support.onnx_models import MICROSOFT, Fixed, codes, normal, run_peer, save, single_node
 
 
 @pytest.mark.parametrize(("low", "high"), [(-8, 8), (0, 16)])
 def test_packed_codes_act_as_their_array(low, high):
     array = np.random.default_rng(0).integers(low, high, (9, 21), np.int8)
-    packed = PackedCodes.of(array)
+    packed = PackedInt4.of(array)
     for read in (np.asarray, lambda x: x[2:5], lambda x: x[3, 4], lambda x: x.T, lambda x: x * 2):
         np.testing.assert_array_equal(read(packed), read(array))
-    assert PackedCodes.of(array + 1) is None
+    assert PackedInt4.of(array + 1) is None
 
 
 def n_bits(columns, depth, level, zeros=False):
@@ -40,7 +40,7 @@ def test_the_packed_copy_still_gives_the_codes(tmp_path, columns, depth, level, 
     network, (wanted,) = nncli.load(path, backends=["cpu"]), run_peer(model, feeds)
     for one in (network, pickle.loads(pickle.dumps(network))):
         assert np.linalg.norm(one.run(feeds)["out0"] - wanted) < 1e-3 * np.linalg.norm(wanted)
-    (node,) = network._loaded.model.network.nodes
+    (node,) = network._loaded.model.graph.nodes
     pairs = codes(np.uint8, columns, -(-depth // 32), 16).reshape(columns, -1)
     stored = np.stack([pairs & 15, pairs >> 4], -1).reshape(columns, -1)[:, :depth]
     np.testing.assert_array_equal(np.asarray(node.operands[1].value), stored)

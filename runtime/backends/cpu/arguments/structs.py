@@ -14,12 +14,12 @@ from typing import Annotated, Any, Final, Self, TypeAlias, TypeVar, dataclass_tr
 
 import numpy as np
 
-from ...memory.store import Block
-from ...network import Bounds, DType, LayerError, Tensor, require
-from ...network.layers import Function, Op, Unary
-from ..element_types import is_bytes
-from ..views import Sizes, View
-from .held import held_bounds, held_zero_point
+from ....memory.store import Blob
+from ....network import Bounds, DType, LayerError, Tensor, require
+from ....network.layers import Function, Op, Unary
+from ...element_types import is_bytes
+from ...views import Sizes, View
+from .storage import storage_bounds, storage_zero_point
 
 T = TypeVar("T")
 Int32: TypeAlias = int
@@ -77,7 +77,7 @@ class Activation(Struct):
         return Activation(function=layer.function, alpha=layer.alpha, beta=layer.beta)
 
 
-class Codes(Struct):
+class QuantizedRange(Struct):
     """From a scaled value to a byte: round, add the zero point, clamp."""
 
     zero_point: Int32
@@ -85,9 +85,9 @@ class Codes(Struct):
     high: Int32 = 0
 
     @staticmethod
-    def of(tensor: Tensor, clamp: Bounds) -> Codes:
-        low, high = held_bounds(tensor, clamp)
-        return Codes(zero_point=held_zero_point(tensor), low=low, high=high)
+    def of(tensor: Tensor, clamp: Bounds) -> QuantizedRange:
+        low, high = storage_bounds(tensor, clamp)
+        return QuantizedRange(zero_point=storage_zero_point(tensor), low=low, high=high)
 
 
 class ByteSum(Struct):
@@ -96,7 +96,7 @@ class ByteSum(Struct):
     a_scale: float
     b_scale: float
     offset: float
-    codes: Codes
+    quantized: QuantizedRange
 
     @staticmethod
     def suits(a: Tensor, b: Tensor, output: Tensor) -> bool:
@@ -112,9 +112,9 @@ class ByteSum(Struct):
         assert a.quantization and b.quantization and output.quantization
         a_scale = float(a.quantization.scale / output.quantization.scale)
         b_scale = b_sign * float(b.quantization.scale / output.quantization.scale)
-        offset = -(a_scale * held_zero_point(a) + b_scale * held_zero_point(b))
-        codes = Codes.of(output, clamp)
-        return ByteSum(a_scale=a_scale, b_scale=b_scale, offset=offset, codes=codes)
+        offset = -(a_scale * storage_zero_point(a) + b_scale * storage_zero_point(b))
+        codes = QuantizedRange.of(output, clamp)
+        return ByteSum(a_scale=a_scale, b_scale=b_scale, offset=offset, quantized=codes)
 
 
 class Epilogue(Struct):
@@ -123,21 +123,21 @@ class Epilogue(Struct):
     A block has an entry for each output channel, padded to whole vectors.
     """
 
-    bias: Block[np.float32] | None = None
+    bias: Blob[np.float32] | None = None
     # For a dynamic input: minus each column's sum of weights.
-    integer_bias: Block[np.int32] | None = None
-    weight_offsets: Block[np.int32] | None = None  # minus the weights' zero points
-    scales: Block[np.float32] | None = None
+    integer_bias: Blob[np.int32] | None = None
+    weight_offsets: Blob[np.int32] | None = None  # minus the weights' zero points
+    scales: Blob[np.float32] | None = None
     has_residual: bool = False
     residual: View | None = None  # laid out like the output
     # For a float output, after the residual:
-    slopes: Block[np.float32] | None = None
+    slopes: Blob[np.float32] | None = None
     low: float = 0
     high: float = 0
     activation_count: Int32 = 0
     activations: Annotated[Sequence[Activation], MAX_ACTIVATIONS] = ()
     # For a quantized output:
-    codes: Codes | None = None
+    quantized: QuantizedRange | None = None
     sum: ByteSum | None = None
 
     def adding(self, residual: View | None) -> Epilogue:
@@ -199,12 +199,12 @@ class Geometry(Struct):
         return (self.out_width - 1) * self.stride_x + (self.kernel_width - 1) * self.dilation_x + 1
 
 
-class ExtraTurns(Struct):
+class ExcessProducts(Struct):
     """What formats/saturation.py took out of a matrix of bytes."""
 
-    starts: Block[np.int32]  # the first turn of each vector of columns, and the last one's end
-    places: Block[np.int32]  # for each turn, a run of the input and a byte in it
-    weights: Block[np.int32]  # for each turn, a vector of quads
+    starts: Blob[np.int32]  # the first turn of each vector of columns, and the last one's end
+    places: Blob[np.int32]  # for each turn, a run of the input and a byte in it
+    weights: Blob[np.int32]  # for each turn, a vector of quads
 
 
 class Panels(Struct):
@@ -214,11 +214,11 @@ class Panels(Struct):
     wide weights a pair, or eight bytes where an instruction takes that many.
     """
 
-    data: Block[Any]
+    data: Blob[Any]
     columns: int
     vectors: int
     block: int = 0  # how many panels are used together before moving on
-    extra: ExtraTurns | None = None  # if set, the rows hold quads even with wide weights
+    extra: ExcessProducts | None = None  # if set, the rows hold quads even with wide weights
 
 
 class Loops(Struct):
@@ -252,5 +252,5 @@ class MapArgs(Struct):
     y: View
     size: int
     scale: float = 0
-    codes: Codes | None = None
-    table: Block[np.uint8] | None = None
+    quantized: QuantizedRange | None = None
+    table: Blob[np.uint8] | None = None

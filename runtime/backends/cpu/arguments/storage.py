@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ...network import Array, Bounds, Tensor
-from ...network.types import is_half
-from .. import element_types
+from ....network import Array, Bounds, Tensor
+from ....network.types import is_half
+from ... import element_types
 
 
 def _is_shorts(tensor: Tensor) -> bool:
@@ -38,7 +38,7 @@ def product_refusal(tensors: Iterable[Tensor | None]) -> str | None:
     return float_refusal(t for t in tensors if t and (t.quantization or t.dtype.kind not in "iu"))
 
 
-def is_decoded_as_read(tensor: Tensor) -> bool:
+def is_dequantized_on_read(tensor: Tensor) -> bool:
     """For kernels that can decode bytes themselves. A constant is decoded once, at load."""
     return element_types.is_bytes(tensor) and tensor.value is None
 
@@ -47,18 +47,18 @@ def sign_offset(tensor: Tensor) -> int:
     return 128 if tensor.dtype == np.int8 else 0
 
 
-def held_zero_point(tensor: Tensor) -> int:
+def storage_zero_point(tensor: Tensor) -> int:
     assert tensor.quantization is not None
     return int(tensor.quantization.zero_point) + sign_offset(tensor)
 
 
-def held_bounds(tensor: Tensor, clamp: Bounds) -> list[int]:
+def storage_bounds(tensor: Tensor, clamp: Bounds) -> list[int]:
     assert tensor.quantization is not None
-    codes = tensor.quantization.encode(np.array(clamp), tensor.dtype).tolist()
+    codes = tensor.quantization.quantize(np.array(clamp), tensor.dtype).tolist()
     return [min(code, codes[1]) + sign_offset(tensor) for code in codes]
 
 
-def as_held(array: Array) -> Array:
+def to_storage(array: Array) -> Array:
     array = np.require(array, None, ["C", "A"])
     return np.asarray(array ^ np.int8(-128)) if array.dtype == np.int8 else array
 

@@ -1,0 +1,1 @@
+"""Builds the plan of a segment: its steps, their tiles, and the layout of its arena."""
