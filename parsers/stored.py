@@ -19,9 +19,9 @@ from ..runtime.network import Array, ModelError
 from ..runtime.network.file_weights import FileBytes
 
 # Each chunk of a file has a checksum of its own, so a small read checks little besides itself.
-_CHUNK = 1 << 14
+CHUNK_BYTES = 1 << 14
 # So much is read at once, and is then still in the processor's cache for its checksums.
-_PIECE = 64 * _CHUNK
+_PIECE = 64 * CHUNK_BYTES
 _KEPT_CHUNKS = 64
 
 
@@ -56,7 +56,7 @@ class OnDisk:
         self.status = os.fstat(self._descriptor)
         self.size = self.status.st_size
         # A chunk that has not been read yet has a zero.
-        self._checksums = np.zeros(-(-self.size // _CHUNK), np.uint64)
+        self._checksums = np.zeros(-(-self.size // CHUNK_BYTES), np.uint64)
         self._alive = weakref.WeakValueDictionary[tuple[int, int], FileBytes]()
 
     def fileno(self) -> int:
@@ -74,7 +74,7 @@ class OnDisk:
         """Return a hash of the whole file, as it was when each part was first read."""
         buffer = memoryview(bytearray(_PIECE))
         for start in range(0, self.size, _PIECE):
-            if not self._checksums[start // _CHUNK : (start + _PIECE) // _CHUNK].all():
+            if not self._checksums[start // CHUNK_BYTES : (start + _PIECE) // CHUNK_BYTES].all():
                 self._read_chunks(buffer[: self.size - start], start)
         return xxh3_128_hexdigest(self._checksums.data)
 
@@ -107,14 +107,14 @@ class OnDisk:
     def _fill(self, target: memoryview, start: int) -> None:
         """Whole chunks go straight to the target, and those at its ends through a buffer."""
         while target:
-            skipped = start % _CHUNK
-            if skipped or len(target) < _CHUNK:
-                chunk = memoryview(bytearray(min(_CHUNK, self.size - start + skipped)))
+            skipped = start % CHUNK_BYTES
+            if skipped or len(target) < CHUNK_BYTES:
+                chunk = memoryview(bytearray(min(CHUNK_BYTES, self.size - start + skipped)))
                 self._read_chunks(chunk, start - skipped)
-                count = min(len(target), _CHUNK - skipped)
+                count = min(len(target), CHUNK_BYTES - skipped)
                 target[:count] = chunk[skipped : skipped + count]
             else:
-                count = min(len(target) // _CHUNK * _CHUNK, _PIECE)
+                count = min(len(target) // CHUNK_BYTES * CHUNK_BYTES, _PIECE)
                 self._read_chunks(target[:count], start)
             target, start = target[count:], start + count
 
@@ -123,8 +123,10 @@ class OnDisk:
             count = read_at(self._descriptor, target, start)
         except OSError as error:
             raise unreadable(self._path, error) from None
-        found = [xxh3_64_intdigest(target[at : at + _CHUNK]) for at in range(0, count, _CHUNK)]
-        known = self._checksums[start // _CHUNK :][: len(found)]
+        found = [
+            xxh3_64_intdigest(target[at : at + CHUNK_BYTES]) for at in range(0, count, CHUNK_BYTES)
+        ]
+        known = self._checksums[start // CHUNK_BYTES :][: len(found)]
         earlier = known.tolist()
         pairs = zip(earlier, found, strict=True)
         if count < len(target) or any(old not in (0, new) for old, new in pairs):
@@ -151,26 +153,31 @@ def unreadable(path: Path, error: OSError) -> ModelError:
 
 
 class BufferedBytes:
-    """A file's bytes by slices, for a parser that reads many short fields here and there."""
+    """Buffered bytes are a file's bytes by slices, for a parser that reads many short fields.
+
+    `chunk(index)` returns one whole chunk, and keeps the latest ones. Outside the file it is empty.
+    """
 
     def __init__(self, stored: Stored) -> None:
-        self.stored, self._size = stored, stored.size
-        self._chunk: Callable[[int], memoryview] = lru_cache(_KEPT_CHUNKS)(partial(_chunk, stored))
+        self.stored, self.size = stored, stored.size
+        self.chunk: Callable[[int], memoryview] = lru_cache(_KEPT_CHUNKS)(partial(_chunk, stored))
 
     def __len__(self) -> int:
-        return self._size
+        return self.size
 
     def __getitem__(self, part: slice) -> memoryview:
-        start, stop, _ = part.indices(self._size)
-        index, skipped = divmod(start, _CHUNK)
-        if skipped + stop - start > _CHUNK:
+        start, stop, _ = part.indices(self.size)
+        index, skipped = divmod(start, CHUNK_BYTES)
+        if skipped + stop - start > CHUNK_BYTES:
             return self.stored.copy(start, stop - start).data
-        return self._chunk(index)[skipped : skipped + stop - start]
+        return self.chunk(index)[skipped : skipped + stop - start]
 
 
 def _chunk(stored: Stored, index: int) -> memoryview:
-    start = index * _CHUNK
-    return stored.copy(start, min(_CHUNK, stored.size - start)).data.toreadonly()
+    start = index * CHUNK_BYTES
+    if not 0 <= start < stored.size:
+        return memoryview(b"")
+    return stored.copy(start, min(CHUNK_BYTES, stored.size - start)).data.toreadonly()
 
 
 class StoredReader(io.RawIOBase):

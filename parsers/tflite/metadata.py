@@ -9,7 +9,7 @@ import numpy as np
 
 from ...runtime.network import Model, check_limit
 from ...runtime.network.model import BoxForm, Calibration, PortMetadata
-from ..stored import StoredReader
+from ..stored import BufferedBytes, InMemory, StoredReader
 from .flatbuffer import DamageError, FlatTable
 from .schema import File
 
@@ -33,7 +33,7 @@ def add_metadata(model: Model, file: File, describes_ports: bool) -> None:
         data = file.metadata("TFLITE_METADATA")
         if data is None or bytes(data[4:8]) != b"M001":
             return
-        root = FlatTable(data)
+        root = FlatTable(BufferedBytes(InMemory(bytes(data))))
         texts = {key: root.text(field) for key, field in _TEXT_FIELDS.items()}
         model.metadata.update({key: text for key, text in texts.items() if text})
         for subgraph in root.tables(3)[:1] if describes_ports else ():
