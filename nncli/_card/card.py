@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from .._model_folder import ModelFolder
@@ -16,7 +18,7 @@ from .generation import read_chat, read_generation
 from .graph import Ending, GraphFacts, ending_of
 from .image_processors import ImageProcessor, read_image_processor
 from .images import ImageInput, image_layout, normalization_of
-from .labels import Labels, configured_labels, fitted_labels, packed_labels
+from .labels import Labels, configured_labels, fitted_labels, packed_labels, read_labels
 from .ports import Role, holds_reals, input_roles, marks_tokens, output_role
 from .scores import Calibrator, Scoring
 from .sentence_modules import SentenceModules, read_sentence_modules
@@ -319,3 +321,14 @@ class ModelCard:
                 yield Fact(None, "stop token", str(token), source)
             if chat.template:
                 yield Fact(None, "chat template", f"{len(chat.template)} characters", chat.source)
+
+
+def card_with_files(
+    model: Model, folder: ModelFolder, flags: Flags, tokenizer: Path | None, labels: Path | None
+) -> ModelCard:
+    """Build a card in which the user's tokenizer and label file outrank the model's own."""
+    if tokenizer:
+        folder.substitute("tokenizer.json", tokenizer)
+    if labels:
+        flags = replace(flags, labels=read_labels(labels))
+    return ModelCard(model, folder, flags)

@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 import numpy as np
 
 from .._api import Network, load
-from .._card import Fact, Flags, ModelCard
-from .._card.labels import read_labels
+from .._card import Fact, Flags, ModelCard, card_with_files
 from .._card.sentence_modules import POOLINGS
 from .._card.sounds import USUAL_RATE, as_rate
 from .._inputs import InputRequest, Sample
@@ -47,9 +46,8 @@ class Pipeline:
 
     __module__ = "nncli"  # pickles name it by its public name
 
-    def __init__(self, network: Network, folder: ModelFolder, flags: Flags) -> None:
-        self.network = network
-        self._card = ModelCard(network._loaded.model, folder, flags)
+    def __init__(self, network: Network, card: ModelCard) -> None:
+        self.network, self._card = network, card
         self._preparation = Preparation(self._card)
         # Reading all the files now reports their faults at once, and makes a pickle complete.
         self.facts: list[Fact] = []
@@ -169,8 +167,9 @@ class Pipeline:
     def __setstate__(self, saved: dict[str, Any]) -> None:
         if saved["version"] > _PICKLE_VERSION:
             raise ModelError("this pipeline was pickled by a newer nncli; upgrade to read it")
-        folder = ModelFolder(None, saved["files"])
-        Pipeline.__init__(self, saved["network"], folder, Flags(**saved["flags"]))
+        network, folder = saved["network"], ModelFolder(None, saved["files"])
+        card = ModelCard(network._loaded.model, folder, Flags(**saved["flags"]))
+        Pipeline.__init__(self, network, card)
 
 
 def _is_one(given: object) -> bool:
@@ -230,9 +229,10 @@ def pipeline(
         raise InputError(f"top must be at least 0, not {top}")
     folder = ModelFolder(None if isinstance(model, bytes) else model)
     network = load(model if isinstance(model, bytes) else folder.model, **load_options)
-    if tokenizer is not None:
-        folder.substitute("tokenizer.json", Path(tokenizer))
-    names = read_labels(Path(labels)) if isinstance(labels, str | os.PathLike) else labels
+    tokenizer_file = None if tokenizer is None else Path(tokenizer)
+    label_file, names = (
+        (Path(labels), None) if isinstance(labels, str | os.PathLike) else (None, labels)
+    )
     flags = Flags(
         task,
         strict=load_options.get("strict", True),
@@ -248,4 +248,5 @@ def pipeline(
         truncate=truncate,
         mask_marks=mask_marks,
     )
-    return Pipeline(network, folder, flags)
+    card = card_with_files(network._loaded.model, folder, flags, tokenizer_file, label_file)
+    return Pipeline(network, card)

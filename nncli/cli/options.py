@@ -2,7 +2,7 @@
 
 import runpy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,8 +10,7 @@ from typing import Any, TypeAlias
 import click
 
 from .._api import options_for, request_for
-from .._card import Flags, ModelCard
-from .._card.labels import read_labels
+from .._card import Flags, ModelCard, card_with_files
 from .._inputs import InputRequest
 from .._model_folder import ModelFolder
 from .._reading import protect
@@ -174,11 +173,7 @@ class CardOptions:
     labels: Path | None
 
     def card(self, model: Model, folder: ModelFolder) -> ModelCard:
-        if self.tokenizer:
-            folder.substitute("tokenizer.json", self.tokenizer)
-        labels = read_labels(self.labels) if self.labels else None
-        flags = replace(self.flags, labels=labels, has_tokenizer=bool(self.tokenizer))
-        return ModelCard(model, folder, flags)
+        return card_with_files(model, folder, self.flags, self.tokenizer, self.labels)
 
 
 def card_options(command: Command) -> Command:
@@ -186,10 +181,12 @@ def card_options(command: Command) -> Command:
 
     @wraps(command)
     def bundled(**arguments: Any) -> None:
-        files = arguments.pop("tokenizer", None), arguments.pop("labels", None)
+        tokenizer, labels = arguments.pop("tokenizer", None), arguments.pop("labels", None)
         names = [field.name for field in fields(Flags) if field.name in arguments]
-        flags = Flags(**{name: arguments.pop(name) for name in names})
-        command(described=CardOptions(flags, *files), **arguments)
+        flags = Flags(
+            **{name: arguments.pop(name) for name in names}, has_tokenizer=bool(tokenizer)
+        )
+        command(described=CardOptions(flags, tokenizer, labels), **arguments)
 
     return bundled
 
