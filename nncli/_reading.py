@@ -1,5 +1,7 @@
 """Opens the user's files, and remembers which, so that no command writes over one of them."""
 
+import codecs
+import io
 import json
 import os
 import warnings
@@ -90,15 +92,29 @@ def read_bytes(path: Path, limit: str = "tensor_bytes") -> bytes:
     return b"".join(chunks)
 
 
-def decode(path: Path, contents: bytes) -> str:
+def encoding_of(start: bytes) -> str:
+    """Tell UTF-8 from UTF-16, which Windows often writes, by a file's first bytes."""
+    return json.detect_encoding(start)
+
+
+def decode(path: Path, contents: bytes, is_whole: bool = True) -> str:
+    """Return a file's text. Contents that are only its start may end within a character."""
+    with _expecting_text(path):
+        return codecs.getincrementaldecoder(encoding_of(contents))().decode(contents, is_whole)
+
+
+def decode_lines(path: Path, file: BinaryIO, start: bytes) -> Iterator[str]:
+    """Yield the lines of an open file whose first bytes are `start`."""
+    with _expecting_text(path):
+        yield from io.TextIOWrapper(file, encoding_of(start))
+
+
+@contextmanager
+def _expecting_text(path: Path) -> Iterator[None]:
     try:
-        return contents.decode(json.detect_encoding(contents))
+        yield
     except UnicodeError:
-        raise not_text(path) from None
-
-
-def not_text(path: Path) -> InputError:
-    return InputError(f"'{path}' is not text in UTF-8 or UTF-16")
+        raise InputError(f"'{path}' is not text in UTF-8 or UTF-16") from None
 
 
 @contextmanager

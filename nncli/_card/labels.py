@@ -1,17 +1,14 @@
 """Class names, from a user's file, a config.json or the model's metadata."""
 
 import ast
-import csv
-import io
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._reading import decode, quietly, read_bytes
+from .._tables import find_table
 from ..runtime.network import InputError, Model
 from ..runtime.network.limits import check_limit
 from .facts import METADATA, Settings
@@ -21,7 +18,6 @@ _INDEX = re.compile(r"([0-9]{1,7})(?:[.,]0+)?")
 # In order of preference.
 _INDEX_HEADINGS = ("index", "classindex", "classid", "labelid", "idx", "id")
 _NAME_HEADINGS = ("displayname", "name", "classname", "labelname", "label", "class")
-_MOST_TITLE_ROWS = 10
 # Python's parser takes hundreds of bytes for each character.
 _LONGEST_PYTHON = 2**20
 _NOT_A_LITERAL = (ValueError, SyntaxError, TypeError, OverflowError, RecursionError, MemoryError)
@@ -92,23 +88,22 @@ def _from_lines(text: str) -> list[str]:
 
 
 def _from_table(text: str) -> list[str]:
-    """From a table whose header has a column of indices and one of names. Else empty."""
-    for delimiter in ",;\t|":
-        rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        with suppress(csv.Error):
-            for row in islice(rows, _MOST_TITLE_ROWS):
-                header = [re.sub("[^a-z]", "", cell.lower()) for cell in row]
-                indices = [header.index(word) for word in _INDEX_HEADINGS if word in header]
-                names = [header.index(word) for word in _NAME_HEADINGS if word in header]
-                if indices and names:
-                    return _spread(dict(_columns(rows, indices[0], names[0])))
-    return []
+    """Read a table with a column of indices and one of names, or else return no names."""
+    table = find_table("the list of labels", text, lambda row: bool(_label_columns(row)))
+    if table is None:
+        return []
+    rows = (cells for _, cells in table.rows())
+    index, name = _label_columns(next(rows))
+    numbered = ((_INDEX.fullmatch(x[index]), x[name]) for x in rows if len(x) > max(index, name))
+    return _spread({int(number[1]): label for number, label in numbered if number})
 
 
-def _columns(rows: Iterator[list[str]], index: int, name: int) -> Iterator[tuple[int, str]]:
-    for row in rows:
-        if len(row) > max(index, name) and (number := _INDEX.fullmatch(row[index].strip())):
-            yield int(number[1]), row[name].strip()
+def _label_columns(headings: list[str]) -> tuple[int, ...]:
+    """Return the columns of the indices and the names, or nothing unless both have a heading."""
+    keys = [re.sub("[^a-z]", "", heading.lower()) for heading in headings]
+    indices = [keys.index(word) for word in _INDEX_HEADINGS if word in keys]
+    names = [keys.index(word) for word in _NAME_HEADINGS if word in keys]
+    return (indices[0], names[0]) if indices and names else ()
 
 
 def _from_literal(text: str) -> list[str]:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from .._inputs import Say
 from .._inputs.folders import folder_items
-from .._inputs.tables import Rows, Table, find_table
 from .._inputs.texts import FIRST_HEADINGS, SECOND_HEADINGS, heading_key
 from .._reading import decode, read_bytes
+from .._tables import Rows, Table, find_table
 from ..runtime.network import InputError
 
 # In order of preference.

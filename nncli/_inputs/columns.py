@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from .._tables import find_table
 from ..runtime.network import STRING, Array, DType, InputError
 from .contents import TableColumn
 from .numbers import DECIMAL_COMMA, THOUSANDS, as_number
-from .tables import find_table
 
 # As pandas, R, SQL and spreadsheets write a missing value.
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none"}

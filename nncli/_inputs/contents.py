@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import codecs
 import io
-import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple, TypeAlias
 
-from .._reading import decode, not_text, opened, read_bytes
+from .._reading import decode, decode_lines, opened, read_bytes
 from ..runtime.network import Array
 from ..runtime.network.limits import check_limit
 
@@ -47,18 +45,11 @@ class Encoded(NamedTuple):
 
     def start(self) -> str:
         """Return the first of its text, which is enough to tell what it holds."""
-        decoder = codecs.getincrementaldecoder(json.detect_encoding(self.head))()
-        try:
-            return decoder.decode(self.head[:HEAD_BYTES], final=len(self.head) < HEAD_BYTES)
-        except UnicodeError:
-            raise not_text(self.path) from None
+        return decode(self.path, self.head[:HEAD_BYTES], is_whole=len(self.head) < HEAD_BYTES)
 
     def lines(self) -> Iterator[str]:
         with self.open() as file:
-            try:
-                yield from io.TextIOWrapper(file, json.detect_encoding(self.head))
-            except UnicodeError:
-                raise not_text(self.path) from None
+            yield from decode_lines(self.path, file, self.head)
 
 
 class Listed(NamedTuple):

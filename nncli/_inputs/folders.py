@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._reading import encoding_of
 from ..runtime.network import InputError
 from .contents import Say, is_prose
 
@@ -90,4 +91,5 @@ def _is_stray(file: Path, few_documents: bool) -> bool:
     if not few_documents or file.suffix.lower() not in _DOCUMENTS or not os.access(file, os.R_OK):
         return False
     with file.open("rb") as stream:
-        return is_prose(stream.read(_SAMPLED_BYTES).replace(b"\0", b"").decode(errors="ignore"))
+        start = stream.read(_SAMPLED_BYTES)
+    return is_prose(start.decode(encoding_of(start), errors="ignore"))

@@ -1,12 +1,12 @@
 """Reads texts, and pairs of texts, from the command line and from files."""
 
-import csv
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
 
 from .._reading import decode, read_bytes
+from .._tables import Rows, stream_tsv
 from ..runtime.network import InputError
 from .contents import Encoded, Text
 from .files import open_file
@@ -31,22 +31,19 @@ def texts_in(file: Encoded) -> Iterator[tuple[int, Text]]:
         raise InputError(f"'{file.path}' holds no text")
     is_table = file.path.suffix.lower() == ".tsv"
     if is_table and "\t" in file.start():
-        yield from _pairs_in(file.path, first, lines)
+        yield from _pairs_in(file.path, stream_tsv(file.path, chain([first], lines)))
     elif is_table and _columns_under(re.split("[,;|]", first[1])):
         raise InputError(f"'{file.path}' must have tabs between its columns; save it that way")
     else:
         yield from ((number, Text(line.strip())) for number, line in chain([first], lines))
 
 
-def _pairs_in(
-    path: Path, first: tuple[int, str], rest: Iterator[tuple[int, str]]
-) -> Iterator[tuple[int, Text]]:
+def _pairs_in(path: Path, rows: Rows) -> Iterator[tuple[int, Text]]:
     """Headings may choose two columns among many. Without them, there must be just two."""
-    headings = _cells(first[1])
+    _, headings = first = next(rows)
     columns = _columns_under(headings)
     width, number = len(headings) if columns else 2, None
-    for number, line in rest if columns else chain([first], rest):
-        cells = _cells(line)
+    for number, cells in rows if columns else chain([first], rows):
         pair = [cells[at] for at in columns or (0, 1) if at < len(cells)]
         if len(pair) < 2 or not all(pair) or any(cells[width:]):
             raise InputError(
@@ -65,15 +62,6 @@ def _columns_under(headings: Sequence[str]) -> tuple[int, int] | None:
         for usual in (FIRST_HEADINGS, SECOND_HEADINGS)
     )
     return (first[0], second[0]) if len(first) == len(second) == 1 else None
-
-
-def _cells(line: str) -> list[str]:
-    """A spreadsheet quotes a cell that holds quotes. Other programs leave quotes as they are."""
-    try:
-        cells = next(csv.reader([line], delimiter="\t", strict=True))
-    except csv.Error:
-        cells = line.split("\t")
-    return [cell.strip() for cell in cells]
 
 
 def typed_texts(

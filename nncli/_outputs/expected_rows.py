@@ -11,9 +11,9 @@ import numpy as np
 
 from .._inputs.json_arrays import json_array
 from .._inputs.numbers import as_number
-from .._inputs.tables import Table, find_table
 from .._reading import decode, read_bytes
 from .._results import Result
+from .._tables import Table, find_table
 from .._writing.text import Document, csv_cell
 from ..runtime.network import InputError
 from .checks import compare_tensor, differences, verdict_of
@@ -144,7 +144,7 @@ class ExpectedRows:
         row, cells = report.row(), _result_cells(saved)
         left = {key: cell for key, cell in cells.items() if key not in _ANSWER_COLUMNS}
         if is_answer_alone(report) and not left:
-            got = _result_cells(cells_of(report))
+            got = _result_cells(cells_of(report, row))
             if isinstance(row["answer"], list):
                 listed = _parsed(f"a cell of '{self._path}'", saved.get("answer", "null"))
                 got, cells = _answer_figures(row["answer"]), _answer_figures(listed)
@@ -154,7 +154,7 @@ class ExpectedRows:
             if isinstance(boxes, list):
                 yield _Figures("boxes", None, _box_figures(row["detections"]), _box_figures(boxes))
             else:
-                yield _Figures("boxes", None, _result_cells(cells_of(report)), left)
+                yield _Figures("boxes", None, _result_cells(cells_of(report, row)), left)
         else:
             for at, output in enumerate([*row["outputs"], *row["tensors"]]):
                 # The saved row has an output's values if that had no labels when it was saved.

@@ -86,7 +86,7 @@ class _Spool:
         if self._form == "jsonl":
             self._file.write(json_line(report.row()))
         else:
-            cells = cells_of(report)
+            cells = cells_of(report, report.row())
             self.keys |= dict.fromkeys(cells)
             texts = {key: str(csv_cell(x)) for key, x in cells.items() if x is not None}
             self._file.write(json.dumps(texts) + "\n")
@@ -116,7 +116,7 @@ class CsvLines:
             if not report.sample.error and self._is_typical(report):
                 self.finish(True)
             return
-        cells = cells_of(report)
+        cells = cells_of(report, report.row())
         if cells.keys() - self._keys.keys():
             note(
                 f"Warning: '{cells['file']}' needs more columns, so a new heading row comes first."

@@ -13,8 +13,9 @@ def is_answer_alone(report: Report) -> bool:
     return answer is not None and not answer.has_scores and bool(answer.csv_cells())
 
 
-def cells_of(report: Report) -> Document:
-    row, answer = report.row(), report.answer
+def cells_of(report: Report, row: Document) -> Document:
+    """Flatten a report's row, which the caller has built with `Report.row`, into CSV cells."""
+    answer = report.answer
     cells = {key: row[key] for key in ("file", "error", "time_ms", *_PLACE_KEYS) if key in row}
     if row["checks"]:
         cells["passed"] = report.has_passed
