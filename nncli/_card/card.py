@@ -1,12 +1,14 @@
 """The model card, which puts together what the flags, the files, the metadata and the graph say."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .._model_folder import ModelFolder
 from ..runtime.generation.ports import DecoderPorts, ports_if_decoder
@@ -14,17 +16,18 @@ from ..runtime.network import InputError, Model, ModelError, Symbol, Tensor, Ten
 from ..runtime.network.model import PortMetadata
 from . import sounds
 from .facts import ASSUMED, GRAPH, METADATA, NAME, Fact, Flags, Settings, read_settings
-from .generation import read_chat, read_generation
 from .graph import Ending, GraphFacts, ending_of
-from .image_processors import ImageProcessor, read_image_processor
-from .images import ImageInput, image_layout, normalization_of
 from .labels import Labels, configured_labels, fitted_labels, packed_labels, read_labels
 from .ports import Role, holds_reals, input_roles, marks_tokens, output_role
 from .scores import Calibrator, Scoring
-from .sentence_modules import SentenceModules, read_sentence_modules
 from .sizes import Known, Labelled, Sizes, labelled
-from .texts import Alphabet, TextInput, read_alphabet, read_text_input
 from .tokenizer import tokenizer_source
+
+if TYPE_CHECKING:
+    from .image_processors import ImageProcessor
+    from .images import ImageInput
+    from .sentence_modules import SentenceModules
+    from .texts import Alphabet, TextInput
 
 T = TypeVar("T")
 
@@ -131,10 +134,14 @@ class ModelCard:
 
     @cached_property
     def image_processor(self) -> ImageProcessor | None:
+        from .image_processors import read_image_processor
+
         return read_image_processor(self._preprocessor, self._config)
 
     def image(self, name: str) -> ImageInput:
         def read() -> ImageInput:
+            from .images import ImageInput, normalization_of
+
             info, processor = self.inputs[name].info, self.image_processor
             packed = self.model.input_metadata.get(name, PortMetadata()).normalization
             normalization = normalization_of(info, self.flags, processor, packed)
@@ -191,6 +198,8 @@ class ModelCard:
 
     @cached_property
     def text(self) -> TextInput:
+        from .texts import read_text_input
+
         assert self.ids
         return read_text_input(self.ids, self.folder, self._config, self.model.vocabulary)
 
@@ -259,10 +268,14 @@ class ModelCard:
         return Scoring("none", ASSUMED, False)
 
     def sentence_modules(self, output: str, graph_pools: bool) -> SentenceModules:
+        from .sentence_modules import read_sentence_modules
+
         return read_sentence_modules(self.folder, self.flags, output, graph_pools)
 
     @cached_property
     def alphabet(self) -> Alphabet:
+        from .texts import read_alphabet
+
         return read_alphabet(self.folder)
 
     # The whole
@@ -285,6 +298,8 @@ class ModelCard:
             or self.with_role(Role.RATE)
         ):
             return [*kinds, "sound"]
+        from .images import image_layout
+
         shape = self.known(name) or ()
         is_planar = len(shape) == 4 and image_layout(
             self.inputs[name].info, shape, self.model.format
@@ -314,6 +329,8 @@ class ModelCard:
                 if free is not size:
                     yield Fact(name, f"size {free}", str(size), "the weights")
         if self.decoder:
+            from .generation import read_chat, read_generation
+
             generation, chat = read_generation(self.folder), read_chat(self.folder)
             if context := generation.context:
                 yield Fact(None, "context", f"{context.tokens} tokens", context.source)

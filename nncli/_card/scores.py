@@ -22,6 +22,15 @@ def sigmoid(logits: Array) -> Array:
         return np.asarray(1 / (1 + np.exp(-logits)))
 
 
+def ranked(scores: Array) -> Array:
+    """Of equal scores the lowest index comes first, and NaN comes last."""
+    return np.argsort(-scores, kind="stable")
+
+
+def unit_length(vectors: Array) -> Array:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12))
+
+
 class Calibrator:
     """The sigmoids of a TFLite model's score calibration, as MediaPipe applies them."""
 

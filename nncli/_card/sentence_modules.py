@@ -11,7 +11,7 @@ import numpy as np
 from .._model_folder import ModelFolder, parse_json
 from ..runtime.network import Array, InputError, ModelError
 from .facts import ASSUMED, Fact, Flags, Settings, read_settings
-from .scores import sigmoid
+from .scores import sigmoid, unit_length
 from .texts import Limit, stated_limit
 from .tokenizer import NEEDS_EXTRA
 
@@ -48,6 +48,9 @@ class SentenceModules:
     steps: list[Step] = field(default_factory=list)
     is_normalized: bool = False
     facts: list[Fact] = field(default_factory=list)
+
+    def pool(self, tokens: Array) -> Array:
+        return np.concatenate([POOLINGS[mode](tokens) for mode in self.pooling])
 
 
 def read_sentence_modules(
@@ -190,10 +193,6 @@ def _layer_norm(settings: Settings, weights: Callable[..., list[Array]]) -> Step
 
 def _misfit(settings: Settings, vector: Array) -> ModelError:
     return ModelError(f"the weights beside {settings.source} do not take {vector.size} values")
-
-
-def unit_length(vectors: Array) -> Array:
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12))
 
 
 _READERS: dict[str, Callable[[Settings, Callable[..., list[Array]]], Step]] = {

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._card import ModelCard
+from .._card.scores import ranked
 from .._inputs import InputRequest, Sample, Say
 from .._inputs.contents import Text, is_prose
 from .._pipeline import PlainEngine, Preparation, outcomes_of
 from .._reading import decode, read_bytes
-from .._tasks.classes import Classes, Classification, ranked
+from .._tasks.classes import Classes, Classification
 from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.network import STRING, Array, InputError
 from .classes import match_classes

@@ -1,6 +1,5 @@
 """Finds the inputs in a folder."""
 
-import mimetypes
 import os
 import re
 from collections.abc import Iterator
@@ -30,6 +29,8 @@ def is_folder_of_inputs(path: Path) -> bool:
 
 
 def is_media(path: Path) -> bool:
+    import mimetypes
+
     return (mimetypes.guess_type(path.name)[0] or "").startswith(("image/", "audio/"))
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
 from textwrap import indent
-from typing import Protocol
 
 from .._writing.files import is_stream, writing
 from .._writing.terminal import emit, note
@@ -13,15 +12,6 @@ from .._writing.text import csv_cell, csv_line, json_line, json_text
 from .report import Report
 from .rows import cells_of
 from .timeline import Timeline
-
-
-class Sink(Protocol):
-    """Takes each report as it comes."""
-
-    def add(self, report: Report) -> None: ...
-
-    def finish(self, is_whole: bool) -> None:
-        """`is_whole` is false after Ctrl-C."""
 
 
 class JsonLines:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._card.sentence_modules import unit_length
+from .._card.scores import unit_length
 from .._tasks.embedding import Embedding
 from .._writing.text import Document
 from ..runtime.network import Array

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from .._card import ModelCard
+from .._card.scores import ranked
 from .._inputs.names import type_name
 from .._results import Result, score_rows
-from .._tasks.classes import ranked
 from .._writing.text import Document
 from ..runtime.network import InputError
 

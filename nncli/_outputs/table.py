@@ -7,7 +7,6 @@ from .._writing.tables import ColumnKind, Page
 from .._writing.text import Document
 from .checks import check_in_words
 from .report import Report
-from .similarities import nearest, unit_vectors
 from .summaries import in_words
 
 _SHOWN_ITEMS, _SHOWN_ROWS = 4, 100
@@ -48,6 +47,8 @@ def _show_answer(page: Page, answer: Answer) -> None:
 
 
 def _show_texts(page: Page, report: Report) -> None:
+    from .similarities import nearest, unit_vectors
+
     texts, units = report.texts[:_SHOWN_ROWS], unit_vectors(report)
     rows: list[Document] = [
         {"": at, **{key.title(): text[key] for key in ("text", "pair") if key in text}}

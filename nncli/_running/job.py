@@ -19,7 +19,6 @@ from .engines import WatchingEngine
 from .gates import Expectations, Gates
 from .layout import layout_for
 from .sinks import sinks_for
-from .targets import Collection, Targets
 
 _PARTS = {"sound": "window", "image": "frame", "text": "text"}
 
@@ -64,11 +63,15 @@ class RunJob:
         self._gates = gates = Gates(expectations, files, engine, preparation.say)
         dumps = bool(engine.watching.dumps)
         self._layout = layout = layout_for(card, first, gates, saving.targets, form, dumps)
-        self._targets = Targets(layout.tensor_files, preparation, first, dumps, saving.dequantize)
-        # The tensors of one file's parts are saved and checked together, at the end.
-        is_collected = layout.has_rows and not files and (layout.tensor_files or gates.tensors)
-        self._collection = Collection(self._is_wanted) if is_collected else None
-        self._drawings = None
+        self._targets = self._collection = self._drawings = None
+        if layout.tensor_files or gates.tensors:
+            from .targets import Collection, Targets
+
+            targets = layout.tensor_files
+            self._targets = Targets(targets, preparation, first, dumps, saving.dequantize)
+            # The tensors of one file's parts are saved and checked together, at the end.
+            if layout.has_rows and not files:
+                self._collection = Collection(self._is_wanted)
         if saving.draw:
             from .drawings import Drawings  # it imports Pillow
 
@@ -97,7 +100,7 @@ class RunJob:
         return self._tally
 
     def _is_wanted(self, name: str) -> bool:
-        return self._gates.expects or self._targets.wants(name)
+        return self._gates.expects or bool(self._targets and self._targets.wants(name))
 
     def _reports(self, outcomes: Iterable[Outcome]) -> Iterator[Report]:
         report = None
@@ -134,14 +137,15 @@ class RunJob:
             self._collection.add(report)
         elif not self._layout.has_rows:
             self._engine.unload()
-            self._targets.save(report.results)
+            if self._targets:
+                self._targets.save(report.results)
 
     def _finish(self) -> None:
         tally, collection, verdicts = self._tally, self._collection, self._gates.shortfalls()
         self._preparation.say.finish()
         if collection and tally.errors:
             note("No tensors are saved or checked, since some of them are missing.")
-        elif collection:
+        elif collection and self._targets:
             results = collection.results()
             self._targets.save(results, collection.waveform)
             verdicts += self._gates.check_tensors(results, self._gates.tensors)

@@ -1,6 +1,7 @@
 """Chooses where a run's reports go."""
 
 from functools import partial
+from typing import Protocol
 
 from .._card import ModelCard
 from .._inputs import Sample
@@ -8,15 +9,22 @@ from .._inputs.folders import is_media
 from .._inputs.request import FileSet
 from .._outputs.checks import check_in_words
 from .._outputs.report import Report
-from .._outputs.row_writers import CsvLines, FileTable, JsonDocument, JsonLines, RowFile, Sink
 from .._outputs.rows import is_answer_alone
-from .._outputs.timeline import Timeline
 from .._writing.files import check_output, form_of, is_stdout
 from .._writing.terminal import note
 from .._writing.text import print_json
-from .layout import ReportLayout
+from .layout import ROW_FORMS, ReportLayout
 
 _ROW_SUFFIXES = ".csv", ".jsonl"
+
+
+class Sink(Protocol):
+    """Takes each report as it comes."""
+
+    def add(self, report: Report) -> None: ...
+
+    def finish(self, is_whole: bool) -> None:
+        """`is_whole` is false after Ctrl-C."""
 
 
 def sinks_for(
@@ -28,6 +36,11 @@ def sinks_for(
     form: str | None,
 ) -> list[Sink]:
     """`form` is None if a saved file takes the report's place on stdout."""
+    if not (layout.has_rows or layout.row_files or form in ROW_FORMS):
+        return [_OneReport(model, form)]
+    from .._outputs.row_writers import CsvLines, FileTable, JsonDocument, JsonLines, RowFile
+    from .._outputs.timeline import Timeline
+
     sinks: list[Sink] = []
     for path in layout.row_files:
         own_form = form_of(check_output(path, _ROW_SUFFIXES), _ROW_SUFFIXES)[1:]
@@ -80,10 +93,12 @@ class _OneReport:
 
             show(report)
         elif self._form == "json":
-            from .._outputs.similarities import describe_texts
+            document = {"model": self._model, **report.with_answer()}
+            if report.texts:
+                from .._outputs.similarities import describe_texts
 
-            texts = describe_texts(report) if report.texts else {}
-            print_json({"model": self._model, **report.with_answer(), **texts})
+                document |= describe_texts(report)
+            print_json(document)
         else:
             for check in report.checks:
                 note(check_in_words(check))

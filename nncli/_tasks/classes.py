@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .._card import Fact, ModelCard, Output, Role
+from .._card.scores import ranked
 from .._results import score_rows
 from .._writing.text import Document
 from ..runtime.network import Array, InputError
@@ -79,11 +80,6 @@ class Classes(Answer):
             least_lead = _CLEAR_LEAD if self._given == "probabilities" else 0
             is_clear = ours > _CLEAR_RATIO * theirs and ours - theirs > least_lead
         return f"the best class changes from {self} to {tested}" if is_clear else None
-
-
-def ranked(scores: Array) -> Array:
-    """Of equal scores the lowest index comes first, and NaN comes last."""
-    return np.argsort(-scores, kind="stable")
 
 
 class Classification(Task):

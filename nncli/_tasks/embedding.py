@@ -9,7 +9,7 @@ import numpy as np
 
 from .._card import ModelCard, Output, Role
 from .._card.ports import describes
-from .._card.sentence_modules import POOLINGS, unit_length
+from .._card.scores import unit_length
 from .._inputs import Sample, Say
 from .._inputs.contents import Text
 from .._inputs.names import unused_name
@@ -143,7 +143,7 @@ class Embedder(Task):
             tokens = vector[run.span][self._unpooled :]
             if not len(tokens):
                 raise InputError("the text has no tokens")
-            vector = np.concatenate([POOLINGS[mode](tokens) for mode in modules.pooling])
+            vector = modules.pool(tokens)
         for step in modules.steps:
             vector = step(vector)
         return Embedding(vector.astype(np.float32), self._method)

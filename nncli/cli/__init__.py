@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from types import ModuleType
 from typing import Any, NoReturn
 
 import click
@@ -45,7 +46,7 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         name = cmd_name.replace("-", "_")
-        command: click.Command = getattr(import_module(f"{__name__}.{name}"), name)
+        command: click.Command = getattr(_import_for_good(f"{__name__}.{name}"), name)
         command.short_help = _COMMANDS[cmd_name]
         return command
 
@@ -60,10 +61,25 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         with _one_message():
-            from .._reading import protecting_reads  # it brings NumPy, and --help does without
-
-            with protecting_reads():
+            reading = _import_for_good("nncli._reading")  # It brings NumPy, which --help skips.
+            with reading.protecting_reads():
                 return super().invoke(ctx)
+
+
+def _import_for_good(name: str) -> ModuleType:
+    """Import a module, and keep the garbage collector away from what that makes.
+
+    Modules live until the process ends, so scanning their objects frees nothing. The collector
+    is paused during the import, and `gc.freeze` hides the objects from its later passes.
+    """
+    if name in sys.modules or not gc.isenabled():
+        return import_module(name)
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

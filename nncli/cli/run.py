@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import click
@@ -94,6 +95,17 @@ _gate_options = bundle(
 )
 
 
+class _TaskChoice(click.Choice):  # type: ignore[type-arg]
+    """Listing the tasks imports them all, so this waits until --task or --help needs the list."""
+
+    def __init__(self) -> None:
+        self.case_sensitive = True
+
+    @cached_property
+    def choices(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(task_types())
+
+
 class _RunCommand(CommandWithHeadings):
     """Takes the words after an --input's file as further files, which is what a wildcard gives."""
 
@@ -138,7 +150,7 @@ class _RunCommand(CommandWithHeadings):
 @click.option("--prompt", metavar="NAME", help="One of an embedding model's prompts, as query.")
 @click.option(
     "--task",
-    type=click.Choice(list(task_types())),
+    type=_TaskChoice(),
     help="What the model is for; by default, what its files and its outputs say.",
 )
 @labels_option

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import subprocess
 import sys
 from importlib import metadata
@@ -49,13 +50,27 @@ def test_results_go_to_stdout_and_messages_to_stderr():
     assert "resize: to the input's size" in lines[-1]
 
 
-def test_a_tflite_run_imports_only_what_it_needs():
-    command = [sys.executable, "-X", "importtime", "-m", "nncli", "run", DIGITS_TFLITE]
+@pytest.mark.parametrize(
+    ("inputs", "unneeded"),
+    [
+        ([], {"PIL", "nncli._card.images", "nncli._tasks.classes"}),
+        (["-i", SEVEN], {"nncli._inputs.random_data"}),
+    ],
+    ids=["random", "image"],
+)
+def test_a_tflite_run_imports_only_what_it_needs(inputs, unneeded):
+    # -X importtime would miss the modules that `import_module` loads.
+    command = [sys.executable, "-v", "-m", "nncli", "run", DIGITS_TFLITE, *inputs]
     done = subprocess.run([*command, "--format", "json"], capture_output=True, text=True, cwd=ROOT)
     assert done.returncode == 0, done.stderr
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "numpy" in imported
-    assert not imported & {"onnx", "PIL", "rich", "ml_dtypes", "nncli.cli.profile"}
+    imported = set(re.findall(r"^import '([\w.]+)'", done.stderr, re.MULTILINE))
+    assert {"numpy", "nncli.cli.run"} <= imported
+    assert not imported & {"onnx", "rich", "ml_dtypes", "nncli.cli.profile", *unneeded}
+    assert not imported & {
+        "nncli._card.texts",
+        "nncli._outputs.row_writers",
+        "nncli._running.targets",
+    }
 
 
 def test_version():
