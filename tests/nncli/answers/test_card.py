@@ -137,6 +137,21 @@ def test_every_module_of_an_embedding_is_applied(tmp_path):
     np.testing.assert_allclose(got, expected / np.linalg.norm(expected), atol=1e-6)
 
 
+def test_a_layer_norm_module_is_applied_with_its_weights(tmp_path):
+    write_encoder(tmp_path)
+    write_modules(tmp_path, "LayerNorm")
+    write_json(tmp_path, "2_LayerNorm/config.json", {"dimension": 3})
+    scale, shift = np.float32([2, -1, 0.5]), np.float32([0.25, 0, -3])
+    save_file({"norm.weight": scale, "norm.bias": shift}, "2_LayerNorm/model.safetensors")
+    pooled = TABLE[[2, 4, 3]].mean(0)
+    centred = pooled - pooled.mean()
+    expected = centred / np.sqrt(np.mean(centred**2) + 1e-5) * scale + shift
+    np.testing.assert_allclose(pipeline(tmp_path)("good").vector, expected, atol=1e-6)
+
+    save_file({"norm.weight": scale[:2], "norm.bias": shift[:2]}, "2_LayerNorm/model.safetensors")
+    assert "do not take 3 values" in refusal("run", ".", "--text", "good")
+
+
 def test_an_unknown_module_is_refused(tmp_path):
     write_encoder(tmp_path)
     write_modules(tmp_path, "LSTM")

@@ -135,6 +135,21 @@ def test_the_tokenizer_may_be_elsewhere_and_ids_are_still_read(tmp_path):
     assert "cannot read" in refusal("run", model, "--text", "good", "--tokenizer", "s.txt")
 
 
+def test_version_1_of_tokenizers_is_refused_in_one_line(tmp_path, monkeypatch):
+    model = write_encoder(tmp_path)
+    monkeypatch.setattr("tokenizers.__version__", "1.0.0")
+    (line,) = refusal("run", model, "--text", "good").splitlines()
+    assert line.startswith("tokenizers 1.0.0 ")
+    assert line.endswith("pip install 'tokenizers>=0.22,<1'")
+
+
+def test_a_tsv_file_keeps_the_quotes_that_belong_to_its_texts(tmp_path):
+    Path("s.tsv").write_text('"good" film\tbad\n"good film\tbad\n"a ""good"" film"\t"bad"\n')
+    texts = nncli_json("run", write_sentiment(tmp_path), "-i", "s.tsv")["texts"]
+    assert [one["text"] for one in texts] == ['"good" film', '"good film', 'a "good" film']
+    assert [one["pair"] for one in texts] == ["bad"] * 3
+
+
 def test_text_for_other_inputs(tmp_path):
     assert saved(write_identity(tmp_path, "string[n]"), *TEXTS[:4]) == {"y": ["good film", "bad"]}
     assert "token ids" in refusal("run", write_identity(tmp_path, "float[2]"), *TEXTS)

@@ -44,6 +44,16 @@ def test_rows_of_text_files(form):
     nncli(*command, code=1)
 
 
+def test_a_csv_row_with_a_very_long_text_opens_whole():
+    """Python's csv module refuses a cell of over 128 KiB by default."""
+    Path("texts").mkdir()
+    Path("texts/a.txt").write_text(f"good {'x' * 2**17} film\nbad book\n")
+    command = "run", write_sentiment(Path()), "-i", "texts"
+    nncli(*command, "-o", "rows.csv")
+    assert Path("rows.csv").stat().st_size > 2**17
+    nncli(*command, "--expect", "rows.csv")
+
+
 def test_a_file_that_is_missing_fails_the_gate():
     command = "run", *write_photos(), "--expect", ROWS / "version_1_photos.jsonl"
     Path("photos/b.png").unlink()
