@@ -17,7 +17,7 @@ from .runtime.execution.results import with_maps
 from .runtime.execution.state import Stream
 from .runtime.host.locks import Lock
 from .runtime.host.processors import usable_processors
-from .runtime.loading.preparation import Parse
+from .runtime.loading.preparation import Parse, ParsedModel
 from .runtime.network import Array, DType, InputError, ModelError, Tensor, TensorInfo
 from .runtime.network.limits import limits_from
 from .runtime.options import PRECISIONS, Options, Rounding
@@ -93,7 +93,9 @@ class Network:
 
     def __init__(self, loaded: LoadedNetwork) -> None:
         self._loaded = loaded
-        self._tracer = lru_cache(_KEPT_TRACERS)(partial(_tracer, loaded))
+        # Loading keeps no parsed graph, to save memory. The first trace parses for all later ones.
+        parsed = lru_cache(1)(partial(ParsedModel, loaded.parse, loaded.options))
+        self._tracer = lru_cache(_KEPT_TRACERS)(partial(_tracer, loaded, parsed))
         self._loading_tracer = Lock()
 
     @property
@@ -216,10 +218,15 @@ def _snapshot(arrays: Any) -> Any:
     return dict(arrays) if isinstance(arrays, Mapping) else arrays
 
 
-def _tracer(loaded: LoadedNetwork, patterns: Sequence[str], stop_at: str | None) -> Tracer:
+def _tracer(
+    loaded: LoadedNetwork,
+    parsed: Callable[[], ParsedModel],
+    patterns: Sequence[str],
+    stop_at: str | None,
+) -> Tracer:
     from .runtime.profiling.tracing import Tracer  # kept out of a plain run's start-up
 
-    return Tracer(loaded.parse, loaded.options, patterns, stop_at, store=loaded.store)
+    return Tracer(parsed(), loaded.options, patterns, stop_at, store=loaded.store)
 
 
 def load(

@@ -20,7 +20,7 @@ from ..runtime.backends.cpu.arguments.structs import Struct
 from ..runtime.backends.views import Buffer
 from ..runtime.memory.owners import address_of, owner_of
 from ..runtime.memory.store import Blob
-from ..runtime.network import Array, DType, Layer, Node, Source, Symbol, Tensor, TensorInfo
+from ..runtime.network import Array, DType, Layer, Node, Origin, Source, Symbol, Tensor, TensorInfo
 from ..runtime.network.file_weights import FileWeights
 from ..runtime.network.packed import PackedInt4
 from ..runtime.network.shapes import relations, restore_relations
@@ -66,7 +66,7 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         match value:
             case Tensor():  # without its producer, for the same reason as the symbols' relations
-                return _tensor, (value.info, value.name, value.value, value.sizes)
+                return _tensor, (value.info, value.name, value.value, value.sizes, value.origin)
             case Node():
                 return _node, (value.layer, value.inputs, value.outputs, value.sources)
             case Symbol():
@@ -134,9 +134,11 @@ def _is_allowed(value: object) -> bool:
     return is_dataclass(value) or issubclass(value, (tuple, Enum, Struct))
 
 
-def _tensor(info: TensorInfo, name: str, value: Array | None, sizes: Array | None) -> Tensor:
+def _tensor(
+    info: TensorInfo, name: str, value: Array | None, sizes: Array | None, origin: Origin | None
+) -> Tensor:
     tensor = Tensor(info, name, value)
-    tensor.sizes = sizes
+    tensor.sizes, tensor.origin = sizes, origin
     return tensor
 
 

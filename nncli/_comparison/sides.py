@@ -1,4 +1,9 @@
-"""One side of a comparison: a model, under some settings."""
+"""One side of a comparison: a model under some settings, and the three ways in which it is run.
+
+A plain run gives the outputs. A traced run gives the inner tensors. A corrected run replaces each
+inner tensor with the baseline's, which shows the error that each layer makes by itself. All three
+are loaded from copies of one parsed model.
+"""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +16,7 @@ import numpy as np
 from ..runtime.execution.feeds import ordered_inputs
 from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.execution.state import Stream
-from ..runtime.loading.preparation import Parse, prepare
+from ..runtime.loading.preparation import ParsedModel, leave_weights_in_file, prepare
 from ..runtime.network import Array, InputError, Model
 from ..runtime.options import Options
 from ..runtime.profiling.tracing import Tracer
@@ -22,7 +27,7 @@ T = TypeVar("T")
 
 
 class Observed(NamedTuple):
-    """Real values, in running order. An output that is a sequence is joined end to end."""
+    """These are one side's real values in running order. A sequence is joined end to end."""
 
     survey: Survey
     outputs: dict[Point, Array]
@@ -31,14 +36,14 @@ class Observed(NamedTuple):
 
 @dataclass(frozen=True)
 class Side:
-    """It runs on `engine` if that is set, and nncli only reads the graph."""
+    """A side is a model and its settings. With an `engine`, nncli only reads its graph."""
 
     path: Path
-    parse: Parse
+    parsed: ParsedModel
     options: Options
     signature: str | None = None
     engine: str | None = None
-    # Whether to keep what is loaded, for further inputs. Otherwise one network is held at a time.
+    # A reused side keeps its networks for further inputs. Any other holds one at a time.
     is_reused: bool = False
 
     @cached_property
@@ -46,7 +51,7 @@ class Side:
         return {}
 
     def _loaded(self, role: str, load: Callable[[], T], key: Hashable = None) -> T:
-        """The last one for this role, if that had the same key."""
+        """Return what was last loaded for this role if it had the same key, or else load it."""
         if role not in self._kept or self._kept[role][0] != key:
             self._kept.pop(role, None)
             self._kept[role] = key, load()
@@ -54,16 +59,26 @@ class Side:
         return found
 
     @cached_property
-    def model(self) -> Model:
-        """As it is in the file."""
-        return prepare(self.parse, replace(self.options, optimize=False, half_precision=False))
+    def parse(self) -> ParsedModel:
+        """Return the source of this side's copies of the model."""
+        return self.parsed.under(self.options)
 
     @property
+    def model(self) -> Model:
+        """Return the model as it is in the file. The other side may share it, so only read it."""
+        return self.parse.model
+
     def optimized(self) -> Model:
-        return prepare(self.parse, replace(self.options, optimize=True, half_precision=False))
+        """Return an optimized copy of the model, to be looked at and not run."""
+        model = prepare(self.parse, replace(self.options, optimize=True, half_precision=False))
+        leave_weights_in_file(model.graph)
+        return model
 
     def observe(self, feeds: Mapping[str, Any], *, whole_layers: bool) -> Observed:
-        """The outputs come from an ordinary run, so that watching cannot hide a fault."""
+        """Return the model's outputs and inner tensors.
+
+        The outputs come from a plain run, so that watching cannot hide a fault.
+        """
         found = self._loaded("survey", lambda: self._survey(whole_layers))
         names = [point.name for point in found.inner]
         inner: dict[str, Any] = {}
@@ -85,12 +100,12 @@ class Side:
         )
 
     def _survey(self, whole_layers: bool) -> Survey:
-        return survey(self.model, self.optimized.graph, whole_layers=whole_layers)
+        return survey(self.model, self.optimized().graph, whole_layers=whole_layers)
 
     def run_each_from(
         self, feeds: Mapping[str, Any], truths: Mapping[Point, Array]
     ) -> dict[Point, Array]:
-        """What each layer gives when the tensors that it reads hold the true values."""
+        """Return what each layer gives when the tensors that it reads hold the true values."""
         points = {point.name: point for point in truths}
         results: dict[Point, Array] = {}
 
@@ -108,7 +123,7 @@ class Side:
         tracer = self._loaded("corrected", load, tuple(points))
         try:
             tracer.run(feeds, lambda tensor, value: correct(tensor.name, value))
-        except InputError:  # true values led to sizes that do not fit; later layers go without
+        except InputError:  # True values led to sizes that do not fit. Later layers go without.
             return results
         return results
 

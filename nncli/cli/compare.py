@@ -1,4 +1,4 @@
-"""`nncli compare`."""
+"""`nncli compare`: sets up the two sides from the flags, and prints their comparison."""
 
 import sys
 from dataclasses import replace
@@ -11,6 +11,7 @@ from .._comparison.job import CompareJob
 from .._inputs import InputRequest
 from .._model_folder import ModelFolder
 from .._writing.text import Document, print_report
+from ..runtime.loading.preparation import ParsedModel
 from ..runtime.options import PRECISIONS, Options, Rounding
 from .exits import CHECK_FAILED, UNUSABLE
 from .headings import CommandWithHeadings
@@ -75,12 +76,10 @@ def compare(
         raise click.BadParameter("it must be a number", param_hint="--tolerance")
     precision, options = loader.precision, replace(loader, precision="float32").options
     folder = ModelFolder(model)
-    baseline = Side(folder.model, loader.parser(folder.model), options, loader.signature)
-    tested = baseline
-    if other is not None:
-        path = ModelFolder(other).model
-        tested = replace(baseline, path=path, parse=loader.parser(path))
-    if precision == "float16":  # the reference backend does the rounding
+    paths = folder.model, folder.model if other is None else ModelFolder(other).model
+    parsed = {path: ParsedModel(loader.parser(path), options) for path in dict.fromkeys(paths)}
+    baseline, tested = (Side(path, parsed[path], options, loader.signature) for path in paths)
+    if precision == "float16":  # The reference backend does the rounding.
         backends = tuple(dict.fromkeys([*options.backends, "reference"]))
         tested = replace(tested, options=replace(options, backends=backends, half_precision=True))
     else:
@@ -98,8 +97,9 @@ def compare(
 
     # Random data must lie within the range of a quantized input.
     is_given = request.files or request.texts
-    lead = baseline if is_given or not _takes_codes(tested) or _takes_codes(baseline) else tested
-    card = described.card(lead.optimized, folder)
+    only_tested_is_quantized = _has_quantized_input(tested) and not _has_quantized_input(baseline)
+    lead = tested if only_tested_is_quantized and not is_given else baseline
+    card = described.card(lead.optimized(), folder)
     document = CompareJob(baseline, tested, lead, card, tolerance, channels).run(request, show)
     if any(row["error"] for row in document.get("rows", ())):
         sys.exit(UNUSABLE)
@@ -115,7 +115,7 @@ def _set_against(side: Side, against: str | None) -> Side:
     return replace(side, engine=against)
 
 
-def _takes_codes(side: Side) -> bool:
+def _has_quantized_input(side: Side) -> bool:
     return any(tensor.quantization for tensor in side.model.graph.inputs)
 
 

@@ -1,4 +1,9 @@
-"""A model that is ready to run."""
+"""A model that is ready to run: the object behind `nncli.Network`.
+
+It loads the model, checks each call's inputs, and picks the compiled graph that suits them. For a
+small model those checks would cost more than the run, so a call that is shaped like the last one
+goes straight to a bound plan, which repeats them in C.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +17,7 @@ import numpy as np
 from .. import backends
 from ..backends import Backend, Call
 from ..host.locks import Lock
-from ..loading.preparation import Parse, prepare
+from ..loading.preparation import Parse, Transform, prepare
 from ..loading.variables import is_stateful
 from ..memory.owners import allow_for_weights
 from ..memory.store import WeightStore
@@ -25,16 +30,16 @@ from .program import CompiledGraph
 from .results import deliver_outputs, ordered_targets
 from .state import Stream
 
-# A BoundPlan's `run`. It takes the feeds, `out`, and the variables, which it updates.
+# This is a BoundPlan's `run`. It takes the feeds, `out`, and the variables, which it updates.
 _Repeat: TypeAlias = Callable[[object, object, dict[str, Value] | None], dict[str, Value] | None]
-# For each input that contradicts the file, and each constant that is fed: its name, and its shape
-# with None for the free sizes.
+# A relaxation lists each input that contradicts the file, and each constant that is fed, by its
+# name and its shape, with None for the free sizes.
 _Relaxation: TypeAlias = tuple[tuple[str, tuple[int | None, ...]], ...]
 
 _KEPT_VARIANTS = 4
 
 
-# What Python and NumPy raise for a mistake in a program. nncli raises none of them on purpose.
+# Python and NumPy raise these for a mistake in a program. nncli raises none of them on purpose.
 _BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -50,8 +55,8 @@ def _compile(
     return program
 
 
-def _freed(declared: TensorInfo, value: Array) -> tuple[int | None, ...]:
-    """The value's shape, with None for each size that is not the declared one."""
+def _relaxed_shape(declared: TensorInfo, value: Array) -> tuple[int | None, ...]:
+    """Return the value's shape, with None for each size that is not the declared one."""
     shape = declared.shape or ()
     if len(shape) != value.ndim:
         return (None,) * value.ndim
@@ -64,7 +69,7 @@ def _mark_internal(error: Exception) -> None:
 
 
 class CacheEntry(Protocol):
-    """Where an optimized model and its packed weights are kept from one process to the next."""
+    """A cache entry keeps an optimized model and its packed weights for later processes."""
 
     def read(
         self, options: Options, backends: Sequence[Backend], store: WeightStore
@@ -76,6 +81,13 @@ class CacheEntry(Protocol):
 
 
 class LoadedNetwork:
+    """A loaded network holds a compiled graph, its weights, its variants and a default stream.
+
+    `last_backends` get the nodes that the options' backends refuse. `store` is that of another
+    loading of the same model, whose weights are then shared. `transforms` change the parsed model
+    before it is optimized, for every variant too.
+    """
+
     def __init__(
         self,
         parse: Parse,
@@ -83,15 +95,16 @@ class LoadedNetwork:
         *last_backends: Backend,
         store: WeightStore | None = None,
         entry: CacheEntry | None = None,
+        transforms: Sequence[Transform] = (),
     ) -> None:
-        """`store` is that of another loading of the same model."""
         if not options.backends:
             raise InputError(f"name at least one backend of {', '.join(backends.NAMES)}")
         self.options, self.parse, self.store = options, parse, store or WeightStore()
         chosen = [*(backends.create(name, options) for name in options.backends), *last_backends]
+        prepared = partial(prepare, parse, options, will_run=True, transforms=transforms)
         try:
             cached = entry.read(options, chosen, self.store) if entry else None
-            self.model = cached or prepare(parse, options, will_run=True)
+            self.model = cached or prepared()
             self.program = _compile(self.model, options, chosen, self.store)
             if entry and not cached:
                 entry.write(options, chosen, self.store, self.model)
@@ -102,9 +115,9 @@ class LoadedNetwork:
         self.stream = Stream()
         self._repeat: _Repeat | None = None
         self._variant = lru_cache(_KEPT_VARIANTS)(
-            partial(_variant, parse, options, chosen, self.store)
+            partial(_variant, prepared, options, chosen, self.store)
         )
-        self._compiling = Lock()  # or many callers would each load the same variant
+        self._compiling = Lock()  # Without it, many callers would each load the same variant.
 
     def reset(self) -> None:
         self.stream.reset()
@@ -116,7 +129,7 @@ class LoadedNetwork:
         stream: Stream | None = None,
         call: Call | None = None,
     ) -> dict[str, Value]:
-        """A stream's next run: by default, that of the network's own. A `call` observes it."""
+        """Make the next run of a stream, by default the network's own. A `call` observes it."""
         try:
             if not self.stateful:
                 return self._run(feeds, out, None, call)
@@ -129,7 +142,7 @@ class LoadedNetwork:
         except MemoryError as error:
             raise out_of_memory(error) from None
         except _BUGS as error:
-            if call is None:  # or it may come from the observer's callback
+            if call is None:  # Otherwise it may come from the observer's callback.
                 _mark_internal(error)
             raise
 
@@ -159,9 +172,11 @@ class LoadedNetwork:
         inputs += fed.values()
         targets = None if out is None else ordered_targets(self.model, out, inputs)
         variables = call.variables.copy()
-        freed = tuple((name, _freed(self.model.overridable[name], x)) for name, x in fed.items())
+        fed_shapes = tuple(
+            (name, _relaxed_shape(self.model.overridable[name], x)) for name, x in fed.items()
+        )
         try:
-            program = self._program_for(relaxation + freed)
+            program = self._program_for(relaxation + fed_shapes)
             results = program.run(inputs, call, targets)
         except Error as error:
             if not relaxation or isinstance(error, LimitError):
@@ -180,7 +195,7 @@ class LoadedNetwork:
     def _bind_plan(
         self, program: CompiledGraph, inputs: list[Value], variables: dict[str, Value]
     ) -> None:
-        """So that the next call skips the checks, if it is like this one, which has succeeded."""
+        """Let the next call skip the checks if it is like this one, which has succeeded."""
         bind, border = getattr(program.sole_executable, "bind", None), program.border
         if bind is None or border is None or (self.stateful and not variables):
             return
@@ -195,19 +210,23 @@ class LoadedNetwork:
             self.model.input_names, self.model.graph.inputs, inputs, strict=True
         ):
             if isinstance(value, np.ndarray) and contradicts(value, tensor.info):
-                relaxed.append((name, _freed(tensor.info, value)))
+                relaxed.append((name, _relaxed_shape(tensor.info, value)))
         return tuple(relaxed)
 
 
 def _variant(
-    parse: Parse,
+    prepared: Callable[..., Model],
     options: Options,
     chosen: list[Backend],
     store: WeightStore,
     relaxation: _Relaxation,
 ) -> CompiledGraph:
-    """The optimizer relied on the declared sizes, so other ones need a network of their own."""
+    """Load the model again with some sizes left free.
+
+    This takes a new parse and not a copy, because the parser, like the optimizer, has relied on the
+    declared sizes and folded them into constants.
+    """
     shapes = {
         name: tuple(Symbol() if n is None else n for n in shape) for name, shape in relaxation
     }
-    return _compile(prepare(parse, options, shapes, will_run=True), options, chosen, store)
+    return _compile(prepared(shapes), options, chosen, store)

@@ -8,10 +8,10 @@ import numpy as np
 
 from ..execution.loaded_network import CacheEntry, LoadedNetwork
 from ..loading.preparation import Parse
-from ..network import Array, Builder, Model, check_limit
+from ..network import Array, check_limit
 from ..options import Options
-from .ports import CACHE_POSITIONS, FIXED, POSITIONS, USES_CACHE, decoder_ports
-from .rewriting import PAST_LENGTH, Rewritten, rewrite
+from .ports import CACHE_POSITIONS, FIXED, POSITIONS, USES_CACHE
+from .rewriting import PAST_LENGTH, GrowCachesInPlace, Rewritten
 
 # A prompt is read so many tokens at a time, which bounds the memory of a run.
 CHUNK = 256
@@ -48,11 +48,8 @@ class Decoder:
     room: int | None = None  # the file sets no limit on the tokens
 
     def __init__(self, parse: Parse, options: Options, entry: CacheEntry | None = None) -> None:
-        def parse_for_generating(net: Builder) -> Model:
-            model = parse(net)
-            return rewrite(model, decoder_ports(model), net, options)
-
-        self.network = LoadedNetwork(parse_for_generating, options, entry=entry)
+        transforms = [GrowCachesInPlace(options)]
+        self.network = LoadedNetwork(parse, options, entry=entry, transforms=transforms)
         assert isinstance(self.network.model, Rewritten)
         self.ports, self.in_place = self.network.model.ports, self.network.model.in_place
         self.inputs = self.network.model.feedable

@@ -1,8 +1,9 @@
-"""Rewrites a decoder for one sequence whose caches grow in place.
+"""The transform that rewrites a decoder for one sequence, whose KV caches grow in place.
 
-The mask and each such cache are first computed from one new input, the number of tokens so far,
-which keeps the network's meaning. Rules then remove what reads them whole. Where none is left, no
-shape depends on that number, and a token needs no plan of its own.
+An exported decoder takes each cache whole and gives a longer copy, so every token would copy all
+the earlier ones. Here the mask and each such cache are first computed from one new input, the
+number of tokens so far, which keeps the graph's meaning. Rules then remove what reads them whole.
+Where no such reader is left, no shape depends on that number, and a token needs no plan of its own.
 """
 
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import numpy as np
 from ..network import (
     INT64,
     Builder,
+    Graph,
     Layer,
     Model,
     Node,
@@ -24,118 +26,144 @@ from ..network import (
     layers,
 )
 from ..network.layers.attention import Append, AppendInPlace, CausalAttention
-from ..optimizer.editor import GraphEditor, Replacement, rule
+from ..optimizer.editor import GraphEditor, Replacement, Rule, rule
 from ..options import Options
-from .ports import MASK, Cache, DecoderPorts
+from .ports import MASK, Cache, DecoderPorts, decoder_ports
 
 PAST_LENGTH = "tokens so far"
-_HALF = np.dtype(np.float16)
+_FLOAT16 = np.dtype(np.float16)
 
 
 @dataclass(eq=False, kw_only=True)
 class Rewritten(Model):
-    """Its outputs are the last token's logits, then the caches that do not grow in place."""
+    """A rewritten model gives the last token's logits, then each cache that is not `in_place`."""
 
     ports: DecoderPorts
+    # These name the inputs that have spare room, which a run writes its new keys or values into.
     in_place: set[str]
 
 
-def rewrite(model: Model, ports: DecoderPorts, net: Builder, options: Options) -> Rewritten:
-    network = model.graph
-    GraphEditor(network, net.evaluate, options).sweep(_join_before_widening)
-    inputs = dict(zip(model.input_names, network.inputs, strict=True))
-    outputs = dict(zip(model.output_names, network.outputs, strict=True))
-    net = net.nested()
-    past = net.input(PAST_LENGTH, TensorInfo(INT64, ()))
-    total = net.plus(past, net.size_of(inputs[ports.ids], 1))
-    if mask := inputs.pop(MASK, None):
-        _define(net, mask, net.expand(constant(1, mask.dtype), 1, total))
-    growing = {
-        cache.past: outputs[cache.present]
-        for cache in ports.caches
-        if _grows(cache, inputs, outputs)
-    }
-    narrows, buffers = not options.exact and _is_quantized(model), {}
-    for name, present in growing.items():
-        old, (batch, heads, _, size) = inputs[name], inputs[name].shape
-        is_narrow = narrows and old.is_float32 and _only_attended(model, present)
-        info = TensorInfo(_HALF if is_narrow else old.dtype, (batch, heads, Symbol(), size))
-        inputs[name] = buffers[old] = net.input(name, info)
-        _define(net, old, net.cast(net.cut(buffers[old], 2, 0, past), old.dtype))
-    network.nodes, net.nodes = [*net.nodes, *network.nodes], []
-    logits, kept = (
-        outputs[ports.logits],
-        [cache.present for cache in ports.caches if cache.past not in growing],
-    )
+@dataclass(frozen=True)
+class GrowCachesInPlace:
+    """This transform prepares a decoder for generation. It refuses any other model."""
+
+    options: Options
+
+    def __call__(self, model: Model, net: Builder) -> Rewritten:
+        graph, ports = model.graph, decoder_ports(model)
+        GraphEditor(graph, net.evaluate, self.options).sweep(_join_before_widening)
+        inputs = dict(zip(model.input_names, graph.inputs, strict=True))
+        outputs = dict(zip(model.output_names, graph.outputs, strict=True))
+        growing = {c.past: outputs[c.present] for c in ports.caches if _grows(c, inputs, outputs)}
+        copied = [cache.present for cache in ports.caches if cache.past not in growing]
+
+        # Compute the old inputs from the new ones, ahead of all the graph's nodes.
+        past_length = net.input(PAST_LENGTH, TensorInfo(INT64, ()))
+        total_length = net.plus(past_length, net.size_of(inputs[ports.ids], 1))
+        if mask := inputs.pop(MASK, None):
+            _define(net, mask, net.expand(constant(1, mask.dtype), 1, total_length))
+        may_narrow = not self.options.exact and _is_quantized(graph)
+        buffers: dict[Tensor, Tensor] = {}
+        for name, present in growing.items():
+            past = inputs[name]
+            batch, heads, _, head_size = past.shape
+            narrows = may_narrow and past.is_float32 and _is_only_attended(graph, present)
+            dtype = _FLOAT16 if narrows else past.dtype
+            buffer = net.input(name, TensorInfo(dtype, (batch, heads, Symbol(), head_size)))
+            _define(net, past, net.cast(net.cut(buffer, 2, 0, past_length), past.dtype))
+            inputs[name] = buffers[past] = buffer
+        graph.nodes = [*net.nodes, *graph.nodes]
+        graph.inputs = [*inputs.values(), past_length]
+
+        logits = _last_logits(net.nested(), graph, outputs[ports.logits])
+        graph.outputs = [logits, *(outputs[name] for name in copied)]
+        GraphEditor(graph, net.evaluate, self.options).sweep(
+            _appending_rule(set(growing.values()), buffers, past_length, total_length),
+            _mask_rule(mask, total_length),
+        )
+        fields: dict[str, Any] = vars(model) | {
+            "input_names": [*inputs, PAST_LENGTH],
+            "output_names": [ports.logits, *copied],
+            "overridable": {},
+        }
+        return Rewritten(**fields, ports=ports, in_place=set(growing))
+
+
+def _last_logits(net: Builder, graph: Graph, logits: Tensor) -> Tensor:
+    """Add a slice of the last position to the graph, so that the optimizer can skip the others."""
+    if len(logits.info.shape or ()) == 2:
+        return logits
     net.sources = logits.producer.sources if logits.producer else ()
-    logits = logits if len(logits.info.shape or ()) == 2 else net.cut(logits, 1, -1)
-    network.nodes += net.nodes
-    network.inputs, network.outputs = (
-        [*inputs.values(), past],
-        [logits, *map(outputs.__getitem__, kept)],
-    )
-    presents = set(growing.values())
+    last = net.cut(logits, 1, -1)
+    graph.nodes += net.nodes
+    return last
+
+
+def _appending_rule(
+    presents: set[Tensor], buffers: dict[Tensor, Tensor], past_length: Tensor, total_length: Tensor
+) -> Rule:
+    """Return a rule that writes new keys and values into the buffer that stands for their cache."""
 
     @rule(Append, layers.Concat)
-    def grow_in_place(graph: GraphEditor, node: Node, layer: Layer) -> Replacement:
+    def append_in_place(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
         if node.output not in presents or not layer.pure:
             return None
         if isinstance(layer, Append):
-            new, starts, _, old = node.operands
-            buffer = buffers[old]
-            return graph.add(AppendInPlace(), graph.cast(new, buffer.dtype), starts, None, buffer)
-        old, new = node.operands
-        grown = graph.add(AppendInPlace(), new, graph.sizes(past), None, buffers[old])
-        return graph.cut(grown, 2, 0, total)
+            new, starts, _, past = node.operands
+            buffer = buffers[past]
+            return editor.add(AppendInPlace(), editor.cast(new, buffer.dtype), starts, None, buffer)
+        past, new = node.operands
+        grown = editor.add(AppendInPlace(), new, editor.sizes(past_length), None, buffers[past])
+        return editor.cut(grown, 2, 0, total_length)
+
+    return append_in_place
+
+
+def _mask_rule(mask: Tensor | None, total_length: Tensor) -> Rule:
+    """Return a rule that takes the shape and the sum of the mask, all ones, from its length."""
 
     @rule(layers.ShapeOf, layers.Reduce)
-    def count_mask(graph: GraphEditor, node: Node, layer: Layer) -> Replacement:
+    def count_mask(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
         if node.inputs[0] is not mask:
             return None
         if not isinstance(layer, layers.Reduce):
-            return graph.sizes(1, total)
+            return editor.sizes(1, total_length)
         axes = node.input(1)
-        if (
-            layer.reduction is not layers.Reduction.SUM
-            or not axes
-            or axes.ints not in ((1,), (-1,))
-        ):
+        if layer.reduction is not layers.Reduction.SUM or not axes:
             return None
-        return graph.cast(
-            graph.add(layers.Reshape(), total, ints([1] * node.output.rank)), node.output.dtype
-        )
+        if axes.ints not in ((1,), (-1,)):
+            return None
+        count = editor.add(layers.Reshape(), total_length, ints([1] * node.output.rank))
+        return editor.cast(count, node.output.dtype)
 
-    GraphEditor(network, net.evaluate, options).sweep(grow_in_place, count_mask)
-    names = {"input_names": [*inputs, PAST_LENGTH], "output_names": [ports.logits, *kept]}
-    fields: dict[str, Any] = vars(model) | names | {"overridable": {}}
-    return Rewritten(**fields, ports=ports, in_place=set(growing))
+    return count_mask
 
 
 @rule(layers.Concat)
-def _join_before_widening(graph: GraphEditor, node: Node, layer: Layer) -> Replacement:
-    """An operator that computes in float32 joins its float16 cache in that type too."""
-    casts = [x.producer for x in node.operands if x.producer and _is_cast(x.producer)]
-    parts = [cast.operands[0] for cast in casts if cast.operands[0].dtype == _HALF]
-    back = [one.output for one in graph.readers(node.output) if _is_cast(one)]
-    if len(parts) < len(node.operands) or [x.dtype for x in back] != [_HALF]:
+def _join_before_widening(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
+    """Join a float16 cache in float16, where a parser has widened its whole operator to float32."""
+    casts = [x.producer for x in node.operands if x.producer and _is_implicit_cast(x.producer)]
+    parts = [cast.operands[0] for cast in casts if cast.operands[0].dtype == _FLOAT16]
+    narrowed = [one.output for one in editor.readers(node.output) if _is_implicit_cast(one)]
+    if len(parts) < len(node.operands) or [x.dtype for x in narrowed] != [_FLOAT16]:
         return None
-    joined = graph.add(layer, *parts)
-    return {back[0]: joined, node.output: graph.cast(joined, node.output.dtype)}
+    joined = editor.add(layer, *parts)
+    return {narrowed[0]: joined, node.output: editor.cast(joined, node.output.dtype)}
 
 
-def _is_cast(node: Node) -> bool:
+def _is_implicit_cast(node: Node) -> bool:
     return isinstance(node.layer, layers.Cast) and node.layer.implicit
 
 
 def _define(net: Builder, old: Tensor, new: Tensor) -> None:
-    """The last node makes what was an input."""
+    """Make the builder's last node, which gives `new`, compute the former input `old` instead."""
     node = net.nodes[-1]
     assert node.output is new
     node.outputs, old.producer = [old], node
 
 
 def _grows(cache: Cache, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> bool:
-    """Whether the output is the input with the new heads after it."""
+    """Return whether the cache's output is its input, followed by the new keys or values."""
     past, node = inputs[cache.past], outputs[cache.present].producer
     if node is None or cache.axis != 2 or len(cache.shape) != 4:
         return False
@@ -145,14 +173,15 @@ def _grows(cache: Cache, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) 
     return joins and len(node.inputs) == 2 and node.inputs[0] is past
 
 
-def _is_quantized(model: Model) -> bool:
+def _is_quantized(graph: Graph) -> bool:
     return any(
         isinstance(node.layer, layers.Product) and node.operands[1].quantization
-        for node in model.graph.nodes
+        for node in graph.nodes
     )
 
 
-def _only_attended(model: Model, present: Tensor) -> bool:
-    readers = [node for node in model.graph.nodes if present in node.inputs]
+def _is_only_attended(graph: Graph, present: Tensor) -> bool:
+    """Return whether only CausalAttention reads the cache, which it can do in float16."""
+    readers = [node for node in graph.nodes if present in node.inputs]
     is_appended = present.producer is not None and isinstance(present.producer.layer, Append)
     return is_appended and all(isinstance(node.layer, CausalAttention) for node in readers)

@@ -1,37 +1,43 @@
-"""Makes a network hold its tensors in float16. The arithmetic inside a layer stays float32."""
+"""Simulates hardware that stores tensors in float16, for `nncli compare --precision float16`.
+
+Constants are rounded, and each computed tensor is cast to float16 and back. The arithmetic inside
+a layer stays float32, so no backend needs float16 kernels.
+"""
 
 import numpy as np
 
 from ..network import FLOAT32, Graph, Node, Tensor, constant, layers
 from ..network.file_tensors import varying_tensors
 
-_HALF = np.dtype(np.float16)
-_LARGEST = float(np.finfo(_HALF).max)
+_FLOAT16 = np.dtype(np.float16)
+_LARGEST = float(np.finfo(_FLOAT16).max)
 
 
 def round_to_half(graph: Graph) -> None:
-    """In place. Shape arithmetic is left exact."""
+    """Round the graph's float32 tensors in place, but leave shape arithmetic exact."""
     data = varying_tensors(graph, through_shapes=False)
     rounded: dict[Tensor, Tensor] = {}
     nodes: list[Node] = []
 
-    def cast(tensor: Tensor, dtype: np.dtype[np.generic], origin: Node | None) -> Tensor:
+    def cast(tensor: Tensor, dtype: np.dtype[np.generic], producer: Node | None) -> Tensor:
         result = Tensor(tensor.info._replace(dtype=dtype))
-        sources = origin.sources if origin else ()
+        sources = producer.sources if producer else ()
         result.producer = Node(layers.Cast(dtype), [tensor], [result], sources)
         nodes.append(result.producer)
         return result
 
-    def held(tensor: Tensor) -> Tensor:
+    def stored(tensor: Tensor) -> Tensor:
         if tensor.dtype != FLOAT32 or tensor.info.sequence or tensor in rounded:
             return rounded.get(tensor, tensor)
         if tensor.value is not None:
             # Converters saturate constants, such as a mask's lowest float, but keep infinities.
             value = tensor.value
             limited = np.where(np.isinf(value), value, np.clip(value, -_LARGEST, _LARGEST))
-            rounded[tensor] = constant(limited.astype(_HALF), FLOAT32, name=tensor.name)
+            rounded[tensor] = constant(limited.astype(_FLOAT16), FLOAT32, name=tensor.name)
         elif tensor in data:
-            rounded[tensor] = cast(cast(tensor, _HALF, tensor.producer), FLOAT32, tensor.producer)
+            rounded[tensor] = cast(
+                cast(tensor, _FLOAT16, tensor.producer), FLOAT32, tensor.producer
+            )
         return rounded.get(tensor, tensor)
 
     for node in graph.nodes:
@@ -39,9 +45,9 @@ def round_to_half(graph: Graph) -> None:
             round_to_half(subgraph)
         if not data.isdisjoint(node.operands):
             node.inputs = [
-                held(tensor) if tensor and index not in node.layer.sizing_inputs else tensor
+                stored(tensor) if tensor and index not in node.layer.sizing_inputs else tensor
                 for index, tensor in enumerate(node.inputs)
             ]
         nodes.append(node)
-    graph.outputs = list(map(held, graph.outputs))
+    graph.outputs = list(map(stored, graph.outputs))
     graph.nodes = nodes

@@ -1,4 +1,4 @@
-"""The layer network that both file formats are parsed into."""
+"""The graph that both file formats are parsed into: its layers, tensors, shapes and builder."""
 
 from . import layers
 from .builder import Builder, Evaluator
@@ -12,7 +12,7 @@ from .errors import (
     UnsupportedError,
     require,
 )
-from .graph import Graph, Node, Source, Tensor, constant, ints
+from .graph import Graph, Node, Origin, Source, Tensor, constant, ints
 from .layer import UNBOUNDED, Bounds, Layer
 from .limits import check_limit
 from .model import Model
@@ -44,6 +44,7 @@ __all__ = [
     "ModelError",
     "Node",
     "NodeError",
+    "Origin",
     "Quantization",
     "Shape",
     "Source",
@@ -60,4 +61,4 @@ __all__ = [
     "is_static",
     "layers",
     "require",
-]  # fmt: skip
+]

@@ -1,4 +1,9 @@
-"""Grows a network, checking and sizing each layer as it is added."""
+"""Builds a graph one node at a time, with shape inference and a little constant folding.
+
+Each layer is checked as it is added, so an error names the operator that is being parsed. Small
+results are folded at once, and symbolic sizes are followed through shape arithmetic, because a
+parser often needs an operand such as a shape or a list of axes as numbers.
+"""
 
 from __future__ import annotations
 
@@ -25,10 +30,11 @@ _EAGER_FOLD_ELEMENTS = 64
 
 
 class Builder(Shorthands):
-    """Nodes are stamped with the current `sources`, which a parser sets before each operator.
+    """A builder collects the inputs and nodes of one graph.
 
-    `shapes` replaces the declared shapes of the named inputs. A network that is only looked at
-    has no `will_run`, and its large constants may be mapped from the file and never read.
+    Each node gets the current `sources`, which a parser sets before each operator. `shapes`
+    replaces the declared shapes of the named inputs. `will_run` is false for a graph that is only
+    looked at, whose large constants may then be mapped from the file and never read.
     """
 
     def __init__(
@@ -39,11 +45,12 @@ class Builder(Shorthands):
         self.inputs: list[Tensor] = []
         self.nodes: list[Node] = []
         self.shapes = shapes or {}
-        self.half_roundings = 0  # the layers so far that round a result to 16 bits
+        # This counts the layers so far that round a result to a 16-bit float.
+        self.half_roundings = 0
         self._inner_layers = 0
 
     def nested(self) -> Builder:
-        """A builder for a subgraph."""
+        """Return a builder for a subgraph."""
         return Builder(self.evaluate)
 
     def input(self, name: str, info: TensorInfo) -> Tensor:
@@ -80,7 +87,7 @@ class Builder(Shorthands):
         return Graph(self.inputs, list(outputs), self.nodes)
 
     def _fold(self, node: Node) -> bool:
-        """Work out what is already known of small outputs. True if they became constants."""
+        """Work out what is known of small outputs, and return whether they became constants."""
         layer, operands = node.layer, node.operands
         if not layer.pure or node.subgraphs or isinstance(layer, layers.QuantizeConversion):
             return False
@@ -109,7 +116,7 @@ class Builder(Shorthands):
         if all(output.value is not None for output in node.outputs):
             return True
         for output in node.outputs:
-            if output.value is not None:  # a tensor is either computed or constant, never both
+            if output.value is not None:  # A tensor is computed or constant, never both.
                 output.sizes, output.value = output.value.astype(object), None
         return False
 
@@ -143,13 +150,13 @@ class Builder(Shorthands):
 
 
 def _is_inner_rounding(layer: Layer) -> bool:
-    """Not that of an operator that has widened its inputs itself."""
+    """Return whether the layer rounds, other than to end an operator that widened its inputs."""
     is_last = isinstance(layer, layers.Cast) and layer.implicit
     return not (layer.moves_data or layer.keeps_halves or is_last)
 
 
 def _fits(sizes: Array, dtype: DType) -> bool:
-    """Traced sizes are exact, so one that a run would wrap around is left to the run."""
+    """Return whether the dtype holds the sizes. One that would wrap around is left to the run."""
     low, high = integer_range(dtype)
     return all(isinstance(size, Symbol) or low <= size <= high for size in sizes.flat)
 

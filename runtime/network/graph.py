@@ -1,9 +1,14 @@
-"""Tensors, the nodes between them, and networks."""
+"""The intermediate representation: a graph of nodes in running order, joined by tensors.
+
+Both file formats are parsed into it, and every pass edits it in place. Tensors and nodes are
+compared by identity, so they serve as keys. A tool that must keep the graph that it started from
+works on a copy, which is cheap because constants' arrays are never written and so can be shared.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from math import isfinite
 from typing import Any, NamedTuple
 
@@ -21,14 +26,32 @@ _LONGEST_SHOWN_CONSTANT = 8
 _MOST_SYMBOLS = 1024
 
 
-class Tensor:
-    """One edge. A constant has a `value`. In a plan, that may be an array of traced numbers.
+class Source(NamedTuple):
+    """A source is an operator of the model's file, by the name and type that the file gives it."""
 
-    A small integer tensor that is computed from shapes may have `sizes`: an object array of
-    its elements as ints and Symbols.
+    name: str
+    operator: str
+
+
+class Origin(NamedTuple):
+    """An origin identifies the tensor of the model's file whose values a tensor holds."""
+
+    # Among the tensors that depend on the inputs, a repeated name gets "#2", "#3" and so on.
+    name: str
+    # The operator that computes the tensor. It is None for an input or a constant.
+    source: Source | None
+
+
+class Tensor:
+    """A tensor is an edge of a graph.
+
+    A constant has a `value`, which in a plan may be an array of traced numbers. A small integer
+    tensor that is computed from shapes may have `sizes`: an object array of its elements as ints
+    and Symbols. A tensor has no `origin` if the file has no counterpart of it, as is so for most
+    that lie between the layers of one operator, or that the optimizer makes.
     """
 
-    __slots__ = ("info", "name", "producer", "sizes", "value")
+    __slots__ = ("info", "name", "origin", "producer", "sizes", "value")
 
     def __init__(self, info: TensorInfo, name: str = "", value: Array | None = None) -> None:
         self.info = info
@@ -36,6 +59,7 @@ class Tensor:
         self.value = value
         self.sizes: Array | None = None
         self.producer: Node | None = None
+        self.origin: Origin | None = None
 
     def __repr__(self) -> str:
         return f"<{self.name or 'tensor'}: {self.info}>"
@@ -50,7 +74,7 @@ class Tensor:
 
     @property
     def real_dtype(self) -> DType:
-        """The type that arithmetic on this tensor is done in."""
+        """Return the dtype in which arithmetic on this tensor is done."""
         return self.info.dtype if self.info.quantization is None else FLOAT32
 
     @property
@@ -59,7 +83,7 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
-        """Raises Unknown if the rank is."""
+        """Return the shape, or raise Unknown if even the rank is not known."""
         if self.info.shape is None:
             raise Unknown
         return self.info.shape
@@ -70,7 +94,7 @@ class Tensor:
 
     @property
     def ints(self) -> tuple[int, ...]:
-        """A constant's elements. Raises Unknown for any other tensor."""
+        """Return a constant's elements as ints. Raise Unknown for any other tensor."""
         if self.value is None:
             raise Unknown
         if self.dtype.kind not in "iub" and self.value.size:
@@ -85,7 +109,7 @@ class Tensor:
 
     @property
     def dims(self) -> Shape:
-        """The elements as sizes, with Symbols for those that only a run can tell."""
+        """Return the elements as sizes, with Symbols for those that only a run can tell."""
         if self.value is not None:
             return self.ints
         if self.sizes is not None:
@@ -108,7 +132,7 @@ class Tensor:
 
     @property
     def numbers(self) -> Array:
-        """A constant's real values."""
+        """Return a constant's real values, which must not be strings or complex numbers."""
         require(kind_of(self.dtype) in "bif", f"expected real numbers, but got {self.info}")
         return self.real_value()
 
@@ -118,7 +142,7 @@ class Tensor:
         return self.numbers.item()
 
     def real_value(self) -> Array:
-        """A constant's value, decoded if it is quantized."""
+        """Return a constant's value, dequantized if it is quantized."""
         if self.value is None:
             raise Unknown
         value: Array = materialized(self.value)
@@ -134,19 +158,20 @@ def constant(
     name: str = "",
 ) -> Tensor:
     try:
-        array = np.asarray(value, dtype).view()  # so that a run never hands it out as its own
+        # A run copies any output that is a view, so no caller gets the constant's own memory.
+        array = np.asarray(value, dtype).view()
     except OverflowError:
         raise LayerError(f"a number does not fit the type {dtype}") from None
     return Tensor(TensorInfo(array.dtype, array.shape, quantization), name, array)
 
 
 def ints(values: ArrayLike) -> Tensor:
-    """A constant of axes, sizes or indices."""
+    """Return an int64 constant, as layers take for axes, sizes and indices."""
     return constant(values, INT64)
 
 
 def like(x: Tensor, value: Tensor | float) -> Tensor:
-    """A number as a constant of x's type."""
+    """Return a number as a constant of x's real dtype, and a tensor as it is."""
     if isinstance(value, Tensor):
         return value
     require(not x.dtype.hasobject, "it does not take strings")
@@ -155,21 +180,14 @@ def like(x: Tensor, value: Tensor | float) -> Tensor:
 
 
 def with_value(tensor: Tensor | None, value: Value) -> Tensor | None:
-    """The tensor as it is in one run."""
+    """Return the tensor as a constant that has its value in one run."""
     if tensor is None or tensor.value is not None or not isinstance(value, np.ndarray):
         return tensor
     return Tensor(tensor.info._replace(shape=value.shape), tensor.name, value)
 
 
-class Source(NamedTuple):
-    """A node of the model file, in the user's own words."""
-
-    name: str
-    operator: str
-
-
 class Nesting(Layer):
-    """A layer that runs other networks."""
+    """A nesting layer runs subgraphs, as If and Loop do."""
 
     @property
     def subgraphs(self) -> tuple[Graph, ...]:
@@ -178,7 +196,11 @@ class Nesting(Layer):
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """A layer applied to tensors. `sources` follows it through every rewrite."""
+    """A node is a layer applied to tensors.
+
+    Its `sources` are the file's operators whose work it does, the main one first. Every rewrite
+    hands them on, so that errors and profiles can use the user's names.
+    """
 
     layer: Layer
     inputs: list[Tensor | None]
@@ -195,12 +217,12 @@ class Node:
 
     @property
     def operands(self) -> list[Tensor]:
-        """The inputs that are not omitted."""
+        """Return the inputs that are not omitted."""
         return [tensor for tensor in self.inputs if tensor is not None]
 
     @property
     def data(self) -> list[Tensor]:
-        """The inputs that are not parameters."""
+        """Return the inputs that hold data, as opposed to parameters such as axes."""
         return [tensor for tensor in self.inputs[self.layer.data_inputs] if tensor is not None]
 
     @property
@@ -229,7 +251,7 @@ class Node:
         return error
 
     def explain(self, cause: object, inputs: Sequence[Tensor | None] | None = None) -> str:
-        """An error message: the node, the cause, and each input's type."""
+        """Return an error message that names the node, the cause, and each input's type."""
         lines = [f"{self._title} cannot run: {cause}."]
         for index, tensor in enumerate(self.inputs if inputs is None else inputs):
             if tensor is not None:
@@ -242,14 +264,22 @@ class Node:
 
 @dataclass(eq=False)
 class Graph:
-    """Nodes in an order in which they can run. Subgraphs share only constants with it."""
+    """A graph is a list of nodes in running order. Its subgraphs share only constants with it."""
 
     inputs: list[Tensor]
     outputs: list[Tensor]
     nodes: list[Node]
 
+    def copy(self) -> Graph:
+        """Return a graph that can be edited, optimized or loaded without changing this one.
+
+        Its nodes, tensors and subgraphs are new. It shares what nobody writes to: constants'
+        arrays, symbols, and the layers that hold no graph.
+        """
+        return _Copier().copy(self)
+
     def walk(self) -> Iterator[Node]:
-        """Every node, those of subgraphs included."""
+        """Yield every node, including those of subgraphs."""
         for node in self.nodes:
             yield node
             for subgraph in node.subgraphs:
@@ -259,14 +289,14 @@ class Graph:
         """Return the tensors that serve only as the second operand of the chosen nodes."""
         weights, others = set[Tensor](), set(self.outputs)
         for node in self.walk():
-            takes = is_chosen(node)
-            for place, tensor in enumerate(node.operands):
-                (weights if takes and place == 1 else others).add(tensor)
+            takes_weights = is_chosen(node)
+            for index, tensor in enumerate(node.operands):
+                (weights if takes_weights and index == 1 else others).add(tensor)
             others.update(tensor for inner in node.subgraphs for tensor in inner.outputs)
         return weights - others
 
     def forget_producers(self) -> None:
-        """Break the cycles between nodes and their outputs, once the network has served."""
+        """Break the cycles between nodes and their outputs, so that dropping the graph frees it."""
         for node in self.walk():
             for tensor in node.outputs:
                 tensor.producer = None
@@ -285,3 +315,61 @@ class Graph:
             inputs, outputs = ", ".join(map(show, node.inputs)), ", ".join(map(show, node.outputs))
             lines.append(f"{outputs} = {node.kind}({inputs})")
         return "\n".join([*lines, "outputs " + ", ".join(map(show, self.outputs))])
+
+
+class _Copier:
+    """A copier copies each tensor, node and graph once, so what was shared stays shared."""
+
+    def __init__(self) -> None:
+        self._tensors: dict[Tensor, Tensor] = {}
+        self._nodes: dict[Node, Node] = {}
+        self._graphs: dict[Graph, Graph] = {}
+
+    def copy(self, graph: Graph) -> Graph:
+        copied = self._graph(graph)
+        # Following producers while copying would recurse as deeply as the graph is long.
+        for old, new in self._tensors.items():
+            new.producer = old.producer and self._nodes.get(old.producer)
+        return copied
+
+    def _graph(self, graph: Graph) -> Graph:
+        if graph not in self._graphs:
+            inputs, outputs = map(self._tensor, graph.inputs), map(self._tensor, graph.outputs)
+            nodes = map(self._node, graph.nodes)
+            self._graphs[graph] = Graph(list(inputs), list(outputs), list(nodes))
+        return self._graphs[graph]
+
+    def _tensor(self, tensor: Tensor) -> Tensor:
+        if tensor not in self._tensors:
+            copied = self._tensors[tensor] = Tensor(tensor.info, tensor.name, tensor.value)
+            copied.sizes, copied.origin = tensor.sizes, tensor.origin
+        return self._tensors[tensor]
+
+    def _node(self, node: Node) -> Node:
+        if node not in self._nodes:
+            inputs = [tensor and self._tensor(tensor) for tensor in node.inputs]
+            outputs = list(map(self._tensor, node.outputs))
+            self._nodes[node] = Node(self._layer(node.layer), inputs, outputs, node.sources)
+        return self._nodes[node]
+
+    def _layer(self, layer: Layer) -> Layer:
+        """Copy a layer that holds a graph. A fused one also names tensors and nodes of its body."""
+        if Graph not in map(type, vars(layer).values()):
+            return layer
+        names = (field.name for field in fields(layer))
+        return replace(layer, **{name: self._parameter(getattr(layer, name)) for name in names})
+
+    def _parameter(self, value: Any) -> Any:
+        match value:
+            case Graph():
+                return self._graph(value)
+            case Node():
+                return self._node(value)
+            case Tensor():
+                return self._tensor(value)
+            case Layer():
+                return self._layer(value)
+            case tuple():
+                make = getattr(value, "_make", tuple)  # A named tuple keeps its class.
+                return make(map(self._parameter, value))
+        return value

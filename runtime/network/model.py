@@ -1,7 +1,11 @@
-"""A network with the names and hints of its file."""
+"""A model: a graph, together with the names and hints that its file gives its ports.
 
+They are kept apart from the graph because no pass or backend needs them.
+"""
+
+from copy import copy
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from .graph import Graph
 from .quantization import Array
@@ -9,7 +13,7 @@ from .types import TensorInfo
 
 
 class Calibration(NamedTuple):
-    """A sigmoid for each class, which turns a raw score into one that can be compared."""
+    """A calibration is a sigmoid for each class, which makes raw scores comparable."""
 
     # What is done to a score first: "identity", "log" or "inverse logistic".
     transformation: str
@@ -20,7 +24,7 @@ class Calibration(NamedTuple):
 
 
 class BoxForm(NamedTuple):
-    """How four numbers describe a box."""
+    """A box form says how four numbers describe a box."""
 
     # It is "corners", "corner and size", or "centre and size". Each has x before y.
     kind: str
@@ -31,7 +35,7 @@ class BoxForm(NamedTuple):
 
 @dataclass
 class PortMetadata:
-    """What a TFLite file's metadata says about one input or output."""
+    """This is what a TFLite file's metadata says about one input or output."""
 
     title: str = ""
     # The mean and std. (x - mean) / std applies before quantizing.
@@ -44,7 +48,7 @@ class PortMetadata:
 
 @dataclass(eq=False)
 class Model:
-    """A network, and what its file says about using it."""
+    """A model is a graph, and what its file says about using it."""
 
     graph: Graph
     format: str
@@ -70,8 +74,16 @@ class Model:
     signatures: list[str] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)
 
+    def copy(self) -> Self:
+        """Return a model with a copy of the graph, and with lists and dicts of its own."""
+        copied = copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, Graph | list | dict | set):
+                setattr(copied, name, value.copy())
+        return copied
+
     @property
     def feedable(self) -> dict[str, TensorInfo]:
-        """The inputs, then the overridable constants."""
+        """Return the type of each input, and then of each overridable constant, by name."""
         infos = (tensor.info for tensor in self.graph.inputs)
         return dict(zip(self.input_names, infos, strict=True)) | self.overridable

@@ -1,4 +1,10 @@
-"""The rewriting core: a network that knows each tensor's readers, and sweeps rules over it."""
+"""The core of the optimizer: an editor that sweeps local rewrite rules over a graph.
+
+The editor keeps def-use chains, so a rule can ask who reads a tensor. A rule only adds nodes and
+returns a replacement. The editor then reconnects the readers, removes dead nodes, and hands on
+sources and origins, so a rule that gives up halfway leaves nothing behind. The graph is edited in
+place, which frees each weight as soon as its successor exists.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +21,7 @@ from ..network.limits import spend
 from ..options import Options, Rounding
 from .sources import transfer_sources
 
-# What takes the place of a node's output, of each of its outputs, or of any later tensors.
+# A rule replaces a node's only output, each of its outputs, or any later tensors.
 Replacement: TypeAlias = Tensor | list[Tensor] | dict[Tensor, Tensor] | None
 Rewrite: TypeAlias = Callable[["GraphEditor", Node, Any], Replacement]
 
@@ -31,27 +37,27 @@ class Rule(NamedTuple):
 
 
 def rule(*kinds: type[Layer]) -> Callable[[Rewrite], Rule]:
-    """Make a rule of `rewrite(graph, node, layer)`, for the nodes of these kinds.
+    """Make a rule of `rewrite(editor, node, layer)`, for the nodes of these kinds.
 
-    It adds layers to the graph and returns the replacement. To pass it returns None, or asks
-    for a shape or value that is Unknown; whatever it has added is then dropped.
+    The function adds layers to the graph and returns the replacement. It declines by returning
+    None, or by asking for a shape or value that is Unknown. Whatever it has added is then dropped.
     """
     return lambda rewrite: Rule(kinds, rewrite)
 
 
 def rounding(*rules: Rule) -> tuple[Rule, ...]:
-    """Marks rules that may change a result's last bits, and that exact precision leaves out."""
+    """Mark rules that may change a result's last bits, and that exact precision leaves out."""
     return tuple(one._replace(moves_rounding=True) for one in rules)
 
 
 def checking(rewrite: Rewrite) -> Rewrite:
-    """For a rewrite that puts the file's own layers to their rules, and so may find a fault."""
+    """Mark a rewrite that checks the file's own layers again, and so may find a fault in them."""
     _CHECKS.add(rewrite)
     return rewrite
 
 
 class GraphEditor(Builder):
-    """Edits a network in place, so that a weight is freed as soon as its successor exists.
+    """An editor is a builder whose nodes go into an existing graph.
 
     New nodes take the place in the running order of the node that the rule was given.
     """
@@ -64,15 +70,16 @@ class GraphEditor(Builder):
         self.options, self.is_inner = options, is_inner
         # What an analysis has found out about tensors, in the present sweep.
         self.findings: defaultdict[object, dict[Tensor, Any]] = defaultdict(dict)
-        # With the places among each reader's inputs.
+        # For each reader of a tensor, this has the indices at which the tensor is its input.
         self._readers: defaultdict[Tensor, dict[Node, list[int]]] = defaultdict(dict)
         graph.outputs = graph.outputs.copy()
-        self._exported: dict[Tensor, list[int]] = {}
-        for place, tensor in enumerate(graph.outputs):
-            self._exported.setdefault(tensor, []).append(place)
+        self._output_indices: dict[Tensor, list[int]] = {}
+        for index, tensor in enumerate(graph.outputs):
+            self._output_indices.setdefault(tensor, []).append(index)
         self._live: set[Node] = set()
         self._visited: set[Node] = set()
-        self._stale: set[Node] = set()  # more is known of their inputs than when they were sized
+        # More is known of these nodes' inputs than when their shapes were inferred.
+        self._stale: set[Node] = set()
         self._has_fault = False
         for node in reversed(graph.nodes):
             if self._is_needed(node):
@@ -88,34 +95,34 @@ class GraphEditor(Builder):
         return node in self._live
 
     def is_ahead(self, node: Node) -> bool:
-        """Whether it runs after the node that is being rewritten."""
+        """Return whether the node runs after the one that is being rewritten."""
         return node not in self._visited
 
     def is_output(self, tensor: Tensor) -> bool:
-        return tensor in self._exported
+        return tensor in self._output_indices
 
     def sole_reader(self, tensor: Tensor) -> Node | None:
         readers = self.readers(tensor)
         return next(iter(readers)) if len(readers) == 1 and not self.is_output(tensor) else None
 
     def fusable(self, tensor: Tensor, *kinds: type[Layer]) -> tuple[Node, Any] | None:
-        """The tensor's producer and its layer, if of these kinds and serving one reader only."""
+        """Return the producer and its layer, if that is of these kinds and has only one reader."""
         node = tensor.producer
         if node and isinstance(node.layer, kinds) and self.sole_reader(tensor):
             return node, node.layer
         return None
 
     def must_keep_rounding(self, *tensors: Tensor) -> bool:
-        """Whether arithmetic on these tensors has to stay exactly as the file has it."""
+        """Return whether arithmetic on these tensors has to stay exactly as the file has it."""
         exact = self.options.rounding is Rounding.TFLITE_MICRO
         return exact and any(tensor.quantization for tensor in tensors)
 
     def may_copy(self, weights: Tensor) -> bool:
-        """Whether a fusion is worth a changed copy of these weights."""
+        """Return whether a fusion is worth a changed copy of these weights."""
         return not (self._is_large and place_of(weights))
 
     def add_like(self, result: Tensor, layer: Layer, *inputs: Tensor | None) -> Tensor:
-        """Add a layer whose output is encoded as `result` is."""
+        """Add a layer whose output has the dtype and quantization of a quantized `result`."""
         return self.add(layer, *inputs, encoding=result.info.encoding)
 
     def repeat(
@@ -148,7 +155,7 @@ class GraphEditor(Builder):
             kind = type(node.layer)
             if kind not in by_kind:
                 by_kind[kind] = [one.rewrite for one in rules if issubclass(kind, one.kinds)]
-            rewrites = [_resize, *by_kind[kind]] if node in self._stale else by_kind[kind]
+            rewrites = [_infer_again, *by_kind[kind]] if node in self._stale else by_kind[kind]
             if any(self._attempt(rewrite, node) for rewrite in rewrites):
                 pending.extend(reversed(self.nodes))
             else:
@@ -175,12 +182,12 @@ class GraphEditor(Builder):
     def _fold(self, node: Node) -> bool:
         try:
             return super()._fold(node)
-        except LayerError:  # the layer is valid, so the fault lies in the file's constants
+        except LayerError:  # The layer is valid, so the fault lies in the file's constants.
             self._has_fault = True
             raise
 
     def _note_rejection(self, rewrite: Rewrite, node: Node, error: Exception) -> None:
-        """A faulty node is left for a run to report. If there is none, the rule is wrong."""
+        """Warn that the rule is wrong, unless the file has a faulty node for a run to report."""
         self._has_fault |= rewrite in _CHECKS
         if not self._has_fault:
             failure = f"{rewrite.__name__} made an invalid layer of node '{node.name}' ({error})"
@@ -207,34 +214,34 @@ class GraphEditor(Builder):
         return {t: t.value.nbytes for t in tensors if t.value is not None and not self.readers(t)}
 
     def _account(self, node: Node, added: dict[Tensor, int], dropped: list[Tensor]) -> None:
-        """For the constants that a rewrite has made, and those that it may have replaced."""
+        """Charge the constants that a rewrite made to the limit, and refund those that it freed."""
         freed = self._unread_constants(dropped)
         if growth := sum(added.values()) - sum(freed.values()):
             spend("folded_bytes", growth, f"computing constants, up to node '{node.name}',")
 
     def _replace(self, old: Tensor, new: Tensor, is_new: bool) -> None:
         if is_new:
-            new.name = old.name or new.name
+            new.name, new.origin = old.name or new.name, old.origin or new.origin
             new.info = new.info._replace(shape=_best_shape(old.info.shape, new.info.shape))
             new.sizes = old.sizes if new.sizes is None else new.sizes
         elif new.producer or new.value is not None:
-            new.name = new.name or old.name
+            new.name, new.origin = new.name or old.name, new.origin or old.origin
         readers = self._readers.pop(old, {})
-        for reader, places in readers.items():
-            for place in places:
-                reader.inputs[place] = new
-            self._readers[new].setdefault(reader, []).extend(places)
+        for reader, indices in readers.items():
+            for index in indices:
+                reader.inputs[index] = new
+            self._readers[new].setdefault(reader, []).extend(indices)
         if new.value is not None or new.info.shape != old.info.shape or new.sizes is not old.sizes:
             self._stale.update(readers)
-        for place in self._exported.pop(old, ()):
-            self.graph.outputs[place] = new
-            self._exported.setdefault(new, []).append(place)
+        for index in self._output_indices.pop(old, ()):
+            self.graph.outputs[index] = new
+            self._output_indices.setdefault(new, []).append(index)
 
     def _link(self, node: Node) -> None:
         self._live.add(node)
-        for place, tensor in enumerate(node.inputs):
+        for index, tensor in enumerate(node.inputs):
             if tensor is not None:
-                self._readers[tensor].setdefault(node, []).append(place)
+                self._readers[tensor].setdefault(node, []).append(index)
 
     def _unlink(self, node: Node) -> None:
         self._live.remove(node)
@@ -244,7 +251,7 @@ class GraphEditor(Builder):
                 del self._readers[tensor]
 
     def _is_needed(self, node: Node) -> bool:
-        read = any(self._readers.get(t) or t in self._exported for t in node.outputs)
+        read = any(self._readers.get(t) or t in self._output_indices for t in node.outputs)
         return read or _must_run(node)
 
     def _remove(self, root: Node, suspects: list[Node]) -> list[Node]:
@@ -262,14 +269,14 @@ class GraphEditor(Builder):
 
 
 @checking
-def _resize(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
+def _infer_again(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     """Infer a node's shapes again. Small results that are now known become constants."""
     editor._stale.discard(node)
     if isinstance(layer, layers.Foreign) or not node.outputs:
         return None
     try:
         results = editor.repeat(node, node.inputs)
-    except NodeError as error:  # backends and other rules count on inputs that a layer accepts
+    except NodeError as error:  # Backends and other rules count on inputs that a layer accepts.
         infos = tuple(output.info for output in node.outputs)
         return editor.add_many(Rejected(node.kind, infos, error.cause), *node.inputs)
     if not editor.nodes:
@@ -289,7 +296,10 @@ def _symbols(tensor: Tensor) -> Iterable[Dim]:
 
 
 def _best_shape(old: Shape | None, new: Shape | None, better: Collection[Dim] = ()) -> Shape | None:
-    """Of two true shapes. An old Symbol is kept by default, since other tensors share it."""
+    """Merge two shapes that both hold for a tensor.
+
+    An old Symbol is kept, since other tensors share it, unless the new size is known or `better`.
+    """
     if old is None or new is None or old == new or len(old) != len(new):
         return old if new is None else new
     return tuple(

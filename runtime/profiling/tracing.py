@@ -1,7 +1,8 @@
 """Shows a run's intermediate tensors to a callback.
 
-A Watch layer goes after each wanted tensor before optimizing. So the optimizer keeps that tensor
-in the file's layout, and is free to fuse everything else.
+The transform `AddWatches` puts a Watch layer after each wanted tensor, before optimizing. So the
+optimizer keeps that tensor in the file's layout, and is free to fuse everything else. A small
+backend runs the Watch layers, so the real backends need no hook for tracing.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from functools import partial
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,20 +19,20 @@ import numpy as np
 from ..backends import Backend, Call, Executable, Segment
 from ..execution.loaded_network import LoadedNetwork
 from ..execution.state import Stream
-from ..loading.preparation import Parse
+from ..loading.preparation import Parse, Transform
 from ..memory.store import WeightStore
 from ..network import Builder, Graph, InputError, Layer, Model, Node, Tensor, TensorInfo, Value
 from ..network.file_tensors import FileTensor, file_tensors
 from ..network.layer import with_parameters
 from ..options import Options
 
-# It owns the value that it gets.
+# A callback owns the value that it gets.
 Callback: TypeAlias = Callable[[FileTensor, Any], Any]
 
 
 @with_parameters
 class Watch(Layer):
-    """Hands its input to the run's callback. If it `replaces`, it gives what that returns."""
+    """A watch hands its input to the run's callback. If it `replaces`, it gives the result."""
 
     pure = False
     has_effect = True
@@ -81,7 +82,7 @@ class _WatchBackend(Backend):
 
 
 class Tracer:
-    """A model, loaded so that it shows the tensors that `patterns` match.
+    """A tracer is a model that is loaded so that it shows the tensors that `patterns` match.
 
     A pattern is a name, or has the shell's wildcards. With `stop_at`, that tensor is the only
     output. With `replacing`, the run goes on with the arrays that the callback returns.
@@ -99,34 +100,62 @@ class Tracer:
     ) -> None:
         # Layers that are kept from fusing may have no workload on the chosen backends.
         options = replace(options, backends=tuple(dict.fromkeys([*options.backends, "reference"])))
-        watched = partial(_parse_watched, parse, patterns, stop_at, replacing)
-        self._graph = LoadedNetwork(watched, options, _WatchBackend(options), store=store)
-        self.model = self._graph.model
+        transforms: list[Transform] = [AddWatches(patterns, replacing)]
+        if stop_at is not None:
+            transforms.append(StopAt(stop_at))
+        self._network = LoadedNetwork(
+            parse, options, _WatchBackend(options), store=store, transforms=transforms
+        )
+        self.model = self._network.model
 
     def run(
         self, feeds: Mapping[str, Any], callback: Callback, stream: Stream | None = None
     ) -> dict[str, Value]:
-        """Without a stream, a stateful model starts afresh."""
-        return self._graph.run(feeds, None, stream or Stream(), _WatchedCall({}, callback=callback))
+        """Run the model and return its outputs. Without a stream, its state starts afresh."""
+        call = _WatchedCall({}, callback=callback)
+        return self._network.run(feeds, None, stream or Stream(), call)
 
 
-def _parse_watched(
-    parse: Parse, patterns: Collection[str], stop_at: str | None, replacing: bool, net: Builder
-) -> Model:
-    model = parse(net)
-    tensors = file_tensors(model)
-    by_name = {named.name: tensor for tensor, named in tensors.items()}
-    wanted = {by_name[name] for pattern in patterns for name in _matches(pattern, by_name)}
-    if stop_at is not None:
-        if stop_at not in by_name:
-            raise InputError(no_such_tensor(stop_at, by_name))
-        _end_at(model, by_name[stop_at], tensors[by_name[stop_at]])
-    _add_watches(model.graph, {tensor: tensors[tensor] for tensor in wanted}, replacing)
-    return model
+@dataclass(frozen=True)
+class AddWatches:
+    """This transform puts a Watch after each of the file's tensors that a pattern matches."""
+
+    patterns: Collection[str]
+    replacing: bool = False
+
+    def __call__(self, model: Model, net: Builder) -> Model:
+        tensors = file_tensors(model)
+        by_name = {described.name: tensor for tensor, described in tensors.items()}
+        wanted = {by_name[name] for pattern in self.patterns for name in _matches(pattern, by_name)}
+        _add_watches(model.graph, {tensor: tensors[tensor] for tensor in wanted}, self.replacing)
+        return model
+
+
+@dataclass(frozen=True)
+class StopAt:
+    """This transform makes one of the file's tensors the only output, and drops the later nodes."""
+
+    name: str
+
+    def __call__(self, model: Model, net: Builder) -> Model:
+        by_name = {described.name: tensor for tensor, described in file_tensors(model).items()}
+        if self.name not in by_name:
+            raise InputError(no_such_tensor(self.name, by_name))
+        graph, tensor = model.graph, by_name[self.name]
+        if tensor.producer is None or tensor.producer not in graph.nodes:
+            raise InputError(
+                f"a run cannot stop at '{self.name}', which is inside a branch or loop"
+            )
+        end = graph.nodes.index(tensor.producer) + 1
+        # The watches on the last node's outputs stay.
+        watches = takewhile(lambda node: isinstance(node.layer, Watch), graph.nodes[end:])
+        graph.nodes = [*graph.nodes[:end], *watches]
+        graph.outputs, model.output_names = [tensor], [self.name]
+        return model
 
 
 def _matches(pattern: str, names: Collection[str]) -> list[str]:
-    """A whole name comes first, since names may hold brackets."""
+    """Return the names that match. An exact match comes first, since names may hold brackets."""
     if pattern in names:
         return [pattern]
     found = [name for name in names if fnmatchcase(name, pattern)]
@@ -141,14 +170,6 @@ def no_such_tensor(pattern: str, names: Collection[str]) -> str:
     examples = ", ".join(f"'{name}'" for name in close[:3])
     hint = f"; it has {len(names)}, such as {examples}" if names else ""
     return f"the model computes no tensor '{pattern}'{hint}"
-
-
-def _end_at(model: Model, tensor: Tensor, named: FileTensor) -> None:
-    graph = model.graph
-    if tensor.producer is None or tensor.producer not in graph.nodes:
-        raise InputError(f"a run cannot stop at '{named.name}', which is inside a branch or loop")
-    del graph.nodes[graph.nodes.index(tensor.producer) + 1 :]
-    graph.outputs, model.output_names = [tensor], [named.name]
 
 
 def _add_watches(graph: Graph, wanted: dict[Tensor, FileTensor], replacing: bool) -> None:

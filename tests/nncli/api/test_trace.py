@@ -7,6 +7,7 @@ import pytest
 import nncli
 from support.commands import DIGITS_ONNX, DIGITS_TFLITE, write_model
 from support.onnx_models import normal, run_peer
+from support.parses import record_parses
 
 IMAGE = {"image": normal(2, 1, 16, 16)}
 NAMES = ["conv1", "relu1", "pool1", "conv2", "relu2", "pool2", "flatten", "logits", "scores"]
@@ -94,3 +95,11 @@ def test_names_may_hold_brackets_and_wrong_ones_get_a_hint(tmp_path):
     assert len(traced(network, {"x": [1, 2]}, tensors="block[0]/neg:0")[0]) == 1
     with pytest.raises(nncli.InputError, match=r"no tensor 'neg'.*'block\[0\]/neg:0'"):
         traced(network, {"x": [1, 2]}, tensors="neg")
+
+
+def test_only_the_first_trace_parses_the_file_again(monkeypatch):
+    parsed_files = record_parses(monkeypatch)
+    network = nncli.load(DIGITS_ONNX)
+    for name in NAMES[:4]:
+        assert [port.name for port, _ in traced(network, IMAGE, tensors=name)[0]] == [name]
+    assert parsed_files == [DIGITS_ONNX.name] * 2

@@ -1,6 +1,7 @@
 """`nncli compare`."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -16,7 +17,9 @@ from support.commands import (
     refusal,
     write_model,
 )
+from support.decoders import save_decoder
 from support.onnx_models import make_model, normal
+from support.parses import record_parses
 
 
 def verdicts(report):
@@ -223,3 +226,28 @@ def test_a_random_layer_is_not_blamed_but_a_wrong_one_after_it_is(tmp_path):
         ]
         == "y"
     )
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [DIGITS_ONNX],
+        [DIGITS_ONNX, DIGITS_ONNX],
+        [DIGITS_ONNX, DIGITS_TFLITE],
+        [DIGITS_ONNX, "--precision", "float16"],
+        [DIGITS_ONNX, "--against", "onnxruntime"],
+        [DIGITS_TFLITE, "--against", "unoptimized"],
+        [DIGITS_TFLITE, "--rounding", "tflite-micro"],
+    ],
+)
+def test_each_file_is_parsed_once(monkeypatch, arguments):
+    parsed_files = record_parses(monkeypatch)
+    nncli("compare", *arguments, "-i", SEVEN)
+    assert parsed_files == list(dict.fromkeys(x.name for x in arguments if isinstance(x, Path)))
+
+
+def test_a_language_model_is_parsed_once_though_it_also_writes_the_text(monkeypatch, tmp_path):
+    parsed_files = record_parses(monkeypatch)
+    save_decoder(tmp_path)
+    assert "writes itself" in nncli("compare", tmp_path / "model.onnx").stderr
+    assert parsed_files == ["model.onnx"]
