@@ -1,4 +1,8 @@
-"""The enumerations and option tables of the `tflite` package."""
+"""Gives access to the code that flatc generated from the schema, in the `tflite` package.
+
+The package has a module for each enumeration and table. Using them spares nncli a copy of the
+schema, with its many tables of options.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -11,8 +15,8 @@ from .flatbuffer import FlatTable
 
 
 @cache
-def _module(name: str) -> Any:
-    """Loads the one module, since `import tflite` loads 190 and takes longer than a parse."""
+def generated_module(name: str) -> Any:
+    """Load just one module, since `import tflite` loads 190 and takes longer than a parse."""
     package = find_spec("tflite")
     spec = package and PathFinder.find_spec(name, package.submodule_search_locations)
     if spec is None or spec.loader is None:
@@ -23,11 +27,11 @@ def _module(name: str) -> Any:
 
 
 def schema_class(name: str) -> Any:
-    return getattr(_module(name), name)
+    return getattr(generated_module(name), name)
 
 
 class GeneratedTable:
-    """What a generated class reads its fields through, in place of a `flatbuffers` Table.
+    """A generated class reads its fields through this, in place of a `flatbuffers` Table.
 
     That one needs the whole file in memory. Here a field's offset is its number, plus one so
     that 0 can stand for an absent field, and the generated code only hands it back.
@@ -60,8 +64,8 @@ class Slot(NamedTuple):
     default: Any
 
 
-class _Recorder:
-    """Stands in for a flatbuffers Builder, and keeps the arguments of its last call."""
+class BuilderRecorder:
+    """A recorder stands in for a flatbuffers Builder, and keeps the arguments of its last call."""
 
     method = ""
     arguments: tuple[Any, ...] = ()
@@ -72,36 +76,17 @@ class _Recorder:
 
 @cache
 def table_layout(name: str) -> tuple[int, dict[str, Slot]]:
-    """The number of a table's fields, and the slot of each that is not deprecated.
+    """Return the number of a table's fields, and the slot of each that is not deprecated.
 
     Only the generated functions that write the table know these.
     """
-    recorder, functions, slots = _Recorder(), vars(_module(name)), {}
+    recorder, functions, slots = BuilderRecorder(), vars(generated_module(name)), {}
     for key, function in functions.items():
         if key.startswith(f"{name}Add"):
             function(recorder, 0)
             slots[key.removeprefix(f"{name}Add")] = Slot(*recorder.arguments[::2])
     functions[f"{name}Start"](recorder)
     return recorder.arguments[0], slots
-
-
-@cache
-def field_types(name: str) -> dict[int, str | None]:
-    """By slot: a NumPy type, "[" and one as wide as a vector's items, or "text".
-
-    It is for the tables of options, which hold no others. A deprecated field has None.
-    """
-    (count, slots), recorder, functions = table_layout(name), _Recorder(), vars(_module(name))
-    types: dict[int, str | None] = dict.fromkeys(range(count))
-    for field, slot in slots.items():
-        if start := functions.get(f"{name}Start{field}Vector"):
-            start(recorder, 0)
-            types[slot.number] = f"[u{recorder.arguments[0]}"
-        else:
-            functions[f"{name}Add{field}"](recorder, 0)
-            kind = recorder.method.removeprefix("Prepend").removesuffix("Slot").lower()
-            types[slot.number] = {"uoffsettrelative": "text", "bool": "uint8"}.get(kind, kind)
-    return types
 
 
 @cache

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 from support import tflite_models as tflite
 from support.commands import (
@@ -18,6 +19,7 @@ from support.commands import (
 )
 from support.onnx_models import run_peer
 from support.tflite_models import Graph, Op, const, fed, floats, options, result
+from support.tflite_objects import plain, unpack
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 RESIDUAL = """(float[n, 2] x, bool c) => (float[n, 2] y)
@@ -129,3 +131,63 @@ def test_tflite_subgraphs_and_variables_come_along():
     )
     model = tflite.save(main, branch("EXP"), start, branch("NEG"), branch("SQUARE"))
     assert extracted(model, "-i", "1,-2", "--from", "a")[1]["y"].tolist() == [-6, -8]
+
+
+def test_what_a_tflite_cut_does_not_touch_survives():
+    source = unpack(DIGITS_TFLITE.read_bytes())
+    source.description, source.subgraphs[0].name = b"by a converter", b"serving"
+    source.buffers.append(schema.BufferT(data=list(b"1.5.0")))
+    names = b"min_runtime_version", b"OfflineMemoryAllocation"
+    source.metadata = [schema.MetadataT(name, len(source.buffers) - 1) for name in names]
+    for tensor in source.subgraphs[0].tensors:
+        if tensor.quantization:
+            tensor.quantization.min, tensor.quantization.max = [-1.0], [2.5]
+    extracted(tflite.write(tflite.pack(source)), "-i", SEVEN, "--from", "pool1", "--to", "conv2")
+    part = unpack(Path("part.tflite").read_bytes())
+    assert (part.description, part.subgraphs[0].name) == (b"by a converter", b"serving")
+    (entry,) = part.metadata
+    assert (entry.name, bytes(part.buffers[entry.buffer].data)) == (names[0], b"1.5.0")
+
+    def tensors_of(model):
+        return {
+            tensor.name: plain(tensor) | {"buffer": plain(model.buffers[tensor.buffer])}
+            for tensor in model.subgraphs[0].tensors
+        }
+
+    kept, whole = tensors_of(part), tensors_of(source)
+    assert len(kept) == 4
+    for name, tensor in kept.items():
+        is_port = name in (b"pool1", b"conv2")
+        assert tensor == whole[name] | ({"shapeSignature": None} if is_port else {})
+
+
+def test_tflite_tensors_that_share_external_weights_share_one_buffer():
+    a = result(shape=(2,), name="a")
+    graph = Graph(
+        Op("ADD", [fed([0.0, 0.0]), const([0.0, 0.0])], a),
+        Op("MUL", [a, const([0.0, 0.0])], result(shape=(2,), name="y")),
+    )
+    model = tflite.assemble(graph)
+    for tensor in model.subgraphs[0].tensors:
+        tensor.buffer, tensor.externalBuffer = 0, 7 * bool(tensor.buffer)
+    weights = tflite.write(np.float32([10, 20]).tobytes())
+    model.externalBufferGroups = [schema.ExternalBufferGroupT(weights.name)]
+    model.externalBuffers = [schema.ExternalBufferT(id=7, length=8)]
+    _, outputs = extracted(tflite.write(tflite.pack(model)), "-i", "1,2")
+    assert outputs["y"].tolist() == [110, 440]
+    assert len(unpack(Path("part.tflite").read_bytes()).buffers) == 2
+
+
+def test_tflite_block_scales_come_along():
+    scales = const(np.float16([[0.5], [2]]))
+    values = np.full((2, 16), 0x11, np.uint8)  # Each byte holds two int4 values of 1.
+    extra = {"type": schema.TensorType.INT4}
+    weights = const(values, shape=(2, 32), blocks=(scales, 32), extra=extra)
+    a = result(shape=(1, 32), name="a")
+    graph = Graph(
+        Op("NEG", [fed(floats(1, 32))], a),
+        Op("FULLY_CONNECTED", [a, weights], result(shape=(1, 2), name="y")),
+    )
+    cut = "-i", ",".join("1" * 32), "--from", "a", "-o", "part.tflite"
+    nncli("extract", tflite.save(graph), *cut)
+    np.testing.assert_allclose(np.load("part.outputs.npz")["y"], [[-16, -64]], rtol=1e-6)
