@@ -1,1 +1,1 @@
-"""What the operating system gives this process."""
+"""This package deals with the operating system and the process, so that the rest is portable."""

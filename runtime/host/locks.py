@@ -1,4 +1,8 @@
-"""Locks that a forked child can use."""
+"""These locks survive `fork`.
+
+A child inherits a lock in the state that it had, but not the thread that would release it. So each
+lock is replaced in the child.
+"""
 
 from threading import RLock
 from weakref import WeakSet
@@ -7,7 +11,7 @@ from .system import after_fork
 
 
 class Lock:
-    """Use as `with lock.held`. A child gets a new one, since the thread that held it is gone."""
+    """A lock is a reentrant mutex that is renewed after `fork`. Use it as `with lock.held`."""
 
     def __init__(self) -> None:
         self.held = RLock()

@@ -1,4 +1,8 @@
-"""How many processors this process may really use."""
+"""This module counts the processors that the process may use, for the default number of threads.
+
+A container often sees all of the host's processors but has a cgroup quota of a few. More threads
+than that quota would only be throttled.
+"""
 
 import os
 from collections.abc import Iterator
@@ -12,30 +16,31 @@ _QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"
 
 
 def usable_processors(root: Path = Path("/")) -> int:
-    """The CPU affinity, cut down to the least quota of the process's group and those above it."""
+    """Return the processor count, capped by the quota of the process's cgroup and its ancestors."""
     return min([processor_count(), *_quotas(root)])
 
 
 def _quotas(root: Path) -> Iterator[int]:
-    groups = _own_groups(root)
+    """Yield each quota that applies to the process, rounded up to whole processors."""
+    groups = _cgroups(root)
     for controller, names in _QUOTA_FILES.items():
-        own = PurePosixPath(groups.get(controller, "").lstrip("/"))
-        for group in (own, *own.parents):
+        innermost = PurePosixPath(groups.get(controller, "").lstrip("/"))
+        for group in (innermost, *innermost.parents):
             folder = root / "sys/fs/cgroup" / controller / group
             try:
                 text = " ".join((folder / name).read_text() for name in names)
                 quota, period = map(int, text.split())
-            except (OSError, ValueError):  # a container does not see it, or the quota is "max"
+            except (OSError, ValueError):  # The file is not visible here, or the quota is "max".
                 continue
             if quota > 0:
                 yield ceil(quota / period)
 
 
-def _own_groups(root: Path) -> dict[str, str]:
-    """By controller. That of version 2 has no name."""
+def _cgroups(root: Path) -> dict[str, str]:
+    """Return the process's cgroup for each controller. Version 2's controller has no name."""
     try:
         lines = os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines()
-    except OSError:  # not Linux
+    except OSError:  # Only Linux has this file.
         return {}
     entries = (line.split(":", 2) for line in lines)
     return {name: group for _, names, group in entries for name in names.split(",")}

@@ -1,4 +1,7 @@
-"""Tables that the modules of a package fill as they are imported."""
+"""Operators and workloads register themselves when their modules are imported.
+
+Importing them all would slow every start, so this module imports only as many as a model needs.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -7,12 +10,12 @@ from pkgutil import iter_modules
 
 from .locks import Lock
 
-# Or a thread could find an entry whose module another thread has not finished.
+# Without it, a thread could find an entry whose module another thread is still importing.
 _IMPORTING = Lock()
 
 
 def import_until(package: str, common: Sequence[str], is_done: Callable[[], bool]) -> None:
-    """Imports the package's modules, the common ones first. Most models need only those."""
+    """Import the package's modules until `is_done`, starting with those that most models need."""
     with _IMPORTING.held:
         for name in common:
             if is_done():

@@ -1,4 +1,7 @@
-"""What Linux, macOS and Windows do differently. cpu/native/system.h is the same for C++."""
+"""This module holds what Linux, macOS and Windows do differently, so that no other has to ask.
+
+`backends/cpu/native/system.h` does the same for C++.
+"""
 
 import errno
 import mmap
@@ -12,24 +15,24 @@ from typing import NoReturn
 
 # On Windows a file takes its permissions from its folder, and a mode only makes it read-only.
 HAS_FILE_MODES = sys.platform != "win32"
-# Windows has no pread, so its threads take turns with a file's position.
+# Windows has no pread, so threads there must lock a file's position.
 _SEEKING = Lock()
 
 
 def after_fork(renew: Callable[[], None]) -> None:
-    """A forked child calls it first. Windows does not fork."""
+    """Have every forked child call `renew` first. Windows does not fork."""
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=renew)
 
 
 def drop_pages(mapping: mmap.mmap, start: int, size: int) -> None:
-    """Of a mapped file. Windows trims them by itself."""
+    """Release a range of a mapped file's pages from memory. Windows trims them by itself."""
     if sys.platform != "win32":
         mapping.madvise(mmap.MADV_DONTNEED, start, size)
 
 
 def read_at(descriptor: int, target: memoryview, start: int) -> int:
-    """Fill the target from a place in a file, on any thread. Return how many bytes it had."""
+    """Fill the target from an offset in a file, on any thread, and return the bytes read."""
     count = 0
     while count < len(target):
         if sys.platform == "win32":
@@ -47,7 +50,10 @@ def read_at(descriptor: int, target: memoryview, start: int) -> int:
 
 
 def group_of_new_files(folder: Path) -> int | None:
-    """Return None where systems differ: some give the folder's group, and some the process's."""
+    """Return the group that a new file in the folder gets, or None if that is not certain.
+
+    Some systems give the folder's group, and some the process's.
+    """
     if sys.platform == "win32":
         return None
     status = folder.stat()
@@ -56,7 +62,7 @@ def group_of_new_files(folder: Path) -> int | None:
 
 
 def has_access_list(file: Path | int) -> bool:
-    """Tell whether it has a POSIX ACL, which only Linux shows."""
+    """Return whether the file has a POSIX ACL, which only Linux shows."""
     if sys.platform != "linux":
         return False
     try:
@@ -68,7 +74,10 @@ def has_access_list(file: Path | int) -> bool:
 
 
 def processor_count() -> int:
-    """Those that the process may run on. A Mac's efficiency cores would hold the others up."""
+    """Count the processors that the process may run on.
+
+    A Mac's efficiency cores are left out, since they would hold the others up.
+    """
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     if sys.platform == "darwin" and (count := _sysctl("hw.perflevel0.physicalcpu")):
@@ -77,7 +86,7 @@ def processor_count() -> int:
 
 
 def _sysctl(name: str) -> int:
-    """0 if the system has no such number."""
+    """Return one of macOS's integer settings, or 0 if there is none of that name."""
     import ctypes
 
     value, size = ctypes.c_int(), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
@@ -86,7 +95,10 @@ def _sysctl(name: str) -> int:
 
 
 def remove_unless_open(path: Path) -> None:
-    """Windows keeps a file that any process has mapped. Elsewhere the mapping outlives the name."""
+    """Delete a file, unless Windows refuses because a process has it mapped.
+
+    On other systems the mapping outlives the name.
+    """
     try:
         path.unlink(missing_ok=True)
     except PermissionError:
@@ -95,11 +107,11 @@ def remove_unless_open(path: Path) -> None:
 
 
 def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
-    """Another program takes over this one's streams, Ctrl-C and exit status."""
-    if sys.platform == "win32":  # there, exec leaves the shell without a process to wait for
+    """Replace this process with a program, which takes over its streams, Ctrl-C and exit status."""
+    if sys.platform == "win32":  # On Windows, exec leaves the shell without a process to wait for.
         import signal
         import subprocess
 
-        signal.signal(signal.SIGINT, lambda *_: None)  # the console tells the child too
+        signal.signal(signal.SIGINT, lambda *_: None)  # The console signals the child too.
         sys.exit(subprocess.call(command, env=environment))
     os.execve(command[0], list(command), environment)

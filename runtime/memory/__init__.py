@@ -1,1 +1,1 @@
-"""Who owns weights, and where tensors lie in an arena."""
+"""This package owns a loaded network's weights, and plans where its buffers lie in an arena."""

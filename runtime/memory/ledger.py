@@ -1,4 +1,7 @@
-"""Measures the tensors that a profiled run holds outside any arena."""
+"""The ledger measures the tensors that a profiled run keeps outside any arena.
+
+No plan says how long such an array lives, so each one is followed by a weak reference.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Sized
@@ -16,15 +19,15 @@ class _Allocation:
     name: str
     size: int
     first: int
-    # The first row that it is not alive in. It is None while the array is.
+    # This is the first row in which the array is dead, or None while it is alive.
     end: int | None = None
     watch: ref[Array] = field(init=False)
 
 
 class Ledger:
-    """Follows each array by a weak reference, so its life is measured and not predicted.
+    """A ledger records each array's lifetime as a range of the profile's rows.
 
-    A life is a range of `rows`, a list that grows by one for each layer that has run.
+    `rows` is a list that grows by one for each layer that has run.
     """
 
     def __init__(self, rows: Sized) -> None:
@@ -53,9 +56,9 @@ class Ledger:
         self._allocations.append(allocation)
 
     def by_row(self) -> Iterator[Counter[str]]:
-        """Give the bytes that are alive in each row, by name. Each serves until the next is given.
+        """Yield the bytes that are alive in each row, by name. One counter is reused for all rows.
 
-        Call it while the run's outputs are held: what outlives a run is not an intermediate tensor.
+        Call it while the outputs are alive: what outlives a run is not an intermediate tensor.
         """
         changes = defaultdict[int, list[tuple[str, int]]](list)
         for one in self._allocations:

@@ -1,4 +1,7 @@
-"""The memory behind a network's constants, and its place in the model's files."""
+"""This module finds the allocation behind an array, and the file region behind a constant.
+
+Constants are often views of one large buffer, so memory is counted by owner and not by array.
+"""
 
 import mmap
 from typing import Any
@@ -9,7 +12,7 @@ from ..network import Array, Graph, Tensor
 from ..network.file_weights import FileBytes, FileRegion, FileWeights
 from ..network.limits import spend
 
-# Decoding bytes to floats, or Winograd's transform, makes weights this much larger.
+# Dequantizing int8 to float32, or Winograd's transform, makes weights this much larger.
 _USUAL_GROWTH = 4
 
 
@@ -19,13 +22,14 @@ def address_of(array: Array) -> int:
 
 
 def owner_of(array: Array) -> Any:
-    """The array that this one is a view of."""
+    """Return the array that this one is a view of, or this one if it is no view of an array."""
     while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
         array = array.base
     return array
 
 
 def is_mapped(array: Array) -> bool:
+    """Return whether the array lies in a memory-mapped file."""
     return isinstance(owner_of(array).base, mmap.mmap)
 
 
@@ -44,7 +48,10 @@ def place_of(tensor: Tensor) -> FileRegion | None:
 
 
 def allow_for_weights(name: str, graph: Graph) -> None:
-    """A limit counts only what the model's size does not explain. Shared bytes count once."""
+    """Credit the limit `name` with what the graph's weights usually take once they are packed.
+
+    A limit then counts only what the model's size does not explain. Shared bytes count once.
+    """
     tensors = {tensor for node in graph.walk() for tensor in node.operands}
     sizes = {}
     for tensor in tensors:

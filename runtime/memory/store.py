@@ -1,4 +1,8 @@
-"""The one owner of a loaded network's constants and packed weights."""
+"""The weight store is the one owner of a loaded network's constants and packed weights.
+
+It deduplicates constants by content, and memoizes each packed form by constant and format. So a
+matrix that many layers, plans or variants read is packed once and stored once.
+"""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -19,7 +23,7 @@ _LEAST_RELEASED = 1 << 16
 
 
 class Blob(Generic[T]):
-    """Dense elements of type T that a step may point at. A store makes one, or else a plan."""
+    """A blob is dense memory of elements T that a step may point at. A store or a plan owns it."""
 
     __slots__ = ("address", "array")
 
@@ -29,7 +33,7 @@ class Blob(Generic[T]):
 
 
 class Derived(NamedTuple):
-    """A constant in a format, and the bytes of the blocks that making it added to the store."""
+    """This is a constant in one format, with the bytes of the blobs that making it added."""
 
     constant: Array | None
     quantization: Quantization | None
@@ -39,47 +43,52 @@ class Derived(NamedTuple):
 
 
 class WeightStore:
-    """Layers, plans and variants that need the same bytes get the same memory.
+    """A store gives the same memory to all layers, plans and variants that need the same bytes.
 
     Threads that race may each make a value, but all of them get the one that is kept.
     """
 
     def __init__(self) -> None:
-        self.held_bytes = 0  # in blocks
+        self.held_bytes = 0  # This counts only the blobs.
         self._from_files: dict[tuple[FileRegion, bool], Array] = {}
-        self._constants, self._packed = _Distinct(), _Distinct()
-        self._blocks: dict[int, Blob[Any]] = {}
+        self._constants, self._packed = _InternTable(), _InternTable()
+        self._blobs: dict[int, Blob[Any]] = {}
         self._derived: dict[Hashable, Derived] = {}
-        self._restored: dict[Hashable, Derived] = {}  # until a layer asks for them
+        # An entry stays here until a layer asks for it.
+        self._restored: dict[Hashable, Derived] = {}
 
     def adopt(self, graph: Graph) -> None:
         """Make equal constants one array, so that each format of it is made once."""
-        seen: dict[Hashable, tuple[Array, Array]] = {}  # with the first, to keep its address taken
+        # Each entry keeps the original array alive, so that no other array gets its address.
+        seen: dict[Hashable, tuple[Array, Array]] = {}
         weights = graph.weights_of(lambda node: isinstance(node.layer, layers.Weighted))
         for tensor in {tensor for node in graph.walk() for tensor in node.operands}:
             value = tensor.value
-            if value is not None and (place := place_of(tensor)):
+            if value is not None and (region := place_of(tensor)):
                 is_releasable = tensor in weights and value.nbytes >= _LEAST_RELEASED
-                tensor.value = self._from_file(value, place, is_releasable)
+                tensor.value = self._from_file(value, region, is_releasable)
             elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
                 key = address_of(value), value.shape, value.strides, value.dtype
                 if key not in seen:
-                    seen[key] = value, self._constants.first_like(value)
+                    seen[key] = value, self._constants.intern(value)
                 tensor.value = seen[key][1]
 
-    def _from_file(self, value: Array, place: FileRegion, is_releasable: bool) -> Array:
-        """A constant is known by its place in the file, so a variant's need not be compared."""
-        found = self._from_files.get((place, is_releasable))
+    def _from_file(self, value: Array, region: FileRegion, is_releasable: bool) -> Array:
+        """Return the store's array for a file region, which identifies it without a comparison."""
+        found = self._from_files.get((region, is_releasable))
         if found is not None:
             return found
         if isinstance(value, np.ndarray) and is_releasable:
-            value = FileWeights(place, value).as_array()
+            value = FileWeights(region, value).as_array()
         elif isinstance(value, np.ndarray):
-            value = self._constants.first_like(value)
-        return self._from_files.setdefault((place, is_releasable), value)
+            value = self._constants.intern(value)
+        return self._from_files.setdefault((region, is_releasable), value)
 
     def derive(self, constant: Tensor, format: Hashable, make: Callable[[], T]) -> T:
-        """A constant in a format. `make` may depend on nothing else."""
+        """Return a constant in a format, and call `make` only if the store lacks it.
+
+        `make` may depend on nothing but the constant and the format.
+        """
         key = id(constant.value), constant.quantization, format
         found = self._derived.get(key)
         if found is None:
@@ -95,6 +104,7 @@ class WeightStore:
         return result
 
     def derived_from(self, graph: Graph) -> list[Derived]:
+        """Return all that was derived from this graph's constants, for the cache to save."""
         constants = {id(tensor.value) for node in graph.walk() for tensor in node.operands}
         return [one for one in self._derived.values() if id(one.constant) in constants]
 
@@ -104,28 +114,36 @@ class WeightStore:
 
     def hold(self, array: Array) -> Blob[Any]:
         """Keep a dense array for steps to point at, unless an equal one is kept already."""
-        first = self._packed.first_like(array, address_of(array) % ALIGNMENT == 0)
-        if id(first) not in self._blocks:
-            self._blocks[id(first)] = Blob(first)
+        first = self._packed.intern(array, address_of(array) % ALIGNMENT == 0)
+        if id(first) not in self._blobs:
+            self._blobs[id(first)] = Blob(first)
             self.held_bytes += first.nbytes
-        return self._blocks[id(first)]
+        return self._blobs[id(first)]
 
     def pack(self, array: Array) -> Blob[Any]:
-        """`hold`, for an array that the model's own constants do not account for."""
-        before, block = self.held_bytes, self.hold(array)
+        """Keep an array as `hold` does, and charge what it adds to the limit `arena_bytes`.
+
+        This is for an array that the model's own constants do not account for.
+        """
+        before, blob = self.held_bytes, self.hold(array)
         spend("arena_bytes", self.held_bytes - before, "packing the weights")
-        return block
+        return blob
 
 
-class _Distinct:
-    """Arrays by their bytes. A few samples tell most apart; only the rest are read whole."""
+class _InternTable:
+    """This table maps arrays with equal bytes to the first of them.
+
+    A few sampled elements tell most arrays apart. Only those whose samples collide are hashed
+    whole.
+    """
 
     def __init__(self) -> None:
         self._by_samples: dict[Hashable, Array] = {}
         self._by_digest: dict[Hashable, dict[bytes, Array]] = {}
 
-    def first_like(self, array: Array, kind: Hashable = None) -> Array:
-        if is_mapped(array):  # a cache entry's are distinct, and sampling would page them in
+    def intern(self, array: Array, kind: Hashable = None) -> Array:
+        # A cache entry's arrays are distinct already, and sampling would page them in.
+        if is_mapped(array):
             return array
         step = array.size // _SAMPLES + 1
         key = kind, array.dtype, array.shape, array.flat[::step].tobytes()
@@ -138,6 +156,6 @@ class _Distinct:
 
 
 def _digest(array: Array) -> bytes:
-    from hashlib import sha256  # slow to import, and many models do without
+    from hashlib import sha256  # It is slow to import, and many models do without.
 
     return sha256(np.ascontiguousarray(array).view(np.uint8).data).digest()

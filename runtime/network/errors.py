@@ -1,4 +1,4 @@
-"""What can go wrong, sorted by who can fix it. Any other exception is a bug in nncli."""
+"""These errors are sorted by who can fix the fault. Any other exception is a bug in nncli."""
 
 HOW_TO_REPORT = (
     "This is an internal error: a bug in nncli, not a fault of your model or inputs. Please report "
@@ -8,7 +8,7 @@ HOW_TO_REPORT = (
 
 
 class Error(Exception):
-    """The base of every error that nncli raises on purpose. Its text is meant for the user."""
+    """Every error that nncli raises on purpose derives from this. Its text is for the user."""
 
 
 class ModelError(Error):
@@ -20,7 +20,7 @@ class UnreadableError(ModelError):
 
 
 class NodeError(ModelError):
-    """One node makes no sense. `node` and `cause` are the two parts of the message."""
+    """One node is invalid. `node` and `cause` are the two parts of the message."""
 
     node = cause = ""
 
@@ -46,7 +46,7 @@ class LayerError(Exception):
 
 
 class InternalWarning(RuntimeWarning):
-    """A bug in nncli that costs only speed."""
+    """A bug in nncli was met, and it costs only speed."""
 
 
 class PrecisionWarning(UserWarning):
@@ -64,5 +64,6 @@ def out_of_memory(error: MemoryError) -> OutOfMemoryError:
 
 
 def require(condition: object, cause: str) -> None:
+    """Raise LayerError with this cause unless the condition holds."""
     if not condition:
         raise LayerError(cause)

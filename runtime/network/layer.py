@@ -1,4 +1,9 @@
-"""What every layer kind states about itself."""
+"""A layer is an operation of the intermediate representation, which all file formats share.
+
+Each kind of layer states its own dtype and shape inference, and the properties that rewrites depend
+on. Passes and backends ask for those properties and keep no lists of kinds, so a new layer needs no
+change in them. What a layer computes is defined by its workload in the reference backend.
+"""
 
 from __future__ import annotations
 
@@ -21,53 +26,54 @@ T = TypeVar("T")
 
 @dataclass_transform(frozen_default=True)
 def with_parameters(cls: type[T]) -> type[T]:
-    """Makes a layer a frozen dataclass.
+    """Make a layer class a frozen dataclass whose fields are its parameters.
 
-    `Layer` has all the methods but `__init__`. To generate them for each kind slows every start.
+    Only `__init__` is generated. `Layer` has the other methods, since generating them for each kind
+    would slow every start.
     """
-    cls.__doc__ = cls.__doc__ or cls.__name__  # or that would be generated too
+    cls.__doc__ = cls.__doc__ or cls.__name__  # Otherwise `dataclass` would generate one.
     return dataclass(eq=False, repr=False)(cls)
 
 
 @with_parameters
 class Layer:
-    """An operation with its parameters, free of any file format.
+    """A layer is an operation with its parameters, free of any file format.
 
-    The rules take the node's input tensors as arguments, with None for an omitted one. They
-    raise LayerError for inputs that make no sense. A layer on quantized tensors means decode,
-    compute, encode, so the rules speak of real values only.
+    The inference rules take the node's input tensors as arguments, with None for an omitted one.
+    They raise LayerError for invalid inputs. A layer on quantized tensors means dequantize,
+    compute, quantize, so the rules speak of real values only.
     """
 
-    # Bounds on the result. It is a parameter of the layers that are `Clamping`.
+    # The result is clamped to these bounds. They are a parameter of the `Clamping` layers.
     clamp = UNBOUNDED
-    # The inputs that are data, and line up as they would broadcast. The rest are parameters.
+    # These inputs are data, and line up as they would broadcast. The rest are parameters.
     data_inputs: ClassVar[slice] = slice(1)
-    # The inputs whose values, not only shapes, decide the outputs' shapes.
+    # The values of these inputs, and not only their shapes, decide the outputs' shapes.
     sizing_inputs: ClassVar[tuple[int, ...]] = ()
-    # The inputs that hold positions or counts, and so cannot be quantized.
+    # These inputs hold indices or counts, and so cannot be quantized.
     index_inputs: ClassVar[tuple[int, ...]] = ()
-    # Only computing it tells one of its output's sizes. It then ends its segment.
+    # An output's size is known only once the layer is computed, so it ends its segment.
     sized_by_data: ClassVar[bool] = False
-    # Only copies elements of its first input, so the outputs keep that input's quantization.
+    # The layer only copies elements of its first input, so the outputs keep that quantization.
     moves_data: ClassVar[bool] = False
-    # Does so, and is common in shape arithmetic, where it may hand on unknown sizes.
+    # The layer moves data and is common in shape arithmetic, where it passes on symbolic sizes.
     carries_sizes: ClassVar[bool] = False
     # Backends compute it on quantized tensors, so a Dequantize and a Quantize fold into it.
     takes_quantized: ClassVar[bool] = False
     # Its results are rounded in ways that differ by backend, so nothing can count on a last bit.
     inexact: ClassVar[bool] = False
-    # It reads and writes 16-bit floats as they are, since widening them would copy a large cache.
+    # It reads and writes float16 and bfloat16 as they are, since widening copies a large KV cache.
     keeps_halves: ClassVar[bool] = False
     # Of several nodes that become one, the most important gives the name.
     importance: ClassVar[int] = 2
     makes_sequence: ClassVar[bool] = False
-    # An impure layer has state or chance in it: it is never folded, merged or reordered.
+    # An impure layer is stateful or random, so it is never folded, merged or reordered.
     pure: ClassVar[bool] = True
-    # Changes state, so it runs even when nothing reads its outputs.
+    # The layer changes state, so it runs even when nothing reads its outputs.
     has_effect: ClassVar[bool] = False
-    # What the inputs' elements may be, in the letters of `kind_of`.
+    # The inputs' dtypes must be of these kinds, in the letters of `kind_of`.
     takes: ClassVar[str] = "if"
-    # Whether an input may be a sequence, or an optional that is empty.
+    # An input may be a sequence, or an optional that is empty.
     takes_containers: ClassVar[bool] = False
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -86,7 +92,7 @@ class Layer:
         return f"{type(self).__qualname__}({', '.join(parameters)})"
 
     def element_kinds(self) -> str:
-        """`takes`, for a layer whose parameters bear on that."""
+        """Return the kinds of dtype that the layer takes. Override it if parameters decide them."""
         return self.takes
 
     @property
@@ -94,64 +100,73 @@ class Layer:
         return type(self).__name__
 
     def label(self, inputs: Sequence[Any]) -> str:
-        """The type that tables show for this layer on these input tensors."""
+        """Return the name that tables show for this layer on these input tensors."""
         return self.kind
 
     def dtype(self, *inputs: Any, **_: Any) -> DType | list[DType]:
-        """The output's type, or a list with one for each output."""
+        """Infer the output's dtype, or a list with one for each output."""
         first: DType = inputs[0].real_dtype
         return first
 
     def shape(self, *inputs: Any, **_: Any) -> Shape | list[Any]:
-        """The output's shape, or a list of them. Raises Unknown when only a run can tell."""
+        """Infer the output's shape, or a list of them. Raise Unknown if only a run can tell."""
         raise Unknown
 
     def macs(self, inputs: Sequence[Any], output: Shape) -> Dim:
-        """Multiply-accumulates in one run, given the input tensors."""
+        """Count the multiply-accumulates of one run on these input tensors."""
         return 0
 
     @property
     def is_discontinuous(self) -> bool:
-        """Whether it can turn a change in an input's last bit into a jump, as a floor does."""
+        """Return whether a change in an input's last bit can become a jump, as in a floor."""
         return False
 
     @property
     def singular_inputs(self) -> tuple[int, ...]:
-        """Those whose last bit can decide between a number and a NaN or infinity, as in a root."""
+        """Return the inputs whose last bit can make the result NaN or infinite, as in a root."""
         return ()
 
     def is_identity(self, inputs: Sequence[Any], output: Any) -> bool:
-        """Whether it changes nothing, given that the output has the first input's type."""
+        """Return whether the layer changes nothing, if its output has the first input's dtype."""
         return False
 
     def rank(self, inputs: Sequence[Any]) -> int:
-        """That of its data inputs, once they are broadcast."""
+        """Return the rank of the data inputs once they are broadcast."""
         return int(max(tensor.rank for tensor in inputs[self.data_inputs] if tensor))
 
     def mixed_axes(self, inputs: Sequence[Any]) -> tuple[int, ...]:
-        """Along every other axis of the data, each position is treated alone and stays put."""
+        """Return the axes of the data along which the layer combines or moves elements.
+
+        Along every other axis, each index is treated alone and keeps its position.
+        """
         return tuple(range(self.rank(inputs)))
 
     def follow_axis(
         self, inputs: Sequence[Any], axes: Sequence[int | None], shape: Shape
     ) -> int | None:
-        """Where an axis, such as a batch, lies in an output of this shape. None if it is mixed.
+        """Return where an axis, such as the batch, lies in an output of this shape.
 
-        `axes` has its place in each input, or None for an input without it.
+        `axes` has the axis's number in each input, or None for an input without it. The result is
+        None if the layer mixes that axis.
         """
         rank, count = self.rank(inputs), len(inputs[self.data_inputs])
         data = [(t, axis) for t, axis in zip(inputs[:count], axes, strict=False) if t]
-        places = {axis + rank - t.rank for t, axis in data if axis is not None}
-        if len(places) != 1 or any(axis is not None for axis in axes[count:]):
+        aligned = {axis + rank - t.rank for t, axis in data if axis is not None}
+        if len(aligned) != 1 or any(axis is not None for axis in axes[count:]):
             return None
-        (place,), mixed = places, self.mixed_axes(inputs)
-        shared = [t.shape[::-1][rank - 1 - place :][:1] for t, axis in data if axis is None]
-        if place in mixed or any(size != 1 for sizes in shared for size in sizes):
+        (followed,), mixed = aligned, self.mixed_axes(inputs)
+        shared = [t.shape[::-1][rank - 1 - followed :][:1] for t, axis in data if axis is None]
+        if followed in mixed or any(size != 1 for sizes in shared for size in sizes):
             return None
-        return int(place if len(shape) == rank else place - sum(axis < place for axis in mixed))
+        return int(
+            followed if len(shape) == rank else followed - sum(axis < followed for axis in mixed)
+        )
 
     def infer(self, *inputs: Any) -> list[TensorInfo]:
-        """Loading, planning and the reference backend all ask before they allocate."""
+        """Check the inputs, and infer each output's dtype and shape within the limits.
+
+        Loading, planning and the reference backend all call this before they allocate.
+        """
         dtypes, kinds = self.dtype(*inputs), self.element_kinds()
         for tensor in inputs:
             if tensor and tensor.info.sequence and not self.takes_containers:

@@ -1,4 +1,9 @@
-"""How much a model may ask of the machine."""
+"""Resource limits bound the memory and time that a model may ask of the machine.
+
+A small file can describe a huge tensor or an endless loop, so sizes and counts are checked before
+they are used. Parsers, passes and workloads all check, so the limits in force live in a context
+variable and are not passed down through each of them.
+"""
 
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -29,7 +34,7 @@ NAMES = tuple(field.name for field in fields(Limits))
 
 
 def limits_from(given: Mapping[str, int]) -> Limits:
-    """The defaults, with a user's changes."""
+    """Validate a user's changes, and return the default limits with those applied."""
     if not isinstance(given, Mapping):
         raise InputError("limits must be a dict from a limit's name to a number")
     for name, value in given.items():
@@ -43,8 +48,8 @@ def limits_from(given: Mapping[str, int]) -> Limits:
     return Limits(**{name: int(value) for name, value in given.items()})
 
 
-class enforcing:  # noqa: N801 - used like a function, and quicker than a generator
-    """Within it, this thread is held to the limits, and a lack of memory is an Error."""
+class enforcing:  # noqa: N801 - It is used like a function, and is quicker than a generator.
+    """This context holds its thread to the limits, and converts a MemoryError to an `Error`."""
 
     __slots__ = ("_token", "limits", "spent")
 
@@ -62,17 +67,17 @@ class enforcing:  # noqa: N801 - used like a function, and quicker than a genera
 
 
 _OUTSIDE = enforcing(Limits())
-# Parsers, passes and kernels all ask, so it is not handed down through each of them.
 _IN_FORCE = ContextVar("limits", default=_OUTSIDE)
 
 
 def limit(name: str) -> int:
+    """Return the value of a limit that is in force."""
     value: int = getattr(_IN_FORCE.get().limits, name)
     return value
 
 
 def check_limit(name: str, needed: int, what: str) -> None:
-    """`what` is the one that needs it, such as "the tensor 'x'"."""
+    """Raise LimitError if `needed` exceeds a limit. `what` is a phrase such as "the tensor 'x'"."""
     if needed > limit(name):
         raise LimitError(
             f"{what} needs {needed:,}, and the limit {name} is {limit(name):,}. "
@@ -81,7 +86,10 @@ def check_limit(name: str, needed: int, what: str) -> None:
 
 
 def spend(name: str, amount: int, what: str) -> None:
-    """Check the sum of all that was spent within the innermost `enforcing`. It may be refunded."""
+    """Add to the running total of the innermost `enforcing`, and check that against a limit.
+
+    A negative amount is a refund.
+    """
     scope = _IN_FORCE.get()
     if scope is not _OUTSIDE:
         amount = scope.spent[name] = scope.spent.get(name, 0) + amount

@@ -1,4 +1,8 @@
-"""How stored integers stand for real numbers."""
+"""Affine quantization maps stored integers to real values, per tensor, per axis or per block.
+
+It is a property of a tensor, as in TFLite, and not of an operator, as in ONNX. So one layer serves
+both float and quantized models.
+"""
 
 from __future__ import annotations
 
@@ -17,10 +21,10 @@ DType: TypeAlias = np.dtype[Any]
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
-    """real = (code - zero_point) * scale.
+    """A stored integer q stands for the real value (q - zero_point) * scale.
 
-    Per tensor, both arrays are 0-d. Per axis, they are 1-d along `axis`. Per block, they have
-    the tensor's rank, and one entry for every `block` elements along `axis`.
+    Per tensor, both arrays are 0-d. Per axis, they are 1-d along `axis`. Per block, they have the
+    tensor's rank, and one entry for every `block` elements along `axis`.
     """
 
     scale: Array
@@ -32,7 +36,7 @@ class Quantization:
     def of(
         cls, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None, block: int = 0
     ) -> Quantization:
-        """The canonical form: float32 and int32 arrays of one shape, per tensor if possible."""
+        """Build the canonical form: float32 and int32 arrays of one shape, per tensor if it can."""
         scales, zeros = np.broadcast_arrays(
             np.asarray(scale, np.float32), np.asarray(zero_point).astype(np.int32)
         )
@@ -65,14 +69,14 @@ class Quantization:
         )
 
     def first_rows(self, count: int) -> Quantization:
-        """For a tensor that is cut short along its first axis."""
+        """Return the quantization of the first `count` indices along the tensor's first axis."""
         if self.axis is None or (self.axis and not self.block):
             return self
         count = -(-count // self.block) if self.block and not self.axis else count
         return Quantization(self.scale[:count], self.zero_point[:count], self.axis, self.block)
 
     def spread(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
-        """The scale and zero point, shaped to broadcast against a tensor."""
+        """Return the scale and zero point, shaped to broadcast against a tensor of this shape."""
         if self.axis is None:
             return self.scale, self.zero_point
         expected = list(shape) if self.block else list(shape[self.axis :][:1])
@@ -85,22 +89,22 @@ class Quantization:
         along = (-1,) + (1,) * (len(shape) - 1 - self.axis)
         return self.scale.reshape(along), self.zero_point.reshape(along)
 
-    def dequantize(self, codes: Array) -> Array:
-        scale, zero_point = self.spread(codes.shape)
-        wide = np.int32 if codes.itemsize < 4 else np.int64
-        return np.asarray((codes.astype(wide) - zero_point).astype(np.float32) * scale)
+    def dequantize(self, stored: Array) -> Array:
+        scale, zero_point = self.spread(stored.shape)
+        wide = np.int32 if stored.itemsize < 4 else np.int64
+        return np.asarray((stored.astype(wide) - zero_point).astype(np.float32) * scale)
 
     def quantize(self, real: Array, dtype: DType) -> Array:
-        """Divide in float32, round ties to even, and saturate. NaN becomes the lowest code."""
+        """Divide in float32, round ties to even, and saturate. NaN becomes the lowest integer."""
         scale, zero_point = self.spread(real.shape)
         low, high = integer_range(dtype)
         with np.errstate(all="ignore"):
-            codes = np.rint(real.astype(np.float32) / scale) + zero_point
-        return np.asarray(np.fmin(np.fmax(codes, low), high)).astype(dtype)
+            stored = np.rint(real.astype(np.float32) / scale) + zero_point
+        return np.asarray(np.fmin(np.fmax(stored, low), high)).astype(dtype)
 
 
 class Encoding(NamedTuple):
-    """The storage of a quantized tensor."""
+    """An encoding is the stored dtype of a quantized tensor, with its quantization."""
 
     dtype: DType
     quantization: Quantization
@@ -110,6 +114,6 @@ class Encoding(NamedTuple):
 def integer_range(dtype: DType) -> tuple[int, int]:
     if dtype.kind in "iu":
         return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-    import ml_dtypes  # slow to import, and only 2- and 4-bit types need it
+    import ml_dtypes  # It is slow to import, and only 2- and 4-bit dtypes need it.
 
     return int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)

@@ -1,4 +1,8 @@
-"""Short ways to add the common layers, of which parsers compose the rarer operators."""
+"""These helpers add the common layers in one call each.
+
+Parsers decompose the rarer operators into common layers, so that backends need few kernels. With
+the helpers, such a decomposition reads like the operator's formula.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -15,11 +19,13 @@ from .shapes import axis_of
 from .types import FLOAT32, INT64, is_float
 
 Operand: TypeAlias = Tensor | float
-# A size, or a tensor of one or more.
+# This is a size, or a tensor of one or more sizes.
 Size: TypeAlias = Tensor | int
 
 
 class Shorthands(ABC):
+    """This mixin gives a graph builder its helpers, all of which go through `add_many`."""
+
     @abstractmethod
     def add_many(
         self, layer: Layer, *inputs: Tensor | None, encodings: Sequence[Encoding | None] = ()
@@ -34,7 +40,7 @@ class Shorthands(ABC):
         return self.add(layers.Binary(op), a, like(a, b))
 
     def plus(self, a: Tensor, b: Operand | None) -> Tensor:
-        """Adds nothing for an omitted bias."""
+        """Add b to a, or return a itself if b is an omitted bias."""
         return a if b is None else self.binary(Op.ADD, a, b)
 
     def minus(self, a: Tensor, b: Operand | None) -> Tensor:
@@ -61,7 +67,7 @@ class Shorthands(ABC):
         return self.add(layers.Reduce(reduction, keep), x, ints(list(axes)))
 
     def transpose(self, x: Tensor, permutation: Iterable[int]) -> Tensor:
-        """A constant is not copied: it becomes a view."""
+        """Permute x's axes. A constant becomes a view, unless its scales vary along an axis."""
         order = tuple(permutation)
         per_tensor = x.quantization is None or x.quantization.per_tensor
         if x.value is not None and per_tensor and sorted(order) == list(range(x.rank)):
@@ -100,6 +106,7 @@ class Shorthands(ABC):
     def cut(
         self, x: Tensor, axis: int, start: Size, end: Size = layers.END, step: int = 1
     ) -> Tensor:
+        """Slice x along one axis."""
         bounds = (self.sizes(start), self.sizes(end), ints([axis]), ints([step]))
         return self.add(layers.Slice(), x, *bounds)
 
@@ -113,7 +120,7 @@ class Shorthands(ABC):
         return self.add(layers.Squeeze(), x, ints(axes))
 
     def reshape(self, x: Tensor, *shape: Size) -> Tensor:
-        """A 0 keeps the input's size on that axis."""
+        """Reshape x, where a 0 keeps the input's size on that axis."""
         return self.add(layers.Reshape(copy_zeros=True), x, self.sizes(*shape))
 
     def reshape_like(self, x: Tensor, model: Tensor) -> Tensor:
@@ -123,32 +130,32 @@ class Shorthands(ABC):
         return self.add(layers.Broadcast(), x, self.sizes(*shape))
 
     def scalar(self, x: Tensor) -> Tensor:
-        """Exporters often give a vector of one element where the standard asks for a scalar."""
+        """Reshape to rank 0. Exporters often give a vector where the standard asks for a scalar."""
         return x if x.info.shape == () else self.add(layers.Reshape(), x, ints([]))
 
     def shape_of(self, x: Tensor) -> Tensor:
         return self.add(layers.ShapeOf(), x)
 
     def size_of(self, x: Tensor, axis: int) -> Tensor:
-        """A scalar."""
+        """Return the size of one axis as a scalar tensor."""
         return self.take(self.shape_of(x), axis)
 
     def sizes(self, *parts: Size) -> Tensor:
-        """A vector of all these numbers."""
+        """Concatenate sizes into one int64 vector."""
         if all(isinstance(part, int) for part in parts):
             return constant(parts, INT64)  # type: ignore[arg-type]
         tensors = [self.cast(p, INT64) if isinstance(p, Tensor) else ints([p]) for p in parts]
         return self.concat([t if t.rank else self.unsqueeze(t, 0) for t in tensors])
 
     def widened(self, x: Tensor) -> Tensor:
-        """For the steps within one operator, which could overflow a narrow float."""
+        """Cast a narrower float to float32, since an operator's intermediates could overflow it."""
         return self.cast(x, FLOAT32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
 
     def narrowed(self, x: Tensor, dtype: DType) -> Tensor:
-        """The result of those steps."""
+        """Cast a result that was computed on `widened` inputs back to the operator's dtype."""
         return x if x.dtype == dtype else self.add(layers.Cast(dtype, implicit=True), x)
 
     def count_up(self, limit: Size) -> Tensor:
-        """0, 1, and so on below the limit."""
+        """Return the vector 0, 1, ..., limit - 1."""
         end = self.cast(self.scalar(limit), INT64) if isinstance(limit, Tensor) else ints(limit)
         return self.add(Range(), ints(0), end, ints(1))

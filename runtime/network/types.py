@@ -1,4 +1,8 @@
-"""The types of tensors, and their values in a run."""
+"""A tensor's type is its dtype, shape and quantization.
+
+Dtypes are NumPy's own, with ml_dtypes for bfloat16 and the 8-bit and smaller ones, so a run's
+values are ordinary arrays. Strings are arrays of objects.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +21,13 @@ INT64: DType = np.dtype(np.int64)
 BOOL: DType = np.dtype(np.bool_)
 STRING: DType = np.dtype(object)
 
-# What flows along an edge: a tensor, a sequence of tensors, or an empty optional.
+# An edge carries a tensor, a sequence of tensors, or an empty optional.
 Value: TypeAlias = Array | list[Array] | None
 
 
 @cache
 def kind_of(dtype: DType) -> str:
-    """A letter: b for booleans, i and f for any integers and floats, c complex, s strings."""
+    """Classify a dtype as b (boolean), i (integer), f (float), c (complex) or s (string)."""
     if "float" in dtype.name:
         return "f"
     return {"u": "i", "V": "i", "O": "s"}.get(dtype.kind, dtype.kind)
@@ -34,12 +38,12 @@ def is_float(dtype: DType) -> bool:
 
 
 def is_half(dtype: DType) -> bool:
-    """float16 or bfloat16."""
+    """Return whether the dtype is float16 or bfloat16."""
     return dtype.itemsize == 2 and kind_of(dtype) == "f"
 
 
 class TensorInfo(NamedTuple):
-    """A tensor's type. `shape` is None when even the rank is unknown, and for a sequence."""
+    """This is a tensor's type. `shape` is None if even the rank is unknown, and for a sequence."""
 
     dtype: DType
     shape: Shape | None
@@ -55,7 +59,10 @@ class TensorInfo(NamedTuple):
         return None if self.quantization is None else Encoding(self.dtype, self.quantization)
 
     def check_size(self, what: str) -> None:
-        """Hold it to the limits. A size of 0 counts as 1, since strides and loops still span it."""
+        """Check the rank and the bytes against the limits.
+
+        A size of 0 counts as 1, since strides and loops still span the other axes.
+        """
         size = self.dtype.itemsize
         for count in self.shape or ():
             if isinstance(count, int) and count:

@@ -1,4 +1,8 @@
-"""The common layers. Rarer families are imported from their own modules."""
+"""Layers are the operations of a graph, with one module for each family.
+
+This package exports the common ones. Rarer families are imported from their own modules, so that a
+model without them does not pay for their import.
+"""
 
 from .control import AssignVariable, Control, If, Loop, Once, ReadVariable, Stateful
 from .conversion import (
@@ -109,4 +113,4 @@ __all__ = [
     "Weighted",
     "Window",
     "Windowed",
-]  # fmt: skip
+]

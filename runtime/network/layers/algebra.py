@@ -1,4 +1,4 @@
-"""Rarer linear maps: contractions, determinants and Fourier transforms."""
+"""These layers are the rarer linear algebra: Einsum, determinants and Fourier transforms."""
 
 from string import ascii_letters
 
@@ -10,7 +10,7 @@ from ..shapes import Dim, Shape, Symbol, axis_of, broadcast, differ
 
 @with_parameters
 class Einsum(Layer):
-    """One letter for every axis of each input, and of the output."""
+    """An Einsum is a tensor contraction. Every axis has a letter, and there is no ellipsis."""
 
     takes = "ifc"
 
@@ -41,10 +41,10 @@ class Determinant(Layer):
 
 @with_parameters
 class Dft(Layer):
-    """The last axis holds a real part, and optionally an imaginary one.
+    """A DFT transforms along `axis`. The last axis holds a real part, and maybe an imaginary one.
 
-    The second input is the length to pad or cut to. `one_sided` leaves out the mirrored half of
-    a real signal's spectrum: of the output, or with `inverse` of the input.
+    The second input is the length to pad or cut to. `one_sided` leaves out the mirrored half of a
+    real signal's spectrum: of the output, or with `inverse` of the input.
     """
 
     index_inputs = (1,)

@@ -1,4 +1,8 @@
-"""A decoder's attention, and its cache of keys and values. Heads are [batch, heads, time, size]."""
+"""These layers are a decoder's causal attention and its KV cache.
+
+Queries, keys and values are [batch, heads, time, size]. Each sequence's length is an input and not
+a shape, so a cache with spare room keeps one shape from token to token.
+"""
 
 from collections.abc import Sequence
 
@@ -18,14 +22,18 @@ def _check_positions(positions: Tensor, batch: Dim) -> None:
 
 @with_parameters
 class Append(Layer):
-    """Each sequence's cache up to its own start, then the new heads, then zeros up to `room`."""
+    """This layer appends new keys or values to a KV cache.
+
+    The result has each sequence's cache up to its own start, then the new positions, then zeros up
+    to `room`.
+    """
 
     index_inputs = (1, 2)
     sizing_inputs = (2,)
     importance = 3
     keeps_halves = True
 
-    # Of a cache that holds only the latest positions, which must be at least so many.
+    # A sliding-window cache keeps only the latest positions, and needs room for this many.
     window: int = 0
 
     def shape(
@@ -38,7 +46,7 @@ class Append(Layer):
             pairs = zip((batch, heads, size), (*cache.shape[:2], cache.shape[3]), strict=True)
             fits = cache.dtype == new.dtype and not any(differ(a, b) for a, b in pairs)
             require(fits, "the cache does not fit the new keys or values")
-            is_short = isinstance(held := cache.shape[2], int) and held < self.window
+            is_short = isinstance(capacity := cache.shape[2], int) and capacity < self.window
             require(not is_short, f"its cache needs room for the window of {self.window} tokens")
         if room is None:
             return batch, heads, (cache or new).shape[2], size
@@ -49,7 +57,10 @@ class Append(Layer):
 
 @with_parameters
 class AppendInPlace(Append):
-    """The result is the cache itself, which the caller has given for this. It has no `room`."""
+    """This Append writes into the caller's cache, and gives that as its result.
+
+    It has no `room`.
+    """
 
     pure = False
     has_effect = True
@@ -61,9 +72,10 @@ class AppendInPlace(Append):
 
 @with_parameters
 class CausalAttention(Layer):
-    """The queries are the last of each sequence's `lengths` positions, and see no later key.
+    """This is scaled dot-product attention over a KV cache, in which no query sees a later key.
 
-    Several query heads may share a head of keys and values. A `window` counts the query's own
+    The queries are the last of each sequence's `lengths` positions. Several query heads may share a
+    head of keys and values (grouped-query attention). A sliding `window` counts the query's own
     position. Each head's sink is one more score, which has no value.
     """
 
@@ -106,5 +118,5 @@ class CausalAttention(Layer):
         return (*query.shape[:3], value.shape[3])
 
     def macs(self, inputs: Sequence[Tensor], output: Shape) -> Dim:
-        """As if each query saw the whole cache."""
+        """Count the multiply-accumulates as if each query saw the whole cache."""
         return product(output[:3]) * inputs[1].shape[2] * (inputs[1].shape[3] + output[3])

@@ -1,4 +1,4 @@
-"""Changes of type and of encoding."""
+"""These layers change a tensor's dtype or its quantization."""
 
 from enum import Enum
 
@@ -15,7 +15,7 @@ from .traits import Inputs
 
 
 class PowerRounding(Enum):
-    """How a number becomes a power of two, for float8_e8m0fnu."""
+    """This says how a number is rounded to a power of two, for float8_e8m0fnu."""
 
     UP = "up"
     DOWN = "down"
@@ -23,7 +23,7 @@ class PowerRounding(Enum):
 
 
 class Conversion(Pointwise):
-    """The base of the layers that give the same values in another type."""
+    """A conversion is an elementwise change of dtype or of quantization."""
 
     importance = 1
 
@@ -32,7 +32,11 @@ class Conversion(Pointwise):
 
 
 class QuantizeConversion(Conversion):
-    """To or from codes. It waits for the optimizer, which must first see the quantization."""
+    """This conversion quantizes or dequantizes.
+
+    The builder does not fold it into a constant, since the optimizer must first see the
+    quantization.
+    """
 
 
 @with_parameters
@@ -40,10 +44,10 @@ class Cast(Conversion):
     takes = ANY_KIND
 
     to: DType
-    # For 8-bit and smaller floats: a value out of range becomes the largest finite one.
+    # For floats of 8 bits or fewer, a value out of range becomes the largest finite one.
     saturate: bool = True
     rounding: PowerRounding = PowerRounding.UP
-    # It is a step of another operator, not a cast that the file asks for.
+    # An implicit cast is part of another operator, and not one that the file asks for.
     implicit: bool = False
 
     def dtype(self, x: Tensor) -> DType:
@@ -56,7 +60,7 @@ class Cast(Conversion):
 
 @with_parameters
 class Bitcast(Layer):
-    """The same bytes as another type. Where the widths differ, the last axis makes up for it."""
+    """A bitcast reads the same bytes as another dtype. A last axis makes up for another width."""
 
     takes = ANY_KIND
 
@@ -76,20 +80,20 @@ class Bitcast(Layer):
 
 @with_parameters
 class Quantize(QuantizeConversion):
-    """The same real values in the output's encoding. The input may be quantized too."""
+    """This layer quantizes real values as its output says, or requantizes a quantized input."""
 
 
 @with_parameters
 class Dequantize(QuantizeConversion):
-    """A quantized tensor's values as float32."""
+    """This layer gives a quantized tensor's real values as float32."""
 
 
 @with_parameters
 class Reinterpret(Conversion):
-    """The same stored integers with the output's quantization, or with none.
+    """This layer keeps the stored integers, and gives them the output's quantization, or none.
 
-    ONNX keeps quantization on operators. Its QuantizeLinear is a Quantize, then a Reinterpret
-    that drops the quantization; DequantizeLinear is the reverse.
+    ONNX keeps quantization on operators. Its QuantizeLinear is a Quantize, then a Reinterpret that
+    drops the quantization; DequantizeLinear is the reverse.
     """
 
     takes = ANY_KIND
@@ -100,7 +104,10 @@ class Reinterpret(Conversion):
 
 @with_parameters
 class DynamicQuantize(Layer):
-    """To uint8 over the input's range, widened to include zero: the codes, scale and zero point."""
+    """This layer quantizes to uint8 over the input's range, widened to include zero.
+
+    It gives the stored integers, the scale and the zero point.
+    """
 
     def dtype(self, x: Tensor) -> list[DType]:
         return [np.dtype(np.uint8), FLOAT32, np.dtype(np.uint8)]

@@ -1,4 +1,8 @@
-"""Convolution and pooling. Tensors are channels-last: [batch, *spatial, channels]."""
+"""These layers are convolutions and pools, over any number of spatial axes.
+
+Tensors are channels-last, [batch, *spatial, channels], so that kernels find a pixel's channels side
+by side. The ONNX parser wraps these layers in Transposes, which the optimizer cancels.
+"""
 
 from collections.abc import Sequence
 from enum import Enum
@@ -13,7 +17,10 @@ from .window import Same, Window
 
 
 def with_rank(x: Tensor, rank: int) -> Tensor:
-    """Where x's own rank is unknown. Weights are packed at load, so their checks cannot wait."""
+    """Return x, or a stand-in of this rank if x's own rank is unknown.
+
+    Weights are packed at load, so their checks cannot wait for a run to tell the rank.
+    """
     return Tensor(x.info._replace(shape=unknown_sizes(rank))) if x.info.shape is None else x
 
 
@@ -38,12 +45,12 @@ def check_bias(bias: Tensor | None, channels: Dim) -> None:
 
 
 class Windowed(Clamping):
-    """The base of these layers."""
+    """A windowed layer slides a window over the spatial axes."""
 
     window: Window
 
     def taps(self, inputs: Sequence[Any]) -> Shape:
-        """The window's size along each spatial axis, as far as that is known."""
+        """Return the window's size along each spatial axis, as far as that is known."""
         return (inputs[1].info.shape or ())[1:-1]
 
     def mixed_axes(self, inputs: Inputs) -> tuple[int, ...]:
@@ -52,12 +59,15 @@ class Windowed(Clamping):
 
 @with_parameters
 class Conv(Windowed, Weighted):
-    """Weights are [filters, *kernel, channels / groups]. Depthwise is a group for each channel."""
+    """A convolution has weights of [filters, *kernel, channels / groups], and an optional bias.
+
+    A depthwise convolution is one with a group for each channel.
+    """
 
     window: Window
     groups: int = 1
     clamp: Bounds = UNBOUNDED
-    dynamic: Dynamic | None = None  # only for the whole tensor
+    dynamic: Dynamic | None = None  # A convolution takes only PER_TENSOR.
 
     def mixed_axes(self, inputs: Inputs) -> tuple[int, ...]:
         return (0,) * bool(self.dynamic) + super().mixed_axes(inputs)
@@ -78,10 +88,11 @@ class Conv(Windowed, Weighted):
 
 @with_parameters
 class ConvTranspose(Windowed, Weighted):
-    """Input position i adds tap k to output position i * stride + k * dilation - pad before.
+    """A transposed convolution scatters each input position over a window of the output.
 
-    Weights are laid out as for Conv. A fourth input gives the output's spatial sizes; without it,
-    Same padding makes them the input's times the stride.
+    Input position i adds tap k to output position i * stride + k * dilation - pad before. Weights
+    are laid out as for Conv. A fourth input gives the output's spatial sizes; without it, Same
+    padding makes them the input's times the stride.
     """
 
     sizing_inputs = (3,)
@@ -109,13 +120,13 @@ class ConvTranspose(Windowed, Weighted):
             spatial = tuple(n * s for n, s in zip(x.shape[1:-1], self.window.strides, strict=True))
         else:
             spatial = tuple(
-                self._reach(axis, x.shape[axis + 1], weights.shape[axis + 1]) - sum(pads)
+                self._uncropped_size(axis, x.shape[axis + 1], weights.shape[axis + 1]) - sum(pads)
                 for axis, pads in enumerate(self.window.padding)
             )
         require(all(not isinstance(n, int) or n >= 0 for n in spatial), "the pads leave no output")
         return (x.shape[0], *spatial, weights.shape[0])
 
-    def _reach(self, axis: int, size: Dim, kernel: Dim) -> Dim:
+    def _uncropped_size(self, axis: int, size: Dim, kernel: Dim) -> Dim:
         extra = self.output_padding[axis] if self.output_padding else 0
         window = self.window
         return (size - 1) * window.strides[axis] + (kernel - 1) * window.dilations[axis] + 1 + extra
@@ -123,16 +134,18 @@ class ConvTranspose(Windowed, Weighted):
     def pads_before(
         self, sizes: Sequence[int], kernel: Sequence[int], output: Sequence[int]
     ) -> list[int]:
+        """Return how many positions are cropped from the start of each spatial axis."""
         padding = self.window.padding
         if not isinstance(padding, Same):
             return [before for before, _ in padding]
-        reaches = [
-            self._reach(axis, *pair) for axis, pair in enumerate(zip(sizes, kernel, strict=True))
+        uncropped = [
+            self._uncropped_size(axis, *pair)
+            for axis, pair in enumerate(zip(sizes, kernel, strict=True))
         ]
         return [
-            padding.split(max(reach - size, 0))[0]
-            for reach, size in zip(reaches, output, strict=True)
-            if isinstance(reach, int)
+            padding.split(max(full - size, 0))[0]
+            for full, size in zip(uncropped, output, strict=True)
+            if isinstance(full, int)
         ]
 
     def macs(self, inputs: Sequence[Tensor], output: Shape) -> Dim:
@@ -142,7 +155,7 @@ class ConvTranspose(Windowed, Weighted):
 class Pooling(Enum):
     MAX = "Max"
     AVERAGE = "Average"
-    L2 = "L2"  # the root of the mean square
+    L2 = "L2"  # This is the root of the mean square.
 
 
 @with_parameters
@@ -153,7 +166,7 @@ class Pool(Windowed):
     pooling: Pooling
     kernel: tuple[int, ...]
     window: Window
-    # Whether padding counts as zeros in an average. A ceiling window's overhang never does.
+    # With this, padding counts as zeros in an average. A ceiling window's overhang never does.
     count_padding: bool = False
     clamp: Bounds = UNBOUNDED
 

@@ -1,4 +1,8 @@
-"""What only a run can settle, or report."""
+"""These layers stand for what cannot be settled, or must not be reported, before a run.
+
+A fault in a branch that is never taken must not stop the model from loading, so it becomes a layer
+that fails when it is reached.
+"""
 
 from collections.abc import Callable
 
@@ -10,7 +14,7 @@ from .foreign import Opaque
 
 @with_parameters
 class Deferred(Opaque):
-    """An operator whose layers depend on a rank or a value that only a run can tell.
+    """This operator's layers depend on a rank or a value that only a run can tell.
 
     `run` builds and evaluates them, from the stored input arrays.
     """
@@ -20,14 +24,17 @@ class Deferred(Opaque):
 
 @with_parameters
 class Rejected(Opaque):
-    """Stops a run that reaches it: the optimizer found that the operator's inputs never fit."""
+    """This layer stops any run that reaches it. The optimizer found that its inputs never fit."""
 
     cause: str
 
 
 @with_parameters
 class Expect(Layer):
-    """Stops a run whose condition is not `value`: it chose a branch that cannot take the inputs."""
+    """This layer stops a run whose condition is not `value`.
+
+    Such a run chose a branch that cannot take the inputs.
+    """
 
     pure = False
     has_effect = True

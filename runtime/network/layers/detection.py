@@ -1,4 +1,8 @@
-"""Layers that pick the best of overlapping boxes. A box is (y, x) of two opposite corners."""
+"""These layers do non-maximum suppression: they pick the best of overlapping boxes.
+
+A box is the (y, x) of two opposite corners, and overlap is intersection over union. TFLite's two
+forms and ONNX's differ in their inputs and outputs, so each has a layer.
+"""
 
 from ..errors import require
 from ..graph import Tensor
@@ -17,7 +21,7 @@ def _check_single(*limits: Tensor | None) -> None:
 
 @with_parameters
 class DetectionPostProcess(Layer):
-    """The last stage of an SSD: decode the boxes, then suppress overlaps.
+    """This is the last stage of an SSD, which decodes the boxes and then suppresses overlaps.
 
     It takes encodings [batch, anchors, 4 or more], scores [batch, anchors, columns] whose last
     `classes` columns count, and anchors [anchors, 4] as centre and size. It gives boxes, classes
@@ -35,7 +39,7 @@ class DetectionPostProcess(Layer):
     per_class: bool
     score_threshold: float
     iou_threshold: float
-    # What the encodings' y, x, height and width are divided by.
+    # The encodings' y, x, height and width are divided by these.
     scales: tuple[float, float, float, float]
 
     def dtype(self, encodings: Tensor, scores: Tensor, anchors: Tensor) -> list[DType]:
@@ -68,7 +72,7 @@ class DetectionPostProcess(Layer):
 
 @with_parameters
 class SelectBoxes(Layer):
-    """Non-maximum suppression of one class, into outputs of a fixed size.
+    """This is non-maximum suppression of one class, into outputs of a fixed size.
 
     It takes boxes [count, 4], scores [count], then scalars: the most boxes to keep, the overlap
     that suppresses, the score to exceed, and optionally a sigma by which smaller overlaps lower
@@ -97,7 +101,7 @@ class SelectBoxes(Layer):
 
 @with_parameters
 class NonMaxSuppression(Layer):
-    """Non-maximum suppression of each batch and class. It gives rows of batch, class and box.
+    """This layer suppresses within each batch and class. It gives rows of batch, class and box.
 
     It takes boxes [batch, count, 4] as two opposite corners, or with `centered` as a centre and
     a size, and scores [batch, classes, count]. Then come, optionally, the most boxes to keep for

@@ -1,4 +1,8 @@
-"""Layers that treat each element alone. Inputs broadcast as in NumPy."""
+"""Elementwise layers treat each element alone. Their inputs broadcast as in NumPy.
+
+The function is a parameter of `Unary` or `Binary`, and not a class of its own, so one rule or one
+workload covers them all.
+"""
 
 from enum import Enum, auto
 
@@ -12,7 +16,7 @@ from .traits import Clamping, Inputs, RowWise, Transposable
 
 
 class Function(Enum):
-    """The comments give the use of a Unary layer's alpha and beta."""
+    """This is the function of a Unary layer. The formulas show how it uses alpha and beta."""
 
     ABS = auto()
     ACOS = auto()
@@ -42,10 +46,10 @@ class Function(Enum):
     LOG = auto()
     LOG1P = auto()
     NEG = auto()
-    NOT = auto()  # logical on booleans, bitwise on integers
+    NOT = auto()  # It is logical on booleans, and bitwise on integers.
     REAL = auto()
     RECIPROCAL = auto()
-    ROUND = auto()  # ties to even
+    ROUND = auto()  # Ties go to even.
     RSQRT = auto()
     SIGMOID = auto()
     SIGN = auto()
@@ -60,20 +64,22 @@ class Function(Enum):
 
 
 class Op(Enum):
+    """This is the operation of a Binary layer on its inputs a and b."""
+
     ADD = auto()
     SUB = auto()
     MUL = auto()
-    DIV = auto()  # integers round towards zero
-    FLOOR_DIV = auto()  # of the quotient before it is rounded
-    FLOOR_MOD = auto()  # has the divisor's sign
-    TRUNCATE_MOD = auto()  # has the dividend's sign
+    DIV = auto()  # Integers round towards zero.
+    FLOOR_DIV = auto()  # It floors the exact quotient, not the rounded one.
+    FLOOR_MOD = auto()  # The result has the divisor's sign.
+    TRUNCATE_MOD = auto()  # The result has the dividend's sign.
     MAX = auto()
     MIN = auto()
-    POW = auto()  # the exponent may have another type
+    POW = auto()  # The exponent may have another dtype.
     SQUARED_DIFFERENCE = auto()
     PRELU = auto()  # a if a > 0, else a * b
     ATAN2 = auto()
-    AND = auto()  # these three are logical on booleans, bitwise on integers
+    AND = auto()  # These three are logical on booleans, and bitwise on integers.
     OR = auto()
     XOR = auto()
     SHIFT_LEFT = auto()
@@ -90,9 +96,17 @@ COMPARISONS = frozenset(
     {Op.EQUAL, Op.NOT_EQUAL, Op.LESS, Op.LESS_EQUAL, Op.GREATER, Op.GREATER_EQUAL}
 )
 _SINGULAR = {
-    Function[name] for name in ("ACOS", "ACOSH", "ASIN", "ATANH", "LOG", "LOG1P", "RECIPROCAL")
-} | {Function.RSQRT, Function.SQRT}
-# Those that take more, or less, than integers and floats.
+    Function.ACOS,
+    Function.ACOSH,
+    Function.ASIN,
+    Function.ATANH,
+    Function.LOG,
+    Function.LOG1P,
+    Function.RECIPROCAL,
+    Function.RSQRT,
+    Function.SQRT,
+}
+# These functions take other kinds of dtype than the default, which is integers and floats.
 _FUNCTION_KINDS = {Function.NOT: "bi", Function.ABS: "bifc"} | dict.fromkeys(
     [Function.REAL, Function.IMAG, Function.NEG, Function.SQUARE, Function.EXP, Function.SQRT],
     "ifc",
@@ -111,7 +125,7 @@ def camel_case(member: Enum) -> str:
 
 
 class Elementwise(Transposable):
-    """The base of these layers."""
+    """An elementwise layer mixes no axes, and all of its inputs are data."""
 
     data_inputs = slice(None)
 
@@ -121,7 +135,7 @@ class Elementwise(Transposable):
 
 @with_parameters
 class Pointwise(Elementwise):
-    """The base of layers whose output has the shape of their first input."""
+    """A pointwise layer is an elementwise one whose output has the shape of its first input."""
 
     def shape(self, x: Tensor, *_: Tensor | None) -> Shape:
         return x.shape

@@ -1,4 +1,8 @@
-"""Operators that nncli does not know."""
+"""These layers stand for operators that nncli does not know.
+
+They keep such an operator in the graph, so that a model can be inspected without it, or run with
+the user's own function.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +14,7 @@ from ..types import TensorInfo
 
 @with_parameters
 class Opaque(Layer):
-    """An operator whose outputs are as the file declares them. No plan can foresee their shapes."""
+    """An opaque layer's outputs are as the file declares them. No plan can infer their shapes."""
 
     takes_containers = True
     pure = False
@@ -27,18 +31,18 @@ class Opaque(Layer):
 
 
 class Foreign(Opaque):
-    """The base of the layers for unknown operators."""
+    """A foreign layer is an operator for which nncli has no definition."""
 
 
 @with_parameters
 class Unsupported(Foreign):
-    """Holds an operator's place, so that all of a model's gaps can be reported at once."""
+    """This is a placeholder for an operator, so that all of a model's gaps are reported at once."""
 
     reason: str
 
 
 @with_parameters
 class Custom(Foreign):
-    """An operator that the user supplied as a NumPy function of the stored input arrays."""
+    """The user supplied this operator, as a NumPy function of the stored input arrays."""
 
     function: Callable[..., Any]

@@ -1,4 +1,9 @@
-"""Layers that a backend's passes make of several others, so that one kernel can compute them."""
+"""Operator fusion replaces several nodes with one fused layer, which one kernel computes.
+
+A backend's passes make these layers. Each keeps the nodes that it replaced as its body, so shape
+inference and the reference backend need no rule for it, and a plan whose shapes do not suit the
+fused kernel can run the body instead.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +22,7 @@ from .traits import Inputs, Product
 
 @with_parameters
 class Fused(Layer):
-    """It means what its `body` computes. A subclass says what part each tensor there plays.
+    """A fused layer means what its `body` computes. A subclass says what part each tensor plays.
 
     The body's inputs and output are the fused node's own tensors. No other node reads the rest.
     """
@@ -25,7 +30,7 @@ class Fused(Layer):
     body: Graph
 
     def __hash__(self) -> int:
-        return hash(self.body)  # its other parameters may be arrays
+        return hash(self.body)  # The other parameters may be arrays, which have no hash.
 
     def as_node(self) -> Node:
         nodes = self.body.nodes
@@ -33,32 +38,36 @@ class Fused(Layer):
         return Node(self, list(self.body.inputs), self.body.outputs, sources)
 
     def infer(self, *inputs: Tensor | None) -> list[TensorInfo]:
-        return [self._sized(inputs)[self.body.outputs[0]].info]
+        return [self._resolved(inputs)[self.body.outputs[0]].info]
 
     def macs(self, inputs: Inputs, output: Shape) -> Dim:
-        sized = self._sized(inputs)
+        resolved = self._resolved(inputs)
         return sum(
-            node.layer.macs([t and sized[t] for t in node.inputs], sized[node.output].shape)
+            node.layer.macs([t and resolved[t] for t in node.inputs], resolved[node.output].shape)
             for node in plain_nodes(self.body.nodes)
         )
 
-    def _sized(self, inputs: Inputs) -> dict[Tensor, Tensor]:
-        sized = {own: given or own for own, given in zip(self.body.inputs, inputs, strict=True)}
+    def _resolved(self, inputs: Inputs) -> dict[Tensor, Tensor]:
+        """Map each tensor of the body to one with the shape that these inputs give it."""
+        resolved = {
+            declared: given or declared
+            for declared, given in zip(self.body.inputs, inputs, strict=True)
+        }
         for node in plain_nodes(self.body.nodes):
-            (info,) = node.layer.infer(*(tensor and sized[tensor] for tensor in node.inputs))
-            sized[node.output] = Tensor(node.output.info._replace(shape=info.shape))
-        return sized
+            (info,) = node.layer.infer(*(tensor and resolved[tensor] for tensor in node.inputs))
+            resolved[node.output] = Tensor(node.output.info._replace(shape=info.shape))
+        return resolved
 
 
 def body_of(nodes: Sequence[Node]) -> Graph:
-    """Of nodes in running order, the last of which gives the result."""
+    """Make a graph of nodes in running order, the last of which gives the result."""
     made = {node.output for node in nodes}
     read = dict.fromkeys(tensor for node in nodes for tensor in node.operands)
     return Graph([t for t in read if t not in made], [nodes[-1].output], list(nodes))
 
 
 def plain_nodes(nodes: Sequence[Node]) -> list[Node]:
-    """With each fused node replaced by its body."""
+    """Return the nodes, with each fused one replaced by its body."""
     return [
         inner
         for node in nodes
@@ -70,19 +79,19 @@ def plain_nodes(nodes: Sequence[Node]) -> list[Node]:
 
 @with_parameters
 class FusedProduct(Fused):
-    """A convolution or fully connected layer, then its epilogue in the order of these fields."""
+    """This is a convolution or fully connected layer, then its epilogue in the fields' order."""
 
-    # An Add, and the other tensor that it reads.
+    # These are the residual Add, and the other tensor that it reads.
     addition: Node | None = None
     residual: Tensor | None = None
-    # Of a leaky or parametric ReLU: one, or one for each channel.
+    # A leaky or parametric ReLU has one slope, or one for each channel.
     slopes: Array | None = None
     bounds: Bounds = UNBOUNDED
     activations: tuple[Unary, ...] = ()
 
     @staticmethod
     def of(node: Node) -> FusedProduct:
-        """A node's own layer, or else its product with an empty epilogue."""
+        """Return the node's layer if it is fused already, or else wrap it with only its clamp."""
         if isinstance(node.layer, FusedProduct):
             return node.layer
         return FusedProduct(body_of([node]), bounds=node.layer.clamp)
@@ -97,7 +106,7 @@ class FusedProduct(Fused):
 
 @with_parameters
 class DepthwiseChain(Fused):
-    """A depthwise convolution with an ordinary one before it, a pointwise one after it, or both.
+    """This is a depthwise convolution with a convolution before it, a pointwise one after, or both.
 
     The body has a node for each, which may be a FusedProduct.
     """
@@ -108,18 +117,22 @@ class DepthwiseChain(Fused):
 
 
 class ScoreOp(Enum):
-    """What happens to attention's scores between its two products."""
+    """This says what happens to attention's scores between its two matmuls."""
 
     ACTIVATE = auto()
     ADD = auto()
-    KEEP_IF = auto()  # where the boolean operand is false, a score becomes the number
+    KEEP_IF = auto()  # Where the boolean operand is false, a score becomes the number.
     KEEP_UNLESS = auto()
     REPLACE_NAN = auto()
-    SOFTMAX = auto()  # the number is beta; an operand is one more score a row, which has no value
+    # The number is beta. An operand is a sink: one more score for each row, which has no value.
+    SOFTMAX = auto()
 
 
 class ScoreStep(NamedTuple):
-    """The operand broadcasts against `scores`, which may group the rows in any way."""
+    """This is one operation on the scores.
+
+    The operand broadcasts against `scores`, which may group the rows in any way.
+    """
 
     op: ScoreOp
     scores: Tensor
@@ -130,17 +143,21 @@ class ScoreStep(NamedTuple):
 
 @with_parameters
 class Attention(Fused):
-    """Queries times keys, then steps on the scores, one of them a softmax, then times values."""
+    """Attention is a matmul of queries and keys, `steps` on the scores, and a matmul with values.
+
+    One of the steps is a softmax.
+    """
 
     steps: tuple[ScoreStep, ...]
 
 
 @with_parameters
 class RotaryEmbedding(Fused):
-    """Turns each pair (a, b) into (a cos - b sin, b cos + a sin). `join` is the body's Concat.
+    """A rotary embedding (RoPE) rotates each pair (a, b) to (a cos - b sin, b cos + a sin).
 
-    Without `whole`, the join takes the two results, which are `turned` before any reshape. With
-    it, the tables span both halves, and the body is whole * cos + join(-b, a) * sin.
+    `join` is the body's Concat. Without `whole`, it takes the two results, and `turned` has those
+    as they are before any reshape. With `whole`, the tables span both halves, and the body is whole
+    * cos + join(-b, a) * sin.
     """
 
     a: Tensor
@@ -154,7 +171,7 @@ class RotaryEmbedding(Fused):
 
 @with_parameters
 class ElementwiseChain(Fused):
-    """Elementwise layers that lead to one result."""
+    """A chain is a group of elementwise layers that lead to one result."""
 
     def label(self, inputs: Inputs) -> str:
         return "+".join(dict.fromkeys(node.kind for node in self.body.nodes))

@@ -1,4 +1,4 @@
-"""Locality-sensitive hashing."""
+"""This layer is TFLite's locality-sensitive hashing."""
 
 from ..errors import require
 from ..graph import Tensor
@@ -11,8 +11,9 @@ from .recurrent import expect
 
 @with_parameters
 class LshProjection(Layer):
-    """For each seed of [functions, bits], whether the rows' weighted fingerprints sum above 0.
+    """This layer gives a bit for each seed of [functions, bits].
 
+    The bit says whether the weighted sum of the rows' fingerprints under that seed is above 0.
     `sparse` packs each function's bits into one number, with the function's index above them.
     """
 

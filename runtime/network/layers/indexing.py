@@ -1,4 +1,4 @@
-"""Layers that read, write, find or make positions."""
+"""These layers work with indices: gathers, scatters, searches, ranges and running sums."""
 
 from enum import Enum
 from math import ceil, isfinite
@@ -20,7 +20,7 @@ def _check_indices(indices: Tensor) -> None:
 
 
 def _addressed(x: Tensor, indices: Tensor, batch: int) -> Shape:
-    """The shape of what the index tuples along the indices' last axis pick from x."""
+    """Infer the shape of what the index tuples along the indices' last axis pick from x."""
     _check_indices(indices)
     require(0 <= batch < indices.rank, "the indices have too few axes")
     depth = indices.shape[-1]
@@ -32,7 +32,7 @@ def _addressed(x: Tensor, indices: Tensor, batch: int) -> Shape:
 
 @with_parameters
 class GatherElements(Movement):
-    """One element for each index, which replaces its own position along `axis`."""
+    """This layer reads one element for each index, which replaces its own index along `axis`."""
 
     index_inputs = (1,)
 
@@ -47,7 +47,10 @@ class GatherElements(Movement):
 
 @with_parameters
 class GatherNd(Movement):
-    """The indices' last axis holds positions in the axes after the first `batch_dims`."""
+    """This layer reads slices by index tuples, which lie along the last axis of the indices.
+
+    Each tuple addresses the axes after the first `batch_dims`.
+    """
 
     batch_dims: int = 0
 
@@ -56,7 +59,7 @@ class GatherNd(Movement):
 
 
 class Combine(Enum):
-    """How a scattered update meets the value that is there."""
+    """This says how a scattered update is combined with the value that is there."""
 
     REPLACE = "none"
     ADD = "add"
@@ -73,7 +76,7 @@ class Combine(Enum):
 
 @with_parameters
 class ScatterElements(Layer):
-    """The input, with updates at the places that GatherElements would read."""
+    """This layer copies its input, with updates at the indices that GatherElements would read."""
 
     index_inputs = (1,)
 
@@ -90,7 +93,7 @@ class ScatterElements(Layer):
 
 @with_parameters
 class ScatterNd(Layer):
-    """The input, with updates at the places that GatherNd would read."""
+    """This layer copies its input, with updates at the indices that GatherNd would read."""
 
     index_inputs = (1,)
 
@@ -114,7 +117,7 @@ def _check_updates(x: Tensor, updates: Tensor, expected: Shape) -> None:
 
 @with_parameters
 class TopK(Layer):
-    """The second input's number of values, best first, and their indices. Ties keep their order."""
+    """This layer gives the k best values, best first, and their indices. Ties keep their order."""
 
     index_inputs = (1,)
     sizing_inputs = (1,)
@@ -138,7 +141,7 @@ class TopK(Layer):
 
 @with_parameters
 class NonZero(Layer):
-    """The positions of the elements that are not zero, as [rank, count]."""
+    """This layer gives the indices of the elements that are not zero, as [rank, count]."""
 
     takes = ANY_KIND
     sized_by_data = True
@@ -152,7 +155,7 @@ class NonZero(Layer):
 
 @with_parameters
 class Unique(Layer):
-    """The distinct slices along `axis`, or distinct elements, ascending or as first seen.
+    """This layer gives the distinct slices along `axis`, or elements, ascending or as first seen.
 
     It also gives where each first occurs, which of them each input is, and how often each occurs.
     """
@@ -177,11 +180,11 @@ class Unique(Layer):
 
 @with_parameters
 class Range(Layer):
-    """From a start up to a limit, by a step."""
+    """A range counts from a start up to a limit, which it leaves out, by a step."""
 
     sizing_inputs = (0, 1, 2)
 
-    # The elements are counted in the inputs' own precision, not in float64.
+    # With this, the elements are counted in the inputs' own precision, not in float64.
     counts_narrowly: bool = False
 
     def shape(self, start: Tensor, limit: Tensor, step: Tensor) -> Shape:
@@ -210,7 +213,7 @@ def _count(first: float, last: float, stride: float, dtype: DType | None) -> int
 
 @with_parameters
 class Cumulative(Layer):
-    """Running sums or products along the axis in the second input."""
+    """This layer gives running sums or products along the axis in its second input."""
 
     takes = "ifc"
     sizing_inputs = (1,)
@@ -231,7 +234,7 @@ class Cumulative(Layer):
 
 @with_parameters
 class ReverseSequence(Movement):
-    """Reverses the first steps of each sequence: as many as the second input says."""
+    """This layer reverses the first steps of each sequence, as many as the second input says."""
 
     batch_axis: int
     time_axis: int

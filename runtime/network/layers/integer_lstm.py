@@ -1,4 +1,8 @@
-"""The LSTM of fully quantized models."""
+"""This layer is the LSTM of fully quantized models.
+
+It rounds and saturates inside each time step, so it does not mean dequantize, compute, quantize, as
+other layers on quantized tensors do.
+"""
 
 from dataclasses import KW_ONLY
 from math import frexp
@@ -13,15 +17,15 @@ from .recurrent import Lstm
 
 @with_parameters
 class IntegerLstm(Lstm):
-    """An Lstm in fixed point, with 8-bit data and a 16-bit cell. Its gates' sums saturate.
+    """This is an Lstm in fixed point, with 8-bit data and a 16-bit cell. Its gates saturate.
 
-    The weights are symmetric, and the biases are in the unit of the sums that they join.
+    The weights are symmetric, and each bias has the scale of the accumulator that it is added to.
     """
 
     _: KW_ONLY
-    # The unit of each gate's 16-bit sum.
+    # These are the scales of the gates' 16-bit pre-activations.
     gate_scales: tuple[float, ...]
-    # The 8-bit hidden state before its projection.
+    # This quantizes the 8-bit hidden state before its projection.
     hidden: Quantization
 
     def dtype(self, x: Tensor, *rest: Tensor | None) -> list[DType]:

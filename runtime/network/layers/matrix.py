@@ -1,4 +1,8 @@
-"""Matrix products."""
+"""These layers are matrix multiplications.
+
+FullyConnected has weights, a bias and a clamp, as a convolution does, so the two share their
+rewrites and their packing. MatMul is the general case.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,19 +17,19 @@ from .traits import Dynamic, Inputs, Product, RowWise, Weighted
 
 @with_parameters
 class FullyConnected(Weighted, RowWise):
-    """[..., depth] by weights of [units, depth], plus a bias of [units]."""
+    """This layer multiplies [..., K] by weights of [units, K], and adds a bias of [units]."""
 
     clamp: Bounds = UNBOUNDED
     dynamic: Dynamic | None = None
 
     def shape(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Shape:
         require(weights.rank == 2, "it needs 2-d weights")
-        units, depth = weights.shape
+        units, k = weights.shape
         check_bias(bias, units)
         require(x.rank >= 1, "it needs an input of rows")
         require(
-            not differ(x.shape[-1], depth),
-            f"the input has {x.shape[-1]} features but the weights expect {depth}",
+            not differ(x.shape[-1], k),
+            f"the input has {x.shape[-1]} features but the weights expect {k}",
         )
         return (*x.shape[:-1], units)
 
@@ -39,17 +43,17 @@ class FullyConnected(Weighted, RowWise):
 
 @with_parameters
 class MatMul(Product):
-    """As numpy.matmul: the leading axes broadcast, and a vector is a row or a column."""
+    """A matmul is numpy.matmul: the leading axes broadcast, and a vector is a row or a column."""
 
     data_inputs = slice(2)
     takes = "ifc"
 
     def shape(self, a: Tensor, b: Tensor) -> Shape:
         require(a.rank and b.rank, "a matrix product takes no scalars")
-        depth = b.shape[-min(b.rank, 2)]
+        k = b.shape[-min(b.rank, 2)]
         require(
-            not differ(a.shape[-1], depth),
-            f"the left side has {a.shape[-1]} columns but the right side has {depth} rows",
+            not differ(a.shape[-1], k),
+            f"the left side has {a.shape[-1]} columns but the right side has {k} rows",
         )
         columns = b.shape[-1:] if b.rank > 1 else ()
         return broadcast(a.shape[:-2], b.shape[:-2]) + a.shape[-2:-1] + columns

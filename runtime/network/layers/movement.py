@@ -1,4 +1,8 @@
-"""Layers that copy elements to new places."""
+"""Data movement layers copy or rearrange elements, and compute no new values.
+
+So they take every dtype, and can work on a quantized tensor's stored integers. Bounds, pads and
+counts are inputs and not parameters, since a model may compute them.
+"""
 
 from collections.abc import Sequence
 from enum import Enum
@@ -26,7 +30,7 @@ from ..shapes import (
 from ..types import kind_of
 from .traits import AlongAxis, Inputs, Permutation, Rearranging, Transposable, given, has_same_shape
 
-# A slice's end that lies past any axis.
+# As a slice's end, this lies past any axis.
 END = 2**31 - 1
 
 
@@ -87,7 +91,7 @@ class Concat(Movement, AlongAxis):
 
 @with_parameters
 class Split(Movement, AlongAxis):
-    """Into `count` parts of the given sizes, or of equal size with a smaller last one.
+    """A split makes `count` parts of the given sizes, or of equal size with a smaller last one.
 
     One of the sizes may be -1.
     """
@@ -126,12 +130,12 @@ class Split(Movement, AlongAxis):
 
 @with_parameters
 class Slice(Movement, Transposable):
-    """Python's slicing, from inputs of starts, ends, and optionally axes and steps."""
+    """A slice is Python's, from inputs of starts, ends, and optionally axes and steps."""
 
     carries_sizes = takes_quantized = True
     sizing_inputs = (1, 2, 3, 4)
 
-    # Going backwards from before the axis gives its first element, where Python gives nothing.
+    # With this, going backwards from before the axis gives its first element. Python gives nothing.
     keeps_first: bool = False
 
     def shape(
@@ -166,7 +170,7 @@ class Slice(Movement, Transposable):
         axes: Tensor | None = None,
         steps: Tensor | None = None,
     ) -> list[tuple[int, Dim, Dim, Dim]]:
-        """(axis, start, end, step) for each sliced axis."""
+        """Return (axis, start, end, step) for each sliced axis."""
         first, last = starts.dims, ends.dims
         chosen = axes_of(range(len(first)) if axes is None else axes.ints, rank)
         strides = (1,) * len(first) if steps is None else steps.dims
@@ -178,7 +182,7 @@ class Slice(Movement, Transposable):
         return list(zip(chosen, first, last, strides, strict=True))
 
     def span(self, size: int, start: int, end: int, step: int) -> tuple[int, int, int]:
-        """The first index, how many there are, and the step."""
+        """Return the first index, the number of indices, and the step."""
         low, high = (0, size) if step > 0 else (-1, size - 1)
 
         def inside(index: int) -> int:
@@ -215,11 +219,12 @@ class Slice(Movement, Transposable):
 
 
 def _covers(end: Dim, size: Dim) -> bool:
+    """Return whether a slice's end is certain to reach the end of an axis of this size."""
     return end == size or (isinstance(end, int) and end >= (size if isinstance(size, int) else END))
 
 
 class PadMode(Enum):
-    """Named as in numpy.pad."""
+    """The modes are named as in numpy.pad."""
 
     CONSTANT = "constant"
     EDGE = "edge"
@@ -230,7 +235,10 @@ class PadMode(Enum):
 
 @with_parameters
 class Pad(Movement, Transposable):
-    """The second input is [rank, 2]; negative pads crop. The third is the fill, by default 0."""
+    """This layer pads by its second input, of [rank, 2], and crops where that is negative.
+
+    The third input is the fill, which is 0 by default.
+    """
 
     index_inputs = (1,)
     takes_quantized = True
@@ -255,7 +263,7 @@ class Pad(Movement, Transposable):
         return has_same_shape(inputs, output) and not any(inputs[1].ints)
 
     def mixed_axes(self, inputs: Sequence[Any]) -> tuple[int, ...]:
-        return tuple({place // 2: None for place, pad in enumerate(inputs[1].ints) if pad})
+        return tuple({at // 2: None for at, pad in enumerate(inputs[1].ints) if pad})
 
     def can_transpose(self, inputs: Sequence[Any]) -> bool:
         return inputs[1].value is not None
@@ -282,7 +290,7 @@ class Tile(Movement):
 
 @with_parameters
 class Broadcast(Movement):
-    """Broadcasts the input and a shape against each other. From a scalar, this is a fill."""
+    """This layer broadcasts its input and a shape against each other. From a scalar, it fills."""
 
     takes_quantized = True
     sizing_inputs = (1,)
@@ -298,7 +306,10 @@ class Broadcast(Movement):
 
 @with_parameters
 class Gather(Movement, AlongAxis):
-    """As numpy.take, for each index of the first `batch_dims` axes. Indices may be negative."""
+    """A gather is numpy.take for each index of the first `batch_dims` axes.
+
+    Indices may be negative.
+    """
 
     carries_sizes = takes_quantized = True
 

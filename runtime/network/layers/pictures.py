@@ -1,4 +1,4 @@
-"""Layers on image files."""
+"""This layer is ONNX's ImageDecoder, whose input is an image file."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ..shapes import Shape, Symbol
 
 @with_parameters
 class DecodeImage(Layer):
-    """A file's bytes as [height, width, channels], in RGB or grey."""
+    """This layer decodes a file's bytes to [height, width, channels], in RGB or grey."""
 
     takes = "i"
     sizing_inputs = (0,)

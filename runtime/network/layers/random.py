@@ -1,4 +1,4 @@
-"""Random numbers."""
+"""This layer is the one source of random numbers. Parsers build the other distributions on it."""
 
 from ..errors import require
 from ..graph import Tensor
@@ -9,7 +9,7 @@ from ..shapes import Shape, Symbol
 
 @with_parameters
 class Random(Layer):
-    """Draws the input's shape: standard normal, or uniform in [0, 1).
+    """This layer draws a tensor of the given shape: standard normal, or uniform in [0, 1).
 
     Every run draws anew. With a seed, each load gives the same series of runs.
     """

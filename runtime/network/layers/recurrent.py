@@ -1,4 +1,8 @@
-"""Recurrent cells over a whole sequence. Sequences are time-major: [steps, batch, features]."""
+"""These layers run an RNN, GRU or LSTM cell over a whole sequence, in one direction.
+
+Sequences are time-major: [steps, batch, features]. The weights of all gates are stacked, so that
+one matmul serves them all.
+"""
 
 from collections.abc import Sequence
 from math import inf
@@ -16,15 +20,15 @@ SIGMOID, TANH = Unary(Function.SIGMOID), Unary(Function.TANH)
 
 @with_parameters
 class Recurrent(Layer):
-    """The base of the cells. Each takes these inputs, optional from the bias on:
+    """A recurrent layer takes these inputs, which are optional from the bias on.
 
-    x, weights [gates * units, features], recurrent weights [gates * units, outputs],
-    bias [gates * units], the first hidden state [batch, outputs], and each sequence's length.
-    It gives every step's hidden state (zeros past a sequence's length), then the last states.
+    They are x, weights [gates * units, features], recurrent weights [gates * units, outputs], bias
+    [gates * units], the first hidden state [batch, outputs], and each sequence's length. It gives
+    every step's hidden state (zeros past a sequence's length), then the last states.
     """
 
     reverse: bool = False
-    # Bounds each gate's sum before its activation.
+    # This bounds each gate's pre-activation.
     gate_clip: float = inf
 
     @property
@@ -54,6 +58,7 @@ class Recurrent(Layer):
 
 
 def expect(tensor: Tensor | None, shape: Shape, role: str) -> None:
+    """Require this shape of an input, unless it is omitted. `role` names it in the message."""
     if tensor is not None and not fits(shape, tensor.info.shape):
         require(False, f"the {role} should be {list(shape)}, not {list(tensor.shape)}")
 
@@ -72,10 +77,11 @@ class Rnn(Recurrent):
 
 @with_parameters
 class Gru(Recurrent):
-    """Gates in the order update, reset, candidate.
+    """A GRU has its gates in the order update, reset, candidate.
 
-    A seventh input, the candidate's recurrent bias [units], is added before the reset gate
-    applies when `reset_after` the recurrent product, and after it otherwise.
+    A seventh input is the candidate's recurrent bias [units]. With `reset_after`, the reset gate
+    scales the sum of the recurrent matmul and that bias. Otherwise it scales the hidden state
+    before the matmul.
     """
 
     reset_after: bool = False
@@ -97,14 +103,14 @@ class Gru(Recurrent):
 
 @with_parameters
 class Lstm(Recurrent):
-    """Gates in the order input, forget, cell, output. The last output is the cell state.
+    """An LSTM has its gates in the order input, forget, cell, output. Its last output is the cell.
 
-    Further optional inputs: the first cell state [batch, units], peepholes [3, units] for the
-    input, forget and output gates, layer-norm scales [4, units] (the bias then applies after
+    Its further optional inputs are the first cell state [batch, units], peepholes [3, units] for
+    the input, forget and output gates, layer-norm scales [4, units] (the bias then applies after
     the norm), projection weights [outputs, units], and the projection's bias.
     """
 
-    # The input gate is one minus the forget gate, and its weights are ignored.
+    # With this (CIFG), the input gate is one minus the forget gate, and its weights are ignored.
     coupled: bool = False
     cell_clip: float = inf
     projection_clip: float = inf

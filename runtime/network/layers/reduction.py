@@ -1,4 +1,4 @@
-"""Layers that look along an axis: reductions and normalizations."""
+"""These layers combine the elements along an axis: reductions, softmax and normalization."""
 
 from dataclasses import replace
 from enum import Enum, auto
@@ -17,8 +17,8 @@ class Reduction(Enum):
     SUM = auto()
     MEAN = auto()
     PRODUCT = auto()
-    MAX = auto()  # "any" on booleans
-    MIN = auto()  # "all" on booleans
+    MAX = auto()  # On booleans, this is "any".
+    MIN = auto()  # On booleans, this is "all".
 
 
 def _reduced(shape: Shape, axes: tuple[int, ...], keep_dims: bool) -> Shape:
@@ -27,7 +27,7 @@ def _reduced(shape: Shape, axes: tuple[int, ...], keep_dims: bool) -> Shape:
 
 @with_parameters
 class Reduce(Transposable):
-    """Reduces the axes in the second input: none if that is empty, all if it is omitted."""
+    """This layer reduces the axes in its second input: none if it is empty, all if omitted."""
 
     index_inputs = (1,)
     takes_quantized = True
@@ -63,7 +63,10 @@ class Reduce(Transposable):
 
 @with_parameters
 class ArgExtreme(AlongAxis):
-    """The index of the largest or smallest element; of equal ones, the first or the `last`."""
+    """This layer gives the index of the largest or smallest element.
+
+    Of equal ones it takes the first, or with `last` the last.
+    """
 
     takes = "bif"
 
@@ -88,7 +91,7 @@ class ArgExtreme(AlongAxis):
 
 @with_parameters
 class Softmax(AlongAxis, RowWise):
-    """The softmax of beta * x, or its logarithm."""
+    """This layer gives the softmax of beta * x, or its logarithm."""
 
     takes_quantized = prefers_last_axis = inexact = True
     importance = 3
@@ -111,7 +114,7 @@ class Softmax(AlongAxis, RowWise):
 
 @with_parameters
 class Normalize(Transposable, RowWise):
-    """(x - mean) / sqrt(variance + epsilon) over `axes`, times a scale, plus a shift.
+    """This layer gives (x - mean) / sqrt(variance + epsilon) * scale + shift, over `axes`.
 
     This is layer, instance and group normalization, and without `center` RMS normalization.
     The scale and shift are optional, and broadcast to the input.

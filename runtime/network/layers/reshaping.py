@@ -1,4 +1,8 @@
-"""Layers that give the same elements, in the same order, another shape."""
+"""These layers give the same elements, in the same order, another shape, or read a shape.
+
+Flatten, Squeeze and Unsqueeze are layers of their own, since with free sizes there may be no
+constant target that says the same as a Reshape.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +31,7 @@ from .traits import Inputs, Rearranging, has_same_shape
 
 @with_parameters
 class Reshaping(Rearranging):
-    """The base of these layers. Backends need nothing but the output's shape."""
+    """A reshaping layer keeps the elements' order, so backends need only its output's shape."""
 
     takes = ANY_KIND
     moves_data = carries_sizes = True
@@ -40,14 +44,15 @@ class Reshaping(Rearranging):
     def follow_axis(self, inputs: Sequence[Any], axes: Sequence[Any], shape: Shape) -> int | None:
         if any(axis is not None for axis in axes[1:]):
             return None
-        place = product(inputs[0].shape[: axes[0]]), inputs[0].shape[axes[0]]
-        places = ((product(shape[:at]), size) for at, size in enumerate(shape))
-        return next((at for at, other in enumerate(places) if same_sizes(other, place)), None)
+        # An axis survives if one in the output has its size, and as many elements before it.
+        wanted = product(inputs[0].shape[: axes[0]]), inputs[0].shape[axes[0]]
+        candidates = ((product(shape[:at]), size) for at, size in enumerate(shape))
+        return next((at for at, other in enumerate(candidates) if same_sizes(other, wanted)), None)
 
 
 @with_parameters
 class Reshape(Reshaping):
-    """One size may be -1. With `copy_zeros`, a 0 stands for the input's size on that axis."""
+    """A Reshape's target may have one -1. With `copy_zeros`, a 0 keeps the input's size there."""
 
     copy_zeros: bool = False
 
@@ -73,7 +78,7 @@ class Reshape(Reshaping):
 
 
 def _quotient(whole: Shape, parts: list[Dim]) -> Dim:
-    """The size that completes `parts`. Symbols on both sides cancel."""
+    """Return the size that a -1 beside `parts` stands for. Symbols on both sides cancel."""
     if Symbol in map(type, whole):
         (known, factors), (divided, taken) = factored(whole), factored(parts)
         whole, parts = (known, *factors), [divided, *taken]
@@ -94,7 +99,7 @@ def _quotient(whole: Shape, parts: list[Dim]) -> Dim:
 
 @with_parameters
 class Flatten(Reshaping):
-    """To a matrix whose columns are the axes from `axis` on."""
+    """This layer makes a matrix whose columns are the axes from `axis` on."""
 
     axis: int
 
@@ -107,7 +112,7 @@ class Flatten(Reshaping):
 
 @with_parameters
 class Squeeze(Reshaping):
-    """Drops the axes in the second input, or without it every axis of size 1."""
+    """This layer drops the axes in its second input, or without that every axis of size 1."""
 
     def shape(self, x: Tensor, axes: Tensor | None = None) -> Shape:
         if axes is None:
@@ -122,7 +127,7 @@ class Squeeze(Reshaping):
 
 @with_parameters
 class Unsqueeze(Reshaping):
-    """Adds axes of size 1, at these positions of the output."""
+    """This layer adds axes of size 1. Its second input gives their numbers in the output."""
 
     def shape(self, x: Tensor, axes: Tensor) -> Shape:
         rank = x.rank + len(axes.ints)

@@ -1,4 +1,4 @@
-"""Layers that read an image at chosen places. Images are channels-last."""
+"""These layers sample a channels-last image at computed coordinates, or pool regions of it."""
 
 from enum import Enum
 
@@ -15,11 +15,11 @@ from .window import Window
 
 @with_parameters
 class PoolIndices(Layer):
-    """Where each window's maximum lies, counted through the input as if it were channels-first."""
+    """This layer gives the flat index of each window's maximum, as if x were channels-first."""
 
     kernel: tuple[int, ...]
     window: Window
-    # Count along the first spatial axis first.
+    # With this, the first spatial axis varies fastest.
     column_major: bool = False
 
     def dtype(self, x: Tensor) -> DType:
@@ -30,7 +30,7 @@ class PoolIndices(Layer):
 
 
 class Outside(Enum):
-    """What lies beyond an image."""
+    """This says what a sample beyond the image's border reads."""
 
     ZEROS = "zeros"
     BORDER = "border"
@@ -39,7 +39,10 @@ class Outside(Enum):
 
 @with_parameters
 class GridSample(Layer):
-    """The grid is [batch, *positions, axes]: coordinates from -1 to 1, the last axis's first."""
+    """This layer samples an image at a grid of [batch, *positions, axes].
+
+    Coordinates run from -1 to 1, and that of the last spatial axis comes first.
+    """
 
     interpolation: Interpolation
     outside: Outside
@@ -58,9 +61,9 @@ class GridSample(Layer):
 
 @with_parameters
 class RegionPool(Layer):
-    """The base of layers that pool each region to `size`.
+    """A region pool reduces each region of interest to `size`.
 
-    They take an image, regions [count, 4] as x1, y1, x2, y2, and each region's batch index.
+    It takes an image, regions [count, 4] as x1, y1, x2, y2, and each region's batch index.
     """
 
     index_inputs = (2,)
@@ -81,7 +84,7 @@ class RegionPool(Layer):
 
 @with_parameters
 class RoiAlign(RegionPool):
-    """Pools bilinear samples: `samples` along each side of a bin, or with 0 one for each pixel."""
+    """RoiAlign pools bilinear samples. A bin's side has `samples`, or with 0 one for each pixel."""
 
     pooling: Pooling
     samples: int
@@ -90,4 +93,4 @@ class RoiAlign(RegionPool):
 
 @with_parameters
 class RoiMaxPool(RegionPool):
-    """The maximum of the whole pixels in each bin."""
+    """This layer takes the maximum of the whole pixels in each bin."""

@@ -1,4 +1,4 @@
-"""Layers of classical machine learning."""
+"""These layers serve classical machine learning: tree ensembles, categories and SVMs."""
 
 from collections.abc import Hashable
 
@@ -13,7 +13,7 @@ from .reduction import Reduction
 
 @with_parameters
 class Trees(Layer):
-    """Takes each row down every tree, and combines the weights of the leaves that it reaches.
+    """A tree ensemble takes a row down every tree, and combines the weights of the leaves reached.
 
     The first `count` nodes are the roots. A branch's link is its feature, whether NaN goes right,
     and its left child, which the right one follows. A number goes left if it is at most the
@@ -44,7 +44,7 @@ class Trees(Layer):
 
 @with_parameters
 class Lookup(Layer):
-    """The place of each element among the keys; if it is none of them, their number."""
+    """This layer gives each element's index among the keys, or their count if it is no key."""
 
     takes = ANY_KIND
 
@@ -61,7 +61,7 @@ class Lookup(Layer):
 
 @with_parameters
 class MapValues(Layer):
-    """One row of a dict's values: those of the keys, or else all of them, in the keys' order."""
+    """This layer makes one row of a dict's values: those of `keys`, or else all, sorted by key."""
 
     takes = ANY_KIND
     sizing_inputs = (0,)
@@ -79,7 +79,7 @@ class MapValues(Layer):
 
 @with_parameters
 class CouplePairs(Layer):
-    """Each class's probability, from that of the first class in each pair."""
+    """Pairwise coupling gives each class's probability from that of the first in each pair."""
 
     takes = "f"
 

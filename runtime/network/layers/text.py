@@ -1,4 +1,4 @@
-"""Layers on strings."""
+"""These layers work on strings, which are Python objects in an array."""
 
 from ..errors import require
 from ..graph import Tensor
@@ -11,7 +11,7 @@ from .elementwise import Pointwise
 
 @with_parameters
 class FullMatch(Pointwise):
-    """Whether a regular expression matches each whole string."""
+    """This layer tests whether a regular expression, in RE2's syntax, matches each whole string."""
 
     takes = "s"
 
@@ -24,7 +24,7 @@ class FullMatch(Pointwise):
 
 @with_parameters
 class SplitStrings(Layer):
-    """Each string's parts, padded with empty strings, and their number. As str.split."""
+    """This layer splits as str.split does. It gives the parts, padded with "", and their counts."""
 
     takes = "s"
     sizing_inputs = (0,)
@@ -42,14 +42,17 @@ class SplitStrings(Layer):
 
 @with_parameters
 class NormalizeWords(Layer):
-    """Drops stop words from one row, and changes the case. An empty string is left if none is."""
+    """This layer drops stop words from one row, and changes the case.
+
+    If no word is left, it gives one empty string.
+    """
 
     takes = "s"
     sizing_inputs = (0,)
 
     stop_words: frozenset[str]
     case_sensitive: bool
-    case: str | None  # the method of `str` that changes each word's
+    case: str | None  # This names the method of `str` that changes each word's case.
 
     def shape(self, x: Tensor) -> Shape:
         require(x.dtype == STRING and x.rank in (1, 2), "it needs one row of strings")
@@ -58,10 +61,10 @@ class NormalizeWords(Layer):
 
 @with_parameters
 class CountNgrams(Layer):
-    """How often each n-gram occurs in each row, with up to `most_skips` between its items."""
+    """This layer counts each n-gram in each row, with up to `most_skips` between its items."""
 
     takes = "is"
-    # Each n-gram, and the column that counts it.
+    # Each n-gram is paired with the column that counts it.
     ngrams: tuple[tuple[tuple[int | str, ...], int], ...]
     columns: int
     most_skips: int

@@ -1,4 +1,8 @@
-"""What layers of several families have in common. Passes ask for these, not for kinds."""
+"""Traits are base classes for what layers of several families have in common.
+
+A rewrite names the trait that makes it valid, and not a list of kinds, so it also applies to a
+layer that is added later. "Product" covers convolutions, fully connected layers and matmuls.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,48 +18,52 @@ Permutation: TypeAlias = tuple[int, ...]
 
 
 class Clamping(Layer):
-    """Has a `clamp` among its parameters."""
+    """A clamping layer has a `clamp` among its parameters, so a ReLU can be fused into it."""
 
 
 class Product(Layer):
-    """Sums products of its first two inputs. On quantized tensors, those sums are exact."""
+    """A product multiplies and accumulates its first two inputs, exactly if they are quantized."""
 
     takes_quantized = True
     importance = 4
 
 
 class Dynamic(Enum):
-    """How each run quantizes a product's float input to 8 bits."""
+    """This says how each run quantizes a product's float input to 8 bits."""
 
-    # To uint8, over the range widened to include zero:
+    # These two quantize to uint8, over the input's range widened to include zero.
     PER_TENSOR = "tensor"
     PER_ROW = "row"
-    # To -127..127, by the largest magnitude in each of the weights' blocks. This one only permits.
+    # This quantizes to -127..127, by the largest magnitude in each of the weights' blocks. It is a
+    # permission: a backend may keep the input in floats.
     PER_BLOCK = "block"
 
 
 class Weighted(Product, Clamping):
-    """Takes data, weights whose first axis is the output's last, and an optional bias."""
+    """A weighted layer takes data, weights and an optional bias.
+
+    The weights' first axis is the output's last.
+    """
 
     dynamic: Dynamic | None = None
 
 
 class Rearranging(Layer):
-    """Gives each element of its input once, so that it commutes with any function of them."""
+    """Such a layer gives each input element once, so it commutes with any elementwise function."""
 
     takes_quantized = True
 
 
 class RowWise(Layer):
-    """May treat each row, along the last axis, alone and alike."""
+    """Such a layer may treat each row, along the last axis, alone and alike."""
 
     def for_rows(self, rank: int) -> Layer:
-        """The same, if it does, for an input whose rows are grouped into another rank."""
+        """Restate a layer that treats rows alone for an input of the same rows in another rank."""
         return self
 
 
 class Transposable(Layer):
-    """Can be restated to work on its data as that was before a Transpose."""
+    """Such a layer can be restated to work on its data as that was before a Transpose."""
 
     # Its kernels would move the axes that it mixes to the end, and back.
     prefers_last_axis: ClassVar[bool] = False
@@ -64,12 +72,12 @@ class Transposable(Layer):
         return True
 
     def transposed(self, inputs: Inputs, permutation: Permutation) -> tuple[Layer, Inputs]:
-        """The layer and its parameter inputs, where axis i has become axis `permutation[i]`."""
+        """Return the layer and its parameter inputs for when axis i has become `permutation[i]`."""
         return self, inputs[len(inputs[self.data_inputs]) :]
 
 
 class AlongAxis(Transposable):
-    """Mixes only the positions along its `axis`."""
+    """Such a layer mixes elements only along its `axis`."""
 
     axis: int
 
@@ -87,4 +95,5 @@ def has_same_shape(inputs: Sequence[Any], output: Tensor) -> bool:
 
 
 def given(inputs: Inputs, index: int) -> Tensor | None:
+    """Return the input at this index, or None if it is omitted."""
     return inputs[index] if index < len(inputs) else None

@@ -1,4 +1,7 @@
-"""The geometry of a window that slides over the spatial axes."""
+"""This is the geometry of a sliding window, which convolutions and pools share.
+
+SAME padding depends on the input's size, so it stays a rule until that size is known.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,10 @@ Pads: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Same(Enum):
-    """Pad until the output is the input divided by the stride. An odd pad goes to this end."""
+    """SAME padding makes the output's size the input's divided by the stride, rounded up.
+
+    The member names the end that gets the extra element of an odd total.
+    """
 
     UPPER = "upper"
     LOWER = "lower"
@@ -29,11 +35,12 @@ class Window:
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     padding: Pads | Same
-    # Keep a last window that hangs over the end, unless it starts in the padding.
+    # This keeps a last window that hangs over the end, unless it starts in the padding.
     ceil: bool = False
 
     @classmethod
     def plain(cls, rank: int) -> Window:
+        """Return a window with unit strides and dilations, and no padding."""
         return cls((1,) * rank, (1,) * rank, ((0, 0),) * rank)
 
     def check(self, kernel: Shape) -> None:
@@ -54,6 +61,7 @@ class Window:
         )
 
     def span(self, axis: int, kernel: int) -> int:
+        """Return how many input positions a dilated kernel covers along an axis."""
         return (kernel - 1) * self.dilations[axis] + 1
 
     def output_sizes(self, sizes: Shape, kernel: Shape) -> Shape:
@@ -80,7 +88,7 @@ class Window:
         return tuple(result)
 
     def pads(self, sizes: tuple[int, ...], kernel: tuple[int, ...]) -> Pads:
-        """The padding before and after each axis of an input of these sizes."""
+        """Return the padding before and after each axis of an input of these sizes."""
         if not isinstance(self.padding, Same):
             return self.padding
         return tuple(
