@@ -1,4 +1,4 @@
-"""Contractions, determinants and Fourier transforms."""
+"""These workloads compute Einsum, determinants and Fourier transforms with NumPy's own routines."""
 
 from collections.abc import Sequence
 from math import prod
@@ -23,6 +23,7 @@ def einsum(layer: Einsum, *inputs: Array) -> Array:
 
 
 def _check_steps(layer: Einsum, inputs: Sequence[Array], steps: list[tuple[int, ...]]) -> None:
+    """Check each intermediate result of a contraction path against the limits."""
     sizes: dict[str, int] = {}
     for term, x in zip(layer.terms, inputs, strict=True):
         sizes.update((k, max(n, sizes.get(k, 1))) for k, n in zip(term, x.shape, strict=True))
@@ -45,8 +46,8 @@ def dft(layer: Dft, x: Array, length: Array | None = None) -> Array:
     axis, size = layer.axis % x.ndim, None if length is None else length.item()
     wide = x.astype(np.float64)
     if layer.one_sided and not layer.inverse and x.shape[-1] == 1:
-        half = np.fft.rfft(wide[..., 0], size, axis)
-        return np.stack([half.real, half.imag], -1)
+        bins = np.fft.rfft(wide[..., 0], size, axis)
+        return np.stack([bins.real, bins.imag], -1)
     signal = wide[..., 0] + 1j * (wide[..., 1] if x.shape[-1] == 2 else 0)
     if layer.inverse and layer.one_sided:
         return np.fft.irfft(signal, size, axis)[..., None]

@@ -1,4 +1,7 @@
-"""A decoder's attention and its cache."""
+"""These workloads compute causal attention and append to its KV cache.
+
+Attention takes a band of queries at a time, so a long prompt never needs its whole score matrix.
+"""
 
 import numpy as np
 
@@ -9,9 +12,10 @@ from .registry import workload
 _SCORES_AT_ONCE = 2**22
 
 
-def _check(start: int, count: int, held: int, room: int) -> None:
+def _check_position(start: int, count: int, cached: int, room: int) -> None:
     require(
-        0 <= start <= held and start + count <= room, f"the position {start} does not fit the cache"
+        0 <= start <= cached and start + count <= room,
+        f"the position {start} does not fit the cache",
     )
 
 
@@ -24,7 +28,7 @@ def append(
         (batch, heads, cache.shape[2] if room is None else room.item(), size), new.dtype
     )
     for item, start in enumerate(starts.tolist()):
-        _check(start, count, cache.shape[2], result.shape[2])
+        _check_position(start, count, cache.shape[2], result.shape[2])
         result[item, :, :start] = cache[item, :, :start]
         result[item, :, start : start + count] = new[item]
     return result
@@ -33,7 +37,7 @@ def append(
 @workload(AppendInPlace, stored=True)
 def append_in_place(layer: Append, new: Array, starts: Array, room: None, cache: Array) -> Array:
     for item, start in enumerate(starts.tolist()):
-        _check(start, new.shape[2], cache.shape[2], cache.shape[2])
+        _check_position(start, new.shape[2], cache.shape[2], cache.shape[2])
         cache[item, :, start : start + new.shape[2]] = new[item]
     return cache
 
@@ -53,21 +57,21 @@ def causal_attention(
         require(0 <= length <= room, f"the length {length} does not fit the cache")
         band = _SCORES_AT_ONCE // max(length, 1) + 1
         for head, first in ((h, at) for h in range(heads) for at in range(0, steps, band)):
-            rows, seen = (
-                (item, head, slice(first, first + band)),
-                (item, head * groups // heads, slice(length)),
-            )
+            rows = item, head, slice(first, first + band)
+            seen = item, head * groups // heads, slice(length)
             scores = query[rows] @ key[seen].T * layer.scale
-            places = max(length - steps, 0) + first + np.arange(len(scores))
+            positions = max(length - steps, 0) + first + np.arange(len(scores))
             sink = -np.inf if sinks is None else sinks[head]
-            result[rows] = (
-                _shares(layer, scores, places[:, None] - np.arange(length), sink) @ value[seen]
-            )
+            ages = positions[:, None] - np.arange(length)
+            result[rows] = _probabilities(layer, scores, ages, sink) @ value[seen]
     return result
 
 
-def _shares(layer: CausalAttention, scores: Array, ages: Array, sink: float) -> Array:
-    """A query that sees nothing gets zeros."""
+def _probabilities(layer: CausalAttention, scores: Array, ages: Array, sink: float) -> Array:
+    """Return the softmax of the visible scores. A query that sees no key gets zeros.
+
+    `ages` says how many positions each key lies before each query.
+    """
     if layer.softcap:
         scores = np.tanh(scores / layer.softcap) * layer.softcap
     visible = (ages >= 0) & (ages < (np.inf if layer.window is None else layer.window))

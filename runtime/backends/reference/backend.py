@@ -1,4 +1,8 @@
-"""Runs a segment node by node, on ordinary arrays."""
+"""This is an interpreter: it runs a segment node by node, on ordinary arrays.
+
+It has no plan and no arena. Shape inference checks a node's inputs before its workload runs, unless
+it has accepted those shapes already, and each tensor is dropped after its last reader.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +24,8 @@ from ..backend import NOT_IMPLEMENTED, Backend, Call, Executable, Segment, Timin
 from .blas import at_most
 from .registry import Workload, create_workload, has_workload
 
-# Those whose workloads may call on NumPy's threads.
-_MULTIPLYING = (layers.Product, layers.Recurrent, Einsum, Determinant, Deferred, Fused)
+# The workloads of these layers may call BLAS, which has threads of its own.
+_CALLING_BLAS = (layers.Product, layers.Recurrent, Einsum, Determinant, Deferred, Fused)
 
 
 class ReferenceBackend(Backend):
@@ -37,7 +41,7 @@ class ReferenceBackend(Backend):
 
 
 def evaluate(node: Node, inputs: Sequence[Value], options: Options | None = None) -> list[Value]:
-    """One node's outputs. Raises LayerError for inputs that it cannot take."""
+    """Compute one node's outputs. Raise LayerError for inputs that it cannot take."""
     return _apply(
         node, create_workload(node, options or Options()), list(map(materialized, inputs))
     )
@@ -67,21 +71,21 @@ class _Interpreter:
             last_reader.pop(tensor, None)
         self._constants: dict[Tensor | None, Value] = {None: None}
         self._steps: list[tuple[Node, Workload, set[Tensor]]] = []
-        # Input shapes that a node's rule has accepted, on loading or in the last run.
+        # These are the input shapes that each node's rule accepted, on loading or in the last run.
         self._accepted: dict[Node, list[Shape | None]] = {}
-        self._sized_by_shapes = set(filter(_is_sized_by_shapes, segment.nodes))
+        self._shaped_by_shapes = set(filter(_is_shaped_by_shapes, segment.nodes))
         for node in segment.nodes:
             self._constants.update(
                 (t, materialized(t.value)) for t in node.operands if t.value is not None
             )
             if all(is_static(t.info.shape) for t in (*node.operands, *node.outputs)):
                 self._accepted[node] = [t.info.shape if t else None for t in node.inputs]
-            spent = {tensor for tensor in node.operands if last_reader.get(tensor) is node}
-            self._steps.append((node, _workload(node, options), spent))
+            dead = {tensor for tensor in node.operands if last_reader.get(tensor) is node}
+            self._steps.append((node, _workload(node, options), dead))
         arrays = [value for value in self._constants.values() if isinstance(value, np.ndarray)]
         self.weight_bytes = sum(array.nbytes for array in arrays)
-        multiplies = any(isinstance(node.layer, _MULTIPLYING) for node in segment.nodes)
-        self._threads = options.threads if multiplies else None
+        calls_blas = any(isinstance(node.layer, _CALLING_BLAS) for node in segment.nodes)
+        self._threads = options.threads if calls_blas else None
 
     def run(self, inputs: Sequence[Value], call: Call) -> list[Value]:
         with at_most(self._threads) if self._threads else nullcontext():
@@ -89,27 +93,28 @@ class _Interpreter:
 
     def _run(self, inputs: Sequence[Value], call: Call) -> list[Value]:
         values = self._constants | dict(zip(self._segment.inputs, inputs, strict=True))
-        held, most = 0, limit("arena_bytes")
-        for node, workload, spent in self._steps:
+        live_bytes, most_bytes = 0, limit("arena_bytes")
+        for node, workload, dead in self._steps:
             start = perf_counter()
             arguments = [values[tensor] for tensor in node.inputs]
             try:
                 shapes = [getattr(value, "shape", None) for value in arguments]
                 if self._accepted.get(node) != shapes:
                     node.layer.infer(*map(with_value, node.inputs, arguments))
-                    if node in self._sized_by_shapes:
+                    if node in self._shaped_by_shapes:
                         self._accepted[node] = shapes
                 results = _apply(node, workload, arguments)
             except LayerError as error:
                 given = list(map(with_value, node.inputs, arguments))
                 raise InputError(node.explain(error, given)) from error
             values.update(zip(node.outputs, results, strict=True))
-            for tensor in spent:
+            for tensor in dead:
                 del values[tensor]
-            held += sum(getattr(result, "nbytes", 0) for result in results)
-            if held > most:  # it only ever grows, so see what is really left
-                held = _bytes_held(values.values(), [*self._constants.values(), *inputs])
-                check_limit("arena_bytes", held, f"holding the tensors at node '{node.name}'")
+            live_bytes += sum(getattr(result, "nbytes", 0) for result in results)
+            # The running total ignores what was freed, so measure what is really left.
+            if live_bytes > most_bytes:
+                live_bytes = _bytes_alive(values.values(), [*self._constants.values(), *inputs])
+                check_limit("arena_bytes", live_bytes, f"holding the tensors at node '{node.name}'")
             if call.timings is not None:
                 call.live_bytes.append({})
                 call.timings.append(_timing(node, arguments, results, perf_counter() - start))
@@ -118,8 +123,8 @@ class _Interpreter:
         return [values[tensor] for tensor in self._segment.outputs]
 
 
-def _is_sized_by_shapes(node: Node) -> bool:
-    """Whether the inputs' shapes fix those of the outputs, whatever the inputs hold."""
+def _is_shaped_by_shapes(node: Node) -> bool:
+    """Return whether the inputs' shapes fix those of the outputs, whatever the inputs' values."""
     tensors = (*node.operands, *node.outputs)
     if any(t.info.shape is None or t.info.sequence or t.sizes is not None for t in tensors):
         return False
@@ -127,8 +132,11 @@ def _is_sized_by_shapes(node: Node) -> bool:
     return all(isinstance(size, int) or size in given for t in node.outputs for size in t.shape)
 
 
-def _bytes_held(values: Iterable[Value], borrowed: Iterable[Value]) -> int:
-    """A view holds all of the array that it is cut from."""
+def _bytes_alive(values: Iterable[Value], borrowed: Iterable[Value]) -> int:
+    """Count the bytes that the values keep alive, apart from those of `borrowed`.
+
+    A view keeps the whole of its base array alive.
+    """
 
     def owners(given: Iterable[Value]) -> dict[int, int]:
         arrays = (a for value in given for a in (value if isinstance(value, list) else [value]))

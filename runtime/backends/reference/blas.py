@@ -1,4 +1,8 @@
-"""Holds NumPy's matrix products to a network's number of threads."""
+"""This module limits NumPy's BLAS to a loaded network's number of threads.
+
+BLAS has one setting for the whole process. So the lowest request wins among runs that overlap, and
+the original setting is restored when the last of them ends.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,15 +12,14 @@ from typing import Any
 from ...host.locks import Lock
 
 _LOCK = Lock()
-# The setting is the whole process's. These are the threads of each run that is under way, and what
-# restores it once none is.
+# These are the thread counts of the runs under way, and the limiters that restore the setting.
 _running: list[int] = []
 _limiters: list[Any] = []
 
 
 @cache
 def _libraries() -> Any:
-    from threadpoolctl import ThreadpoolController  # slow, and most networks do without
+    from threadpoolctl import ThreadpoolController  # It is slow, and most networks do without.
 
     return ThreadpoolController().select(user_api="blas")
 

@@ -1,4 +1,4 @@
-"""Changes of type and of encoding."""
+"""These workloads change a tensor's dtype or its quantization."""
 
 import numpy as np
 
@@ -8,13 +8,14 @@ from ...network.layers.conversion import Bitcast, DynamicQuantize, PowerRounding
 from .registry import is_narrow_float, workload
 from .reshaping import output_shape
 
-# The exponents that float8_e8m0fnu holds.
+# float8_e8m0fnu holds the exponents from minus this to this.
 _LARGEST_EXPONENT = 127
 _BYTES_A_STRING = 64
 
 
 @workload(layers.Quantize, layers.Dequantize)
-def recode(layer: Layer, x: Array) -> Array:
+def convert(layer: Layer, x: Array) -> Array:
+    """Return the real values as they are, since the registry's wrapper does the conversion."""
     return x
 
 
@@ -28,9 +29,9 @@ def cast(layer: layers.Cast, x: Array) -> Array:
     to = layer.to
     if to == STRING:
         check_array((x.size, _BYTES_A_STRING), np.uint8, "the numbers as text")
-        return np.array([_spelled(number) for number in x.ravel()], STRING).reshape(x.shape)
+        return np.array([_to_text(number) for number in x.ravel()], STRING).reshape(x.shape)
     if x.dtype == STRING:
-        x = _parsed(x, to)
+        x = _from_text(x, to)
     if is_narrow_float(to) and to.itemsize == 1:
         return _to_small_float(layer, x.astype(np.float32))
     if to.kind == "V" and not is_narrow_float(to):
@@ -38,13 +39,13 @@ def cast(layer: layers.Cast, x: Array) -> Array:
     return x.astype(to)
 
 
-def _spelled(number: np.generic) -> str:
+def _to_text(number: np.generic) -> str:
     text = str(int(number)) if isinstance(number, np.bool_) else str(number)
     return {"nan": "NaN", "inf": "INF", "-inf": "-INF"}.get(text, text)
 
 
-def _parsed(x: Array, to: DType) -> Array:
-    """Whole numbers do not pass through a float, which would round the large ones."""
+def _from_text(x: Array, to: DType) -> Array:
+    """Parse strings as numbers. Integers skip float64, which would round the large ones."""
     try:
         if to.kind in "iu" and all(text.lstrip("+-").isdigit() for text in x.flat):
             return np.array([int(text) % 2**64 for text in x.flat], np.uint64).reshape(x.shape)
@@ -54,7 +55,7 @@ def _parsed(x: Array, to: DType) -> Array:
 
 
 def _to_small_float(layer: layers.Cast, x: Array) -> Array:
-    import ml_dtypes  # slow to import, and rarely needed
+    import ml_dtypes  # It is slow to import, and rarely needed.
 
     limits = ml_dtypes.finfo(layer.to)
     if not limits.nmant:

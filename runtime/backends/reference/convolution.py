@@ -1,4 +1,8 @@
-"""Convolution and pooling, as one NumPy operation for each tap of the window."""
+"""These workloads compute convolution and pooling, with one NumPy operation for each tap.
+
+A tap is one position in the window. Each reads a strided view of the padded input, so there is no
+im2col matrix, and the same code serves any number of spatial axes.
+"""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -15,20 +19,15 @@ from .registry import workload
 
 
 def taps(x: Array, kernel: tuple[int, ...], window: Window, fill: Any = 0) -> Iterator[Array]:
-    """For each tap in row-major order, what it sees at every output position."""
+    """Yield, for each tap in row-major order, the input that it sees at every output position."""
     sizes = x.shape[1:-1]
     counts: Any = window.output_sizes(sizes, kernel)
-    pads = [
-        (
-            before,
-            max(
-                after,
-                (counts[i] - 1) * window.strides[i] + window.span(i, kernel[i]) - sizes[i] - before,
-            ),
-        )
-        for i, (before, after) in enumerate(window.pads(sizes, kernel))
-    ]
-    if prod(kernel) > prod(sizes):  # or else the input's size bounds the turns
+    pads = []
+    for axis, (before, after) in enumerate(window.pads(sizes, kernel)):
+        # In ceiling mode, the last window may end beyond the padding.
+        end = (counts[axis] - 1) * window.strides[axis] + window.span(axis, kernel[axis])
+        pads.append((before, max(after, end - sizes[axis] - before)))
+    if prod(kernel) > prod(sizes):  # Otherwise the input's size bounds the iterations.
         check_limit("loop_turns", prod(kernel), "an iteration for each tap of a window")
     if np.any(pads):
         padded = (size + sum(pair) for size, pair in zip(sizes, pads, strict=True))
@@ -49,19 +48,21 @@ def _strided(tap: tuple[int, ...], counts: tuple[int, ...], window: Window) -> l
 
 def _mix_channels(x: Array, weights: Array, groups: int) -> Array:
     """Apply one tap's weights of [filters, channels / groups]."""
-    filters, depth = weights.shape
-    if depth == 1 and filters == groups:
+    filters, group_channels = weights.shape
+    if group_channels == 1 and filters == groups:
         return np.asarray(x * weights[:, 0])
-    rows = x.reshape(prod(x.shape[:-1]), groups, depth).transpose(1, 0, 2)
-    mixed = product(rows, weights.reshape(groups, filters // groups, depth).transpose(0, 2, 1))
+    rows = x.reshape(prod(x.shape[:-1]), groups, group_channels).transpose(1, 0, 2)
+    mixed = product(
+        rows, weights.reshape(groups, filters // groups, group_channels).transpose(0, 2, 1)
+    )
     return mixed.transpose(1, 0, 2).reshape(*x.shape[:-1], filters)
 
 
 @workload(layers.Conv)
 def conv(layer: layers.Conv, x: Array, weights: Array, bias: Array | None = None) -> Array:
     if layer.dynamic:
-        codes, scale = quantize_dynamically(x, layer.dynamic)
-        x = codes * scale
+        centered, scale = quantize_dynamically(x, layer.dynamic)
+        x = centered * scale
     kernel = weights.shape[1:-1]
     seen = zip(np.ndindex(kernel), taps(x, kernel, layer.window), strict=True)
     total = reduce(
@@ -96,7 +97,7 @@ def conv_transpose(
 
 
 def window_sizes(layer: layers.Pool, sizes: tuple[int, ...]) -> Array:
-    """How many elements each window averages, shaped [1, *positions, 1]."""
+    """Count the elements that each window averages, shaped [1, *positions, 1]."""
     counted, window = np.ones((1, *sizes, 1), np.float32), layer.window
     if layer.count_padding:
         positions: Any = window.output_sizes(sizes, layer.kernel)

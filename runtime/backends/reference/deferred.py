@@ -1,4 +1,4 @@
-"""What only a run can settle, or report."""
+"""These workloads build an operator's layers during a run, or report a fault that a run reached."""
 
 from typing import NoReturn
 

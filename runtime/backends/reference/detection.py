@@ -1,4 +1,8 @@
-"""Non-maximum suppression."""
+"""These workloads do greedy non-maximum suppression.
+
+The layers differ in whether a score or an overlap that equals its threshold passes, so each has its
+own loop.
+"""
 
 from math import prod
 
@@ -10,7 +14,7 @@ from .registry import workload
 
 
 def _overlaps(box: Array, boxes: Array) -> Array:
-    """Intersection over union. An empty box overlaps nothing."""
+    """Return a box's intersection over union with each of the boxes. An empty box overlaps none."""
     area, areas = (box[2:] - box[:2]).prod(), (boxes[:, 2:] - boxes[:, :2]).prod(1)
     sides = np.minimum(box[2:], boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])
     shared = np.maximum(sides, 0).prod(1)
@@ -22,6 +26,7 @@ def _best_first(scores: Array) -> Array:
 
 
 def _unsuppressed(layer: DetectionPostProcess, boxes: Array, scores: Array, limit: int) -> Array:
+    """Return the indices of the boxes that survive suppression, best first."""
     waiting = np.flatnonzero(scores >= layer.score_threshold)
     waiting = waiting[_best_first(scores[waiting])]
     kept: list[int] = []
@@ -33,19 +38,21 @@ def _unsuppressed(layer: DetectionPostProcess, boxes: Array, scores: Array, limi
 
 
 def _decode(layer: DetectionPostProcess, encodings: Array, anchors: Array) -> Array:
+    """Apply the predicted offsets to the anchors, and return each box's corners."""
     offsets = encodings[..., :4].astype(np.float64) / layer.scales
     centres = (offsets[..., :2] * anchors[:, 2:] + anchors[:, :2]).astype(np.float32)
-    halves = (0.5 * np.exp(offsets[..., 2:]) * anchors[:, 2:]).astype(np.float32)
-    return np.concatenate([centres - halves, centres + halves], -1)
+    half_sizes = (0.5 * np.exp(offsets[..., 2:]) * anchors[:, 2:]).astype(np.float32)
+    return np.concatenate([centres - half_sizes, centres + half_sizes], -1)
 
 
 def _by_best_class(layer: DetectionPostProcess, boxes: Array, scores: Array) -> tuple[Array, Array]:
-    """The anchors that are detections, and a row of classes for each."""
+    """Suppress by each box's best score, and return the anchors kept and their best classes."""
     kept = _unsuppressed(layer, boxes, scores.max(1), layer.max_detections)
     return kept, _best_first(scores[kept])[:, : layer.classes_per_detection]
 
 
 def _by_each_class(layer: DetectionPostProcess, boxes: Array, scores: Array) -> tuple[Array, Array]:
+    """Suppress within each class, and return the best anchors over all, with one class each."""
     found = [_unsuppressed(layer, boxes, column, layer.detections_per_class) for column in scores.T]
     kept, classes = np.concatenate(found), np.repeat(range(len(found)), list(map(len, found)))
     best = _best_first(scores[kept, classes])[: layer.max_detections]
@@ -132,5 +139,5 @@ def non_max_suppression(
             end = np.minimum(high[batch, best], high[batch, left])
             shared = np.maximum(end - start, 0).prod(-1)
             union = areas[batch, best] + areas[batch, left] - shared
-            left = left[~(shared / union > allowed)]  # two empty boxes give NaN, and stay
+            left = left[~(shared / union > allowed)]  # Two empty boxes give NaN, and stay.
     return np.array(kept, np.int64).reshape(-1, 3)

@@ -1,4 +1,4 @@
-"""Layers that treat each element alone."""
+"""These workloads compute elementwise layers, from tables of NumPy functions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ _ERF_DEGREE = 48
 
 
 def erf(x: Array) -> Array:
-    """NumPy has none, and math.erf takes one number at a time."""
+    """Evaluate a Chebyshev fit of erf. NumPy has none, and math.erf takes one number at a time."""
     from math import erf as exact
 
     def ratio(t: Array) -> Array:
@@ -91,7 +91,7 @@ def _divide(a: Array, b: Array) -> Any:
 
 
 def _power(a: Array, b: Array) -> Any:
-    if a.dtype.kind == "f" and b.dtype.kind in "iu":  # a float may not hold the exponent's parity
+    if a.dtype.kind == "f" and b.dtype.kind in "iu":  # A float may not hold the exponent's parity.
         size = np.abs(a.astype(float)) ** b
         return np.where(b % 2 == 1, np.copysign(size, a), size)
     if a.dtype.kind not in "iu":

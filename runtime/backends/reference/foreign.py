@@ -1,4 +1,7 @@
-"""Runs the operators that a user supplies."""
+"""This workload calls the function that a user supplied for an operator.
+
+Later nodes rely on the dtypes and shapes that the file declares, so the results are checked.
+"""
 
 from typing import Any
 
@@ -13,7 +16,7 @@ from .registry import workload
 def custom(layer: layers.Custom, *inputs: Value) -> tuple[Value, ...]:
     try:
         result = layer.function(*map(_read_only, inputs))
-    except Exception as error:  # it is the user's code, so anything may happen
+    except Exception as error:  # It is the user's code, so anything may happen.
         raise LayerError(f"its function raised {type(error).__name__}: {error}") from error
     count = len(layer.outputs)
     several = isinstance(result, tuple) or (isinstance(result, list) and count > 1)
@@ -26,7 +29,7 @@ def custom(layer: layers.Custom, *inputs: Value) -> tuple[Value, ...]:
 
 
 def _read_only(value: Value) -> Value:
-    """Other layers, and the caller, may still need the input."""
+    """Return a read-only view, since other layers and the caller may still need the input."""
     if not isinstance(value, np.ndarray):
         return value
     view = value.view()
@@ -35,7 +38,7 @@ def _read_only(value: Value) -> Value:
 
 
 def _checked(value: Any, info: TensorInfo) -> Array:
-    """A copy in the declared type, since the function may keep its result and change it."""
+    """Return a copy in the declared dtype, since the function may keep its result and change it."""
     array = np.asarray(value)
     if info.dtype == STRING:
         convertible = array.dtype.kind in "OSU"

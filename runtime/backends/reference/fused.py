@@ -1,4 +1,4 @@
-"""The meaning of a fused layer: its body, node by node."""
+"""This workload runs a fused layer's body node by node, which defines what the layer means."""
 
 from collections.abc import Callable
 

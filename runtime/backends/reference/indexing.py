@@ -1,4 +1,4 @@
-"""Layers that read, write, find or make positions."""
+"""These workloads compute gathers, scatters and searches, mostly by NumPy's advanced indexing."""
 
 from typing import Any
 
@@ -21,45 +21,45 @@ _COMBINE = {
 }
 
 
-def _checked(x: Array, places: list[Array]) -> tuple[Array, ...]:
-    for indices, size in zip(places, x.shape, strict=False):
+def _checked(x: Array, coordinates: list[Array]) -> tuple[Array, ...]:
+    for indices, size in zip(coordinates, x.shape, strict=False):
         check_indices(indices, size)
-    return tuple(places)
+    return tuple(coordinates)
 
 
-def _element_places(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
-    places: list[Array] = list(np.indices(indices.shape, sparse=True))
-    places[axis] = indices
-    return _checked(x, places)
+def _element_coordinates(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
+    coordinates[axis] = indices
+    return _checked(x, coordinates)
 
 
-def _tuple_places(x: Array, indices: Array, batch_dims: int = 0) -> tuple[Array, ...]:
+def _tuple_coordinates(x: Array, indices: Array, batch_dims: int = 0) -> tuple[Array, ...]:
     batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
     return _checked(x, [*batches, *np.moveaxis(indices, -1, 0)])
 
 
 @workload(indexing.GatherElements)
 def gather_elements(layer: indexing.GatherElements, x: Array, indices: Array) -> Array:
-    return x[_element_places(x, indices, layer.axis)]
+    return x[_element_coordinates(x, indices, layer.axis)]
 
 
 @workload(indexing.GatherNd)
 def gather_nd(layer: indexing.GatherNd, x: Array, indices: Array) -> Array:
     shape = output_shape(layer, x, indices)
-    picked = np.asarray(x[_tuple_places(x, indices, layer.batch_dims)], x.dtype)
+    picked = np.asarray(x[_tuple_coordinates(x, indices, layer.batch_dims)], x.dtype)
     return picked if picked.shape == shape else np.broadcast_to(picked, shape)
 
 
-def _scatter(combine: Combine, x: Array, places: tuple[Array, ...], updates: Array) -> Array:
+def _scatter(combine: Combine, x: Array, coordinates: tuple[Array, ...], updates: Array) -> Array:
     result = x.copy()
     if combine is Combine.REPLACE:
-        result[places] = updates
+        result[coordinates] = updates
         return result
-    _COMBINE[combine].at(result, places, updates)
+    _COMBINE[combine].at(result, coordinates, updates)
     if combine is not Combine.MEAN:
         return result
     counts = np.ones(x.shape, np.int64)
-    np.add.at(counts, places, 1)
+    np.add.at(counts, coordinates, 1)
     return np.asarray(result // counts if x.dtype.kind in "iu" else result / counts)
 
 
@@ -67,20 +67,20 @@ def _scatter(combine: Combine, x: Array, places: tuple[Array, ...], updates: Arr
 def scatter_elements(
     layer: indexing.ScatterElements, x: Array, indices: Array, updates: Array
 ) -> Array:
-    return _scatter(layer.combine, x, _element_places(x, indices, layer.axis), updates)
+    return _scatter(layer.combine, x, _element_coordinates(x, indices, layer.axis), updates)
 
 
 @workload(indexing.ScatterNd)
 def scatter_nd(layer: indexing.ScatterNd, x: Array, indices: Array, updates: Array) -> Array:
     require(indices.shape[-1], "an index needs at least one number")
-    return _scatter(layer.combine, x, _tuple_places(x, indices), updates)
+    return _scatter(layer.combine, x, _tuple_coordinates(x, indices), updates)
 
 
 @workload(indexing.TopK)
 def top_k(layer: indexing.TopK, x: Array, k: Array) -> tuple[Array, Array]:
     keys = x
     if layer.largest:
-        keys = -x if x.dtype.kind == "f" else ~x  # the complement cannot overflow
+        keys = -x if x.dtype.kind == "f" else ~x  # The complement cannot overflow.
     order = np.argsort(keys, layer.axis, kind="stable").take(np.arange(k.item()), layer.axis)
     return np.take_along_axis(x, order, layer.axis), order
 
@@ -93,7 +93,7 @@ def non_zero(layer: indexing.NonZero, x: Array) -> Array:
 
 @workload(indexing.Unique)
 def unique(layer: indexing.Unique, x: Array) -> tuple[Array, ...]:
-    if x.dtype.hasobject:  # each is widened to the longest
+    if x.dtype.hasobject:  # NumPy widens each string to the longest.
         check_array((x.size, max(map(len, x.flat), default=0)), np.uint32, "sorting the strings")
     keys: Any = x.astype(str) if x.dtype.hasobject else x
     values, first, inverse, counts = np.unique(keys, True, True, True, layer.axis)
@@ -113,7 +113,7 @@ def range_(layer: indexing.Range, start: Array, limit: Array, step: Array) -> Ar
 
 @workload(indexing.Cumulative)
 def cumulative(layer: indexing.Cumulative, x: Array, axis: Array) -> Array:
-    output_shape(layer, x, axis)  # checks the axis, which may be computed
+    output_shape(layer, x, axis)  # This checks the axis, which may be computed.
     operation = np.multiply if layer.product else np.add
     rows = np.moveaxis(x, axis.item(), 0)[:: -1 if layer.reverse else 1]
     if layer.exclusive:

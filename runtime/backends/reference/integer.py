@@ -1,4 +1,8 @@
-"""Quantized convolutions and matrix products, which sum exact integers and round once."""
+"""Quantized convolutions and matmuls accumulate exact integers, and requantize once.
+
+"Product" covers them all. The other backends take their multipliers, biases and bounds from
+`IntegerProduct` too, so that all of them round alike.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,19 +18,19 @@ from .convolution import conv, conv_transpose
 from .matrix import fully_connected, matmul
 from .registry import specialization
 
-_SUMS: dict[type, Callable[..., Array]] = {
+_PRODUCTS: dict[type, Callable[..., Array]] = {
     layers.Conv: conv,
     layers.ConvTranspose: conv_transpose,
     layers.FullyConnected: fully_connected,
     layers.MatMul: matmul,
 }
-ACCUMULATING = tuple(_SUMS)
-_MOST_BIAS_ERROR = 1 / 32  # in steps of the output
+ACCUMULATING = tuple(_PRODUCTS)
+_MOST_BIAS_ERROR = 1 / 32  # This is in units of the output's scale.
 
 
 @dataclass(frozen=True)
 class IntegerProduct:
-    """The quantization of a node whose sums can stay integers."""
+    """This is the quantization of a product whose accumulators can stay integers."""
 
     node: Node
     x: Quantization
@@ -35,6 +39,7 @@ class IntegerProduct:
 
     @classmethod
     def of(cls, node: Node) -> "IntegerProduct | None":
+        """Return the node's quantization, or None if it must be computed on real values."""
         x, weights = (tensor.quantization for tensor in node.operands[:2])
         output = node.output.info.encoding
         if not (x and weights and output and x.per_tensor and output.quantization.per_tensor):
@@ -45,11 +50,11 @@ class IntegerProduct:
         if weights.block or weights.axis not in (None, channel_axis):
             return None
         product = cls(node, x, weights, output)
-        return product if product._holds_bias() else None
+        return product if product._can_quantize_bias() else None
 
     @classmethod
     def in_32_bits(cls, node: Node) -> "IntegerProduct | None":
-        """For kernels, whose sums of bytes and of the bias would otherwise overflow."""
+        """Do as `of` does, but also return None if the bias could overflow an int32 accumulator."""
         product, bias, weights = cls.of(node), node.input(2), node.operands[1].value
         if product is None or bias is None or bias.value is None or weights is None:
             return product
@@ -58,37 +63,41 @@ class IntegerProduct:
         )
 
     def could_overflow(self, starts: Array) -> Array:
-        """Which sums of bytes could leave 32 bits, if they start from these values."""
+        """Return which 8-bit products' accumulators could leave int32 from these starts."""
         terms = prod(self.node.operands[1].static_shape[1:])
         return np.asarray(np.abs(starts) >= 2**31 - 255 * 255 * terms)
 
-    def _holds_bias(self) -> bool:
-        """A tiny scale makes a real bias overflow the sums, and a large one rounds it away."""
+    def _can_quantize_bias(self) -> bool:
+        """Return whether the bias survives being rounded to the accumulators' scale.
+
+        A tiny scale makes a real bias overflow, and a large one rounds it away.
+        """
         bias = self.node.input(2)
-        if bias is None or self._is_in_unit(bias):
+        if bias is None or self._has_accumulator_scale(bias):
             return True
         if bias.value is None:
             return False
         with np.errstate(all="ignore"):
-            held = self.bias_sums(bias, bias.value) * self.multiplier.astype(np.float64)
+            rounded = self.bias_sums(bias, bias.value) * self.multiplier.astype(np.float64)
             steps = bias.real_value() / self.output.quantization.scale.astype(np.float64)
-            return bool(np.allclose(held, steps, rtol=1e-6, atol=_MOST_BIAS_ERROR))
+            return bool(np.allclose(rounded, steps, rtol=1e-6, atol=_MOST_BIAS_ERROR))
 
     @property
-    def _unit(self) -> Array:
+    def _accumulator_scale(self) -> Array:
         return np.asarray(self.x.scale.astype(np.float64) * self.weights.scale)
 
-    def _is_in_unit(self, bias: Tensor) -> bool:
+    def _has_accumulator_scale(self, bias: Tensor) -> bool:
         if bias.quantization is None:
             return bias.dtype.kind == "i"
-        scale, unit = bias.quantization.scale, self._unit
-        if not np.isfinite(unit).all():
-            return bool(np.allclose(scale, unit, rtol=1e-4, atol=0))
-        return bool((abs(scale - unit) <= 1e-4 * abs(unit)).all())  # the same, and quicker
+        scale, wanted = bias.quantization.scale, self._accumulator_scale
+        if not np.isfinite(wanted).all():
+            return bool(np.allclose(scale, wanted, rtol=1e-4, atol=0))
+        # This is np.allclose for finite scales, and quicker.
+        return bool((abs(scale - wanted) <= 1e-4 * abs(wanted)).all())
 
     @property
     def multiplier(self) -> Array:
-        """From a sum to the output's codes, in float32: one, or one for each channel."""
+        """Return the float32 requantization multiplier: one, or one for each channel."""
         return np.asarray(self.x.scale * self.weights.scale / self.output.quantization.scale)
 
     @property
@@ -96,32 +105,35 @@ class IntegerProduct:
         return code_bounds(self.output, self.node.layer.clamp)
 
     def bias_sums(self, tensor: Tensor | None, bias: Array | None) -> Array:
-        """The bias in the unit of the sums. A converter stores it that way already."""
+        """Return the bias in the accumulators' scale, in which converters store it already."""
         if tensor is None or bias is None:
             return np.zeros((), np.int64)
-        unit, stored = self._unit, tensor.quantization
-        if self._is_in_unit(tensor):
+        scale, stored = self._accumulator_scale, tensor.quantization
+        if self._has_accumulator_scale(tensor):
             return np.asarray(bias.astype(np.int64) - (stored.zero_point if stored else 0))
         real = bias.astype(np.float64)
         if stored is not None:
             real = (real - stored.zero_point) * stored.scale
         return np.asarray(
-            np.rint(np.divide(real, unit, out=np.zeros_like(real), where=unit != 0)), np.int64
+            np.rint(np.divide(real, scale, out=np.zeros_like(real), where=scale != 0)), np.int64
         )
 
     def sums(self, x: Array, weights: Array, bias: Array | None = None, *rest: Any) -> Array:
-        """Exact, since float64 holds every integer below 2**53."""
+        """Return the accumulators.
+
+        They are exact, since float64 holds every integer below 2**53.
+        """
         layer = self.node.layer
         centered = weights.astype(np.float64) - self.weights.spread(weights.shape)[1]
         extra = (None, *rest) if rest else ()
-        total = _SUMS[type(layer)](
+        total = _PRODUCTS[type(layer)](
             layer, x.astype(np.float64) - self.x.zero_point, centered, *extra
         )
         return np.asarray(total.astype(np.int64) + self.bias_sums(self.node.input(2), bias))
 
 
 def code_bounds(encoding: Encoding, clamp: Bounds) -> tuple[int, int]:
-    """The least and greatest code that a clamp leaves."""
+    """Return the least and the greatest stored integer that a clamp leaves."""
     low, high = sorted(encoding.quantization.quantize(np.array(clamp), encoding.dtype).tolist())
     return low, high
 

@@ -1,4 +1,7 @@
-"""The fixed-point steps of an integer LSTM."""
+"""This workload computes an integer LSTM in fixed point, as LiteRT or TFLite Micro does.
+
+A rounding error is fed back at every time step, so each rounding and saturation follows theirs.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -15,15 +18,15 @@ from .matrix import product
 from .registry import specialization
 
 _INPUT, _FORGET, _CELL, _OUTPUT = range(4)
-_GATE_WHOLE_BITS = 3
+_GATE_INTEGER_BITS = 3
 _INT16_MAX = 2**15 - 1
-_MICRO_GATE_UNIT = float(np.float32(3.051757e-5))  # 2**-15, as TFLite Micro rounds it
+_MICRO_GATE_SCALE = float(np.float32(3.051757e-5))  # This is 2**-15, as TFLite Micro rounds it.
 
 
 @cache
-def _table(function: Callable[[Array, int, int], Array], whole: int) -> Array:
-    """Its result for every 16-bit code. Negative codes index from the end."""
-    return function(np.arange(2**16).astype(np.int16).astype(np.int64), whole, 16)
+def _table(function: Callable[[Array, int, int], Array], integer_bits: int) -> Array:
+    """Tabulate a function for every int16 value. Negative values index from the end."""
+    return function(np.arange(2**16).astype(np.int16).astype(np.int64), integer_bits, 16)
 
 
 def _layer_norm(x: Array, weights: Array, bias: Array, scale: Array) -> Array:
@@ -37,16 +40,15 @@ def _layer_norm(x: Array, weights: Array, bias: Array, scale: Array) -> Array:
 
 
 class Cell:
-    """The scales of one node. Calling it runs a sequence."""
+    """A cell has the multipliers of one node. Calling it runs a sequence."""
 
-    # The recurrent product saturates at this width before it joins a gate's sum.
-    _recalled_bits = 32
+    # The recurrent matmul saturates at this width before it is added to a gate's pre-activation.
+    _recurrent_bits = 32
 
     def __init__(self, node: Node, layer: IntegerLstm) -> None:
         self._layer, self._outputs = layer, node.operands[2].static_size(-1)
-        x, weights, recurrent, _, hidden, _, cell, peepholes, norms, projection, _ = _quantizations(
-            node
-        )
+        inputs = _quantizations(node)
+        x, weights, recurrent, _, hidden, _, cell, peepholes, norms, projection, _ = inputs
         self._x_zero, self._hidden_zero = x.zero_point, hidden.zero_point
         gate_scales = np.array(layer.gate_scales, np.float32)
         by_row = np.repeat(gate_scales, node.operands[1].static_size(0) // 4)
@@ -57,7 +59,7 @@ class Cell:
         self.from_cell = list(map(QuantizedMultiplier.of, peeping))
         self.norm_scales = np.resize(norms.scale, 4)
         self.to_hidden = QuantizedMultiplier.of(np.float32(2**-30 / float(layer.hidden.scale)))
-        # Before a projection, LiteRT negates this zero point, which moves where the codes saturate.
+        # Before a projection, LiteRT negates this zero point, which moves where values saturate.
         self.inner_zero = layer.hidden.zero_point * (-1 if node.input(9) else 1)
         self.projected = QuantizedMultiplier.of(
             projection.scale * layer.hidden.scale / hidden.scale
@@ -66,20 +68,20 @@ class Cell:
         self.output_limit = _limit(layer.projection_clip, hidden, 8)
 
     def tables(self) -> list[Array]:
-        """The gates' sigmoid and tanh, and the cell's tanh."""
-        gates = [_table(f, _GATE_WHOLE_BITS) for f in (fixed_point.sigmoid, fixed_point.tanh)]
+        """Return the lookup tables of the gates' sigmoid and tanh, and of the cell's tanh."""
+        gates = [_table(f, _GATE_INTEGER_BITS) for f in (fixed_point.sigmoid, fixed_point.tanh)]
         return [*gates, _table(fixed_point.tanh, 15 + self.cell_exponent)]
 
     def __call__(self, *arrays: Array | None) -> tuple[Array, ...]:
         wide: list[Any] = [None if array is None else array.astype(np.int64) for array in arrays]
         x, weights, recurrent, bias, hidden, _, cell, peepholes, norms, *projection = wide
         bias = np.zeros(len(weights), np.int64) if bias is None else bias
-        fed = product(x - self._x_zero, weights.T) + (bias if norms is None else 0)
-        fed = saturate(self.from_x.apply(fed), 16)
+        from_x = product(x - self._x_zero, weights.T) + (bias if norms is None else 0)
+        from_x = saturate(self.from_x.apply(from_x), 16)
         sequence = np.empty((len(x), *hidden.shape), np.int8)
         for time in reversed(range(len(x))) if self._layer.reverse else range(len(x)):
-            recalled = self.from_hidden.apply(product(hidden - self._hidden_zero, recurrent.T))
-            sums = saturate(fed[time] + saturate(recalled, self._recalled_bits), 16)
+            from_hidden = self.from_hidden.apply(product(hidden - self._hidden_zero, recurrent.T))
+            sums = saturate(from_x[time] + saturate(from_hidden, self._recurrent_bits), 16)
             hidden, cell = self._step(np.split(sums, 4, 1), cell, peepholes, norms, bias)
             sequence[time] = hidden = self._project(hidden, *projection)
         return sequence, hidden.astype(np.int8), cell.astype(np.int16)
@@ -101,11 +103,11 @@ class Cell:
                 shift = bias.reshape(4, -1)[index]
                 total = _layer_norm(total, norms[index], shift, self.norm_scales[index])
             function = fixed_point.tanh if index == _CELL else fixed_point.sigmoid
-            return np.asarray(_table(function, _GATE_WHOLE_BITS)[total])
+            return np.asarray(_table(function, _GATE_INTEGER_BITS)[total])
 
         forget = gate(_FORGET, cell)
-        admit = _INT16_MAX - forget if self._layer.coupled else gate(_INPUT, cell)
-        added = shift_right(admit * gate(_CELL, cell), 30 + self.cell_exponent)
+        input_gate = _INT16_MAX - forget if self._layer.coupled else gate(_INPUT, cell)
+        added = shift_right(input_gate * gate(_CELL, cell), 30 + self.cell_exponent)
         cell = saturate(shift_right(forget * cell, 15) + added, 16)
         cell = cell.clip(-self.cell_limit, self.cell_limit)
         squashed = _table(fixed_point.tanh, 15 + self.cell_exponent)[cell]
@@ -113,7 +115,10 @@ class Cell:
         return saturate(hidden, 8), cell
 
     def _peeped(self, cell: Array, weights: Array) -> Array:
-        """LiteRT takes a row to be as long as the output, even after a narrower projection."""
+        """Multiply the cell state by its peephole weights, as LiteRT does.
+
+        It takes a row to be as long as the output, even after a narrower projection.
+        """
         width = min(self._outputs, cell.shape[1])
         products = np.zeros_like(cell.ravel())
         count = len(cell) * width
@@ -124,14 +129,14 @@ class Cell:
         if weights is None:
             return hidden
         total = product(hidden - self.inner_zero, weights.T)
-        codes = self.projected.apply(total if bias is None else total + bias) + self._hidden_zero
-        return saturate(codes, 8).clip(-self.output_limit, self.output_limit)
+        stored = self.projected.apply(total if bias is None else total + bias) + self._hidden_zero
+        return saturate(stored, 8).clip(-self.output_limit, self.output_limit)
 
 
 class _MicroCell(Cell):
     """TFLite Micro builds a plain cell from its general 16-bit kernels."""
 
-    _recalled_bits = 16
+    _recurrent_bits = 16
 
     def __init__(self, node: Node, layer: IntegerLstm) -> None:
         super().__init__(node, layer)
@@ -143,19 +148,19 @@ class _MicroCell(Cell):
             for matrix, source in ((weights, x), (recurrent, hidden))
         )
         self._cell_scale = 2.0**self.cell_exponent
-        self._kept = QuantizedMultiplier.of(_MICRO_GATE_UNIT)
-        self._added = QuantizedMultiplier.of(_MICRO_GATE_UNIT**2 / float(cell.scale))
-        self.to_hidden = QuantizedMultiplier.of(_MICRO_GATE_UNIT**2 / float(hidden.scale))
+        self._kept = QuantizedMultiplier.of(_MICRO_GATE_SCALE)
+        self._added = QuantizedMultiplier.of(_MICRO_GATE_SCALE**2 / float(cell.scale))
+        self.to_hidden = QuantizedMultiplier.of(_MICRO_GATE_SCALE**2 / float(hidden.scale))
 
     def _step(self, sums: list[Array], cell: Array, *_: Array | None) -> tuple[Array, Array]:
         scale = self._layer.gate_scales[0]
-        admit, forget, show = (
+        input_gate, forget, output_gate = (
             micro_tables.sigmoid(sums[at], scale) for at in (_INPUT, _FORGET, _OUTPUT)
         )
-        added = saturate(self._added.apply(admit * micro_tables.tanh(sums[_CELL], scale)), 16)
+        added = saturate(self._added.apply(input_gate * micro_tables.tanh(sums[_CELL], scale)), 16)
         cell = saturate(self._kept.apply(forget * cell) + added, 16)
         cell = cell.clip(-self.cell_limit, self.cell_limit)
-        hidden = self.to_hidden.apply(show * micro_tables.tanh(cell, self._cell_scale))
+        hidden = self.to_hidden.apply(output_gate * micro_tables.tanh(cell, self._cell_scale))
         return saturate(hidden + self._hidden_zero, 8), cell
 
 
@@ -165,7 +170,7 @@ def _quantizations(node: Node) -> list[Quantization]:
 
 
 def _limit(clip: float, quantization: Quantization, bits: int) -> int:
-    """A clip as the largest code that it leaves. One that is below a step is no clip."""
+    """Return the largest stored integer that a clip leaves. A clip below one step is no clip."""
     unclipped: int = 1 << bits
     if clip == np.inf:
         return unclipped

@@ -1,4 +1,8 @@
-"""Matrix products."""
+"""These workloads compute matmuls and fully connected layers.
+
+Dynamic quantization is simulated: the input is quantized and dequantized, and then multiplied in
+floats.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,7 +15,7 @@ from .registry import create_workload, specialization, workload
 
 
 def product(a: Array, b: Array) -> Array:
-    """a @ b. NumPy's integer product is slow, so it goes through float64 where that is exact."""
+    """Return a @ b. NumPy's integer matmul is slow, so use float64 where that is exact."""
     if a.dtype.kind in "iu" and a.size and b.size:
         wide_a, wide_b = a.astype(np.float64), b.astype(np.float64)
         if np.abs(wide_a).max() * np.abs(wide_b).max() * a.shape[-1] < 2**53:
@@ -20,7 +24,7 @@ def product(a: Array, b: Array) -> Array:
 
 
 def quantize_dynamically(x: Array, mode: layers.Dynamic) -> tuple[Array, Array]:
-    """The uint8 codes less their zero point, as floats, and the scale."""
+    """Quantize x to uint8, and return those values less their zero point, and the scale."""
     axis = -1 if mode is layers.Dynamic.PER_ROW else None
     low, high = x.min(axis, keepdims=True, initial=0), x.max(axis, keepdims=True, initial=0)
     scale = np.where(high == low, np.float32(1), (high - low) / np.float32(255))
@@ -28,8 +32,8 @@ def quantize_dynamically(x: Array, mode: layers.Dynamic) -> tuple[Array, Array]:
     return np.clip(np.rint(x / scale) + zero_point, 0, 255) - zero_point, scale
 
 
-def rounded_by_blocks(x: Array, span: int) -> Array:
-    starts = np.arange(0, x.shape[-1], span)
+def _fake_quantized_by_block(x: Array, block: int) -> Array:
+    starts = np.arange(0, x.shape[-1], block)
     scales = np.maximum.reduceat(np.abs(x), starts, -1) / np.float32(127)
     scales = scales.repeat(np.diff([*starts, x.shape[-1]]), -1)
     return np.asarray(np.rint(x / np.where(scales == 0, 1, scales)) * scales)
@@ -37,7 +41,7 @@ def rounded_by_blocks(x: Array, span: int) -> Array:
 
 @specialization(layers.FullyConnected)
 def by_blocks(node: Node, options: Options) -> Callable[..., Array] | None:
-    """The blocks are those of the weights, which a workload does not see."""
+    """Quantize the input by the weights' blocks, which an ordinary workload does not see."""
     layer, quantization = node.layer, node.operands[1].quantization
     if (
         not isinstance(layer, layers.FullyConnected)
@@ -47,8 +51,8 @@ def by_blocks(node: Node, options: Options) -> Callable[..., Array] | None:
     plain = create_workload(replace(node, layer=replace(layer, dynamic=None)), options)
 
     def run(x: Array, *rest: Array | None) -> Array:
-        span = (quantization and quantization.block) or x.shape[-1]
-        return np.asarray(plain([rounded_by_blocks(x, span) if x.size else x, *rest])[0])
+        block = (quantization and quantization.block) or x.shape[-1]
+        return np.asarray(plain([_fake_quantized_by_block(x, block) if x.size else x, *rest])[0])
 
     return run
 
@@ -58,8 +62,8 @@ def fully_connected(
     layer: layers.FullyConnected, x: Array, weights: Array, bias: Array | None = None
 ) -> Array:
     if layer.dynamic:
-        codes, scale = quantize_dynamically(x, layer.dynamic)
-        x = codes * scale
+        centered, scale = quantize_dynamically(x, layer.dynamic)
+        x = centered * scale
     total = product(x, weights.T)
     return total if bias is None else total + bias
 

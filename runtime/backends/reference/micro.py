@@ -1,6 +1,7 @@
-"""Quantized layers as TFLite Micro computes them.
+"""These specializations compute quantized layers bit for bit as TFLite Micro does.
 
-Its kernels differ in whether they combine scales in float32 or in float64. So do these.
+It uses fixed-point multipliers where the default rounding uses a float32 one. Its kernels differ in
+whether they combine scales in float32 or in float64, and so do these.
 """
 
 from __future__ import annotations
@@ -28,23 +29,23 @@ from .fixed_point import (
 from .integer import ACCUMULATING, IntegerProduct
 from .registry import specialization
 
-# From the inputs' codes less their zero points, to the output's codes less its zero point.
+# A kernel returns stored integers less the output's zero point.
 Kernel: TypeAlias = Callable[..., Array]
 
-_SIGMOID_WHOLE_BITS = 4
-_SOFTMAX_WHOLE_BITS = 5
+_SIGMOID_INTEGER_BITS = 4
+_SOFTMAX_INTEGER_BITS = 5
 _SOFTMAX_SUM_BITS = 12
 
 
 class _Scales:
-    """Those of a node's leading inputs and of its output."""
+    """These are the scales and zero points of a node's first `count` inputs and of its output."""
 
     def __init__(self, node: Node, count: int) -> None:
         found = [tensor.quantization for tensor in (*node.operands[:count], node.output)]
         usable = [one for one in found if one and one.per_tensor and one.scale > 0]
         self.complete = len(usable) == len(found)
-        self.single: list[Any] = [np.float32(one.scale) for one in usable]
-        self.double = [float(one.scale) for one in usable]
+        self.float32: list[Any] = [np.float32(one.scale) for one in usable]
+        self.float64 = [float(one.scale) for one in usable]
         self.zero_points = [int(one.zero_point) for one in usable]
         self.bits = 8 * node.operands[0].dtype.itemsize
         self.output_bits = 8 * node.output.dtype.itemsize
@@ -66,8 +67,8 @@ def fixed_point_arithmetic(node: Node, options: Options) -> Callable[..., Array]
     bounds: Bounds = layer.clamp
     if isinstance(layer, layers.Unary) and layer.function is Function.CLAMP:
         bounds = layer.alpha, layer.beta
-    codes = round_away(np.array(bounds, np.float32) / output.scale) + output.zero_point
-    low, high = codes.clip(*integer_range(node.output.dtype)).astype(np.int64)
+    stored = round_away(np.array(bounds, np.float32) / output.scale) + output.zero_point
+    low, high = stored.clip(*integer_range(node.output.dtype)).astype(np.int64)
 
     def run(*arrays: Array) -> Array:
         return np.asarray(
@@ -83,8 +84,8 @@ def _product(node: Node) -> Kernel | None:
         return None
     x = node.operands[0]
     is_matrix = isinstance(layer, layers.FullyConnected | layers.MatMul)
-    in_single = product.weights.per_tensor and (is_matrix or x.dtype == np.uint8)
-    unit = product.x.scale.astype(np.float32 if in_single else np.float64) * product.weights.scale
+    in_float32 = product.weights.per_tensor and (is_matrix or x.dtype == np.uint8)
+    unit = product.x.scale.astype(np.float32 if in_float32 else np.float64) * product.weights.scale
     multiplier = QuantizedMultiplier.of(np.float64(unit) / float(product.output.quantization.scale))
     narrow = bias.dtype == np.int32 if bias else node.kind in ("Conv", "FullyConnected")
     rescale = multiplier.apply if x.dtype.itemsize == 1 or narrow else multiplier.apply_wide
@@ -92,6 +93,7 @@ def _product(node: Node) -> Kernel | None:
 
 
 def _centered(node: Node) -> Kernel | None:
+    """Return the kernel of a layer that is no product, which first subtracts the zero points."""
     layer, output = node.layer, node.output.quantization
     if isinstance(layer, layers.Quantize) and output and node.operands[0].dtype.kind == "f":
         return lambda x: round_away(np.nan_to_num(x / output.scale))
@@ -103,17 +105,17 @@ def _centered(node: Node) -> Kernel | None:
 
     def run(*arrays: Array) -> Array:
         pairs = zip(arrays[:count], scales.zero_points, strict=False)
-        return kernel(*(codes.astype(np.int64) - zero for codes, zero in pairs), *arrays[count:])
+        return kernel(*(stored.astype(np.int64) - zero for stored, zero in pairs), *arrays[count:])
 
     return run
 
 
 def _requantize(layer: layers.Quantize, scales: _Scales) -> Kernel:
-    return QuantizedMultiplier.of(scales.double[0] / scales.double[1]).apply
+    return QuantizedMultiplier.of(scales.float64[0] / scales.float64[1]).apply
 
 
 def _binary(layer: layers.Binary, scales: _Scales) -> Kernel | None:
-    first, second, output = scales.double
+    first, second, output = scales.float64
     if layer.op in (Op.MUL, Op.PRELU):
         both, alone = (
             QuantizedMultiplier.of(first * second / output),
@@ -126,18 +128,22 @@ def _binary(layer: layers.Binary, scales: _Scales) -> Kernel | None:
     common = 2 * max(first, second)
     left, right = QuantizedMultiplier.of(first / common), QuantizedMultiplier.of(second / common)
     if layer.op in (Op.ADD, Op.SUB):
-        room, sign = 20 if scales.bits == 8 else 15, 1 if layer.op is Op.ADD else -1
-        back = QuantizedMultiplier.of(common / 2**room / output)
-        return lambda a, b: back.apply(left.apply(a << room) + sign * right.apply(b << room))
+        headroom, sign = 20 if scales.bits == 8 else 15, 1 if layer.op is Op.ADD else -1
+        back = QuantizedMultiplier.of(common / 2**headroom / output)
+        return lambda a, b: back.apply(
+            left.apply(a << headroom) + sign * right.apply(b << headroom)
+        )
     if layer.op is Op.SQUARED_DIFFERENCE:
-        room = 7 if scales.bits == 8 else 0
-        back = QuantizedMultiplier.of(common**2 / 4**room / output)
-        return lambda a, b: back.apply(np.square(left.apply(a << room) - right.apply(b << room)))
+        headroom = 7 if scales.bits == 8 else 0
+        back = QuantizedMultiplier.of(common**2 / 4**headroom / output)
+        return lambda a, b: back.apply(
+            np.square(left.apply(a << headroom) - right.apply(b << headroom))
+        )
     return None
 
 
 def _unary(layer: layers.Unary, scales: _Scales) -> Kernel | None:
-    source, output = scales.single
+    source, output = scales.float32
     same = QuantizedMultiplier.of(source / output)
     match layer.function:
         case Function.CLAMP:
@@ -158,18 +164,19 @@ def _unary(layer: layers.Unary, scales: _Scales) -> Kernel | None:
     return None
 
 
-def _radius(multiplier: QuantizedMultiplier, whole: int) -> int:
-    """The largest input that fits a number with `whole` integer bits."""
-    return int((2**whole - 1) * 2.0 ** (31 - whole - multiplier.shift))
+def _radius(multiplier: QuantizedMultiplier, integer_bits: int) -> int:
+    """Return the largest input that, once multiplied, fits a number with so many integer bits."""
+    return int((2**integer_bits - 1) * 2.0 ** (31 - integer_bits - multiplier.shift))
 
 
 def _squash(function: Callable[[Array, int], Array], scale: float, output_bits: int) -> Kernel:
-    whole = _SIGMOID_WHOLE_BITS
-    widen = QuantizedMultiplier.of(float(scale) * 2 ** (31 - whole))
+    """Return the kernel of an 8-bit sigmoid or tanh, which saturates beyond the input radius."""
+    integer_bits = _SIGMOID_INTEGER_BITS
+    widen = QuantizedMultiplier.of(float(scale) * 2 ** (31 - integer_bits))
 
     def kernel(x: Array) -> Array:
-        inside = shift_right(function(widen.apply(x), whole), 31 - output_bits)
-        return np.where(np.abs(x) < _radius(widen, whole), inside, np.sign(x) << output_bits)
+        inside = shift_right(function(widen.apply(x), integer_bits), 31 - output_bits)
+        return np.where(np.abs(x) < _radius(widen, integer_bits), inside, np.sign(x) << output_bits)
 
     return kernel
 
@@ -193,35 +200,35 @@ def _hard_swish(source: np.float32, output: np.float32) -> Kernel:
 
 
 def _softmax(layer: layers.Softmax, scales: _Scales) -> Kernel | None:
-    source, output = scales.double
+    source, output = scales.float64
     if not layer.log and scales.bits == 16 and abs(output * 2**15 - 1) < 1e-3:
         return lambda x: micro_tables.softmax(x, layer.beta * source, layer.axis)
     if layer.log or scales.bits != 8 or abs(output * 2**scales.output_bits - 1) > 1e-3:
         return None
-    whole = _SOFTMAX_WHOLE_BITS
-    widen = QuantizedMultiplier.of(min(layer.beta * source * 2 ** (31 - whole), 2**31 - 1))
+    integer_bits = _SOFTMAX_INTEGER_BITS
+    widen = QuantizedMultiplier.of(min(layer.beta * source * 2 ** (31 - integer_bits), 2**31 - 1))
 
     def kernel(x: Array) -> Array:
         below = x - x.max(layer.axis, keepdims=True, initial=-(2**31))
-        powers = fixed_point.exp_of_negative(widen.apply(below), whole) * (
-            -below <= _radius(widen, whole)
+        powers = fixed_point.exp_of_negative(widen.apply(below), integer_bits) * (
+            -below <= _radius(widen, integer_bits)
         )
         total = shift_right(powers, _SOFTMAX_SUM_BITS).sum(layer.axis, keepdims=True)
         length = bit_length(total)
         reciprocal = fixed_point.one_over_one_plus((total << 32 - length) - 2**31)
-        places = length + _SOFTMAX_SUM_BITS - 1 - scales.output_bits
-        return shift_right(multiply(reciprocal, powers), places)
+        shift_by = length + _SOFTMAX_SUM_BITS - 1 - scales.output_bits
+        return shift_right(multiply(reciprocal, powers), shift_by)
 
     return kernel
 
 
 def _pool(layer: layers.Pool, scales: _Scales) -> Kernel | None:
     zero, output_zero = scales.zero_points
-    if layer.pooling is not Pooling.AVERAGE or len({*scales.double}) > 1 or zero != output_zero:
+    if layer.pooling is not Pooling.AVERAGE or len({*scales.float64}) > 1 or zero != output_zero:
         return None
 
     def kernel(x: Array) -> Array:
-        """It rounds the mean of the codes themselves, so the zero point decides the ties."""
+        """Round the mean of the stored integers themselves, so the zero point decides the ties."""
         count = np.maximum(window_sizes(layer, x.shape[1:-1]), 1).astype(np.int64)
         total = reduce(np.add, taps(x, layer.kernel, layer.window)) + zero * count
         return divide(total + np.sign(total) * (count // 2), count) - zero
@@ -232,7 +239,7 @@ def _pool(layer: layers.Pool, scales: _Scales) -> Kernel | None:
 def _reduce(layer: layers.Reduce, scales: _Scales) -> Kernel | None:
     if layer.reduction not in (Reduction.MEAN, Reduction.SUM):
         return None
-    fraction, shift = QuantizedMultiplier.of(scales.double[0] / scales.double[1])
+    fraction, shift = QuantizedMultiplier.of(scales.float64[0] / scales.float64[1])
 
     def kernel(x: Array, axes: Array | None = None) -> Array:
         axis = None if axes is None else tuple({axis % x.ndim for axis in axes.ravel().tolist()})

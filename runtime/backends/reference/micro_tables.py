@@ -1,4 +1,4 @@
-"""TFLite Micro's 16-bit functions, which interpolate in tables.
+"""TFLite Micro computes its 16-bit sigmoid, tanh and softmax by interpolating in lookup tables.
 
 Each entry is moved by half of the error that interpolation makes midway to the next one.
 """
@@ -12,8 +12,8 @@ from ...network import Array
 from .fixed_point import QuantizedMultiplier, bit_length, round_away, saturate
 
 _SIGMOID_STEPS_PER_UNIT = 24
-# The sigmoid table's input has this many codes for each unit.
-_SIGMOID_INPUT_CODES = 512 * _SIGMOID_STEPS_PER_UNIT
+# As the sigmoid table's input, this integer stands for 1.
+_SIGMOID_INPUT_ONE = 512 * _SIGMOID_STEPS_PER_UNIT
 _SOFTMAX_REACH = 10
 
 
@@ -27,8 +27,8 @@ def _sigmoid_table() -> Array:
 
 
 def _upper_sigmoid(x: Array, scale: float, bits: int, limit: int) -> tuple[Array, Array]:
-    """Whether x is negative, and the sigmoid of its size with 16 + `bits` bits of fraction."""
-    factor = scale * _SIGMOID_INPUT_CODES
+    """Return whether x is negative, and sigmoid(|x|) with 16 + `bits` bits of fraction."""
+    factor = scale * _SIGMOID_INPUT_ONE
     shift = int(np.clip(np.floor(np.log2(32767 / factor)), 0, 31))
     scaled = (x * int(factor * 2**shift) + (1 << shift >> 1)) >> shift
     index, offset = np.divmod(np.abs(scaled), 1 << bits)
@@ -37,19 +37,19 @@ def _upper_sigmoid(x: Array, scale: float, bits: int, limit: int) -> tuple[Array
 
 
 def sigmoid(x: Array, scale: float) -> Array:
-    """With 15 bits of fraction."""
+    """Return the sigmoid of x * scale, with 15 bits of fraction."""
     negative, upper = _upper_sigmoid(x, scale, 9, 2**16 - 2)
     return np.asarray(np.where(negative, 2**25 - upper - 1, upper) + 2**9 >> 10)
 
 
 def tanh(x: Array, scale: float) -> Array:
-    """With 15 bits of fraction. It is 2 * sigmoid(2 * x) - 1."""
+    """Return tanh(y) = 2 * sigmoid(2 * y) - 1 for y = x * scale, with 15 bits of fraction."""
     negative, upper = _upper_sigmoid(x, scale, 8, 2**16 - 1)
     return np.asarray(np.where(negative, 2**23 - upper - 1, upper - 2**23) + 2**7 >> 8)
 
 
 def _sampled(function: Callable[[Array], Array], low: float, high: float) -> Array:
-    """513 entries, for the 16-bit codes from `low` to `high`."""
+    """Tabulate a function in 513 entries, for int16 inputs that span `low` to `high`."""
     values = function(np.linspace(low, high, 1025)).astype(np.float32) * 2**15
     here, midway = round_away(values[::2]), round_away(values[1::2])
     error = round_away((values[2::2] + here[:-1].astype(np.float32)) / 2) - midway
@@ -67,7 +67,7 @@ def _look_up(table: Array, x: Array) -> Array:
 
 
 def softmax(x: Array, scale: float, axis: int) -> Array:
-    """With 15 bits of fraction."""
+    """Return the softmax of x * scale, with 15 bits of fraction."""
     exponentials, reciprocals = _softmax_tables()
     below = x - x.max(axis, keepdims=True, initial=-(2**31))
     to_table = QuantizedMultiplier.of(scale / (_SOFTMAX_REACH / 65535))

@@ -1,4 +1,4 @@
-"""Layers that copy elements to new places."""
+"""These workloads move data, and return a view of their input where NumPy can make one."""
 
 from collections.abc import Callable
 from typing import Any
@@ -49,7 +49,8 @@ def pad(layer: layers.Pad, x: Array, pads: Array, fill: Array | None = None) -> 
         edges = zip(x[crop].shape, grown, strict=True)
         require(all(size or not pair.any() for size, pair in edges), "an empty axis has no edge")
         mode: Any = layer.mode.value
-        return np.asarray(np.pad(x[crop], grown, mode))  # what is cropped is not repeated
+        # Cropping comes first, so that what is cropped is not repeated.
+        return np.asarray(np.pad(x[crop], grown, mode))
     blank = "" if x.dtype == object else 0
     padded = np.full(shape, blank if fill is None else fill.reshape(()), x.dtype)
     padded[*(slice(p[0], p[0] + size) for p, size in zip(grown, x.shape, strict=True))] = x
@@ -58,7 +59,7 @@ def pad(layer: layers.Pad, x: Array, pads: Array, fill: Array | None = None) -> 
 
 @specialization(layers.Pad)
 def quantized_pad(node: Node, options: Options) -> Callable[..., Array] | None:
-    """A real zero is stored as the zero point."""
+    """Pad stored integers with the zero point, which stands for a real zero."""
     layer, (x, *_), fill = node.layer, node.operands, node.input(2)
     if fill or not x.quantization or x.info.encoding != node.output.info.encoding:
         return None

@@ -1,4 +1,4 @@
-"""Random numbers."""
+"""This workload draws random numbers with NumPy's default generator."""
 
 from collections.abc import Callable
 from itertools import count
@@ -13,7 +13,7 @@ from .registry import specialization
 
 @specialization(Random)
 def random(node: Node, options: Options) -> Callable[[Array], Array]:
-    """Each run has a generator of its own: threads share none, and forked children draw apart."""
+    """Give each run its own generator, so threads share none and forked children draw apart."""
     layer = node.layer
     assert isinstance(layer, Random)
     precision = np.float64 if layer.to == np.float64 else np.float32

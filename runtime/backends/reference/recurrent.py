@@ -1,4 +1,7 @@
-"""Recurrent cells."""
+"""These workloads run RNN, GRU and LSTM cells.
+
+The input's matmul does not depend on the state, so it is done for all time steps at once.
+"""
 
 from collections.abc import Callable
 
@@ -51,8 +54,8 @@ def rnn(
     hidden: Array | None = None,
     lengths: Array | None = None,
 ) -> tuple[Array, ...]:
-    def step(fed: Array, h: Array) -> list[Array]:
-        return [_gate(layer, layer.activation, fed + h @ recurrent.T)]
+    def step(from_x: Array, h: Array) -> list[Array]:
+        return [_gate(layer, layer.activation, from_x + h @ recurrent.T)]
 
     return _scan(
         layer, _plus(x @ weights.T, bias), lengths, [_state(hidden, x, len(recurrent))], step
@@ -73,14 +76,14 @@ def gru(
     units = recurrent.shape[1]
     to_gates, to_candidate = recurrent[: 2 * units].T, recurrent[2 * units :].T
 
-    def step(fed: Array, h: Array) -> list[Array]:
-        gates = _gate(layer, layer.activations[0], fed[:, : 2 * units] + h @ to_gates)
+    def step(from_x: Array, h: Array) -> list[Array]:
+        gates = _gate(layer, layer.activations[0], from_x[:, : 2 * units] + h @ to_gates)
         update, reset = gates[:, :units], gates[:, units:]
         if layer.reset_after:
-            recalled = reset * _plus(h @ to_candidate, candidate_bias)
+            from_hidden = reset * _plus(h @ to_candidate, candidate_bias)
         else:
-            recalled = _plus((reset * h) @ to_candidate, candidate_bias)
-        candidate = _gate(layer, layer.activations[1], fed[:, 2 * units :] + recalled)
+            from_hidden = _plus((reset * h) @ to_candidate, candidate_bias)
+        candidate = _gate(layer, layer.activations[1], from_x[:, 2 * units :] + from_hidden)
         return [(1 - update) * candidate + update * h]
 
     return _scan(layer, _plus(x @ weights.T, bias), lengths, [_state(hidden, x, units)], step)
@@ -104,8 +107,8 @@ def lstm(
     units = len(recurrent) // 4
     gate_function, cell_function, output_function = layer.activations
 
-    def step(fed: Array, h: Array, c: Array) -> list[Array]:
-        sums = np.split(fed + h @ recurrent.T, 4, axis=1)
+    def step(from_x: Array, h: Array, c: Array) -> list[Array]:
+        sums = np.split(from_x + h @ recurrent.T, 4, axis=1)
 
         def gate(index: int, seen: Array | None) -> Array:
             total = sums[index]
@@ -119,8 +122,8 @@ def lstm(
             return _gate(layer, cell_function if seen is None else gate_function, total)
 
         forget = gate(1, c)
-        admit = 1 - forget if layer.coupled else gate(0, c)
-        c = np.clip(forget * c + admit * gate(2, None), -layer.cell_clip, layer.cell_clip)
+        input_gate = 1 - forget if layer.coupled else gate(0, c)
+        c = np.clip(forget * c + input_gate * gate(2, None), -layer.cell_clip, layer.cell_clip)
         h = gate(3, c) * unary(output_function, c)
         if projection is not None:
             h = _plus(h @ projection.T, projection_bias)

@@ -1,4 +1,4 @@
-"""Reductions and normalizations."""
+"""These workloads reduce and normalize. Float reductions and norms accumulate in float64."""
 
 import numpy as np
 

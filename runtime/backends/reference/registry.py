@@ -1,4 +1,9 @@
-"""The table of reference workloads, and the wrapper that gives each of them every type."""
+"""The registry maps each layer to its reference workload.
+
+A workload is written once, on real values. A wrapper dequantizes its inputs and quantizes its
+results, so that one function serves every dtype. Where that would round differently from what the
+format specifies, a specialization works on the stored integers instead.
+"""
 
 from __future__ import annotations
 
@@ -25,8 +30,8 @@ _SPECIALIZATIONS: dict[type[Layer], list[Specialization]] = {}
 def workload(*layers: type[Layer], stored: bool = False) -> Callable[[F], F]:
     """Register `function(layer, *arrays)`, which returns an array, or a tuple of outputs.
 
-    It gets real values: quantized inputs are decoded, and narrow floats widened to float32. Its
-    results are clamped, if the layer has a `clamp`, and converted to the outputs' types. A
+    It gets real values: quantized inputs are dequantized, and narrow floats widened to float32.
+    Its results are clamped, if the layer has a `clamp`, and converted to the outputs' dtypes. A
     `stored` function, and one for a layer that only moves data, gets the arrays as they are.
     It must not write to them.
     """
@@ -39,7 +44,7 @@ def workload(*layers: type[Layer], stored: bool = False) -> Callable[[F], F]:
 
 
 def specialization(*layers: type[Layer]) -> Callable[[Specialization], Specialization]:
-    """Register `choose(node, options)`, for arithmetic that is not decode, compute, encode.
+    """Register `choose(node, options)`, for arithmetic that is not dequantize, compute, quantize.
 
     It returns a function from stored arrays to stored arrays, or None to pass. The one
     registered last is asked first.
@@ -54,23 +59,27 @@ def specialization(*layers: type[Layer]) -> Callable[[Specialization], Specializ
 
 
 def has_workload(layer: type[Layer]) -> bool:
-    """A family's workloads are in the module here that is named like its layers' module."""
+    """Return whether a layer has a workload, after importing its family's module.
+
+    That is the module here with the same name as the layer's own.
+    """
     family = f"{__package__}.{layer.__module__.rpartition('.')[2]}"
     if family in sys.modules or find_spec(family):
-        import_module(family)  # which waits, if another thread is still importing it
+        import_module(family)  # This waits if another thread is still importing it.
     return layer in _FUNCTIONS or layer in _SPECIALIZATIONS
 
 
 def check_indices(indices: Array, size: int) -> None:
-    """Negative ones count from the end."""
+    """Require every index to lie within an axis of this size. Negative ones count from the end."""
     for index in (int(indices.min()), int(indices.max())) if indices.size else ():
         require(-size <= index < size, f"the index {index} is out of range for a size of {size}")
 
 
 def create_workload(node: Node, options: Options) -> Workload:
+    """Return a function from the node's stored inputs to its stored outputs."""
     layer = node.layer
     require(has_workload(type(layer)), "no backend implements this type of layer")
-    if options.rounding is Rounding.TFLITE_MICRO:  # most runs do without that module
+    if options.rounding is Rounding.TFLITE_MICRO:  # Most runs do without that module.
         import_module(f"{__package__}.micro")
     for choose in _SPECIALIZATIONS.get(type(layer), ()):
         if special := choose(node, options):
@@ -93,7 +102,7 @@ def create_workload(node: Node, options: Options) -> Workload:
 
 
 def clamped(x: Array, low: float, high: float) -> Array:
-    """Keeps x's type, and NaN. `high` wins where the bounds cross."""
+    """Clamp x, keeping its dtype and any NaN. `high` wins where the bounds cross."""
     if x.dtype.kind in "iu":
         require(low == low and high == high, "an integer cannot be clamped to NaN")
         limits = np.iinfo(x.dtype)
@@ -106,6 +115,7 @@ def is_narrow_float(dtype: DType) -> bool:
 
 
 def to_stored(tensor: Tensor, real: Any) -> Value:
+    """Convert real values to the tensor's dtype, quantizing them if it is quantized."""
     if real is None or isinstance(real, list):
         return real
     if tensor.quantization is not None:
@@ -120,10 +130,12 @@ def _to_real(tensor: Tensor | None, stored: Any) -> Any:
         return tensor.quantization.dequantize(stored)
     if is_narrow_float(stored.dtype):
         return stored.astype(np.float32)
-    return stored.astype(np.int8) if stored.dtype.kind == "V" else stored  # 2 or 4 bits
+    # Integers of 2 or 4 bits have NumPy's kind V.
+    return stored.astype(np.int8) if stored.dtype.kind == "V" else stored
 
 
 def _keeps_encoding(node: Node) -> bool:
+    """Return whether the first input, other quantized inputs and all outputs share one encoding."""
     encodings = {t.info.encoding for t in node.operands[1:] if t.quantization}
     return len(encodings | {t.info.encoding for t in (node.operands[0], *node.outputs)}) == 1
 

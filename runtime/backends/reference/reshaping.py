@@ -1,4 +1,4 @@
-"""Layers that only deal in shapes."""
+"""These workloads change or read a shape, and leave the arithmetic to the layer's shape rule."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from .registry import workload
 
 
 def output_shape(layer: Layer, *arrays: Array | None) -> Any:
-    """The layer's own shape rule, on actual inputs."""
+    """Apply the layer's own shape rule to the arrays of this run."""
     return layer.shape(*(None if array is None else constant(array) for array in arrays))
 
 

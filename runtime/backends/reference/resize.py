@@ -1,4 +1,8 @@
-"""Resampling, one axis at a time."""
+"""This workload resizes one axis at a time, since its filters are all separable.
+
+The other backends take their indices and weights from `axis_taps` too, so that all of them sample
+the same coordinates.
+"""
 
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -15,7 +19,7 @@ _LARGEST_DENOMINATOR = 1000
 
 
 class Taps(NamedTuple):
-    """For each output position, the input positions that it mixes, and their weights."""
+    """Taps give, for each output position, the input indices that it mixes and their weights."""
 
     indices: Array
     weights: Array
@@ -25,6 +29,7 @@ class Taps(NamedTuple):
 def _sources(
     layer: layers.Resize, size: int, count: int, scale: float, region: tuple[float, float]
 ) -> Array:
+    """Return the input coordinate of each output position along one axis."""
     at = np.arange(count, dtype=np.float64)
     aligned = int(layer.coordinates is Coordinates.ALIGN_CORNERS and count > 1)
     if layer.single_precision:
@@ -55,12 +60,16 @@ def _sources(
 
 
 def _ratio_of(scale: float, of_lengths: float) -> float:
-    """A file rounds a scale such as 1/5 to float32, which would move a position off its pixel."""
+    """Recover the exact ratio behind a scale.
+
+    A file rounds a scale such as 1/5 to float32, which would move a position off its pixel.
+    """
     simple = float(Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR))
     return next((one for one in (of_lengths, simple) if np.float32(one) == scale), scale)
 
 
 def cubic_weight(distance: Array, a: float) -> Array:
+    """Evaluate Keys' cubic convolution kernel."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))

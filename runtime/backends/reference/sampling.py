@@ -1,4 +1,4 @@
-"""Layers that read an image at chosen places."""
+"""These workloads sample an image at computed coordinates, and pool regions of it."""
 
 from itertools import product
 from math import ceil, prod
@@ -21,12 +21,12 @@ def pool_indices(layer: sampling.PoolIndices, x: Array) -> Array:
     batch, *sizes, channels = x.shape
     within = np.arange(prod(sizes)).reshape(sizes, order="F" if layer.column_major else "C")
     planes = np.arange(batch * channels).reshape(batch, *[1] * len(sizes), channels)
-    places = planes * prod(sizes) + within[..., None]
-    values, candidates = (taps(array, layer.kernel, layer.window) for array in (x, places + 1))
-    best, found = next(values), next(candidates)  # a place of 0 is padding
-    for value, place in zip(values, candidates, strict=True):
-        better = (place > 0) & ((found == 0) | (value > best))
-        best, found = np.where(better, value, best), np.where(better, place, found)
+    indices = planes * prod(sizes) + within[..., None]
+    values, candidates = (taps(array, layer.kernel, layer.window) for array in (x, indices + 1))
+    best, found = next(values), next(candidates)  # An index of 0 is padding.
+    for value, index in zip(values, candidates, strict=True):
+        better = (index > 0) & ((found == 0) | (value > best))
+        best, found = np.where(better, value, best), np.where(better, index, found)
     return found - 1
 
 
@@ -39,23 +39,23 @@ def _brought_inside(layer: sampling.GridSample, at: Array, size: int) -> Array:
 
 
 def _grid_taps(layer: sampling.GridSample, grid: Array, size: int) -> list[tuple[Array, Array]]:
-    """Along one axis, the indices that each sample mixes, and their weights."""
+    """Return the indices that each sample mixes along one axis, and their weights."""
     unit = (grid + 1) / 2
     at = unit * (size - 1) if layer.align_corners else unit * size - 0.5
     if layer.interpolation is Interpolation.CUBIC:
-        places = [np.floor(at) + offset for offset in range(-1, 3)]
-        weights = [cubic_weight(np.abs(place - at), _CUBIC_A) for place in places]
-        places = [_brought_inside(layer, place, size) for place in places]
+        indices = [np.floor(at) + offset for offset in range(-1, 3)]
+        weights = [cubic_weight(np.abs(index - at), _CUBIC_A) for index in indices]
+        indices = [_brought_inside(layer, index, size) for index in indices]
     elif layer.interpolation is Interpolation.LINEAR:
         at = _brought_inside(layer, at, size)
-        places = [np.floor(at), np.floor(at) + 1]
-        weights = [1 - np.abs(place - at) for place in places]
+        indices = [np.floor(at), np.floor(at) + 1]
+        weights = [1 - np.abs(index - at) for index in indices]
     else:
-        places, weights = [np.rint(_brought_inside(layer, at, size))], [np.ones_like(at)]
-    inside = [(place >= 0) & (place < size) for place in places]
+        indices, weights = [np.rint(_brought_inside(layer, at, size))], [np.ones_like(at)]
+    inside = [(index >= 0) & (index < size) for index in indices]
     return [
-        (np.where(valid, place, 0).astype(np.intp), np.where(valid, weight, 0))
-        for place, weight, valid in zip(places, weights, inside, strict=True)
+        (np.where(valid, index, 0).astype(np.intp), np.where(valid, weight, 0))
+        for index, weight, valid in zip(indices, weights, inside, strict=True)
     ]
 
 
@@ -67,15 +67,15 @@ def grid_sample(layer: sampling.GridSample, x: Array, grid: Array) -> Array:
     check_limit("loop_turns", prod(map(len, axes)), "an iteration for each neighbour of a sample")
     total = np.zeros((*grid.shape[:-1], x.shape[-1]))
     for corner in product(*axes):
-        places, weights = zip(*corner, strict=True)
-        total += x[batches, *places] * np.prod(weights, 0)[..., None]
+        indices, weights = zip(*corner, strict=True)
+        total += x[batches, *indices] * np.prod(weights, 0)[..., None]
     return total
 
 
 def _bin_taps(
     layer: sampling.RoiAlign, start: float, end: float, bins: int, size: int
 ) -> list[tuple[Array, Array]]:
-    """Along one axis, the two neighbours of each [bin, sample], and their weights."""
+    """Return the two neighbours of each [bin, sample] along one axis, and their weights."""
     length = end - start if layer.half_pixel else max(end - start, 1)
     count = layer.samples or max(ceil(length / bins), 0)
     check_array((bins, count), float, "the samples of a region")
@@ -100,7 +100,7 @@ def roi_align(layer: sampling.RoiAlign, x: Array, regions: Array, batches: Array
         check_array(
             (4, rows[0][0].size, columns[0][0].size, x.shape[-1]), float, "the samples of a region"
         )
-        # Shaped [corner, row bin, row sample, column bin, column sample, channel].
+        # The axes are [corner, row bin, row sample, column bin, column sample, channel].
         shares = np.array(
             [
                 image[row][:, :, column] * np.multiply.outer(above, beside)[..., None]

@@ -1,4 +1,7 @@
-"""Lists of tensors, and values that may be absent."""
+"""These workloads serve ONNX's sequences, which are lists of arrays, and its optionals.
+
+An empty optional is None. A list is never changed in place, since other nodes may still read it.
+"""
 
 from operator import attrgetter
 

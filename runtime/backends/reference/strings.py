@@ -1,4 +1,4 @@
-"""What layers may do with strings, whose length no shape rule knows."""
+"""This module limits the text that a layer reads, since no shape rule knows a string's length."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +10,13 @@ from ...network.layer import ANY_KIND
 
 
 def check_strings(layer: Layer, inputs: Sequence[Any]) -> None:
-    """Adding strings may double their length in each layer."""
+    """Check the total length of a layer's strings, if it concatenates or reads their characters.
+
+    Without that, a chain of Adds could double a string's length in each layer.
+    """
     if layer == layers.Binary(layers.Op.ADD):
         _check_length(np.broadcast_arrays(*inputs), layer)
-    elif layer.element_kinds() != ANY_KIND or isinstance(
-        layer, layers.Cast
-    ):  # it reads each character
+    elif layer.element_kinds() != ANY_KIND or isinstance(layer, layers.Cast):
         _check_length([array for array in inputs if array.dtype.hasobject], layer)
 
 

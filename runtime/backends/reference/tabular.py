@@ -1,4 +1,4 @@
-"""Layers of classical machine learning."""
+"""These workloads serve classical machine learning. All rows descend a tree together."""
 
 import numpy as np
 
@@ -25,20 +25,20 @@ def trees(
         _, counts, firsts = links[nodes].T
         for offset in range(counts.max(initial=0)):
             rows = np.flatnonzero(counts > offset)
-            places = rows, targets[firsts[rows] + offset]
-            y[places] = _COMBINE[layer.reduction](y[places], weights[firsts[rows] + offset])
+            cells = rows, targets[firsts[rows] + offset]
+            y[cells] = _COMBINE[layer.reduction](y[cells], weights[firsts[rows] + offset])
     return y if adds else np.where(np.isnan(y), 0, y)
 
 
 def _key(value: object) -> object:
-    """NaN finds NaN."""
+    """Return a dict key under which NaN finds NaN."""
     return value if value == value else None
 
 
 @workload(tabular.Lookup)
 def lookup(layer: tabular.Lookup, x: Array) -> Array:
-    places = {_key(key): at for at, key in reversed(list(enumerate(layer.keys)))}
-    found = np.array([places.get(_key(value), len(layer.keys)) for value in x.ravel().tolist()])
+    indices = {_key(key): at for at, key in reversed(list(enumerate(layer.keys)))}
+    found = np.array([indices.get(_key(value), len(layer.keys)) for value in x.ravel().tolist()])
     if layer.refuses_others and (others := np.flatnonzero(found == len(layer.keys))).size:
         raise LayerError(f"it has no category {x.ravel().tolist()[others[0]]!r}")
     return found.reshape(x.shape)
@@ -57,7 +57,7 @@ def map_values(layer: tabular.MapValues, x: Array) -> Array:
 
 @workload(tabular.CouplePairs)
 def couple_pairs(layer: tabular.CouplePairs, x: Array) -> Array:
-    """Wu, Lin and Weng's second method. It stops as early as LIBSVM does, to agree with it."""
+    """Apply Wu, Lin and Weng's second method, stopping as early as LIBSVM does to agree with it."""
     count = layer.classes
     wins, (first, second) = np.zeros((len(x), count, count)), np.triu_indices(count, 1)
     wins[:, first, second], wins[:, second, first] = x, 1 - x

@@ -1,4 +1,4 @@
-"""Layers on strings."""
+"""These workloads work on strings, which are Python objects, one at a time."""
 
 import numpy as np
 
