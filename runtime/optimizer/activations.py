@@ -1,4 +1,8 @@
-"""Recognizes functions that exporters spell out."""
+"""Activation fusion recognizes functions such as GELU, SiLU and hard-swish in their expanded forms.
+
+Exporters spell them out as several elementwise operators. As one Unary layer, such a function takes
+one pass over memory, and a backend can put it into an epilogue.
+"""
 
 from math import pi, sqrt
 

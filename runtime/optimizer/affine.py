@@ -1,4 +1,9 @@
-"""Folds multiplications and additions by constants into weights, and into each other."""
+"""Affine folding moves constant scales and shifts into weights, into norms, and into each other.
+
+Batch norm folding is the usual case. A fold may move a result only by the rounding of what it
+replaces, so it never adds two shifts that the data met one by one, and never moves a shift past a
+sum. "Product" covers convolutions and fully connected layers.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,19 +17,19 @@ from .operands import constant_operand, keeps_shape, per_channel, scalar
 from .sensitivity import is_moderate, is_sensitive, may_rework, may_sum_exactly
 
 # Of two constants, one that is this much smaller loses half of its digits in their sum.
-_DROWNED = 2.0**-12
+_ABSORBED_RATIO = 2.0**-12
 _ONE: Array = np.ones((), np.float32)
 _ZERO: Array = np.zeros((), np.float32)
 
 
 class Affine(NamedTuple):
-    """x * scale + shift, clamped. The result has x's shape."""
+    """This is the function x * scale + shift, clamped. Its result has x's shape."""
 
     x: Tensor
     scale: Array
     shift: Array
     clamp: Bounds = UNBOUNDED
-    # False if the scale is a rounded reciprocal or product.
+    # This is false if the scale is a rounded reciprocal or product.
     is_exact: bool = True
 
     @property
@@ -41,6 +46,7 @@ def _is_power_of_two(values: Array) -> bool:
 
 
 def as_affine(node: Node) -> Affine | None:
+    """Return a float32 node as an affine function of its one computed input, if it is one."""
     layer = node.layer
     if not all(t.is_float32 for t in (*node.operands, *node.outputs)):
         return None
@@ -69,13 +75,14 @@ def as_affine(node: Node) -> Affine | None:
 
 
 def affine_before(editor: GraphEditor, x: Tensor) -> Affine | None:
-    """The unclamped affine function that makes x for one reader."""
+    """Return the unclamped affine function that makes x, if x has only one reader."""
     found = editor.fusable(x, layers.Binary, layers.Unary)
     affine = as_affine(found[0]) if found else None
     return affine if affine and affine.clamp == UNBOUNDED else None
 
 
 def _times(weights: Array, factors: Array) -> Tensor | None:
+    """Return the scaled weights, or None if one overflows."""
     try:
         with np.errstate(over="raise"):
             return constant(weights * factors)
@@ -84,6 +91,7 @@ def _times(weights: Array, factors: Array) -> Tensor | None:
 
 
 def _scaled_filters(editor: GraphEditor, weights: Tensor, scale: Array) -> Tensor | None:
+    """Scale each filter. Quantized weights keep their stored integers, and get new scales."""
     quantization = weights.quantization
     if (scale == 1).all():
         return weights
@@ -100,7 +108,7 @@ def _scaled_filters(editor: GraphEditor, weights: Tensor, scale: Array) -> Tenso
 
 
 def _parameters(node: Node) -> tuple[Tensor, Array] | None:
-    """The weights and the bias of a float layer that has constant ones."""
+    """Return the weights and the bias of a float layer that has constant ones."""
     (x, weights, *_), bias = node.operands, node.input(2)
     if weights.value is None or not x.is_float32 or not node.output.is_float32:
         return None
@@ -110,15 +118,15 @@ def _parameters(node: Node) -> tuple[Tensor, Array] | None:
 def rescaled(
     editor: GraphEditor, node: Node, scale: Array, shift: Array = _ZERO
 ) -> list[Tensor] | None:
-    """The weights and bias with which a node's output is scaled and shifted."""
+    """Return the weights and bias that scale and shift a node's output, or None if none do."""
     layer, parameters = node.layer, _parameters(node)
     scales, shifts = per_channel(scale), per_channel(shift)
     if parameters is None or scales is None or shifts is None or layer.clamp != UNBOUNDED:
         return None
     bias = parameters[1] * scales
     sizes = np.sort(np.abs(np.broadcast_arrays(bias, shifts)), axis=0)
-    drowns = ((sizes[0] > 0) & (sizes[0] < _DROWNED * sizes[1])).any()
-    if not np.isfinite(bias + shifts).all() or (drowns and may_sum_exactly(node)):
+    loses_digits = ((sizes[0] > 0) & (sizes[0] < _ABSORBED_RATIO * sizes[1])).any()
+    if not np.isfinite(bias + shifts).all() or (loses_digits and may_sum_exactly(node)):
         return None
     weights = _scaled_filters(editor, parameters[0], scales)
     return None if weights is None else [weights, constant(bias + shifts)]
@@ -126,6 +134,7 @@ def rescaled(
 
 @rule(layers.Binary, layers.Unary)
 def fold_into_producer(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
+    """Fold a scale and a shift into the weights and bias of the product before them."""
     found = next(filter(None, (editor.fusable(x, layers.Weighted) for x in node.operands)), None)
     affine = as_affine(node) if found else None
     if found is None or affine is None:
@@ -142,7 +151,10 @@ def fold_into_producer(editor: GraphEditor, node: Node, layer: Layer) -> Replace
 
 @rule(layers.Conv, layers.FullyConnected)
 def fold_into_reader(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
-    """Only a scale. A shift may cancel most of the data, which it must do before the sum."""
+    """Fold a scale into the weights of the product after it.
+
+    A shift stays, since it may cancel most of the data, which it must do before the accumulation.
+    """
     affine = affine_before(editor, node.operands[0])
     parameters = _parameters(node) if affine and not getattr(layer, "dynamic", None) else None
     if affine is None or affine.shift.any() or parameters is None or parameters[0].quantization:
@@ -150,25 +162,25 @@ def fold_into_reader(editor: GraphEditor, node: Node, layer: Layer) -> Replaceme
     scale, weights = per_channel(affine.scale), parameters[0].real_value()
     if scale is None or not weights.size or not editor.may_copy(parameters[0]):
         return None
-    groups, depth = getattr(layer, "groups", 1), weights.shape[-1]
-    by_filter = np.broadcast_to(scale, groups * depth).reshape(groups, depth)
+    groups, group_channels = getattr(layer, "groups", 1), weights.shape[-1]
+    by_filter = np.broadcast_to(scale, groups * group_channels).reshape(groups, group_channels)
     by_filter = by_filter.repeat(len(weights) // groups, 0)
-    factors = by_filter.reshape(len(weights), *(1,) * (weights.ndim - 2), depth)
+    factors = by_filter.reshape(len(weights), *(1,) * (weights.ndim - 2), group_channels)
     scaled = _times(weights, factors) if may_rework(editor, node, node.output) else None
     return scaled and editor.add(layer, affine.x, scaled, *node.inputs[2:])
 
 
 @rule(layers.Binary, layers.Unary)
 def fold_into_norm(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
-    """Nothing is folded past the norm's own shift."""
+    """Fold a scale and a shift into the norm before them, unless that has a shift of its own."""
     found = next(filter(None, (editor.fusable(x, layers.Normalize) for x in node.operands)), None)
     affine = as_affine(node) if found else None
     if found is None or affine is None:
         return None
-    norm, own_scale, own_shift = found[0], found[0].input(1), found[0].input(2)
-    if own_shift and own_shift.real_value().any():
+    norm, norm_scale, norm_shift = found[0], found[0].input(1), found[0].input(2)
+    if norm_shift and norm_shift.real_value().any():
         return None
-    scale = affine.scale * (own_scale.real_value() if own_scale else _ONE)
+    scale = affine.scale * (norm_scale.real_value() if norm_scale else _ONE)
     if per_channel(scale) is None or per_channel(affine.shift) is None or not is_moderate(scale):
         return None
     factors = [None if (scale == 1).all() else constant(scale)]
@@ -179,8 +191,8 @@ def fold_into_norm(editor: GraphEditor, node: Node, layer: Layer) -> Replacement
     return editor.add(layers.Unary(Function.CLAMP, *affine.clamp), result)
 
 
-def _spell_out(editor: GraphEditor, affine: Affine) -> Tensor:
-    """In the fewest layers."""
+def _emit(editor: GraphEditor, affine: Affine) -> Tensor:
+    """Add the fewest layers that compute an affine function."""
     x, scale, shift, clamp, _ = affine
     if affine.is_scalar and clamp == UNBOUNDED:
         # Adding -0 leaves both zeros as they are.
@@ -191,8 +203,11 @@ def _spell_out(editor: GraphEditor, affine: Affine) -> Tensor:
     return editor.add(layers.Binary(Op.ADD, clamp), scaled, constant(shift))
 
 
-def _joined(first: Affine, second: Affine) -> Affine | None:
-    """Two shifts never meet, and a shift passes only a scale that rounds nothing."""
+def _composed(first: Affine, second: Affine) -> Affine | None:
+    """Compose two affine functions, unless that would change too much.
+
+    Two shifts are never added, and a shift passes only a scale that rounds nothing.
+    """
     scale = first.scale * second.scale
     combined = np.broadcast(first.scale, first.shift, second.scale, second.shift)
     if combined.size > max(first.size, second.size) or not is_moderate(scale):
@@ -207,7 +222,7 @@ def _joined(first: Affine, second: Affine) -> Affine | None:
 
 @rule(layers.Binary, layers.Unary)
 def merge_steps(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
-    """A chain becomes one LINEAR if its constants are scalars, or else a Mul and an Add."""
+    """Merge a chain into one LINEAR if its constants are scalars, or else into a Mul and an Add."""
 
     def allowed(affine: Affine | None) -> Affine | None:
         rounds = affine is not None and not affine.is_exact
@@ -216,13 +231,15 @@ def merge_steps(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     affine, steps = allowed(as_affine(node)), 1
     if affine is None:
         return None
-    while (first := affine_before(editor, affine.x)) and (both := allowed(_joined(first, affine))):
+    while (first := affine_before(editor, affine.x)) and (
+        both := allowed(_composed(first, affine))
+    ):
         affine, steps = both, steps + 1
     if affine.is_scalar and affine.clamp == UNBOUNDED:
         shorter = steps > 1 or isinstance(layer, layers.Binary)
     else:
         shorter = steps > max(1, bool(affine.shift.any()) + bool((affine.scale != 1).any()))
-    return _spell_out(editor, affine) if shorter else None
+    return _emit(editor, affine) if shorter else None
 
 
 RULES = rounding(fold_into_producer, fold_into_norm, merge_steps, fold_into_reader)

@@ -1,4 +1,8 @@
-"""Turns minima and maxima into clamps, and fuses clamps into the layer before them."""
+"""Clamp fusion puts a ReLU, a ReLU6 or any other clamp into the layer before it.
+
+A kernel clamps its results before it stores them, which saves a pass over memory. A Max or Min with
+a constant is first converted to a clamp.
+"""
 
 from dataclasses import replace
 
@@ -11,16 +15,17 @@ from .operands import constant_operand, keeps_shape, scalar
 
 
 def _composed(first: Bounds, second: Bounds) -> Bounds:
-    """The one clamp that does what both do in turn."""
+    """Return the one clamp that equals the first followed by the second."""
     low, high = (min(max(bound, second[0]), second[1]) for bound in first)
     return low, high
 
 
 def _saturation_suffices(result: Tensor, bounds: Bounds) -> bool:
+    """Return whether the quantized range lies within the bounds, so that the clamp does nothing."""
     if result.quantization is None or not result.quantization.per_tensor:
         return False
-    codes = result.quantization.quantize(np.array(bounds), result.dtype)
-    return tuple(codes.tolist()) == integer_range(result.dtype)
+    stored = result.quantization.quantize(np.array(bounds), result.dtype)
+    return tuple(stored.tolist()) == integer_range(result.dtype)
 
 
 @rule(layers.Binary)

@@ -1,4 +1,8 @@
-"""Computes ahead of time what does not depend on the inputs."""
+"""Constant folding computes, at load, the nodes whose inputs are all constants.
+
+The reference backend evaluates them. A result much larger than its inputs, such as a broadcast
+mask, is left to the run, so that folding does not inflate the loaded network.
+"""
 
 from math import prod
 
@@ -19,7 +23,7 @@ def _folded(editor: GraphEditor, node: Node) -> Replacement:
     shapes = [output.info.shape for output in node.outputs]
     if sum(prod(shape) for shape in shapes if is_static(shape)) > limit:
         return None
-    node.layer.infer(*node.inputs)  # workloads count on inputs that the shape rule accepts
+    node.layer.infer(*node.inputs)  # Workloads count on inputs that the shape rule accepts.
     results = editor.evaluate(node, [tensor.value if tensor else None for tensor in node.inputs])
     arrays = [result for result in results if isinstance(result, np.ndarray)]
     if len(arrays) < len(results) or sum(array.size for array in arrays) > limit:
@@ -39,4 +43,5 @@ def fold(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
 @rule(Layer)
 @checking
 def fold_except_dequantize(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
+    """Fold all but Dequantize, so that the quantization pass still finds quantized weights."""
     return None if isinstance(layer, layers.Dequantize) else _folded(editor, node)

@@ -1,4 +1,8 @@
-"""Merges nodes that are certain to give the same results."""
+"""Common subexpression elimination merges nodes that are certain to give the same results.
+
+It works by value numbering: a node's key is its layer and its inputs. Shape arithmetic is keyed by
+its symbolic result instead, so two ways to compute the same sizes merge too.
+"""
 
 from collections.abc import Hashable
 
@@ -23,7 +27,7 @@ def _computation(node: Node) -> Hashable:
 
 
 def merger() -> Rule:
-    """A rule for one sweep: it remembers the nodes that it has seen."""
+    """Return a rule that serves one sweep only, since it remembers the nodes that it has seen."""
     seen: dict[Hashable, Node] = {}
 
     @rule(Layer)

@@ -1,11 +1,12 @@
-"""Patterns that are written as the formula that they match.
+"""This is the optimizer's pattern matcher. A pattern is written as the formula that it matches.
 
     @rewrite(x * sigmoid(x))
-    def silu(graph: Graph, match: Match) -> Replacement:
-        return graph.add(Unary(Function.SILU), match[x])
+    def silu(editor: GraphEditor, match: Match) -> Replacement:
+        return editor.add(Unary(Function.SILU), match[x])
 
 A term that is used twice matches one tensor. Sums and products match in either order, `a | b`
-matches either form, and a number matches a constant that is filled with it.
+matches either form, and a number matches a constant that is filled with it. Matching walks from a
+node's output towards its inputs, and backtracks over those choices.
 """
 
 from __future__ import annotations
@@ -22,22 +23,23 @@ from ..network.types import is_half
 from .editor import GraphEditor, Replacement, Rule, rule
 from .operands import keeps_shape, scalar
 
-# Files round constants such as sqrt(2 / pi), but to within this many steps of their type.
-_STEPS = 4
+# Files round constants such as sqrt(2 / pi), but to within this many epsilons of their dtype.
+_MOST_EPSILONS = 4
 
 Match: TypeAlias = "dict[Term, Tensor]"
 
 
 class Term:
-    """Matches any tensor that passes the test."""
+    """A plain term is a variable, which matches any tensor that passes the test."""
 
-    # What the tensor's producer does, for a formula that ends in a Binary layer.
+    # If the formula ends in a Binary layer, it is one of these, so other nodes are skipped quickly.
     ops: frozenset[Op] = frozenset()
 
     def __init__(self, test: Callable[[Tensor], object] = bool) -> None:
         self._test = test
 
     def matches(self, tensor: Tensor, match: Match) -> Iterator[Match]:
+        """Yield each way to extend the match so that this term stands for the tensor."""
         if self not in match:
             yield from self._extend(tensor, match)
         elif match[self] is tensor:
@@ -79,7 +81,7 @@ class _Either(Term):
 
 
 class Uniform(Term):
-    """A constant that is filled with one number: any, or the given one."""
+    """This term matches a constant that is filled with one number: any, or the given one."""
 
     def __init__(self, number: float | None = None) -> None:
         self._number = number
@@ -93,7 +95,7 @@ class Uniform(Term):
 
 
 class Applied(Term):
-    """The first output of a layer that passes the test, on these first inputs."""
+    """This term matches the first output of a layer that passes the test, on these first inputs."""
 
     def __init__(self, kind: type[Layer], test: Callable[[Any], object], *inputs: Term) -> None:
         self._kind, self._accepts, self._inputs = kind, test, inputs
@@ -112,6 +114,7 @@ class Applied(Term):
                     yield {**found, self: tensor}
 
     def _grows_by_number(self, operands: list[Tensor]) -> bool:
+        """Return whether a uniform constant could broadcast the other operand to a larger shape."""
         return any(
             isinstance(term, Uniform) and not keeps_shape(operands[1 - index], operands[index])
             for index, term in enumerate(self._inputs)
@@ -126,16 +129,20 @@ def _all_match(terms: Sequence[Term], tensors: Sequence[Tensor], match: Match) -
             yield from _all_match(terms[1:], tensors[1:], found)
 
 
-def _is_short(number: float) -> bool:
+def _is_exact_in_float32(number: float) -> bool:
     return float(np.float32(number)) == number
 
 
 def close(found: float, wanted: float, dtype: DType = FLOAT32) -> bool:
-    """A number that the file could have held exactly must be equal."""
-    if is_half(dtype) and not _is_short(wanted):
+    """Return whether `found` is `wanted` as a file would round it to this dtype.
+
+    A number that the file could have held exactly must be equal.
+    """
+    if is_half(dtype) and not _is_exact_in_float32(wanted):
         return found == float(np.array(wanted).astype(dtype))
     precise = np.finfo(np.float64 if dtype.itemsize > 4 else np.float32)
-    return isclose(found, wanted, rel_tol=0 if _is_short(wanted) else _STEPS * float(precise.eps))
+    tolerance = 0 if _is_exact_in_float32(wanted) else _MOST_EPSILONS * float(precise.eps)
+    return isclose(found, wanted, rel_tol=tolerance)
 
 
 def binary(op: Op, a: Term | float, b: Term | float, clamp: Bounds = UNBOUNDED) -> Term:
@@ -158,7 +165,7 @@ def any_constant() -> Term:
 
 
 def product(a: Term, b: Term, c: Term | float) -> Term:
-    """Three factors, grouped in any way."""
+    """Match the product of three factors, grouped in any way."""
     return (a * b) * c | (a * c) * b | (b * c) * a
 
 
@@ -169,7 +176,7 @@ def matched_nodes(match: Match) -> set[Node]:
 def rewrite(
     formula: Term, root: type[Layer] = layers.Binary, shared: bool = False
 ) -> Callable[[Callable[[GraphEditor, Match], Replacement]], Rule]:
-    """A rule for the nodes of kind `root` whose float output matches the formula.
+    """Make a rule for the nodes of kind `root` whose float output matches the formula.
 
     Nothing else may read the formula's inner results, unless they can be `shared`.
     """
@@ -192,5 +199,6 @@ def rewrite(
 
 
 def _is_closed(editor: GraphEditor, nodes: set[Node], root: Node) -> bool:
+    """Return whether only the matched nodes read their inner results."""
     inner = [node.output for node in nodes if node is not root]
     return all(not editor.is_output(t) and nodes.issuperset(editor.readers(t)) for t in inner)

@@ -1,7 +1,8 @@
-"""Computes a float16 or bfloat16 network in float32, with no rounding between its layers.
+"""Float promotion runs a float16 or bfloat16 graph in float32, without rounding between layers.
 
-The rounding stays before a layer that could make a jump of it, and where the file only casts there
-and back. Elements that are only moved stay as they are, so a table or a cache is not widened.
+The rounding stays before a discontinuous layer, such as a floor, and where the file itself casts
+there and back. Elements that are only moved stay as they are, so an embedding table or a KV cache
+is not widened.
 """
 
 from ..network import FLOAT32, Layer, Node, Tensor, constant, layers
@@ -16,6 +17,7 @@ def _is_half(tensor: Tensor | None) -> bool:
 
 
 def _unrounded(tensor: Tensor) -> Tensor | None:
+    """Return the float32 tensor that this one was cast from, if there is one."""
     node = tensor.producer
     is_cast = node and isinstance(node.layer, layers.Cast) and node.operands[0].is_float32
     return node.operands[0] if node and is_cast else None
@@ -26,7 +28,7 @@ def _widened(editor: GraphEditor, tensor: Tensor, keeps_rounding: bool) -> Tenso
         source = None if keeps_rounding else _unrounded(tensor)
         return source or editor.add(layers.Cast(FLOAT32), tensor)
     copies = editor.findings[_widened]
-    if tensor not in copies:  # many layers may read one matrix
+    if tensor not in copies:  # Many layers may read one matrix.
         copies[tensor] = constant(tensor.value, FLOAT32, name=tensor.name)
     wide: Tensor = copies[tensor]
     return wide
@@ -45,6 +47,7 @@ def _can_widen(node: Node, layer: Layer) -> bool:
 
 @rule(Layer)
 def widen(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
+    """Compute a node in float32, and cast its results back for the readers that need that."""
     if not any(map(_is_half, node.inputs)) or not _can_widen(node, layer):
         return None
     inputs = [
@@ -62,6 +65,7 @@ def widen(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
 
 @rule(layers.Cast)
 def drop_rounding(editor: GraphEditor, node: Node, layer: layers.Cast) -> Replacement:
+    """Remove a cast to 16 bits and back, unless the file asks for both or a reader could jump."""
     x = node.operands[0]
     source = _unrounded(x) if _is_half(x) and layer.to == FLOAT32 else None
     if source is None or x.producer is None or not isinstance(x.producer.layer, layers.Cast):

@@ -1,4 +1,8 @@
-"""Removes layers that change nothing."""
+"""Identity elimination removes layers that change nothing.
+
+Each layer says through `is_identity` when that is so. The other rules are the algebraic
+simplifications that must look at a constant's values or at a second node.
+"""
 
 from ..network import UNBOUNDED, Layer, Node, Tensor, layers
 from ..network.layers import Function, Op
@@ -15,13 +19,13 @@ def _same_type(a: Tensor, b: Tensor) -> bool:
 @rule(Layer)
 def identity(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     x = node.input(0)
-    idle = x and node.outputs and layer.is_identity(node.inputs, node.output)
-    return x if x and idle and _same_type(x, node.output) else None
+    is_identity = x and node.outputs and layer.is_identity(node.inputs, node.output)
+    return x if x and is_identity and _same_type(x, node.output) else None
 
 
 @rule(layers.Binary)
 def neutral_operand(editor: GraphEditor, node: Node, layer: layers.Binary) -> Replacement:
-    """x + 0, x * 1 and their kin."""
+    """Remove x + 0, x - 0, x * 1, x / 1 and x ** 1."""
     if layer.op not in _NEUTRAL or editor.must_keep_rounding(node.output):
         return None
     x, other = node.operands
@@ -38,7 +42,7 @@ def neutral_operand(editor: GraphEditor, node: Node, layer: layers.Binary) -> Re
 
 @rule(layers.Slice)
 def slice_of_concat(editor: GraphEditor, node: Node, layer: layers.Slice) -> Replacement:
-    """A Slice that takes one of a Concat's parts out again."""
+    """Replace a Slice that takes exactly one of a Concat's parts with that part."""
     x = node.operands[0]
     concat = x.producer
     if concat is None or not isinstance(concat.layer, layers.Concat):

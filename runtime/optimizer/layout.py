@@ -1,7 +1,8 @@
-"""Cancels Transposes by changing the layout of the layers between them.
+"""Layout propagation cancels Transposes by changing the layout of the layers between them.
 
-A region is a connected set of layers that can work in any layout. It changes layout as a whole,
-if that leaves fewer Transposes on its border. Besides, a Transpose sinks below its only reader.
+Spatial layers are channels-last, so an ONNX CNN starts with a pair of Transposes around each. A
+region is a connected set of layers that can work in any layout. It changes layout as a whole, if
+that leaves fewer Transposes on its border. Besides, a Transpose sinks below its only reader.
 """
 
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ def _full_shape(tensor: Tensor, rank: int) -> Shape:
 
 @rule(layers.Transposable)
 def sink_transpose(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
+    """Move a Transpose below its only reader, if the other inputs can follow at no cost."""
     x = next((tensor for tensor in node.data if permutation_of(tensor)), None)
     if x is None or len(node.outputs) > 1 or not editor.sole_reader(x) or not is_movable(node):
         return None
@@ -48,6 +50,8 @@ def sink_transpose(editor: GraphEditor, node: Node, layer: Layer) -> Replacement
 
 @dataclass
 class _Region:
+    """A region is a connected set of nodes of one rank that change layout together."""
+
     editor: GraphEditor
     rank: int
     nodes: dict[Node, None] = field(default_factory=dict)
@@ -70,7 +74,7 @@ class _Region:
         return [t for t in read if t.value is None and t.producer not in self.nodes]
 
     def demands(self, tensor: Tensor) -> Iterator[Permutation]:
-        """The layouts that the tensor is wanted in outside the region."""
+        """Yield the layouts in which the tensor is wanted outside the region."""
         same = tuple(range(tensor.rank))
         if self.editor.is_output(tensor):
             yield same
@@ -81,7 +85,7 @@ class _Region:
                 yield same
 
     def cost(self, permutation: Permutation) -> tuple[int, int]:
-        """The Transposes on the border in this layout, then those of them on the way in."""
+        """Count the Transposes on the border in this layout, and those of them on the way in."""
         undo, entering, others = inverse(permutation), 0, 0
         for tensor in self.inputs():
             earlier = permutation_of(tensor) if tensor.rank == self.rank else None
@@ -101,7 +105,7 @@ class _Region:
         return entering + others, entering
 
     def best_layout(self) -> Permutation | None:
-        """None if the present one is as good as any."""
+        """Return the cheapest layout, or None if the present one is as good as any."""
         same = tuple(range(self.rank))
         offered = [p for p in map(permutation_of, self.inputs()) if p]
         wanted = [inverse(p) for n in self.nodes for t in n.outputs for p in self.demands(t)]

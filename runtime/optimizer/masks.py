@@ -1,4 +1,8 @@
-"""Keeps attention's masks small."""
+"""Broadcast sinking moves an explicit Broadcast below the elementwise layers that read it.
+
+Exporters expand an attention mask to its full shape and then compute on it. After this pass, that
+work is done on the small tensor.
+"""
 
 from ..network import Layer, Node, Tensor, layers
 from .editor import GraphEditor, Replacement, rule

@@ -1,4 +1,8 @@
-"""Turns products with constant matrices into FullyConnected layers, and tidies around those."""
+"""Matmul canonicalization converts a matmul by a constant matrix to a FullyConnected layer.
+
+Backends pack that layer's weights at load, and other passes fold into it. Two more rules work on
+it: one absorbs a Transpose into the weights, and horizontal fusion joins layers on one input.
+"""
 
 import numpy as np
 
@@ -8,7 +12,7 @@ from .editor import GraphEditor, Replacement, rounding, rule
 from .operands import known_size
 from .views import inverse, keeps_encoding, permutation_of, reshaped, source_of, transposed
 
-# Beside a product with more weights than this, a Transpose is not worth a copy of them.
+# Beside a layer with more weights than this, a Transpose is not worth a copy of them.
 _MOST_REORDERED_WEIGHTS = 1 << 20
 
 
@@ -26,7 +30,7 @@ def constant_product(editor: GraphEditor, node: Node, layer: layers.MatMul) -> R
 
 
 def _has_plain_rows(weights: Tensor) -> bool:
-    """Whether they are constant, with one scale for a whole row at most."""
+    """Return whether the weights are constant, with at most one scale for a whole row."""
     quantization = weights.quantization
     by_row = quantization is None or (quantization.axis in (None, 0) and not quantization.block)
     return weights.value is not None and by_row
@@ -34,7 +38,7 @@ def _has_plain_rows(weights: Tensor) -> bool:
 
 @rule(layers.FullyConnected)
 def absorb_transpose(editor: GraphEditor, node: Node, layer: layers.FullyConnected) -> Replacement:
-    """A channels-first image that is flattened: reorder the weights, not the image."""
+    """Reorder the weights, and not the image, where a channels-first image is flattened."""
     x, weights, *_ = node.operands
     if not editor.fusable(x, layers.Reshaping) or not keeps_encoding(x):
         return None
@@ -42,21 +46,24 @@ def absorb_transpose(editor: GraphEditor, node: Node, layer: layers.FullyConnect
     permutation = permutation_of(image)
     if permutation is None or values is None or not _has_plain_rows(weights):
         return None
-    depth = values.shape[1]
-    lead = next((i for i in range(image.rank) if product(image.shape[i:]) == depth), None)
+    k = values.shape[1]
+    lead = next((i for i in range(image.rank) if product(image.shape[i:]) == k), None)
     if lead is None or permutation[:lead] != tuple(range(lead)):
         return None
     if values.size > _MOST_REORDERED_WEIGHTS:
         return None
     order = inverse(tuple(axis - lead for axis in permutation[lead:]))
-    columns = np.arange(depth).reshape(tuple(map(known_size, image.shape[lead:]))).transpose(order)
+    columns = np.arange(k).reshape(tuple(map(known_size, image.shape[lead:]))).transpose(order)
     reordered = constant(values.take(columns.ravel(), 1), None, weights.quantization)
     flat = reshaped(editor, source_of(image), x.shape)
     return editor.repeat(node, [flat, reordered, *node.inputs[2:]])
 
 
 def _can_join(editor: GraphEditor, node: Node, first: Node) -> bool:
-    """Not one whose reader a backend could otherwise fuse into it."""
+    """Return whether a node can be joined with the first of its siblings.
+
+    It is left alone if a backend could otherwise fuse its reader into it.
+    """
     if node.layer != first.layer or node.inputs[0] is not first.inputs[0]:
         return False
     weights, bias, model = node.operands[1], node.input(2), first.operands[1]
@@ -83,7 +90,7 @@ def _stacked(parts: list[Tensor]) -> Tensor:
 
 @rule(layers.FullyConnected)
 def join_siblings(editor: GraphEditor, node: Node, layer: layers.FullyConnected) -> Replacement:
-    """Those on one input, such as attention's Q, K and V, become one layer and a Split."""
+    """Join the layers on one input, such as attention's Q, K and V, into one and a Split."""
     x = node.operands[0]
     if not _can_join(editor, node, node):
         return None

@@ -1,4 +1,8 @@
-"""Recognizes layer, instance and RMS normalization in their expanded forms."""
+"""Norm fusion recognizes layer, instance and RMS normalization in their expanded forms.
+
+Exporters spell a norm out as reductions and elementwise operators, each a pass over memory. The
+formulas allow a Reshape around each statistic, so a match is then checked by its shapes.
+"""
 
 from math import prod
 
@@ -19,7 +23,7 @@ from .formula import (
     unary,
 )
 from .operands import scalar
-from .sensitivity import feeds_a_step
+from .sensitivity import feeds_a_discontinuity
 from .views import reshaped
 
 
@@ -28,7 +32,7 @@ def _reduced(reduction: Reduction, term: Term) -> Term:
 
 
 def _view(statistic: Term) -> Term:
-    """Converters often drop the reduced axes, and put them back with a Reshape."""
+    """Match a statistic with or without the Reshape that puts its reduced axes back."""
     return statistic | applied(layers.Reshaping, statistic)
 
 
@@ -54,6 +58,7 @@ total = _reduced(Reduction.SUM, x)
 
 @rewrite(_view(total) * factor | _view(total) / factor)
 def sum_to_mean(editor: GraphEditor, match: Match) -> Replacement:
+    """Convert a sum that is divided by its count to a mean, which the norms' formulas expect."""
     (node,) = (node for node in matched_nodes(match) if isinstance(node.layer, layers.Binary))
     reduce, number = match[total].producer, scalar(match[factor])
     assert reduce and isinstance(reduce.layer, layers.Reduce)
@@ -63,7 +68,7 @@ def sum_to_mean(editor: GraphEditor, match: Match) -> Replacement:
     count, divides = prod(sizes), node.layer == layers.Binary(Op.DIV)
     if not count or not close(number, count if divides else 1 / count, node.output.dtype):
         return None
-    if not divides and feeds_a_step(editor, node.output):
+    if not divides and feeds_a_discontinuity(editor, node.output):
         return None
     result = editor.add(layers.Reduce(Reduction.MEAN, reduce.layer.keep_dims), *reduce.inputs)
     return reshaped(editor, result, node.output.shape)
@@ -92,7 +97,7 @@ def _normalize(editor: GraphEditor, match: Match, center: bool) -> Replacement:
 
 
 def _lines_up(node: Node, whole: Shape, kept: Shape) -> bool:
-    """Whether each statistic meets the elements that it was computed from, and no others."""
+    """Return whether each statistic meets the elements that it was computed from, and no others."""
     if not isinstance(node.layer, layers.Binary):
         return not isinstance(node.layer, layers.Reshaping) or node.operands[0].shape != whole
     computed = [tensor.shape for tensor in node.operands if tensor.value is None]
@@ -104,7 +109,10 @@ def _lines_up(node: Node, whole: Shape, kept: Shape) -> bool:
 
 
 def _compact(values: Tensor | None, neutral: float) -> Tensor | None:
-    """A uniform constant may be shaped like a statistic that has lost its reduced axes."""
+    """Reduce a uniform constant to a scalar, or to None if it is neutral.
+
+    It may be shaped like a statistic that has lost its reduced axes.
+    """
     number = scalar(values)
     if values is None or number is None:
         return values

@@ -1,4 +1,7 @@
-"""Folds a Pad into the window of the convolution or pool that reads it."""
+"""Pad fusion folds a Pad into the window of the convolution or pool that reads it.
+
+The window's own padding then does the work, and the padded tensor is never an output of a node.
+"""
 
 from dataclasses import replace
 
@@ -12,13 +15,14 @@ from .views import keeps_encoding, source_of
 
 
 def may_pad(window: Window, kernel: Shape) -> bool:
+    """Return whether the window can reach beyond an input of some size."""
     if isinstance(window.padding, Same):
         return set(kernel) != {1}
     return window.ceil or any(map(any, window.padding))
 
 
 def _spatial_padding(x: Tensor) -> tuple[Pads, float | None] | None:
-    """The pads and the fill, if x comes from a Pad that only grows the spatial axes."""
+    """Return the pads and the fill, if x comes from a Pad that only grows the spatial axes."""
     node = x.producer
     if node is None or node.layer != layers.Pad() or not keeps_encoding(x):
         return None
@@ -32,15 +36,16 @@ def _spatial_padding(x: Tensor) -> tuple[Pads, float | None] | None:
 
 
 def _widened(window: Window, x: Tensor, kernel: Shape, extra: Pads) -> Window | None:
-    own, sizes = window.padding, x.shape[1:-1]
+    """Return the window with the extra padding added to its own, or None if it cannot be."""
+    padding, sizes = window.padding, x.shape[1:-1]
     extents = tuple(size for size in kernel if isinstance(size, int))
     if window.ceil or len(extents) != len(extra):
         return None
-    if isinstance(own, Same):
+    if isinstance(padding, Same):
         if not is_static(sizes):
             return None
-        own = window.pads(sizes, extents)
-    pads = tuple((a + c, b + d) for (a, b), (c, d) in zip(own, extra, strict=True))
+        padding = window.pads(sizes, extents)
+    pads = tuple((a + c, b + d) for (a, b), (c, d) in zip(padding, extra, strict=True))
     return replace(window, padding=pads)
 
 
@@ -65,7 +70,11 @@ def _is_never_below(x: Tensor, fill: float) -> bool:
 
 @rule(layers.Pool)
 def fold_into_pool(editor: GraphEditor, node: Node, layer: layers.Pool) -> Replacement:
-    """A pool's own padding is no value at all, unless an average counts it as zeros."""
+    """Fold a Pad whose fill the pool's own padding can stand for.
+
+    That padding is no value at all, unless an average counts it as zeros. So a max pool takes only
+    a fill that never wins.
+    """
     x = node.operands[0]
     padding = _spatial_padding(x)
     if padding is None or padding[1] is None or editor.must_keep_rounding(x):

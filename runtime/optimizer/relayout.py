@@ -1,4 +1,7 @@
-"""Restates a layer so that it works on its tensors as they were before a Transpose."""
+"""This module restates one node for another layout of its tensors, on behalf of `layout`.
+
+The node gets a Transpose on each side. Those cancel against their neighbours' Transposes.
+"""
 
 from ..network import Node, Tensor, layers
 from ..network.layers.traits import Permutation
@@ -7,6 +10,7 @@ from .views import inverse, reshaped, transposed
 
 
 def is_movable(node: Node) -> bool:
+    """Return whether the node can work in another layout."""
     layer = node.layer
     if not isinstance(layer, layers.Transposable) or not layer.can_transpose(node.inputs):
         return False
@@ -21,7 +25,7 @@ def working_rank(node: Node) -> int:
 
 
 def output_permutation(node: Node, permutation: Permutation) -> Permutation:
-    """What is left of the permutation after a reduction has dropped axes."""
+    """Return what is left of the permutation after a reduction has dropped axes."""
     if node.output.rank == len(permutation):
         return permutation
     dropped = node.mixed_axes
@@ -30,7 +34,7 @@ def output_permutation(node: Node, permutation: Permutation) -> Permutation:
 
 
 def relayout(editor: GraphEditor, node: Node, permutation: Permutation) -> list[Tensor]:
-    """The node's results, computed by the restated layer and then transposed by `permutation`."""
+    """Compute the node's results by the restated layer, and transpose them by `permutation`."""
     assert isinstance(node.layer, layers.Transposable)
     data, rank = node.inputs[node.layer.data_inputs], len(permutation)
     for index, x in enumerate(data):

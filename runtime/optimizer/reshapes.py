@@ -1,4 +1,8 @@
-"""Merges neighbouring Reshapes and Transposes, and frees Reshapes from shape arithmetic."""
+"""Reshape and transpose simplification merges neighbouring ones, and swaps them so that more meet.
+
+It also converts a Reshape's computed target to a constant, after which the shape arithmetic that
+exporters leave behind is dead.
+"""
 
 from ..network import Layer, Node, Shape, Tensor, Unknown, ints, layers
 from ..network.layers.traits import Permutation
@@ -18,12 +22,15 @@ from .views import (
 
 
 def _has_foreseeable_shape(node: Node) -> bool:
-    """Whether the output's Symbols come from other shapes, and not from data."""
+    """Return whether the output's Symbols come from other shapes, and not from data."""
     return all(t.value is not None or t.sizes is not None for t in node.operands[1:])
 
 
 def _reshaped_like(editor: GraphEditor, x: Tensor, node: Node, order: Permutation) -> Tensor:
-    """To the node's shape, in this order. If no constant says that, its own target does."""
+    """Reshape x to the node's output shape, with the axes in this order.
+
+    If no constant target says that shape, the node's own computed target is reordered.
+    """
     shape, target = tuple(node.output.shape[axis] for axis in order), node.input(1)
     is_computed = isinstance(node.layer, layers.Reshape) and target and target.sizes is not None
     if (
@@ -61,6 +68,7 @@ def merge_reshapes(editor: GraphEditor, node: Node, layer: Layer) -> Replacement
 
 @rule(layers.Reshape)
 def fix_target(editor: GraphEditor, node: Node, layer: layers.Reshape) -> Replacement:
+    """Replace a target that is computed from shapes with a constant."""
     x, target = node.operands
     if target.sizes is None or not keeps_encoding(node.output):
         return None
@@ -69,7 +77,7 @@ def fix_target(editor: GraphEditor, node: Node, layer: layers.Reshape) -> Replac
 
 @rule(layers.Reshaping)
 def unstack_transpose(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
-    """Leading axes that are joined, only to be parted again after a Transpose of the others."""
+    """Remove Reshapes that join leading axes only to part them after a Transpose of the others."""
     x, result = node.operands[0], node.output
     permutation = permutation_of(x)
     if not permutation or permutation[0] != 0 or not keeps_encoding(result):
@@ -90,6 +98,7 @@ def unstack_transpose(editor: GraphEditor, node: Node, layer: Layer) -> Replacem
 
 @rule(layers.ShapeOf)
 def shape_before_transpose(editor: GraphEditor, node: Node, layer: layers.ShapeOf) -> Replacement:
+    """Read a shape from before a Transpose, so that the Transpose is not kept for that alone."""
     x = node.operands[0]
     if permutation := permutation_of(x):
         return editor.add(layers.Gather(), editor.add(layer, source_of(x)), ints(permutation))
@@ -105,7 +114,10 @@ def transpose_to_reshape(editor: GraphEditor, node: Node, layer: layers.Transpos
 
 
 def _matching_runs(a: Shape, b: Shape) -> list[tuple[list[int], list[int]]]:
-    """The shortest runs of axes that hold the same elements in both. Sizes of 1 are left out."""
+    """Pair up the shortest runs of axes that hold the same elements in both shapes.
+
+    Sizes of 1 are left out.
+    """
     left, right = ([axis for axis, size in enumerate(shape) if size != 1] for shape in (a, b))
     runs = []
     while left and right:
@@ -124,30 +136,34 @@ def _matching_runs(a: Shape, b: Shape) -> list[tuple[list[int], list[int]]]:
 
 
 def _reshape_first(source: Shape, permutation: Permutation, result: Shape) -> Permutation:
-    """For a Transpose of `source` then a Reshape to `result`, the Transpose that can come last.
+    """Return the Transpose that remains if the Reshape to `result` comes first.
 
-    Raises Unknown if the Reshape joins axes that are not neighbours in the source.
+    The original order is a Transpose of `source`, then that Reshape. Raise Unknown if the Reshape
+    joins axes that are not neighbours in the source.
     """
     position = {axis: n for n, axis in enumerate(i for i, size in enumerate(source) if size != 1)}
-    place: dict[int, int] = {}
+    source_position: dict[int, int] = {}
     for old, new in _matching_runs(tuple(source[axis] for axis in permutation), result):
         positions = [position[permutation[axis]] for axis in old]
         if positions != list(range(positions[0], positions[0] + len(old))):
             raise Unknown
-        place.update(dict.fromkeys(new, positions[0]))
+        source_position.update(dict.fromkeys(new, positions[0]))
 
     def key(axis: int) -> int:
-        """A leading 1 stays in front. Any other goes with the next axis, as a height of 1 would."""
-        if axis == 0 and axis not in place:
+        """Keep a leading 1 in front, and any other with the next axis, like a height of 1."""
+        if axis == 0 and axis not in source_position:
             return -1
-        nearest = [i for i in (*range(axis, len(result)), *range(axis, -1, -1)) if i in place]
-        return place[nearest[0]] if nearest else 0
+        nearest = [
+            i for i in (*range(axis, len(result)), *range(axis, -1, -1)) if i in source_position
+        ]
+        return source_position[nearest[0]] if nearest else 0
 
     return inverse(tuple(sorted(range(len(result)), key=key)))
 
 
 @rule(layers.Reshaping)
 def sink_transpose(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
+    """Move a Transpose below the Reshape that reads it."""
     x, result = node.operands[0], node.output
     permutation = permutation_of(x)
     if not (permutation and keeps_encoding(result) and _has_foreseeable_shape(node)):

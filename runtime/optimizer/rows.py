@@ -1,4 +1,4 @@
-"""Moves a Reshape below layers that treat each row alone.
+"""Reshape sinking moves a Reshape below layers that treat each row alone.
 
 It sinks if it then meets another Reshape, or if it stood between a layer with weights and an
 activation, bias or residual that could be fused into that layer.
@@ -13,6 +13,7 @@ _LOOKAHEAD = 8
 
 
 def _is_row(tensor: Tensor, x: Tensor) -> bool:
+    """Return whether the tensor is a constant that varies only along x's last axis."""
     by_channel = tensor.value is not None and per_channel(tensor.value) is not None
     return by_channel and keeps_shape(x, tensor)
 

@@ -1,4 +1,8 @@
-"""Moves a factor, such as attention's, to where it costs nothing or little."""
+"""Scale folding moves a scalar factor, such as attention's, to where it costs nothing or little.
+
+The best place is the weights of an earlier fully connected layer, or the softmax's beta. Failing
+that, the factor goes onto the queries, which are usually smaller than the scores.
+"""
 
 from dataclasses import replace
 
@@ -15,8 +19,11 @@ from .sensitivity import is_moderate, is_sensitive
 from .views import source_of
 
 
-def _own_units(editor: GraphEditor, part: Tensor, units: int) -> Array | None:
-    """The units of a FullyConnected layer that a Slice or Split puts into `part` and no other."""
+def _exclusive_units(editor: GraphEditor, part: Tensor, units: int) -> Array | None:
+    """Return a FullyConnected layer's units that a Slice or Split puts into `part`.
+
+    The result is None if any other tensor gets one of them too.
+    """
     whole = source_of(part)
     lead = next((i for i in range(whole.rank) if product(whole.shape[i:]) == units), None)
     readers = editor.readers(whole)
@@ -36,12 +43,12 @@ def _own_units(editor: GraphEditor, part: Tensor, units: int) -> Array | None:
             if output.shape[:lead] != whole.shape[:lead] or not taken.size:
                 return None
             found[output] = taken.ravel()
-    own = found.pop(part)
-    return None if any(np.isin(own, other).any() for other in found.values()) else own
+    exclusive = found.pop(part)
+    return None if any(np.isin(exclusive, other).any() for other in found.values()) else exclusive
 
 
 def _proportional_input(editor: GraphEditor, x: Tensor) -> Tensor | None:
-    """An input of x's producer whose scaling scales x alike."""
+    """Return an input of x's producer whose scaling scales x alike."""
     if affine := affine_before(editor, x):
         return None if affine.shift.any() else affine.x
     found = editor.fusable(x, layers.Transpose, layers.Reshaping, layers.MatMul)
@@ -49,7 +56,7 @@ def _proportional_input(editor: GraphEditor, x: Tensor) -> Tensor | None:
 
 
 def _absorb(editor: GraphEditor, x: Tensor, factor: float) -> Node | None:
-    """Make x larger by the factor through the weights behind it. Returns their node."""
+    """Multiply x by the factor through the weights behind it, and return their node."""
     changed = [x]
     while earlier := _proportional_input(editor, x):
         changed.append(x := earlier)
@@ -66,21 +73,21 @@ def _absorb(editor: GraphEditor, x: Tensor, factor: float) -> Node | None:
         return None
     factors = np.full(known_size(x.shape[-1]), factor, np.float32)
     if part:
-        own = _own_units(editor, part, len(factors))
-        if own is None:
+        exclusive = _exclusive_units(editor, part, len(factors))
+        if exclusive is None:
             return None
-        factors[np.setdiff1d(np.arange(len(factors)), own)] = 1
+        factors[np.setdiff1d(np.arange(len(factors)), exclusive)] = 1
     constants = rescaled(editor, node, factors)
     if constants is None:
         return None
     editor.set_constants(node, constants)
     for tensor in changed:
-        tensor.name = ""  # it no longer holds the values that the file means by that name
+        tensor.name = ""  # Its values differ from those that the file means by that name.
     return node
 
 
 def _absorb_opposite(editor: GraphEditor, scaled: Tensor, factor: float) -> Node | None:
-    """Through the other side of the product that `scaled` goes into, as with cached keys."""
+    """Absorb the factor on the other side of the matmul that reads `scaled`, as for cached keys."""
     path = [scaled]
     while (reader := editor.sole_reader(path[-1])) and isinstance(reader.layer, layers.Transpose):
         path.append(reader.output)
@@ -104,7 +111,7 @@ def raise_factor(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     if absorber := _absorb(editor, x, factor) or _absorb_opposite(editor, node.output, factor):
         absorber.sources += node.sources
         return x
-    # Between a product and its mask, the factor is cheaper on the queries than on the scores.
+    # Between a matmul and its mask, the factor is cheaper on the queries than on the scores.
     found, reader = editor.fusable(x, layers.MatMul), editor.sole_reader(node.output)
     if found is None or reader is None or reader.layer != layers.Binary(Op.ADD):
         return None
@@ -116,7 +123,7 @@ def raise_factor(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
 
 @rule(layers.Softmax)
 def fold_into_softmax(editor: GraphEditor, node: Node, layer: layers.Softmax) -> Replacement:
-    """From the scores, or from one side of the product that gives them."""
+    """Fold a factor into beta, from the scores or from one side of the matmul that gives them."""
     x = node.operands[0]
     found = editor.fusable(x, layers.MatMul) if x.is_float32 else None
     inputs = found[0].operands if found else [x]
@@ -140,7 +147,10 @@ data, gate = Term(), Term(lambda tensor: tensor.value is None)
 
 @rewrite(data + data * gate)
 def factor_out_gate(editor: GraphEditor, match: Match) -> Replacement:
-    """A squeeze-and-excite block with a shortcut. Adding 1 to the small gate saves a full pass."""
+    """Rewrite x + x * gate as x * (1 + gate), as in squeeze-and-excite with a shortcut.
+
+    Adding 1 to the small gate saves a full pass over x.
+    """
     x, small = match[data], match[gate]
     if not x.is_float32 or x.shape == small.shape or not keeps_shape(x, small):
         return None

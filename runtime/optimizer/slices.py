@@ -1,4 +1,8 @@
-"""Takes the last position, as of a prompt, before the layers that treat positions alone."""
+"""Slice hoisting takes the last position before the layers that treat positions alone.
+
+Generation needs the logits of only a prompt's last token, so the final norm and the large matmul
+that gives them then work on one row.
+"""
 
 from ..network import Node, Tensor, ints, layers
 from .editor import GraphEditor, Replacement, rule
@@ -19,16 +23,15 @@ def slice_first(editor: GraphEditor, node: Node, layer: layers.Slice) -> Replace
         return None
     data = producer.inputs[producer.layer.data_inputs]
     parameters = producer.inputs[len(data) :]
-    if not isinstance(producer.layer, layers.Weighted) and any(
-        t and t.rank > 1 for t in parameters
-    ):
+    is_weighted = isinstance(producer.layer, layers.Weighted)
+    if not is_weighted and any(t and t.rank > 1 for t in parameters):
         return None
 
     def last(tensor: Tensor | None) -> Tensor | None:
-        """One that broadcasts has only that position."""
-        if tensor is None or (own := axis - x.rank + tensor.rank) < 0:
+        """Slice out the last position. An operand that broadcasts has only that one."""
+        if tensor is None or (aligned := axis - x.rank + tensor.rank) < 0:
             return tensor
-        return editor.add(layers.Slice(), tensor, ints([-1]), ints([layers.END]), ints([own]))
+        return editor.add(layers.Slice(), tensor, ints([-1]), ints([layers.END]), ints([aligned]))
 
     return editor.repeat(producer, [*map(last, data), *parameters])
 

@@ -1,11 +1,14 @@
-"""Hands the source names of removed nodes on to the nodes that do their work."""
+"""Provenance tracking passes the source names of removed nodes to the nodes that do their work.
+
+So errors and profiles use the names in the user's file, however the graph was rewritten.
+"""
 
 from collections.abc import Iterable
 from itertools import chain, islice
 
 from ..network import Node, Source, Tensor, layers
 
-# Or a long chain that merges into one layer would take quadratic time.
+# Without a bound, a long chain that merges into one layer would take quadratic time.
 _MOST_SOURCES = 256
 
 
@@ -19,10 +22,12 @@ def _joined(nodes: Iterable[Node]) -> tuple[Source, ...]:
 
 
 def transfer_sources(removed: list[Node], added: list[Node], results: Iterable[Tensor]) -> None:
-    """`removed` starts with the rewritten node. Added nodes that have sources keep them.
+    """Give the removed nodes' sources to the added ones, or else to the results' producer.
 
-    A Transpose passes its sources only to a layer that moves data. Most are a parser's
-    wrapping of a convolution, whose name does not belong on that convolution's neighbours.
+    `removed` starts with the rewritten node. Added nodes that have sources keep them.
+
+    A Transpose passes its sources only to a layer that moves data. Most are a parser's wrapping of
+    a convolution, whose name does not belong on that convolution's neighbours.
     """
     root = removed[0]
     if not added:

@@ -1,6 +1,7 @@
-"""Runs a pointwise convolution before the upsampling that feeds it, on fewer pixels.
+"""Resize sinking runs a pointwise convolution before the upsampling that feeds it, to save work.
 
-The two commute: one mixes only channels, and the other only pixels, with weights that sum to 1.
+That is valid because one mixes only channels, and the other only pixels, with weights that sum to
+1. A clamp commutes only with nearest-neighbour upsampling, so it otherwise stays last.
 """
 
 from dataclasses import replace
@@ -19,7 +20,7 @@ from .views import source_of
 
 _LEAST_GROWTH = 2
 # With fewer input channels than this, a wider Resize costs more than the convolution saves.
-_LEAST_DEPTH = 32
+_LEAST_CHANNELS = 32
 
 
 def _is_pointwise(node: Node, layer: layers.Conv) -> bool:
@@ -31,7 +32,7 @@ def _is_pointwise(node: Node, layer: layers.Conv) -> bool:
 
 
 def _upsampling(editor: GraphEditor, x: Tensor, filters: int) -> Node | None:
-    """The Resize that makes x, if the convolution is cheaper before it."""
+    """Return the Resize that makes x, if the convolution is cheaper before it."""
     found = editor.fusable(x, layers.Resize)
     if found is None or not source_of(x).is_float32:
         return None
@@ -43,7 +44,7 @@ def _upsampling(editor: GraphEditor, x: Tensor, filters: int) -> Node | None:
         grows = scales.value.prod() >= _LEAST_GROWTH
     else:
         grows = prod(map(typical, after)) >= _LEAST_GROWTH * prod(map(typical, before))
-    return node if grows and known_size(x.shape[-1]) >= min(filters, _LEAST_DEPTH) else None
+    return node if grows and known_size(x.shape[-1]) >= min(filters, _LEAST_CHANNELS) else None
 
 
 @rule(layers.Conv)
@@ -67,7 +68,10 @@ def convolve_first(editor: GraphEditor, node: Node, layer: layers.Conv) -> Repla
 
 @rule(layers.Conv)
 def convolve_part_first(editor: GraphEditor, node: Node, layer: layers.Conv) -> Replacement:
-    """Over concatenated channels, a convolution is the sum of those over the parts."""
+    """Convolve the upsampled part of a Concat before its Resize.
+
+    Over concatenated channels, a convolution is the sum of those over the parts.
+    """
     x, weights, *_ = node.operands
     found = editor.fusable(x, layers.Concat)
     if found is None or not _is_pointwise(node, layer) or found[1].axis % x.rank != x.rank - 1:
@@ -84,7 +88,7 @@ def convolve_part_first(editor: GraphEditor, node: Node, layer: layers.Conv) -> 
     values, plain = weights.real_value(), replace(layer, clamp=UNBOUNDED)
     editor.sources = node.sources
     share = editor.add(plain, source_of(resize.output), constant(values[..., upsampled]))
-    if set(share.shape[1:-1]) != {1}:  # a single pixel broadcasts by itself
+    if set(share.shape[1:-1]) != {1}:  # A single pixel broadcasts by itself.
         editor.sources = resize.sources
         share = editor.add(resize.layer, share, *resize.inputs[1:])
     editor.sources = found[0].sources

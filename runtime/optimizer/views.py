@@ -1,4 +1,8 @@
-"""Adds Transposes and Reshapes for other passes. On a constant they copy nothing."""
+"""These helpers add Transposes and Reshapes for the passes.
+
+They add nothing for an identity, merge a Transpose with the one before it, and make a view of a
+constant where NumPy can, so that weights are not copied.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,12 +33,12 @@ def is_identity(permutation: Sequence[int]) -> bool:
 
 
 def keeps_order(shape: Shape, permutation: Permutation) -> bool:
-    """Whether only axes of size 1 move, so that the elements stay in their order."""
+    """Return whether only axes of size 1 move, so that the elements stay in their order."""
     return is_identity([axis for axis in permutation if shape[axis] != 1])
 
 
 def permutation_of(tensor: Tensor) -> Permutation | None:
-    """The permutation of the Transpose that made the tensor, if one did and did nothing else."""
+    """Return the permutation of the Transpose that made the tensor, if one did and did no more."""
     node = tensor.producer
     if node and isinstance(node.layer, layers.Transpose) and keeps_encoding(tensor):
         return node.layer.permutation
@@ -42,11 +46,12 @@ def permutation_of(tensor: Tensor) -> Permutation | None:
 
 
 def keeps_encoding(result: Tensor) -> bool:
+    """Return whether a result is quantized as its producer's first input is, or neither is."""
     return result.info.encoding == source_of(result).info.encoding
 
 
 def source_of(tensor: Tensor) -> Tensor:
-    """The first input of the tensor's producer."""
+    """Return the first input of the tensor's producer."""
     assert tensor.producer
     return tensor.producer.operands[0]
 
@@ -67,7 +72,10 @@ def transposed(
 
 
 def constant_target(source: Shape | None, shape: Shape) -> list[int] | None:
-    """The sizes that reshape `source` to `shape`, with 0 for a copied one and at most one -1."""
+    """Return a target that reshapes `source` to `shape`, or None if no constant does.
+
+    It has 0 for a size that is copied, and at most one -1.
+    """
     source = source or ()
     target = [
         size if isinstance(size, int) else 0 if source[axis : axis + 1] == (size,) else -1
@@ -77,14 +85,14 @@ def constant_target(source: Shape | None, shape: Shape) -> list[int] | None:
 
 
 def reshaped(editor: GraphEditor, x: Tensor, shape: Shape) -> Tensor:
-    """Raises Unknown if no constant target, or no quantization, describes the result."""
+    """Reshape x. Raise Unknown if no constant target, or no quantization, describes the result."""
     if x.info.shape == shape:
         return x
     target = constant_target(x.info.shape, shape)
     if target is None:
         raise Unknown
     if x.value is not None:
-        if not is_static(shape):  # only a run shows whether it fits
+        if not is_static(shape):  # Only a run shows whether it fits.
             raise Unknown
         quantization = x.quantization and _reshaped_quantization(x.quantization, x.shape, target)
         return constant(x.value.reshape(target), None, quantization)

@@ -1,4 +1,4 @@
-"""Inputs that parsers never give these layers, and that their kernels could not survive."""
+"""Layers refuse inputs that parsers never give them, and that their kernels could not survive."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Arm NN's arithmetic workloads: one body each, over every type and backend."""
+"""Each of Arm NN's arithmetic workloads has one test, which runs over every dtype and backend."""
 
 import math
 import operator
@@ -20,13 +20,13 @@ def t(request):
 
 
 def each(names, table):
-    """A case for each entry of the table, named after its key."""
+    """Make a case for each entry of the table, named after its key."""
     ids = [str(getattr(key, "kind", key)) for key in table]
     return pytest.mark.parametrize(names, list(table.items()), ids=ids)
 
 
 def windows(x, kernel, pads, stride, fill=0.0):
-    """[batch, *positions, channels, *kernel]"""
+    """Return each window of x, shaped [batch, *positions, channels, *kernel]."""
     padded = np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=fill)
     view = sliding_window_view(padded, kernel, tuple(range(1, len(kernel) + 1)))
     return view[:, *[slice(None, None, stride)] * len(kernel)]
@@ -287,7 +287,7 @@ def test_arg_min_max(t, largest, places):
 
 
 def lstm_steps(x, weights, recurrent, bias, extras, coupled=False, clip=math.inf):
-    """Every step's output, from a state of zeros. `extras`: peepholes, norms and projection."""
+    """Return every step's output, from a zero state. `extras` has peepholes, norms, projection."""
     peepholes, norms, projection = extras
 
     def gate(index, sums, cell):
@@ -340,7 +340,7 @@ def test_q_lstm(t, coupled):
     outputs = t.net.add_many(
         IntegerLstm(coupled=coupled, gate_scales=(2**-12,) * 4, hidden=hidden.quantization),
         t.input(x),
-        *(constant(codes, np.int8, quarters) for codes in (weights, recurrent)),
+        *(constant(stored, np.int8, quarters) for stored in (weights, recurrent)),
         constant(bias, np.int32),
         constant(np.zeros((2, 4)), *hidden),
         None,
@@ -371,5 +371,5 @@ def test_detection_post_process(t, per_class):
 @over(*FLOATS)
 def test_fake_quantization(t):
     encoding = Encoding(np.dtype(np.uint8), Quantization.of(0.5, 4))
-    codes = t.net.add(layers.Quantize(), t.input([-9, -0.3, 0.2, 1.3, 200]), encoding=encoding)
-    t.check(np.array([-2, -0.5, 0, 1.5, 125.5]), layers.Dequantize(), codes)
+    stored = t.net.add(layers.Quantize(), t.input([-9, -0.3, 0.2, 1.3, 200]), encoding=encoding)
+    t.check(np.array([-2, -0.5, 0, 1.5, 125.5]), layers.Dequantize(), stored)

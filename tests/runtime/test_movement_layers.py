@@ -1,4 +1,4 @@
-"""Arm NN's workloads that move, convert or make data: one body each, over types and backends."""
+"""Each of Arm NN's workloads that move, convert or make data is tested over dtypes and backends."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ def real(values):
 
 
 def regroup(t, x, split, order):
-    """The first two steps of every layer that is reshape, transpose, reshape."""
+    """Apply the first two layers of an operator that is a reshape, a transpose and a reshape."""
     return t.net.add(layers.Transpose(order), t.net.add(layers.Reshape(), x, ints(split)))
 
 

@@ -1,4 +1,7 @@
-"""Holds a random graph, optimized and on cpu, to the same graph unoptimized on reference."""
+"""This differential test holds a random graph, optimized and on cpu, to the same on reference.
+
+The reference run is of the unoptimized graph, so the test covers the passes and the kernels.
+"""
 
 import numpy as np
 
@@ -10,8 +13,8 @@ from nncli.runtime.options import Options
 from .freed_memory import overwriting_freed_memory
 from .random_graphs import STYLES, random_graph, run
 
-_FLOAT_TOLERANCE = 1e-5  # of each element's own value
-_MOST_DEVIATIONS = 4  # of the furthest that an element moves in any noisy run
+_FLOAT_TOLERANCE = 1e-5  # This is relative to each element's own value.
+_MOST_DEVIATIONS = 4  # This multiplies the furthest that an element moves in any noisy run.
 _FLOAT_ROUNDING = 4 * np.finfo(np.float32).eps
 _NOISY_RUNS = 32
 _ROUNDING_LAYERS = (
@@ -22,7 +25,7 @@ _ROUNDING_LAYERS = (
 
 
 def check_graph(seed, spoil=lambda results: results):
-    """Returns "equal" or "rounding", or raises AssertionError.
+    """Return "equal" or "rounding", or raise AssertionError.
 
     Arithmetic in another order moves a sum that cancels, or tips a value that lies on a tie, and
     later layers may magnify that. So results that are not equal may differ by as much as the
@@ -30,18 +33,18 @@ def check_graph(seed, spoil=lambda results: results):
     each element.
     """
     style = STYLES[seed % len(STYLES)]
-    network, inputs = random_graph(seed, style, steps=16)
-    expected = run(network, inputs)
-    optimized = optimize(network, evaluate, Options())
+    graph, inputs = random_graph(seed, style, steps=16)
+    expected = run(graph, inputs)
+    optimized = optimize(graph, evaluate, Options())
     with overwriting_freed_memory():
         results = spoil(run(optimized, inputs, ("cpu", "reference"), threads=1 + seed % 2))
     label = f"{seed=} {style}\n{optimized}"
     assert [(a.shape, a.dtype) for a in results] == [(a.shape, a.dtype) for a in expected], label
     if all(map(_equal, results, expected)):
         return "equal"
-    network, _ = random_graph(seed, style, steps=16)  # the optimizer has changed the first
+    graph, _ = random_graph(seed, style, steps=16)  # The optimizer has changed the first one.
     rng = np.random.default_rng(seed)
-    noisy = [_run_rounding_at_random(network, inputs, rng) for _ in range(_NOISY_RUNS)]
+    noisy = [_run_rounding_at_random(graph, inputs, rng) for _ in range(_NOISY_RUNS)]
     for got, wanted, *others in zip(results, expected, *noisy, strict=True):
         error, noise = _distance(got, wanted), max(_distance(other, wanted) for other in others)
         assert _equal(got, wanted) or error <= noise, f"{error=} {noise=} {label}"
@@ -59,21 +62,21 @@ def _distance(a, b):
     return np.linalg.norm(a.astype(float) - b)
 
 
-def _run_rounding_at_random(network, inputs, rng):
-    values = dict(zip(network.inputs, inputs, strict=True))
-    for node in network.nodes:
+def _run_rounding_at_random(graph, inputs, rng):
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes:
         results = evaluate(
             node, [tensor and values.get(tensor, tensor.value) for tensor in node.inputs]
         )
         if isinstance(node.layer, _ROUNDING_LAYERS):
             sums = not isinstance(node.layer, layers.Elementwise)
-            results = [_shaken(np.asarray(result), rng, sums) for result in results]
+            results = [_perturbed(np.asarray(result), rng, sums) for result in results]
         values.update(zip(node.outputs, results, strict=True))
-    return [values[tensor] for tensor in network.outputs]
+    return [values[tensor] for tensor in graph.outputs]
 
 
-def _shaken(array, rng, sums):
-    """Each element one code up, down or as it is; for floats, a few last places.
+def _perturbed(array, rng, sums):
+    """Move each element up or down, or leave it: an integer by 1, and a float by a few ulps.
 
     A sum that cancels has the rounding of its terms, which are about as large as a usual result.
     """

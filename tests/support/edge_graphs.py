@@ -1,4 +1,4 @@
-"""Seeded chains of exactly specified steps, on the values at which a moved rounding shows.
+"""These seeded chains of exactly specified layers run on values at which a moved rounding shows.
 
 Each chain ends in a floor, a comparison, a root or their like, so no rewrite may change its result.
 """
@@ -36,7 +36,7 @@ def _values(rng):
 
 
 def _constant(rng, choices):
-    """One number, or one for each channel, of which one may be dead."""
+    """Return one number, or one for each channel, of which some may be zero."""
     if rng.random() < 0.7:
         return constant(rng.choice(choices), FLOAT32)
     return constant(
@@ -51,7 +51,7 @@ def _step(net, x, rng):
         case "shift":
             sides = [x, _constant(rng, _OFFSETS)]
             return net.binary(rng.choice([Op.ADD, Op.SUB]), *sides[:: rng.choice([1, -1])])
-        case "product":  # one term in each sum, so that no order of summing matters
+        case "product":  # Each sum has one term, so that no order of summing matters.
             weights = rng.permutation(np.eye(_SHAPE[-1], dtype=np.float32)) * int(
                 rng.choice([1, 3])
             )
@@ -76,13 +76,16 @@ def edge_graph(seed, ends=True):
 
 
 def check_edge_graph(seed):
-    """With exact precision, which every other seed gets, a chain needs no such ending."""
+    """Require that optimizing changes no result of one chain.
+
+    Every other seed gets exact precision, with which a chain needs no sensitive ending.
+    """
     exact = seed % 2 == 1
-    network, inputs = edge_graph(seed, ends=not exact)
-    before = str(network)
+    graph, inputs = edge_graph(seed, ends=not exact)
+    before = str(graph)
     with np.errstate(all="ignore"):
-        # Unoptimized on cpu too, which flushes denormals to zero.
-        (expected,) = run(network, inputs, ("cpu", "reference"), exact=True)
-        optimized = optimize(network, evaluate, Options(exact=exact))
+        # The unoptimized graph runs on cpu too, since that flushes denormals to zero.
+        (expected,) = run(graph, inputs, ("cpu", "reference"), exact=True)
+        optimized = optimize(graph, evaluate, Options(exact=exact))
         (got,) = run(optimized, inputs, ("cpu", "reference"), exact=exact)
     np.testing.assert_array_equal(got, expected, f"{seed=}\n{before}\n{optimized}", strict=True)

@@ -1,4 +1,4 @@
-"""Small networks for the optimizer's tests, and the check that it keeps their results."""
+"""The optimizer's tests build small graphs with this, and check that it keeps their results."""
 
 import numpy as np
 
@@ -33,6 +33,8 @@ def window(pad=0, stride=1):
 
 
 class Sketch(Builder):
+    """A sketch builds a graph together with random inputs for it."""
+
     def __init__(self):
         super().__init__(evaluate)
         self.rng = np.random.default_rng(0)
@@ -51,7 +53,7 @@ class Sketch(Builder):
         return self.input(f"input{len(self.feeds)}", TensorInfo(value.dtype, shape))
 
     def named(self, name):
-        """Names the source of the layers that follow."""
+        """Name the source of the layers that follow."""
         self.sources = (Source(name, "Test"),)
         return self
 
@@ -99,20 +101,20 @@ class Sketch(Builder):
         return self.add(layer, x, constant(weights), constant(self.random(filters)))
 
     def conv_first(self, x, **options):
-        """On a channels-first image, wrapped as the ONNX parser does it."""
+        """Convolve a channels-first image, wrapped in Transposes as the ONNX parser does it."""
         return self.transpose(self.conv(self.transpose(x, TO_LAST), **options), TO_FIRST)
 
     def dense(self, x, units=6):
         weights, bias = self.random(units, x.shape[-1]) / 2, self.random(units)
         return self.add(layers.FullyConnected(), x, constant(weights), constant(bias))
 
-    def dequantize(self, codes, how):
-        return self.add(layers.Dequantize(), self.add(layers.Reinterpret(), codes, encoding=how))
+    def dequantize(self, stored, how):
+        return self.add(layers.Dequantize(), self.add(layers.Reinterpret(), stored, encoding=how))
 
     def through_qdq(self, x, how):
-        """ONNX's QuantizeLinear, then its DequantizeLinear."""
-        codes = self.add(layers.Reinterpret(), self.add(layers.Quantize(), x, encoding=how))
-        return self.dequantize(codes, how)
+        """Apply ONNX's QuantizeLinear, then its DequantizeLinear."""
+        stored = self.add(layers.Reinterpret(), self.add(layers.Quantize(), x, encoding=how))
+        return self.dequantize(stored, how)
 
     def optimize(self, *outputs, options=None):
         self.optimized = optimize(self.finish(outputs), evaluate, options or Options())

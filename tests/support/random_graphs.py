@@ -1,10 +1,10 @@
-"""Seeded random networks that are valid, with inputs for them.
+"""This module generates valid random graphs from a seed, with inputs for them.
 
-    network, inputs = random_graph(seed, "float")
-    outputs = run(network, inputs, backends=("cpu", "reference"))
+    graph, inputs = random_graph(seed, "float")
+    outputs = run(graph, inputs, backends=("cpu", "reference"))
 
 The styles are "float"; "qdq", with ONNX's Quantize and Dequantize around float layers; and
-"quantized", with TFLite's quantized tensors. One seed always gives the same network.
+"quantized", with TFLite's quantized tensors. One seed always gives the same graph.
 """
 
 import numpy as np
@@ -42,9 +42,9 @@ _ACTIVATIONS = (
 )
 
 
-def run(network, inputs, backends=("reference",), threads=1, exact=False):
+def run(graph, inputs, backends=("reference",), threads=1, exact=False):
     options = Options(threads, backends, exact=exact)
-    program = CompiledGraph(network, [all_backends.create(name, options) for name in backends])
+    program = CompiledGraph(graph, [all_backends.create(name, options) for name in backends])
     return [np.array(value) for value in program.run(inputs, Call({}))]
 
 
@@ -56,12 +56,12 @@ def random_graph(seed, style="float", steps=12):
 
 
 class _Grower:
-    """Runs each layer as it is added, for its actual shape and for the range to quantize to."""
+    """A grower runs each layer as it is added, to learn its shape and the range to quantize to."""
 
     def __init__(self, rng, style):
         self.rng, self.style = rng, style
         self.net = Builder(evaluate)
-        self.codes = np.dtype(self.pick([np.int8, np.uint8]))
+        self.stored_dtype = np.dtype(self.pick([np.int8, np.uint8]))
         self.channels_first = style == "qdq" or (style == "float" and self.chance(0.6))
         sizes = [self.pick([1, 1, 2]), *rng.integers(3, 10, 3).tolist()]
         value = rng.standard_normal(sizes).astype(np.float32)
@@ -92,8 +92,8 @@ class _Grower:
     def add_many(self, layer, *inputs, encoding=None):
         outputs = self.net.add_many(layer, *inputs, encodings=[encoding])
         if node := outputs[0].producer:
-            actual = [t and constant(self.value(t), None, t.quantization) for t in inputs]
-            Builder(evaluate).add_many(layer, *actual)  # free sizes hide what does not fit
+            resolved = [t and constant(self.value(t), None, t.quantization) for t in inputs]
+            Builder(evaluate).add_many(layer, *resolved)  # Free sizes hide what does not fit.
             results = evaluate(node, [self.value(tensor) for tensor in inputs])
             self.values.update(zip(outputs, results, strict=True))
         return outputs
@@ -104,14 +104,14 @@ class _Grower:
     def encoding_for(self, values):
         low, high = values.min(initial=0), values.max(initial=0.01)
         scale = (high - low) / 255
-        zero = round(-low / scale) + np.iinfo(self.codes).min
-        return Encoding(self.codes, Quantization.of(scale, zero))
+        zero = round(-low / scale) + np.iinfo(self.stored_dtype).min
+        return Encoding(self.stored_dtype, Quantization.of(scale, zero))
 
     def through_qdq(self, x):
         encoding = self.encoding_for(self.values[x])
         stored = self.add(layers.Reinterpret(), self.add(layers.Quantize(), x, encoding=encoding))
-        decoded = self.add(layers.Reinterpret(), stored, encoding=encoding)
-        return self.add(layers.Dequantize(), decoded)
+        quantized = self.add(layers.Reinterpret(), stored, encoding=encoding)
+        return self.add(layers.Dequantize(), quantized)
 
     def compute(self, layer, *inputs):
         """Add a layer that makes new values. TFLite's style gives them an encoding."""
@@ -121,8 +121,8 @@ class _Grower:
         self.net.nodes.pop()
         return self.add(layer, *inputs, encoding=self.encoding_for(self.real(result)))
 
-    def stored(self, codes, quantization):
-        tensor = constant(codes, None, quantization)
+    def stored(self, integers, quantization):
+        tensor = constant(integers, None, quantization)
         return self.add(layers.Dequantize(), tensor) if self.style == "qdq" else tensor
 
     def parameter(self, values):
@@ -137,7 +137,7 @@ class _Grower:
         bias = self.rng.standard_normal(shape[0]).astype(np.float32) / 2
         if self.style == "float":
             return constant(weights), constant(bias) if self.chance(0.7) else None
-        if self.codes == np.int8:
+        if self.stored_dtype == np.int8:
             peaks = np.abs(weights).reshape(len(weights), -1).max(1)
             quantization = Quantization.of(peaks / 127, 0, axis=0)
         else:
@@ -146,7 +146,7 @@ class _Grower:
             x = x.producer.operands[0]
         unit = Quantization.of(x.quantization.scale * quantization.scale, 0, axis=0)
         return (
-            self.stored(quantization.quantize(weights, self.codes), quantization),
+            self.stored(quantization.quantize(weights, self.stored_dtype), quantization),
             self.stored(unit.quantize(bias, np.dtype(np.int32)), unit),
         )
 
@@ -162,7 +162,7 @@ class _Grower:
             moves += [self.pool_window, self.pool_window, self.resize]
         try:
             result = self.pick(moves)(x)
-        except ModelError:  # the move does not fit this tensor
+        except ModelError:  # The move does not fit this tensor.
             return
         values = self.real(result)
         if values.ndim and 0 < values.size <= _LARGEST_TENSOR and np.abs(values).max() < 100:
@@ -196,19 +196,19 @@ class _Grower:
 
     def conv(self, x):
         def make(image):
-            depth, kernel = self.sizes(image)[-1], self.pick([1, 1, 2, 3, 3])
-            groups = self.pick([1, 1, depth, 2 - depth % 2])
+            channels, kernel = self.sizes(image)[-1], self.pick([1, 1, 2, 3, 3])
+            groups = self.pick([1, 1, channels, 2 - channels % 2])
             filters = groups * self.pick([1, 1, 2] if groups > 2 else [1, 3, 8, 17])
             window = self.window(self.pick([1, 1, 1, 2])) if kernel > 1 else Window.plain(2)
             kind = layers.ConvTranspose if self.chance(0.1) else layers.Conv
-            shape = (filters, kernel, kernel, depth // groups)
+            shape = (filters, kernel, kernel, channels // groups)
             return self.compute(kind(window, groups), image, *self.weights_and_bias(image, shape))
 
         result = self.spatial(x, make)
         return self.activation(result) if self.chance(0.4) else result
 
     def separable(self, x):
-        """A block that cpu fuses. With free sizes, only a run shows that its sum broadcasts."""
+        """Add a block that cpu fuses. With free sizes, only a run shows that its sum broadcasts."""
 
         def convolve(image, filters, kernel=1, groups=1):
             shape = (filters, kernel, kernel, self.sizes(image)[-1] // groups)
@@ -227,7 +227,7 @@ class _Grower:
         return self.spatial(x, make)
 
     def attention(self, x):
-        """Some of its masks add to the batch, which the fused kernel does not take."""
+        """Add attention. Some masks enlarge the batch, which the fused kernel does not take."""
         scores = self.product(x)
         if self.chance(0.6):
             leading = self.pick([(), (), (2,) + (1,) * len(self.sizes(scores))])
@@ -280,10 +280,10 @@ class _Grower:
         return self.pick([other for other in self.pool if fits(self.sizes(other))] or [x])
 
     def combine(self, x):
-        own = self.sizes(x)
+        x_sizes = self.sizes(x)
 
         def fits(sizes):
-            return all(a in (1, b) for a, b in zip(sizes[::-1], own[::-1], strict=False))
+            return all(a in (1, b) for a, b in zip(sizes[::-1], x_sizes[::-1], strict=False))
 
         op = self.pick([Op.ADD, Op.ADD, Op.MUL, Op.SUB])
         return self.compute(layers.Binary(op), x, self.partner(x, fits))
@@ -293,10 +293,13 @@ class _Grower:
         return int(self.rng.integers(-rank, rank))
 
     def concat(self, x):
-        axis, own = self.axis(x), self.sizes(x)
+        axis, x_sizes = self.axis(x), self.sizes(x)
 
         def fits(sizes):
-            return len(sizes) == len(own) and (np.delete(sizes, axis) == np.delete(own, axis)).all()
+            return (
+                len(sizes) == len(x_sizes)
+                and (np.delete(sizes, axis) == np.delete(x_sizes, axis)).all()
+            )
 
         return self.compute(layers.Concat(axis), x, self.partner(x, fits))
 

@@ -1,3 +1,5 @@
+"""These tests cover constant folding, duplicate and identity elimination, and known branches."""
+
 import numpy as np
 import pytest
 
@@ -39,7 +41,7 @@ def test_equal_siblings_merge_and_unequal_ones_do_not(net):
     assert net.check(a, b, c) == ["Add", "Exp", "Add", "Exp"]
 
 
-def test_idle_layers_go(net):
+def test_identity_layers_go(net):
     x = net.add(layers.Cast(FLOAT32), net.feed(1, 4, 4, 2, free=[0]))
     x = net.slice(net.pad_image(net.reshape(x, 0, 4, 4, 2), 0), 1, 0, 4)
     resize = layers.Resize((1, 2), layers.Interpolation.LINEAR, layers.Coordinates.HALF_PIXEL)
@@ -47,7 +49,7 @@ def test_idle_layers_go(net):
     assert net.check(net.plus(0, net.times(x, [1, 1]))) == []
 
 
-def test_layers_that_only_look_idle_stay(net):
+def test_layers_that_only_look_like_identities_stay(net):
     x = net.feed(3)
     shifted = net.add(layers.Pad(), x, ints([[1, -1]]))
     grown = net.times(x, np.ones((2, 3)))
@@ -85,7 +87,7 @@ def test_shared_branches_each_get_their_own_constants(net):
 
 def test_a_loop_binds_fixed_constants_but_not_carried_ones(net):
     body = net.nested()
-    body.input("turn", TensorInfo(INT64, ()))
+    body.input("iteration", TensorInfo(INT64, ()))
     going = body.input("going", TensorInfo(BOOL, ()))
     total, step = (body.input(name, TensorInfo(INT32, ())) for name in ("total", "step"))
     twice = body.add(layers.Binary(layers.Op.ADD), step, step)

@@ -1,3 +1,5 @@
+"""Activations and norms are recognized in their expanded forms, and near misses are not."""
+
 from math import pi, sqrt
 
 import numpy as np
@@ -99,7 +101,7 @@ def rms_norm(net, x):
 )
 def test_norms_are_recognized_with_their_scale_and_shift(net, spell, axes, center):
     x = spell(net, net.feed(2, 5, 6, free=[0, 1]))
-    if spell in (onnx_layer_norm, rms_norm):  # the others have theirs within
+    if spell in (onnx_layer_norm, rms_norm):  # The others include their scale and shift.
         x = net.plus(net.times(x, net.random(6)), net.random(6))
     assert net.check(x) == ["Normalize"]
     layer = net.node("Normalize").layer

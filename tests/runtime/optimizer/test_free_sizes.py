@@ -1,4 +1,4 @@
-"""Rewrites that must see through free sizes, 16-bit constants and quantized fills."""
+"""Rewrites must see through free sizes, 16-bit constants and quantized fills."""
 
 import numpy as np
 import onnx
@@ -39,9 +39,8 @@ def test_tokens_become_an_image_of_free_size_without_a_transpose(tmp_path):
         r = Resize<mode="linear", axes=[2, 3]>(i, , , full)  y = Conv(r, head) }"""
     weights = {"down": normal(8, 4, 2, 2), "mix": normal(8, 40) / 9, "head": normal(5, 40, 1, 1)}
     feeds = ({"x": normal(*shape)} for shape in [(1, 4, 6, 10), (2, 4, 9, 4)])
-    assert kinds_left(tmp_path, graph, *feeds, **weights) == [
-        "Transpose", "Conv", "FullyConnected", "Conv", "Resize", "Transpose",
-    ]  # fmt: skip
+    kinds = kinds_left(tmp_path, graph, *feeds, **weights)
+    assert kinds == ["Transpose", "Conv", "FullyConnected", "Conv", "Resize", "Transpose"]
 
 
 @pytest.mark.parametrize(("root", "is_gelu"), [(2**0.5, True), (1.416, False)])
@@ -54,11 +53,11 @@ def test_a_gelu_with_a_16_bit_root_is_recognized(tmp_path, root, is_gelu):
     assert ("Gelu" in kinds_left(tmp_path, graph, feeds, atol=2e-3, **constants)) == is_gelu
 
 
-@pytest.mark.parametrize(("fill", "on_codes"), [(128, True), (130, False)])
-def test_a_quantized_pad_of_real_zeros_needs_no_floats(tmp_path, fill, on_codes):
+@pytest.mark.parametrize(("fill", "stays_quantized"), [(128, True), (130, False)])
+def test_a_quantized_pad_of_real_zeros_needs_no_floats(tmp_path, fill, stays_quantized):
     graph = f"""(uint8[3] x) => (y)
         <float s = {{0.5}}, uint8 z = {{128}}, uint8 c = {{{fill}}}, int64[2] pads = {{1, 2}}> {{
         r = DequantizeLinear(x, s, z)  f = DequantizeLinear(c, s, z)  p = Pad(r, pads, f)
         y = QuantizeLinear(p, s, z) }}"""
     kinds = kinds_left(tmp_path, graph, {"x": np.uint8([0, 7, 255])})
-    assert ("Dequantize" not in kinds) == on_codes
+    assert ("Dequantize" not in kinds) == stays_quantized

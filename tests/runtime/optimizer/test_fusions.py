@@ -1,3 +1,5 @@
+"""Scales, shifts, clamps and pads fold into their neighbours only where that keeps the results."""
+
 import numpy as np
 import pytest
 

@@ -1,3 +1,5 @@
+"""Every rewrite keeps the nodes' sources and the order of effects, and frees what it replaces."""
+
 import weakref
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Layout propagation and the rules for reshapes leave few Transposes, and never add to them."""
+
 import numpy as np
 import pytest
 

@@ -1,3 +1,5 @@
+"""A Broadcast sinks below the elementwise layers that read it."""
+
 from nncli.runtime.network import ints, layers
 from nncli.runtime.network.layers import Function
 

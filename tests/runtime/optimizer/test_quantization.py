@@ -1,3 +1,5 @@
+"""QDQ and dynamic quantization are fused into layers on quantized tensors."""
+
 import numpy as np
 import pytest
 
@@ -12,19 +14,19 @@ INPUT, OUTPUT = encoding(2**-5, 3), encoding(2**-4, -20)
 WEIGHT_SCALES = 2.0 ** np.array([-8, -9, -8, -10])
 
 
-def codes(net, *shape, dtype=np.int8):
+def integers(net, *shape, dtype=np.int8):
     return constant(net.rng.integers(-100, 100, shape).astype(dtype))
 
 
 def qdq_conv(net, x):
-    weights = net.dequantize(codes(net, 4, 3, 3, 3), encoding(WEIGHT_SCALES, axis=0))
+    weights = net.dequantize(integers(net, 4, 3, 3, 3), encoding(WEIGHT_SCALES, axis=0))
     unit = encoding(WEIGHT_SCALES * 2**-5, dtype=np.int32, axis=0)
-    bias = net.dequantize(codes(net, 4, dtype=np.int32), unit)
+    bias = net.dequantize(integers(net, 4, dtype=np.int32), unit)
     inputs = net.transpose(x, TO_LAST), net.transpose(weights, TO_LAST), bias
     return net.transpose(net.add(layers.Conv(window(1)), *inputs), TO_FIRST)
 
 
-def test_a_conv_with_a_clamp_works_on_codes(net):
+def test_a_conv_with_a_clamp_stays_quantized(net):
     x = net.through_qdq(net.feed(1, 3, 6, 6), INPUT)
     kinds = net.check(net.through_qdq(net.relu(qdq_conv(net, x), 6), OUTPUT), tolerance=0)
     assert sorted(kinds) == ["Conv", "Dequantize", "Quantize", "Transpose", "Transpose"]
@@ -47,14 +49,14 @@ def test_a_float_result_that_is_also_an_output_stays_float(net):
 
 
 @pytest.mark.parametrize("scale", [0.05, -0.05])
-def test_a_max_pool_works_on_codes_only_for_a_positive_scale(net, scale):
+def test_a_max_pool_stays_quantized_only_for_a_positive_scale(net, scale):
     x = net.through_qdq(net.feed(1, 4, 4, 2), encoding(scale))
     pooled = net.add(layers.Pool(Pooling.MAX, (2, 2), window()), x)
     net.check(net.through_qdq(pooled, encoding(scale)), tolerance=0)
     assert net.node("MaxPool").output.dtype == (np.int8 if scale > 0 else FLOAT32)
 
 
-def test_stored_codes_under_another_scale_are_not_cancelled(net):
+def test_stored_integers_under_another_scale_are_not_cancelled(net):
     stored = net.add(layers.Reinterpret(), net.add(layers.Quantize(), net.feed(9), encoding=INPUT))
     assert net.check(net.dequantize(stored, OUTPUT)) == ["Quantize", "Reinterpret", "Dequantize"]
 
@@ -75,14 +77,14 @@ def test_micro_rounding_keeps_the_files_arithmetic(net):
 @pytest.mark.parametrize("axis", [0, 1])
 def test_weights_alone_stay_quantized(net, axis):
     how = encoding(net.rng.uniform(0.001, 0.01, 12), axis=axis)
-    weights = net.dequantize(codes(net, 12, 12), how)
+    weights = net.dequantize(integers(net, 12, 12), how)
     assert net.check(net.add(layers.MatMul(), net.feed(3, 12), weights)) == ["FullyConnected"]
     assert net.node("FullyConnected").inputs[1].quantization.axis == 1 - axis
 
 
 @pytest.mark.parametrize("table_first", [True, False])
 def test_an_embedding_table_stays_8_bit(net, table_first):
-    table, indices = codes(net, 50, 8), net.feed_array(np.array([3, 49, 0]))
+    table, indices = integers(net, 50, 8), net.feed_array(np.array([3, 49, 0]))
     if table_first:
         rows = net.add(layers.Gather(), net.dequantize(table, INPUT), indices)
     else:
@@ -96,7 +98,7 @@ def dynamic_product(net, x, scale, zero, units, per_unit):
         return net.add(layers.Cast(INT32), tensor)
 
     shape = (units,) if per_unit else ()
-    weights = net.binary(Op.SUB, wide(codes(net, 16, units)), wide(codes(net, *shape)))
+    weights = net.binary(Op.SUB, wide(integers(net, 16, units)), wide(integers(net, *shape)))
     sums = net.add(layers.MatMul(), net.binary(Op.SUB, wide(x), wide(zero)), weights)
     factor = net.times(scale, net.rng.uniform(0.001, 0.01, shape))
     return net.plus(net.times(net.add(layers.Cast(FLOAT32), sums), factor), net.random(units))
