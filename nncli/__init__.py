@@ -1,4 +1,8 @@
-"""Run TFLite and ONNX models."""
+"""Run TFLite and ONNX models.
+
+This is the public interface. Each name is imported when it is first used, so that `nncli --help`
+does without NumPy and the runtime, and the command line can catch Ctrl-C while they load.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -18,7 +22,7 @@ if TYPE_CHECKING:
 
     __version__: str
 else:
-    _HOMES = {
+    _NAMES_BY_MODULE = {
         "_api": "Network Port State load register_operator",
         "_generation.generator": "Generator load_generator",
         "_pipeline.public": "Pipeline pipeline",
@@ -34,7 +38,7 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        """NumPy and the runtime load on first use, so the command line can catch Ctrl-C there."""
+        """Import a public name from the module that defines it."""
         if name == "__version__":
             from importlib.metadata import version
 
@@ -43,8 +47,8 @@ else:
             raise AttributeError(f"module 'nncli' has no attribute '{name}'")
         from importlib import import_module
 
-        home = next(module for module, names in _HOMES.items() if name in names.split())
-        globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
+        source = next(module for module, names in _NAMES_BY_MODULE.items() if name in names.split())
+        globals()[name] = getattr(import_module(f"{__name__}.{source}"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

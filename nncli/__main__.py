@@ -1,4 +1,4 @@
-"""`python -m nncli`."""
+"""Start the command line, for `python -m nncli`."""
 
 from .cli import main
 

@@ -1,4 +1,8 @@
-"""Fetches files from the Hugging Face Hub, by addresses such as hf://owner/repo@revision/file."""
+"""Fetch files from the Hugging Face Hub, by addresses such as hf://owner/repo@revision/file.
+
+The hub's own client downloads and caches them. It is optional, so it is imported only for such an
+address.
+"""
 
 import posixpath
 from contextlib import suppress
@@ -12,7 +16,7 @@ def is_address(model: object) -> bool:
 
 
 class Repository:
-    """The repository of an address. `path` is the file or folder within it that is named."""
+    """A repository is named by an address. `path` is the address's file or folder within it."""
 
     def __init__(self, address: str) -> None:
         try:
@@ -54,7 +58,7 @@ class Repository:
             found = hf_hub_download(self._id, name, repo_type=self._type, revision=self._revision)
         except RemoteEntryNotFoundError:
             return None
-        except Exception as error:  # the hub's client and its HTTP library each have their own
+        except Exception as error:  # The hub's client and its HTTP library share no error type.
             if isinstance(error, LocalEntryNotFoundError) and self._is_known_to_lack(name):
                 return None
             cause = " ".join(str(error).split())
@@ -62,13 +66,16 @@ class Repository:
         return Path(found)
 
     def _is_known_to_lack(self, name: str) -> bool:
-        """Offline, the cache remembers what was absent. A mirror may say so only in its listing."""
+        """Return whether a file that could not be fetched is known not to exist.
+
+        Offline, the cache remembers what was absent. A mirror may say so only in its listing.
+        """
         from huggingface_hub import _CACHED_NO_EXIST, list_repo_files, try_to_load_from_cache
 
         kind, revision = self._type, self._revision
         cached = try_to_load_from_cache(self._id, name, revision=revision, repo_type=kind)
         if cached is _CACHED_NO_EXIST:
             return True
-        with suppress(Exception):  # as above; the caller then reports the first failure
+        with suppress(Exception):  # If this fails too, the caller reports the first failure.
             self._listing = list_repo_files(self._id, revision=revision, repo_type=kind)
         return self._listing is not None and name not in self._listing

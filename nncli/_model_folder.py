@@ -1,4 +1,8 @@
-"""Finds a model's file, and the files that come with it, on the disk or on the hub."""
+"""Find a model's file, and the files that come with it, on the disk or on the hub.
+
+The side files are read on demand and then kept. So a model on the hub downloads only what is used,
+and a pickled pipeline can carry the same files in memory.
+"""
 
 import json
 import os
@@ -21,7 +25,7 @@ _GENAI_SETTINGS = "genai_config.json"
 
 
 class ModelFolder:
-    """A model's place: a folder, a model's file, or the hf:// address of either.
+    """A model folder is located by its path, a model's file, or the hf:// address of either.
 
     Without a location, `contents` are all the files that there are.
     """
@@ -35,7 +39,7 @@ class ModelFolder:
 
     @cached_property
     def model(self) -> Path:
-        """The model's file. One on the hub is downloaded, with its weights."""
+        """Return the model's file. One on the hub is downloaded, with its weights."""
         assert self._location is not None
         if hub := self._repository:
             path, folder = hub.fetch(self._name_on_hub), posixpath.dirname(self._name_on_hub)
@@ -80,12 +84,12 @@ class ModelFolder:
         return None
 
     def substitute(self, name: str, path: Path) -> None:
-        """Take a file that the user names in place of the folder's own."""
+        """Take a file that the user names instead of the folder's."""
         self._contents[name] = read_bytes(path / name if path.is_dir() else path)
 
     @property
     def contents(self) -> dict[str, bytes]:
-        """The files that have been read, by name."""
+        """Return the files that have been read, by name."""
         return {name: data for name, data in self._contents.copy().items() if data}
 
 

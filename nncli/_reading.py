@@ -1,4 +1,7 @@
-"""Opens the user's files, and remembers which, so that no command writes over one of them."""
+"""Open and decode the user's files, and remember which, so that no command overwrites one.
+
+The record is a context variable that the command line sets. Library calls keep no record.
+"""
 
 import codecs
 import io
@@ -22,6 +25,8 @@ _WARNING_FILTERS = Lock()
 
 @dataclass
 class _Reads:
+    """This is the record of the files that one command reads."""
+
     # A file is known by its device and inode, since links give it many names.
     identities: set[tuple[int, int]] = field(default_factory=set)
     unlisted: list[Callable[[], Iterable[Path]]] = field(default_factory=list)
@@ -62,7 +67,7 @@ def was_read(path: Path) -> bool:
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
-    with suppress(OSError, ValueError):  # the path may be typed numbers, or hold a NUL
+    with suppress(OSError, ValueError):  # The path may be typed numbers, or hold a NUL.
         status = path.stat()
         return status.st_dev, status.st_ino
     return None
@@ -119,6 +124,6 @@ def _expecting_text(path: Path) -> Iterator[None]:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Hide a decoder's warnings. Python keeps one list of filters, so threads take turns."""
+    """Hide a decoder's warnings, under a lock, since all threads share Python's list of filters."""
     with _WARNING_FILTERS.held, warnings.catch_warnings(action="ignore"):
         yield

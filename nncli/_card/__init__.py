@@ -1,4 +1,4 @@
-"""The model card: what each of a model's inputs and outputs means, and what says so.
+"""Describe what each of a model's inputs and outputs means, and what says so: the model card.
 
 Only this package reads the files beside a model, or tests the name of a tensor.
 """

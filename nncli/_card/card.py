@@ -1,4 +1,10 @@
-"""The model card, which puts together what the flags, the files, the metadata and the graph say."""
+"""Put together what the flags, the files, the metadata and the graph say about a model.
+
+A flag outranks a file beside the model, which outranks the model's metadata, which outranks the
+graph. Each part is worked out once, when it is first needed, and the larger readers are imported
+only then. So a model that is given arrays does not depend on the files that describe its images or
+texts.
+"""
 
 from __future__ import annotations
 
@@ -47,12 +53,7 @@ class Output(NamedTuple):
 
 
 class ModelCard:
-    """What a model's inputs and outputs mean.
-
-    A flag outranks a file beside the model, which outranks the model's metadata, which outranks
-    the graph. Each part is worked out once, when it is first needed. So a model that is given
-    arrays does not depend on the files that describe its images or texts.
-    """
+    """A model card says what a model's inputs and outputs mean."""
 
     def __init__(
         self, model: Model, folder: ModelFolder | None = None, flags: Flags | None = None
@@ -75,7 +76,7 @@ class ModelCard:
 
     @cached_property
     def _preprocessor(self) -> Settings:
-        """Newer versions of transformers save these settings within the processor's."""
+        """Read the preprocessor's settings, which newer transformers save in the processor's."""
         if settings := read_settings(self.folder, "preprocessor_config.json"):
             return settings
         whole = read_settings(self.folder, "processor_config.json")
@@ -83,7 +84,7 @@ class ModelCard:
 
     @cached_property
     def head(self) -> str:
-        """The task that config.json names, such as TokenClassification. It may be empty."""
+        """Return the task that config.json names, such as TokenClassification, or else ""."""
         names = self._config.get("architectures", [""]) or [""]
         found = re.search("(?<=[a-z0-9A-Z])For([A-Z][A-Za-z]+)", str(names[0]))
         return found[1] if found else ""
@@ -118,7 +119,7 @@ class ModelCard:
     def _example(self, name: str) -> tuple[int, ...] | None:
         """Return the shape that the files suggest for an input."""
         if name == self.main_input and len(self.known(name) or ()) == 4:
-            with suppress(ModelError):  # random data needs none of an image's steps
+            with suppress(ModelError):  # Random data needs none of an image's steps.
                 if shape := self.image(name).usual_shape(self.known(name)):
                     return shape
         return self.model.example_shapes.get(name)
@@ -129,7 +130,7 @@ class ModelCard:
 
     @cached_property
     def decoder(self) -> DecoderPorts | None:
-        """The ports of a language model that has a cache, if this is one."""
+        """Return the ports of a language model that has a KV cache, if this is one."""
         return ports_if_decoder(self.model)
 
     @cached_property
@@ -151,7 +152,7 @@ class ModelCard:
 
     @cached_property
     def rate(self) -> tuple[int, str] | None:
-        """The sample rate that the model works at, and what states it."""
+        """Return the sample rate that the model works at, and what states it."""
         if self.flags.rate:
             return self.flags.rate, "--rate"
         if stated := self._preprocessor.values.get("sampling_rate"):
@@ -189,7 +190,7 @@ class ModelCard:
 
     @cached_property
     def ids(self) -> str | None:
-        """The input that takes token ids, if one can be told."""
+        """Return the input that takes token ids, if one can be told."""
         return next(iter(self.with_role(Role.TOKEN_IDS)), None)
 
     @cached_property
@@ -229,7 +230,7 @@ class ModelCard:
 
     @property
     def answers_questions(self) -> bool:
-        """Whether it marks the start and the end of an answer within a text."""
+        """Return whether the model marks the start and the end of an answer within a text."""
         return all(map(self.outputs_with, (Role.SPAN_START, Role.SPAN_END)))
 
     def labels(self, output: str, classes: int | None = None) -> Labels | None:
@@ -282,7 +283,7 @@ class ModelCard:
 
     @cached_property
     def main_input(self) -> str | None:
-        """The input that a sample without a name goes to."""
+        """Return the input that a sample without a name goes to."""
         plain = (name for name in self.model.input_names if name not in self.roles)
         spectrogram = self.with_role(Role.SPECTROGRAM)
         return next(iter([*spectrogram, *plain, *self.model.input_names]), None)

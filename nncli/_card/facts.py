@@ -1,4 +1,7 @@
-"""What a card is made of: facts with their sources, the user's flags, and files of settings."""
+"""Define what a card is made of: facts with their sources, the user's flags, and settings.
+
+Each fact keeps its source, so that `inspect` can show it and a report can list what was assumed.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +18,7 @@ METADATA, GRAPH, NAME, ASSUMED = "the model's metadata", "the graph", "its name"
 
 
 class Fact(NamedTuple):
-    """One thing that a card knows. `port` is None for a fact about the whole model."""
+    """A fact is one thing that a card knows. `port` is None if it is about the whole model."""
 
     port: str | None
     name: str
@@ -25,13 +28,16 @@ class Fact(NamedTuple):
 
 @dataclass(frozen=True)
 class Flags:
-    """What the user says about a model and its data, which outranks every file."""
+    """Flags are what the user says about a model and its data, which outranks every file.
+
+    A pickled pipeline stores them by name, so no field may be renamed or removed.
+    """
 
     task: str | None = None
     # A shape's name may be empty if the model has one input.
     shapes: Sequence[tuple[str, tuple[int, ...]]] = ()
     dims: Sequence[tuple[str, int]] = ()
-    # Whether to refuse a shape that contradicts the declared one, unless `shapes` asks for it.
+    # This refuses a shape that contradicts the declared one, unless `shapes` asks for it.
     strict: bool = True
     seed: int = 0
     labels: Sequence[str] | None = None
@@ -47,7 +53,7 @@ class Flags:
     hop: int | None = None
     # Each of these is OUTPUT=INPUT.
     carry: Sequence[str] = ()
-    # Whether the user has named a tokenizer, which then stands in the model's folder.
+    # This tells that --tokenizer was given, so the command's input must be text.
     has_tokenizer: bool = False
     pooling: str | None = None
     prompt: str | None = None
@@ -57,7 +63,7 @@ class Flags:
 
 
 class Settings:
-    """A JSON object from a model's folder. A value of the wrong type is refused by its key."""
+    """Settings are a JSON object from a model's folder. A value of the wrong type is refused."""
 
     def __init__(self, source: str, values: Mapping[str, Any]) -> None:
         self.source = source

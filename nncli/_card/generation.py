@@ -1,4 +1,7 @@
-"""What a language model's files say about generating."""
+"""Read what a language model's files say about generating: context, stop tokens and template.
+
+ONNX Runtime GenAI and transformers keep these in different files and keys, so all are searched.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,7 @@
-"""What a model's layers say about its inputs and outputs."""
+"""Infer what a model's inputs and outputs mean from the layers next to them.
+
+This is the card's weakest source, and the only one for a model that comes without other files.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -13,14 +16,14 @@ _KEEP_LOGITS = (layers.Conversion, layers.Reshaping, layers.Transpose)
 
 
 class GraphFacts:
-    def __init__(self, network: Graph) -> None:
-        self._network = network
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
 
     @cached_property
     def decided_sizes(self) -> dict[Symbol, int]:
-        """The free sizes that can have one value only, since a layer's weights are made for it."""
+        """Return the free sizes that can have one value only, since a layer's weights fix it."""
         sizes: dict[Symbol, int] = {}
-        for node in self._network.nodes:
+        for node in self._graph.nodes:
             if isinstance(node.layer, layers.Weighted):
                 data, weights = (tensor.info.shape for tensor in node.operands[:2])
                 if data and weights and isinstance(data[-1], Symbol) and type(weights[-1]) is int:
@@ -29,17 +32,17 @@ class GraphFacts:
 
     @cached_property
     def mixes_batch(self) -> bool:
-        """Whether one scale quantizes a whole batch, so that its items change each other."""
+        """Return whether one scale quantizes a whole batch, so that its items change each other."""
         return any(
             isinstance(node.layer, layers.DynamicQuantize)
             or getattr(node.layer, "dynamic", None) is layers.Dynamic.PER_TENSOR
-            for node in self._network.walk()
+            for node in self._graph.walk()
         )
 
     @cached_property
     def _readers(self) -> dict[Tensor, list[Node]]:
         readers: dict[Tensor, list[Node]] = {}
-        for node in self._network.nodes:
+        for node in self._graph.nodes:
             for tensor in node.operands:
                 readers.setdefault(tensor, []).append(node)
         return readers
@@ -63,7 +66,7 @@ class GraphFacts:
         return None
 
     def becomes_float(self, integers: Tensor) -> bool:
-        """Whether nothing is done with an input but to convert it, as pixels and samples are."""
+        """Return whether an input is only converted to floats, as pixels and samples are."""
         uses = list(self._uses(integers))
         return bool(uses) and all(_is_to_float(node) for node, _ in uses)
 
@@ -100,7 +103,7 @@ def ending_of(output: Tensor) -> Ending | None:
 
 
 def _keeps_logits(node: Node) -> bool:
-    """A bias, a mean over positions, and a change of type or layout leave logits what they are."""
+    """Return whether a node keeps logits what they are: a bias, a mean, a cast or a reshape."""
     if node.layer == layers.Binary(layers.Op.ADD):
         return any(tensor.value is not None for tensor in node.operands)
     if isinstance(node.layer, layers.Reduce):

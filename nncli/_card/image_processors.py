@@ -1,4 +1,8 @@
-"""Reads how an image is prepared, from the settings of transformers' image processors or timm's."""
+"""Read how an image is prepared, from the settings of transformers' image processors or timm's.
+
+Each becomes the same few steps: resize, crop and normalize. A step that nncli does not know is
+refused, since leaving it out would silently change the answer.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -8,7 +12,7 @@ from .facts import Settings
 
 Size: TypeAlias = tuple[int, int]  # The width comes first, as in Pillow.
 
-# Each filter's place is its number in Pillow, which the settings use too.
+# Each filter's index is its number in Pillow, which the settings use too.
 FILTERS = "nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"
 _REMEDY = "prepare the pixels yourself, and give them as a .npy array"
 
@@ -49,15 +53,17 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     **dict.fromkeys(["detr", "conditionaldetr", "deformabledetr", "yolos"], _DETECTS),
 }
 # These steps are applied here, or concern only the labels of training data.
+# fmt: off
 _KNOWN_STEPS = {
     "do_resize", "do_center_crop", "do_rescale", "do_normalize", "do_convert_rgb",
     "do_flip_channel_order", "do_reduce_labels", "do_convert_annotations",
-}  # fmt: skip
+}
+# fmt: on
 _UNKNOWN_SETTINGS = "pad_size", "size_divisor", "min_pixels", "max_pixels", "max_num_patches"
 
 
 class ResizeRule(NamedTuple):
-    """A rule for an image's new size."""
+    """A resize rule gives an image's new size."""
 
     # It is "exactly", "shorter side", "within", or "nearest scale".
     rule: str
@@ -68,7 +74,7 @@ class ResizeRule(NamedTuple):
     def of(self, image: Size) -> Size:
         if self.rule == "exactly":
             return self.size
-        scales = [wanted / own for wanted, own in zip(self.size, image, strict=True)]
+        scales = [wanted / side for wanted, side in zip(self.size, image, strict=True)]
         if self.rule == "nearest scale":
             scale = min(reversed(scales), key=lambda one: abs(1 - one))
             width, height = (round(n * scale / self.multiple) * self.multiple for n in image)
@@ -100,14 +106,14 @@ class ImageProcessor:
     mean: list[float]
     std: list[float]
     is_bgr: bool = False
-    # torchvision rounds a crop's odd margin to an even place, and transformers rounds it down.
+    # torchvision rounds a crop's odd margin to an even offset, and transformers rounds it down.
     rounds_margin: bool = False
 
 
 def read_image_processor(preprocessor: Settings, config: Settings) -> ImageProcessor | None:
     """Return None if the files describe no images."""
     if not any(key in preprocessor.values for key in ("size", "image_mean", "do_resize")):
-        timm = config.part("pretrained_cfg") or config  # Optimum saves them at the top level
+        timm = config.part("pretrained_cfg") or config  # Optimum saves them at the top level.
         if {"input_size", "mean"} <= timm.values.keys():
             return _from_timm(timm)
         if (
@@ -153,7 +159,7 @@ def _resize(settings: Settings, family: str) -> ResizeRule:
     sizes, longest = settings.part("size"), settings.get("max_size", 0)
     if type(settings.values.get("size")) is int:
         if family not in _DEFAULTS:
-            raise settings.refusal("size", _REMEDY)  # it may be one side or both
+            raise settings.refusal("size", _REMEDY)  # It may be one side or both.
         if settings.get("keeps_proportions", False):
             sizes = Settings(settings.source, {"shortest_edge": settings.values["size"]})
     if "shortest_edge" in sizes.values:
@@ -170,7 +176,7 @@ def _resize(settings: Settings, family: str) -> ResizeRule:
 
 
 def _with_margin(processor: ImageProcessor, settings: Settings, family: str) -> ImageProcessor:
-    """Some processors resize to more than `size`, and then crop the middle."""
+    """Apply the rule of processors that resize to more than `size`, and then crop the middle."""
     resize = processor.resize
     if resize is None or (family != "levit" and "crop_pct" not in settings.values):
         return processor

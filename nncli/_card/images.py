@@ -1,4 +1,8 @@
-"""How an input holds an image: its layout, and the range of its values."""
+"""Work out how an input holds an image: its layout, and the range of its values.
+
+The layout comes from the shape. Where two fit, the format's convention decides: NHWC for TFLite,
+and NCHW for ONNX.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,7 +31,7 @@ class ImageLayout(NamedTuple):
 
 
 class Normalization(NamedTuple):
-    """Pixels from 0 to 255 become (pixel - mean) / std."""
+    """A normalization maps pixels from 0 to 255 to (pixel - mean) / std."""
 
     mean: list[float]
     std: list[float]

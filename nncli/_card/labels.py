@@ -1,4 +1,8 @@
-"""Class names, from a user's file, a config.json or the model's metadata."""
+"""Read class names from a user's file, a config.json or the model's metadata.
+
+Label files have no standard, and their suffixes say little. So the text is tried as a JSON or
+Python literal, then as a table with headings, and last as lines.
+"""
 
 import ast
 import json
@@ -15,19 +19,19 @@ from .facts import METADATA, Settings
 
 _NUMBERED = re.compile(r'"?([0-9]{1,7})"?(?:\s*[,;:]|\.?\s)\s*(.*)')
 _INDEX = re.compile(r"([0-9]{1,7})(?:[.,]0+)?")
-# In order of preference.
+# Each list is in order of preference.
 _INDEX_HEADINGS = ("index", "classindex", "classid", "labelid", "idx", "id")
 _NAME_HEADINGS = ("displayname", "name", "classname", "labelname", "label", "class")
 # Python's parser takes hundreds of bytes for each character.
 _LONGEST_PYTHON = 2**20
 _NOT_A_LITERAL = (ValueError, SyntaxError, TypeError, OverflowError, RecursionError, MemoryError)
-# The keys of ONNX metadata that hold class names. Ultralytics writes the second.
+# These keys of ONNX metadata hold class names. Ultralytics writes the second.
 _METADATA_KEYS = ("labels", "names")
 _BACKGROUND = ("", "background", "__background__", "dummy")
 
 
 class Labels(NamedTuple):
-    """The names by class index. A class without one has an empty name."""
+    """Labels are the names of classes, by index. A class without one has an empty name."""
 
     names: list[str]
     source: str
@@ -56,7 +60,7 @@ def packed_labels(model: Model, output: str) -> Labels:
 
 
 def configured_labels(config: Settings) -> Labels:
-    """transformers has them in id2label, and timm in label_names."""
+    """Return a config's labels. transformers has them in id2label, and timm in label_names."""
     names = config.values.get("id2label") or config.values.get("label_names")
     return Labels(_names_in(names) if isinstance(names, dict | list) else [], config.source)
 
@@ -78,7 +82,7 @@ def _from_text(text: str) -> list[str]:
 
 
 def _from_lines(text: str) -> list[str]:
-    """A name on each line, or on each line an index and a name. A blank line is a class too."""
+    """Read a name, or an index and a name, from each line. A blank line is a class too."""
     lines = [line.strip() for line in re.split(r"\r\n?|\n", text.rstrip())]
     rows = [_NUMBERED.fullmatch(line) for line in lines if line]
     numbered = {int(row[1]): row[2].strip('"') for row in rows if row}
@@ -107,7 +111,7 @@ def _label_columns(headings: list[str]) -> tuple[int, ...]:
 
 
 def _from_literal(text: str) -> list[str]:
-    """From a JSON or Python list of names, or dict from index to name. Else empty."""
+    """Read a JSON or Python list of names or dict from index to name, or else return no names."""
     if not text.lstrip().startswith(("[", "{")):
         return []
     for parse in (json.loads, ast.literal_eval) if len(text) <= _LONGEST_PYTHON else (json.loads,):
@@ -120,16 +124,17 @@ def _names_in(value: Any) -> list[str]:
     if isinstance(value, list):
         return list(map(_name, value))
     table = dict(value)
-    table = dict(table.get("id2label", table))  # a Hugging Face config.json
+    table = dict(table.get("id2label", table))  # This may be a Hugging Face config.json.
     is_reversed = not all(_INDEX.fullmatch(str(key)) for key in table)
-    if is_reversed and all(type(index) is int for index in table.values()):  # as class_to_idx is
+    if is_reversed and all(type(index) is int for index in table.values()):
+        # It maps names to indices, as torchvision's class_to_idx does.
         table = {index: name for name, index in table.items()}
     pairs = [(_INDEX.fullmatch(str(key)), name) for key, name in table.items()]
     return _spread({int(index[1]): _name(name) for index, name in pairs if index})
 
 
 def _name(value: Any) -> str:
-    """Keras gives a class's WordNet id, and then its name."""
+    """Return one class's name. Keras gives a list of its WordNet id and then its name."""
     name = value[-1] if isinstance(value, list) and value else value
     return "" if name is None else str(name)
 

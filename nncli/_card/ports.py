@@ -1,4 +1,4 @@
-"""What the names of a model's inputs and outputs say that they hold.
+"""Tell what a model's inputs and outputs hold from their names.
 
 Exporters have conventions for these names, and no other part of nncli tests one.
 """
@@ -108,12 +108,12 @@ def _first_match(patterns: dict[Role, str], name: str) -> Role | None:
 
 
 def describes(name: str, kind: str) -> bool:
-    """Whether an output is named for one kind of sample, as CLIP's image_embeds is."""
+    """Return whether an output is named for one kind of sample, as CLIP's image_embeds is."""
     return name.lower().startswith(kind)
 
 
 def marks_tokens(mask: str, ids: str | None) -> bool:
-    """Whether the names settle that a 1 in this mask marks a real token.
+    """Return whether the names settle that a 1 in this mask marks a real token.
 
     Nearly every mask does. But PyTorch's padding masks mark the padding, and KerasHub's, whose ids
     are always token_ids, mark the tokens.
@@ -128,7 +128,7 @@ def are_one_state(output: str, state: str) -> bool:
 
 
 def find_input(model: Model, name: str) -> str:
-    """Return the input that has this name or alias. A sole input needs no name."""
+    """Return the input that has this name or alias. A model's only input needs no name."""
     if name in model.input_names:
         return name
     if name in model.input_aliases:

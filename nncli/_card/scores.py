@@ -1,4 +1,7 @@
-"""How an output's numbers become scores: a softmax, a sigmoid, or a calibration."""
+"""Convert an output's numbers into scores, by a softmax, a sigmoid or a calibration, and rank them.
+
+The arithmetic that tasks and reports share is here, so that a report need not import a task.
+"""
 
 from dataclasses import dataclass
 
@@ -12,7 +15,7 @@ _LEAST_SCORE = 1e-16
 
 
 def softmax(logits: Array) -> Array:
-    with np.errstate(invalid="ignore"):  # an infinite logit gives NaN
+    with np.errstate(invalid="ignore"):  # An infinite logit gives NaN.
         powers = np.exp(logits - logits.max(-1, keepdims=True))
     return np.asarray(powers / powers.sum(-1, keepdims=True))
 
@@ -23,7 +26,7 @@ def sigmoid(logits: Array) -> Array:
 
 
 def ranked(scores: Array) -> Array:
-    """Of equal scores the lowest index comes first, and NaN comes last."""
+    """Return the indices, best first. Ties keep their order, and NaN comes last."""
     return np.argsort(-scores, kind="stable")
 
 
@@ -32,7 +35,7 @@ def unit_length(vectors: Array) -> Array:
 
 
 class Calibrator:
-    """The sigmoids of a TFLite model's score calibration, as MediaPipe applies them."""
+    """A calibrator applies a TFLite model's score calibration, as MediaPipe does."""
 
     def __init__(self, stated: Calibration) -> None:
         if stated.lines is None or stated.transformation == "unknown":
@@ -42,7 +45,7 @@ class Calibrator:
         self._table = np.array([*map(_sigmoid_in, stated.lines), _sigmoid_in("")])
 
     def __call__(self, scores: Array, classes: Array | None = None) -> Array:
-        """By default, a score's class is its place on the last axis."""
+        """Calibrate scores. By default, a score's class is its index on the last axis."""
         classes = np.arange(scores.shape[-1]) if classes is None else classes
         rows = np.where((classes >= 0) & (classes < len(self._table)), classes, -1).astype(int)
         scale, slope, offset, least = self._table[rows].T
@@ -70,7 +73,7 @@ class Scoring:
     # It is "softmax", "sigmoid", "calibration", or "none" to take the numbers as they are.
     function: str
     source: str
-    # Whether the results lie between 0 and 1.
+    # This tells whether the results lie between 0 and 1.
     gives_probabilities: bool
     calibrator: Calibrator | None = None
 

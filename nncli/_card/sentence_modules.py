@@ -1,4 +1,9 @@
-"""Reads what sentence-transformers does around a model: the prompt, the pooling and the rest."""
+"""Read what sentence-transformers does around a model: the prompt, the pooling and the rest.
+
+An ONNX export often holds only the transformer. The modules after it are small, so they become
+NumPy functions. One that nncli does not know is refused, since the vectors would be wrong without
+it.
+"""
 
 import re
 from collections.abc import Callable
@@ -56,7 +61,7 @@ class SentenceModules:
 def read_sentence_modules(
     folder: ModelFolder, flags: Flags, output: str, graph_pools: bool
 ) -> SentenceModules:
-    """A graph that gives the embedding was exported with its modules, so they are not read."""
+    """Read the modules. A graph that pools was exported with them, so they are then left out."""
     found = SentenceModules()
     general = read_settings(folder, "config_sentence_transformers.json")
     _add_prompt(found, general, flags.prompt)
@@ -94,17 +99,21 @@ def _add_modules(found: SentenceModules, folder: ModelFolder, flags: Flags, outp
     pooling = "1_Pooling"
     for entry in entries:
         module = Settings("modules.json", entry if isinstance(entry, dict) else {})
-        kind, place = module.get("type", "").rpartition(".")[2], module.get("path", "")
-        if not re.fullmatch(r"[\w-]{0,100}", place):
-            raise ModelError(f"modules.json must name a subfolder for a module, and not '{place}'")
+        kind, subfolder = module.get("type", "").rpartition(".")[2], module.get("path", "")
+        if not re.fullmatch(r"[\w-]{0,100}", subfolder):
+            raise ModelError(
+                f"modules.json must name a subfolder for a module, and not '{subfolder}'"
+            )
         if kind == "Pooling":
-            pooling = place
+            pooling = subfolder
         elif kind in _READERS:
-            settings = read_settings(folder, f"{place}/config.json") if place else module.part("")
+            settings = (
+                read_settings(folder, f"{subfolder}/config.json") if subfolder else module.part("")
+            )
             for key in ("module_input_name", "module_output_name"):
                 if settings.get(key, _VECTOR) != _VECTOR:
                     raise settings.refusal(key)
-            found.steps.append(_READERS[kind](settings, partial(_weights, folder, place)))
+            found.steps.append(_READERS[kind](settings, partial(_weights, folder, subfolder)))
             found.is_normalized = kind == "Normalize"
             found.facts.append(Fact(output, "then", kind, module.source))
         elif kind not in ("Transformer", "Dropout"):
@@ -132,9 +141,9 @@ def _pooling(settings: Settings) -> tuple[str, ...]:
     return tuple(modes) or ("mean",)
 
 
-def _weights(folder: ModelFolder, place: str, *names: str) -> list[Array]:
-    file = f"{place}/model.safetensors"
-    if not (place and (contents := folder.read(file))):
+def _weights(folder: ModelFolder, subfolder: str, *names: str) -> list[Array]:
+    file = f"{subfolder}/model.safetensors"
+    if not (subfolder and (contents := folder.read(file))):
         raise ModelError(
             f"modules.json needs the weights {file}. Saving the model again with "
             "sentence-transformers converts a pytorch_model.bin to that"

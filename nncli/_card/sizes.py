@@ -1,4 +1,8 @@
-"""Settles the sizes that a model leaves free."""
+"""Settle the sizes that a model leaves free.
+
+The flags come first, then the data that is given, then the shape that the model's files suggest.
+Only what is still free is guessed, by its name and axis.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
@@ -18,7 +22,10 @@ _LENGTH = 128
 
 
 class Sizes:
-    """What --shape, --dim and the files so far say. A named size is the same in every input."""
+    """These are the sizes that --shape, --dim and the files so far have settled.
+
+    A named size is the same in every input.
+    """
 
     def __init__(
         self,
@@ -58,11 +65,11 @@ class Sizes:
             self._named.setdefault(label, size)
 
     def has_shape(self, name: str) -> bool:
-        """Whether --shape gives this input's shape."""
+        """Return whether --shape gives this input's shape."""
         return name in self._shapes
 
     def is_asked(self, name: str) -> bool:
-        """Whether --shape or --dim sets any of this input's sizes."""
+        """Return whether --shape or --dim sets any of this input's sizes."""
         return self.has_shape(name) or not self._dims.keys().isdisjoint(self._declared[name] or ())
 
     def known(self, name: str) -> Known:
@@ -93,7 +100,7 @@ class Sizes:
 
     def _guess(self, label: str, axis: int, rank: int) -> int:
         terms = [term.strip() for term in label.split("+")]
-        if len(terms) > 1:  # exporters write "past_sequence_length + sequence_length"
+        if len(terms) > 1:  # Exporters write "past_sequence_length + sequence_length".
             return sum(
                 int(term) if term.isdecimal() else self._named.setdefault(term, _LENGTH)
                 for term in terms
@@ -111,7 +118,7 @@ class Sizes:
 
 
 def labelled(shape: Sequence[int | Symbol] | None, batch_axis: int) -> Labelled:
-    """TFLite names no sizes, so a free batch axis without a name answers to "batch"."""
+    """Name a shape's free sizes. TFLite names none, so an unnamed batch axis is called "batch"."""
     if shape is None:
         return None
     sizes = [size if isinstance(size, int) else size.label for size in shape]

@@ -1,4 +1,8 @@
-"""How an input holds a sound: its axes, its rate, and the state that joins its windows."""
+"""Work out how an input holds a sound: its axes, its rate, and the state between its windows.
+
+Only waveforms are fed. An input that takes a spectrogram is recognized, so that a sound for it is
+refused and not reshaped into nonsense.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -45,7 +49,7 @@ class SoundInput:
 
 
 def takes_spectrogram(preprocessor: Settings) -> bool:
-    """Of transformers' feature extractors, those for plain waveforms have one feature."""
+    """Return whether a feature extractor makes spectrograms. A waveform has one feature."""
     keys = "n_fft", "num_mel_bins", "hop_length", "fft_window_size"
     has_bands = preprocessor.get("feature_size", 1) > 1 or any(map(preprocessor.values.get, keys))
     return "sampling_rate" in preprocessor.values and has_bands
@@ -70,7 +74,7 @@ def carried_states(
 ) -> dict[str, str]:
     """Return the input that each output goes back to, from one window to the next.
 
-    The user's pairs come first, then those of like names, then those of one type and shape.
+    The user's pairs come first, then those of like names, then those of one dtype and shape.
     """
     outputs = {n: t.info for n, t in zip(model.output_names, model.graph.outputs, strict=True)}
     carried = dict(_named_pair(model, text) for text in asked)

@@ -1,4 +1,7 @@
-"""How a model takes a text: its tokenizer, its limit, and its padding."""
+"""Read how a model takes a text, with its limit and padding, and a speech model's alphabet.
+
+transformers spreads these settings over several files, which are reconciled here.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -87,7 +90,7 @@ def stated_limit(settings: Settings, key: str, less: int = 0) -> Limit | None:
 
 
 class Alphabet(NamedTuple):
-    """The characters that a CTC model writes, by class. The blank is an empty string."""
+    """An alphabet has the characters that a CTC model writes, by class. The blank is empty."""
 
     characters: list[str]
     source: str

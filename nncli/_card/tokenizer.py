@@ -1,4 +1,8 @@
-"""Loads a model's tokenizer, through the `tokenizers` package."""
+"""Load a model's tokenizer with the `tokenizers` package, which is optional.
+
+A BERT model may have only a WordPiece vocabulary, beside it or in its metadata. A tokenizer is then
+built from that.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +31,7 @@ def tokenizer_source(folder: ModelFolder, packed: Sequence[str] = ()) -> str | N
 
 
 def load_tokenizer(folder: ModelFolder, source: str, packed: Sequence[str] = ()) -> Any:
-    """The tokenizer still has the padding and truncation that its file sets."""
+    """Load the tokenizer, with the padding and truncation that its file sets."""
     library, settings = _library(), read_settings(folder, "tokenizer_config.json")
     lowers = settings.get("do_lower_case", True)
     try:
@@ -39,7 +43,7 @@ def load_tokenizer(folder: ModelFolder, source: str, packed: Sequence[str] = ())
             vocabulary = {word: index for index, word in enumerate(words)}
             bert = library.BertWordPieceTokenizer(vocabulary, lowercase=lowers)
             tokenizer = library.Tokenizer.from_str(bert.to_str())
-    except Exception as error:  # the library raises nothing narrower
+    except Exception as error:  # The library raises nothing narrower.
         raise ModelError(f"cannot read the tokenizer in {source}: {error}") from None
     # Where the two files disagree, transformers goes by the settings.
     is_bert = isinstance(tokenizer.normalizer, library.normalizers.BertNormalizer)

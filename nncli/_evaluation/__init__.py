@@ -1,1 +1,1 @@
-"""How often classifiers are right on labelled data."""
+"""Measure how often classifiers are right on labelled data, for `nncli evaluate`."""

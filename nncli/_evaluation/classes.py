@@ -1,4 +1,8 @@
-"""Finds the data's classes among a model's."""
+"""Find the data's classes among a model's.
+
+The two seldom spell them alike. An exact name is tried first, then one that differs in case or
+spacing, then one of a label's synonyms, and last the class's index.
+"""
 
 import re
 from collections.abc import Collection, Iterator
@@ -11,7 +15,7 @@ from ..runtime.network import InputError
 def match_classes(
     names: Collection[str], labels: list[str], count: int, say: Say
 ) -> dict[str, set[int]]:
-    """The indices of each of `names`, among the model's `count` classes, which may have `labels`.
+    """Return the indices of each name among the model's `count` classes, which may have `labels`.
 
     A name that several of the model's classes share stands for any of them.
     """
@@ -40,9 +44,9 @@ def match_classes(
         return {name: {index} for name, index in indices.items()}
     unknown = listed([quoted(name) for name, known in found.items() if not known])
     if labels:
-        own = listed(list(map(quoted, labels)))
+        known_labels = listed(list(map(quoted, labels)))
         raise InputError(
-            f"the model has no class {unknown}; its classes are {own}. "
+            f"the model has no class {unknown}; its classes are {known_labels}. "
             "Give their names as the data has them, with --labels"
         )
     if len(names) != count:
@@ -59,7 +63,7 @@ def _key(name: str) -> str:
 
 
 def _parts(label: str) -> Iterator[str]:
-    """As in ImageNet's "n01440764 tench, Tinca tinca"."""
+    """Yield the id and synonyms in a label such as ImageNet's "n01440764 tench, Tinca tinca"."""
     if found := re.fullmatch(r"(n[0-9]{8})\W*(.*)", label):
         yield found[1]
         label = found[2]

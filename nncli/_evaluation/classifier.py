@@ -1,4 +1,7 @@
-"""One model under evaluation: it ranks the classes for each item, and keeps count."""
+"""Run one model under evaluation: rank the classes for each item, and keep count.
+
+Items go through the same pipeline as in `nncli run`, so the accuracy is that of what a user gets.
+"""
 
 from array import array
 from collections import Counter
@@ -51,7 +54,10 @@ class Counts:
 
 
 class Classifier:
-    """`card` must ask for the task of classes. `request` has the inputs that all items share."""
+    """A classifier is a model under evaluation, whose `card` must ask for the task of classes.
+
+    `request` has the inputs that all items share.
+    """
 
     def __init__(
         self,
@@ -83,7 +89,7 @@ class Classifier:
         return task.output
 
     def scores(self, item: Item) -> Array:
-        """An item of several windows or frames gets the mean of their scores."""
+        """Return an item's scores. One of several windows or frames gets the mean of theirs."""
         total, count, seconds = np.zeros(1), 0, 0.0
         for outcome in outcomes_of(self._samples(item), self._preparation, self._engine):
             if error := outcome.sample.error:
@@ -106,7 +112,7 @@ class Classifier:
     def _samples(self, item: Item) -> Iterator[Sample]:
         reader, content = self._preparation.reader, item.content
         if isinstance(content, Path) and self._card.ids and content.suffix.lower() == ".txt":
-            text = decode(content, read_bytes(content))  # it is a document, and not a text a line
+            text = decode(content, read_bytes(content))  # It is a document, and not a text a line.
             content = text if is_prose(text) else content
         if isinstance(content, Path):
             return reader.of_files([(None, content.absolute()), *self._shared], InputRequest())
@@ -127,8 +133,8 @@ class Classifier:
         labels = stated.names if stated else []
         self._indices = match_classes(data.classes, labels, count, self._say)
         self._names = [label or str(at) for at, label in enumerate(labels or [""] * count)]
-        for name, own in reversed(self._indices.items()):
-            for index in own:
+        for name, indices in reversed(self._indices.items()):
+            for index in indices:
                 self._names[index] = name
 
     def guess(self, scores: Array, label: str) -> Guess:
@@ -140,5 +146,5 @@ class Classifier:
         if np.isnan(scores).any():
             return Guess(names[min(true)], "NaN", np.nan, False, False)
         best = ranked(scores)[:_TOP].tolist()
-        places = best[0] in true, not true.isdisjoint(best)
-        return Guess(names[min(true)], names[best[0]], float(scores[best[0]]), *places)
+        hits = best[0] in true, not true.isdisjoint(best)
+        return Guess(names[min(true)], names[best[0]], float(scores[best[0]]), *hits)

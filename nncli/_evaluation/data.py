@@ -1,4 +1,7 @@
-"""Labelled data: a folder with a subfolder for each class, or a table of files or texts."""
+"""Read labelled data: a folder with a subfolder for each class, or a table of files or texts.
+
+A table's columns are found by their usual headings, so that common data sets need no options.
+"""
 
 import os
 from collections import Counter
@@ -14,20 +17,22 @@ from .._reading import decode, read_bytes
 from .._tables import Rows, Table, find_table
 from ..runtime.network import InputError
 
-# In order of preference.
+# Each list is in order of preference.
+# fmt: off
 _LABEL_HEADINGS = (
     "label", "labels", "labelname", "labeltext", "class", "classname", "category", "sentiment",
     "target", "truth", "groundtruth", "y",
-)  # fmt: skip
+)
 _FILE_HEADINGS = (
     "file", "filename", "filepath", "path", "image", "imagepath", "img", "audio", "wav", "sound",
-)  # fmt: skip
+)
+# fmt: on
 _TEXT_HEADINGS = "text", "sentence", "review", "comment", "message", "tweet", "content"
 _NUMBER_HEADINGS = "", "id", "idx", "index", "unnamed0"
 
 
 class Item(NamedTuple):
-    """A file, a text, or a pair of texts."""
+    """An item is a file, a text, or a pair of texts, with its true class."""
 
     content: Path | str
     label: str
@@ -44,7 +49,7 @@ class LabelledData:
 
 
 class Columns(NamedTuple):
-    """The headings that the user has named."""
+    """These are the headings that the user has named."""
 
     data: str | None
     label: str | None
@@ -98,9 +103,9 @@ def _from_table(path: Path, columns: Columns, takes_text: bool, say: Say) -> Lab
         heading, pair_at = "", None
     else:
         headings, _ = table.with_headings()
-        data_at, label_at = _places(path, headings, columns, usual)
+        data_at, label_at = _data_and_label_columns(path, headings, columns, usual)
         heading = headings[data_at]
-        pair_at = _pair_place(path, headings, columns, data_at) if takes_text else None
+        pair_at = _pair_column(path, headings, columns, data_at) if takes_text else None
         paired = "" if pair_at is None else f" paired with '{headings[pair_at]}'"
         say(f"The data is the column '{heading}'{paired}, with the labels '{headings[label_at]}'.")
 
@@ -121,10 +126,13 @@ def _from_table(path: Path, columns: Columns, takes_text: bool, say: Say) -> Lab
     return LabelledData(items)
 
 
-def _places(
+def _data_and_label_columns(
     path: Path, headings: list[str], columns: Columns, usual: Sequence[str]
 ) -> tuple[int, int]:
-    """Of the data and the labels. One that has no usual heading may be the only column left."""
+    """Return the columns of the data and the labels.
+
+    One that has no usual heading may be the only column left.
+    """
     found = [
         _column(headings, columns.data, usual),
         _column(headings, columns.label, _LABEL_HEADINGS),
@@ -134,28 +142,31 @@ def _places(
         for at, x in enumerate(headings)
         if at not in found and heading_key(x) not in _NUMBER_HEADINGS
     ]
-    places = []
+    indices = []
     for at, named, role in zip(found, columns, columns._fields, strict=False):
         if at is None and (named or len(left) != 1):
             raise InputError(
                 f"'{path}' has the columns {', '.join(map(repr, headings))}; name one of them with "
                 f"--{role}-column"
             )
-        places.append(left[0] if at is None else at)
-    return places[0], places[1]
+        indices.append(left[0] if at is None else at)
+    return indices[0], indices[1]
 
 
-def _pair_place(path: Path, headings: list[str], columns: Columns, data_at: int) -> int | None:
-    """A column with a usual heading holds second texts if the data has that of first ones."""
+def _pair_column(path: Path, headings: list[str], columns: Columns, data_at: int) -> int | None:
+    """Return the column of second texts, if there is one.
+
+    A usual heading counts only if the data has a usual heading of first texts.
+    """
     is_first = heading_key(headings[data_at]) in FIRST_HEADINGS
-    place = _column(headings, columns.pair, SECOND_HEADINGS if is_first else ())
-    if columns.pair and place is None:
+    index = _column(headings, columns.pair, SECOND_HEADINGS if is_first else ())
+    if columns.pair and index is None:
         raise InputError(f"'{path}' has no column '{columns.pair}'")
-    return place
+    return index
 
 
 def _without_headings(path: Path, text: str) -> tuple[Callable[[], Rows], int, int]:
-    """Two columns, of which the files or the longer texts are the data."""
+    """Read a table of two columns, of which the files or the longer texts are the data."""
     found = find_table(path, text, lambda cells: len(cells) == 2)
     if found is None:
         raise InputError(
@@ -175,14 +186,14 @@ def _without_headings(path: Path, text: str) -> tuple[Callable[[], Rows], int, i
     lengths = [sum(len(cells[at]) for cells in sample) for at in (0, 1)]
     data_at = max((0, 1), key=lambda at: (files[at], lengths[at]))
     if files[data_at] and not _exists(path, sample[0][data_at]) and "." not in sample[0][data_at]:
-        table = table._replace(titles=1)  # headings in other words
+        table = table._replace(titles=1)  # The first row has headings in other words.
     return rows, data_at, 1 - data_at
 
 
 def _file(table: Path, name: str) -> Path:
-    """Beside the table, or else from the current folder."""
-    places = [table.parent / name, table.parent / name.replace("\\", "/"), Path(name)]
-    return next(filter(os.path.exists, places), places[0])
+    """Find a file beside the table, or else from the current folder."""
+    candidates = [table.parent / name, table.parent / name.replace("\\", "/"), Path(name)]
+    return next(filter(os.path.exists, candidates), candidates[0])
 
 
 def _exists(table: Path, name: str) -> bool:

@@ -1,4 +1,7 @@
-"""Runs each item on every model, and keeps what the report needs."""
+"""Run each item on every model, and keep what the report needs.
+
+An item that fails on one model counts for none, so that all are measured on the same items.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,8 +15,6 @@ from .data import Item, LabelledData
 
 @dataclass
 class Evaluation:
-    """An item that fails on one model counts for none, so that all are measured on the same."""
-
     classifiers: list[Classifier]
     data: LabelledData
     errors: list[Document] = field(default_factory=list)

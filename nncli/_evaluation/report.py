@@ -1,4 +1,4 @@
-"""The report of an evaluation: accuracy, confusions, size and latency, and where models differ."""
+"""Report an evaluation: accuracy, confusions, size and latency, and where the models differ."""
 
 from collections.abc import Sequence
 from math import sqrt
@@ -32,7 +32,7 @@ def describe(evaluation: Evaluation, least: float | None) -> Document:
 
 def _model(classifier: Classifier) -> Document:
     counts, total = classifier.counts, classifier.counts.items.total()
-    seconds = classifier.seconds[1:] or classifier.seconds  # the first run also plans
+    seconds = classifier.seconds[1:] or classifier.seconds  # The first run also plans.
     median, slow = (np.percentile(seconds, [50, 90]) * 1e3).tolist()
     return {
         "model": classifier.name,
@@ -52,7 +52,7 @@ def _model(classifier: Classifier) -> Document:
 
 
 def _share(correct: int, total: int) -> Document:
-    """With Wilson's 95% interval, which holds for few items and for shares near 0 or 1."""
+    """Return an accuracy with Wilson's 95% interval, which holds for few items and near 0 or 1."""
     middle = (correct + _Z_95**2 / 2) / (total + _Z_95**2)
     reach = _Z_95 * sqrt(correct * (1 - correct / total) + _Z_95**2 / 4) / (total + _Z_95**2)
     accuracy = correct / total

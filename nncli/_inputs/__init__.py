@@ -1,4 +1,8 @@
-"""Turns the files and texts that a user names into samples, and those into a model's inputs."""
+"""Convert the files and texts that a user names into samples, and those into a model's inputs.
+
+`reader.py` makes the stream of samples, and `feeding.py` makes one run's arrays. The decoders of
+images, sounds and arrays import their libraries only when such a file is met.
+"""
 
 from .contents import Say
 from .inputs import Inputs

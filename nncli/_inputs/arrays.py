@@ -1,4 +1,8 @@
-"""Gives a file's values the shape and type of a tensor."""
+"""Give a file's values the shape and dtype of a tensor.
+
+Text, raw bytes and flat JSON have no shape, so they take the tensor's. A conversion that would
+change a value, or move it into another item of the batch, is refused.
+"""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -20,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def check_size(what: str, shape: Sequence[int], dtype: DType) -> None:
-    """For use before an array is made."""
+    """Refuse an array that would exceed the limits, before it is made."""
     check_limit("rank", len(shape), what)
     check_limit("tensor_bytes", prod(shape) * dtype.itemsize, what)
 
@@ -28,7 +32,7 @@ def check_size(what: str, shape: Sequence[int], dtype: DType) -> None:
 def to_array(
     path: Path, content: Content, info: TensorInfo, shape: Known
 ) -> tuple[Array, list[str]]:
-    """The values, in `shape` if they have none of their own, and what was done."""
+    """Return the values, in `shape` if they have no shape, and the steps that were taken."""
     if isinstance(content, Listed) and not content.is_flat:
         content = content.values
     if isinstance(content, np.ndarray):
@@ -61,12 +65,12 @@ def _decoded(
         from .numbers import read_numbers
 
         text = content.text()
-        return read_numbers(path, text, holds_reals(info), lambda count: _holds(shape, count))
+        return read_numbers(path, text, holds_reals(info), lambda count: _takes_count(shape, count))
     if content.kind != "raw" or info.dtype == STRING:
         raise InputError(f"'{path}' is {content.kind} data, which cannot stand for {info}")
     data = content.read()
     count, spare = divmod(len(data), info.dtype.itemsize)
-    if spare or not _holds(shape, count):
+    if spare or not _takes_count(shape, count):
         needed = _needed(shape, info.dtype.itemsize)
         raise InputError(f"'{path}' has {len(data)} bytes, but {info} takes {needed}")
     stored = np.frombuffer(data, np.uint8 if info.dtype == BOOL else info.dtype)
@@ -74,7 +78,7 @@ def _decoded(
 
 
 def _check_rows(path: Path, rows: "Rows", shape: tuple[int, ...]) -> None:
-    """A table's rows are never reflowed into several items. A plain list of numbers may be."""
+    """Refuse to reflow a table's rows into other items. A plain list of numbers may be reflowed."""
     lengths, widths = rows.lengths, set(rows.lengths)
     is_list = (len(lengths) == 1 or widths == {1}) and not rows.has_header
     if is_list or len(shape) < 2 or shape[0] < 2:
@@ -82,7 +86,7 @@ def _check_rows(path: Path, rows: "Rows", shape: tuple[int, ...]) -> None:
     item = prod(shape[1:])
     if len(widths) == 1:
         lines_up = lengths[0] in {prod(shape[axis:]) for axis in range(1, len(shape))}
-    else:  # long rows that were wrapped
+    else:  # These may be long rows that were wrapped.
         lines_up = set(range(item, prod(shape), item)) <= set(accumulate(lengths))
     if not lines_up:
         found = " or ".join(map(str, sorted(widths)[:3]))
@@ -95,7 +99,7 @@ def _fixed_count(shape: Known) -> int:
     return prod(size for size in shape or () if size is not None)
 
 
-def _holds(shape: Known, count: int) -> bool:
+def _takes_count(shape: Known, count: int) -> bool:
     fixed = _fixed_count(shape)
     return count == fixed or bool(fixed and (shape is None or None in shape) and not count % fixed)
 
@@ -105,17 +109,17 @@ def _needed(shape: Known, unit: int = 1) -> str:
 
 
 def _shaped(path: Path, values: Array, shape: Known) -> Array:
-    """A table keeps its rows where they fit. Otherwise one free axis takes what is left."""
+    """Reshape values. A table keeps its rows if they fit, or else a free axis takes the rest."""
     if shape is None:
         return values
     listed = f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
-    if not _holds(shape, values.size):
+    if not _takes_count(shape, values.size):
         raise InputError(f"'{path}' has {values.size} values, but {listed} takes {_needed(shape)}")
-    own = (1,) * (len(shape) - values.ndim) + values.shape
-    pairs = zip(shape, own, strict=False)
-    fits_as_it_is = len(own) == len(shape) and all(size in (None, has) for size, has in pairs)
+    padded = (1,) * (len(shape) - values.ndim) + values.shape
+    pairs = zip(shape, padded, strict=False)
+    fits_as_it_is = len(padded) == len(shape) and all(size in (None, has) for size, has in pairs)
     if fits_as_it_is and shape[1:].count(None) <= values.ndim:
-        return values.reshape(own)
+        return values.reshape(padded)
     free = [axis for axis, size in enumerate(shape) if size is None]
     if shape[1:].count(None) > 1:
         raise InputError(f"the values in '{path}' fit {listed} in several ways; give --shape")
@@ -128,9 +132,10 @@ def _shaped(path: Path, values: Array, shape: Known) -> Array:
 def to_type(
     path: Path, array: Array, info: TensorInfo, is_real: bool | None = None
 ) -> tuple[Array, list[str]]:
-    """Real values are quantized. Otherwise, nothing but float precision may be lost.
+    """Convert an array to a tensor's dtype, and return it with the steps that were taken.
 
-    By default, floats are real values and integers are stored ones.
+    Real values are quantized. Otherwise, nothing but float precision may be lost. By default,
+    floats are real values and integers are stored integers.
     """
     dtype = info.dtype
     if (array.dtype == dtype and not (is_real and info.quantization)) or dtype == STRING:
@@ -139,17 +144,17 @@ def to_type(
     array = as_numbers(path, array)
     if array.dtype.kind == "c" and dtype.kind != "c":
         raise InputError(f"'{path}' holds complex numbers, and the input is {dtype}")
-    if array.dtype == BOOL:  # NumPy cannot compare booleans with every integer
+    if array.dtype == BOOL:  # NumPy cannot compare booleans with every integer.
         array = array.view(np.uint8)
     if info.quantization is not None and (array.dtype.kind == "f" if is_real is None else is_real):
-        codes, clipped = _quantized(array, info)
+        stored, clipped = _quantized(array, info)
         if is_real and clipped > array.size / 2:
             raise InputError(
                 f"{clipped} of the {array.size} real values in '{path}' are beyond the input's "
                 "range; if they are its stored integers, add --stored-integers"
             )
         remark = f", which clips {clipped} of {array.size}" if clipped else ""
-        return codes, [f"quantized the real values to {dtype}{remark}"]
+        return stored, [f"quantized the real values to {dtype}{remark}"]
     if "float" in dtype.name or dtype.kind == "c":
         wrong = np.isfinite(array) & ~np.isfinite(array.astype(dtype))
         rule = f"is too large for {dtype}"
@@ -164,7 +169,7 @@ def to_type(
 
 
 def as_numbers(path: Path, array: Array) -> Array:
-    """In one of NumPy's own types of number. JSON writers may put numbers in quotes."""
+    """Convert an array to one of NumPy's numeric dtypes. JSON writers may put numbers in quotes."""
     if array.dtype.kind in "biufc":
         return array
     is_text = array.dtype.kind in "US" or isinstance(next(array.flat, None), str)
@@ -182,7 +187,9 @@ def _quantized(real: Array, info: TensorInfo) -> tuple[Array, int]:
     assert quantization is not None
     if not quantization.per_tensor and real.shape != info.shape:
         raise InputError(f"an input with a scale for each channel must be {info}")
-    codes = quantization.quantize(real, info.dtype)
+    stored = quantization.quantize(real, info.dtype)
     scale, _ = quantization.spread(real.shape)
-    lost = np.count_nonzero(~(np.abs(quantization.dequantize(codes) - real) <= 1.5 * np.abs(scale)))
-    return codes, int(lost)
+    lost = np.count_nonzero(
+        ~(np.abs(quantization.dequantize(stored) - real) <= 1.5 * np.abs(scale))
+    )
+    return stored, int(lost)

@@ -1,4 +1,7 @@
-"""Works out which of a model's inputs or outputs each `[NAME=]FILE` is for."""
+"""Work out which of a model's inputs or outputs each `[NAME=]FILE` is for.
+
+`--input`, `--output` and `--expect` share this, so they accept the same spellings.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,12 +17,12 @@ from .names import member_names
 
 
 class NamedPorts(NamedTuple):
-    """`role` is "input" or "output"."""
+    """These are the ports that files may be named for. `role` is "input" or "output"."""
 
     role: str
     names: Sequence[str]
     aliases: Mapping[str, str] = MappingProxyType({})
-    # Those that take one value for each row, and so can be a table's columns.
+    # These ports take one value for each row, and so can be a table's columns.
     columns: Sequence[str] = ()
     # An image or a sound without a name goes to this one.
     media: str | None = None
@@ -29,7 +32,7 @@ class NamedPorts(NamedTuple):
         return {**self.aliases, **{name: name for name in self.names}}
 
     def split(self, text: str) -> tuple[str | None, Path]:
-        """Both names and paths may hold an equals sign."""
+        """Split `[NAME=]FILE` by the known names, since names and paths may hold an equals sign."""
         if not text:
             raise InputError(f"the name of an {self.role} file is empty")
         if re.match(r"([^/]*=)?https?://", text):
@@ -45,7 +48,7 @@ class NamedPorts(NamedTuple):
         return None, Path(text)
 
     def assign(self, files: Sequence[tuple[str | None, Path]], say: Say) -> dict[str, InputData]:
-        """What has no name goes to the ports that are left, in order."""
+        """Read the files, by port. Those without a name go to the ports that are left, in order."""
         sources: dict[str, InputData] = {}
         unnamed: list[InputData] = []
         for name, path in files:
@@ -71,7 +74,7 @@ class NamedPorts(NamedTuple):
         return sources | dict(zip(left, unnamed, strict=False))
 
     def _contents(self, name: str | None, path: Path, say: Say) -> list[tuple[str | None, Content]]:
-        """What the file holds, each with its port if that is known."""
+        """Return what the file holds, each part with its port if that is known."""
         arrays = read_file(path, self.role)
         kind = "arrays"
         if self.columns and name is None and isinstance(arrays, Encoded) and arrays.kind == "text":

@@ -1,4 +1,8 @@
-"""A table whose headings name a model's inputs, one for each column."""
+"""Feed a model that has an input for each column from a table, by the table's headings.
+
+skl2onnx exports such models from data frames. The cells stay text until their input's dtype is
+known, so that a string such as 007 keeps its zeros.
+"""
 
 import re
 from collections.abc import Collection
@@ -16,7 +20,7 @@ _MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none"}
 
 
 def read_columns(path: Path, text: str, names: Collection[str]) -> dict[str, TableColumn]:
-    """By input, or else by heading. Empty if no heading names an input."""
+    """Return the columns by input or else by heading, and none if no heading names an input."""
     known = {_key(name): name for name in names} | {name: name for name in names}
 
     def inputs_in(cells: list[str]) -> list[str | None]:
@@ -29,20 +33,20 @@ def read_columns(path: Path, text: str, names: Collection[str]) -> dict[str, Tab
     if not (rows := list(body)):
         raise InputError(f"'{path}' has headings, but no rows")
     columns, lines = {}, [line for line, _ in rows]
-    for place, (heading, name) in enumerate(zip(headings, inputs_in(headings), strict=True)):
+    for index, (heading, name) in enumerate(zip(headings, inputs_in(headings), strict=True)):
         if name in columns:
             raise InputError(f"'{path}' has two columns for the input '{name}'")
-        columns[name or heading] = TableColumn(heading, [cells[place] for _, cells in rows], lines)
+        columns[name or heading] = TableColumn(heading, [cells[index] for _, cells in rows], lines)
     return columns
 
 
 def _key(heading: str) -> str:
-    """skl2onnx makes an input's name from a heading by putting _ for each other sign."""
+    """Normalize a heading. skl2onnx makes an input's name by putting _ for each other sign."""
     return re.sub(r"[\W_]+", "_", heading).strip("_").casefold() or heading
 
 
 def column_values(path: Path, column: TableColumn, dtype: DType) -> tuple[Array, list[str]]:
-    """And what was done."""
+    """Parse a column's cells for an input, and return them with the steps that were taken."""
     steps = [f"read the column '{column.heading}'"]
     if dtype == STRING:
         return np.array(column.cells, STRING), steps

@@ -1,4 +1,8 @@
-"""The forms in which a file or a caller gives an input's data."""
+"""Define the forms in which a file or a caller gives an input's data.
+
+The same bytes can mean different things to different inputs, as a text file holds numbers or
+sentences. So a file stays in one of these forms until its input is known.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,7 @@ _SAMPLED_CHARACTERS = 2**14
 
 
 class Encoded(NamedTuple):
-    """A file whose values depend on the input that it is for. It is read as it is needed."""
+    """An encoded file's values depend on the input that it is for. It is read as it is needed."""
 
     # "media" is a video or a compressed sound.
     kind: Literal["image", "sound", "media", "text", "raw"]
@@ -44,7 +48,7 @@ class Encoded(NamedTuple):
         return decode(self.path, self.read())
 
     def start(self) -> str:
-        """Return the first of its text, which is enough to tell what it holds."""
+        """Return the start of the text, which is enough to tell what it holds."""
         return decode(self.path, self.head[:HEAD_BYTES], is_whole=len(self.head) < HEAD_BYTES)
 
     def lines(self) -> Iterator[str]:
@@ -53,14 +57,14 @@ class Encoded(NamedTuple):
 
 
 class Listed(NamedTuple):
-    """Values that were typed, or read from JSON. Flat ones have no shape of their own."""
+    """Listed values were typed, or read from JSON. Flat ones have no shape."""
 
     values: Array
     is_flat: bool = True
 
 
 class TableColumn(NamedTuple):
-    """A table's cells under one heading, with the line of each."""
+    """A column is a table's cells under one heading, with the line number of each."""
 
     heading: str
     cells: list[str]
@@ -75,7 +79,7 @@ Content: TypeAlias = Array | Listed | Encoded | TableColumn | Drawn
 
 
 class Picture(NamedTuple):
-    """An upright image. `image` has 8 bits a channel, and `deep` has any finer values."""
+    """A picture is an upright image. `image` has 8 bits a channel, and `deep` any finer values."""
 
     image: Image.Image
     steps: list[str]
@@ -90,7 +94,7 @@ class Text(NamedTuple):
 
 
 class InputData(NamedTuple):
-    """An input's data and its file. The data is a `Content`, or what has been decoded from one."""
+    """This is an input's file with its `Content`, or with what has been decoded from that."""
 
     path: Path
     content: Any
@@ -101,7 +105,7 @@ class InputData(NamedTuple):
 
 
 def is_prose(text: str) -> bool:
-    """Whether it is mostly words, and not numbers with a few headings."""
+    """Return whether a text is mostly words, and not numbers with a few headings."""
     cells = re.findall(r"[^\s,;|]*\w[^\s,;|]*", text[:_SAMPLED_CHARACTERS])
     words = [cell for cell in cells if re.search(r"[^\W\d_eE]", cell)]
     return len(words) > len(cells) / 2

@@ -1,4 +1,7 @@
-"""What goes with a language model's token ids: an empty cache, a full mask, and the positions."""
+"""Make what goes with a language model's token ids: an empty KV cache, a mask and positions.
+
+With these, commands that make a single run, such as `run` and `compare`, can prefill a prompt.
+"""
 
 from collections.abc import Collection
 
@@ -20,7 +23,7 @@ from .arrays import check_size
 def companions(
     model: Model, ports: DecoderPorts, ids: Array, sizes: Sizes, missing: Collection[str]
 ) -> dict[str, Array]:
-    """A size that the user has set, or that a file has, holds for them too."""
+    """Return arrays for the missing inputs. Sizes that the user or a file has set hold for them."""
     (batch, count), infos = ids.shape, model.feedable
     timed = [
         (sizes.known(one.past) or one.shape)[one.axis]

@@ -1,4 +1,8 @@
-"""Makes the arrays for one run from a sample, or from a batch of texts."""
+"""Make the arrays for one run from a sample, or from a batch of texts.
+
+The given data comes first, because it settles the free sizes. Inputs that follow from it, such as
+masks and states, are then filled in, and random data comes last.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,9 +22,9 @@ from .sounds import Sound, fit_sound
 from .tokens import Tokens, batch_of
 
 
-@np.errstate(all="ignore")  # a file may hold any number; `to_type` refuses those that do not fit
+@np.errstate(all="ignore")  # A file may hold any number; `to_type` refuses those that do not fit.
 def inputs_for(card: ModelCard, samples: Sequence[Sample], say: Say) -> Inputs:
-    """Only texts come several at a time. Their other inputs are those of the first."""
+    """Make one run's inputs. Only texts come several at a time, with the first's other inputs."""
     feeder = _Feeder(card, say)
     feeder.add_given(samples)
     feeder.add_missing(samples[0])
@@ -98,8 +102,8 @@ class _Feeder:
             self._fill(port, sound.rate)
         for port in set(card.with_role(Role.ATTENTION_MASK)) - sample.sources.keys():
             if len(card.known(port) or ()) == fitted.values.ndim == 2:
-                is_heard = np.indices(fitted.values.shape)[1] < len(sound.window.samples)
-                self._add(port, path, Fitted(is_heard == bool(card.token_mark(port)), []))
+                is_sound = np.indices(fitted.values.shape)[1] < len(sound.window.samples)
+                self._add(port, path, Fitted(is_sound == bool(card.token_mark(port)), []))
 
     def _fill(self, name: str, values: Array | int) -> None:
         """Give an input a real value throughout, or the same row of values in each row."""
@@ -109,7 +113,10 @@ class _Feeder:
         self._inputs.feeds[name], _ = to_type(Path(name), array, info, is_real=True)
 
     def add_missing(self, sample: Sample) -> None:
-        """Random data is for a run without any real input, and for inputs that ask for it."""
+        """Fill the inputs that were given no data.
+
+        Random data is for a run without any real input, and for inputs that ask for it.
+        """
         card, model, feeds = self._card, self._card.model, self._inputs.feeds
         drawn = [
             name for name, source in sample.sources.items() if isinstance(source.content, Drawn)

@@ -1,4 +1,8 @@
-"""Tells what kind of data a file holds, and reads the kinds that describe themselves."""
+"""Tell what kind of data a file holds, and read the kinds that describe themselves.
+
+The first bytes decide, since a pipe has no suffix and a file may have the wrong one. The suffix
+counts for the kinds that have no magic number, such as raw bytes and protobuf.
+"""
 
 import os
 import re
@@ -19,12 +23,12 @@ _SOUND_MAGIC = rb"(?s).{8}WAVE|FORM.{4}AIF|fLaC[\x00\x80]"
 _MEDIA_MAGIC = b"(?s)" + b"|".join(
     [
         rb"OggS\x00",
-        rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",  # MP3, with tags and without
-        rb"\xff[\xf1\xf9]|#!AMR|caff\x00",  # AAC, AMR and Apple's CAF
-        rb"\x00.{3}(ftyp(?!avi[fs]|hei[cx]|mif1)|moov|mdat|wide)",  # MP4, M4A and QuickTime
-        rb"\x1a\x45\xdf\xa3",  # Matroska and WebM
-        rb"RIFF.{4}AVI |FLV\x01|\x30\x26\xb2\x75",  # AVI, Flash and Windows Media
-        rb"\x00\x00\x01\xba|(.{4})?G\x40[\x00\x11]",  # MPEG's program and transport streams
+        rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",  # MP3, with tags and without.
+        rb"\xff[\xf1\xf9]|#!AMR|caff\x00",  # AAC, AMR and Apple's CAF.
+        rb"\x00.{3}(ftyp(?!avi[fs]|hei[cx]|mif1)|moov|mdat|wide)",  # MP4, M4A and QuickTime.
+        rb"\x1a\x45\xdf\xa3",  # Matroska and WebM.
+        rb"RIFF.{4}AVI |FLV\x01|\x30\x26\xb2\x75",  # AVI, Flash and Windows Media.
+        rb"\x00\x00\x01\xba|(.{4})?G\x40[\x00\x11]",  # MPEG's program and transport streams.
     ]
 )
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf|nan|true|false"
@@ -32,7 +36,7 @@ _KINDS = "an image, a sound, a video, .npy, .npz, .pb, JSON, text, or raw bytes 
 
 
 def read_file(path: Path, role: str = "input") -> Content | dict[str, Content]:
-    """One tensor's data, or several by name. The file is read once, so it may be a pipe.
+    """Return one tensor's data, or several by name. The file may be a pipe.
 
     Of a folder in ONNX's test layout, `role` picks the input or the output files.
     """
@@ -68,7 +72,7 @@ def read_file(path: Path, role: str = "input") -> Content | dict[str, Content]:
 
 
 def open_file(path: Path) -> Encoded:
-    """Only the start of a regular file is read. A pipe cannot be read twice, so it is kept."""
+    """Read the start of a regular file, or the whole of a pipe, which cannot be read twice."""
     if not os.path.isfile(path) or not os.path.getsize(path):
         return Encoded("text", path, read_bytes(path), is_whole=True)
     with opened(path) as file:
@@ -107,6 +111,6 @@ def _text(file: Encoded) -> Content | dict[str, Content]:
         try:
             return read_json(file.path, file.text())
         except NotJsonError:
-            if is_named_json:  # otherwise, it may be as NumPy prints or as C declares
+            if is_named_json:  # Any other file may be as NumPy prints or as C declares.
                 raise
     return file

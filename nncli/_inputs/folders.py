@@ -1,4 +1,7 @@
-"""Finds the inputs in a folder."""
+"""Find the inputs in a folder, and pass over the notes and hidden files among them.
+
+A file that cannot be read is still listed, so that it is reported and not silently left out.
+"""
 
 import os
 import re
@@ -16,7 +19,7 @@ _MOST_NAMED = 5
 
 
 def test_data_files(folder: Path, role: str = "input") -> list[Path]:
-    """The files input_0.pb, input_1.pb and so on, if this is a folder that has them."""
+    """Return the files input_0.pb, input_1.pb and so on, if this is a folder that has them."""
     files: list[Path] = []
     while os.path.isfile(file := folder / f"{role}_{len(files)}.pb"):
         files.append(file)
@@ -24,7 +27,7 @@ def test_data_files(folder: Path, role: str = "input") -> list[Path]:
 
 
 def is_folder_of_inputs(path: Path) -> bool:
-    """One ONNX test data set is one input."""
+    """Return whether a path is a folder of several inputs. An ONNX test data set is just one."""
     return os.path.isdir(path) and not test_data_files(path)
 
 
@@ -35,7 +38,7 @@ def is_media(path: Path) -> bool:
 
 
 def folder_items(folder: Path, say: Say) -> list[Path]:
-    """What to run on: the test data sets, or else every file that is not hidden, at any depth."""
+    """List the ONNX test data sets, or else every file that is not hidden, at any depth."""
 
     def in_counting_order(path: Path) -> str:
         return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), str(path))
@@ -56,7 +59,10 @@ def folder_items(folder: Path, say: Say) -> list[Path]:
 
 
 def _files_under(root: Path, say: Say) -> Iterator[Path]:
-    """Links are followed. A lost link or a locked folder is listed, so that reading it fails."""
+    """Yield a folder's files, following links.
+
+    A broken link or a locked folder is listed, so that reading it fails.
+    """
     top = Path(os.path.realpath(root))
     entered: set[Path] = set()
     pending = [root]
@@ -84,7 +90,7 @@ def _files_under(root: Path, say: Say) -> Iterator[Path]:
 
 
 def _is_stray(file: Path, few_documents: bool) -> bool:
-    """A README, a pipe, or notes among files of another kind."""
+    """Return whether a file is a README, a pipe, or notes among files of another kind."""
     if re.fullmatch(_NOT_DATA, file.name, re.IGNORECASE):
         return True
     if not os.path.isfile(file):

@@ -1,4 +1,8 @@
-"""Fits a picture to an input: its size, channels, layout and range of values."""
+"""Fit a picture to an input: its size, channels, layout and range of values.
+
+Pillow does the resizing, as it does in transformers' image processors, so that the pixels match.
+Images of more than 8 bits are resized in floats, to keep their low bits.
+"""
 
 from pathlib import Path
 
@@ -59,12 +63,12 @@ def fit_picture(
 
 
 def _geometry(
-    own: Size, spec: ImageInput, layout: ImageLayout, sizes: Sizes
+    original: Size, spec: ImageInput, layout: ImageLayout, sizes: Sizes
 ) -> tuple[Size, tuple[int, int, int, int]]:
     """Return the size to resize to, and the part of that to keep."""
     fixed, processor = (layout.sizes["W"], layout.sizes["H"]), spec.processor
     if processor and (processor.resize or processor.crop):
-        size = processor.resize.of(own) if processor.resize else own
+        size = processor.resize.of(original) if processor.resize else original
         kept = processor.crop or size
         if all(side in (None, has) for side, has in zip(fixed, kept, strict=True)):
             margins = [(whole - part) / 2 for whole, part in zip(size, kept, strict=True)]
@@ -76,7 +80,7 @@ def _geometry(
                 f"'{spec.port}' is {spec.info}; to stretch it to a size, give that with --shape"
             )
     sizes.guessed |= None in fixed
-    size = fixed[0] or own[0], fixed[1] or own[1]
+    size = fixed[0] or original[0], fixed[1] or original[1]
     return size, (0, 0, *size)
 
 
@@ -87,7 +91,7 @@ def _in_bytes(image: Image.Image, channels: int) -> Image.Image:
 
 
 def _in_floats(picture: Picture, channels: int) -> list[Image.Image]:
-    """Pillow resizes floats one channel at a time."""
+    """Return a float image for each channel, since Pillow resizes floats one channel at a time."""
     values, white = picture.deep, picture.white or 1
     assert values is not None
     if channels == 1 and values.shape[2] == 3:
@@ -106,7 +110,7 @@ def _scaled(path: Path, pixels: Array, picture: Picture, spec: ImageInput) -> tu
     if white is None and (stated is None or stated.source == ASSUMED):
         return pixels, Fact(spec.port, "values", "the image's own", "the image")
     if white is not None and picture.deep is not None:
-        pixels = pixels.clip(0, white)  # some filters overshoot
+        pixels = pixels.clip(0, white)  # Some filters overshoot.
         if stated is None and dtype.itemsize > 1:
             return np.rint(pixels).astype(int), spec.values
         pixels = pixels * np.float32(255 / white)

@@ -1,4 +1,8 @@
-"""The arrays for one run of a model, with where they came from."""
+"""Keep the arrays for one run of a model, with where they came from.
+
+Reports show that origin, and a run that fails uses it to say whether nncli's guesses may be the
+cause.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +19,7 @@ from .names import type_name
 
 
 class Fitted(NamedTuple):
-    """An input's values, what was done to make them, and the card's facts that this rests on."""
+    """These are an input's values, the steps that made them, and the card's facts behind those."""
 
     values: Array
     steps: list[str]
@@ -23,7 +27,7 @@ class Fitted(NamedTuple):
 
 
 class SeenImage(NamedTuple):
-    """What a model saw of a picture."""
+    """This is the part of a picture that a model saw, and the size at which it saw it."""
 
     picture: Picture
     size: tuple[int, int]
@@ -37,7 +41,7 @@ class Inputs:
     # This has the file of each input that the user gave data for.
     files: dict[str, Path] = field(default_factory=dict)
     facts: list[Fact] = field(default_factory=list)
-    # Whether nncli chose a size that the model leaves free, and whether any data is random.
+    # These tell whether nncli chose a size that was left free, and whether any data is random.
     is_guessed: bool = False
     is_random: bool = False
     view: SeenImage | None = None
@@ -58,7 +62,7 @@ class Inputs:
 
     @contextmanager
     def explaining_guesses(self) -> Iterator[None]:
-        """If a run fails, the cause may be what nncli chose and not what the user gave."""
+        """Add a hint to a run's error if the cause may be a size or data that nncli chose."""
         try:
             yield
         except InputError as error:

@@ -1,4 +1,8 @@
-"""Arrays in JSON: a list, or an object of lists."""
+"""Read arrays from JSON: a list, or an object of lists.
+
+Nested lists are flattened here and not by NumPy, so that a ragged list or a null gets an error that
+names the cause.
+"""
 
 import json
 from collections import Counter
@@ -15,7 +19,7 @@ _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 
 
 class NotJsonError(InputError):
-    """The text may still be numbers in another form."""
+    """The text is not JSON, but may still be numbers in another form."""
 
 
 def read_json(path: Path, text: str) -> Content | dict[str, Content]:
@@ -31,7 +35,7 @@ def read_json(path: Path, text: str) -> Content | dict[str, Content]:
         raise InputError(f"'{path}' is nested too deeply") from None
     except InputError:
         raise
-    except ValueError as error:  # bad syntax, or a number of thousands of digits
+    except ValueError as error:  # The syntax is bad, or a number has thousands of digits.
         raise NotJsonError(f"'{path}' is not valid JSON: {error}") from None
     if isinstance(document, dict):
         return {name: json_array(f"'{name}' in '{path}'", v) for name, v in document.items()}
@@ -54,6 +58,6 @@ def json_array(where: str, lists: Any) -> Listed:
     check_limit("rank", len(shape), where)
     if all(item in _NON_FINITE for item in items if isinstance(item, str)):
         array = np.array([float(item) if isinstance(item, str) else item for item in items])
-    else:  # NumPy's own strings would each be as wide as the longest
+    else:  # NumPy's own strings would each be as wide as the longest.
         array = np.array(list(map(str, items)), object)
     return Listed(array.reshape(shape), is_flat=len(shape) <= 1)

@@ -1,4 +1,7 @@
-"""Decodes videos and compressed sounds, through PyAV."""
+"""Decode videos and compressed sounds with PyAV, which is optional.
+
+Both are yielded piece by piece, so that memory does not grow with a file's length.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +25,7 @@ def has_video(file: Encoded) -> bool:
 
 
 def frames_in(file: Encoded) -> Iterator[tuple[Picture, float | None]]:
-    """Give each frame upright, with its time in seconds."""
+    """Yield each frame upright, with its time in seconds."""
     from PIL import Image
 
     from .pictures import deep_picture
@@ -43,7 +46,7 @@ def frames_in(file: Encoded) -> Iterator[tuple[Picture, float | None]]:
 
 
 def blocks_in(file: Encoded) -> Iterator[tuple[Array, int]]:
-    """Give a sound piece by piece, as [samples, channels] with its rate."""
+    """Yield a sound piece by piece, as [samples, channels] with its rate."""
     with _container(file, "sound") as container:
         import av
 
@@ -73,7 +76,7 @@ def _converted(file: Encoded, in_floats: Any, frame: Any) -> Any:
 
 
 def _video_in(container: Any) -> Any:
-    """A song's cover is a video stream too, but not a video."""
+    """Return the first video stream that is not a still picture, such as a song's cover."""
     from av.stream import Disposition
 
     moving = (x for x in container.streams.video if not x.disposition & Disposition.attached_pic)

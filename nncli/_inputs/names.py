@@ -1,4 +1,4 @@
-"""The names that users know tensors and types by."""
+"""Give tensors and dtypes the names that users see, in reports and in .npz files."""
 
 import re
 from collections.abc import Collection, Container
@@ -6,18 +6,18 @@ from itertools import count
 
 from ..runtime.network import DType
 
-# In bytes. Both leave room for a suffix, within what file systems take.
+# These are in bytes. Both leave room for a suffix, within what file systems take.
 _LONGEST_PART, _LONGEST_PATH = 240, 900
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
-    """The name itself, or else NAME~2, NAME~3 and so on."""
+    """Return the name itself if it is free, or else NAME~2, NAME~3 and so on."""
     candidates = (f"{name}~{number}" if number > 1 else name for number in count(1))
     return next(one for one in candidates if one not in taken)
 
 
 def member_names(names: Collection[str]) -> dict[str, str]:
-    """Each tensor's key in an .npz file: its own name, if that is safe to unpack."""
+    """Return each tensor's key in an .npz file, which is its name if that is safe to unpack."""
     members = {name: _unpackable(name) for name in names}
     taken = {name for name in names if members[name] == name}
     for name, member in members.items():

@@ -1,4 +1,10 @@
-"""Numbers as text, separated by spaces, tabs, commas, semicolons or lines."""
+"""Read numbers from text, separated by spaces, tabs, commas, semicolons or lines.
+
+This is a tokenizer and no CSV reader: it also takes what NumPy prints, C initializers and
+ExecuteNetwork's files, whose separators may be mixed and whose rows may be wrapped. A comma that
+could be either a separator or a decimal mark is settled by the header or by the tensor's size, or
+else refused.
+"""
 
 import re
 from collections.abc import Callable
@@ -9,7 +15,7 @@ import numpy as np
 
 from ..runtime.network import Array, InputError
 
-# Each line's number in the file, and its text.
+# Each line comes as its number in the file, and its text.
 _Lines: TypeAlias = list[tuple[int, str]]
 
 _TIDY = str.maketrans(dict.fromkeys("[]{}", " ") | {"\N{MINUS SIGN}": "-"})
@@ -21,7 +27,7 @@ THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}((,[0-9]{3})+(\.[0-9]*)?|(\.[0-9]{3
 _GAP = re.compile(r'[0-9]"? *([,;]) *(?:"" *)?\1[\s,;"]*[-+.0-9]')
 # ExecuteNetwork writes the tensor's name and a colon before the values.
 _NAME = re.compile(r"^\s*\S+:\s")
-# Not a spreadsheet's #N/A or #DIV/0!.
+# A spreadsheet's #N/A or #DIV/0! is no comment.
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")
 _TRUTH = {"true": 1, "false": 0}
 # pandas and R leave the heading of their row labels empty. pandas reads that back as this name.
@@ -30,7 +36,7 @@ _FIELD = re.compile(r'"[^"]*"|[^;\t|]+')
 
 
 class Rows(NamedTuple):
-    """How a file's numbers lie in its lines."""
+    """This says how a file's numbers lie in its lines."""
 
     lengths: list[int]
     has_header: bool = False
@@ -39,12 +45,14 @@ class Rows(NamedTuple):
 def read_numbers(
     path: Path, text: str, is_dequantizable: bool, fits: Callable[[int], bool]
 ) -> tuple[Array, Rows, list[str]]:
-    """The numbers, in rows if the lines are equally long; their lines; and what was done.
+    """Return the numbers, how they lie in their lines, and the steps that were taken.
 
-    They are integers if all are written so. `fits` tells whether the tensor takes that many.
+    They are in rows if the lines are equally long, and are integers if all are written so. `fits`
+    tells whether the tensor takes that many.
     """
     lines, header, steps = _data_lines(path, text)
-    if any(_QUOTED_COMMA.search(line) for _, line in lines):  # so the other commas divide cells
+    if any(_QUOTED_COMMA.search(line) for _, line in lines):
+        # Decimal commas are quoted, so the other commas divide cells.
         lines = [(n, re.sub('("[^"]*")|,', lambda found: found[1] or ";", s)) for n, s in lines]
     if _has_decimal_commas(path, lines, header, is_dequantizable, fits):
         rows = [[c.replace(",", ".") for c in _CELL_WITH_COMMAS.findall(s)] for _, s in lines]
@@ -78,7 +86,7 @@ def read_numbers(
 
 
 def _begins_with_column_numbers(rows: list[list[str]]) -> bool:
-    """0, 1, 2 and so on, above rows of decimals."""
+    """Return whether the first row is 0, 1, 2 and so on, above a row of decimals."""
     first, *rest = rows
     counts = len(first) > 1 and first == list(map(str, range(len(first))))
     return counts and bool(rest) and all("." in cell for cell in rest[0])
@@ -97,7 +105,10 @@ def as_number(cell: str) -> int | float | None:
 
 
 def _data_lines(path: Path, text: str) -> tuple[_Lines, str, list[str]]:
-    """Without comments, empty rows, row labels and headings; and the last heading."""
+    """Return the lines of numbers, the last heading above them, and the steps that were taken.
+
+    Comments, empty rows and row labels are left out.
+    """
     tidied = (_COMMENT.sub("", line).translate(_TIDY) for line in text.splitlines())
     lines = [(number, line) for number, line in enumerate(tidied, 1) if _CELL.search(line)]
     if not lines:
@@ -114,7 +125,10 @@ def _data_lines(path: Path, text: str) -> tuple[_Lines, str, list[str]]:
 
 
 def _without_row_labels(lines: _Lines) -> _Lines | None:
-    """From the header on, if its first cell is empty and that of every later row is not."""
+    """Return the lines from the header on, without their first column, if that is an index.
+
+    It is one if its heading is empty, and none of its cells is.
+    """
     for start, (_, header) in enumerate(lines[:-1]):
         names = _CELL.findall(header)
         is_numbered = names == list(map(str, range(len(names))))
@@ -131,7 +145,7 @@ def _without_row_labels(lines: _Lines) -> _Lines | None:
 def _has_decimal_commas(
     path: Path, lines: _Lines, header: str, is_dequantizable: bool, fits: Callable[[int], bool]
 ) -> bool:
-    """Whether 1,5 is one number. Where the file leaves that open, it is refused."""
+    """Return whether 1,5 is one number. A file that leaves that open is refused."""
     cells = [
         (number, cell.rstrip(",")) for number, s in lines for cell in _CELL_WITH_COMMAS.findall(s)
     ]
@@ -139,7 +153,7 @@ def _has_decimal_commas(
     if not joined:
         return False
     line_number, example = joined[0]
-    # Whether something other than commas sets the cells apart.
+    # The cells are divided if something other than commas sets them apart.
     is_divided = len(cells) > len(lines) or f'"{example}"' in dict(lines)[line_number]
     marked = [(number, cell) for number, cell in joined if THOUSANDS.fullmatch(cell)]
     # 1,234 has a decimal comma if 1,5 is beside it. 1.234,5 has both marks in any company.

@@ -1,4 +1,7 @@
-"""Decodes an image file, frame by frame, with Pillow."""
+"""Decode an image file, frame by frame, with Pillow.
+
+Pillow's conversions drop all but 8 bits, so deeper images are also kept as arrays of floats.
+"""
 
 import re
 import warnings
@@ -17,7 +20,7 @@ from ..runtime.network.errors import LimitError
 from ..runtime.network.limits import limit
 from .contents import Encoded, Picture
 
-# A pixel takes four bytes, in each of the copies that turn, convert and compose it.
+# A pixel takes four bytes, in each of the copies that rotate, convert and compose it.
 _BYTES_A_PIXEL = 32
 # Pillow hands PostScript, which is a program, to Ghostscript. An IPTC file may hold some.
 _PROGRAMS = ("EPS", "IPTC")
@@ -32,12 +35,12 @@ def is_image(file: Encoded) -> bool:
                 return bool(Image.open(stream).format)
         except UnidentifiedImageError:
             return False
-        except Exception:  # the image is damaged, and `pictures_in` says how
+        except Exception:  # The image is damaged, and `pictures_in` says how.
             return True
 
 
 def pictures_in(file: Encoded) -> Iterator[Picture]:
-    """Give the picture, or each frame of an animation, or each page of a TIFF file."""
+    """Yield the picture, or each frame of an animation, or each page of a TIFF file."""
     with file.open() as stream:
         with decoding(file.path):
             image = Image.open(stream)
@@ -61,7 +64,7 @@ def picture_of(image: Image.Image, low_bytes: Image.Image | None = None) -> Pict
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         steps.append("turned it upright")
     upright = ImageOps.exif_transpose(image)
-    if upright.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits
+    if upright.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits.
         values = np.asarray(upright)
         picture = deep_picture(values[..., None], _white_of(image), steps)
         if "transparency" in upright.info:
@@ -99,7 +102,10 @@ def _is_preview(page: Image.Image) -> bool:
 
 
 def _low_bytes(file: Encoded, image: Any, frame: int) -> Image.Image | None:
-    """Pillow keeps only the high byte of a 16-bit colour. The other byte order gives the low."""
+    """Return the low bytes of a 16-bit colour image, or None for any other image.
+
+    Pillow keeps only the high bytes. Decoding again in the other byte order gives the low ones.
+    """
     if not image.tile or image.mode.startswith(("I", "F")):
         return None
     codec, _, _, arguments = image.tile[0]
@@ -137,13 +143,13 @@ def decoding(path: Path) -> Iterator[None]:
             f"the image '{path}' has over {most_pixels():,} pixels, which is all that the limit "
             "tensor_bytes allows. Raise it with --limit tensor_bytes=N"
         ) from None
-    except Exception as error:  # each of Pillow's decoders fails in its own ways
+    except Exception as error:  # Each of Pillow's decoders fails in its own ways.
         raise InputError(f"cannot read the image '{path}': {str(error) or 'damaged'}") from None
 
 
 @contextmanager
 def _bounded() -> Iterator[None]:
-    """Pillow's own bound is used, since it also covers the frames inside a file."""
+    """Bound an image's size by Pillow's own limit, which also covers the frames inside a file."""
     with quietly():
         warnings.simplefilter("error", Image.DecompressionBombWarning)
         before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, most_pixels()

@@ -1,4 +1,8 @@
-"""Seeded random inputs that a network can run on: indices stay in range, and masks hide nothing."""
+"""Draw seeded random inputs that a model can run on.
+
+Uniform noise would not do for every input, so the graph and the inputs' roles decide the range:
+indices stay within their table, and masks hide nothing.
+"""
 
 from math import prod
 
@@ -19,7 +23,7 @@ class RandomData:
         try:
             values, contents = self._values(name, shape)
             return np.asarray(values).astype(self._card.inputs[name].dtype, copy=False), contents
-        except ValueError as error:  # there are too many elements, or too many axes
+        except ValueError as error:  # There are too many elements, or too many axes.
             raise InputError(f"the input '{name}' cannot be {list(shape)}: {error}") from None
 
     def _values(self, name: str, shape: tuple[int, ...]) -> tuple[Array, str]:
@@ -45,7 +49,7 @@ class RandomData:
             return _filled(tested, shape)
         if dtype.itemsize <= 2 and graph.becomes_float(tensor):
             return self._integers(low, high, shape)
-        return _filled(1, shape)  # 1 is safe as a size, a divisor, a mask, and nearly any index
+        return _filled(1, shape)  # A 1 is safe as a size, a divisor, a mask, and nearly any index.
 
     def _integers(self, low: int, high: int, shape: tuple[int, ...]) -> tuple[Array, str]:
         return self._rng.integers(low, high, shape, endpoint=True), f"from {low} to {high}"

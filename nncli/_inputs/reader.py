@@ -1,4 +1,8 @@
-"""Turns files and texts into a stream of samples, decoding no more than is asked for."""
+"""Convert files and texts into a lazy stream of samples.
+
+A folder's files, a video's frames, a sound's windows and a file's lines all come out as the same
+stream. So one loop runs them all, and nothing is decoded before it is asked for.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -22,7 +26,10 @@ from .texts import TYPED, texts_in, typed_texts
 
 
 class SampleReader:
-    """`hears_whole` tells whether the model's task takes a recording as one sample."""
+    """A reader makes one model's samples.
+
+    `hears_whole` tells whether the model's task takes a recording as one sample.
+    """
 
     def __init__(self, card: ModelCard, say: Say, hears_whole: Callable[[], bool]) -> None:
         self._card, self._say, self._hears_whole = card, say, hears_whole
@@ -31,7 +38,7 @@ class SampleReader:
     def read(
         self, request: InputRequest, track: Callable[[list[Path]], Iterator[Path]] = iter
     ) -> tuple[FileSet | None, Iterator[Sample]]:
-        """Return the files that take turns, if there are any, and all the samples.
+        """Return the files to run one by one, if there are any, and all the samples.
 
         The files pass through `track` as they are opened, which can show the progress.
         """
@@ -43,9 +50,9 @@ class SampleReader:
         if (found := file_set(files, request, self._say)) is None:
             return None, self.of_files(files, request)
         before, (port, _), after = (
-            files[: found.place],
-            files[found.place],
-            files[found.place + 1 :],
+            files[: found.position],
+            files[found.position],
+            files[found.position + 1 :],
         )
         each = (
             self.of_files([*before, (port, x), *after], request, str(x)) for x in track(found.items)
@@ -65,7 +72,10 @@ class SampleReader:
         return numbered(samples(), file)
 
     def of_sources(self, sources: Callable[[], Mapping[str, InputData]]) -> Iterator[Sample]:
-        """`sources` is called when the first sample is wanted, so that its failure is one too."""
+        """Make samples of what `sources` returns.
+
+        It is called when the first sample is wanted, so that its failure becomes a sample too.
+        """
 
         def samples() -> Iterator[Sample]:
             yield from self._samples(sources(), None)
@@ -97,7 +107,10 @@ class SampleReader:
         }
 
     def _samples(self, given: Mapping[str, InputData], file: str | None) -> Iterator[Sample]:
-        """One input's file may give several samples. The others stay the same for all of those."""
+        """Yield the samples of one set of inputs.
+
+        One input's file may give several. The other inputs stay the same for all of those.
+        """
         sources = self._with_sentences(given)
         real = [source.path for source in sources.values() if not isinstance(source.content, Drawn)]
         base = Sample("array" if real else "random", sources, place=SampleOrigin(file))
@@ -112,13 +125,13 @@ class SampleReader:
             main = main or first[0]
             series = chain(first, parts) if first[1:] else series
         for sample in series or [main or base]:
-            own = {sample.port: sample.sources[sample.port]} if sample.port else {}
-            path = own[sample.port].path if sample.port else next(iter(real), None)
-            place = SampleOrigin(file or (str(path) if path else None), *sample.place[1:])
-            yield Sample(sample.kind, {**base.sources, **own}, sample.port, place)
+            varying = {sample.port: sample.sources[sample.port]} if sample.port else {}
+            path = varying[sample.port].path if sample.port else next(iter(real), None)
+            origin = SampleOrigin(file or (str(path) if path else None), *sample.place[1:])
+            yield Sample(sample.kind, {**base.sources, **varying}, sample.port, origin)
 
     def _with_sentences(self, sources: Mapping[str, InputData]) -> dict[str, InputData]:
-        """A file for the token ids may hold those, or the texts that they are to come from."""
+        """Replace a text file for the token ids by its texts, unless it holds ids."""
         card, roles = self._card, (Role.TOKEN_IDS, Role.ATTENTION_MASK, Role.SEGMENTS)
         for name in card.with_role(*roles) if card.ids else ():
             path, file = sources.get(name, (TYPED, None))
@@ -129,7 +142,7 @@ class SampleReader:
             if card.has_tokenizer:
                 others = {key: source for key, source in sources.items() if key != name}
                 return {**others, str(card.ids): InputData(path, texts_in(file))}
-            try:  # a few numbers may lie under a long title
+            try:  # A few numbers may lie under a long title.
                 to_array(path, file, card.inputs[name].info, card.known(name))
             except InputError as error:
                 raise InputError(f"{error}\nIf it holds sentences: {NEEDS_TOKENIZER}.") from None
@@ -148,7 +161,10 @@ class SampleReader:
         return self._images(sample) if source.is_media else None
 
     def _are_images(self, sample: Sample) -> bool:
-        """A video is its frames to a model that takes images, and its sound to any other."""
+        """Return whether a file is read as images.
+
+        A video is its frames to a model that takes images, and its sound to any other.
+        """
         assert sample.port
         card, file = self._card, sample.content
         if file.kind != "media":
@@ -186,8 +202,8 @@ class SampleReader:
             return
         for sound in sounds_in(recording, card, sample.port, sample.sources):
             start, end = sound.window.start / sound.rate, sound.window.end / sound.rate
-            place = SampleOrigin(start=start, end=end) if sound.windowing else SampleOrigin()
-            yield _part(sample, "sound", sound, place)
+            origin = SampleOrigin(start=start, end=end) if sound.windowing else SampleOrigin()
+            yield _part(sample, "sound", sound, origin)
 
     def _given_rate(self, sources: Mapping[str, InputData]) -> int | None:
         card = self._card
@@ -199,5 +215,5 @@ class SampleReader:
         return None
 
 
-def _part(sample: Sample, kind: str, content: object, place: SampleOrigin) -> Sample:
-    return Sample(kind, sample.holding(content).sources, sample.port, place)
+def _part(sample: Sample, kind: str, content: object, origin: SampleOrigin) -> Sample:
+    return Sample(kind, sample.holding(content).sources, sample.port, origin)

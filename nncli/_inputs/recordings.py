@@ -1,4 +1,7 @@
-"""Reads a sound as it is needed, at the model's rate, and cuts it into windows."""
+"""Read a sound as it is needed, at the model's sample rate, and cut it into windows.
+
+Decoding and resampling both stream, so a long recording needs memory for only a window or so.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, count
@@ -27,42 +30,47 @@ class SoundWindow(NamedTuple):
 
 
 class Recording:
-    """A sound that is read once, from start to end. Its blocks are [samples, channels]."""
+    """A recording is a sound that is read once, in blocks of [samples, channels]."""
 
     def __init__(self, path: Path, rate: int, blocks: Iterable[Array], steps: list[str]) -> None:
         self.path, self.rate, self.steps = path, rate, steps
         self._blocks = (block for block in blocks if block.size)
         if (first := next(self._blocks, None)) is None:
             raise InputError(f"the sound '{path}' has no samples at {rate} Hz")
-        self._held = first
+        self._buffer = first
 
     def head(self, length: int | None = None) -> Array:
-        """Return the next samples, or else all, without passing them. They may be too few."""
-        blocks, held = [self._held], len(self._held)
-        while (length is None or held < length) and (block := next(self._blocks, None)) is not None:
+        """Return the next samples, or else all, without consuming them. They may be too few."""
+        blocks, buffered = [self._buffer], len(self._buffer)
+        while (length is None or buffered < length) and (
+            block := next(self._blocks, None)
+        ) is not None:
             blocks.append(block)
-            held += len(block)
-            check_size(f"the sound '{self.path}'", (held, block.shape[1]), FLOAT32)
+            buffered += len(block)
+            check_size(f"the sound '{self.path}'", (buffered, block.shape[1]), FLOAT32)
         if len(blocks) > 1:
-            self._held = np.concatenate(blocks)
-        return self._held[:length]
+            self._buffer = np.concatenate(blocks)
+        return self._buffer[:length]
 
     def windows(self, length: int, hop: int, context: int = 0) -> Iterator[SoundWindow]:
-        """Each window begins with `context` samples from before it, which at first are silence."""
-        check_size(f"a window of '{self.path}'", (length, self._held.shape[1]), FLOAT32)
-        self._held = np.pad(self._held, [(context, 0), (0, 0)])
+        """Yield windows of `length` samples, one every `hop`.
+
+        Each begins with `context` samples from before it, which at first are silence.
+        """
+        check_size(f"a window of '{self.path}'", (length, self._buffer.shape[1]), FLOAT32)
+        self._buffer = np.pad(self._buffer, [(context, 0), (0, 0)])
         reach = max(length, hop + context)
         for start in count(0, hop):
             is_last = len(self.head(reach + 1)) <= reach
-            samples = self._held[:length]
+            samples = self._buffer[:length]
             yield SoundWindow(samples, start, start + len(samples) - context, is_last)
             if is_last:
                 return
-            self._held = self._held[hop:]
+            self._buffer = self._buffer[hop:]
 
 
 def read_recording(file: Encoded, card: ModelCard, given_rate: int | None) -> Recording:
-    """`given_rate` is what the user gives the model's own input for the rate."""
+    """Open a sound. `given_rate` is what the user gives the model's input for the sample rate."""
     if file.kind == "media":
         from .media import blocks_in
 
@@ -71,19 +79,19 @@ def read_recording(file: Encoded, card: ModelCard, given_rate: int | None) -> Re
         pieces = _uncompressed(file)
     if (first := next(pieces, None)) is None:
         raise InputError(f"the sound '{file.path}' has no samples")
-    own = first[1]
-    if own > HIGHEST_RATE:
-        raise InputError(f"the sound '{file.path}' is damaged: it claims a rate of {own} Hz")
-    rate = _rate_for(file.path, own, card, given_rate)
+    file_rate = first[1]
+    if file_rate > HIGHEST_RATE:
+        raise InputError(f"the sound '{file.path}' is damaged: it claims a rate of {file_rate} Hz")
+    rate = _rate_for(file.path, file_rate, card, given_rate)
     blocks: Iterable[Array] = (samples for samples, _ in chain([first], pieces))
-    steps = [f"read a sound at {own} Hz"]
-    if rate != own:
-        blocks = _resampled(file.path, blocks, first[0].shape[1], own, rate)
+    steps = [f"read a sound at {file_rate} Hz"]
+    if rate != file_rate:
+        blocks = _resampled(file.path, blocks, first[0].shape[1], file_rate, rate)
         steps.append(f"resampled it to {rate} Hz")
     return Recording(file.path, rate, blocks, steps)
 
 
-def _rate_for(path: Path, own: int, card: ModelCard, given: int | None) -> int:
+def _rate_for(path: Path, file_rate: int, card: ModelCard, given: int | None) -> int:
     if given and card.flags.rate not in (None, given):
         raise InputError(
             f"--rate is {card.flags.rate}, but the model's rate input is given {given}"
@@ -92,24 +100,24 @@ def _rate_for(path: Path, own: int, card: ModelCard, given: int | None) -> int:
         return given
     if card.rate:
         rate, source = card.rate
-        return own if source == GRAPH and own == _TELEPHONE_RATE else rate
-    if own != USUAL_RATE and not card.with_role(Role.RATE):
+        return file_rate if source == GRAPH and file_rate == _TELEPHONE_RATE else rate
+    if file_rate != USUAL_RATE and not card.with_role(Role.RATE):
         raise InputError(
-            f"'{path}' is at {own} Hz, and nothing says which rate the model works at; give that "
-            f"with --rate. For most models it is --rate {USUAL_RATE}"
+            f"'{path}' is at {file_rate} Hz, and nothing says which rate the model works at; give "
+            f"that with --rate. For most models it is --rate {USUAL_RATE}"
         )
-    return own
+    return file_rate
 
 
 def _resampled(
-    path: Path, blocks: Iterable[Array], channels: int, own: int, rate: int
+    path: Path, blocks: Iterable[Array], channels: int, file_rate: int, rate: int
 ) -> Iterator[Array]:
     import soxr
 
-    stream = soxr.ResampleStream(own, rate, channels)
+    stream = soxr.ResampleStream(file_rate, rate, channels)
     for block in blocks:
         check_size(
-            f"the sound '{path}' at {rate} Hz", (len(block) * rate // own, channels), FLOAT32
+            f"the sound '{path}' at {rate} Hz", (len(block) * rate // file_rate, channels), FLOAT32
         )
         yield stream.resample_chunk(np.ascontiguousarray(block))
     yield stream.resample_chunk(np.zeros((0, channels), np.float32), last=True)

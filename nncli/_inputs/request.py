@@ -1,4 +1,4 @@
-"""What a command's user asks a model to be given, and the files that this stands for."""
+"""Describe what a command's user gives a model, and list the files that this stands for."""
 
 import os
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class InputRequest:
     # A path among these stands for the texts in that file.
     texts: Sequence[str | Path] = ()
     pairs: Sequence[str | Path] = ()
-    # This is the place of one of `files`, and further files that take turns with it.
+    # This is the index of one of `files`, and further files that each get a run in its stead.
     more: tuple[int, Sequence[str]] | None = None
 
 
@@ -43,11 +43,12 @@ def input_ports(card: ModelCard) -> NamedPorts:
 
 
 class FileSet(NamedTuple):
-    """The files that take turns at one --input: those of a folder, or several that are named."""
+    """A file set is a folder's files, or several named ones, that each get a run at one --input."""
 
     root: Path
     items: list[Path]
-    place: int
+    # This is the index of that --input.
+    position: int
     is_folder: bool
 
     def relative(self, item: Path) -> Path:
@@ -56,22 +57,24 @@ class FileSet(NamedTuple):
 
 def file_set(files: Sequence[Named], request: InputRequest, say: Say) -> FileSet | None:
     more = dict([request.more]) if request.more else {}
-    places = [at for at, (_, path) in enumerate(files) if at in more or is_folder_of_inputs(path)]
-    if len(places) > 1:
+    positions = [
+        at for at, (_, path) in enumerate(files) if at in more or is_folder_of_inputs(path)
+    ]
+    if len(positions) > 1:
         raise InputError("only one --input may be a folder; put each run's inputs in one .npz")
-    if not places:
+    if not positions:
         return None
-    paths = [files[places[0]][1], *map(Path, more.get(places[0], ()))]
+    paths = [files[positions[0]][1], *map(Path, more.get(positions[0], ()))]
     items = [
         x for one in paths for x in (folder_items(one, say) if is_folder_of_inputs(one) else [one])
     ]
     protect(items)
     root = Path(os.path.commonpath([x.absolute().parent for x in paths])) if more else paths[0]
-    return FileSet(root, items, places[0], not more)
+    return FileSet(root, items, positions[0], not more)
 
 
 class Notes:
-    """The first sample's steps stand for all. Of the later ones, a few warnings are passed on."""
+    """Notes pass on the first sample's steps, which stand for all, and a few later warnings."""
 
     def __init__(self, say: Say) -> None:
         self._say, self._warnings = say, 0

@@ -1,4 +1,7 @@
-"""A sample is what one answer is about: a file, a text, a video's frame or a sound's window."""
+"""Define the sample, which is what one answer is about: a file, a text, a frame or a window.
+
+A failure travels in the stream as a sample too, so that one bad file does not end a folder's run.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +12,10 @@ from .contents import InputData
 
 
 class SampleOrigin(NamedTuple):
-    """Where a sample comes from. Lines count from 1, frames from 0, and times are in seconds."""
+    """This says where a sample comes from.
+
+    Lines count from 1, frames from 0, and times are in seconds.
+    """
 
     file: str | None = None
     line: int | None = None
@@ -26,10 +32,10 @@ class Sample:
     # This is the input that takes the image, the sound or the text.
     port: str | None = None
     place: SampleOrigin = SampleOrigin()  # noqa: RUF009
-    # These place it among the samples of one file.
+    # These give its position among the samples of one file.
     index: int = 0
     is_last: bool = True
-    # A sample that cannot be read or run keeps its turn, so that the others can go on.
+    # A sample that cannot be read or run stays in the stream, so that the others can go on.
     error: Error | MemoryError | None = None
 
     @property
@@ -38,7 +44,7 @@ class Sample:
 
     @property
     def is_part(self) -> bool:
-        """Whether its file gives a series of samples."""
+        """Return whether the sample's file gives a series of samples."""
         return bool(self.index) or not self.is_last or self.place.end is not None
 
     def holding(self, content: Any) -> "Sample":
@@ -54,18 +60,18 @@ def cause_of(error: Error | MemoryError) -> str:
 
 def numbered(samples: Iterable[Sample], file: str | None) -> Iterator[Sample]:
     """Number the samples of one file. A failure to read on becomes the last of them."""
-    held = None
+    previous = None
     try:
         for sample in samples:
-            if held:
-                held.is_last, sample.index = False, held.index + 1
-                yield held
-            held = sample
+            if previous:
+                previous.is_last, sample.index = False, previous.index + 1
+                yield previous
+            previous = sample
     except (Error, MemoryError) as error:
         failure = Sample("array", place=SampleOrigin(file), error=error)
-        if held:
-            held.is_last, failure.kind, failure.index = False, held.kind, held.index + 1
-            yield held
-        held = failure
-    if held:
-        yield held
+        if previous:
+            previous.is_last, failure.kind, failure.index = False, previous.kind, previous.index + 1
+            yield previous
+        previous = failure
+    if previous:
+        yield previous

@@ -1,4 +1,8 @@
-"""Decides which pieces of a recording a model runs on, and fits each to the input."""
+"""Decide which pieces of a recording a model runs on, and fit each to the input.
+
+A sound that is longer than a fixed input is cut into windows and not cut short, so that none of it
+goes unread.
+"""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -29,7 +33,7 @@ class Windowing(NamedTuple):
 
 
 class Sound(NamedTuple):
-    """What one run hears: a whole recording, or one window of it."""
+    """A sound is what one run gets: a whole recording, or one window of it."""
 
     window: SoundWindow
     rate: int
@@ -57,7 +61,7 @@ def fixed_length(path: Path, card: ModelCard, name: str) -> int | None:
 def sounds_in(
     recording: Recording, card: ModelCard, name: str, given: Collection[str]
 ) -> Iterator[Sound]:
-    """Give the whole recording if one run does it justice, and otherwise each of its windows."""
+    """Yield the whole recording if one run can take it, and otherwise each of its windows."""
     flags, rate, steps = card.flags, recording.rate, recording.steps
     length, hop = fixed_length(recording.path, card, name), flags.hop
     carried = card.carried(name, given)
@@ -82,7 +86,7 @@ def sounds_in(
 
 
 def _detects_voice(card: ModelCard, carried: Collection[str]) -> bool:
-    """Whether it takes a rate, and gives one score besides its state."""
+    """Return whether the model takes a sample rate, and gives one score besides its state."""
     shapes = [output.shape[1:] for name, output in card.outputs.items() if name not in carried]
     return bool(card.with_role(Role.RATE)) and shapes == [(1,)]
 

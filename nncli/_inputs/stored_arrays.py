@@ -1,4 +1,8 @@
-"""Arrays in .npy, .npz and ONNX's .pb. No header's sizes are believed before they are checked."""
+"""Read arrays from .npy, .npz and ONNX's .pb files.
+
+The files may be hostile, so a header's sizes are checked against the data and the limits before
+anything is allocated, and pickles are refused.
+"""
 
 import io
 import sys
@@ -42,13 +46,13 @@ def read_npz(path: Path, contents: bytes) -> dict[str, Content]:
 
 
 def read_tensor_proto(path: Path, contents: bytes) -> tuple[str, Array]:
-    import onnx.numpy_helper  # slow to import
+    import onnx.numpy_helper  # It is slow to import.
 
     with _reading(path, "an ONNX tensor"):
         tensor = onnx.TensorProto.FromString(contents)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raise ValueError("its data is in another file")
-        _check_shape(tensor.dims, 8 * len(contents), f"'{path}'")  # no type is under one bit
+        _check_shape(tensor.dims, 8 * len(contents), f"'{path}'")  # No dtype is under one bit.
         return str(tensor.name), _valid(onnx.numpy_helper.to_array(tensor))
 
 
@@ -59,7 +63,7 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
             yield
     except Error:
         raise
-    except Exception as error:  # NumPy, zipfile, zlib, protobuf and onnx each have their own
+    except Exception as error:  # NumPy, zipfile, zlib, protobuf and onnx share no error type.
         cause = str(error).partition("\n")[0] or "it is damaged"
         raise InputError(f"cannot read '{path}' as {kind}: {cause}") from None
 
@@ -83,17 +87,17 @@ def _check_shape(shape: Sequence[int], room: int, where: str) -> None:
     check_limit("rank", len(shape), where)
     if min(shape, default=0) < 0 or prod(shape) > room:
         raise ValueError(f"its header says {list(shape)}, which its data does not fill")
-    check_limit("tensor_bytes", prod(filter(None, shape)), where)  # an empty array may be vast
+    check_limit("tensor_bytes", prod(filter(None, shape)), where)  # An empty array may be vast.
 
 
 def _valid(array: Array) -> Array:
-    """NumPy takes any bytes for a boolean or a character."""
+    """Make sure that booleans and strings are valid, since NumPy takes any bytes for them."""
     if array.dtype.kind == "b":
         return np.asarray(array.view(np.uint8) != 0)
     if array.dtype.kind == "S":
         return np.asarray(np.char.decode(array, "utf-8"))
     if array.dtype.kind == "U":
-        codes = array.view(np.dtype((f"{array.dtype.str[0]}u4", array.itemsize // 4)))
-        if codes.max(initial=0) > sys.maxunicode:
+        code_points = array.view(np.dtype((f"{array.dtype.str[0]}u4", array.itemsize // 4)))
+        if code_points.max(initial=0) > sys.maxunicode:
             raise ValueError("its strings are damaged")
     return array

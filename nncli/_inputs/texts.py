@@ -1,4 +1,7 @@
-"""Reads texts, and pairs of texts, from the command line and from files."""
+"""Read texts, and pairs of texts, from the command line and from files.
+
+A file is read line by line, so that memory does not grow with the number of texts.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,10 +17,12 @@ from .files import open_file
 TYPED = Path("--text")
 # These are the usual headings of a pair's first text, and of its second.
 FIRST_HEADINGS = "text", "question", "query", "sentence1", "premise", "texta", "text1", "question1"
+# fmt: off
 SECOND_HEADINGS = (
     "pair", "textpair", "context", "passage", "document", "sentence2", "hypothesis", "textb",
     "text2", "question2",
-)  # fmt: skip
+)
+# fmt: on
 
 
 def heading_key(heading: str) -> str:
@@ -25,7 +30,7 @@ def heading_key(heading: str) -> str:
 
 
 def texts_in(file: Encoded) -> Iterator[tuple[int, Text]]:
-    """Give each line that is not blank, with its number. A .tsv file has a pair on each line."""
+    """Yield each line that is not blank, with its number. A .tsv file has a pair on each line."""
     lines = ((number, line) for number, line in enumerate(file.lines(), 1) if line.strip())
     if (first := next(lines, None)) is None:
         raise InputError(f"'{file.path}' holds no text")
@@ -39,7 +44,7 @@ def texts_in(file: Encoded) -> Iterator[tuple[int, Text]]:
 
 
 def _pairs_in(path: Path, rows: Rows) -> Iterator[tuple[int, Text]]:
-    """Headings may choose two columns among many. Without them, there must be just two."""
+    """Yield the pairs. Headings may choose two columns of many, or else there must be just two."""
     _, headings = first = next(rows)
     columns = _columns_under(headings)
     width, number = len(headings) if columns else 2, None

@@ -1,4 +1,8 @@
-"""Turns texts into token ids, and those into a batch with its mask, segments and positions."""
+"""Tokenize texts, and pack the ids into a batch with its mask, segments and positions.
+
+Truncation, windows and padding are done here and not by the tokenizer. So it has no settings to
+change, threads can share it, and each token keeps its index in the whole text's encoding.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -47,49 +51,49 @@ def enough_of(tokenizer: Any, text: str, most: int | None, from_end: bool = Fals
 def encode(tokenizer: Any, text: str, pair: str | None = None, **options: bool) -> Any:
     try:
         return tokenizer.encode(text, pair, **options)
-    except Exception as error:  # the library raises nothing narrower
+    except Exception as error:  # The library raises nothing narrower.
         raise InputError(f"the tokenizer cannot read the text: {error}") from None
 
 
 class Tokens(NamedTuple):
-    """Some or all of a text's tokens. `places` are their indices in the encoding."""
+    """These are some or all of a text's tokens, given by their `indices` in the encoding."""
 
     text: Text
     encoding: Any
-    places: Sequence[int]
+    indices: Sequence[int]
 
-    def _own(self, sequence: int) -> list[int]:
-        """Return the places of the first or the second text, without special tokens."""
+    def _of_text(self, sequence: int) -> list[int]:
+        """Return the indices of the first or the second text, without special tokens."""
         return [at for at, owner in enumerate(self.encoding.sequence_ids) if owner == sequence]
 
     def cut_to(self, most: int, from_left: bool) -> "Tokens":
         """Drop tokens from the end of the longer text, and keep the special ones."""
-        parts = [self._own(0), self._own(1)]
-        excess = len(self.places) - most
+        parts = [self._of_text(0), self._of_text(1)]
+        excess = len(self.indices) - most
         if excess >= sum(map(len, parts)):
             raise InputError(f"the model has room for {most} tokens, and so for no text")
         dropped = set()
         for _ in range(excess):
             dropped.add(max(reversed(parts), key=len).pop(0 if from_left else -1))
-        return self._replace(places=[at for at in self.places if at not in dropped])
+        return self._replace(indices=[at for at in self.indices if at not in dropped])
 
     def windows(self, most: int, overlap: int) -> Iterator["Tokens"]:
         """Slide over the last text. Each window has the special tokens, and a pair's first text."""
-        own = self._own(int(self.text.pair is not None))
-        if len(self.places) <= most:
+        text_indices = self._of_text(int(self.text.pair is not None))
+        if len(self.indices) <= most:
             yield self
             return
-        room = most - (len(self.places) - len(own))
+        room = most - (len(self.indices) - len(text_indices))
         if room < 2:
             raise InputError(f"the model takes {most} tokens, which leaves no room for this text")
         overlap = overlap if overlap < room else room // 2
-        before, after = range(own[0]), range(own[-1] + 1, len(self.places))
-        for start in range(0, len(own) - overlap, room - overlap):
-            yield self._replace(places=[*before, *own[start : start + room], *after])
+        before, after = range(text_indices[0]), range(text_indices[-1] + 1, len(self.indices))
+        for start in range(0, len(text_indices) - overlap, room - overlap):
+            yield self._replace(indices=[*before, *text_indices[start : start + room], *after])
 
 
 def tokenize(card: ModelCard, text: Text, most: int | None) -> Tokens:
-    """The result has over `most` tokens if the text has, but may then lack the rest."""
+    """Tokenize a text. If it has over `most` tokens so does the result, which may lack the rest."""
     tokenizer, from_end = card.text.tokenizer, card.text.cuts_left
     parts = [enough_of(tokenizer, part, most, from_end) for part in text if part is not None]
     encoding = encode(tokenizer, *parts)
@@ -101,7 +105,7 @@ def tokenize(card: ModelCard, text: Text, most: int | None) -> Tokens:
 def tokenize_long(card: ModelCard, text: Text) -> Tokens:
     """Tokenize a text that will be read in windows."""
     tokens = tokenize(card, text, _LONGEST_TEXT)
-    if len(tokens.places) > _LONGEST_TEXT:
+    if len(tokens.indices) > _LONGEST_TEXT:
         raise InputError(f"the text has over {_LONGEST_TEXT:,} tokens; split it")
     return tokens
 
@@ -116,16 +120,16 @@ def batch_shape(card: ModelCard) -> tuple[int | None, int | None]:
 def batch_of(card: ModelCard, texts: Sequence[Tokens]) -> tuple[dict[str, Array], list[slice]]:
     """Return the arrays by input, and where in its row each text lies."""
     spec, (count, width) = card.text, batch_shape(card)
-    shape = count or len(texts), width or max(len(one.places) for one in texts)
+    shape = count or len(texts), width or max(len(one.indices) for one in texts)
     check_size(f"the input '{spec.port}'", shape, INT64)
     ids, mask, segments = (np.full(shape, fill, INT64) for fill in (spec.pad or 0, 0, 0))
     positions, spans = np.indices(shape)[1], []
     for row in range(shape[0]):
         # A fixed batch is filled up with copies of the last text.
-        _, encoding, places = texts[min(row, len(texts) - 1)]
-        start = shape[1] - len(places) if spec.pads_left else 0
-        spans.append(slice(start, start + len(places)))
-        chosen = slice(None) if len(places) == len(encoding) else list(places)
+        _, encoding, indices = texts[min(row, len(texts) - 1)]
+        start = shape[1] - len(indices) if spec.pads_left else 0
+        spans.append(slice(start, start + len(indices)))
+        chosen = slice(None) if len(indices) == len(encoding) else list(indices)
         ids[row, spans[-1]], mask[row, spans[-1]] = np.array(encoding.ids)[chosen], 1
         segments[row, spans[-1]] = np.array(encoding.type_ids)[chosen]
         positions[row] = (positions[row] - start).clip(min=0)

@@ -1,1 +1,1 @@
-"""What `nncli run` shows, checks and saves of a model's answers and outputs."""
+"""Show, check and save a model's answers and outputs, for `nncli run`."""

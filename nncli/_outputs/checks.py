@@ -1,4 +1,8 @@
-"""The gates of a run. Each gives a document with `check`, `passed` and `message`."""
+"""Check a run's outputs against expected tensors, its time against a limit, and for NaN.
+
+Each check gives a verdict with the keys `check`, `passed` and `message`, so that every format can
+show any of them.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -64,11 +68,11 @@ def compare_tensor(
     if info.quantization and wanted.dtype.kind in "iu":
         wanted = info.quantization.dequantize(wanted)
     if got.dtype.kind in "fc" and wanted.dtype.kind == got.dtype.kind:
-        with np.errstate(over="ignore"):  # text is read in double precision
+        with np.errstate(over="ignore"):  # Text is read as float64.
             wanted = wanted.astype(got.dtype)
     step = np.abs(info.quantization.spread(shape)[0]) if info.quantization else None
     errors, failing = differences(got, wanted, step, atol, rtol)
-    if result.parts:  # what a file holds in the place of padding means nothing
+    if result.parts:  # What a file holds in the place of padding means nothing.
         errors, failing = (
             np.where(result.is_padding, 0, x).astype(x.dtype) for x in (errors, failing)
         )
@@ -86,7 +90,7 @@ def compare_tensor(
 def differences(
     got: Array, wanted: Array, step: Array | None, atol: float | None, rtol: float | None
 ) -> tuple[Array, Array]:
-    """Each value's error, and whether it is too large. `step` is a quantized tensor's scale."""
+    """Return each value's error, and whether it is too large. `step` is a quantization's scale."""
     is_float = got.dtype.kind in "fc"
     usual = _FLOAT_ATOL * is_float if step is None else 1.001 * step
     if rtol is None:
@@ -98,8 +102,9 @@ def differences(
 
 
 def _errors(got: Array, wanted: Array) -> Array:
-    """NaN matches only NaN, and an infinity only itself."""
-    if got.dtype.kind in "biu" and wanted.dtype.kind in "biu":  # doubles would lose int64's bits
+    """Return the absolute errors. NaN matches only NaN, and an infinity only itself."""
+    if got.dtype.kind in "biu" and wanted.dtype.kind in "biu":
+        # A float64 would lose some of an int64's bits.
         return np.asarray(np.abs(got.astype(object) - wanted.astype(object)), np.float64)
     with np.errstate(all="ignore"):
         errors = np.abs(got.astype(np.result_type(got, np.float64)) - wanted)
@@ -108,13 +113,13 @@ def _errors(got: Array, wanted: Array) -> Array:
 
 
 class FiniteCheck:
-    """Is shown a run's tensors in order.
+    """This check is shown a run's tensors in order, and finds the first NaN or infinity.
 
     Attention masks hold infinities on purpose, so those fail only if they reach an output.
     """
 
     def __init__(self, feeds: Mapping[str, Any]) -> None:
-        # For "NaN" and "an infinity": the first tensor that holds one, and what made it.
+        # "NaN" and "an infinity" each have the first tensor that holds one, and what made it.
         self._first: dict[str, tuple[str, Source | None]] = {}
         for name, value in feeds.items():
             self.see(name, value, None)
@@ -127,7 +132,7 @@ class FiniteCheck:
                 self._first.setdefault(kind, (name, source))
 
     def explain(self, error: InputError) -> InputError:
-        """A NaN may be why a later layer failed."""
+        """Add the first NaN to a run's error, since it may be why a later layer failed."""
         return (
             InputError(f"{error}\nBefore that, {self._origin('NaN')}.")
             if "NaN" in self._first

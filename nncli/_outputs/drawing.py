@@ -1,4 +1,4 @@
-"""Shows a detector's boxes or a segmenter's mask on the picture that it was given."""
+"""Draw a detector's boxes or a segmenter's mask on the picture that it was given."""
 
 from colorsys import hsv_to_rgb
 from pathlib import Path
@@ -13,13 +13,13 @@ from ..runtime.network import Array
 
 _OPACITY = 140
 _MOST_IN_LEGEND = 12
-_GOLDEN_TURN = 0.618034
+_GOLDEN_RATIO = 0.618034
 
 
 def draw_boxes(image: Image.Image, detections: list[Document]) -> Image.Image:
     canvas = image.convert("RGB")
     pen = ImageDraw.Draw(canvas)
-    for found in reversed(detections):  # the best on top
+    for found in reversed(detections):  # The best is drawn last, and so on top.
         left, right = sorted(_pixel(found[side], canvas.width) for side in ("left", "right"))
         top, bottom = sorted(_pixel(found[side], canvas.height) for side in ("top", "bottom"))
         thickness = max(1, max(canvas.size) // 200)
@@ -29,7 +29,7 @@ def draw_boxes(image: Image.Image, detections: list[Document]) -> Image.Image:
 
 
 def draw_mask(image: Image.Image, classes: Array, segments: list[Document]) -> Image.Image:
-    """Class 0 is the background, and stays clear. So does what the model did not see."""
+    """Tint each class but 0, the background. What the model did not see stays clear too."""
     palette = np.zeros((max(classes.max(), *(one["index"] for one in segments)) + 1, 4), np.uint8)
     shown = [segment for segment in segments if segment["index"]]
     for segment in shown:
@@ -52,8 +52,10 @@ def _pixel(fraction: float, size: int) -> int:
 
 
 def _colour(index: int) -> tuple[int, ...]:
-    """Light enough for black text, and far from the neighbouring classes' colours."""
-    return tuple(round(255 * part) for part in hsv_to_rgb((index * _GOLDEN_TURN + 0.3) % 1, 0.7, 1))
+    """Return a colour that is light enough for black text, and far from those of nearby classes."""
+    return tuple(
+        round(255 * part) for part in hsv_to_rgb((index * _GOLDEN_RATIO + 0.3) % 1, 0.7, 1)
+    )
 
 
 def _tag(canvas: Image.Image, left: int, top: int, found: Document, figure: str) -> int:

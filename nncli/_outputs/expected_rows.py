@@ -1,4 +1,8 @@
-"""The rows that an earlier run saved, as the expected results of this one."""
+"""Check a run against the rows that an earlier run saved, in CSV, JSON or JSON lines.
+
+A row holds a small tensor whole, and only some figures of a large one, so each is checked as far as
+its row allows. Users keep these files, so rows of earlier versions must stay readable.
+"""
 
 import json
 import os
@@ -32,7 +36,7 @@ def rows_among(files: Sequence[str]) -> dict[str, "ExpectedRows"]:
 
 
 def _read_rows(path: Path) -> "ExpectedRows | None":
-    """None if the file holds something else, such as a tensor."""
+    """Read saved rows, or return None if the file holds something else, such as a tensor."""
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".json", ".jsonl") or not os.path.isfile(path):
         return None
@@ -66,7 +70,7 @@ def _csv_rows(table: Table) -> Iterator[Document]:
 
 
 class _Figures(NamedTuple):
-    """Of a result that a row does not hold whole."""
+    """These are the new and the saved figures of a result that a row does not hold whole."""
 
     name: str
     result: Result | None
@@ -84,10 +88,10 @@ class ExpectedRows:
         for at, row in enumerate(rows, 1):
             if not _is_row(row, is_csv):
                 raise InputError(f"row {at} of '{path}' is not as `nncli run` saves a file's row")
-            own = self._rows.setdefault(_on_any_system(row["file"]), [])
-            if own and _PARTS.isdisjoint(row) and not row.get("error"):
+            file_rows = self._rows.setdefault(_on_any_system(row["file"]), [])
+            if file_rows and _PARTS.isdisjoint(row) and not row.get("error"):
                 raise InputError(f"'{path}' has several rows for '{row['file']}'")
-            own.append(json.dumps(row))
+            file_rows.append(json.dumps(row))
             self.has_texts |= "text" in row
 
     def _key(self, folder: str, item: Path) -> str:
@@ -159,8 +163,8 @@ class ExpectedRows:
             for at, output in enumerate([*row["outputs"], *row["tensors"]]):
                 # The saved row has an output's values if that had no labels when it was saved.
                 names = (csv_cell(output["name"] + end) for end in ("[0]", ".min"))
-                own = output_cells(output, with_values=any(name in left for name in names))
-                got = _result_cells({csv_cell(key): x for key, x in own.items()})
+                new_cells = output_cells(output, with_values=any(name in left for name in names))
+                got = _result_cells({csv_cell(key): x for key, x in new_cells.items()})
                 wanted = {key: left.pop(key) for key in got if key in left}
                 wanted |= {key: cells[key] for key in got if key in _ANSWER_COLUMNS & cells.keys()}
                 if wanted or at < len(row["outputs"]):
@@ -180,7 +184,7 @@ def _answer_figures(answer: Any) -> Document:
 
 
 def _on_any_system(file: str) -> str:
-    """Windows has its own separator, and macOS may keep an accent apart from its letter."""
+    """Normalize a path. Windows has another separator, and macOS may split off accents."""
     return unicodedata.normalize("NFC", file.replace("\\", "/"))
 
 
@@ -194,7 +198,7 @@ def _is_row(row: Any, is_csv: bool) -> bool:
 
 
 def _result_cells(cells: Document) -> Document:
-    """A label follows from its index."""
+    """Keep the cells that are results. A label is none, since it follows from its index."""
     return {
         key: value
         for key, value in cells.items()
@@ -223,8 +227,8 @@ def _spoiled_by_padding(name: str, result: Result | None) -> set[str]:
     """Return the figures that depend on what fills up a shorter text, which means nothing."""
     if result is None or not result.parts:
         return set()
-    places = np.flatnonzero(result.is_padding.ravel()[:MOST_VALUES]).tolist()
-    keys = [f"{row}[{at}]" for at in places for row in (name, "first")]
+    indices = np.flatnonzero(result.is_padding.ravel()[:MOST_VALUES]).tolist()
+    keys = [f"{row}[{at}]" for at in indices for row in (name, "first")]
     keys += [start + key for start in ("", f"{name}.") for key in ("min", "max", "mean")]
     return set(map(csv_cell, keys))
 
@@ -232,7 +236,7 @@ def _spoiled_by_padding(name: str, result: Result | None) -> set[str]:
 def _check_figures(
     path: Path, figures: _Figures, atol: float | None, rtol: float | None
 ) -> Document:
-    """Counts and indices, which are Python's integers, must be equal."""
+    """Compare figures within the tolerances. Counts and indices, which are ints, must be equal."""
     name, result, got, wanted = figures
     quantization = result.info.quantization if result else None
     step = np.asarray(np.abs(quantization.scale).max()) if quantization else None

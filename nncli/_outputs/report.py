@@ -1,4 +1,8 @@
-"""The report on one sample, or on all the texts of one file."""
+"""Collect the report on one sample, or on all the texts of one file.
+
+Every format and gate reads this one report. Of many texts it keeps running summaries, and the
+values only of tensors that are small or wanted, so that memory stays bounded.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,7 +27,7 @@ MOST_VALUES = 4096
 
 
 class _Tensor:
-    """An output or a dumped tensor. Its values are kept while they are few, or are to be saved."""
+    """This is an output or a dumped tensor. Its values are kept while few, or if wanted."""
 
     def __init__(self, name: str, first: Result, is_wanted: bool) -> None:
         self.name, self.summary, self._is_wanted = name, Summary(name, first), is_wanted
@@ -48,7 +52,10 @@ class _Tensor:
 
 
 class Report:
-    """`is_wanted` tells which tensors must be kept whole. `joins` is true for a report of texts."""
+    """A report has the answers, tensors and verdicts of one sample, or of many texts if it `joins`.
+
+    `is_wanted` tells which tensors must be kept whole.
+    """
 
     def __init__(
         self, card: ModelCard, first: Outcome, is_wanted: Callable[[str], bool], joins: bool
@@ -73,9 +80,9 @@ class Report:
                 f"line {sample.place.line} of '{sample.place.file}'" if sample.place.line else ""
             )
             where = where or f"text {sample.index + 1}"
-            is_placed = self.joins and sample.is_part and isinstance(sample.content, Text)
+            needs_origin = self.joins and sample.is_part and isinstance(sample.content, Text)
             self.fail(
-                InputError(f"{where}: {cause_of(sample.error)}") if is_placed else sample.error
+                InputError(f"{where}: {cause_of(sample.error)}") if needs_origin else sample.error
             )
             return
         try:
@@ -122,12 +129,12 @@ class Report:
 
     @cached_property
     def results(self) -> dict[str, Result]:
-        """The outputs and the dumped tensors. Of many texts, only the wanted ones are whole."""
+        """Return the outputs and dumped tensors. Of many texts, only the wanted ones are whole."""
         return {name: one.result() for name, one in (self._outputs | self._dumped).items()}
 
     @cached_property
     def document(self) -> Document:
-        """All but the answer, which takes long to write out, and which a table does without."""
+        """Return all but the answer, which is slow to write out, and which no table needs."""
         first, is_done = self.first, not self.sample.error
         facts = [*first.inputs.facts, *(first.task.facts if first.task else ())] * is_done
         # A row for one text has its embedding, and not the vector of each token.
@@ -155,14 +162,14 @@ class Report:
         is_plain = answer is None or isinstance(self.answers[0], Tensors)
         return {"answer": None if answer is None or is_plain else answer.to_json(), **self.document}
 
-    def place(self) -> Document:
+    def origin(self) -> Document:
         """Return the file and, if the report is on a part of that, which part."""
-        place = self.sample.place._asdict()
+        origin = self.sample.place._asdict()
         is_part = self.sample.is_part and not self.joins
-        return {k: x for k, x in place.items() if k == "file" or (is_part and x is not None)}
+        return {k: x for k, x in origin.items() if k == "file" or (is_part and x is not None)}
 
     def row(self) -> Document:
-        row = {**self.place(), "error": self.sample.error and cause_of(self.sample.error)}
+        row = {**self.origin(), "error": self.sample.error and cause_of(self.sample.error)}
         if isinstance(text := self.sample.content, Text) and not self.joins:
             row |= self.texts[0] if self.texts else {"text": text.text}
         elif self.texts:
@@ -189,7 +196,7 @@ class Report:
 
 
 def _gives_sound(card: ModelCard, outcome: Outcome) -> bool:
-    """A waveform is a row of numbers too, but has no best classes."""
+    """Return whether the outputs are waveforms, which are rows too but have no best classes."""
     sound = outcome.sample.content
     lengths = sound.windowing[:2] if isinstance(sound, Sound) and sound.windowing else ()
     outputs = outcome.outputs.items()

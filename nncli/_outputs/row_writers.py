@@ -1,4 +1,8 @@
-"""Prints or saves rows as they come, in each of the forms."""
+"""Print or save a run's rows as they come, in each of the formats.
+
+A CSV's first line must name every column, and a later row may add one. So such rows wait in a
+temporary file and not in memory.
+"""
 
 import json
 from collections.abc import Callable, Iterator
@@ -23,7 +27,7 @@ class JsonLines:
 
 
 class JsonDocument:
-    """One object whose `rows` are printed as they come, so that none has to be kept."""
+    """This sink prints one object, whose `rows` go out as they come so that none has to be kept."""
 
     def __init__(self, model: str, timeline: Timeline | None) -> None:
         self._timeline = timeline
@@ -47,9 +51,9 @@ class FileTable:
         self._lines: list[dict[str, object]] = []
 
     def add(self, report: Report) -> None:
-        place, time = report.place(), report.document["time_ms"]
-        part = [key for key in ("frame", "line", "start") if key in place][:1]
-        line = {key.title(): place[key] for key in ("file", *part)}
+        origin, time = report.origin(), report.document["time_ms"]
+        part = [key for key in ("frame", "line", "start") if key in origin][:1]
+        line = {key.title(): origin[key] for key in ("file", *part)}
         self._lines.append(line | {"ms": time and f"{time:.2f}", "Result": report.in_one_line()})
 
     def finish(self, is_whole: bool) -> None:
@@ -65,7 +69,7 @@ class FileTable:
 
 
 class _Spool:
-    """Rows that wait on the disk, since a later one may add a column to the CSV."""
+    """A spool keeps rows on the disk, since a later one may add a column to the CSV."""
 
     def __init__(self, form: str) -> None:
         self._form, self.count = form, 0
@@ -94,7 +98,7 @@ class _Spool:
 
 
 class CsvLines:
-    """Printed at once from the first row that `is_typical`, since later ones have its columns."""
+    """This sink prints at once from the first row that `is_typical` of the columns to come."""
 
     def __init__(self, is_typical: Callable[[Report], bool]) -> None:
         self._is_typical, self._spool = is_typical, _Spool("csv")
@@ -123,7 +127,7 @@ class CsvLines:
 
 
 class RowFile(_Spool):
-    """An unfinished run leaves the path as it was, and saves its rows beside it."""
+    """This sink saves rows. An unfinished run saves them beside the path, and not in it."""
 
     def __init__(self, path: Path, form: str) -> None:
         super().__init__(form)

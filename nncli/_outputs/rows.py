@@ -1,14 +1,14 @@
-"""The cells of a report's row in CSV."""
+"""Flatten a report's row into CSV cells, both to write them and to check them with --expect."""
 
 from .._writing.text import Document, json_line
 from .report import Report
 
 _BOX_KEYS = "index", "label", "score", "left", "top", "right", "bottom"
-_PLACE_KEYS = "frame", "start", "end", "text", "pair"
+_PART_KEYS = "frame", "start", "end", "text", "pair"
 
 
 def is_answer_alone(report: Report) -> bool:
-    """Whether the answer is all that a reader wants, and the outputs are only the way to it."""
+    """Return whether a reader wants only the answer, and not the outputs that it comes from."""
     answer = report.answer
     return answer is not None and not answer.has_scores and bool(answer.csv_cells())
 
@@ -16,7 +16,7 @@ def is_answer_alone(report: Report) -> bool:
 def cells_of(report: Report, row: Document) -> Document:
     """Flatten a report's row, which the caller has built with `Report.row`, into CSV cells."""
     answer = report.answer
-    cells = {key: row[key] for key in ("file", "error", "time_ms", *_PLACE_KEYS) if key in row}
+    cells = {key: row[key] for key in ("file", "error", "time_ms", *_PART_KEYS) if key in row}
     if row["checks"]:
         cells["passed"] = report.has_passed
     if (boxes := row["detections"]) is not None:

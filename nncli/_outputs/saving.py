@@ -1,4 +1,4 @@
-"""Saves tensors in the forms that `--input` and `--expect` read back exactly."""
+"""Save tensors in the forms that `--input` and `--expect` read back exactly."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -37,7 +37,7 @@ def save(path: Path, suffix: str, arrays: Mapping[str, Array]) -> None:
 
 
 def _write_npz(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
-    """numpy.savez takes the names as keywords, so it fails for an output named "file"."""
+    """Write an .npz file. numpy.savez takes names as keywords, so it fails for the name "file"."""
     import zipfile
 
     with zipfile.ZipFile(file, "w") as archive:
@@ -62,7 +62,7 @@ def _write_one(file: BinaryIO, suffix: str, stored: Array) -> None:
 
 
 def _as_text(array: Array) -> Array:
-    """The shortest text that gives each value back, even when it is first read as a double."""
+    """Return the shortest text that gives each value back, even if first read as a float64."""
     if array.dtype.kind != "f":
         return (array.astype(np.uint8) if array.dtype.kind == "b" else array).astype(str)
     cells = array.astype("U32")

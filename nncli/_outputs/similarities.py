@@ -1,4 +1,8 @@
-"""How alike the texts of a report are, by the cosines of their embeddings."""
+"""Measure how alike the texts of a report are, by the cosines of their embeddings.
+
+The whole matrix grows with the square of the count, so nearest neighbours are found a few rows at a
+time.
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""The figures that a report gives of a tensor, and a classifier's best classes."""
+"""Compute the figures that a report gives of a tensor, and a classifier's best classes.
+
+They are running totals, so the outputs of many texts need not be kept.
+"""
 
 from math import isfinite
 from typing import Any
@@ -17,7 +20,7 @@ _LISTED_VALUES = 4
 
 
 class Summary:
-    """The figures of a tensor's finite real values. Texts add their rows to it one by one."""
+    """A summary has the figures of a tensor's finite real values. Each text adds its rows to it."""
 
     def __init__(self, name: str, first: Result) -> None:
         self._name, self._info, self._dtype = name, first.info, first.stored.dtype
@@ -49,13 +52,13 @@ class Summary:
             extremes = [*self._extremes, finite.min().item(), finite.max().item()]
             self._extremes = [min(extremes), max(extremes)]
 
-    def rank(self, result: Result, card: ModelCard, is_sole: bool, first_item: int) -> None:
+    def rank(self, result: Result, card: ModelCard, is_only: bool, first_item: int) -> None:
         """Add the best classes of each item, if the output is the only one or has labels."""
         real = result.real
         rows = score_rows(real) if real.dtype.kind == "f" else None
         if rows is None or rows.shape[1] < 2:
             return
-        if (labels := card.labels(self._name, rows.shape[1])) is None and not is_sole:
+        if (labels := card.labels(self._name, rows.shape[1])) is None and not is_only:
             return
         calibrator = card.calibrator(self._name)
         scores = calibrator(rows) if calibrator else rows

@@ -1,4 +1,4 @@
-"""Shows one report as tables: the answer first, and then the tensors that it comes from."""
+"""Show one report as tables: the answer first, and then the tensors that it comes from."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,7 @@
-"""What a model finds in a recording, and when: its windows' rows, joined into stretches."""
+"""Say what a model finds in a recording and when, by joining like windows into stretches.
+
+A row for each window would be thousands of lines, most of them the same as the one before.
+"""
 
 from math import prod
 from typing import NamedTuple
@@ -18,7 +21,7 @@ class _Entry(NamedTuple):
     end: float
     label: str
     score: float | None = None
-    # Whether the score is the model's only one, so that --min-score decides.
+    # If the score is the model's only one, --min-score decides whether the window counts.
     is_single: bool = False
 
 
@@ -28,9 +31,9 @@ class Timeline:
         self._entries: list[_Entry] = []
 
     def add(self, report: Report) -> None:
-        """Of windows that overlap, each stands for the time until the next one starts."""
+        """Add a window. Of those that overlap, each stands for the time until the next starts."""
         (file, _, _, start, end), answer = report.sample.place, report.answer
-        entries, place = self._entries, (str(file), start or 0, end or 0)
+        entries, span = self._entries, (str(file), start or 0, end or 0)
         if entries and entries[-1].file == file and start is not None:
             entries[-1] = entries[-1]._replace(end=min(start, entries[-1].end))
         outputs = report.document["outputs"] if report.has_passed else []
@@ -39,24 +42,24 @@ class Timeline:
         if outputs and isinstance(answer, Classes) and len(answer.scores) > 1:
             index = int(answer.scores.argmax())
             label = f"class {index}" if answer.label == f"LABEL_{index}" else answer.label
-            entries.append(_Entry(*place, label, answer.score))
+            entries.append(_Entry(*span, label, answer.score))
         elif best:
             label = best[0]["label"] or f"class {best[0]['index']}"
-            entries.append(_Entry(*place, label, best[0]["score"]))
+            entries.append(_Entry(*span, label, best[0]["score"]))
         elif single:
             score = answer.score if isinstance(answer, Classes) else single[0]["min"]
-            entries.append(_Entry(*place, single[0]["name"], score, True))
+            entries.append(_Entry(*span, single[0]["name"], score, True))
         else:
-            entries.append(_Entry(*place, report.in_one_line()))
+            entries.append(_Entry(*span, report.in_one_line()))
 
     @property
     def _detects(self) -> bool:
-        """Whether each window has one probability."""
+        """Return whether each window has one probability."""
         scores = [one.score for one in self._entries if one.is_single and one.score is not None]
         return bool(scores) and 0 <= min(scores) <= max(scores) <= 1
 
     def stretches(self) -> list[Document]:
-        """A stretch's score is the mean of its windows'."""
+        """Join the windows into stretches, each with the mean of their scores."""
         detects = self._detects
         groups: list[list[_Entry]] = []
         for entry in self._entries:

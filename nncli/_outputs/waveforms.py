@@ -1,4 +1,4 @@
-"""Saves an output as a sound."""
+"""Save an output as a WAV file."""
 
 import io
 from pathlib import Path
@@ -10,7 +10,7 @@ from ..runtime.network import Array, InputError
 
 
 def as_waveform(name: str, real: Array) -> Array:
-    """[samples, channels], in float32 or int16."""
+    """Return an output as [samples, channels], in float32 or int16."""
     samples = np.atleast_1d(real.squeeze())
     if samples.ndim == 1:
         samples = samples[:, None]
@@ -25,7 +25,7 @@ def as_waveform(name: str, real: Array) -> Array:
 
 
 def save_waveform(path: Path, waveform: Array, rate: int) -> str:
-    """In 16 bits, unless that would clip it. It returns what was saved, in words."""
+    """Save a sound in int16, unless that would clip it, and return in words what was saved."""
     import soundfile
 
     from .._inputs.sounds import in_16_bits

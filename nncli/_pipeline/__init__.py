@@ -1,4 +1,4 @@
-"""From samples to answers: the one loop that Python's callers and every command share."""
+"""Take samples to answers, in the one loop that Python's callers and the commands share."""
 
 from .preparation import Preparation
 from .streaming import Computed, Outcome, PlainEngine, outcomes_of

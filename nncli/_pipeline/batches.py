@@ -1,4 +1,8 @@
-"""Groups texts into batches of like length, and takes a batch's outputs apart again."""
+"""Group texts into batches of like length, and take a batch's outputs apart again.
+
+This is length bucketing. It must never change a result, so texts are padded only where a mask hides
+the padding or the model's width is fixed.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import inf, prod
@@ -7,7 +11,7 @@ from .._card import ModelCard, Role
 from .._inputs.tokens import batch_shape
 from .._results import Result
 
-# A batch of this many tokens keeps the products efficient, and its tensors in the cache.
+# A batch of this many tokens keeps the GEMMs efficient, and its tensors in the cache.
 _TOKENS_IN_BATCH = 1024
 _TEXTS_IN_BATCH = 64
 # One more run reads the weights again, which costs about as much as this many tokens of padding.
@@ -17,7 +21,7 @@ _USUAL_WIDTH = 1024
 
 
 def pads_safely(card: ModelCard) -> bool:
-    """Whether padding leaves a text's results as they are."""
+    """Return whether padding leaves a text's results as they are."""
     has_mask = bool(card.with_role(Role.ATTENTION_MASK))
     is_plain = card.text.pad is not None and not card.text.pads_left
     return (has_mask and is_plain) or batch_shape(card)[1] is not None
@@ -29,7 +33,7 @@ def batch_limit(card: ModelCard) -> int:
 
 
 def keeps_texts_apart(card: ModelCard) -> bool:
-    """Whether each text of a batch gets a row of every output, which no other text changes."""
+    """Return whether each text of a batch gets a row of every output that no other changes."""
     rows = (None,), (batch_shape(card)[0],)
     has_rows = all(one.shape[:1] in rows and not one.info.sequence for one in card.outputs.values())
     return has_rows and not card.graph.mixes_batch
@@ -47,7 +51,7 @@ def bytes_per_token(card: ModelCard) -> int:
 
 
 def batches_of(card: ModelCard, lengths: Sequence[int]) -> Iterator[list[int]]:
-    """Give the places of each batch's texts. Sorting them by length leaves little padding."""
+    """Yield the indices of each batch's texts. Sorting them by length leaves little padding."""
     (count, width), pads = batch_shape(card), pads_safely(card)
     batch: list[int] = []
     for at in sorted(range(len(lengths)), key=lengths.__getitem__):

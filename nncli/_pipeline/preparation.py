@@ -1,4 +1,8 @@
-"""All that comes before a run: reading the samples, choosing the task, and making the inputs."""
+"""Do all that comes before a run: read the samples, choose the task, and make the inputs.
+
+This needs no loaded network, so commands that run a model in other ways, such as `compare` and
+`profile`, share it.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -15,7 +19,7 @@ _TEXTS_IN_ONE_RUN = 32
 
 
 class Preparation:
-    """It needs no loaded network, so commands that run a model in their own ways share it."""
+    """A preparation has one card's reader, and its task for each kind of sample."""
 
     def __init__(self, card: ModelCard, say: Say = lambda message: None) -> None:
         self.card, self.say = card, Notes(say)
@@ -28,7 +32,7 @@ class Preparation:
         return self._tasks[kind]
 
     def pieces(self, sample: Sample) -> Iterator[Sample]:
-        """Give what the model is to run on for one sample, or raise the sample's own error."""
+        """Return what the model is to run on for one sample, or raise the sample's own error."""
         if sample.error:
             raise sample.error
         return iter(self.task(sample.kind).prepare(sample, self.say))
@@ -52,7 +56,7 @@ class Preparation:
         return self.inputs(pieces)
 
     def facts(self) -> Iterator[Fact | Error]:
-        """Give all that the card knows, with the refusal of each part that nncli cannot apply."""
+        """Yield all that the card knows, with the refusal of each part that nncli cannot apply."""
         for kind in (None, *(self.card.kinds() or ["array"])):
             try:
                 yield from self._facts_for(kind)

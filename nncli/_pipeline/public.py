@@ -1,4 +1,7 @@
-"""The public pipeline."""
+"""Provide `nncli.pipeline`, which answers samples from Python as `nncli run` does.
+
+Python objects are converted to the same samples that files give, so both take the same path.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from .._api import Network, load
 from .._card import Fact, Flags, ModelCard, card_with_files
 from .._card.sentence_modules import POOLINGS
 from .._card.sounds import USUAL_RATE, as_rate
-from .._inputs import InputRequest, Sample
+from .._inputs import InputRequest, Sample, SampleOrigin
 from .._inputs.contents import InputData, Text
 from .._inputs.folders import folder_items, is_folder_of_inputs
 from .._inputs.recordings import Recording
@@ -39,12 +42,12 @@ _GIVEN = Path("the sample")
 
 
 class Pipeline:
-    """A model that takes samples and gives answers. `nncli.pipeline` makes one.
+    """A pipeline is a model that takes samples and gives answers. `nncli.pipeline` makes one.
 
     Any number of threads may use it at once.
     """
 
-    __module__ = "nncli"  # pickles name it by its public name
+    __module__ = "nncli"  # Pickles name it by its public name.
 
     def __init__(self, network: Network, card: ModelCard) -> None:
         self.network, self._card = network, card
@@ -87,8 +90,8 @@ class Pipeline:
         for sample, answer in self._answers(given):
             parts.append(answer)
             if sample.is_last:
-                place = type(sample.place)(sample.place.file)
-                yield Series(parts, place=place) if sample.is_part else answer
+                origin = SampleOrigin(sample.place.file)
+                yield Series(parts, place=origin) if sample.is_part else answer
                 parts = []
 
     def _answers(self, given: Iterable[Any]) -> Iterator[tuple[Sample, Answer]]:
@@ -109,7 +112,7 @@ class Pipeline:
     def _samples(self, given: Any) -> Iterator[Sample]:
         reader = self._preparation.reader
         if isinstance(given, os.PathLike):
-            if not os.path.lexists(given):  # the command line would take it for typed numbers
+            if not os.path.lexists(given):  # The command line would take it for typed numbers.
                 return reader.of_sources(partial(_missing, given))
             return reader.of_files([(None, Path(given))], InputRequest(), os.fspath(given))
         return reader.of_sources(partial(self._sources, given))
@@ -137,7 +140,7 @@ class Pipeline:
         return sources
 
     def _content(self, name: str, value: Any) -> Any:
-        """Plain pixels or a plain waveform are prepared, if the model's files say how."""
+        """Decode an image, or plain pixels or a waveform if the model's files describe those."""
         card = self._card
         if not _is_image(value):
             value = np.asarray(value)
@@ -155,7 +158,7 @@ class Pipeline:
             return picture_of(value if _is_image(value) else Image.fromarray(value))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Users store this. Keep it to plain values, and keep reading each earlier version."""
+        """Return the state as plain values. Users store it, so each version must stay readable."""
         card = self._card
         return {
             "version": _PICKLE_VERSION,
@@ -183,7 +186,7 @@ def _is_pair(given: object) -> bool:
 
 
 def _is_image(given: object) -> bool:
-    """Whoever has an image has imported Pillow, so nncli need not."""
+    """Return whether this is a PIL image, without importing Pillow: whoever has one has done so."""
     library = sys.modules.get("PIL.Image")
     return isinstance(given, getattr(library, "Image", ()))
 

@@ -1,4 +1,9 @@
-"""Runs a stream of samples through a model, and gives their outcomes in the same order."""
+"""Run a stream of samples through a model, and yield their outcomes in the same order.
+
+Texts are read ahead into a bounded pool and batched by length. Other samples run one by one, and a
+sound's state is carried from window to window. A sample's error becomes its outcome, so the stream
+goes on.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,7 +30,7 @@ _POOL_TOKENS = 2**16
 
 
 class Computed(NamedTuple):
-    """What one run gives: the outputs and, if it is watched, inner tensors and checks."""
+    """This is what one run gives: the outputs and, if it is watched, inner tensors and checks."""
 
     values: Mapping[str, Value]
     dumped: Mapping[str, Result] = {}
@@ -33,7 +38,7 @@ class Computed(NamedTuple):
 
 
 class Engine(Protocol):
-    # Whether several texts may share a run.
+    # This tells whether several texts may share a run.
     takes_batches: bool
 
     def run(self, feeds: Mapping[str, Any], stream: Stream) -> Computed: ...
@@ -49,7 +54,7 @@ class PlainEngine:
 
 @dataclass
 class Outcome:
-    """All that comes of one sample. If it has failed, the sample holds the error."""
+    """An outcome is all that comes of one sample. If that has failed, it holds the error."""
 
     sample: Sample
     task: Task | None = None
@@ -75,7 +80,7 @@ def outcomes_of(
 
 
 class _Job(NamedTuple):
-    """A text that waits in a pool. Each of its pieces gets a run, or else it gets an error."""
+    """A job is a text that waits in a pool. Each of its pieces gets a run, or it gets an error."""
 
     outcome: Outcome
     pieces: list[Sample]
@@ -83,7 +88,7 @@ class _Job(NamedTuple):
 
 
 class _Loop:
-    """The state of one stream of samples, which no other thread shares."""
+    """A loop has the state of one stream of samples, which no other thread shares."""
 
     def __init__(self, preparation: Preparation, engine: Engine) -> None:
         self._preparation, self._card, self._engine = preparation, preparation.card, engine
@@ -139,7 +144,7 @@ class _Loop:
         } | task.results(answer)
 
     def texts(self, samples: Iterable[Sample]) -> Iterator[Outcome]:
-        """Memory follows the pool, which is bounded, and not the number of texts."""
+        """Run texts pool by pool, so that memory does not grow with their number."""
         pool: list[_Job] = []
         room, tokens = _FIRST_POOL, 0
         most_tokens = min(_POOL_TOKENS, _POOL_BYTES // max(batches.bytes_per_token(self._card), 1))
@@ -158,7 +163,7 @@ class _Loop:
             pieces = list(self._preparation.pieces(sample))
         except (Error, MemoryError) as error:
             return _Job(Outcome(replace(sample, error=error)), [], {})
-        tokens = len({place for one in pieces for place in one.content.places})
+        tokens = len({index for one in pieces for index in one.content.indices})
         return _Job(Outcome(sample, tokens=tokens), pieces, {})
 
     def _drain(self, pool: list[_Job], in_order: bool) -> Iterator[Outcome]:
@@ -169,7 +174,7 @@ class _Loop:
             size = batches.batch_limit(card)
             groups = [range(len(waiting))[at : at + size] for at in range(0, len(waiting), size)]
         elif self._engine.takes_batches and batches.keeps_texts_apart(card):
-            lengths = [len(job.pieces[at].content.places) for job, at in waiting]
+            lengths = [len(job.pieces[at].content.indices) for job, at in waiting]
             groups = batches.batches_of(card, lengths)
         else:
             groups = ([at] for at in range(len(waiting)))
@@ -186,7 +191,7 @@ class _Loop:
             yield outcome
 
     def _run_batch(self, batch: Sequence[tuple[_Job, int]], stays_together: bool) -> None:
-        """Where a batch fails, or mixes its texts' rows, each of them runs alone."""
+        """Run a batch. If that fails, or an output lacks a row for each text, run each alone."""
         pieces = [job.pieces[at] for job, at in batch]
         can_split = len(batch) > 1 and not stays_together
         self._stream.reset()

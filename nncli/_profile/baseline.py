@@ -1,4 +1,8 @@
-"""A profile set against an earlier one: whether it is slower, and which layers changed."""
+"""Compare a profile with an earlier one: whether it is slower, and which layers have changed.
+
+Layers are matched by name. Timings are noisy, so a layer's change must be large both for the layer
+and for the whole run.
+"""
 
 import json
 from collections import Counter
@@ -39,7 +43,7 @@ def _is_profile(profile: Any) -> bool:
 
 
 def other_conditions(old: Document, new: Document) -> list[str]:
-    """What makes the two hard to compare."""
+    """List the differences in threads and input shapes that make two profiles hard to compare."""
 
     def shapes(profile: Document) -> Any:
         inputs = profile.get("inputs")
@@ -56,7 +60,7 @@ def other_conditions(old: Document, new: Document) -> list[str]:
 
 
 def describe(path: Path, old: Document, new: Document, most: float | None) -> Document:
-    """A language model's token must keep up too."""
+    """Compare two profiles. A language model must keep up in its decode step too."""
     found = _against(old, new)
     if "token" in old and "token" in new:
         found["token"] = _against(old["token"], new["token"])
@@ -89,7 +93,7 @@ def _against(old: Document, new: Document) -> Document:
 
 
 def _by_name(rows: list[Document]) -> dict[tuple[str, int], Document]:
-    """Of layers that share a name, the one with the most work comes first."""
+    """Key the layers by name and count. Of those that share a name, the most work comes first."""
 
     def rank(row: Document) -> list[int]:
         numbers = [n if isinstance(n := row.get(key), int) else 0 for key in ("macs", "index")]

@@ -1,4 +1,4 @@
-"""A profile for other programs: rows for a spreadsheet, and a Chrome trace."""
+"""Convert a profile for other programs: rows for a spreadsheet, and a Chrome trace."""
 
 from .._writing.text import Document
 from .wording import shapes, source_nodes
@@ -15,7 +15,7 @@ def flat_row(row: Document) -> Document:
 
 
 def chrome_trace(profile: Document) -> Document:
-    """A typical run: the layers end to end, each with its median time. Times are microseconds."""
+    """Lay out a typical run in microseconds: the layers end to end, each with its median time."""
     track = {"pid": 1, "tid": 1}
     events: list[Document] = [
         {"ph": "M", "name": "process_name", **track, "args": {"name": profile["model"]}},
@@ -26,7 +26,7 @@ def chrome_trace(profile: Document) -> Document:
         time = nanoseconds / 1e3
         events.append({"ph": "C", "name": "arena", "ts": time, **track, "args": {"bytes": size}})
 
-    now = 0  # in whole nanoseconds, as Perfetto has them, or neighbours would overlap
+    now = 0  # Time is in whole nanoseconds, as in Perfetto, or neighbours would overlap.
     for row in profile["layers"]:
         duration = round(row["time_ms"] * 1e6)
         span = {"ts": now / 1e3, "dur": duration / 1e3}

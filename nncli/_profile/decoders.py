@@ -1,4 +1,8 @@
-"""A language model's profile: reading a prompt, and writing one token after it."""
+"""Profile a language model in two parts: the prefill of a prompt, and the decode of one token.
+
+A decode step reads all the weights and the KV cache for one token, so it is set against the
+memory's bandwidth.
+"""
 
 from .._writing.text import Document, byte_size, counted
 from ..runtime.generation.decoder import GrowingContext
@@ -9,7 +13,7 @@ from . import report, wording
 def describe_token(
     context: GrowingContext, peaks: Peaks, warmup: int, runs: int | None
 ) -> Document:
-    """After what the context has read."""
+    """Profile the decode of one token, after those that the context has read."""
     network, length = context.decoder.network, len(context.tokens)
     context.reserve(length + 1)
     token = report.describe(

@@ -1,4 +1,4 @@
-"""What in a profile is worth a second look, in plain words."""
+"""Point out what in a profile is worth a second look, in plain words."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
@@ -12,7 +12,7 @@ from ..runtime.backends.backend import Copy
 from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.network import FLOAT32, Graph, Node, Tensor, layers
 
-# Each optimized layer that ran, with its row of the report.
+# Each optimized layer that ran has its row of the report.
 Rows: TypeAlias = dict[Node, Document]
 
 # A stretch of float layers between quantized ones is an island if it is at most this long.
@@ -20,7 +20,7 @@ _LONGEST_ISLAND = 8
 
 
 def find(network: LoadedNetwork, rows: Rows) -> list[Document]:
-    """The costliest first."""
+    """Return the findings, the costliest first."""
     nodes = list(network.model.graph.walk())
     total = sum(row["time_ms"] for row in rows.values()) or 1
     findings = []
@@ -40,7 +40,7 @@ def find(network: LoadedNetwork, rows: Rows) -> list[Document]:
     return sorted(findings, key=lambda finding: finding["time_ms"], reverse=True)
 
 
-# Its kind, the layers, what happens, and why or what to do.
+# A finding has its kind, the layers, what happens, and why or what to do.
 _Finding: TypeAlias = tuple[str, Sequence[Node], str, str]
 
 
@@ -57,16 +57,16 @@ def _fallbacks(network: LoadedNetwork, rows: Rows) -> Iterator[_Finding]:
         yield "fallback", nodes, what, f"The {first.name} backend cannot run that, since {reason}."
 
 
-def _needless_conversions(network: Graph, rows: Rows) -> Iterator[_Finding]:
-    """Conversions at a model's inputs and outputs are as they should be."""
+def _needless_conversions(graph: Graph, rows: Rows) -> Iterator[_Finding]:
+    """Find quantizing and dequantizing within a graph. At its inputs and outputs, it is needed."""
     conversions: dict[Node, None] = {}
     between: dict[str, None] = {}
-    # For each float tensor made from quantized ones lately: the nodes since, Dequantizes included.
+    # Each float tensor that was lately dequantized has the nodes since, Dequantizes included.
     float_paths: dict[Tensor, list[Node]] = {}
-    for node in network.walk():
+    for node in graph.walk():
         before = list(dict.fromkeys(n for t in node.operands for n in float_paths.get(t, ())))
         if isinstance(node.layer, layers.Quantize):
-            is_inside = node.operands[0].producer and node.output not in network.outputs
+            is_inside = node.operands[0].producer and node.output not in graph.outputs
             if before or (is_inside and node.operands[0].quantization):
                 conversions |= dict.fromkeys(n for n in [*before, node] if _converts(n))
                 between |= dict.fromkeys(n.kind for n in before if not _converts(n))
@@ -109,6 +109,6 @@ def _denormals(nodes: list[Node]) -> Iterator[_Finding]:
 
 
 def _count_denormals(tensor: Tensor) -> int:
-    """By their bits, since the processor may be set to read them as zero."""
+    """Count denormals by their bits, since the processor may be set to read them as zero."""
     bits = np.asarray(tensor.value).view(np.uint32)
     return int(np.count_nonzero(((bits & 0x7F800000) == 0) & ((bits & 0x007FFFFF) != 0)))

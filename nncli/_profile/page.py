@@ -1,4 +1,4 @@
-"""A profile as one HTML file, which needs nothing from elsewhere."""
+"""Render a profile as one HTML file, which needs nothing from elsewhere."""
 
 from importlib.resources import files
 from pathlib import PurePath

@@ -1,4 +1,7 @@
-"""A profile's roofline and its memory over time, as SVG to put inside a page."""
+"""Plot a profile's roofline and its memory over time.
+
+They are written directly as SVG, so that the page needs no plotting library.
+"""
 
 import html
 from collections.abc import Callable, Iterable
@@ -21,7 +24,7 @@ def escape(text: object) -> str:
 class _Axis(NamedTuple):
     title: str
     ticks: dict[float, str]
-    place: Callable[[float], float]
+    position: Callable[[float], float]
 
 
 def _log_axis(title: str, values: Iterable[float], start: int, end: int) -> _Axis:
@@ -36,7 +39,7 @@ def _log_axis(title: str, values: Iterable[float], start: int, end: int) -> _Axi
 def _linear_axis(
     title: str, largest: float, base: int, label: Callable[[float], str], start: int, end: int
 ) -> _Axis:
-    """Its ticks are round numbers in base 2 or 10."""
+    """Make an axis whose ticks are round numbers in base 2 or 10."""
     unit = base ** floor(log10(largest / 5) / log10(base))
     step = next(unit * n for n in (1, 2, 5, 10) if largest / (unit * n) <= 6)
     count = ceil(largest / step)
@@ -49,11 +52,11 @@ def _frame(x: _Axis, y: _Axis, marks: Iterable[str]) -> str:
         f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{y.title} by {x.title}">'
     ]
     for value, label in x.ticks.items():
-        at = x.place(value)
+        at = x.position(value)
         parts.append(f'<path class="grid" d="M{at:.1f} {_TOP}V{_BOTTOM}"/>')
         parts.append(_text(at, _BOTTOM + 16, label))
     for value, label in y.ticks.items():
-        at = y.place(value)
+        at = y.position(value)
         parts.append(f'<path class="grid" d="M{_LEFT} {at:.1f}H{_RIGHT}"/>')
         parts.append(_text(_LEFT - 6, at + 4, label, "end"))
     parts.append(_text((_LEFT + _RIGHT) / 2, _HEIGHT - 8, x.title))
@@ -66,7 +69,7 @@ def _text(x: float, y: float, text: str, anchor: str = "middle") -> str:
 
 
 def roofline(profile: Document) -> str:
-    """Empty if no layer has MACs."""
+    """Plot each layer's rate against its arithmetic intensity, or nothing if no layer has MACs."""
     rows = [row for row in profile["layers"] if row["peak_share"] and row["bytes"]]
     if not rows:
         return ""
@@ -88,28 +91,30 @@ def roofline(profile: Document) -> str:
     )
 
     def line(speed: float, low: float, high: float) -> str:
-        """Of a bandwidth, between two rates."""
-        return "L".join(f"{x.place(rate / speed):.1f} {y.place(rate):.1f}" for rate in (low, high))
+        """Return the path of a bandwidth's roof, between two rates."""
+        return "L".join(
+            f"{x.position(rate / speed):.1f} {y.position(rate):.1f}" for rate in (low, high)
+        )
 
     marks = []
     for name, speed in copies.items():
         low = max(min(y.ticks), min(x.ticks) * speed)
         marks.append(f'<path class="roof {name}" d="M{line(speed, low, highest)}"/>')
     for name, peak in peaks.items():
-        start = max(x.place(peak / max(copies.values())), _LEFT)
-        marks.append(f'<path class="roof" d="M{start:.1f} {y.place(peak):.1f}H{_RIGHT}"/>')
-        marks.append(_text(_RIGHT - 4, y.place(peak) - 5, f"{name} peak", "end"))
+        start = max(x.position(peak / max(copies.values())), _LEFT)
+        marks.append(f'<path class="roof" d="M{start:.1f} {y.position(peak):.1f}H{_RIGHT}"/>')
+        marks.append(_text(_RIGHT - 4, y.position(peak) - 5, f"{name} peak", "end"))
     for row, (intensity, rate) in zip(rows, spots, strict=True):
         radius = 2.5 + 14 * sqrt(share_of_time(row, profile))
         time = milliseconds(row["time_ms"], profile)
         tip = f"{quoted(row['name'])}: {time} ms, {of_peak(row)} of the peak"
-        place = f'cx="{x.place(intensity):.1f}" cy="{y.place(rate):.1f}" r="{radius:.1f}"'
-        marks.append(f'<circle class="mark" {place}><title>{escape(tip)}</title></circle>')
+        circle = f'cx="{x.position(intensity):.1f}" cy="{y.position(rate):.1f}" r="{radius:.1f}"'
+        marks.append(f'<circle class="mark" {circle}><title>{escape(tip)}</title></circle>')
     return _frame(x, y, marks)
 
 
 def memory_over_time(profile: Document) -> str:
-    """Empty if no tensor lies between the layers."""
+    """Plot the bytes that are alive in each layer, or nothing if no tensor lies between layers."""
     peak = profile["memory_peak"]
     if not peak or not profile["layers_ms"]:
         return ""
@@ -118,13 +123,13 @@ def memory_over_time(profile: Document) -> str:
     y = _linear_axis("Bytes alive", largest, 2, lambda size: byte_size(int(size)), _BOTTOM, _TOP)
     marks, now = [], 0.0
     for row in profile["layers"]:
-        left, top = x.place(now), y.place(row["live_bytes"])
+        left, top = x.position(now), y.position(row["live_bytes"])
         now += row["time_ms"]
-        width, height = x.place(now) - left, _BOTTOM - top
+        width, height = x.position(now) - left, _BOTTOM - top
         box = f'x="{left:.2f}" y="{top:.1f}" width="{width:.2f}" height="{height:.1f}"'
         tip = escape(f"{quoted(row['name'])}: {byte_size(row['live_bytes'])}")
         marks.append(f'<rect class="mark" {box}><title>{tip}</title></rect>')
-    arena = y.place(profile["arena_bytes"])
+    arena = y.position(profile["arena_bytes"])
     marks.append(f'<path class="roof" d="M{_LEFT} {arena:.1f}H{_RIGHT}"/>')
     marks.append(_text(_RIGHT - 4, arena - 5, "in all", "end"))
     return _frame(x, y, marks)

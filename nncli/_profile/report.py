@@ -1,4 +1,8 @@
-"""The report of a profile: where the time and the memory go."""
+"""Build the document of a profile, which says where the time and the memory go.
+
+A layer's MACs and bytes follow from its tensors' shapes, so that they hold on any engine. Its share
+of the peak is relative to what this machine was measured to do.
+"""
 
 from math import prod
 
@@ -48,7 +52,7 @@ def describe_load(load: CallerTimes) -> Document:
 
 
 def chosen(rows: list[Document], sort: str | None, top: int | None) -> list[Document]:
-    """The top ones are the slowest, unless `sort` says otherwise."""
+    """Sort the rows and keep the `top` ones, which are the slowest unless `sort` says otherwise."""
     if sort or top:
         rows = sorted(rows, key=lambda row: row[SORT_KEYS[sort or "time"]], reverse=True)
     return rows[:top]
@@ -61,11 +65,12 @@ def _spread(seconds: list[float]) -> dict[str, float]:
 
 def _layer(index: int, layer: LayerProfile, runs: int, peaks: dict[str, float]) -> Document:
     timing = layer.calls[0]
-    skipped = [0.0] * (runs - len(layer.seconds))  # a branch that some runs did not take
+    # Some runs may not have taken the layer's branch.
+    skipped = [0.0] * (runs - len(layer.seconds))
     spread = _spread(layer.seconds + skipped)
     macs, arithmetic = sum(call.macs for call in layer.calls), _arithmetic(timing)
     possible = spread["median"] / 1e3 * peaks[arithmetic]
-    if timing.backend not in ("cpu", "reference"):  # the peaks are the processor's
+    if timing.backend not in ("cpu", "reference"):  # The peaks are the processor's.
         possible = 0
     return {
         "index": index,
@@ -95,7 +100,7 @@ def _arithmetic(timing: Timing) -> str:
 
 
 def _bytes_moved(timing: Timing) -> int:
-    """The least that it must read and write, weights included."""
+    """Return the least that a layer must read and write, weights included."""
     layer = timing.layer.layer
     if isinstance(layer, layers.Reshaping | layers.Reinterpret) or timing.kernel.startswith("view"):
         return 0

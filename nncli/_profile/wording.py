@@ -1,4 +1,4 @@
-"""A profile for the terminal, and the wording that the HTML report shares with it."""
+"""Show a profile on the terminal, in wording that the HTML report shares."""
 
 from .._writing.cells import bar, is_wide, quoted, short_names
 from .._writing.text import Document, abbreviated, byte_size, counted
@@ -37,7 +37,7 @@ def count(number: int) -> str:
 
 
 def summary(profile: Document) -> dict[str, dict[str, str]]:
-    """Labelled figures, under headings that say where they hold."""
+    """Return labelled figures, under headings that say where they hold."""
     times = {key: milliseconds(time, profile) for key, time in profile["latency_ms"].items()}
     runs, threads = counted(profile["runs"], "run"), counted(profile["threads"], "thread")
     layers = counted(sum(total["layers"] for total in profile["types"]), "layer")
@@ -83,13 +83,13 @@ def footnote(rows: list[Document]) -> str | None:
 
 
 def _costs_nothing(row: Document, profile: Document) -> bool:
-    """Such as a reshape that only changes how a tensor is read."""
+    """Return whether a layer is free, as a reshape is that only makes a view."""
     has_work = row["macs"] or row["bytes"]
     return not row["time_ms"] or not (has_work or share_of_time(row, profile) >= _LEAST_SHARE)
 
 
 def show(profile: Document, details: bool, everything: bool) -> None:
-    """The layers are listed in the order that they have."""
+    """Print a profile, with the layers in the order that they have in it."""
     from .._writing.tables import ColumnKind, Page
 
     rows = [row for row in profile["layers"] if everything or not _costs_nothing(row, profile)]

@@ -1,1 +1,4 @@
-"""`nncli run`: a pipeline's outcomes, sent to its gates, its files and its report."""
+"""Send a pipeline's outcomes to the gates, files and report of `nncli run`.
+
+`job.py` has the loop, and the other modules each have one of its stages.
+"""

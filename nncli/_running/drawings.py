@@ -1,4 +1,4 @@
-"""Draws each report's boxes or mask on its image, for --draw."""
+"""Draw each report's boxes or mask on its image, and name the files, for --draw."""
 
 import os
 from collections import Counter
@@ -15,7 +15,7 @@ _PICTURES = ".png", ".jpg", ".jpeg"
 
 
 class Drawings:
-    """For several images, `target` is a folder, which gets a PNG for each as the inputs lie."""
+    """Drawings go to `target`. For several images it is a folder, laid out as the inputs are."""
 
     def __init__(self, target: Path, files: FileSet | None, is_series: bool) -> None:
         self._target, self._files, self._is_series, self.count = target, files, is_series, 0
@@ -45,18 +45,18 @@ class Drawings:
                 f"there is nothing to draw: the outputs ({shapes}) are neither decoded boxes with "
                 "scores nor a mask"
             )
-        drawing.save_picture(self._place_for(report) if self._is_series else self._target, picture)
+        drawing.save_picture(self._path_for(report) if self._is_series else self._target, picture)
         self.count += 1
 
-    def _place_for(self, report: Report) -> Path:
-        place = report.place()
+    def _path_for(self, report: Report) -> Path:
+        origin = report.origin()
         item = (
-            self._files.relative(Path(place["file"]))
+            self._files.relative(Path(origin["file"]))
             if self._files
-            else Path(Path(place["file"]).name)
+            else Path(Path(origin["file"]).name)
         )
         name = item.name if self._stems.get(item.with_suffix(""), 0) > 1 else item.stem
-        frame = f".{place['frame']:06}" if "frame" in place else ""
+        frame = f".{origin['frame']:06}" if "frame" in origin else ""
         path = self._target / item.with_name(f"{name}{frame}.png")
         make_folder(path.parent)
         return path

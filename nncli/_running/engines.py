@@ -1,4 +1,8 @@
-"""The engine of `nncli run`, which can watch inner tensors and time a model."""
+"""Provide the engine of `nncli run`, which can watch inner tensors and time a model.
+
+Watching needs a tracer, which is slower than the loaded network. So each of the two is made only if
+it is needed, and timing always uses the network.
+"""
 
 from __future__ import annotations
 
@@ -80,7 +84,7 @@ class WatchingEngine:
     def time(self, feeds: Mapping[str, Any]) -> list[float]:
         """Return the seconds of some warm runs. They are not watched, which would slow them."""
         run = partial(self._network.run, feeds)
-        run()  # the first run plans
+        run()  # The first run plans.
         seconds: list[float] = []
         while len(seconds) < _FEWEST_RUNS or (
             sum(seconds) < _TIMING_SECONDS and len(seconds) < _MOST_RUNS

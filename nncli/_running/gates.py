@@ -1,4 +1,4 @@
-"""Holds reports to what the user expects: saved tensors, saved rows, and a time."""
+"""Check reports against what the user expects: saved tensors, saved rows, and a time limit."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -39,7 +39,7 @@ class Gates:
     ) -> None:
         self._asked, self.files, self._engine, self._say = asked, files, engine, say
         saved: dict[str, ExpectedRows] = {}
-        if asked.expected:  # most runs have no gate, and start sooner without the readers of rows
+        if asked.expected:  # Most runs have no gate, and start sooner without the readers of rows.
             from .._outputs.expected_rows import rows_among
 
             saved = rows_among(asked.expected)
@@ -71,13 +71,13 @@ class Gates:
         return checks.check_expected(results, files, self._asked.atol, self._asked.rtol, self._say)
 
     def shortfalls(self) -> list[Document]:
-        """A gate must not pass because the files that would fail it are gone."""
+        """Fail expected results that had no input, so no gate passes for lack of files."""
         findings = [rows.shortfall() for rows in self.saved_rows]
         findings += map(self._unused_in, map(Path, self.tensors)) if self.files else ()
         return [checks.verdict_of("expect", False, finding) for finding in findings if finding]
 
     def _paired(self, expected: str, item: Path) -> str:
-        """In a folder of expected outputs, find the one with the item's name, suffix aside."""
+        """Find the file with the item's name, suffix aside, in a folder of expected outputs."""
         folder = Path(expected)
         if not os.path.isdir(folder) or test_data_files(folder, "output"):
             return expected
@@ -92,18 +92,19 @@ class Gates:
         if not is_folder_of_inputs(folder) or test_data_files(folder, "output"):
             return None
         stems = {self.files.relative(item).with_suffix("") for item in self.files.items}
-        held = folder_items(folder, lambda message: None)
-        unused = [x for x in held if stems.isdisjoint(_stems_of(x.relative_to(folder)))]
+        present = folder_items(folder, lambda message: None)
+        unused = [x for x in present if stems.isdisjoint(_stems_of(x.relative_to(folder)))]
         if not unused:
             return None
-        files = f"{len(unused)} of the {len(held)} files in '{folder}'"
+        files = f"{len(unused)} of the {len(present)} files in '{folder}'"
         return f"{files} have no input, such as '{unused[0]}'"
 
 
 def _stems_of(expected: Path) -> list[Path]:
-    """An expected file may lie in a folder named for its input, as ONNX's test data does."""
+    """Return the names that may be the input's: the file's, or in ONNX test data the folder's."""
     return [path.with_suffix("") for path in (expected, expected.parent) if path.name]
 
 
 def _files_by_stem(folder: Path) -> dict[str, Path]:
+    """Return a folder's files by stem. Of those that share one, the first by name is kept."""
     return {path.stem: path for path in sorted(folder.glob("*"), reverse=True)}

@@ -1,4 +1,8 @@
-"""Runs a request's samples, and sends each report through the gates and on to the sinks."""
+"""Run a request's samples, and send each report through the gates and on to the sinks.
+
+One report is in memory at a time. The code that saves and draws is imported only if an option asks
+for it, since a short run is mostly start-up.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -39,7 +43,7 @@ class Tally:
 
 
 class RunJob:
-    """Making one reads the first sample and checks every output file, but runs nothing."""
+    """Making a job reads the first sample and checks every output file, but runs nothing."""
 
     def __init__(
         self,
@@ -73,7 +77,7 @@ class RunJob:
             if layout.has_rows and not files:
                 self._collection = Collection(self._is_wanted)
         if saving.draw:
-            from .drawings import Drawings  # it imports Pillow
+            from .drawings import Drawings  # It imports Pillow.
 
             self._drawings = Drawings(saving.draw, files, layout.has_rows)
         paths = [saving.draw, *(Path(one.rpartition("=")[2]) for one in layout.tensor_files)]
@@ -116,7 +120,7 @@ class RunJob:
                 yield report
 
     def _judge(self, report: Report) -> None:
-        """Among rows, a sample that fails gets one with its error, and the rest go on."""
+        """Check, draw and count a report. If there are rows, a failure is just one more row."""
         try:
             if not report.sample.error:
                 self._gates.check(report)
@@ -163,7 +167,7 @@ class RunJob:
 
 
 def _for_drawing(card: ModelCard) -> ModelCard:
-    """To ask for a drawing is to say that an output which could be a mask is one."""
+    """Return a card that takes an output which could be a mask for one, since --draw says so."""
     if card.flags.task or Preparation(card).task("image").name == "boxes":
         return card
     return ModelCard(card.model, card.folder, replace(card.flags, task="mask"))

@@ -1,4 +1,7 @@
-"""Decides whether a run gives one report or rows, and what each of its files gets."""
+"""Decide whether a run gives one report or rows, and what each of its files gets.
+
+This is settled from the first sample, so that every output file can be checked before the run.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,9 +18,9 @@ ROW_FORMS = "csv", "jsonl"
 
 @dataclass(frozen=True)
 class ReportLayout:
-    # Whether the texts of one file share a report, and do not each get a row.
+    # If this is true, the texts of one file share a report, and do not each get a row.
     joins_texts: bool
-    # Whether there is a row for each of several samples, and not one report.
+    # If this is true, there is a row for each of several samples, and not one report.
     has_rows: bool
     row_files: list[Path]
     # Each of these is [NAME=]FILE.
@@ -30,7 +33,7 @@ def layout_for(
     many_files = gates.files is not None
     row_files = [target for target in targets if many_files or _takes_rows(target, card, first)]
     tensor_files = [target for target in targets if target not in row_files]
-    if gates.saved_rows:  # the rows must be like those that they are held to
+    if gates.saved_rows:  # The rows must be like those that they are held to.
         joins_texts = not any(rows.has_texts for rows in gates.saved_rows)
     elif many_files:
         joins_texts = bool(gates.tensors)
@@ -43,7 +46,10 @@ def layout_for(
 
 
 def _takes_rows(target: str, card: ModelCard, first: Sample) -> bool:
-    """A .csv file gets rows for windows and frames, but a tensor for texts or a single sample."""
+    """Return whether a file gets rows.
+
+    A .csv file gets rows for windows and frames, but a tensor for texts or a single sample.
+    """
     path = Path(target)
     if "=" in target and target.partition("=")[0] in card.outputs:
         return False

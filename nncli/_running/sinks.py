@@ -1,4 +1,4 @@
-"""Chooses where a run's reports go."""
+"""Choose where a run's reports go: to a table, a stream or files."""
 
 from functools import partial
 from typing import Protocol
@@ -19,12 +19,12 @@ _ROW_SUFFIXES = ".csv", ".jsonl"
 
 
 class Sink(Protocol):
-    """Takes each report as it comes."""
+    """A sink takes each report as it comes."""
 
     def add(self, report: Report) -> None: ...
 
     def finish(self, is_whole: bool) -> None:
-        """`is_whole` is false after Ctrl-C."""
+        """Write what is left. `is_whole` is false if Ctrl-C or an error has ended the run."""
 
 
 def sinks_for(
@@ -35,7 +35,7 @@ def sinks_for(
     layout: ReportLayout,
     form: str | None,
 ) -> list[Sink]:
-    """`form` is None if a saved file takes the report's place on stdout."""
+    """Make the sinks. `form` is None if a saved file goes to stdout instead of the report."""
     if not (layout.has_rows or layout.row_files or form in ROW_FORMS):
         return [_OneReport(model, form)]
     from .._outputs.row_writers import CsvLines, FileTable, JsonDocument, JsonLines, RowFile
@@ -43,11 +43,11 @@ def sinks_for(
 
     sinks: list[Sink] = []
     for path in layout.row_files:
-        own_form = form_of(check_output(path, _ROW_SUFFIXES), _ROW_SUFFIXES)[1:]
+        file_form = form_of(check_output(path, _ROW_SUFFIXES), _ROW_SUFFIXES)[1:]
         if is_stdout(path):
-            form = own_form
+            form = file_form
         else:
-            sinks.append(RowFile(path, own_form))
+            sinks.append(RowFile(path, file_form))
     flags, timeline = card.flags, None
     if flags.windows or flags.hop or (first.place.end is not None and not files):
         timeline = Timeline(0.5 if flags.min_score is None else flags.min_score)
@@ -65,7 +65,7 @@ def sinks_for(
 
 
 def _is_typical(card: ModelCard, files: FileSet | None, report: Report) -> bool:
-    """Whether later rows will have the same columns as this one."""
+    """Return whether later rows will have the same columns as this one."""
     run = report.document
     if run["tensors"]:
         return False
@@ -82,7 +82,7 @@ def _is_typical(card: ModelCard, files: FileSet | None, report: Report) -> bool:
 
 
 class _OneReport:
-    """Without a form, only the checks are told, on stderr."""
+    """This sink prints a single report. Without a form, it tells only the checks, on stderr."""
 
     def __init__(self, model: str, form: str | None) -> None:
         self._model, self._form = model, form

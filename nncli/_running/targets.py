@@ -1,4 +1,7 @@
-"""The files in which `nncli run` saves tensors."""
+"""Save tensors in the files that `nncli run --output` names.
+
+The paths are checked before the run, so that a long run is not lost to a mistyped name.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -21,7 +24,7 @@ from ..runtime.network import Array, InputError, check_limit
 
 
 class Targets:
-    """Each target is `[NAME=]FILE`, and is checked before the run."""
+    """These are the files to save, each given as `[NAME=]FILE`."""
 
     def __init__(
         self,
@@ -47,7 +50,7 @@ class Targets:
                 self._rate, _ = card.rate
 
     def wants(self, name: str) -> bool:
-        """Whether any file may be for this tensor."""
+        """Return whether any file may be for this tensor."""
 
         def is_for(target: str) -> bool:
             if target.startswith(f"{name}="):
@@ -60,7 +63,7 @@ class Targets:
     def save(
         self, results: Mapping[str, Result], waveform: Callable[[str], Array] | None = None
     ) -> None:
-        """`waveform` gives a tensor's samples for a .wav file, in place of the result's."""
+        """Write the files. For a .wav file, `waveform` may give the samples."""
         for target in self._targets:
             name, path = NamedPorts("output", list(results)).split(target)
             suffix = form_of(path, SUFFIXES)
@@ -78,7 +81,7 @@ class Targets:
 
 
 class Collection:
-    """The wanted tensors of all the parts of one file: its texts, windows or frames."""
+    """A collection has the wanted tensors of all the texts, windows or frames of one file."""
 
     def __init__(self, is_wanted: Callable[[str], bool]) -> None:
         self._is_wanted, self._bytes = is_wanted, 0
@@ -94,7 +97,7 @@ class Collection:
                 self._parts.setdefault(name, []).append(result)
 
     def results(self) -> dict[str, Result]:
-        """Each text is a row of the first axis already. Windows and frames get a new one."""
+        """Join the parts: texts along the first axis, and windows and frames along a new one."""
         assert self._last
         if self._last.sample.kind == "text":
             return {name: stacked(name, parts) for name, parts in self._parts.items()}
@@ -139,6 +142,6 @@ def _check(target: str, names: list[str], is_open: bool) -> None:
 
 def _save_tensors(path: Path, suffix: str, results: Mapping[str, Result], dequantize: bool) -> None:
     save(path, suffix, {key: x.real if dequantize else x.stored for key, x in results.items()})
-    has_codes = not dequantize and any(one.info.quantization for one in results.values())
-    remark = "; quantized ones stay integers, unless you add --dequantize" * has_codes
+    has_quantized = not dequantize and any(one.info.quantization for one in results.values())
+    remark = "; quantized ones stay integers, unless you add --dequantize" * has_quantized
     note(f"Saved {counted(len(results), 'tensor')} in '{path}'{remark}.")

@@ -1,1 +1,1 @@
-"""What `nncli validate-support` prints, and the operator table of the docs."""
+"""Make what `nncli validate-support` prints, and the operator table of the docs."""

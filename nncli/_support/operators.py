@@ -1,4 +1,7 @@
-"""The operators that the parsers know, and the layers that each backend supports."""
+"""List the operators that the parsers know, and the layers that each backend supports.
+
+Both lists come from the code that loads a model, so they cannot go out of date.
+"""
 
 from collections.abc import Sequence
 
@@ -37,7 +40,7 @@ def describe(backends: Sequence[Backend]) -> Document:
 
 
 def layer_rows(listing: Document) -> list[list[str]]:
-    """A row for the layers of a family that get the same answers."""
+    """Make one row for the layers of a family that get the same answers."""
     families: dict[str, dict[tuple[str, ...], list[str]]] = {}
     for layer in listing["layers"]:
         answers = tuple(", ".join(types) or "-" for types in layer["dtypes"].values())
@@ -50,7 +53,7 @@ def layer_rows(listing: Document) -> list[list[str]]:
 
 
 def operator_groups(listing: Document) -> dict[str, list[str]]:
-    """The operators' names under a heading for each format and domain."""
+    """Group the operators' names under a heading for each format and domain."""
     operators = listing["operators"]
     groups = {"TFLite builtin": operators["tflite"], "TFLite custom": operators["tflite_custom"]}
     for qualified in operators["onnx"]:

@@ -1,4 +1,4 @@
-"""Prints docs/operators.md: `python -m nncli._support.operators_page > docs/operators.md`."""
+"""Print docs/operators.md: `python -m nncli._support.operators_page > docs/operators.md`."""
 
 from textwrap import fill
 

@@ -1,4 +1,7 @@
-"""A small node of each common layer in each type, to put to the backends' support rules."""
+"""Build a small node of each common layer in each dtype, to put to the backends' support rules.
+
+A rule answers for a node, and not for a kind of layer, so the table of support needs examples.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,12 +30,12 @@ class _Weights:
 
 @dataclass(frozen=True)
 class Probe:
-    """An input that is only a shape becomes a computed tensor of the type in question."""
+    """A probe is an example of a layer. An input that is only a shape gets each dtype."""
 
     family: str
     layer: Layer
     inputs: Sequence[tuple[int, ...] | _Weights | Tensor | None] = (_IMAGE,)
-    # The types in which the layer has a meaning.
+    # These are the dtypes in which the layer has a meaning.
     types: Sequence[str] = TYPES
     detail: str = ""
 
@@ -57,8 +60,8 @@ class Probe:
                 inputs.append(given)
         infos = self.layer.infer(*inputs)
         if quantization and not isinstance(self.layer, layers.Dequantize | layers.Cast):
-            encoded = {info: TensorInfo(dtype, info.shape, quantization) for info in infos}
-            infos = [encoded[info] if info.dtype == FLOAT32 else info for info in infos]
+            quantized = {info: TensorInfo(dtype, info.shape, quantization) for info in infos}
+            infos = [quantized[info] if info.dtype == FLOAT32 else info for info in infos]
         node = Node(self.layer, inputs, list(map(Tensor, infos)))
         for output in node.outputs:
             output.producer = node
@@ -94,7 +97,7 @@ def _weighted() -> Iterator[Probe]:
 
 def _elementwise() -> Iterator[Probe]:
     for function in Function:
-        if function in (Function.REAL, Function.IMAG):  # of complex numbers only
+        if function in (Function.REAL, Function.IMAG):  # These are for complex numbers only.
             continue
         types = TYPES if function in _INTEGER_FUNCTIONS else REALS
         layer = layers.Unary(function, 0.25, 0.5)

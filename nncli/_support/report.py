@@ -1,4 +1,7 @@
-"""The report of which backend takes each layer, and why the others do not."""
+"""Report which backend takes each layer, and why the others do not.
+
+The answers come from the same assignment that loading makes, so what is shown is what runs.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,22 +13,22 @@ from ..runtime.loading.assignment import assign
 from ..runtime.network import Graph, Node, layers
 from ..runtime.options import Rounding
 
-# Two places that are not backends: shape arithmetic is evaluated once for each set of input
+# Some layers need no backend. Shape arithmetic is evaluated once for each set of input
 # shapes, and the engine itself runs control flow and state.
 _PLANNER, _ENGINE = "planner", "engine"
 _WITHOUT_BACKEND = _PLANNER, _ENGINE
 
 
 def describe(checked: Mapping[str, list[Document] | str], backends: Sequence[Backend]) -> Document:
-    """`checked` has each model's rows of layers, or why it cannot be read."""
+    """Build the report. `checked` has each model's rows of layers, or why it cannot be read."""
     names = [backend.name for backend in backends]
     models, rows = [], []
     groups: dict[tuple[object, ...], Document] = {}
     for model, found in checked.items():
-        error, own = (found, []) if isinstance(found, str) else (None, found)
-        supported = error is None and all(row["runs_on"] for row in own)
+        error, model_rows = (found, []) if isinstance(found, str) else (None, found)
+        supported = error is None and all(row["runs_on"] for row in model_rows)
         models.append({"model": model, "supported": supported, "error": error})
-        rows += [{"model": model, **row} for row in own]
+        rows += [{"model": model, **row} for row in model_rows]
     for row in rows:
         if row["reasons"]:
             shared = {key: row[key] for key in ("type", "runs_on", "reasons", "remedy")}
@@ -56,7 +59,7 @@ def layer_rows(
         place = _ENGINE if isinstance(node.layer, layers.Control) else places.get(node)
         asked = [] if place in _WITHOUT_BACKEND else backends
         reasons = {backend.name: backend.refusal(node) for backend in asked}
-        if isinstance(node.layer, layers.Unsupported):  # the parser's reason holds for all
+        if isinstance(node.layer, layers.Unsupported):  # The parser's reason holds for all.
             reasons = dict.fromkeys(reasons, node.layer.reason)
         refusals = {name: reason for name, reason in reasons.items() if reason is not None}
         yield {
@@ -93,7 +96,7 @@ def _remedy(node: Node, place: str | None, backends: Sequence[Backend]) -> str:
 
 
 def show(report: Document) -> None:
-    """One model's layers, or a line for each of several. Then the problems, and the verdict."""
+    """Print one model's layers or a line for each of several, then the problems and the verdict."""
     from .._writing.tables import ColumnKind, Page
 
     rows, backends, models = report["layers"], report["backends"], report["models"]
@@ -145,15 +148,17 @@ def show(report: Document) -> None:
 
 
 def _verdict(rows: list[Document], backends: list[str]) -> str:
-    places = Counter(row["runs_on"] for row in rows)
+    counts = Counter(row["runs_on"] for row in rows)
     total = counted(len(rows), "layer")
-    if None not in places:
-        own = sum(places.pop(place, 0) for place in _WITHOUT_BACKEND)
-        shares = [f"{count} on {place}" for place, count in places.most_common()]
-        shares += [f"{own} for sizes or control flow, without a backend"] * bool(own)
+    if None not in counts:
+        without_backend = sum(counts.pop(backend, 0) for backend in _WITHOUT_BACKEND)
+        shares = [f"{count} on {backend}" for backend, count in counts.most_common()]
+        shares += [f"{without_backend} for sizes or control flow, without a backend"] * bool(
+            without_backend
+        )
         return f"Supported: {total}" + (f" ({', '.join(shares)})." if rows else ".")
     kinds = ", ".join(dict.fromkeys(row["type"] for row in rows if row["runs_on"] is None))
-    return f"Not supported on {' or '.join(backends)}: {places[None]} of {total} ({kinds})."
+    return f"Not supported on {' or '.join(backends)}: {counts[None]} of {total} ({kinds})."
 
 
 def _place(place: str | None) -> str:

@@ -1,6 +1,7 @@
-"""What a model is for. Each file here is one task, with its typed answer.
+"""Choose the task, which is what a model is for. Each file here is one, with its typed answer.
 
-A new file with a subclass of `Task` is found without being listed anywhere.
+A new file with a subclass of `Task` is found without being listed anywhere. Finding them imports
+them all, so a task's module should import little.
 """
 
 from functools import cache
@@ -18,14 +19,14 @@ def task_types() -> dict[str, type[Task]]:
     """Return the tasks by name, in the order in which they are tried."""
     import_all(__name__)
     found: list[type[Task]] = [Task, *Task.__subclasses__()]
-    return {one.name: one for one in sorted(found, key=lambda one: one.turn)}
+    return {one.name: one for one in sorted(found, key=lambda one: one.order)}
 
 
 def task_for(card: ModelCard, kind: str) -> Task:
     """Choose the task for one kind of sample: the user's, or else the first that fits the card."""
     flags = card.flags
     asked = flags.task or ("embedding" if flags.pooling else "classes" if flags.scores else None)
-    if kind == "random":  # there is nothing to say about noise
+    if kind == "random":  # There is nothing to say about noise.
         return Task(card)
     types = task_types()
     if asked is None:

@@ -1,4 +1,9 @@
-"""Lists the objects that a detector finds in an image."""
+"""List the objects that a detector finds in an image.
+
+Detectors share no output format. Four are recognized: DETR's queries, TensorFlow's and
+torchvision's lists, boxes with a row of scores each, and YOLO's grid. The last two still need
+non-maximum suppression, which is done here for each class.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +29,7 @@ _LARGEST_FRACTION = 2
 
 
 class Box(NamedTuple):
-    """Each side is a fraction of the image's width or height."""
+    """A box is one object. Each side is a fraction of the image's width or height."""
 
     id: int
     label: str
@@ -37,7 +42,7 @@ class Box(NamedTuple):
 
 @dataclass(eq=False)
 class Boxes(Answer):
-    """`boxes` come best first. `size` is the image's width and height in pixels."""
+    """This answer has the `boxes`, best first. `size` is the image's width and height in pixels."""
 
     boxes: list[Box]
     size: tuple[int, int]
@@ -89,7 +94,7 @@ class _Candidates(NamedTuple):
     boxes: Array
     classes: Array
     scores: Array
-    # Whether the model left overlapping boxes of one object to its user.
+    # This is true if the model has left non-maximum suppression to its user.
     overlap: bool = False
     # This is None where only the boxes' own sizes tell.
     in_pixels: bool | None = None
@@ -97,7 +102,7 @@ class _Candidates(NamedTuple):
 
 class DetectionTask(Task):
     name = "boxes"
-    turn = 40
+    order = 40
     takes = ("image",)
     needs = "decoded boxes with their scores"
 
@@ -167,7 +172,7 @@ class DetectionTask(Task):
         return None
 
     def _from_queries(self, arrays: Mapping[str, Array]) -> _Candidates | None:
-        """DETR gives a centre, a size and logits for each query."""
+        """Read DETR's outputs, which are a centre, a size and logits for each query."""
         card = self.card
         boxes, logits = (card.outputs_with(role) for role in (Role.BOXES, Role.LOGITS))
         if not (
@@ -178,16 +183,16 @@ class DetectionTask(Task):
         if values.ndim != 2 or rows.shape != (len(values), 4):
             return None
         corners = _corners(rows, BoxForm("centre and size", (0, 1, 2, 3), False))
-        if len(self._names) == values.shape[1]:  # its later kin have a sigmoid for each class
+        if len(self._names) == values.shape[1]:  # DETR's successors have a sigmoid for each class.
             queries, classes = np.indices(values.shape).reshape(2, -1)
             return _Candidates(corners[queries], classes, sigmoid(values).ravel(), in_pixels=False)
-        objects = softmax(values)[:, :-1]  # the last class is "no object"
+        objects = softmax(values)[:, :-1]  # The last class is "no object".
         return _Candidates(corners, objects.argmax(1), objects.max(1), in_pixels=False)
 
     def _from_lists(
         self, boxes: Array, form: BoxForm | None, others: dict[str, Array]
     ) -> _Candidates | None:
-        """TensorFlow's and torchvision's models give boxes, classes, scores and perhaps a count."""
+        """Read TensorFlow's or torchvision's boxes, classes and scores, and perhaps a count."""
         card = self.card
         scored = [output.name for output in card.outputs_with(Role.SCORES)]
         names = [name for name, array in others.items() if array.shape == (len(boxes),)]
@@ -213,7 +218,7 @@ class DetectionTask(Task):
     def _from_table(
         self, boxes: Array, form: BoxForm | None, others: dict[str, Array]
     ) -> _Candidates | None:
-        """Each box has a row of scores. Rows that sum to 1 begin with the background."""
+        """Read a row of scores for each box. Rows that sum to 1 begin with the background."""
         corners = _corners(boxes, form)
         are_corners = corners.size and np.mean(corners[:, 2:] >= corners[:, :2]) > 0.99
         for name, given in others.items() if are_corners else ():
@@ -225,7 +230,7 @@ class DetectionTask(Task):
         return None
 
     def _kept(self, found: _Candidates, view: SeenImage) -> dict[int, Box]:
-        """Return the boxes that count, best first, by their places among the candidates."""
+        """Return the boxes that count, best first, by their indices among the candidates."""
         boxes, classes, scores, overlap, in_pixels = found
         finite = np.isfinite(boxes).all(axis=1) & np.isfinite(classes)
         order = np.argsort(-scores, kind="stable")
@@ -248,10 +253,10 @@ class DetectionTask(Task):
 
 
 def _from_grid(grid: Array) -> _Candidates | None:
-    """Ultralytics' YOLO has a column for each anchor, with its centre, its size, and its scores."""
+    """Read Ultralytics' YOLO output: a column of centre, size and scores for each anchor."""
     if grid.ndim != 2 or not 4 < len(grid) < grid.shape[1] / 8 or not _are_scores(grid[4:]):
         return None
-    if not (grid[2:4] > 0).all() or np.allclose(grid.sum(axis=1), 1, atol=0.02):  # it is a softmax
+    if not (grid[2:4] > 0).all() or np.allclose(grid.sum(axis=1), 1, atol=0.02):  # It is a softmax.
         return None
     corners = _corners(grid[:4].T, BoxForm("centre and size", (0, 1, 2, 3), False))
     return _Candidates(corners, grid[4:].argmax(axis=0), grid[4:].max(axis=0), True)

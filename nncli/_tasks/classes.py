@@ -1,4 +1,8 @@
-"""Classifies an image, a sound, a text or a pair of texts."""
+"""Classify an image, a sound, a text or a pair of texts.
+
+Any row of numbers could be scores. So this task is chosen only on evidence, such as labels, a final
+softmax or the config's architecture, or when the user asks for it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,7 +30,7 @@ class Class(NamedTuple):
 
 @dataclass(eq=False)
 class Classes(Answer):
-    """`top` has the best classes, best first, and `scores` has every class's score."""
+    """This answer has the best classes in `top`, best first, and all the classes' `scores`."""
 
     top: list[Class]
     scores: Array = field(repr=False)
@@ -74,7 +78,7 @@ class Classes(Answer):
                 else None
             )
         ours, theirs = float(self.score), float(self.scores[tested._best])
-        if self._given == "scores":  # their scale is unknown, so they are judged as logits
+        if self._given == "scores":  # Their scale is unknown, so they are judged as logits.
             is_clear = ours - theirs > max(log(_CLEAR_RATIO), float(self.scores.std()) / 10)
         else:
             least_lead = _CLEAR_LEAD if self._given == "probabilities" else 0
@@ -84,7 +88,7 @@ class Classes(Answer):
 
 class Classification(Task):
     name = "classes"
-    turn = 60
+    order = 60
     needs = "an output with a score for each class"
 
     def __init__(self, card: ModelCard, output: Output) -> None:
@@ -109,8 +113,8 @@ class Classification(Task):
         if found is None and is_asked and (rows or card.flags.scores):
             known = ", ".join(f"'{one.name}'" for one in outputs if _is_row(one, True))
             raise InputError(f"name the output that holds the scores with --scores: it has {known}")
-        is_sole = len(outputs) == 1
-        if found and (is_asked or found in labelled or _is_evident(card, kind, found, is_sole)):
+        is_only = len(outputs) == 1
+        if found and (is_asked or found in labelled or _is_evident(card, kind, found, is_only)):
             return cls(card, found)
         return None
 
@@ -159,8 +163,8 @@ def _count_of(output: Output) -> int | None:
     return None if output.info.shape is None else next((n for n in sizes if n != 1), 1)
 
 
-def _is_evident(card: ModelCard, kind: str, output: Output, is_sole: bool) -> bool:
-    """Whether an output without labels is, by all signs, a classifier's."""
+def _is_evident(card: ModelCard, kind: str, output: Output, is_only: bool) -> bool:
+    """Return whether an output without labels is, by all signs, a classifier's."""
     count = _count_of(output)
     if card.head.endswith("Classification") or output.metadata.calibration:
         return True
@@ -172,10 +176,10 @@ def _is_evident(card: ModelCard, kind: str, output: Output, is_sole: bool) -> bo
         return False
     if output.ending in ("softmax", "log softmax"):
         return True
-    is_head = output.ending is not None and len(output.shape) == 2 and is_sole
+    is_head = output.ending is not None and len(output.shape) == 2 and is_only
     return is_head and (kind == "image" or (kind == "sound" and not _is_signal(card, output)))
 
 
 def _is_signal(card: ModelCard, output: Output) -> bool:
-    """An output with the shape of an input is more likely that input, cleaned or rebuilt."""
+    """Return whether an output has an input's shape, and so is likely that input, rebuilt."""
     return any(output.shape == card.known(name) for name in card.inputs)

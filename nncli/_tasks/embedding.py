@@ -1,4 +1,8 @@
-"""Gives one vector for a sample, pooled from a model's outputs as sentence-transformers does it."""
+"""Give one vector for a sample, pooled from a model's outputs as sentence-transformers does it.
+
+An export often stops at the vector of each token, so the card's pooling and later modules are
+applied here.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +30,7 @@ _LEAST_COSINE = 0.98
 
 @dataclass(eq=False)
 class Embedding(Answer):
-    """`vector` is float32. NumPy takes the answer itself for that array."""
+    """An embedding is a float32 `vector`. NumPy takes the answer itself for that array."""
 
     vector: Array
     # This has the name of the model's output, the pooling, and whether it is normalized.
@@ -59,7 +63,7 @@ class Embedding(Answer):
 
 class Embedder(Task):
     name = "embedding"
-    turn = 70
+    order = 70
     takes = "text", "image", "sound"
     needs = "an output with a vector for the sample, or with --pooling one for each token"
 
@@ -116,7 +120,7 @@ class Embedder(Task):
             return [sample.holding(self._whole(spelled, width))]
         # The model was trained, and its rivals are run, on texts that are cut here.
         tokens = tokenize(self.card, spelled, limit.tokens)
-        if len(tokens.places) > limit.tokens:
+        if len(tokens.indices) > limit.tokens:
             cut = f"text {sample.index + 1} is cut to {limit.tokens} tokens"
             say(f"Warning: {cut}, as {limit.source} says.")
             tokens = tokens.cut_to(limit.tokens, spec.cuts_left)
@@ -127,7 +131,7 @@ class Embedder(Task):
 
     @cached_property
     def _unpooled(self) -> int:
-        """The number of tokens, at a text's start, that the pooling leaves out."""
+        """Return the number of tokens, at a text's start, that the pooling leaves out."""
         if self._modules.pools_prompt or not self._modules.prompt:
             return 0
         prompt = encode(self.card.text.tokenizer, self._spelled(self._modules.prompt))

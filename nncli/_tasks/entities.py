@@ -1,4 +1,8 @@
-"""Finds the named entities in a text, as transformers' "simple" aggregation groups them."""
+"""Find the named entities in a text, as transformers' "simple" aggregation groups them.
+
+A long text is read in overlapping windows, and its tokens' tags are merged before they are grouped,
+so that no entity is split at a window's edge.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +23,7 @@ _CLEAR_SCORE = 0.75
 
 
 class Entity(NamedTuple):
-    """`start` and `end` count the text's characters. `word` is as the tokenizer spells it."""
+    """An entity spans the characters `start` to `end`. `word` is as the tokenizer spells it."""
 
     label: str
     score: float
@@ -30,7 +34,7 @@ class Entity(NamedTuple):
 
 @dataclass(eq=False)
 class Entities(Answer):
-    """`entities` are in the order of the text."""
+    """This answer has the `entities` in the order of the text."""
 
     entities: list[Entity]
 
@@ -61,16 +65,16 @@ class Entities(Answer):
 
 
 class _Tag(NamedTuple):
-    """The best label of the token at `place` in the text's encoding."""
+    """A tag is the best label of one token, which is given by its index in the text's encoding."""
 
-    place: int
+    token: int
     label: str
     score: float
 
 
 class EntityRecognition(Task):
     name = "entities"
-    turn = 20
+    order = 20
     takes = ("text",)
     needs = "an output with scores for each token"
 
@@ -91,7 +95,7 @@ class EntityRecognition(Task):
         if sample.content.pair is not None:
             raise InputError("entities are found in one text, and not in a pair")
         tokens = tokenize_long(self.card, sample.content)
-        most = self.most_tokens or len(tokens.places)
+        most = self.most_tokens or len(tokens.indices)
         return map(sample.holding, tokens.windows(most, most // 4))
 
     def interpret(self, runs: Sequence[Run]) -> Entities:
@@ -106,33 +110,33 @@ class EntityRecognition(Task):
         tokenizer, entities = self.card.text.tokenizer, []
         unknown = getattr(tokenizer.model, "unk_token", None) or "<unk>"
         for group in (group for group in groups if group[0].label != _OUTSIDE):
-            places = [tag.place for tag in group]
+            indices = [tag.token for tag in group]
             parts = [
                 tokens.text.text[slice(*offsets[at])] if words[at] == unknown else words[at]
-                for at in places
+                for at in indices
             ]
             word = tokenizer.decoder.decode(parts) if tokenizer.decoder else " ".join(parts)
             label, score = group[0].label.split("-", 1)[-1], np.mean([tag.score for tag in group])
-            start, end = offsets[places[0]][0], offsets[places[-1]][1]
+            start, end = offsets[indices[0]][0], offsets[indices[-1]][1]
             entities.append(Entity(label, float(score), word, start, end))
         return Entities(entities)
 
     def _tags(self, runs: Sequence[Run]) -> Iterator[_Tag]:
-        """Where windows overlap, a token is read from the one that has more text around it."""
+        """Tag each token, from the window that has the most text around it."""
         best: dict[int, tuple[int, _Tag]] = {}
         owners = runs[0].piece.content.encoding.sequence_ids
         for run in runs:
-            real, places = (
+            real, indices = (
                 run.outputs[self._output.name].real[0, run.span],
-                run.piece.content.places,
+                run.piece.content.indices,
             )
             scores = real if self._output.ending == "softmax" else softmax(real.astype(np.float64))
-            for at, (place, row) in enumerate(zip(places, scores, strict=True)):
-                margin = min(at, len(places) - at)
-                if owners[place] is not None and (place not in best or margin > best[place][0]):
+            for at, (token, row) in enumerate(zip(indices, scores, strict=True)):
+                margin = min(at, len(indices) - at)
+                if owners[token] is not None and (token not in best or margin > best[token][0]):
                     label = label_of(self._names, int(row.argmax()))
-                    best[place] = margin, _Tag(place, label, float(row.max()))
-        return (best[place][1] for place in sorted(best))
+                    best[token] = margin, _Tag(token, label, float(row.max()))
+        return (best[token][1] for token in sorted(best))
 
 
 def _kind(label: str) -> str:

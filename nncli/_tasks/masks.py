@@ -1,4 +1,8 @@
-"""Gives each pixel of an image its class, which is semantic segmentation."""
+"""Give each pixel of an image its class, which is semantic segmentation.
+
+The scores stay at the model's resolution. They are scaled up to the image only if the pixels'
+classes are asked for.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,7 +24,7 @@ _MOST_CHANGED = 0.1
 
 
 class MaskClass(NamedTuple):
-    """`share` is of the pixels that the model saw."""
+    """This is one class of a mask, with its `share` of the pixels that the model saw."""
 
     id: int
     label: str
@@ -29,7 +33,7 @@ class MaskClass(NamedTuple):
 
 @dataclass(eq=False)
 class Mask(Answer):
-    """`segments` come largest first. `size` is the image's width and height in pixels."""
+    """This answer has the `segments`, largest first. `size` is the image's width and height."""
 
     segments: list[MaskClass]
     size: tuple[int, int]
@@ -40,7 +44,7 @@ class Mask(Answer):
 
     @cached_property
     def classes(self) -> Array:
-        """Each pixel's class, as [height, width] of the image. It is -1 where that was cropped."""
+        """Return each pixel's class as [height, width], with -1 where the image was cropped."""
         from PIL import Image
 
         left, top, right, bottom = np.rint(np.multiply(self._region, self.size * 2)).astype(int)
@@ -87,7 +91,7 @@ class Mask(Answer):
 
 class Segmentation(Task):
     name = "mask"
-    turn = 50
+    order = 50
     takes = ("image",)
     needs = "an output with a class, or with scores of classes, for each pixel"
 
@@ -145,7 +149,7 @@ class Segmentation(Task):
 
 
 def _is_evident(card: ModelCard, output: Output) -> bool:
-    """Whether an output is, by all signs, a mask and not a picture or a map of features."""
+    """Return whether an output is, by all signs, a mask and not a picture or a map of features."""
     if card.head == "SemanticSegmentation":
         return True
     shape, seen = output.shape[1:], (card.known(str(card.main_input)) or ())[1:]
@@ -159,11 +163,11 @@ def _is_evident(card: ModelCard, output: Output) -> bool:
     if any(card.labels(output.name, count) for count in counts):
         return True
     is_scores = output.ending in ("softmax", "log softmax", "sigmoid") or output.role is Role.LOGITS
-    is_sole = len(card.outputs) == 1
+    is_only = len(card.outputs) == 1
     return (
         bool(counts)
         and min(counts) not in (3, 4)
-        and ((is_scores and is_sole) or (keeps_size and min(counts) > 1))
+        and ((is_scores and is_only) or (keeps_size and min(counts) > 1))
     )
 
 
@@ -179,7 +183,7 @@ def _planes_of(output: Array, seen_size: tuple[int, int]) -> Array | None:
     width, height = seen_size
 
     def distortion(planes: Array) -> float:
-        """The classes' axis is the one whose removal leaves the picture's proportions."""
+        """Measure how far the last two axes are from the picture's proportions."""
         return float(abs(np.log(planes.shape[2] * height / (planes.shape[1] * width))))
 
     planes = min(first, first.transpose(2, 0, 1), key=distortion)

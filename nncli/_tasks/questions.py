@@ -1,4 +1,7 @@
-"""Answers a question with a span of its context, scored as transformers' pipeline does it."""
+"""Answer a question with a span of its context, scored as transformers' pipeline does it.
+
+A long context is read in overlapping windows, each with the whole question.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +26,7 @@ _CLEAR_SCORE = 0.6
 
 @dataclass(eq=False)
 class Span(Answer):
-    """`answer` is context[start:end]."""
+    """This answer is a span of the context: `answer` is context[start:end]."""
 
     answer: str
     score: float
@@ -50,7 +53,7 @@ class Span(Answer):
 
 class QuestionAnswering(Task):
     name = "question"
-    turn = 10
+    order = 10
     takes = ("text",)
     needs = "the outputs start_logits and end_logits"
 
@@ -80,7 +83,7 @@ class QuestionAnswering(Task):
     def _spans(self, run: Run) -> Iterator[Span]:
         tokens: Tokens = run.piece.content
         encoding, context = tokens.encoding, str(tokens.text.pair)
-        in_context = np.array(encoding.sequence_ids)[list(tokens.places)] == 1
+        in_context = np.array(encoding.sequence_ids)[list(tokens.indices)] == 1
         # The first token stands for "no answer". It takes its share of the odds, but is not chosen.
         competes = in_context | (np.arange(len(in_context)) == 0)
         names = (self.card.outputs_with(role)[0].name for role in (Role.SPAN_START, Role.SPAN_END))
@@ -91,6 +94,6 @@ class QuestionAnswering(Task):
             first, last = divmod(best, len(odds))
             if first <= last and in_context[first] and in_context[last]:
                 # An answer is made of whole words.
-                words = (encoding.token_to_word(tokens.places[at]) for at in (first, last))
+                words = (encoding.token_to_word(tokens.indices[at]) for at in (first, last))
                 (start, _), (_, end) = (encoding.word_to_chars(word, 1) for word in words)
                 yield Span(context[start:end], float(odds[first, last]), start, end)

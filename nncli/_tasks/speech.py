@@ -1,4 +1,8 @@
-"""Transcribes speech with a CTC model, such as wav2vec 2.0, by greedy decoding."""
+"""Transcribe speech with a CTC model, such as wav2vec 2.0, by greedy decoding.
+
+A long recording runs in overlapping chunks. Their logits are joined before decoding, so that no
+word is split at a chunk's edge.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -47,7 +51,7 @@ class Transcript(Answer):
 
 class SpeechRecognition(Task):
     name = "speech"
-    turn = 30
+    order = 30
     takes = "sound", "array"
     needs = "an output with scores of characters for each frame"
     hears_whole = True
@@ -65,7 +69,7 @@ class SpeechRecognition(Task):
         return next((cls(card, output) for output in outputs), None) if is_speech else None
 
     def prepare(self, sample: Sample, say: Say) -> Iterator[Sample]:
-        """Each chunk shares a third with the next, so that every word is heard with its context."""
+        """Cut a recording into chunks that overlap by a third, so that words have context."""
         recording = sample.content
         if not isinstance(recording, Recording):
             yield sample

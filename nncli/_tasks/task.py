@@ -1,4 +1,7 @@
-"""What every task and every answer has. By themselves, they give a model's plain tensors."""
+"""Define what every task and every answer has.
+
+The base classes are also the last resort: by themselves, they give a model's plain tensors.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,10 +22,13 @@ from ..runtime.network import Array, InputError
 
 @dataclass(kw_only=True, eq=False)
 class Answer:
-    """What a model says about one sample. `place` tells the file, and the line, frame or time."""
+    """An answer is what a model says about one sample.
+
+    `place` tells the sample's file, and its line, frame or time.
+    """
 
     place: SampleOrigin = field(default=SampleOrigin(), repr=False)
-    # Whether the model's outputs may be scores of classes, which a report then ranks.
+    # This tells whether the outputs may be scores of classes, which a report then ranks.
     has_scores: ClassVar[bool] = False
 
     def to_json(self) -> Any:
@@ -55,7 +61,7 @@ class Answer:
 
 @dataclass(eq=False)
 class Tensors(Answer, Mapping[str, Array]):
-    """A model's outputs by name. Quantized ones are real values."""
+    """This answer is a model's outputs by name. Quantized ones are dequantized."""
 
     outputs: dict[str, Array]
     has_scores = True
@@ -78,7 +84,7 @@ class Tensors(Answer, Mapping[str, Array]):
 
 @dataclass(eq=False)
 class Series(Answer, Sequence[Answer]):
-    """An answer for each part of a sample: its frames, windows or lines, or a batch's items."""
+    """A series has an answer for each frame, window or line of a sample, or item of a batch."""
 
     answers: list[Answer]
     has_scores = True
@@ -108,26 +114,26 @@ class Series(Answer, Sequence[Answer]):
 
 
 class Run(NamedTuple):
-    """One run of the model, on a piece that `Task.prepare` made."""
+    """A run is one call of the model, on a piece that `Task.prepare` made."""
 
     piece: Sample
     inputs: Inputs
     # For a text, these have a batch of one.
     outputs: dict[str, Result]
-    # This is where the text's own tokens lie in them.
+    # This is where the text's tokens lie in them.
     span: slice = slice(None)
 
 
 class Task:
-    """`prepare` makes a sample into pieces, the model runs on each, and `interpret` answers."""
+    """A task cuts a sample into pieces, and makes an answer of the model's run on each."""
 
     name: ClassVar[str] = "tensors"
     # Tasks are tried in this order, and the first that finds its outputs is taken.
-    turn: ClassVar[int] = 100
+    order: ClassVar[int] = 100
     takes: ClassVar[tuple[str, ...]] = "image", "sound", "text", "array"
     # This says what the task looks for, to a user who asks for it in vain.
     needs: ClassVar[str] = ""
-    # Whether a long recording is one sample, and not a sample for each window.
+    # If this is true, a long recording is one sample, and not a sample for each window.
     hears_whole: ClassVar[bool] = False
 
     def __init__(self, card: ModelCard, *facts: Fact) -> None:
@@ -163,9 +169,9 @@ class Task:
         return batch_shape(self.card)[1] or (limit.tokens if limit else None)
 
     def _whole(self, text: Text, most: int | None) -> Tokens:
-        """An answer about a text's start is none about the text, so one too long is refused."""
+        """Tokenize a text. One too long is refused, as an answer about its start may mislead."""
         tokens = tokenize(self.card, text, most)
-        if most is None or len(tokens.places) <= most:
+        if most is None or len(tokens.indices) <= most:
             return tokens
         if not self.card.flags.truncate:
             raise InputError(
@@ -184,5 +190,5 @@ class Task:
 
 
 def label_of(labels: Sequence[str], index: int) -> str:
-    """A class without a name is named as transformers does it."""
+    """Return a class's name, or LABEL_N as transformers does if it has none."""
     return (labels[index] if 0 <= index < len(labels) else "") or f"LABEL_{index}"

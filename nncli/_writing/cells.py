@@ -1,4 +1,4 @@
-"""Bars and short names, for tables and sentences that have little room."""
+"""Make bars and short names, for tables and sentences that have little room."""
 
 import shutil
 import sys
@@ -21,7 +21,7 @@ def bar(share: float, width: int) -> str:
 
 
 def short_names(names: Iterable[str]) -> dict[str, str]:
-    """Each name without the folders that it shares with many others.
+    """Return each name without the folders that it shares with many others.
 
     TFLite joins the names of fused nodes with semicolons, and the first tells most.
     """
@@ -49,5 +49,5 @@ def listed(items: Sequence[str]) -> str:
 
 
 def is_wide() -> bool:
-    """Whether there is room for columns that 80 characters do not hold. A pipe has it."""
+    """Return whether there is room for columns that 80 characters do not hold, as in a pipe."""
     return shutil.get_terminal_size((120, 0)).columns >= 120

@@ -1,4 +1,8 @@
-"""Output files, which appear whole or not at all."""
+"""Write output files atomically, so that they appear whole or not at all.
+
+The contents go to a hidden file beside the target, which is renamed when it is complete. A pipe or
+a device cannot be replaced, so it gets them from a buffer in one piece.
+"""
 
 import errno
 import io
@@ -17,7 +21,7 @@ _STDOUT, _STDERR = 1, 2
 
 class _CheckedWriter(io.BufferedWriter):
     def fileno(self) -> int:
-        """Given a descriptor, NumPy and Pillow write to it themselves, and miss a short write."""
+        """Hide the descriptor, or NumPy and Pillow would use it and miss short writes."""
         raise io.UnsupportedOperation
 
     def sync(self) -> None:
@@ -26,7 +30,7 @@ class _CheckedWriter(io.BufferedWriter):
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is a pipe, a device, or where stdout or stderr goes. None may be replaced."""
+    """Return whether a path is a pipe, a device, stdout or stderr, which cannot be replaced."""
     try:
         mode = path.stat().st_mode
     except OSError:
@@ -47,19 +51,19 @@ def check_writable(path: Path) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
-    """A file whose contents reach the path once they are complete."""
+    """Open a file whose contents reach the path once they are complete."""
     with _explaining(path):
         if is_stream(path):
             buffer = io.BytesIO()
             yield buffer
-            descriptor = _descriptor(path)  # opening it again would undo the shell's >>
+            descriptor = _descriptor(path)  # Opening it again would undo the shell's >>.
             with open(descriptor or path, "wb", closefd=descriptor is None) as stream:
                 stream.write(buffer.getbuffer())
             return
         with _draft(path) as (file, draft, target):
             yield file
             file.sync()
-            file.close()  # Windows renames no open file
+            file.close()  # Windows renames no open file.
             draft.replace(target)
 
 
@@ -91,7 +95,7 @@ def _explaining(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _draft(path: Path) -> Iterator[tuple[_CheckedWriter, Path, Path]]:
-    """A new file, its path, and that of the file beside it which it is to replace."""
+    """Create a file, and yield it with its path and that of the file which it is to replace."""
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
         folder = target.parent if path.parent.is_dir() else path.parent
@@ -103,7 +107,7 @@ def _draft(path: Path) -> Iterator[tuple[_CheckedWriter, Path, Path]]:
     try:
         with _CheckedWriter(io.FileIO(draft, "x")) as file:
             if permissions is not None:
-                with suppress(OSError):  # some file systems have none
+                with suppress(OSError):  # Some file systems have none.
                     draft.chmod(permissions)
             yield file, draft, target
     finally:
@@ -112,7 +116,10 @@ def _draft(path: Path) -> Iterator[tuple[_CheckedWriter, Path, Path]]:
 
 
 def _permissions(target: Path) -> int | None:
-    """None for a new file. Renaming would pass over a file's protection, so that is checked."""
+    """Return the permissions of the file to be replaced, or None if there is none.
+
+    Renaming would ignore the file's write protection, so that is checked here.
+    """
     try:
         mode = target.stat().st_mode
     except FileNotFoundError:
@@ -125,7 +132,7 @@ def _permissions(target: Path) -> int | None:
 
 
 def form_of(path: Path, suffixes: Sequence[str]) -> str:
-    """The suffix to write. A pipe or device, such as /dev/stdout, gets the first by default."""
+    """Return the suffix to write. A pipe or device, such as /dev/stdout, defaults to the first."""
     if path.suffix.lower() in suffixes:
         return path.suffix.lower()
     if is_stream(path):
@@ -141,5 +148,5 @@ def check_output(path: Path, suffixes: Sequence[str]) -> Path:
 
 
 def takes_stdout(paths: Iterable[Path | None]) -> bool:
-    """If a file goes there, a report must not be mixed into it."""
+    """Return whether any of the files goes to stdout, so that no report may be mixed into it."""
     return any(path and is_stdout(path) for path in paths)

@@ -1,4 +1,4 @@
-"""A progress bar. It shows only on a terminal, and leaves no trace."""
+"""Show a progress bar, only on a terminal, that leaves no trace."""
 
 import sys
 from collections.abc import Iterable, Iterator

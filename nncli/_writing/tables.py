@@ -1,4 +1,8 @@
-"""Tables that fit the terminal. Every cell is plain text, never markup."""
+"""Print tables that fit the terminal, with rich.
+
+Every cell is plain text and never markup, since names come from untrusted files. rich is slow to
+import, so callers import this module only when they print a table.
+"""
 
 import os
 import sys
@@ -18,10 +22,10 @@ _PIPE_WIDTH = 120
 
 
 class ColumnKind(Enum):
-    WORD = auto()  # always whole
-    NUMBER = auto()  # whole, and aligned right
-    NAME = auto()  # loses its middle where room is short
-    PROSE = auto()  # wraps
+    WORD = auto()  # It is always whole.
+    NUMBER = auto()  # It is whole, and aligned right.
+    NAME = auto()  # It loses its middle where room is short.
+    PROSE = auto()  # It wraps.
 
 
 class _Name:
@@ -36,7 +40,7 @@ class _Name:
 
 
 class Page:
-    """Prints blocks to stdout, with an empty line between them."""
+    """A page prints tables and paragraphs to stdout, with an empty line between them."""
 
     def __init__(self, follows_another: bool = False) -> None:
         is_sized = sys.stdout.isatty() or "COLUMNS" in os.environ

@@ -1,4 +1,7 @@
-"""Writes to stdout and stderr, and keeps a name from steering the terminal."""
+"""Write to stdout and stderr, and keep a name from steering the terminal.
+
+Names and labels come from untrusted files, so their control characters are spelled out.
+"""
 
 import errno
 import os
@@ -24,12 +27,12 @@ def plain(text: str) -> str:
 
 
 def without_controls(text: str) -> str:
-    """For prose, which keeps its line breaks, tabs, spaces and joiners."""
+    """Spell out the control characters in prose, but keep line breaks, tabs, spaces and joiners."""
     return re.sub(_CONTROLS, lambda found: plain(found[0]), text)
 
 
 def shortened(text: str, length: int = _LONGEST_LINE) -> str:
-    """Without its middle, since layers' names tend to differ at their ends."""
+    """Shorten a text by its middle, since layers' names tend to differ at their ends."""
     room = length - len(_ELLIPSIS)
     if len(text) <= length or room <= 0:
         return text
@@ -45,10 +48,13 @@ def emit(text: str) -> None:
 
 
 def note(message: str) -> None:
-    """Later lines are indented, so that a name with a line break cannot pass for a message."""
+    """Print a message on stderr.
+
+    Later lines are indented, so that a name with a line break cannot pass for a message.
+    """
     first, *rest = (plain(shortened(line)) for line in message.split("\n"))
     lines = [first, *(line if line.startswith("  ") else f"  {line}" for line in rest)]
-    with suppress(OSError):  # the results may still get through
+    with suppress(OSError):  # The results may still get through.
         _write(sys.stderr, "\n".join(lines) + "\n")
 
 

@@ -1,4 +1,7 @@
-"""JSON, CSV, and numbers in words."""
+"""Format documents as JSON and CSV, and numbers for people to read.
+
+The JSON is strict, without NaN literals, and no CSV cell can start a formula in a spreadsheet.
+"""
 
 import io
 import json
@@ -34,14 +37,14 @@ def json_line(document: Any) -> str:
 
 
 def csv_text(rows: Sequence[Document]) -> str:
-    """A column for every key."""
+    """Format rows as CSV, with a column for every key."""
     keys = dict.fromkeys(key for row in rows for key in row)
     lines: list[list[Any]] = [list(keys), *(list(map(row.get, keys)) for row in rows)]
     return "".join(csv_line(map(csv_cell, cells)) for cells in lines)
 
 
 def csv_line(cells: Iterable[Any]) -> str:
-    """Each cell that is text must have been through `csv_cell`."""
+    """Format one line of CSV. Each cell that is text must have been through `csv_cell`."""
     import csv
 
     text = io.StringIO()
@@ -50,12 +53,12 @@ def csv_line(cells: Iterable[Any]) -> str:
 
 
 def csv_cell(value: Any) -> Any:
-    """Text that a spreadsheet would take for a formula gets a quote."""
+    """Make a cell safe. Text that a spreadsheet would take for a formula gets a quote."""
     return re.sub(_FORMULA, r"\1'", plain(value)) if isinstance(value, str) else value
 
 
 def _jsonable(value: Any) -> Any:
-    """JSON has no NaN or infinities, so they become the strings that JavaScript prints."""
+    """Convert a value for JSON. NaN and infinities become the strings that JavaScript prints."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
@@ -72,7 +75,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def abbreviated(count: int) -> str:
-    """1234567 is 1.23 M."""
+    """Format a count with a prefix, so that 1234567 is 1.23 M."""
     for power, prefix in ((12, "T"), (9, "G"), (6, "M"), (3, "k")):
         if count >= 0.9995 * 10**power:
             return f"{count / 10**power:.3g} {prefix}"

@@ -1,4 +1,8 @@
-"""The command line. Results go to stdout, and messages to stderr."""
+"""Provide the command line. Results go to stdout, and messages to stderr.
+
+Each command has a module, which is imported only when it runs. An error becomes one message and an
+exit code here, and only a bug in nncli shows a traceback.
+"""
 
 import atexit
 import gc
@@ -16,7 +20,7 @@ import click
 from .._writing.terminal import StdoutError, emit, note, plain
 from .exits import CHECK_FAILED, INTERNAL, INTERRUPTED, UNUSABLE
 
-# With what --help says of each, so that it need not import them.
+# What --help says of each command is here, so that it need not import them.
 _COMMANDS = {
     "inspect": "Show what a model takes, gives and holds.",
     "run": "Run a model on your data, and show its answer.",
@@ -33,7 +37,7 @@ _COMMANDS = {
 
 
 class _Commands(click.Group):
-    """Imports only the command that is asked for, and turns errors into one message."""
+    """This group imports only the command that is asked for, and makes an error one message."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -100,7 +104,7 @@ def _explaining() -> Iterator[None]:
             yield
     except (click.exceptions.NoArgsIsHelpError, click.exceptions.Exit, click.Abort):
         raise
-    except click.UsageError as error:  # it may quote a file's name
+    except click.UsageError as error:  # It may quote a file's name.
         raise click.UsageError(plain(error.format_message()), error.ctx) from None
     except click.ClickException:
         raise
@@ -109,7 +113,7 @@ def _explaining() -> Iterator[None]:
 
 
 def _explain(error: Exception) -> NoReturn:
-    # Only now, since they bring NumPy with them and --help does without.
+    # This import is late because it brings NumPy, which --help does without.
     from ..runtime.network.errors import HOW_TO_REPORT, Error, UnsupportedError
 
     if isinstance(error, Error | StdoutError):
@@ -117,7 +121,7 @@ def _explain(error: Exception) -> NoReturn:
     if isinstance(error, MemoryError):
         _fail(f"there is not enough memory. {error}".strip(), UNUSABLE)
     if isinstance(error, OSError):
-        with suppress(StdoutError):  # the failure may be click's, in printing the help
+        with suppress(StdoutError):  # The failure may be click's, in printing the help.
             emit("")
         _fail(error, UNUSABLE)
     from traceback import format_tb
@@ -145,7 +149,8 @@ For completion in bash (or zsh, with zsh_source):
 @click.version_option(package_name="nncli", message="nncli %(version)s")
 def main() -> None:
     """Inspect, run, profile, compare, evaluate and check TFLite and ONNX models."""
-    atexit.register(gc.freeze)  # or Python would spend a tenth of a short run on freeing modules
-    emit("")  # a closed stdout is refused before the work is done
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
+    # Without this, Python would spend a tenth of a short run on freeing modules.
+    atexit.register(gc.freeze)
+    emit("")  # A closed stdout is refused before the work is done.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")

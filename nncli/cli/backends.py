@@ -1,4 +1,4 @@
-"""`nncli backends`."""
+"""Define `nncli backends`, which lists the backends and their devices."""
 
 import click
 

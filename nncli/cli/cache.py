@@ -1,4 +1,4 @@
-"""`nncli cache`."""
+"""Define `nncli cache`, which lists or clears the cache of loaded networks."""
 
 from datetime import datetime
 from pathlib import Path

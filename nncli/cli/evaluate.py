@@ -1,4 +1,4 @@
-"""`nncli evaluate`."""
+"""Define `nncli evaluate`, which measures classifiers' accuracy. `_evaluation/` does the work."""
 
 import sys
 from collections.abc import Sequence

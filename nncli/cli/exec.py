@@ -1,4 +1,8 @@
-"""`nncli exec`."""
+"""Define `nncli exec`, which runs a program written for another engine on nncli.
+
+Packages with those engines' names are put first on PYTHONPATH, so that the program's child
+processes get them too.
+"""
 
 import os
 import shutil

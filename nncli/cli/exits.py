@@ -1,6 +1,6 @@
-"""Exit codes other than success."""
+"""Name the exit codes other than success."""
 
 CHECK_FAILED = 1
-UNUSABLE = 2  # bad usage or an unreadable file; click uses it too
-INTERNAL = 70  # a bug in nncli; EX_SOFTWARE of sysexits.h
-INTERRUPTED = 130  # as a shell reports Ctrl-C
+UNUSABLE = 2  # This is for bad usage, as in click, or an unreadable file.
+INTERNAL = 70  # This is for a bug in nncli. It is EX_SOFTWARE of sysexits.h.
+INTERRUPTED = 130  # This is how a shell reports Ctrl-C.

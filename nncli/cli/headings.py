@@ -1,8 +1,8 @@
-"""A command whose --help lists its options under headings."""
+"""List a command's options under headings in --help, since some commands have dozens."""
 
 import click
 
-# By the options' first flags. The rest come first, with those that the command requires.
+# Options are named by their first flags. Unlisted and required ones come before any heading.
 _HEADINGS = {
     "Inputs": "--input --shape --dim --stored-integers --seed",
     "Images": "--mean --std --draw",

@@ -1,4 +1,7 @@
-"""Turns the text of an option into its value."""
+"""Convert the text of an option into its value.
+
+A value that cannot be read is refused with an example of one that can.
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -14,7 +17,7 @@ from ..runtime.network import limits
 
 
 class _Parsed(click.ParamType):  # type: ignore[type-arg]
-    """Text that `parse` converts, raising ValueError if it is not like `example`."""
+    """This is text that `parse` converts, raising ValueError if it is not like `example`."""
 
     name = "text"
 
@@ -62,7 +65,7 @@ def _limit(text: str) -> tuple[str, int]:
 def enforce_limits(
     ctx: click.Context, _: object, pairs: Sequence[tuple[str, int]]
 ) -> dict[str, int]:
-    """For the whole command, which also makes inputs and reads labels."""
+    """Enforce the limits for the whole command, which also makes inputs and reads labels."""
     ctx.with_resource(limits.enforcing(limits.limits_from(dict(pairs))))
     return dict(pairs)
 
@@ -75,7 +78,7 @@ def _numbers(text: str) -> tuple[float, ...]:
 
 
 def texts_or_files(ctx: click.Context, _: object, given: Sequence[str]) -> list[str | Path]:
-    """The name of a .txt or .tsv file that exists stands for what it holds."""
+    """Replace each text that names an existing .txt or .tsv file by its path."""
     texts: list[str | Path] = []
     for text in given:
         is_file = text.lower().endswith((".txt", ".tsv")) and os.path.isfile(text)
@@ -86,12 +89,12 @@ def texts_or_files(ctx: click.Context, _: object, given: Sequence[str]) -> list[
 
 
 def _share(text: str) -> float:
-    """A bare 10 could be 10% or ten times."""
+    """Read a percentage or a fraction. A bare 10 is refused, since it could be 10% or ten times."""
     number = text.strip().removesuffix("%")
     is_percent, value = number != text.strip(), float(number.replace(",", "."))
     if not (isfinite(value) and value >= 0 and (is_percent or value <= 1)):
         raise ValueError(text)
-    return float(f"{value:f}e-2") if is_percent else value  # dividing would round twice
+    return float(f"{value:f}e-2") if is_percent else value  # Dividing would round twice.
 
 
 BACKENDS = _Parsed(

@@ -1,4 +1,7 @@
-"""The options that several commands share."""
+"""Define the options that several commands share.
+
+Related options reach a command as one dataclass, which keeps its signature short.
+"""
 
 import runpy
 from collections.abc import Callable, Sequence
@@ -22,14 +25,14 @@ from . import option_values as values
 
 Command: TypeAlias = Callable[..., None]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-# Text that the shell completes as a file, and that may be something more, as NAME=FILE is.
+# The shell completes this as a file, but it may be something more, as NAME=FILE is.
 ANY_FILE = click.Path(readable=False)
 model_argument = click.argument("model", type=ANY_FILE)
 
 
 @dataclass(frozen=True)
 class Loader:
-    """How a model is to be loaded."""
+    """A loader has the options that say how a model is to be loaded."""
 
     backends: tuple[str, ...]
     device: str | None
@@ -61,12 +64,12 @@ def _run_plugin(path: Path) -> None:
     protect([path])
     try:
         runpy.run_path(str(path), run_name="nncli_plugin")
-    except Exception as error:  # it is the user's code, and may raise anything
+    except Exception as error:  # It is the user's code, and may raise anything.
         raise InputError(f"the plugin '{path}' failed: {type(error).__name__}: {error}") from None
 
 
 def bundle(keyword: str, kind: Any, *options: Callable[[Any], Any]) -> Callable[..., Command]:
-    """A decorator that adds options, and hands them to the command as one dataclass."""
+    """Return a decorator that adds options, and hands them to the command as one dataclass."""
 
     def decorate(command: Command) -> Command:
         @wraps(command)
@@ -166,7 +169,7 @@ dim_option = click.option(
 
 @dataclass(frozen=True)
 class CardOptions:
-    """What the options say about a model and its data."""
+    """These are the options that describe a model and its data."""
 
     flags: Flags
     tokenizer: Path | None

@@ -1,4 +1,7 @@
-"""An option that names a file to write. It is checked before a run, which may take long."""
+"""Define the type of an option that names a file to write.
+
+The file is checked before the run, which may take long.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,6 @@ class OutputFile(click.Path):
         self._suffixes = suffixes
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if ctx and ctx.resilient_parsing:  # completion must not touch the disk
+        if ctx and ctx.resilient_parsing:  # Completion must not touch the disk.
             return Path(value)
         return check_output(Path(value), self._suffixes)

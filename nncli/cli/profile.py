@@ -1,4 +1,4 @@
-"""`nncli profile`."""
+"""Define `nncli profile`, which measures a model. `_profile/` makes the report."""
 
 import sys
 from pathlib import Path
@@ -152,7 +152,7 @@ def profile(
     inputs = Preparation(described.card(network.model, folder), note).first_inputs(request)
     context = None
     feeds, prompt = inputs.feeds, _prompt(network.model, inputs.feeds)
-    if prompt:  # as `generate` runs it
+    if prompt:  # A language model is measured as `generate` runs it.
         parse, options = network.parse, network.options
         del network
         context = Decoder(parse, options).new_context()
@@ -212,7 +212,7 @@ def _print(document: Document, form: str | None, details: bool, everything: bool
 
 
 def _prompt(model: Model, feeds: dict[str, Any]) -> list[int]:
-    """The ids, if these are a language model's inputs for the start of one sequence."""
+    """Return the token ids, if these are a language model's inputs for one sequence's start."""
     ports = ports_if_decoder(model)
     if ports is None or np.shape(feeds[ports.ids])[:-1] != (1,) or not np.all(feeds.get(MASK, 1)):
         return []

@@ -1,4 +1,4 @@
-"""`nncli run`."""
+"""Define `nncli run` and its options. `_running/` does the work."""
 
 import sys
 from dataclasses import replace
@@ -107,7 +107,7 @@ class _TaskChoice(click.Choice):  # type: ignore[type-arg]
 
 
 class _RunCommand(CommandWithHeadings):
-    """Takes the words after an --input's file as further files, which is what a wildcard gives."""
+    """This command takes the words after an --input's file as more files, as a wildcard gives."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         words = args.copy()
@@ -115,10 +115,10 @@ class _RunCommand(CommandWithHeadings):
             return extra
         starts = (at for at in range(len(words)) if words[at : at + len(extra)] == extra)
         for at in starts:
-            for place, file in enumerate(ctx.params["files"]):
+            for index, file in enumerate(ctx.params["files"]):
                 spellings = [["-i", file], ["--input", file], [f"-i{file}"], [f"--input={file}"]]
                 if any(words[:at][-len(one) :] == one for one in spellings):
-                    ctx.params["more"] = place, extra
+                    ctx.params["more"] = index, extra
                     return extra
         raise click.UsageError(
             f"run takes one MODEL, before any list of files; for data, write --input {extra[0]}",
@@ -203,7 +203,7 @@ def run(
         raise click.UsageError("--atol and --rtol need --expect")
     if expectations.max_ms is not None and watching.stop_at is not None:
         raise click.UsageError("--max-ms times the whole model, so it cannot go with --stop-at")
-    if watching.stop_at is not None:  # an inner tensor is no answer
+    if watching.stop_at is not None:  # An inner tensor is no answer.
         described = replace(described, flags=replace(described.flags, task="tensors"))
     folder = ModelFolder(model)
     engine = WatchingEngine(loader.request(folder.model), loader.options, cache, watching)

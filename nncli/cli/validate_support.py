@@ -1,4 +1,4 @@
-"""`nncli validate-support`."""
+"""Define `nncli validate-support`, which checks layers against backends without running them."""
 
 import sys
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def validate_support(models: Sequence[str], listing: bool, loader: Loader, form:
     options = loader.options
     chosen = [backends.create(name, options) for name in options.backends]
     if listing:
-        from .._support import operators  # it imports both parsers
+        from .._support import operators  # It imports both parsers.
 
         print_report(operators.describe(chosen), form, operators.show)
         return
@@ -53,7 +53,7 @@ def validate_support(models: Sequence[str], listing: bool, loader: Loader, form:
 
 
 def _check(path: str, loader: Loader, chosen: Sequence[Backend]) -> list[Document]:
-    """The layers of the chosen signature, or else of every one."""
+    """Return the rows for the layers of the chosen signature, or else of every one."""
     model = prepare(loader.parser(path), loader.options)
     if loader.signature is not None or len(model.signatures) < 2:
         return list(report.layer_rows(model.graph, chosen, ()))

@@ -1,4 +1,4 @@
-"""Fuzzes the readers of inputs and labels: `python tests/fuzz/inputs.py FOLDER [libFuzzer flags]`.
+"""Fuzz the readers of inputs and labels: `python tests/fuzz/inputs.py FOLDER [libFuzzer flags]`.
 
 A case is a byte that picks the model's input, a byte that picks the file's suffix, and the file.
 Anything but a result or an nncli.Error is a finding, and so is a warning.
@@ -81,7 +81,7 @@ def write_sound(file, width, channels):
 
 
 def seeds():
-    """Each file's suffix and contents."""
+    """Yield each seed file's suffix and contents."""
     for dtype in ("<f4", ">f8", "u1", "i8", "?", "U2", "S2", "c8"):
         array = np.arange(4).astype(dtype)
         yield "", written(np.save, array)

@@ -1,4 +1,4 @@
-"""What the files beside a model say about its images, sounds, scores and embeddings."""
+"""Test what the files beside a model say about its images, sounds, scores and embeddings."""
 
 from pathlib import Path
 

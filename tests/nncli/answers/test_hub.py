@@ -1,4 +1,4 @@
-"""hf:// paths, with a folder in the hub's place."""
+"""Test hf:// addresses, with a folder that stands in for the hub."""
 
 import shutil
 import sys

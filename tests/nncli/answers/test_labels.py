@@ -1,4 +1,4 @@
-"""Label files, as people save them."""
+"""Test label files, as people save them."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""`nncli.pipeline`: its kinds of sample, its streams, its threads and its pickles."""
+"""Test `nncli.pipeline`: its kinds of sample, its streams, its threads and its pickles."""
 
 import pickle
 import shutil

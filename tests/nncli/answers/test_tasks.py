@@ -1,4 +1,4 @@
-"""The answers for pairs, entities, questions, speech, boxes and masks."""
+"""Test the answers for pairs, entities, questions, speech, boxes and masks."""
 
 from pathlib import Path
 
@@ -41,7 +41,7 @@ def in_folder(file):
 
 @pytest.fixture
 def reranker(tmp_path):
-    """Its logit counts the second text's tokens, with the separator that ends them."""
+    """Write a model whose logit counts the second text's tokens, with their closing separator."""
     write_tokenizer(tmp_path)
     write_config(tmp_path, "SequenceClassification", "LABEL_0")
     return write_model(

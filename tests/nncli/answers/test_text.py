@@ -1,4 +1,4 @@
-"""Texts and typed values as inputs; embeddings and their similarities."""
+"""Test texts and typed values as inputs, and embeddings with their similarities."""
 
 import csv
 import json

@@ -1,4 +1,4 @@
-"""What a shell is told when the user presses Tab."""
+"""Test what a shell is told when the user presses Tab."""
 
 import pytest
 from click.testing import CliRunner

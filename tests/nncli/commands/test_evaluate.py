@@ -1,4 +1,4 @@
-"""`nncli evaluate`."""
+"""Test `nncli evaluate`: its figures, its gate, and the forms of labelled data."""
 
 import shutil
 from pathlib import Path
@@ -23,7 +23,7 @@ LABELS = "ant\nbig bee\ncat, kitty\nd\ne\nf"
 
 
 def write_items(items):
-    """For a model that gives its input: each file has a class's index in each rank."""
+    """Write inputs for an identity model, which rank the classes in the order of their digits."""
     for name, ranking in items.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         np.save(name, -np.float32([[ranking.index(str(at)) for at in range(6)]]))

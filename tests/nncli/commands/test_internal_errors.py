@@ -60,8 +60,8 @@ def test_a_rewrite_that_makes_an_invalid_layer_is_skipped_aloud(tmp_path, monkey
 
 
 def test_a_fault_in_constants_that_a_rewrite_meets_is_the_files(tmp_path):
-    graph = """(float x) => (y) <uint8[2] codes = {1, 2}, float scale = {1}, int64 at = {9}>
-        { table = DequantizeLinear(codes, scale)\n row = Gather(table, at)\n y = Add(x, row) }"""
+    graph = """(float x) => (y) <uint8[2] stored = {1, 2}, float scale = {1}, int64 at = {9}>
+        { table = DequantizeLinear(stored, scale)\n row = Gather(table, at)\n y = Add(x, row) }"""
     with pytest.raises(nncli.Error, match="index 9 is out of range"):
         nncli.load(write_model(tmp_path, graph)).run({"x": 1})
 

@@ -18,7 +18,7 @@ UNWRITTEN = -7
 
 @pytest.fixture
 def press_ctrl_c():
-    """Soon after the call, so that a run is under way."""
+    """Press Ctrl-C soon after the call, so that a run is under way."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
     gc.collect()  # Python drops a KeyboardInterrupt that arrives within a finalizer
@@ -47,7 +47,7 @@ def recurrent(length):
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("case", [many_layers, one_step, recurrent])
 def test_a_native_run_stops_before_its_last_layer(tmp_path, press_ctrl_c, case, threads):
-    """Each would take seconds. Left alone, Python would only notice the signal afterwards."""
+    """Each run would take seconds, and Python alone would notice the signal only afterwards."""
     nodes, constants, shape = case(20_000)
     x = np.zeros(shape, np.float32)
     path = save(make_model(nodes, {"x": x}, ["y"], constants, shapes="free"), tmp_path)
@@ -63,7 +63,7 @@ def test_a_native_run_stops_before_its_last_layer(tmp_path, press_ctrl_c, case, 
 
 
 def test_a_loop_stops(tmp_path, press_ctrl_c):
-    graph = """(float x, int64 n) => (y) { y = Loop(n, , x) <body = turn (int64 i, bool c, float a)
+    graph = """(float x, int64 n) => (y) { y = Loop(n, , x) <body = flip (int64 i, bool c, float a)
         => (bool d, float b) { d = Identity(c)\n b = Neg(a) }> }"""
     network = nncli.load(write_model(tmp_path, graph), limits={"loop_turns": 2**40})
     with pytest.raises(KeyboardInterrupt):

@@ -1,4 +1,4 @@
-"""`nncli run`: its results, its files and its refusals."""
+"""Test `nncli run`: its results, its files and its refusals."""
 
 import errno
 import os

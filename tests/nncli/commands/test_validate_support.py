@@ -1,4 +1,4 @@
-"""`nncli validate-support`, and the operator table."""
+"""Test `nncli validate-support`, and the operator table of the docs."""
 
 import re
 

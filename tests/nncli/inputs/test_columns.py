@@ -1,4 +1,4 @@
-"""A model with an input for each column, fed from a table."""
+"""Test how a table feeds a model that has an input for each column."""
 
 import json
 

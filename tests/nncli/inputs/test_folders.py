@@ -1,4 +1,4 @@
-"""Folders as inputs: what is in them, saved rows as expectations, Ctrl-C, and `compare`."""
+"""Test folders as inputs: what is in them, saved rows as expectations, Ctrl-C, and `compare`."""
 
 import csv
 import json
@@ -145,7 +145,7 @@ def test_boxes_in_csv_and_drawn_for_each_picture(tmp_path):
 
 @pytest.fixture
 def interrupted(tmp_path):
-    """The arguments of a run that Ctrl-C ends at its third file."""
+    """Return the arguments of a run that Ctrl-C ends at its third file."""
 
     def copy(x):
         if x[0] == 2:

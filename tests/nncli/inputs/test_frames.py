@@ -1,4 +1,4 @@
-"""Videos, animations, and the compressed sounds that the `media` extra reads."""
+"""Test videos, animations, and the compressed sounds that the `media` extra reads."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Pictures, as the model receives them."""
+"""Test pictures, as the model receives them."""
 
 import numpy as np
 import pytest
@@ -116,8 +116,8 @@ def test_options_win_over_metadata_and_follow_the_channels(fed):
 
 
 def test_normalization_comes_before_quantizing(fed):
-    codes = fed("int8", (6, 8, 3), Quantization.of(1 / 32, 3), packed=([128], [64]))
-    np.testing.assert_array_equal(codes, np.rint((PIXELS - 128.0) / 2) + 3)
+    stored = fed("int8", (6, 8, 3), Quantization.of(1 / 32, 3), packed=([128], [64]))
+    np.testing.assert_array_equal(stored, np.rint((PIXELS - 128.0) / 2) + 3)
     raw = fed("uint8", (6, 8, 3), Quantization.of(1 / 128, 128), packed=([127.5], [127.5]))
     np.testing.assert_array_equal(raw, PIXELS)
 

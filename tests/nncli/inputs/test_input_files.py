@@ -1,4 +1,4 @@
-"""Text, JSON, raw bytes, ONNX tensors and sounds, as the model receives them."""
+"""Test text, JSON, raw bytes, ONNX tensors and sounds, as the model receives them."""
 
 import io
 import struct

@@ -1,4 +1,4 @@
-"""Arrays, sizes and random data, as the model receives them."""
+"""Test arrays, sizes and random data, as the model receives them."""
 
 import numpy as np
 import pytest
@@ -102,13 +102,13 @@ def test_another_precision_byte_order_and_a_missing_batch_axis(folder):
 def test_real_values_are_quantized_and_clipping_is_reported(folder):
     pixels = np.random.default_rng(0).integers(0, 256, (1, 16, 16, 1))
     pixels[0, 0, 0] = 255
-    np.save("codes.npy", (pixels - 128).astype(np.int8))
+    np.save("stored.npy", (pixels - 128).astype(np.int8))
     real = pixels / 255
     real[0, 0, 0] = 9
     np.save("real.npy", real)
-    codes, reals = (nncli("run", DIGITS_TFLITE, "-i", file) for file in ("codes.npy", "real.npy"))
-    assert codes.stdout == reals.stdout
-    assert codes.stderr == ""
+    stored, reals = (nncli("run", DIGITS_TFLITE, "-i", file) for file in ("stored.npy", "real.npy"))
+    assert stored.stdout == reals.stdout
+    assert stored.stderr == ""
     assert "clips 1 of 256" in reals.stderr
 
 

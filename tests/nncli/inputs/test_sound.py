@@ -1,4 +1,4 @@
-"""Sounds: their formats and rates, windows with state, timelines, and saved waveforms."""
+"""Test sounds: their formats and rates, windows with state, timelines, and saved waveforms."""
 
 import csv
 from pathlib import Path

@@ -80,7 +80,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def save(contents):
-    """Under a name that is not UTF-8 either, where the file system allows that."""
+    """The file's name is not UTF-8 either, where the file system allows that."""
     try:
         return save_as(FILE + "\udcff", contents)
     except OSError:

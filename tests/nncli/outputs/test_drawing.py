@@ -1,4 +1,4 @@
-"""Detectors and segmenters, played by models whose outputs are constants."""
+"""Test detectors and segmenters, played by models whose outputs are constants."""
 
 import numpy as np
 import onnx
@@ -13,7 +13,7 @@ BOX = {"left": 0.25, "top": 0.5, "right": 0.75, "bottom": 1.0}
 
 
 def giving(folder, **outputs):
-    """The arguments that run such a model, with a 16x8 input, on a 400x200 picture."""
+    """Return the arguments that run such a model, with a 16x8 input, on a 400x200 picture."""
     constants = [numpy_helper.from_array(value, name) for name, value in outputs.items()]
     image = helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, [1, 3, 8, 16])
     ports = [helper.make_tensor_value_info(one.name, one.data_type, one.dims) for one in constants]

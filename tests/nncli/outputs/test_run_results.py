@@ -1,4 +1,4 @@
-"""What `nncli run` saves, dumps and checks, on one input or a folder."""
+"""Test what `nncli run` saves, dumps and checks, on one input or a folder."""
 
 import csv
 import io
@@ -58,13 +58,13 @@ def test_what_is_saved_reads_back_exactly(tmp_path, tensor, values, suffix):
 
 def test_quantized_outputs_are_saved_and_expected_either_way():
     run = "run", DIGITS_TFLITE, "-i", SEVEN
-    nncli(*run, "-o", "codes.txt")
+    nncli(*run, "-o", "stored.txt")
     nncli(*run, "-o", "real.txt", "--dequantize")
-    codes = np.loadtxt("codes.txt", int)
-    np.testing.assert_array_equal(np.loadtxt("real.txt"), (codes + 128) / 256)
+    stored = np.loadtxt("stored.txt", int)
+    np.testing.assert_array_equal(np.loadtxt("real.txt"), (stored + 128) / 256)
     nncli(*run, "--expect", "real.txt", "--atol", 0)
     for steps, code in ((1, 0), (2, 1)):
-        np.save("off.npy", codes + steps)
+        np.save("off.npy", stored + steps)
         nncli(*run, "--expect", "off.npy", code=code)
 
 
