@@ -1,4 +1,9 @@
-"""The public functions and classes."""
+"""The public functions and classes for loading and running a network.
+
+They are a thin layer over the runtime's `LoadedNetwork`. They check the keywords, convert them to
+`Options`, and keep internal objects from callers. A pickle holds only the model's files and those
+keywords, so the runtime can change without breaking stored networks.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +33,7 @@ if TYPE_CHECKING:
     from .runtime.network.file_tensors import FileTensor
     from .runtime.profiling.tracing import Tracer
 
-# The name of a model that is given as bytes.
+# A model that is given as bytes has this name.
 IN_MEMORY = "<bytes>"
 _KEPT_TRACERS = 2
 _MOST_THREADS = 1024
@@ -38,7 +43,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {}
 
 @dataclass(frozen=True, eq=False)
 class Port:
-    """An input, output or inner tensor of a network.
+    """A port describes an input, an output or an inner tensor of a network.
 
     A free size in `shape` is a string: its name in the file, or "?". The shape is None when
     even the rank is unknown. A quantized tensor's real values are (stored - zero_point) * scale.
@@ -69,7 +74,7 @@ def _port(name: str, info: TensorInfo, index: int | None = None) -> Port:
 
 
 class State:
-    """What a stateful model remembers of one stream. `Network.new_state` makes one."""
+    """A state is what a stateful model remembers of one stream. `Network.new_state` makes one."""
 
     def __init__(self, owner: LoadedNetwork) -> None:
         self._owner, self._stream = owner, Stream()
@@ -83,11 +88,11 @@ class State:
 
 
 class Network:
-    """A loaded model. `nncli.load` makes one. Any number of threads may use it at once."""
+    """A network is a loaded model, as `nncli.load` gives it. Many threads may use it at once."""
 
-    __module__ = "nncli"  # pickles name it by its public name
+    __module__ = "nncli"  # Pickles must name it by its public name.
 
-    # What `load` was asked for.
+    # These are what `load` was asked for.
     _request: Request
     _options: dict[str, Any]
 
@@ -111,12 +116,12 @@ class Network:
 
     @property
     def metadata(self) -> dict[str, str]:
-        """What the file says about the model, as `nncli inspect` shows it."""
+        """Return what the file says about the model, as `nncli inspect` shows it."""
         return self._loaded.model.metadata.copy()
 
     @property
     def signatures(self) -> list[str]:
-        """The names of a TFLite model's entry points."""
+        """Return the names of a TFLite model's entry points."""
         return self._loaded.model.signatures.copy()
 
     def run(
@@ -126,10 +131,10 @@ class Network:
         out: Mapping[str, Any] | None = None,
         state: State | None = None,
     ) -> dict[str, Any]:
-        """The outputs by name, in the model's order and types. The caller owns the arrays.
+        """Run the model, and return its outputs by name, in its order and dtypes.
 
-        Those that `out` names are written into its arrays. A stateful model goes on from `state`,
-        or else from the network's own.
+        The caller owns the arrays. Those that `out` names are written into its arrays. A stateful
+        model goes on from `state`, or else from the network's own.
         """
         loaded = self._loaded
         outputs = loaded.run(feeds, out, None if state is None else self._stream_of(state))
@@ -142,18 +147,18 @@ class Network:
         out: Mapping[str, Any] | None = None,
         state: State | None = None,
     ) -> Future[dict[str, Any]]:
-        """`run`, on another thread. Leave the arrays alone until the future is done.
+        """Call `run` on another thread. Leave the arrays alone until the future is done.
 
         Runs that share a state take place in the order of these calls.
         """
-        from .runtime.execution.workers import submit  # kept out of a plain run's start-up
+        from .runtime.execution.workers import submit  # A plain run starts without it.
 
         stream = self._stream_of(state)
         task = partial(self.run, _snapshot(feeds), out=_snapshot(out), state=state)
         return submit(task, stream if self._loaded.stateful else None)
 
     def new_state(self) -> State:
-        """The state that the model was loaded in, for one more stream."""
+        """Return the state that the model was loaded in, for one more stream."""
         return State(self._loaded)
 
     def _stream_of(self, state: State | None) -> Stream:
@@ -171,7 +176,7 @@ class Network:
         tensors: str | Sequence[str] = "*",
         stop_at: str | None = None,
     ) -> dict[str, Any]:
-        """Like `run`, and call `callback(port, array)` for each tensor as it is computed.
+        """Run the model, and call `callback(port, array)` for each tensor as it is computed.
 
         `tensors` are names in the file, which may have wildcards. The arrays have the file's
         layout. With `stop_at`, the run ends at that tensor, and returns it as the only output.
@@ -190,7 +195,10 @@ class Network:
         self._loaded.reset()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Users store this. Keep it to plain values, and keep reading each earlier version."""
+        """Return what a pickle holds.
+
+        Users store it. So keep it to plain values, and keep reading each earlier version.
+        """
         request = self._request
         return {
             "version": _PICKLE_VERSION,
@@ -206,6 +214,7 @@ class Network:
             raise ModelError("this network was pickled by a newer nncli; upgrade to read it")
         path = Path(saved["model"])
         request = Request(path, saved["signature"], saved["operators"], saved["files"])
+        # The earliest pickles lack some options, and `options_for` has the defaults of that time.
         self._load(request, saved["options"])
 
     def _load(self, request: Request, options: dict[str, Any], cache: CacheFolder = None) -> None:
@@ -214,7 +223,7 @@ class Network:
 
 
 def _snapshot(arrays: Any) -> Any:
-    """The caller may put other arrays in its dict for the next call."""
+    """Copy a dict of arrays, since the caller may put others in it for the next call."""
     return dict(arrays) if isinstance(arrays, Mapping) else arrays
 
 
@@ -224,7 +233,7 @@ def _tracer(
     patterns: Sequence[str],
     stop_at: str | None,
 ) -> Tracer:
-    from .runtime.profiling.tracing import Tracer  # kept out of a plain run's start-up
+    from .runtime.profiling.tracing import Tracer  # A plain run starts without it.
 
     return Tracer(parsed(), loaded.options, patterns, stop_at, store=loaded.store)
 
@@ -249,10 +258,11 @@ def load(
     `signature` picks one of a TFLite model's entry points. `rounding` is "float" or "tflite-micro".
     `device` picks the opencl backend's device, by its index in `nncli backends` or by part of its
     name. `limits` changes how much the model may ask for, as in {"tensor_bytes": 2**33}. With
-    `precision` "exact", nothing that is done for speed moves a rounding. With "bfloat16", products
-    round their inputs and weights to that, if the processor has it. A run refuses an input whose
-    shape contradicts the declared one, unless `strict` is false. `cache` is a folder that keeps
-    loaded networks, so that the next load is quick. It defaults to NNCLI_CACHE; "" turns it off.
+    `precision` "exact", nothing that is done for speed moves a rounding. With "bfloat16",
+    convolutions and matmuls round their inputs and weights to that, if the processor has it. A run
+    refuses an input whose shape contradicts the declared one, unless `strict` is false. `cache` is
+    a folder that keeps loaded networks, so that the next load is quick. It defaults to NNCLI_CACHE;
+    "" turns it off.
     """
     if backends is not None and not isinstance(backends, str):
         backends = list(backends)

@@ -1,4 +1,8 @@
-"""A run's tensors, each with what its file says about it."""
+"""Pairs each array of a run with what the file says about it, for those who report or save it.
+
+A quantized output is only integers without its scale, and a sequence is not an array at all. Here
+both become plain named arrays that can give their real values.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import prod
@@ -18,7 +22,7 @@ class Result(NamedTuple):
 
     @property
     def is_padding(self) -> Array:
-        """Which of the values only fill up a smaller part."""
+        """Return a mask of the elements that only fill up a smaller part."""
         found, start = np.full(self.stored.shape, bool(self.parts)), 0
         for shape in self.parts:
             found[start:][tuple(map(slice, shape))] = False
@@ -32,7 +36,7 @@ class Result(NamedTuple):
 
 
 def results_of(tensors: Iterable[tuple[str, Value, TensorInfo]]) -> dict[str, Result]:
-    """A sequence's item gives way to a tensor that has its name."""
+    """Return a result for each array. If a sequence's item has a tensor's name, it is renamed."""
     listed = list(tensors)
     taken = {name for name, _, _ in listed}
     results: dict[str, Result] = {}
@@ -45,7 +49,7 @@ def results_of(tensors: Iterable[tuple[str, Value, TensorInfo]]) -> dict[str, Re
 
 
 def named_arrays(values: Mapping[str, Value]) -> Iterator[tuple[str, Array]]:
-    """A sequence's items are NAME.0, NAME.1 and so on. An empty optional is left out."""
+    """Yield each array, naming a sequence's items NAME.0, NAME.1 and so on. Skip each None."""
     for name, value in values.items():
         if isinstance(value, list):
             yield from named_arrays({f"{name}.{index}": item for index, item in enumerate(value)})
@@ -54,7 +58,7 @@ def named_arrays(values: Mapping[str, Value]) -> Iterator[tuple[str, Array]]:
 
 
 def in_numpy_type(array: Array) -> Array:
-    """The same values in a type that NumPy alone knows, which bfloat16 and int4 are not."""
+    """Return the same values in a dtype of NumPy's own, which bfloat16 and int4 are not."""
     if array.dtype == STRING:
         return array.astype(str)
     if array.dtype.type.__module__ == "numpy":

@@ -1,4 +1,8 @@
-"""The choices that shape a loaded network."""
+"""The options that a network is loaded with.
+
+One frozen record goes to the optimizer and to every backend. The network cache makes its key from
+that record too, so it cannot overlook a new option.
+"""
 
 from dataclasses import dataclass, field
 from enum import Enum
@@ -9,10 +13,10 @@ PRECISIONS = ("float32", "exact", "bfloat16")
 
 
 class Rounding(Enum):
-    """How a quantized layer scales its integer sums."""
+    """A rounding is the way in which a quantized layer requantizes its int32 accumulators."""
 
-    FLOAT = "float"  # a float32 product, with ties to even
-    TFLITE_MICRO = "tflite-micro"  # the fixed-point arithmetic of microcontrollers
+    FLOAT = "float"  # Multiply in float32, and round ties to even.
+    TFLITE_MICRO = "tflite-micro"  # Use the fixed-point arithmetic of microcontrollers.
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,12 @@ class Options:
     optimize: bool = True
     # No rewrite, fusion or algorithm may move a rounding.
     exact: bool = False
-    # Products round their inputs and weights to bfloat16, where the processor multiplies that.
+    # Convolutions and matmuls round their operands to bfloat16, if the processor multiplies that.
     bfloat16: bool = False
-    # Refuses an input whose shape contradicts the declared one.
+    # A run refuses an input whose shape contradicts the declared one.
     strict: bool = False
-    # Rounds float32 weights and tensors to float16, to show what such hardware would lose.
+    # Weights and tensors are rounded to float16, to show what such hardware would lose.
     half_precision: bool = False
-    # For a backend with several devices: an index, or part of a name.
+    # This picks one of a backend's devices, by its index or by part of its name.
     device: int | str | None = None
     limits: Limits = field(default_factory=Limits)

@@ -1,4 +1,8 @@
-"""One model's entry in the network cache: what it depends on, and how it is read and written."""
+"""One model's entry in the network cache: what it depends on, and how it is read and written.
+
+The key covers the options, the backends' weight layouts and nncli's own code, so an entry needs no
+format version. The model's files are checked by their contents, and never by a timestamp.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +33,7 @@ from .entry_file import Header, NewFile
 from .folder import entry_path, mark_used, trim
 from .permissions import is_too_open, mode_for_new_entry
 
-# The code that decides what an entry holds.
+# These folders have the code that decides what an entry holds.
 _SOURCES = "_cache", "parsers", "runtime"
 
 
@@ -40,12 +44,12 @@ class Entry:
     def read(
         self, options: Options, backends: Sequence[Backend], store: WeightStore
     ) -> Model | None:
-        """The model, whose packed weights go to the store. None unless the entry is current."""
+        """Return the model and give its packed weights to the store, if the entry is current."""
         key = self._key(options, backends)
         path = entry_path(self._folder, key)
         try:
             status, found = path.stat(), entry_file.mapped(path)
-        except OSError:  # if it stays so, `write` will tell
+        except OSError:  # If the fault lasts, `write` will warn of it.
             return None
         if found is None or found[0]["key"] != key or not self._has_same_files(found[0]):
             return None
@@ -62,7 +66,7 @@ class Entry:
     def write(
         self, options: Options, backends: Sequence[Backend], store: WeightStore, model: Model
     ) -> None:
-        """What keeps it from that is a warning."""
+        """Save the model and its packed weights, or warn of what prevents that."""
         if cause := self._refusal(model):
             return self._warn(cause)
         keeps_packed = all(backend.weight_layout is not None for backend in backends)
@@ -82,7 +86,7 @@ class Entry:
             trim(self._folder, most - new.size)
             mode = mode_for_new_entry(files.values(), self._folder)
             new.save(entry_path(self._folder, header["key"]), mode)
-            trim(self._folder, most)  # others may have written meanwhile
+            trim(self._folder, most)  # Others may have written meanwhile.
         except OSError as error:
             self._warn(error.strerror or str(error))
         return None
@@ -100,7 +104,10 @@ class Entry:
         return None
 
     def _key(self, options: Options, backends: Sequence[Backend]) -> str:
-        """A file is known by its path, so that a new version of it takes the old one's place."""
+        """Return a hash of all that the entry depends on, except the contents of files.
+
+        A file is known by its path, so that a new version of it replaces the old one's entry.
+        """
         request, limits = self._request, replace(options.limits, cache_bytes=0)
         is_on_disk = request.files.is_on_disk
         facts = (
@@ -119,7 +126,7 @@ class Entry:
             return all(
                 self._file(name).digest() == digest for name, digest in header["files"].items()
             )
-        except ModelError:  # the parser will tell, if the model still names that file
+        except ModelError:  # The parser will report it, if the model still names that file.
             return False
 
     def _file(self, name: str) -> Stored:
@@ -129,7 +136,7 @@ class Entry:
 
 @cache
 def _version() -> str:
-    """Of the code itself, since a checkout keeps its version number while it changes."""
+    """Return a hash of nncli's code, since a checkout changes under one version number."""
     package = Path(__file__).parents[1]
     digest = xxh3_128(f"{sys.version} {np.__version__}".encode())
     sources = [path for name in _SOURCES for path in sorted((package / name).rglob("*.py"))]

@@ -1,6 +1,8 @@
-"""An entry on the disk: a digest of all that follows, the header's length, the header, and parts.
+"""The file format of a cache entry, which is made to be mapped.
 
-The header is JSON. Its "parts" gives each one's place after the header, and its size.
+A file has a digest of all that follows, the header's length, the header, and parts. The header is
+JSON, and its "parts" gives each one's offset after the header, and its size. Kernels read the parts
+where they lie, so each is aligned as it was in memory.
 """
 
 from __future__ import annotations
@@ -32,7 +34,7 @@ _PIECE = 1 << 22
 
 
 def _digest_of(mapping: mmap.mmap) -> bytes:
-    """The pages count as this process's memory only a piece at a time."""
+    """Hash a mapped file, dropping each piece's pages so that they do not add up in memory."""
     digest, data = xxh3_128(), memoryview(mapping)
     for start in range(0, len(data), _PIECE):
         digest.update(data[max(start, _DIGEST_BYTES) : start + _PIECE])
@@ -41,24 +43,25 @@ def _digest_of(mapping: mmap.mmap) -> bytes:
 
 
 class NewFile:
-    """Each part is aligned in the file as it is in memory."""
+    """A new file is an entry that is laid out, so that its size is known before it is saved."""
 
     def __init__(self, header: Header, parts: Sequence[Array]) -> None:
-        places, body, end = [], [], 0
+        spans, body, end = [], [], 0
         for part in parts:
             gap = (address_of(part) - end) % ALIGNMENT
             body += [np.zeros(gap, np.uint8), part]
-            places.append((end + gap, part.size))
+            spans.append((end + gap, part.size))
             end += gap + part.size
-        text = json.dumps(header | {"parts": places}).encode()
+        text = json.dumps(header | {"parts": spans}).encode()
         text += b" " * (-(_HEADER_START + len(text)) % ALIGNMENT)
         self._contents = [np.frombuffer(_LENGTH.pack(len(text)) + text, np.uint8), *body]
         self.size = _HEADER_START + len(text) + end
 
     def save(self, path: Path, mode: int) -> None:
-        """The name appears only once the file is whole. The digest covers a loss of power.
+        """Write the file, whose name appears only once it is whole.
 
-        The file has its mode from the start, since whoever opens it early could read on later.
+        The digest covers a loss of power. The file has its mode from the start, since whoever opens
+        it early could read on later.
         """
         partial, digest = partial_path(path), xxh3_128()
         try:
@@ -75,7 +78,7 @@ class NewFile:
 
 
 def mapped(path: Path) -> tuple[Header, list[Array]] | None:
-    """None if it is damaged."""
+    """Map an entry and return its header and parts, or None if it is damaged."""
     with path.open("rb") as file:
         if os.fstat(file.fileno()).st_size < _HEADER_START:
             return None
@@ -89,7 +92,7 @@ def mapped(path: Path) -> tuple[Header, list[Array]] | None:
 
 
 def model_of(path: Path) -> str | None:
-    """None if it is damaged, or gone."""
+    """Return the path of an entry's model, or None if the entry is damaged or gone."""
     with suppress(OSError):
         if found := mapped(path):
             return str(found[0]["model"])

@@ -1,4 +1,8 @@
-"""The files of a network cache. Any others in its folder are left alone."""
+"""Names the files of a network cache, and evicts the least recently used.
+
+Several processes may share the folder, so there is no index to lock: a file's time of change
+records its last use. Files with other names are left alone.
+"""
 
 import os
 import re
@@ -34,17 +38,17 @@ def partial_path(entry: Path) -> Path:
 
 
 def files_in(folder: Path) -> list[CachedFile]:
-    """The one that was used last comes first."""
+    """Return the cache's files, with the most recently used first."""
     files = []
     for name in filter(_NAME.fullmatch, os.listdir(folder) if folder.exists() else ()):
-        with suppress(FileNotFoundError):  # another process has just removed it
+        with suppress(FileNotFoundError):  # Another process has just removed it.
             status = (folder / name).stat()
             files.append(CachedFile(status.st_mtime, status.st_size, folder / name))
     return sorted(files, reverse=True)
 
 
 def mark_used(path: Path) -> None:
-    with suppress(OSError):  # a cache may be read-only
+    with suppress(OSError):  # A cache may be read-only.
         os.utime(path)
 
 

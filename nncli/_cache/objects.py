@@ -1,6 +1,8 @@
-"""Networks and packed weights as bytes. Their arrays' memory is set apart, to be mapped.
+"""Converts graphs and packed weights to bytes and back.
 
-The bytes are a pickle that may name nothing but nncli's own records and the few functions here.
+The bytes are a pickle, with the arrays' memory out of band so that it can be mapped. An entry must
+not be able to run code, so the pickle may name nothing but nncli's own records and the few
+functions here.
 """
 
 from __future__ import annotations
@@ -29,18 +31,22 @@ _RUNTIME = "nncli.runtime."
 
 
 def dump(value: object) -> list[Array]:
-    """Dense bytes: the pickle, and then each piece of memory that its arrays lie in."""
+    """Return arrays of bytes: the pickle, and then each piece of memory that arrays lie in."""
     file, memories = io.BytesIO(), list[pickle.PickleBuffer]()
     pickler = _Pickler(file, memories)
     pickler.dump(value)
-    pickler.dump(relations(pickler.symbols))  # apart, since their chains outgrow Python's stack
+    # The symbols' relations are saved apart, since their chains would outgrow Python's stack.
+    pickler.dump(relations(pickler.symbols))
     return [
         np.frombuffer(part, np.uint8) for part in (file.getbuffer(), *(m.raw() for m in memories))
     ]
 
 
 def load(parts: Sequence[Array], file_named: Callable[[str], Stored]) -> Any:
-    """Its arrays are views of the parts. Raises UnpicklingError if it names any other code."""
+    """Return what `dump` saved, with arrays that are views of the parts.
+
+    Raise UnpicklingError if the pickle names any code that is not allowed.
+    """
     unpickler = _Unpickler(parts, file_named)
     value = unpickler.load()
     restore_relations(unpickler.load())
@@ -48,7 +54,7 @@ def load(parts: Sequence[Array], file_named: Callable[[str], Stored]) -> Any:
 
 
 class _Memory:
-    """What an array owns. Its views share it, as they did before they were saved."""
+    """A memory is what one array owns. Its views share it again once they are loaded."""
 
     def __init__(self, elements: Array) -> None:
         self.bytes = elements.view(np.uint8)
@@ -65,7 +71,7 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         match value:
-            case Tensor():  # without its producer, for the same reason as the symbols' relations
+            case Tensor():  # Its node sets its producer, or the chain would outgrow the stack.
                 return _tensor, (value.info, value.name, value.value, value.sizes, value.origin)
             case Node():
                 return _node, (value.layer, value.inputs, value.outputs, value.sources)
@@ -85,12 +91,12 @@ class _Pickler(pickle.Pickler):
                 return _member, (type(value), value.name)
             case Blob():
                 return Blob, (value.array,)
-            case FileWeights(is_packed=True):  # runs do not read them, so they stay in the file
+            case FileWeights(is_packed=True):  # Runs do not read them, so they stay in the file.
                 return FileWeights, (value.place, None, value.facts)
             case FileWeights():
                 return self._reduce_array(value.array())
             case PackedInt4():
-                return _packed_codes, (value.words(slice(None)), value.shape, bool(value.shift))
+                return _packed_int4, (value.words(slice(None)), value.shape, bool(value.shift))
         if _is_allowed(value) or _is_allowed(type(value)):
             return NotImplemented
         raise pickle.PicklingError(f"an entry cannot hold {value!r}")
@@ -101,7 +107,7 @@ class _Pickler(pickle.Pickler):
         owner = owner_of(array)
         if id(owner) not in self._memories:
             elements = owner.ravel("K")
-            if address_of(elements) != address_of(owner):  # it has gaps or repeats
+            if address_of(elements) != address_of(owner):  # It has gaps or repeats.
                 return self._reduce_array(array.copy())
             self._memories[id(owner)] = owner, _Memory(elements)
         offset = address_of(array) - address_of(owner)
@@ -126,8 +132,8 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _is_allowed(value: object) -> bool:
-    """Whether an entry may name it. Calling any of these only makes a record."""
-    if any(value is one for one in _MAKERS):
+    """Return whether an entry may name the value. Calling any of these only makes a record."""
+    if any(value is one for one in (*_FUNCTIONS, *_CLASSES)):
         return True
     if not isinstance(value, type) or not value.__module__.startswith(_RUNTIME):
         return False
@@ -173,7 +179,7 @@ def _scalar(array: Array) -> Any:
 
 def _dtype(name: str, is_added: bool) -> DType:
     if is_added:
-        import_module("ml_dtypes")  # it tells NumPy the names
+        import_module("ml_dtypes")  # It tells NumPy the names.
     return np.dtype(name)
 
 
@@ -181,11 +187,9 @@ def _member(kind: type[Enum], name: str) -> Enum:
     return kind[name]
 
 
-def _packed_codes(words: Array, shape: tuple[int, int], signed: bool) -> PackedInt4:
+def _packed_int4(words: Array, shape: tuple[int, int], signed: bool) -> PackedInt4:
     return PackedInt4(words.__getitem__, shape, signed)
 
 
-_MAKERS = (
-    _tensor, _node, _memory, _view, _filled, _scalar, _dtype, _member, _packed_codes,
-    Symbol, Blob, Buffer, FileWeights, complex, range, slice,
-)  # fmt: skip
+_FUNCTIONS = _tensor, _node, _memory, _view, _filled, _scalar, _dtype, _member, _packed_int4
+_CLASSES = Symbol, Blob, Buffer, FileWeights, complex, range, slice

@@ -1,4 +1,7 @@
-"""An entry holds a model's weights, so it may allow nobody more than the model's files do."""
+"""Chooses and checks the file modes of cache entries.
+
+An entry holds a model's weights, so it may allow nobody more than the model's files do.
+"""
 
 import os
 import stat
@@ -22,14 +25,17 @@ def mode_for_new_entry(files: Iterable[Stored], folder: Path) -> int:
 
 
 def is_too_open(entry: os.stat_result, files: Iterable[Stored]) -> bool:
-    """Tell whether the model has been made more private since the entry was saved."""
+    """Return whether the model has been made more private since the entry was saved."""
     on_disk = [file for file in files if isinstance(file, OnDisk)]
     allowed = _widest_mode(on_disk, entry.st_gid)
     return HAS_FILE_MODES and bool(entry.st_mode & _NOT_THE_OWNER & ~allowed)
 
 
 def _widest_mode(files: Iterable[Stored], group: int | None) -> int:
-    """`group` is the entry's, if that is known. Its owner has read the model, so may read it."""
+    """Return the widest mode that all the files allow an entry of this group, if known.
+
+    The entry's owner has read the model, and so may always read the entry.
+    """
     mode = _READ_AND_WRITE
     for file in files:
         mode &= _allowed_by(file, group)
@@ -37,11 +43,11 @@ def _widest_mode(files: Iterable[Stored], group: int | None) -> int:
 
 
 def _allowed_by(file: Stored, group: int | None) -> int:
-    if not isinstance(file, OnDisk):  # bytes do not say who may see them
+    if not isinstance(file, OnDisk):  # Bytes do not say who may see them.
         return stat.S_IRWXU
     status = os.fstat(file.fileno())
     owner = status.st_mode & stat.S_IRWXU
-    if has_access_list(file.fileno()):  # then the mode does not show who is shut out
+    if has_access_list(file.fileno()):  # Then the mode does not show who is shut out.
         return owner
     if status.st_gid == group:
         return status.st_mode

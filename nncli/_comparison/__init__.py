@@ -1,4 +1,9 @@
-"""Runs two models, or one under two settings, and finds where they differ."""
+"""Runs two models, or one under two settings, and finds the first layer where they differ.
+
+An error spreads to every later tensor, so its size alone does not show its cause. Each paired layer
+is therefore run again on the baseline's inputs, which gives the error that it makes by itself. That
+error is judged against what the narrowest dtype on either side explains.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -37,18 +42,21 @@ class Verdict(Enum):
 
 @dataclass
 class ComparedPair:
-    """A pair of tensors. `sources` are the nodes since the pairs before, the main one first."""
+    """A compared pair is a tensor, its counterpart in the baseline, and their difference.
+
+    `sources` are the operators since the previous pairs, with the main one first.
+    """
 
     point: Point
     baseline: Point
     paired_by: str
     sources: list[Source]
-    shapes: tuple[tuple[int, ...], tuple[int, ...]]  # the baseline's, then the tested one's
+    shapes: tuple[tuple[int, ...], tuple[int, ...]]  # The baseline's comes first.
     total: Difference
     own: Difference | None
     verdict: Verdict
     tolerance: float
-    # For a damaged tensor: the error that comes of values beyond its quantization range.
+    # For a damaged tensor, this is the error that comes of values beyond its quantization range.
     saturation: float = 0.0
 
     @property
@@ -61,7 +69,7 @@ class Comparison:
     tolerance: float
     layers: list[ComparedPair]
     outputs: list[ComparedPair]
-    # Of the baseline, then of the model under test.
+    # The baseline's names come first, and then those of the model under test.
     unpaired: tuple[list[str], list[str]]
     # These are each side's outputs, under the baseline's names and in its layouts.
     values: tuple[dict[str, Array], dict[str, Array]]
@@ -69,7 +77,7 @@ class Comparison:
 
     @property
     def divergence(self) -> ComparedPair | None:
-        """The first damaged layer, or else where the error that spoils an output grew too large."""
+        """Return the first damaged layer, or else where an output's error grew too large."""
         damaged = [row for row in self.layers if row.verdict is Verdict.DAMAGE]
         wrong = [row for row in self.outputs if row.verdict is Verdict.DAMAGE]
         grown = [row for row in self.layers if wrong and row.verdict is Verdict.INHERITED]
@@ -79,7 +87,7 @@ class Comparison:
 @dataclass(frozen=True)
 class _Judge:
     tolerance: float
-    # Set by the user, so no quantization step excuses an error.
+    # If the user has set the tolerance, no quantization step excuses an error.
     is_strict: bool
     # If some tokens are padding, this marks the others.
     is_real: Array | None
@@ -105,7 +113,10 @@ def compare(
     tolerance: float | None = None,
     is_real: Array | None = None,
 ) -> Comparison:
-    """`feeds` are the baseline's. `is_real` marks the tokens that are not padding, which count."""
+    """Compare two sides on the baseline's `feeds`.
+
+    If `is_real` is given, only the tokens that it marks count, and the rest are padding.
+    """
     tested_feeds, origins = translate(feeds, baseline.model, tested.model)
     # Watching inside a fused layer takes it apart, and then it is not what is being tested.
     same_file = baseline.path == tested.path
@@ -148,7 +159,7 @@ def _compare_layers(
     alone: Mapping[Point, Array],
     judge: _Judge,
 ) -> Iterator[ComparedPair]:
-    """`alone` is what each layer gives from the baseline's tensors."""
+    """Judge each pair. `alone` has what each layer gives from the baseline's tensors."""
     saturated: set[Point] = set()
     for point, (other, layout, paired_by) in pairs.items():
         truth = layout.apply(expected.inner[other])
@@ -177,22 +188,22 @@ def _unpaired(side: Observed, paired: set[Point]) -> list[str]:
 
 
 def _usual_tolerance(baseline: Side, tested: Side, expected: Observed, found: Observed) -> float:
-    """Two sides that round in the same way have no excuse for differing."""
+    """Return the error that the sides' dtypes explain, which is least if they round alike."""
     ours, theirs = found.survey, expected.survey
     options = replace(tested.options, half_precision=False)
     same_weights = ours.narrow_weights == theirs.narrow_weights
-    types = ours.narrow_weights | theirs.narrow_weights
-    if same_weights:  # an engine may quantize the inputs of integer weights, but not of others
-        types = {name for name in types if "float" not in name}
-    types |= ours.narrow_tensors | theirs.narrow_tensors
-    same_types = same_weights and ours.narrow_tensors == theirs.narrow_tensors
-    if same_types and baseline.options == options and not baseline.engine:
-        types.clear()
+    dtypes = ours.narrow_weights | theirs.narrow_weights
+    if same_weights:  # An engine may quantize the inputs of integer weights, but not of others.
+        dtypes = {name for name in dtypes if "float" not in name}
+    dtypes |= ours.narrow_tensors | theirs.narrow_tensors
+    same_dtypes = same_weights and ours.narrow_tensors == theirs.narrow_tensors
+    if same_dtypes and baseline.options == options and not baseline.engine:
+        dtypes.clear()
     if tested.options.bfloat16:
-        types.add("bfloat16")
+        dtypes.add("bfloat16")
     if tested.options.half_precision:
-        types.add("float16")
-    return tolerance_of(types)
+        dtypes.add("float16")
+    return tolerance_of(dtypes)
 
 
 def _verdict(total: Difference, own: Difference | None, allowance: Allowance) -> Verdict:

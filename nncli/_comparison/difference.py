@@ -1,4 +1,9 @@
-"""How far one tensor is from another, and whether rounding explains that."""
+"""Measures how far one tensor is from another, and whether rounding explains that.
+
+The measure is the relative error in the L2 norm. It hides a small channel that has been lost beside
+large ones, as happens when one scale quantizes a concatenation, so channels and parts are checked
+too.
+"""
 
 from dataclasses import dataclass, field
 from math import inf
@@ -8,7 +13,7 @@ import numpy as np
 from ..runtime.network import Array, Encoding, integer_range
 from .points import Meaning
 
-# The relative errors that rounding may cause, by the narrowest type that takes part.
+# Rounding may cause these relative errors, by the narrowest dtype that takes part.
 _FLOAT32_TOLERANCE = 1e-3
 _TOLERANCES = {"float16": 0.02, "int16": 0.02, "uint16": 0.02, "bfloat16": 0.05, "8": 0.15}
 _COARSEST_TOLERANCE = 0.4
@@ -20,25 +25,25 @@ _LOST = 0.5
 _FEWEST_CHANNEL_VALUES = 4
 
 
-def tolerance_of(types: set[str]) -> float:
-    keys = {"8" if "8" in name else name for name in types}
+def tolerance_of(dtypes: set[str]) -> float:
+    keys = {"8" if "8" in name else name for name in dtypes}
     tolerances = [_TOLERANCES.get(key, _COARSEST_TOLERANCE) for key in keys]
     return max(tolerances, default=_FLOAT32_TOLERANCE)
 
 
 @dataclass
 class Difference:
-    """An `error` is the norm of the difference over the norm of the baseline."""
+    """A difference's `error` is the norm of the gap between two tensors over the baseline's."""
 
     error: float
     max_error: float
     cosine: float | None = None
     channel_errors: Array = field(default_factory=lambda: np.empty(0))
-    # The one that adds most to the error, or to that of a lost part.
+    # This channel adds most to the error, or to that of a lost part.
     worst_channel: int | None = None
-    # The channels that held many values, and have collapsed to one or two.
+    # These channels held many values, and have collapsed to one or two.
     lost_channels: list[int] = field(default_factory=list)
-    # Whether one whole part of a concatenation is gone.
+    # This is set if one whole part of a concatenation is gone.
     lost_part: bool = False
 
 
@@ -100,14 +105,14 @@ def without_padding(array: Array, is_real: Array | None) -> Array:
 
 
 def _by_channel(array: Array, meaning: Meaning) -> Array:
-    """A new float64 array with a row for each channel."""
+    """Return a new float64 array with a row for each channel."""
     array = np.atleast_1d(array)
     axis = meaning.channel_axis if -array.ndim <= meaning.channel_axis < array.ndim else -1
     return np.moveaxis(array, axis, 0).astype(np.float64, order="C").reshape(array.shape[axis], -1)
 
 
 def _count_inner(rows: Array) -> Array:
-    """How many values of each row are neither its least nor its greatest."""
+    """Count the values of each row that are neither its least nor its greatest."""
     low, high = rows.min(axis=1, keepdims=True), rows.max(axis=1, keepdims=True)
     return np.asarray(np.count_nonzero((rows > low) & (rows < high), axis=1))
 
@@ -117,15 +122,15 @@ def _has_lost_part(noise: Array, signal: Array, parts: tuple[int, ...]) -> bool:
         return False
     borders = np.cumsum(parts[:-1], dtype=int)
     pieces = zip(np.split(noise, borders), np.split(signal, borders), strict=True)
-    return any(lost.sum() > _LOST**2 * held.sum() for lost, held in pieces)
+    return any(lost.sum() > _LOST**2 * whole.sum() for lost, whole in pieces)
 
 
 @dataclass(frozen=True)
 class Allowance:
-    """The error that rounding may put into one tensor."""
+    """An allowance is the error that rounding may put into one tensor."""
 
     tolerance: float
-    # The quantization step, of the coarser side.
+    # This is the quantization step of the coarser side.
     step: float
     same_encoding: bool
     is_probability: bool
@@ -142,15 +147,15 @@ class Allowance:
 
 
 def saturation(values: Array, encoding: Encoding | None) -> float:
-    """The error that comes of nothing but the limits of the encoding's range."""
+    """Return the error that comes of nothing but clipping to the quantized range."""
     if encoding is None or not np.any(values):
         return 0.0
     low, high = (
-        encoding.quantization.dequantize(np.full(values.shape, code, encoding.dtype))
-        for code in integer_range(encoding.dtype)
+        encoding.quantization.dequantize(np.full(values.shape, stored, encoding.dtype))
+        for stored in integer_range(encoding.dtype)
     )
-    held = np.clip(values, np.minimum(low, high), np.maximum(low, high))
-    return measure(values, held, Meaning()).error
+    clipped = np.clip(values, np.minimum(low, high), np.maximum(low, high))
+    return measure(values, clipped, Meaning()).error
 
 
 def step_of(encoding: Encoding | None) -> float:

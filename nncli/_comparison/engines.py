@@ -1,4 +1,8 @@
-"""Other engines, as baselines to compare with. Nothing else in nncli imports them."""
+"""Runs a model on ONNX Runtime or LiteRT, as a baseline. Nothing else in nncli imports them.
+
+Each engine runs twice, because keeping inner tensors stops it from fusing layers, and the outputs
+should be those that its users get.
+"""
 
 import sys
 from collections.abc import Callable, Collection, Mapping
@@ -17,14 +21,14 @@ class EngineJob(NamedTuple):
     path: Path
     model: Model
     feeds: Mapping[str, Any]
-    # The inner tensors that are wanted, by their names in the file.
+    # These inner tensors are wanted, by their names in the file.
     tensors: Collection[str]
     signature: str | None
     threads: int
 
 
 def run_on(engine: str, job: EngineJob) -> tuple[Arrays, Arrays]:
-    """The outputs of an ordinary run, and the inner tensors of one that keeps them."""
+    """Return the outputs of a plain run, and the inner tensors of one that keeps them."""
     run, model_format, package = _ENGINES[engine]
     if job.model.format != model_format:
         raise InputError(f"{engine} runs {model_format} files, and '{job.path.name}' is not one")
@@ -34,7 +38,7 @@ def run_on(engine: str, job: EngineJob) -> tuple[Arrays, Arrays]:
         return run(job)
     except ImportError:
         raise InputError(f"{engine} is not installed; `pip install {package}` adds it") from None
-    except Exception as error:  # each engine has error types of its own
+    except Exception as error:  # Each engine has error types of its own.
         raise InputError(f"{engine} cannot run '{job.path.name}': {error}".strip()) from None
 
 
@@ -80,13 +84,13 @@ def _run_litert(job: EngineJob) -> tuple[Arrays, Arrays]:
         if job.signature:
             runner = interpreter.get_signature_runner(job.signature)
             results: Arrays = runner(**job.feeds)
-            subgraph = runner._subgraph_index  # there is no public way to it
+            subgraph = runner._subgraph_index  # There is no public way to it.
         else:
             results = _invoke(interpreter, job)
         wanted = set(job.tensors)
         for details in interpreter.get_tensor_details(subgraph) if keep_tensors else ():
             if details["name"] in wanted and details["name"] not in results:
-                with suppress(ValueError):  # it was never given a value
+                with suppress(ValueError):  # It may never have been given a value.
                     results[details["name"]] = interpreter.get_tensor(details["index"], subgraph)
         return results
 
@@ -110,7 +114,7 @@ def _invoke(interpreter: Any, job: EngineJob) -> Arrays:
     return dict(zip(job.model.output_names, decoded, strict=True))
 
 
-# For each: its runner, the format that it reads, and its package.
+# Each engine has its runner, the format that it reads, and its package.
 _ENGINES: dict[str, tuple[Callable[[EngineJob], tuple[Arrays, Arrays]], str, str]] = {
     "litert": (_run_litert, "tflite", "ai-edge-litert"),
     "onnxruntime": (_run_onnxruntime, "onnx", "onnxruntime"),

@@ -1,4 +1,7 @@
-"""Gives one model's inputs to another, which may name, lay out and encode them differently."""
+"""Gives one model's inputs to another, which may name, lay out and quantize them differently.
+
+Converters do all three, so inputs are matched and converted by their real values.
+"""
 
 from collections.abc import Mapping
 from math import prod
@@ -14,9 +17,9 @@ from .layouts import channel_orders
 def translate(
     feeds: Mapping[str, Any], source: Model, target: Model
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    """The target's feeds, and for each the name of the source's input.
+    """Return the target's feeds, and for each the name of the source's input.
 
-    Inputs go by name, and the rest by shape and then order.
+    Inputs are matched by name, and the rest by shape and then by order.
     """
     for name in source.overridable.keys() & feeds.keys():
         raise InputError(f"compare takes '{name}' from the model, where it is a constant")

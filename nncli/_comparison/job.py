@@ -1,4 +1,8 @@
-"""Compares two sides on each sample of a request, by their tensors and by their answers."""
+"""Compares two sides on each sample of a request, by their tensors and by their answers.
+
+Samples are prepared as `nncli run` prepares them. Answers are compared too, since an error within
+the tolerance can still change which class wins.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -21,7 +25,7 @@ from . import Comparison, Side, compare, own_text, report, translate
 
 @dataclass
 class CompareJob:
-    """`card` is that of the side whose inputs are made first, which is `lead`."""
+    """A compare job makes inputs for the `lead` side, whose card it has, and converts them."""
 
     baseline: Side
     tested: Side
@@ -69,7 +73,7 @@ class CompareJob:
         return worst
 
     def _pieces(self, samples: Iterator[Sample]) -> Iterator[Sample]:
-        """Texts are compared one by one, so that nncli adds no padding that it need not."""
+        """Yield each sample's pieces. Texts go one by one, so that batching adds no padding."""
         for sample in samples:
             try:
                 yield from self._preparation.pieces(sample)
@@ -119,7 +123,7 @@ class CompareJob:
         return answers if is_alike and not isinstance(answers[0], Tensors) else []
 
     def _task(self, kind: str) -> Task:
-        """A lone row of scores is judged as a classifier's, even if nothing confirms that."""
+        """Return the task. A lone row of scores counts as a classifier's, even if unconfirmed."""
         task = self._preparation.task(kind)
         return (type(task) is Task and Classification.presume(self.card)) or task
 

@@ -1,4 +1,8 @@
-"""The ways in which one tensor may be laid out as another."""
+"""Lists the ways in which one tensor may be laid out as another.
+
+Formats and converters transpose and reshape inner tensors, and no file records how. So the
+candidates are tried against the values.
+"""
 
 from collections.abc import Iterator
 from itertools import permutations
@@ -11,7 +15,7 @@ _MOST_PERMUTED_AXES = 4
 
 
 class AxisLayout(NamedTuple):
-    """An order of the axes, and then a new shape."""
+    """A layout is an order of the axes, followed by a reshape."""
 
     order: tuple[int, ...]
     shape: tuple[int, ...]
@@ -20,12 +24,12 @@ class AxisLayout(NamedTuple):
         return array.transpose(self.order).reshape(self.shape)
 
     def undo(self, array: Array, original: tuple[int, ...]) -> Array:
-        places = sorted(range(len(original)), key=self.order.__getitem__)
-        return array.reshape([original[axis] for axis in self.order]).transpose(places)
+        inverse = sorted(range(len(original)), key=self.order.__getitem__)
+        return array.reshape([original[axis] for axis in self.order]).transpose(inverse)
 
 
 def channel_orders(rank: int) -> list[tuple[int, ...]]:
-    """The axes as they are, with channels moved last, and with channels moved first."""
+    """Return the axes as they are, with channels moved last, and with channels moved first."""
     axes = tuple(range(rank))
     if rank < 3:
         return [axes]
@@ -33,7 +37,7 @@ def channel_orders(rank: int) -> list[tuple[int, ...]]:
 
 
 def layouts(given: tuple[int, ...], wanted: tuple[int, ...]) -> Iterator[AxisLayout]:
-    """The plainest comes first. There are none if the sizes differ."""
+    """Yield the layouts from one shape to another, plainest first, if their sizes are equal."""
     if prod(given) != prod(wanted):
         return
     units = tuple(axis for axis, size in enumerate(given) if size == 1)

@@ -1,4 +1,9 @@
-"""Finds which tensor of the baseline stands for each tensor of the model under test."""
+"""Finds which tensor of the baseline stands for each tensor of the model under test.
+
+Converters rename, fuse and transpose, so there are three passes: by name, by the nearest values,
+and by position in the graph. The last one pairs a layer so damaged that its values match nothing.
+Every search is bounded, so that the time does not grow with the square of the model.
+"""
 
 from __future__ import annotations
 
@@ -30,12 +35,12 @@ _NOTHING: Sequence[Point | None] = [None]
 class Pair(NamedTuple):
     baseline: Point
     layout: AxisLayout
-    # "name", "values" or "place"
+    # It was paired by "name", "values" or "place".
     by: str
 
 
 class Pairing:
-    """`pairs` is keyed by the points under test. Each point is in at most one pair."""
+    """A pairing has `pairs`, keyed by the points under test. A point is in at most one pair."""
 
     def __init__(self, baseline: Values, tested: Values) -> None:
         self._baseline, self._tested = baseline, tested
@@ -43,7 +48,7 @@ class Pairing:
         self._taken: set[Point] = set()
 
     def by_name(self, close: float, *, keep_layout: bool) -> None:
-        """A converter that numbers its tensors may give a name to another one, so values veto."""
+        """Pair equal names, unless the values object: a converter may reuse a numbered name."""
         named = {name: point for point in self._baseline for name in point.names}
         for point, value in self._tested.items():
             for other in (named[name] for name in point.names if name in named):
@@ -54,27 +59,27 @@ class Pairing:
                     self._add(point, Pair(other, found[1], "name"))
 
     def by_values(self, close: float, alike: float) -> None:
-        """Two tensors belong together within `close`; those of like layers within `alike`."""
+        """Pair tensors whose error is within `close`, or within `alike` for like layers."""
         self.closest_first(min(close, _UNRELATED), min(alike, _UNRELATED))
 
     def closest_first(self, close: float, alike: float) -> None:
-        """As `by_values`, but within any error that is asked for."""
-        places = {
+        """Pair as `by_values` does, but within any error that is asked for."""
+        depths = {
             p: i / len(side) for side in (self._baseline, self._tested) for i, p in enumerate(side)
         }
         offers = []
-        for error, point, pair in self._errors(max(close, alike), places):
+        for error, point, pair in self._errors(max(close, alike), depths):
             other = pair.baseline
             is_alike = point.ends is not None and point.ends == other.ends
             if error <= (alike if is_alike else close):
                 # Tensors that are reshaped copies of each other tie.
-                doubt = (point.kind != other.kind) + abs(places[point] - places[other])
+                doubt = (point.kind != other.kind) + abs(depths[point] - depths[other])
                 offers.append((error + doubt * (0.02 * error + 1e-5), point, pair))
         for _, point, pair in sorted(offers, key=lambda offer: offer[0]):
             self._add(point, pair)
 
     def by_place(self, inputs: Mapping[Point, Point]) -> None:
-        """Layers of one kind or name that read the same tensors, whatever they make of them."""
+        """Pair layers of one kind or name that read the same tensors, whatever they compute."""
         counterparts = {**inputs, **{point: pair.baseline for point, pair in self.pairs.items()}}
         unpaired = _Unpaired(self._baseline, counterparts.values())
         for point in self._tested:
@@ -88,7 +93,7 @@ class Pairing:
                 unpaired.remove(pair.baseline)
 
     def _nearest_reader(self, point: Point, reads: set[Point], unpaired: _Unpaired) -> Pair | None:
-        """Among layers that are equally near to what they read, the values decide."""
+        """Return the nearest like layer that reads the same points. The values break ties."""
 
         def is_like(other: Point) -> bool:
             if not other.ends or (other.ends != point.ends and other.name != point.name):
@@ -121,9 +126,9 @@ class Pairing:
         return best_layout(self._baseline[other], self._tested[point], first_only)
 
     def _errors(
-        self, largest: float, places: Mapping[Point, float]
+        self, largest: float, depths: Mapping[Point, float]
     ) -> Iterator[tuple[float, Point, Pair]]:
-        """Estimated from samples, for all that is still single and may be near."""
+        """Yield the error, estimated from samples, of each unpaired couple that may be near."""
         by_shape: defaultdict[tuple[int, ...], list[Point]] = defaultdict(list)
         for point, value in self._tested.items():
             if point not in self.pairs:
@@ -142,7 +147,7 @@ class Pairing:
                 continue
             expected = _sampled(self._baseline[p.baseline].transpose(p.layout.order) for p in pairs)
             found = _sampled(map(self._tested.__getitem__, points))
-            where = np.array([places[p] for p in (*(pair.baseline for pair in pairs), *points)])
+            where = np.array([depths[p] for p in (*(pair.baseline for pair in pairs), *points)])
             nearby = neighbors(expected, found, where)
             for point, row, near in zip(points, found, nearby, strict=True):
                 errors = _relative_errors(expected[near], row)
@@ -151,7 +156,7 @@ class Pairing:
 
 
 class _Unpaired:
-    """The baseline's graph, less the points that have a counterpart."""
+    """This is the baseline's graph, less the points that have a counterpart."""
 
     def __init__(self, points: Collection[Point], paired: Iterable[Point]) -> None:
         self._paired, self._order = set(paired), {point: at for at, point in enumerate(points)}
@@ -176,7 +181,7 @@ class _Unpaired:
         return trail.borders if trail.is_whole else None
 
     def after(self, reads: set[Point]) -> Iterator[list[Point]]:
-        """Give the readers of the last of these, then their readers, and so on for a while."""
+        """Yield the readers of the last of these, then their readers, and so on for a while."""
         last = max(reads, key=lambda point: (self._order.get(point, -1), point.name), default=None)
         sources, seen, steps = [last], set[Point](), LONGEST_WALK
         while sources:
@@ -188,7 +193,7 @@ class _Unpaired:
 
 
 def pair_outputs(baseline: Values, tested: Values) -> dict[Point, tuple[Point, str]]:
-    """By name, then by size and values, then in order. Converters rename and reorder outputs."""
+    """Pair outputs by name, then by size and values, then in order, as converters shuffle them."""
     pairs: dict[Point, tuple[Point, str]] = {}
 
     def single() -> tuple[dict[Point, Array], dict[Point, Array]]:
@@ -223,7 +228,7 @@ def are_numbers(*arrays: Array) -> bool:
 def best_layout(
     baseline: Array, tested: Array, first_only: bool = False
 ) -> tuple[float, AxisLayout] | None:
-    """The layout in which the baseline is most like the tested array, and the error there."""
+    """Return the least error between the two arrays, and the baseline's layout that gives it."""
     options = list(layouts(baseline.shape, tested.shape))[: 1 if first_only else None]
     if not options:
         return None
@@ -235,23 +240,23 @@ def best_layout(
 
 
 def _sampled(arrays: Iterable[Array]) -> Array:
-    """A row for each array, from the same places. The arrays have one size."""
+    """Return a row for each of some arrays of one size, sampled at the same indices."""
     rows = []
-    places: Array | slice | None = None
+    indices: Array | slice | None = None
     for array in arrays:
-        if places is None:
+        if indices is None:
             is_large = array.size > _SAMPLES
-            places = (
+            indices = (
                 np.random.default_rng(0).integers(array.size, size=_SAMPLES)
                 if is_large
                 else slice(None)
             )
-        rows.append(array.flat[places])
+        rows.append(array.flat[indices])
     return np.nan_to_num(np.array(rows, np.float64), posinf=0, neginf=0)
 
 
 def _relative_errors(expected: Array, found: Array) -> Array:
-    """Infinite for a row of zeros, which is like too many others."""
+    """Return each row's error, which is infinite for zeros, since they are like too much else."""
     with np.errstate(all="ignore"):
         errors = np.linalg.norm(expected - found, axis=1) / np.linalg.norm(expected, axis=1)
     return np.where(np.isnan(errors), np.inf, errors)

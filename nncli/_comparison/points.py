@@ -1,4 +1,8 @@
-"""The places inside a model at which it can be compared, and what its graph says of each."""
+"""Finds the points inside a model at which it can be compared, and what its graph says of each.
+
+The points form a coarser graph than the parsed one, in which quantizing and dequantizing are not
+steps. So a float model and its quantized form have the same shape, whatever their formats.
+"""
 
 from __future__ import annotations
 
@@ -13,50 +17,50 @@ from ..runtime.network.file_tensors import file_tensors, varying_tensors
 from ..runtime.network.layers.random import Random
 from ..runtime.optimizer.sources import importance
 
-_DECODING = (layers.Reinterpret, layers.Dequantize)
-_CODING = (*_DECODING, layers.Quantize)
+_DEQUANTIZING = (layers.Reinterpret, layers.Dequantize)
+_CONVERTING = (*_DEQUANTIZING, layers.Quantize)
 # A walk through the graph from one point takes at most so many steps, so all of them together
 # take time in proportion to the model.
 LONGEST_WALK = 256
 
 
 class Meaning(NamedTuple):
-    """How a tensor's values are to be read."""
+    """A meaning says how a tensor's values are to be read."""
 
     channel_axis: int = -1
     # Probabilities have a scale of their own: a large relative error in a tiny one is harmless.
     is_probability: bool = False
-    # For a concatenation, the sizes of its parts along the channel axis.
+    # For a concatenation, these are the sizes of its parts along the channel axis.
     parts: tuple[int, ...] = ()
 
 
 class Trail(NamedTuple):
-    """The nearest known points before a point, and the nodes from there on, the latest first."""
+    """A trail has the nearest known points before a point, and the nodes since, latest first."""
 
     borders: set[Point]
     work: dict[Source, int]
-    # Otherwise the way back was too long, and its beginning is left out.
+    # If this is false, the way back was too long, and its beginning is left out.
     is_whole: bool
 
 
 @dataclass(eq=False)
 class Point:
-    """A real-valued tensor. One that is quantized and then dequantized is a single point."""
+    """A point is a real-valued tensor. One that is quantized and dequantized is a single point."""
 
     # The first is the name of the tensor that is watched.
     names: list[str]
     encoding: Encoding | None = None
     meaning: Meaning = Meaning()  # noqa: RUF009
-    # The nearest points before it, and the file's nodes from there on, with their importance.
+    # These are the nearest points before it, and the operators since, with their importance.
     parents: list[Point] = field(default_factory=list)
     work: dict[Source, int] = field(default_factory=dict)
     has_all_work: bool = True
-    # The main one of those nodes, and the kind of layer that it is in either format.
+    # These are the main operator, and the kind of layer that it is in either format.
     operator: str = ""
     kind: str = ""
-    # The kind of optimized layer that ends here. It is None inside a fused layer.
+    # This kind of optimized layer ends here. It is None inside a fused layer.
     ends: str | None = None
-    # Whether it depends on random numbers.
+    # This is set if it depends on random numbers.
     is_random: bool = False
 
     @property
@@ -85,33 +89,33 @@ class Survey:
     inner: list[Point]
     # These have the work of the operator that makes them, and no parents.
     outputs: list[Point]
-    # The types narrower than float32 that real values are stored in.
+    # Real values are stored in these dtypes, which are narrower than float32.
     narrow_weights: set[str]
     narrow_tensors: set[str]
-    # The file's nodes that draw random numbers.
+    # These operators draw random numbers.
     random: set[Source]
 
 
 def survey(model: Model, optimized: Graph, *, whole_layers: bool) -> Survey:
-    """`model` is as parsed. With `whole_layers`, the tensors inside fused layers are left out."""
-    network = model.graph
+    """Find a parsed model's points. With `whole_layers`, skip those inside fused layers."""
+    graph = model.graph
     named = file_tensors(model)
-    data = varying_tensors(network, through_shapes=False)
-    links = _Links(network, optimized)
-    meanings, random = _meanings(model), _random_tensors(network)
-    kinds = {s: node.kind for node in sorted(network.walk(), key=importance) for s in node.sources}
+    data = varying_tensors(graph, through_shapes=False)
+    links = _Links(graph, optimized)
+    meanings, random = _meanings(model), _random_tensors(graph)
+    kinds = {s: node.kind for node in sorted(graph.walk(), key=importance) for s in node.sources}
     inputs = [
         Point([name], tensor.info.encoding)
-        for name, tensor in zip(model.input_names, network.inputs, strict=True)
+        for name, tensor in zip(model.input_names, graph.inputs, strict=True)
     ]
-    points = dict(zip(network.inputs, inputs, strict=True))
+    points = dict(zip(graph.inputs, inputs, strict=True))
     inner = []
-    # For any other tensor: what a point there would have had.
+    # For any other tensor, this has what a point there would have had.
     trails: dict[Tensor, Point] = {}
-    for node in _through_branches(network, points, trails):
+    for node in _through_branches(graph, points, trails):
         for tensor in filter(data.__contains__, node.outputs):
             names = [named[tensor].name] if tensor in named else []
-            if isinstance(node.layer, _DECODING) and _decodes(node, points):
+            if isinstance(node.layer, _DEQUANTIZING) and _dequantizes(node, points):
                 points[tensor] = points[node.operands[0]]
                 points[tensor].names += names
                 continue
@@ -128,23 +132,23 @@ def survey(model: Model, optimized: Graph, *, whole_layers: bool) -> Survey:
             else:
                 trails[tensor] = point
     outputs = []
-    for name, tensor in zip(model.output_names, network.outputs, strict=True):
+    for name, tensor in zip(model.output_names, graph.outputs, strict=True):
         made = points.get(tensor) or trails.get(tensor) or Point([])
         encoding = (named[tensor].info if tensor in named else tensor.info).encoding
         outputs.append(Point([name], encoding, meanings[tensor], work=made.work))
         outputs[-1].is_random = tensor in random
-    drawing = {source for node in network.walk() if _draws(node) for source in node.sources}
-    return Survey(inputs, inner, outputs, *_narrow_types(network), drawing)
+    drawing = {source for node in graph.walk() if _draws(node) for source in node.sources}
+    return Survey(inputs, inner, outputs, *_narrow_dtypes(graph), drawing)
 
 
 def _draws(node: Node) -> bool:
-    """A loop counts as one layer."""
+    """Return whether the node draws random numbers. A loop counts as one layer."""
     inner = [] if isinstance(node.layer, layers.If) else node.subgraphs
     return isinstance(node.layer, Random) or any(_draws(x) for one in inner for x in one.walk())
 
 
-def _random_tensors(network: Graph) -> set[Tensor]:
-    """Those that depend on random numbers."""
+def _random_tensors(graph: Graph) -> set[Tensor]:
+    """Return the tensors that depend on random numbers."""
     found: set[Tensor] = set()
 
     def follow(nodes: list[Node]) -> None:
@@ -157,13 +161,13 @@ def _random_tensors(network: Graph) -> set[Tensor]:
             if reads_random or _draws(node) or not found.isdisjoint(results):
                 found.update(node.outputs)
 
-    follow(network.nodes)
+    follow(graph.nodes)
     return found
 
 
-def _through_branches(network: Graph, *known: dict[Tensor, Point]) -> Iterator[Node]:
-    """The nodes that run at most once. A branch's inputs are known as the tensors passed in."""
-    for node in network.nodes:
+def _through_branches(graph: Graph, *known: dict[Tensor, Point]) -> Iterator[Node]:
+    """Yield the nodes that run at most once, and note a branch's inputs as what is passed in."""
+    for node in graph.nodes:
         for branch in node.subgraphs if isinstance(node.layer, layers.If) else ():
             passed = list(zip(node.inputs[1:], branch.inputs, strict=True))
             for points in known:
@@ -172,8 +176,8 @@ def _through_branches(network: Graph, *known: dict[Tensor, Point]) -> Iterator[N
         yield node
 
 
-def _decodes(node: Node, points: dict[Tensor, Point]) -> bool:
-    """Whether it gives the same real values as the point that it reads."""
+def _dequantizes(node: Node, points: dict[Tensor, Point]) -> bool:
+    """Return whether the node gives the same real values as the point that it reads."""
     point = points.get(node.operands[0])
     if point is None or point.encoding is None:
         return False
@@ -193,12 +197,12 @@ def _follow(
             parents |= dict.fromkeys(trail.parents)
             work |= trail.work
             has_all_work &= trail.has_all_work
-            if isinstance(node.layer, _CODING):
+            if isinstance(node.layer, _CONVERTING):
                 names = names + trail.names
     for source in node.sources[:1]:
-        rank = -1 if isinstance(node.layer, _CODING) else importance(node)
+        rank = -1 if isinstance(node.layer, _CONVERTING) else importance(node)
         work[source] = max(work.get(source, rank), rank)
-    if len(work) > LONGEST_WALK:  # the main ones stay, and of those the latest
+    if len(work) > LONGEST_WALK:  # The main ones stay, and of those the latest.
         kept = set(sorted(work, key=work.__getitem__)[-LONGEST_WALK:])
         work, has_all_work = {source: n for source, n in work.items() if source in kept}, False
     return Point(names, parents=list(parents), work=work, has_all_work=has_all_work)
@@ -208,12 +212,12 @@ def _is_real(info: TensorInfo) -> bool:
     return not info.sequence and holds_reals(info)
 
 
-def _narrow_types(network: Graph) -> tuple[set[str], set[str]]:
-    """Of the weights, and of the computed tensors."""
-    varying = varying_tensors(network)
+def _narrow_dtypes(graph: Graph) -> tuple[set[str], set[str]]:
+    """Return the dtypes narrower than float32 of the weights, and of the computed tensors."""
+    varying = varying_tensors(graph)
     weights: set[str] = set()
     computed: set[str] = set()
-    for node in network.walk():
+    for node in graph.walk():
         for tensor in (*node.operands, *node.outputs):
             if tensor.dtype.itemsize < 4 and _is_real(tensor.info):
                 (computed if tensor in varying else weights).add(tensor.dtype.name)
@@ -223,12 +227,12 @@ def _narrow_types(network: Graph) -> tuple[set[str], set[str]]:
 
 
 class _Links:
-    """Who reads each tensor, and which optimized layers each of the file's nodes went into."""
+    """Links tell who reads each tensor, and which optimized layers each operator went into."""
 
-    def __init__(self, network: Graph, optimized: Graph) -> None:
-        self._outputs = set(network.outputs)
+    def __init__(self, graph: Graph, optimized: Graph) -> None:
+        self._outputs = set(graph.outputs)
         self._readers: defaultdict[Tensor, list[Node]] = defaultdict(list)
-        for node in network.walk():
+        for node in graph.walk():
             self._outputs.update(t for inner in node.subgraphs for t in inner.outputs)
             for tensor in node.operands:
                 self._readers[tensor].append(node)
@@ -248,10 +252,10 @@ class _Links:
         return heir.layer.kind if heir else "removed"
 
     def is_provisional(self, tensor: Tensor) -> bool:
-        """Whether it is only a step to a quantized value.
+        """Return whether the tensor is only a step to a quantized value.
 
-        Quantizers fold a ReLU into the range of the codes, so before that a tensor does not
-        hold what its name does in the float model.
+        Quantizers fold a ReLU into the quantized range, so before that a tensor does not hold what
+        its name does in the float model.
         """
         readers = self._real_readers(tensor)
         if tensor in self._outputs or not readers:
@@ -265,7 +269,7 @@ class _Links:
     def _real_readers(self, tensor: Tensor) -> list[Node]:
         readers = []
         for node in self._readers[tensor]:
-            passes_on = isinstance(node.layer, _DECODING) and node.output not in self._outputs
+            passes_on = isinstance(node.layer, _DEQUANTIZING) and node.output not in self._outputs
             readers += self._real_readers(node.output) if passes_on else [node]
         return readers
 
@@ -284,7 +288,7 @@ def _meaning(node: Node, rank: int, meanings: dict[Tensor, Meaning], usual: Mean
     layer = node.layer
     first = next((tensor for tensor in node.operands if tensor in meanings), None)
     before = usual if first is None else meanings[first]
-    if isinstance(layer, _CODING):
+    if isinstance(layer, _CONVERTING):
         return before
     if isinstance(layer, layers.Concat):
         sizes = [t.info.shape[layer.axis] if t.info.shape else None for t in node.operands]

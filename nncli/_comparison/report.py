@@ -1,4 +1,7 @@
-"""The report of a comparison: each pair of tensors, and the first layer that differs."""
+"""The report of a comparison: each pair of tensors, and the first layer that differs.
+
+It is made as a JSON document, and the tables are drawn from that, so both forms say the same.
+"""
 
 from collections.abc import Sequence
 from math import isfinite
@@ -21,7 +24,7 @@ _VERDICTS = {
 
 
 def describe(comparison: Comparison, answers: Sequence[Answer], channels: bool) -> Document:
-    """`answers` are those of the two sides, if the model gives any."""
+    """Return the report. `answers` are those of the two sides, if the model gives any."""
     divergence = comparison.divergence
     baseline, tested = comparison.unpaired
     change = answers[0].change_in(answers[1]) if answers else None
@@ -89,7 +92,7 @@ def _cause(row: ComparedPair, comparison: Comparison) -> str:
 
 
 def _ranges(indices: list[int]) -> str:
-    """[1, 2, 3, 7] is "1-3, 7"."""
+    """Write indices as ranges, so that [1, 2, 3, 7] becomes "1-3, 7"."""
     present = set(indices)
     starts = [index for index in indices if index - 1 not in present]
     ends = [index for index in indices if index + 1 not in present]

@@ -1,4 +1,8 @@
-"""How far two language models differ in the next token that they predict."""
+"""Measures how far two language models differ in the next token that they predict.
+
+The error in logits says little about the text that comes of them, so this gives the usual measures:
+how often the top token agrees, and the KL divergence.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,13 +21,13 @@ from .sides import Side
 class TokenAgreement:
     positions: int
     top_token_agreement: float
-    # From the baseline's odds to the tested model's, in nats.
+    # These are in nats, from the baseline's distribution to the tested model's.
     mean_kl_divergence: float
     max_kl_divergence: float
 
 
 def own_text(side: Side, ids: Array, seed: int) -> Array:
-    """Each row as the model would continue its first token. Random ids would be a poor test."""
+    """Continue each row's first token as the model would, since random ids are a poor test."""
     decoder, sampler, text = Decoder(side.parse, side.options), Sampler(1, seed=seed), ids.copy()
     for row in text:
         context = decoder.new_context()
@@ -35,7 +39,7 @@ def own_text(side: Side, ids: Array, seed: int) -> Array:
 def compare_tokens(
     sides: tuple[Side, Side], outputs: tuple[Mapping[Point, Array], ...], is_real: Array | None
 ) -> TokenAgreement | None:
-    """None unless both are decoders with one vocabulary."""
+    """Return the sides' agreement, or None unless both are decoders with one vocabulary."""
     logits = []
     for side, values in zip(sides, outputs, strict=True):
         ports = ports_if_decoder(side.model)

@@ -1,4 +1,7 @@
-"""Which operators lie between some tensors and others, in either format."""
+"""Finds which operators lie between some tensors and others.
+
+It sees a file only as operators with named inputs and outputs, so it serves both formats.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -11,34 +14,41 @@ from ..runtime.profiling.tracing import no_such_tensor
 class Operator(NamedTuple):
     inputs: Sequence[str]
     outputs: Sequence[str]
-    # The earlier operators whose effects it needs, as a read needs a variable's assignment.
+    # It needs the effects of these earlier operators, as a read needs a variable's assignment.
     after: Sequence[int] = ()
 
 
 class Cut(NamedTuple):
-    # Positions in the file's order.
+    # These are indices into the file's operators.
     operators: list[int]
     inputs: list[str]
     outputs: list[str]
 
 
 class SourceGraph(Protocol):
-    """A file's operators."""
+    """A source graph lists a file's operators, and writes a model of some of them."""
 
     operators: list[Operator]
 
     def write(self, cut: Cut, values: Mapping[str, Array], is_whole: bool) -> bytes:
-        """`values` give ports their shapes. Unless `is_whole`, weights may stay in other files."""
+        """Return a model of the cut, whose ports have the shapes of their `values`.
+
+        Unless `is_whole`, its weights may stay in other files.
+        """
 
 
 def names_in(texts: Sequence[str], known: Collection[str]) -> list[str]:
-    """Commas separate names, unless one has them itself."""
+    """Return the tensors that the texts name. Commas separate names, unless a name has them."""
     parts = (part for text in texts for part in ([text] if text in known else text.split(",")))
     return list(dict.fromkeys(_whole_name(part, known) for part in parts))
 
 
 def _whole_name(text: str, known: Collection[str]) -> str:
-    """TFLite joins the names of fused nodes with semicolons. The first will do, or a pattern."""
+    """Return the one known name that the text stands for.
+
+    The text may be a pattern. TFLite joins the names of fused nodes with semicolons, and the first
+    of those will do.
+    """
     if text in known:
         return text
     short, text = {name: name.partition(";")[0] for name in known}, text.strip()
@@ -54,7 +64,10 @@ def _whole_name(text: str, known: Collection[str]) -> str:
 def cut_between(
     operators: list[Operator], fed: Sequence[str], starts: Sequence[str], ends: Sequence[str]
 ) -> Cut:
-    """What else the operators read of the model's `fed` inputs or their results is an input too."""
+    """Return the cut from `starts` to `ends`.
+
+    Whatever else its operators read that depends on the model's `fed` inputs is an input too.
+    """
     producers = {name: at for at, one in enumerate(operators) for name in one.outputs}
     varying, inside = _downstream(operators, fed), _downstream(operators, starts)
     for name in ends:
@@ -79,7 +92,7 @@ def cut_between(
 
 
 def _downstream(operators: list[Operator], names: Sequence[str]) -> dict[str, None]:
-    """The tensors, and all that is computed from them, in order."""
+    """Return the tensors and all that is computed from them, in order."""
     readers: dict[str | int, list[int]] = {}
     for at, operator in enumerate(operators):
         sources: list[str | int] = [*operator.inputs, *operator.after]

@@ -1,4 +1,7 @@
-"""An ONNX file's operators, and a model of some of them."""
+"""Lists an ONNX file's operators, and writes a model of some of them.
+
+Nodes and initializers are copied as the `onnx` package's own messages, so they keep every field.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -11,7 +14,7 @@ from ..parsers.onnx.tensors import to_array
 from ..runtime.network import Array, InputError
 from .cut import Cut, Operator
 
-_LARGEST_FILE = 2**31 - 2**20  # protobuf's limit, less room for the nodes
+_LARGEST_FILE = 2**31 - 2**20  # This is protobuf's limit, less room for the nodes.
 
 
 class OnnxGraph:
@@ -45,7 +48,7 @@ class OnnxGraph:
             x for x in source.sparse_initializer if x.values.name in stored
         )
         graph.input.extend(map(port, cut.inputs))
-        if model.ir_version < 4:  # such files list their weights as inputs too
+        if model.ir_version < 4:  # Such files list their weights as inputs too.
             graph.input.extend(x for x in source.input if x.name in stored)
         graph.output.extend(map(port, cut.outputs))
         if is_whole:
@@ -62,10 +65,10 @@ class OnnxGraph:
 
 
 def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    """Its inputs, and what its branches or body use from outside."""
+    """Yield a node's inputs, and what its branches or body use from outside."""
     yield from node.input
     for graph in (one for attribute in node.attribute for one in (attribute.g, *attribute.graphs)):
-        own = {one.name for one in (*graph.input, *graph.initializer)}
-        own.update(name for inner in graph.node for name in inner.output)
+        local = {one.name for one in (*graph.input, *graph.initializer)}
+        local.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in _reads(inner)]
-        yield from (x for x in (*used, *(one.name for one in graph.output)) if x not in own)
+        yield from (x for x in (*used, *(one.name for one in graph.output)) if x not in local)

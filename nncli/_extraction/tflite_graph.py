@@ -1,4 +1,8 @@
-"""A TFLite file's operators, with their tensors named as in the other commands."""
+"""Lists a TFLite file's operators, and writes a model of some of them.
+
+The file knows tensors by index, and may repeat or omit their names. Here they get the names that
+the other commands show, so that a name from `--dump` serves as a cut.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -21,7 +25,7 @@ class TfliteGraph:
         self._names = self._tensor_names(model)
         self.operators: list[Operator] = []
         is_resource = TensorParser(self._file, self._subgraph).is_resource
-        # The operators without outputs: by the variable or table that they fill, or -1 for any.
+        # This lists operators without outputs by the variable or table they fill, or -1 for any.
         effects: dict[int, list[int]] = {}
         for at, entry in enumerate(self._subgraph.operators):
             inputs = [index for index in entry.inputs if index >= 0]
@@ -34,7 +38,7 @@ class TfliteGraph:
             self.operators.append(Operator(next(names), next(names), after))
 
     def _tensor_names(self, model: Model) -> dict[int, str]:
-        """Of the inputs and the computed tensors."""
+        """Return a distinct name for each input and computed tensor, by its index."""
         ports = dict(zip(model.indices or (), model.input_names + model.output_names, strict=True))
         names = dict(zip(model.indices or (), model.input_names, strict=False))
         counts = Counter(names.values())

@@ -1,4 +1,8 @@
-"""Prompts and their answers, with one cache that is kept between them."""
+"""Answers a series of prompts, and keeps one KV cache between them.
+
+A chat template may rewrite earlier turns, so the whole chat is tokenized again for each prompt. The
+cache is kept up to the first token that differs.
+"""
 
 from collections.abc import Callable, Iterator
 from time import perf_counter
@@ -10,7 +14,7 @@ from .text import TextCodec
 
 
 class Conversation:
-    """Without `messages`, a prompt is continued as it is."""
+    """A conversation is a chat, or without `messages`, plain continuations of prompts."""
 
     def __init__(
         self,
@@ -34,12 +38,8 @@ class Conversation:
         ids = text.encode_chat(asked) if asked else text.encode(prompt)
         stops = [*generator._stop_tokens, *text.end_tokens]
         source = generator._continue(context, ids, self._sampler, self._max_tokens, stops)
-        read, tokens, stamps, pieces = (
-            len(context.rewind_for(ids)),
-            list[int](),
-            [perf_counter()],
-            [],
-        )
+        read = len(context.rewind_for(ids))
+        tokens, pieces, stamps = list[int](), list[str](), [perf_counter()]
 
         def timed() -> Iterator[int]:
             for token in source:
@@ -53,15 +53,16 @@ class Conversation:
         first = stamps[1] if tokens else perf_counter()
         if asked:
             self._messages = [*asked, {"role": "assistant", "content": "".join(pieces)}]
-        is_full = len(ids) + len(tokens) - 1 == generator.context_length
+        if len(tokens) == self._max_tokens:
+            stopped_by = "max_tokens"
+        elif len(ids) + len(tokens) - 1 == generator.context_length:
+            stopped_by = "context_length"
+        else:
+            stopped_by = "stop_token"
         return {
             "text": "".join(pieces),
             "tokens": tokens,
-            "stopped_by": "max_tokens"
-            if len(tokens) == self._max_tokens
-            else "context_length"
-            if is_full
-            else "stop_token",
+            "stopped_by": stopped_by,
             "prompt_tokens": len(ids),
             "cached_tokens": len(ids) - read,
             "prompt_tokens_per_second": read / (first - stamps[0]),

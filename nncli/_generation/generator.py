@@ -1,4 +1,8 @@
-"""The public generator."""
+"""The public Generator, which continues a list of token ids.
+
+It picks the kind of decoder by the file, and reads the stop tokens and the context length from the
+settings beside it.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,7 +26,7 @@ _USUAL_ANSWER = 1024
 
 
 class Generator:
-    """A loaded language model. `nncli.load_generator` makes one.
+    """A generator is a loaded language model. `nncli.load_generator` makes one.
 
     Any number of generations may run at once. They share the weights, and nothing else.
     """
@@ -37,7 +41,7 @@ class Generator:
 
     @property
     def context_length(self) -> int | None:
-        """The most tokens that the model can read, if its settings say."""
+        """Return the most tokens that the model can read, if its settings say."""
         return self._context_length
 
     def generate(
@@ -51,7 +55,7 @@ class Generator:
         top_k: int | None = None,
         seed: int | None = None,
     ) -> Iterator[int]:
-        """The tokens that follow `ids`, as they come. By default each is the likeliest one.
+        """Yield the tokens that follow `ids`, as they come. By default each is the likeliest one.
 
         It ends before one of `stop_tokens`, which are the model's own by default, after
         `max_tokens`, or when the context is full.
@@ -67,7 +71,7 @@ class Generator:
         max_tokens: int | None = None,
         stop_tokens: Iterable[int] | None = None,
     ) -> Iterator[int]:
-        """What the context has read of `ids` already is not read again."""
+        """Check the arguments and start generating. What the context has read is not read again."""
         prompt, size = _tokens("the prompt", ids), self._decoder.vocabulary
         stops = set(
             self._stop_tokens if stop_tokens is None else _tokens("stop_tokens", stop_tokens)
@@ -75,9 +79,9 @@ class Generator:
         check_count("max_tokens", max_tokens, 0)
         if not prompt:
             raise InputError("the prompt is empty; it needs at least one token")
-        if strange := [token for token in prompt if not 0 <= token < (size or 2**31)]:
+        if unknown := [token for token in prompt if not 0 <= token < (size or 2**31)]:
             raise InputError(
-                f"the model has no token {strange[0]}" + f"; it has {size}" * bool(size)
+                f"the model has no token {unknown[0]}" + f"; it has {size}" * bool(size)
             )
         count = 2**62 if max_tokens is None else int(max_tokens)
         if (length := self._context_length) is not None:

@@ -1,4 +1,7 @@
-"""Between text and tokens: the model's tokenizer, and its chat template."""
+"""Converts between text and tokens, with the model's tokenizer and chat template.
+
+The template is code that comes with the model, so it runs in Jinja's sandbox.
+"""
 
 import json
 import re
@@ -46,20 +49,16 @@ class TextCodec:
         return ids
 
     def encode_chat(self, messages: list[dict[str, str]]) -> list[int]:
-        """A special token within a message stays text, so that it cannot end the turn."""
+        """Return a chat's tokens. A special token in a message stays text, so it ends no turn."""
         added = self._tokenizer.get_added_tokens_decoder().values()
         special = sorted((token.content for token in added if token.special), key=len, reverse=True)
         pattern = re.compile("|".join(map(re.escape, special)) or "(?!)")
-        marked = [
-            one
-            | {
-                "content": pattern.sub(
-                    f"{_OPEN}\\g<0>{_CLOSE}",
-                    re.sub(f"[{_OPEN}{_CLOSE}]", "", checked_text(one["content"])),
-                )
-            }
-            for one in messages
-        ]
+
+        def bracketed(content: str) -> str:
+            plain = re.sub(f"[{_OPEN}{_CLOSE}]", "", checked_text(content))
+            return pattern.sub(f"{_OPEN}\\g<0>{_CLOSE}", plain)
+
+        marked = [message | {"content": bracketed(message["content"])} for message in messages]
         ids: list[int] = []
         for at, part in enumerate(re.split(f"[{_OPEN}{_CLOSE}]", self._rendered(marked))):
             self._tokenizer.encode_special_tokens = bool(at % 2)
@@ -78,20 +77,23 @@ class TextCodec:
             value, **{"ensure_ascii": False} | style
         )
         values: dict[str, Any] = {
-            "messages": messages, "add_generation_prompt": True, "raise_exception": _refuse,
-            "strftime_now": lambda form: datetime.now().strftime(form), **self._named_tokens,
-        }  # fmt: skip
+            "messages": messages,
+            "add_generation_prompt": True,
+            "raise_exception": _refuse,
+            "strftime_now": lambda form: datetime.now().strftime(form),
+            **self._named_tokens,
+        }
         # These tags mark the answers for training.
         source = re.sub(r"\{%(-?)\s*(?:end)?generation\s*(-?)%\}", r"{#\1 \2#}", str(self._source))
         try:
             return sandbox.from_string(source).render(values)
         except InputError:
             raise
-        except Exception as error:  # it is the model's code, and may raise anything
+        except Exception as error:  # It is the model's code, and may raise anything.
             raise ModelError(f"the model's chat template failed: {error}") from None
 
     def stream(self, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
-        """Pieces of text. One comes as soon as its last character is whole."""
+        """Yield pieces of text, each as soon as its last character is whole."""
         from tokenizers.decoders import DecodeStream
 
         stream = DecodeStream(ids=prompt[-8:], skip_special_tokens=True)

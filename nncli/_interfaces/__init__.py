@@ -1,1 +1,1 @@
-"""What `nncli.onnxruntime`, `nncli.litert` and `nncli exec` are made of."""
+"""Holds what `nncli.onnxruntime`, `nncli.litert` and `nncli exec` share."""

@@ -1,4 +1,7 @@
-"""The little that the interfaces need of a network beyond its public API."""
+"""Gives the interfaces the little that they need of a network beyond its public API.
+
+It is gathered here, so that they otherwise use nncli as any caller does.
+"""
 
 from collections.abc import Container
 
@@ -7,7 +10,7 @@ from ..parsers.files import ModelFiles
 
 
 def files_of(network: Network) -> ModelFiles:
-    """Both peers tell what the file declares, also where nncli has no use for it."""
+    """Return the model's open files, since both peers also report what nncli has no use for."""
     return network._request.files
 
 

@@ -1,4 +1,7 @@
-"""Lets `nncli exec` see the calls that a program makes through either interface."""
+"""Lets `nncli exec` see the calls that a program makes through either interface.
+
+A network that nobody observes is called directly, so it pays nothing for this.
+"""
 
 import os
 from collections.abc import Callable, Mapping
@@ -12,7 +15,7 @@ PROFILE, RECORD = "NNCLI_EXEC_PROFILE", "NNCLI_EXEC_RECORD"
 
 
 def observed(network: Network) -> Callable[..., dict[str, Any]]:
-    """What to call in place of `network.run`."""
+    """Return what to call in place of `network.run`."""
     observers: list[Callable[[Mapping[str, Any], float], None]] = []
     if os.environ.get(PROFILE):
         from .profile import ProgramProfile

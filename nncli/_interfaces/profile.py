@@ -1,4 +1,7 @@
-"""`nncli exec --profile`: a program's calls of each model, and where their time goes."""
+"""`nncli exec --profile`: reports a program's calls of each model, and where their time goes.
+
+Timing layers would slow the calls, so a sample of their inputs is run again when the program ends.
+"""
 
 import atexit
 from collections import Counter
@@ -18,12 +21,12 @@ _profiles: list["ProgramProfile"] = []
 
 
 class ProgramProfile:
-    """Timing layers would slow the calls, so a sample of their inputs is run again at the end."""
+    """A program profile counts and samples the calls of one network."""
 
     def __init__(self, network: Network) -> None:
         self._network, self._lock = network, Lock()
         self._calls, self._seconds, self._slowest = 0, 0.0, 0.0
-        # The inputs of every call whose number divides by the stride.
+        # These are the inputs of every call whose number divides by the stride.
         self._samples: list[Mapping[str, Any]] = []
         self._stride = 1
         _profiles.append(self)
@@ -50,7 +53,7 @@ class ProgramProfile:
         )
         try:
             note("\n".join([heading, *self._slowest_layers()]))
-        except Error as error:  # the calls may have relied on a state
+        except Error as error:  # The calls may have relied on a state.
             note(f"{heading}\nIts layers could not be timed: {error}")
 
     def _slowest_layers(self) -> list[str]:

@@ -1,4 +1,7 @@
-"""`nncli exec --record`: saves some of the inputs that a program gives a model."""
+"""`nncli exec --record`: saves some of the inputs that a program gives a model.
+
+They are saved as the other commands read them, so a model can be profiled on its real inputs.
+"""
 
 import atexit
 import shlex
@@ -43,7 +46,7 @@ class Record:
                 return
             try:
                 self._save({name: x for name, x in feeds.items() if x is not None})
-            except (Error, OSError) as error:  # the program must go on
+            except (Error, OSError) as error:  # The program must go on.
                 self._has_failed = True
                 note(f"Warning: cannot record the inputs of '{self._model.name}': {error}")
 
@@ -60,7 +63,7 @@ class Record:
         self._summary[:] = f"Recorded inputs in '{self._folder}'. Try:", shlex.join(command)
 
     def _new_folder(self) -> Path:
-        """Models may share a name, and other processes or earlier runs may have taken it."""
+        """Make a folder with an unused name, since other models or processes may record too."""
         in_memory = self._model.name == IN_MEMORY
         stem = "model" if in_memory else self._model.stem
         for number in count(1):

@@ -1,9 +1,13 @@
-"""Makes a peer's package names lead to nncli's interfaces."""
+"""Makes a peer's package names lead to nncli's interfaces.
+
+`nncli exec` puts `path/` first on Python's path, so that a program's imports, and those of its
+subprocesses, find the small modules there. Each of those calls `stand_in_for`.
+"""
 
 import sys
 from importlib import import_module
 
-# For each name that a program may import: the module of nncli that it gets.
+# This maps each name that a program may import to the module of nncli that it gets.
 _MODULES = {
     "onnxruntime": "onnxruntime",
     "onnxruntime.capi": "onnxruntime.capi",
@@ -16,9 +20,8 @@ _MODULES = {
 
 
 def stand_in_for(package: str) -> None:
-    """Called by the module of that name in `path/`, while it is being imported."""
-    own = sys.modules[package]
-    own.__path__ = []
+    """Register nncli's modules under a package's names, while its stand-in is being imported."""
+    sys.modules[package].__path__ = []
     for name, target in _MODULES.items():
         if name.partition(".")[0] == package:
             sys.modules[name] = module = import_module(f"nncli.{target}")

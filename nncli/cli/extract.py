@@ -1,4 +1,8 @@
-"""`nncli extract`."""
+"""`nncli extract`: writes some of a model's layers as a new model, with their real values.
+
+The inputs at the cut are computed by cutting out and running the layers before it. So the rest of
+the model need not run on nncli.
+"""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -85,7 +89,7 @@ def extract(
     source, options = loader.request(folder.model), loader.options
     parsed = prepare(partial(parse, source), replace(options, optimize=False))
     inputs = Preparation(described.card(parsed, folder), note).first_inputs(request)
-    beside, graph = _places(target, parsed.format), _graph(source, parsed)
+    beside, graph = _value_files(target, parsed.format), _graph(source, parsed)
     fed = list(dict.fromkeys([*parsed.input_names, *inputs.feeds]))
     known = dict.fromkeys([*fed, *(name for one in graph.operators for name in one.outputs)])
     first, last = names_in(starts, known), names_in(ends, known) or parsed.output_names
@@ -105,7 +109,7 @@ def extract(
             values |= run(cut_between(graph.operators, fed, fed, computed), inputs.feeds)
     for name in values.keys() - _arrays(values).keys():
         raise InputError(f"'{name}' is a sequence, which cannot be saved; cut at another tensor")
-    # Saved before these layers run, since they may be the ones that fail.
+    # The model is saved before these layers run, since they may be the ones that fail.
     size = _save_model(target, graph.write(cut, values, True))
     save(beside["inputs"], ".npz", values)
     try:
@@ -124,15 +128,15 @@ def extract(
     print_report(document, form, _show)
 
 
-def _places(target: Path, model_format: str) -> dict[str, Path]:
+def _value_files(target: Path, model_format: str) -> dict[str, Path]:
     """Return the paths of the files that go beside the new model."""
     if is_stream(target):
         raise InputError(f"'{target}' must be a file, since its values are saved beside it")
     check_output(target, [f".{model_format}"])
-    places = {role: target.with_suffix(f".{role}.npz") for role in ("inputs", "outputs")}
-    for path in places.values():
+    paths = {role: target.with_suffix(f".{role}.npz") for role in ("inputs", "outputs")}
+    for path in paths.values():
         check_writable(path)
-    return places
+    return paths
 
 
 def _graph(source: Request, parsed: Model) -> SourceGraph:

@@ -1,4 +1,4 @@
-"""`nncli generate`."""
+"""`nncli generate`: streams a language model's answer to a prompt, or holds a chat."""
 
 import sys
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""LiteRT's Python interpreter, on nncli: `from nncli.litert import Interpreter`."""
+"""Offers LiteRT's Python interpreter, on nncli: `from nncli.litert import Interpreter`."""
 
 from ._interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate
 

@@ -1,4 +1,7 @@
-"""A file's tensors, in LiteRT's terms."""
+"""Describes a file's tensors in LiteRT's terms.
+
+It reads them from the file, since LiteRT lists tensors that nncli's graph does not have.
+"""
 
 from typing import Any
 
@@ -16,7 +19,7 @@ _encoded = np.frompyfunc(lambda s: s.encode(errors="surrogateescape"), 1, 1)
 
 
 def describe(entry: TensorEntry, index: int, shape: tuple[int, ...] | None) -> dict[str, Any]:
-    """`shape` is the present one, if it may not be the file's."""
+    """Return a tensor's details. `shape` is its present one, if that may not be the file's."""
     shape = entry.shape if shape is None else shape
     scales, zero_points, axis = entry.scales() or (np.zeros(0), np.zeros(0), 0)
     if not len(scales):
@@ -46,7 +49,7 @@ def blank(entry: TensorEntry, shape: tuple[int, ...]) -> Array:
 
 
 def to_text(array: Array) -> Array:
-    """LiteRT's strings are bytes, and nncli's are text."""
+    """Decode an array of strings, which are bytes in LiteRT and text in nncli."""
     return np.asarray(_decoded(array), object) if array.dtype.hasobject else array
 
 

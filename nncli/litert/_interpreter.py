@@ -1,4 +1,7 @@
-"""The interpreter, and the runners of its signatures."""
+"""LiteRT's Interpreter and SignatureRunner, with its arguments and its kinds of error.
+
+Both hand their work to a `SubgraphRunner`. A signature is loaded when it is first asked for.
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -75,7 +78,7 @@ class Interpreter:
         return self._subgraphs[subgraph_index].view(tensor_index).copy()
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
-        """A function that gives a view, which holds until the next `invoke` or allocation."""
+        """Return a function that gives a view, valid until the next `invoke` or allocation."""
         return lambda: self._main.view(tensor_index)[...]
 
     def reset_all_variables(self) -> None:
@@ -122,7 +125,7 @@ class Interpreter:
 
 
 class SignatureRunner:
-    """`Interpreter.get_signature_runner` makes one. Call it with the inputs as keywords."""
+    """A runner, from `get_signature_runner`, is called with a signature's inputs as keywords."""
 
     def __init__(self, subgraph: SubgraphRunner, signature: Signature) -> None:
         self._subgraph = subgraph

@@ -1,4 +1,8 @@
-"""One entry point of a model, with the tensors that LiteRT keeps between calls."""
+"""Runs one entry point of a model, and holds the tensors that LiteRT keeps between calls.
+
+LiteRT's callers set tensors, invoke, and get tensors, while an nncli network takes feeds and
+returns outputs. This bridges the two, and follows LiteRT's rules for resizing and allocating.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +31,7 @@ class SubgraphRunner:
         self._shapes = {index: self._entries[index].shape for index in self.inputs}
         self._values: dict[int, Array] = {}
         self._is_allocated = False
-        # Whether the outputs' shapes may differ from those in the file, or of the last run.
+        # This is set while the outputs' shapes may differ from the file's or the last run's.
         self._is_resized = False
         self._tried: set[tuple[bool, ...]] = set()
 
@@ -76,13 +80,13 @@ class SubgraphRunner:
         except Error as error:
             if must_run:
                 raise RuntimeError(f"The model failed to prepare: {error}") from error
-            return  # the shapes depend on values that are not set yet
+            return  # The shapes depend on values that are not set yet.
         for index, value in zip(self.outputs, outputs.values(), strict=True):
             self._values.setdefault(index, blank(self._entries[index], value.shape))
         self._is_resized = False
 
     def reset(self) -> None:
-        """As in LiteRT, this leaves resource variables alone."""
+        """Reset the variable tensors. As in LiteRT, resource variables are left alone."""
         indices = [index for index, entry in enumerate(self._entries) if entry.is_variable]
         if indices:
             names = {self._file.variable_name(self._number, index) for index in indices}

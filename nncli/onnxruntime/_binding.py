@@ -1,4 +1,4 @@
-"""Inputs and outputs that are named before a run."""
+"""ONNX Runtime's IOBinding, which names a session's inputs and outputs before a run."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ class IOBinding:
         self._names = {one.name for one in session.get_inputs()}
         self._names |= {one.name for one in session.get_overridable_initializers()}
         self._inputs: dict[str, Any] = {}
-        # Where the caller wants each output. With None, each run makes a new array.
+        # This is where the caller wants each output. With None, each run makes a new array.
         self._targets: dict[str, OrtValue | None] = {}
         self._outputs: dict[str, OrtValue] = {}
 
@@ -77,7 +77,7 @@ class IOBinding:
     synchronize_inputs = synchronize_outputs = ignore
 
     def _run(self, run: Callable[[list[str], dict[str, Any]], list[Any]]) -> None:
-        """Results are copied to their targets, because a target is often an input too."""
+        """Run, and then copy the results to their targets, which are often inputs too."""
         try:
             if not self._targets:
                 raise InvalidArgument.of("At least one output should be requested.")

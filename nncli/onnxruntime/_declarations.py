@@ -1,4 +1,8 @@
-"""A model's inputs, outputs and metadata, in ONNX Runtime's terms."""
+"""Describes a model's inputs, outputs and metadata in ONNX Runtime's terms.
+
+They are read from the file's own declarations, which hold more than nncli's ports do. Outputs are
+completed with the shapes that nncli has inferred.
+"""
 
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -25,7 +29,7 @@ class NodeArg:
 
     @property
     def shape(self) -> Sizes:
-        """A free size is its name, or None. A scalar's shape and an unknown one are both empty."""
+        """Return the sizes, with a name or None for a free one. An unknown rank gives none."""
         return list(self._sizes)
 
     def __repr__(self) -> str:
@@ -56,7 +60,7 @@ def _element_name(code: int) -> str:
 
 
 def _type_name(declared: onnx.TypeProto) -> str:
-    """Empty if the file leaves it out."""
+    """Return the type as ONNX Runtime writes it, or an empty string if the file leaves it out."""
     match declared.WhichOneof("value"):
         case "optional_type":
             return f"optional({_type_name(declared.optional_type.elem_type)})"
@@ -80,13 +84,15 @@ class Declarations:
         self.overridable = [one for name, one in self.feedable.items() if name not in ports]
         inferred = {port.name: port for port in network.outputs}
         self.outputs = [self._argument(one, inferred[one.name]) for one in graph.output]
-        texts = model.producer_name, graph.name, model.domain, model.doc_string, graph.doc_string
-        producer, name, domain, description, graph_description = map(as_text, texts)
         self.metadata = ModelMetadata(
-            producer, name, domain, description, graph_description,
-            model.model_version if model.HasField("model_version") else _NO_VERSION,
-            {as_text(entry.key): as_text(entry.value) for entry in model.metadata_props},
-        )  # fmt: skip
+            producer_name=as_text(model.producer_name),
+            graph_name=as_text(graph.name),
+            domain=as_text(model.domain),
+            description=as_text(model.doc_string),
+            graph_description=as_text(graph.doc_string),
+            version=model.model_version if model.HasField("model_version") else _NO_VERSION,
+            custom_metadata_map={as_text(x.key): as_text(x.value) for x in model.metadata_props},
+        )
 
     def _argument(self, value: onnx.ValueInfoProto, inferred: Port | None = None) -> NodeArg:
         name, declared = _type_name(value.type), value.type

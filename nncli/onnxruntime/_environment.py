@@ -1,9 +1,9 @@
-"""The module's functions."""
+"""The functions of the `onnxruntime` module, which concern the process and not one session."""
 
 import warnings
 from importlib.metadata import version
 
-# The release of ONNX Runtime whose interface this is.
+# The interface is that of this release of ONNX Runtime.
 __version__ = "1.32.0"
 PROVIDER = "CPUExecutionProvider"
 
@@ -37,7 +37,7 @@ def set_seed(seed: int) -> None:
 
 
 def ignore(*arguments: object, **keywords: object) -> None:
-    """For a setting of something that nncli does not have, and that changes no result."""
+    """Ignore a setting of something that nncli does not have, and that changes no result."""
 
 
 get_all_providers = get_available_providers

@@ -1,4 +1,4 @@
-"""ONNX Runtime's exceptions."""
+"""ONNX Runtime's exceptions, which programs catch by name and may match by their status text."""
 
 # ruff: noqa: N818 - the names are ONNX Runtime's
 from typing import ClassVar, Self

@@ -17,7 +17,7 @@ class FeedChecker:
     def __init__(self, declarations: Declarations) -> None:
         self._declared = declarations
         self._required = {a.name for a in declarations.inputs if not a.type.startswith("optional")}
-        # The type and shape that each input last passed with.
+        # Each input last passed the checks with this dtype and shape.
         self._passed: dict[str, tuple[DType, tuple[int, ...]]] = {}
 
     def __call__(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,7 +51,7 @@ class FeedChecker:
 
 
 def _typed(value: Any, dtype: DType) -> Array:
-    """A list takes the model's type. An array must have it."""
+    """Return the value as an array. A list takes the model's dtype, and an array must have it."""
     if isinstance(value, list):
         return np.array(value, dtype)
     if not isinstance(value, np.ndarray):
@@ -71,7 +71,7 @@ def _typed(value: Any, dtype: DType) -> Array:
 
 
 def _check_shape(declared: NodeArg, shape: tuple[int, ...]) -> None:
-    """An input that is declared a scalar may have any shape."""
+    """Check an input's shape. One that is declared a scalar may have any."""
     name, sizes = declared.name, declared.shape
     if sizes and len(sizes) != len(shape):
         raise InvalidArgument.of(

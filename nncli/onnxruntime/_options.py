@@ -1,4 +1,8 @@
-"""The options of a session and of a run."""
+"""The options of a session and of a run.
+
+Most of them tune ONNX Runtime's own engine, and are accepted without effect. One that would change
+the results is refused.
+"""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -58,7 +62,7 @@ class _Options:
 
 @dataclass(slots=True, eq=False)
 class SessionOptions(_Options):
-    """Only `intra_op_num_threads` and the overrides of free sizes have an effect."""
+    """Of these options, only `intra_op_num_threads` and free sizes' overrides have an effect."""
 
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
@@ -105,7 +109,7 @@ class SessionOptions(_Options):
 
 @dataclass(slots=True, eq=False)
 class RunOptions(_Options):
-    """`terminate` stops the runs that have not begun."""
+    """Of a run's options, `terminate` stops the runs that have not begun."""
 
     terminate: bool = False
     only_execute_path_to_fetches: bool = False

@@ -1,4 +1,4 @@
-"""A loaded model."""
+"""ONNX Runtime's InferenceSession, as a wrapper around an `nncli.Network`."""
 
 import os
 import warnings
@@ -77,7 +77,7 @@ class InferenceSession:
         user_data: Any,
         run_options: RunOptions | None = None,
     ) -> None:
-        """Another thread calls `callback(outputs, user_data, error_text)`."""
+        """Run on another thread, which then calls `callback(outputs, user_data, error_text)`."""
         future = submit(
             partial(self.run, output_names, self._checked(input_feed), run_options), None
         )

@@ -1,4 +1,4 @@
-"""Values on the processor, which are NumPy's arrays."""
+"""ONNX Runtime's OrtValue. There is no device memory here, so each wraps NumPy's arrays."""
 
 import ctypes
 from collections.abc import Sequence
@@ -18,13 +18,13 @@ def check_device(device_type: str) -> None:
 
 
 def dtype_of(element_type: Any) -> DType:
-    """Of a NumPy type, or ONNX's number for one."""
+    """Return the dtype for a NumPy type, or for ONNX's number for one."""
     is_code = isinstance(element_type, int)
     return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type) if is_code else element_type)
 
 
 def array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
-    """The caller's own memory, which it must keep alive."""
+    """Return an array over the caller's own memory, which the caller must keep alive."""
     dtype = dtype_of(element_type)
     size = prod(shape) * dtype.itemsize
     if dtype.hasobject or (size and not address):
@@ -34,7 +34,7 @@ def array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
 
 
 class OrtValue:
-    """An array, a sequence or an empty optional. It shares the memory that it is made from."""
+    """A value is an array, a sequence or an empty optional. It shares its source's memory."""
 
     def __init__(self, value: Any) -> None:
         self._value = value

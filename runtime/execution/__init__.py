@@ -1,1 +1,5 @@
-"""Runs a loaded network: its inputs, stages, control flow, state and results."""
+"""Runs a loaded network: checks its inputs, runs its stages, and hands over its results.
+
+Backends see only segments. The code here goes from one segment to the next, and does the control
+flow and state that no backend has taken.
+"""

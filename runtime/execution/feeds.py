@@ -1,4 +1,8 @@
-"""Checks a caller's inputs against a model's."""
+"""Checks a caller's inputs against a model's, and converts them to its dtypes.
+
+A conversion may lose float precision and nothing else, so a list of numbers serves as any input
+that can hold them, and a value that does not fit is an error.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +14,7 @@ from ..network.shapes import differ, show
 
 
 def ordered_inputs(model: Model, feeds: Mapping[str, Any]) -> list[Value]:
-    """The feeds in the model's order and types."""
+    """Return the feeds in the model's order and dtypes, with defaults for those left out."""
     if not isinstance(feeds, Mapping):
         raise InputError(f"the inputs must be a dict from name to array; {_expected(model)}")
     given: dict[str, Any] = {}
@@ -40,7 +44,7 @@ def ordered_inputs(model: Model, feeds: Mapping[str, Any]) -> list[Value]:
 
 
 def overrides(model: Model, feeds: Mapping[str, Any]) -> dict[str, Array]:
-    """The feeds that take the place of constants, in the model's order and types."""
+    """Return the feeds that replace constants, in the model's order and dtypes."""
     fed = {name: info for name, info in model.overridable.items() if feeds.get(name) is not None}
     return {name: _as_array(name, feeds[name], info) for name, info in fed.items()}
 
@@ -53,7 +57,7 @@ def contradicts(value: Array, declared: TensorInfo) -> bool:
 
 
 def contradictions(model: Model, feeds: Mapping[str, Any]) -> list[str]:
-    """A sentence for each feed whose shape is not the declared one."""
+    """Return a sentence for each feed whose shape is not the declared one."""
     values = dict(zip(model.input_names, ordered_inputs(model, feeds), strict=True))
     infos = model.feedable
     return [
@@ -69,7 +73,7 @@ def _expected(model: Model) -> str:
 
 
 def _as_array(name: str, value: Any, info: TensorInfo) -> Array:
-    """Convert where nothing but float precision is lost."""
+    """Convert a value to an input's dtype, if that loses nothing but float precision."""
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -88,7 +92,7 @@ def _as_array(name: str, value: Any, info: TensorInfo) -> Array:
             converted = array.astype(info.dtype)
         if "float" in info.dtype.name:
             return converted
-        # Floats for a quantized input could be real values or codes.
+        # Floats for a quantized input could be real values or stored integers.
         ambiguous = info.quantization and array.dtype.kind == "f"
         if not ambiguous and np.array_equal(converted, array):
             return converted

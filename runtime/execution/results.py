@@ -1,4 +1,8 @@
-"""Hands a run's results over: in new arrays, or in those that the caller gave as `out`."""
+"""Hands a run's results over, in new arrays or in those that the caller gave as `out`.
+
+A backend's result may be a view of an input, a constant or state. The caller must be free to write
+to what it gets, so such a result is copied, and any other is handed over as it is.
+"""
 
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
@@ -12,7 +16,7 @@ from ..network.shapes import show
 def ordered_targets(
     model: Model, out: Mapping[str, Any], inputs: Sequence[Value]
 ) -> list[Array | None]:
-    """The caller's array for each output, if any. Shapes are checked once they are known."""
+    """Return the caller's array for each output, or None. Shapes are checked after the run."""
     if not isinstance(out, Mapping):
         raise InputError("out must be a dict from an output's name to an array")
     infos = {n: t.info for n, t in zip(model.output_names, model.graph.outputs, strict=True)}
@@ -55,7 +59,7 @@ def deliver_outputs(
 
 
 def with_maps(model: Model, outputs: dict[str, Any], out: Container[str] = ()) -> dict[str, Any]:
-    """With a dict for each row of the outputs that are maps, unless `out` has taken them."""
+    """Convert each row of an output that is a map to a dict, unless `out` has taken it."""
     for name, keys in model.map_keys.items():
         if name in outputs and name not in out:
             outputs[name] = [dict(zip(keys, row, strict=True)) for row in outputs[name].tolist()]
@@ -73,7 +77,7 @@ def _filled(name: str, target: Array, value: Any) -> Array:
 
 
 def _owned(value: Any, taken: set[int]) -> Any:
-    """The value, in memory that nobody else holds."""
+    """Return the value in memory that nobody else holds."""
     if isinstance(value, list):
         return [np.array(item, order="C") for item in value]
     if value is None:

@@ -1,4 +1,8 @@
-"""The threads that make asynchronous runs. All networks share them."""
+"""The thread pool for asynchronous runs, which all networks share.
+
+Runs that share a state must keep their order. They wait in a queue outside the pool, since waiting
+on a lock inside it would take up a thread that another network could use.
+"""
 
 from collections import deque
 from collections.abc import Callable, Hashable
@@ -30,7 +34,7 @@ class _Workers:
         return future
 
     def _serve(self, key: Hashable) -> None:
-        """Run one task, then let other queues have a turn."""
+        """Run one task, and then go to the back of the pool's queue, so that others are served."""
         while True:
             with self._lock:
                 task, future = self._queues[key].popleft()
@@ -39,7 +43,7 @@ class _Workers:
                 if not self._queues[key]:
                     del self._queues[key]
                     return
-            with suppress(RuntimeError):  # Python is exiting, so this thread does the rest
+            with suppress(RuntimeError):  # Python is exiting, so this thread does the rest.
                 self.executor.submit(self._serve, key)
                 return
 
@@ -59,12 +63,12 @@ _workers = _Workers()
 
 
 def submit(task: Callable[[], T], queue: Hashable | None = None) -> Future[T]:
-    """The tasks of one `queue` run one at a time, in the order given."""
+    """Run a task on the pool. The tasks of one `queue` run one at a time, in order."""
     return _workers.executor.submit(task) if queue is None else _workers.enqueue(task, queue)
 
 
 def _start_afresh() -> None:
-    """A forked child has none of its parent's threads."""
+    """Make a new pool, since a forked child has none of its parent's threads."""
     global _workers
     _workers = _Workers()
 

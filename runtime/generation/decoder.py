@@ -1,4 +1,9 @@
-"""A loaded decoder, and what it remembers of each sequence."""
+"""A loaded decoder whose KV caches grow, and the state of each sequence that it reads.
+
+The decoder holds only weights and plans, so sequences can share it. A sequence's caches are arrays
+with spare room, which each run writes into. Their room doubles when it runs out, so the cost of
+copying them is amortized.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,26 +18,29 @@ from ..options import Options
 from .ports import CACHE_POSITIONS, FIXED, POSITIONS, USES_CACHE
 from .rewriting import PAST_LENGTH, GrowCachesInPlace, Rewritten
 
-# A prompt is read so many tokens at a time, which bounds the memory of a run.
+# Prefill reads so many tokens at a time, which bounds the memory of a run.
 CHUNK = 256
 _LEAST_ROOM = 256
 
 
 class DecoderState(ABC):
-    """One sequence: the tokens that a decoder has read, and their caches."""
+    """A decoder state is one sequence: the tokens that have been read, and their caches."""
 
     def __init__(self) -> None:
         self.tokens: list[int] = []
 
     @abstractmethod
     def read(self, ids: Sequence[int]) -> Array:
-        """The logits of the token that follows these."""
+        """Read more tokens, and return the logits of the token that follows them."""
 
     def reserve(self, count: int) -> None:  # noqa: B027
-        """Makes room for so many tokens, if the cache can grow."""
+        """Make room for so many tokens, if the cache can grow."""
 
     def rewind_for(self, ids: Sequence[int]) -> list[int]:
-        """Keeps what these tokens start with, and gives the rest: at least the last one."""
+        """Keep the prefix that the state shares with these tokens, and return the rest.
+
+        The last token is always returned, since reading it gives the next logits.
+        """
         pairs = enumerate(zip(self.tokens, ids[:-1], strict=False))
         most = min(len(self.tokens), len(ids) - 1)
         self._keep(next((at for at, (old, new) in pairs if old != new), most))
@@ -43,9 +51,9 @@ class DecoderState(ABC):
 
 
 class Decoder:
-    """Any number of sequences may use it at once."""
+    """A decoder is a network loaded for generation. Many sequences may use it at once."""
 
-    room: int | None = None  # the file sets no limit on the tokens
+    room: int | None = None  # The file sets no limit on the number of tokens.
 
     def __init__(self, parse: Parse, options: Options, entry: CacheEntry | None = None) -> None:
         transforms = [GrowCachesInPlace(options)]
@@ -61,6 +69,8 @@ class Decoder:
 
 
 class GrowingContext(DecoderState):
+    """A growing context is the state of one sequence that a `Decoder` reads."""
+
     def __init__(self, decoder: Decoder) -> None:
         super().__init__()
         self.decoder = decoder
@@ -76,7 +86,7 @@ class GrowingContext(DecoderState):
 
     @property
     def cache_bytes(self) -> int:
-        """Those in use."""
+        """Return the bytes of the caches that are in use, without their spare room."""
         inputs, count = self.decoder.inputs, len(self.tokens)
         return sum(
             int(np.prod(one.holding(count))) * inputs[one.past].dtype.itemsize
@@ -89,7 +99,7 @@ class GrowingContext(DecoderState):
         super()._keep(count)
 
     def reserve(self, count: int) -> None:
-        """The pages take no memory until they are written."""
+        """Make room for so many tokens. The new pages take no memory until they are written."""
         if count <= self._room:
             return
         room, used = max(count, 2 * self._room, _LEAST_ROOM), len(self.tokens)
@@ -106,30 +116,29 @@ class GrowingContext(DecoderState):
 
     def read(self, ids: Sequence[int]) -> Array:
         self.reserve(len(self.tokens) + len(ids))
+        caches, in_place = self.decoder.ports.caches, self.decoder.in_place
+        fed_back = [cache.past for cache in caches if cache.past not in in_place]
         for start in range(0, len(ids), CHUNK):
             chunk = ids[start : start + CHUNK]
             logits, *presents = self.decoder.network.run(self.feeds(chunk)).values()
-            pasts = (
-                one.past
-                for one in self.decoder.ports.caches
-                if one.past not in self.decoder.in_place
-            )
-            self._feeds.update(zip(pasts if presents else (), presents, strict=True))  # type: ignore[arg-type]
+            self._feeds.update(zip(fed_back, map(np.asarray, presents), strict=True))
             self.tokens += chunk
         return np.ravel(np.asarray(logits))
 
     def feeds(self, ids: Sequence[int]) -> dict[str, Array]:
-        """For the run that reads these next."""
+        """Return the inputs of the run that reads these tokens next."""
         inputs, first = self.decoder.inputs, len(self.tokens)
-        places = range(first, first + len(ids))
+        positions = range(first, first + len(ids))
         values: dict[str, Any] = {
-            self.decoder.ports.ids: [ids], PAST_LENGTH: first, POSITIONS: [places],
-            CACHE_POSITIONS: places, USES_CACHE: [first > 0],
-        }  # fmt: skip
+            self.decoder.ports.ids: [ids],
+            PAST_LENGTH: first,
+            POSITIONS: [positions],
+            CACHE_POSITIONS: positions,
+            USES_CACHE: [first > 0],
+        }
         for name in FIXED.keys() & inputs.keys():
-            shape = (
-                (1, len(ids)) if len(inputs[name].shape or ()) == 2 else inputs[name].shape or ()
-            )
+            declared = inputs[name].shape or ()
+            shape = (1, len(ids)) if len(declared) == 2 else declared
             values[name] = np.full([n if isinstance(n, int) else 1 for n in shape], FIXED[name])
         return self._feeds | {
             name: np.array(value, inputs[name].dtype)

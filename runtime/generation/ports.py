@@ -1,4 +1,8 @@
-"""Tells a decoder's inputs and outputs apart, by the names that exporters give them."""
+"""Tells a decoder's inputs and outputs apart, by the names that exporters give them.
+
+No file says which output continues which cache, and exporters spell the names differently. So a
+past and a present are paired by what is left of their names without words such as "past".
+"""
 
 import re
 from typing import NamedTuple
@@ -7,13 +11,11 @@ from ..network import Model, ModelError, Symbol, Tensor
 from ..network.layers.attention import Append
 from ..network.types import is_float
 
-MASK, POSITIONS, CACHE_POSITIONS, USES_CACHE = (
-    "attention_mask",
-    "position_ids",
-    "cache_position",
-    "use_cache_branch",
-)
-# The inputs that have one value, whatever the text.
+MASK = "attention_mask"
+POSITIONS = "position_ids"
+CACHE_POSITIONS = "cache_position"
+USES_CACHE = "use_cache_branch"
+# These inputs have one value, whatever the text.
 FIXED = {"token_type_ids": 0, "num_logits_to_keep": 0, "logits_to_keep": 0}
 
 
@@ -23,16 +25,18 @@ class NoDecoderError(ModelError):
 
 
 class Cache(NamedTuple):
-    """An input, and the output that is fed back into it."""
+    """A cache is an input, together with the output that is fed back into it."""
 
     past: str
     present: str
-    # For one sequence with no tokens yet. A recurrent state, or one window, does not grow.
+    # This is the shape for one sequence with no tokens yet.
     shape: tuple[int, ...]
+    # It grows along this axis. A recurrent state or a sliding window has none.
     axis: int | None
     batch_axis: int | None
 
     def holding(self, tokens: int) -> tuple[int, ...]:
+        """Return the cache's shape when it holds so many tokens."""
         return tuple(tokens if at == self.axis else size for at, size in enumerate(self.shape))
 
 
@@ -83,7 +87,7 @@ def ports_if_decoder(model: Model) -> DecoderPorts | None:
 
 
 def _stem(name: str) -> str:
-    """The same for past_key_values.3.key and present.3.key."""
+    """Return a name's stem, which is the same for past_key_values.3.key and present.3.key."""
     words = re.findall("[a-z]+|[0-9]+", re.sub("key_?values", "", name.lower()))
     return " ".join(word for word in words if word not in ("past", "present", "new", "in", "out"))
 
@@ -100,12 +104,14 @@ def _cache(past: str, present: str, given: Tensor, made: Tensor, window: int) ->
     batch = next(
         (at for at in free if "batch" in free[at]), min(free, default=None) if len(free) > 1 else 0
     )
-    times = [at for at in free if at != batch]
-    if len(times) > 1 or (not times and not window and re.search("key|value", _stem(past))):
+    token_axes = [at for at in free if at != batch]
+    if len(token_axes) > 1 or (
+        not token_axes and not window and re.search("key|value", _stem(past))
+    ):
         raise NoDecoderError(f"its cache '{past}' needs one free size for the tokens so far")
     shape = tuple(
         size if isinstance(size, int) else 1 if at == batch else window
         for at, size in enumerate(sizes)
     )
-    axis = times[0] if times and not window else None
+    axis = token_axes[0] if token_axes and not window else None
     return Cache(past, present, shape, axis, batch if batch in free else None)

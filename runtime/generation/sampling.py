@@ -1,4 +1,8 @@
-"""Chooses the next token."""
+"""Chooses the next token from its logits: greedily, or by temperature, top-k and top-p.
+
+A vocabulary is large enough that sorting it for each token would show in the decode speed. So top-k
+only partitions it, and top-p sorts only the tokens that could be in the nucleus.
+"""
 
 from math import isfinite
 from numbers import Integral
@@ -11,7 +15,7 @@ _NUMBER = int | float | np.integer | np.floating
 
 
 class Sampler:
-    """Without a temperature it takes the likeliest, unless `top_k` or `top_p` asks for a draw."""
+    """A sampler takes the likeliest token, unless a temperature, `top_k` or `top_p` is given."""
 
     def __init__(
         self,
@@ -38,7 +42,7 @@ class Sampler:
     def choose(self, logits: Array) -> int:
         logits = logits.astype(np.float32, copy=False)
         best = int(logits.argmax())
-        if not isfinite(logits[best]):  # argmax finds a NaN first
+        if not isfinite(logits[best]):  # If there is a NaN, argmax finds it.
             raise ModelError(f"the model gave a logit of {logits[best]}, so no token can be chosen")
         if not self._temperature:
             return best

@@ -1,4 +1,8 @@
-"""A decoder of fixed sizes, as litert-torch writes it: `prefill` signatures, and `decode`."""
+"""Runs a decoder of fixed sizes, as litert-torch writes it, through its signatures.
+
+Such a file has a `decode` signature for one token, and `prefill` signatures for fixed numbers of
+them. A prompt is padded to a prefill's length, or is decoded token by token if that costs less.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -21,8 +25,8 @@ class _Signature:
         self.network, model = network, network.model
         self.inputs = {key: model.feedable[key] for key in model.input_names}
         self.caches = list(filter(_CACHE.fullmatch, self.inputs))
-        if strange := self.inputs.keys() - {_TOKENS, _POSITIONS, _MASK, *self.caches}:
-            raise NoDecoderError(f"nncli cannot fill the input '{min(strange)}' of '{name}'")
+        if unknown := self.inputs.keys() - {_TOKENS, _POSITIONS, _MASK, *self.caches}:
+            raise NoDecoderError(f"nncli cannot fill the input '{min(unknown)}' of '{name}'")
         has_all = self.caches and {_TOKENS, _POSITIONS} <= self.inputs.keys()
         if not has_all or not set(self.caches) <= set(model.output_names):
             raise NoDecoderError(f"'{name}' needs {_TOKENS}, {_POSITIONS} and a cache")
@@ -37,11 +41,14 @@ class _Signature:
             raise NoDecoderError(f"every cache of '{name}' must hold {self.room} tokens")
 
     def feeds(self, ids: Sequence[int], first: int) -> dict[str, Array]:
-        """Padding is written to the cache, but is overwritten before any token can see it."""
-        places = np.arange(first, first + self.length)
-        values = {_TOKENS: np.pad(ids, (0, self.length - len(ids))), _POSITIONS: places}
+        """Return the inputs, without the caches, that read these tokens from position `first`.
+
+        Padding is written to the cache, but is overwritten before any token can see it.
+        """
+        positions = np.arange(first, first + self.length)
+        values = {_TOKENS: np.pad(ids, (0, self.length - len(ids))), _POSITIONS: positions}
         if mask := self.inputs.get(_MASK):
-            visible = np.arange(self.room) <= places[:, None]
+            visible = np.arange(self.room) <= positions[:, None]
             values[_MASK] = visible if mask.dtype == bool else np.where(visible, 0, -np.inf)
         return {
             key: value.astype(self.inputs[key].dtype).reshape(self.shapes[key])
@@ -58,7 +65,7 @@ def _fixed(name: str, shape: Iterable[object] | None) -> tuple[int, ...]:
 
 
 class SignatureDecoder:
-    """Of the prefill signatures it loads one, since each packs the weights for itself."""
+    """A signature decoder loads `decode` and one prefill, since each packs its own weights."""
 
     def __init__(self, names: Sequence[str], load: Callable[[str], LoadedNetwork]) -> None:
         if "decode" not in names:

@@ -1,4 +1,8 @@
-"""Times a loaded network, as a whole and layer by layer."""
+"""Times a loaded network, as a whole and layer by layer, and measures the machine's peaks.
+
+Timing each layer slows a run, so the whole is timed in separate plain runs. The peaks of arithmetic
+and bandwidth give the roofline that a layer's speed is judged against.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -22,43 +26,43 @@ from ..options import Options
 # Without a count, runs go on for this long, within these bounds.
 _SECONDS = 1.0
 _FEWEST_RUNS, _MOST_RUNS = 5, 1000
-# The sizes of the copies that measure bandwidth: within any L2 cache, and beyond most L3 ones.
+# Copies of these sizes measure bandwidth. One fits any L2 cache, and one exceeds most L3 caches.
 _CACHED_BYTES, _UNCACHED_BYTES = 128 << 10, 64 << 20
 
 
 @dataclass
 class LayerProfile:
-    """A layer in a loop is called several times in a run. Its figures are sums over them."""
+    """A layer profile holds one layer's figures. In a loop, they are sums over its calls."""
 
-    # Those of the first run that reached it.
+    # These are from the first run that reached the layer.
     calls: list[Timing]
-    # The bytes of each tensor that is alive meanwhile, in an arena or not.
+    # This has the bytes of each tensor that is alive meanwhile, in an arena or not.
     live_bytes: dict[str, int]
-    # One for each run that reached the layer.
+    # There is one time for each run that reached the layer.
     seconds: list[float] = field(default_factory=list)
 
 
 @dataclass
 class Profile:
-    # Of whole runs in which no layer is timed.
+    # These are the times of whole runs in which no layer is timed.
     seconds: list[float]
-    # In the order in which they first ran.
+    # They are in the order in which they first ran.
     layers: list[LayerProfile]
-    # Each backend's arena, and the most that is alive outside them at once.
+    # This counts each backend's arena, and the most that is alive outside them at once.
     arena_bytes: int
     weight_bytes: int
 
 
 def measure(
-    graph: LoadedNetwork, feeds: Mapping[str, Any], warmup: int, runs: int | None = None
+    network: LoadedNetwork, feeds: Mapping[str, Any], warmup: int, runs: int | None = None
 ) -> Profile:
-    """Plain and timed runs take turns, so that both see the same machine.
+    """Profile a network, and leave its own state alone.
 
-    The network's own state is left alone.
+    Plain runs alternate with timed ones, so that both see the same machine.
     """
     stream = Stream()
     for _ in range(warmup):
-        graph.run(feeds, None, stream)
+        network.run(feeds, None, stream)
     seconds: list[float] = []
     layers: dict[Node, LayerProfile] = {}
     arena_bytes = 0
@@ -67,16 +71,16 @@ def measure(
         start = perf_counter()
         if runs is None and start > deadline and len(seconds) >= _FEWEST_RUNS:
             break
-        graph.run(feeds, None, stream)
+        network.run(feeds, None, stream)
         seconds.append(perf_counter() - start)
         call = Call({}, [])
         call.ledger = ledger = Ledger(call.live_bytes)
-        outputs = graph.run(feeds, None, stream, call)
+        outputs = network.run(feeds, None, stream, call)
         outside = max((alive.total() for alive in ledger.by_row()), default=0)
         arena_bytes = max(arena_bytes, sum(call.arenas.values()) + outside)
         _add_run(layers, call, ledger)
-        del outputs  # the ledger has told them from the rest by their being alive
-    return Profile(seconds, list(layers.values()), arena_bytes, graph.program.weight_bytes)
+        del outputs  # The ledger told them from other tensors by their being alive.
+    return Profile(seconds, list(layers.values()), arena_bytes, network.program.weight_bytes)
 
 
 def _add_run(layers: dict[Node, LayerProfile], call: Call, ledger: Ledger) -> None:
@@ -86,7 +90,7 @@ def _add_run(layers: dict[Node, LayerProfile], call: Call, ledger: Ledger) -> No
     for timing, in_arena, outside in rows:
         node = timing.layer
         calls.setdefault(node, []).append(timing)
-        if node not in layers:  # in a loop, the iteration that holds most stands for all
+        if node not in layers:  # In a loop, the iteration that holds most stands for all.
             alive[node] = max(
                 alive.get(node, Counter()), Counter(in_arena) + outside, key=Counter.total
             )
@@ -97,36 +101,37 @@ def _add_run(layers: dict[Node, LayerProfile], call: Call, ledger: Ledger) -> No
 
 
 class CallerTimes(NamedTuple):
-    """What several callers at once saw."""
+    """These are the times that several concurrent callers saw."""
 
     callers: int
-    # Of each call, and from the first one's start to the last one's end.
+    # There is one time for each call.
     seconds: list[float]
+    # This runs from the first call's start to the last one's end.
     total_seconds: float
 
 
 def measure_callers(
-    graph: LoadedNetwork,
+    network: LoadedNetwork,
     feeds: Mapping[str, Any],
     callers: int,
     warmup: int,
     runs: int | None = None,
 ) -> CallerTimes:
-    """Each caller is a thread with its own state, which makes one call after another."""
+    """Time concurrent callers. Each is a thread with its own state, which calls in a loop."""
     started, abandoned = Barrier(callers), Event()
 
     def call_repeatedly() -> list[float]:
-        """When each call began, and when the last one ended."""
+        """Return when each call began, and then when the last one ended."""
         stream = Stream()
         try:
             for _ in range(warmup):
-                graph.run(feeds, None, stream)
+                network.run(feeds, None, stream)
         finally:
             started.wait()
         marks = [perf_counter()]
         least, deadline = (runs, 0.0) if runs else (_FEWEST_RUNS, marks[0] + _SECONDS)
         while (len(marks) <= least or marks[-1] < deadline) and not abandoned.is_set():
-            graph.run(feeds, None, stream)
+            network.run(feeds, None, stream)
             marks.append(perf_counter())
         return marks
 
@@ -134,7 +139,7 @@ def measure_callers(
         try:
             futures = [threads.submit(call_repeatedly) for _ in range(callers)]
             series = [future.result() for future in futures]
-        finally:  # an interrupt or an error stops the other callers too
+        finally:  # An interrupt or an error stops the other callers too.
             abandoned.set()
             started.abort()
     total = max(marks[-1] for marks in series) - min(marks[0] for marks in series)
@@ -144,10 +149,10 @@ def measure_callers(
 
 
 class Peaks(NamedTuple):
-    """What one core of this machine can do in a second."""
+    """The peaks are what one core of this machine can do in a second."""
 
-    macs: dict[str, float]  # for "float32" and "int8"
-    bytes: dict[str, float]  # read and written, for "cache" and "memory"
+    macs: dict[str, float]  # The keys are "float32" and "int8".
+    bytes: dict[str, float]  # Reads and writes both count. The keys are "cache" and "memory".
 
 
 def measure_peaks() -> Peaks:
@@ -162,7 +167,7 @@ def _copy_speed(size: int, count: int) -> float:
 
 
 def measure_reading(threads: int) -> float:
-    """The bytes that so many threads read from memory in a second."""
+    """Return the bytes that so many threads read from memory in a second."""
     parts = np.array_split(np.ones(4 * _UNCACHED_BYTES // 4, np.uint32), threads)
     with ThreadPoolExecutor(threads) as pool:
         seconds = min(repeat(lambda: list(pool.map(np.max, parts)), number=1, repeat=5))

@@ -64,10 +64,10 @@ class Writer:
         if self.bits:
             blocks, half = weights.reshape(units, -1, 32), 2 ** (self.bits - 1)
             scales = np.abs(blocks).max(2) / (half - 1)
-            codes = (np.round(blocks / scales[..., None]) + half).astype(np.uint8)
-            codes = codes if self.bits == 8 else codes[..., ::2] | codes[..., 1::2] << 4
+            stored = (np.round(blocks / scales[..., None]) + half).astype(np.uint8)
+            stored = stored if self.bits == 8 else stored[..., ::2] | stored[..., 1::2] << 4
             sizes = {"K": depth, "N": units, "bits": self.bits, "block_size": 32}
-            y = self.op("MatMulNBits", x, codes, scales, domain=MICROSOFT, **sizes)
+            y = self.op("MatMulNBits", x, stored, scales, domain=MICROSOFT, **sizes)
         else:
             y = self.op("MatMul", x, weights.T)
         return self.op("Add", y, bias) if self.family.biases else y
@@ -121,19 +121,32 @@ class Writer:
         if 0 < family.rotated < SIZE:
             parts[:2] = (
                 self.op(
-                    "RotaryEmbedding", x, *self.tables(), "position_ids",
-                    rotary_embedding_dim=family.rotated, num_heads=HEADS,
+                    "RotaryEmbedding",
+                    x,
+                    *self.tables(),
+                    "position_ids",
+                    rotary_embedding_dim=family.rotated,
+                    num_heads=HEADS,
                 )
                 for x in parts[:2]
-            )  # fmt: skip
+            )
         parts = [self.op("Concat", *parts, axis=2), "", ""] if family.packed else parts
         tables = self.tables() if family.rotated == SIZE else ()
         return self.op(
-            "GroupQueryAttention", *parts, *pasts, *lengths, *tables, domain=MICROSOFT,
-            outputs=[f"mixed {pasts[0]}", *presents], num_heads=HEADS, kv_num_heads=family.groups,
-            do_rotary=int(bool(tables)), local_window_size=family.window, softcap=family.softcap,
+            "GroupQueryAttention",
+            *parts,
+            *pasts,
+            *lengths,
+            *tables,
+            domain=MICROSOFT,
+            outputs=[f"mixed {pasts[0]}", *presents],
+            num_heads=HEADS,
+            kv_num_heads=family.groups,
+            do_rotary=int(bool(tables)),
+            local_window_size=family.window,
+            softcap=family.softcap,
             sliding_window_cache=int(self.form == "windowed"),
-        )[0]  # fmt: skip
+        )[0]
 
     def spelled(self, query, caches):
         def repeated(x):
@@ -166,9 +179,15 @@ class Writer:
         query, key = self.rotate(query), self.rotate(key)
         if self.form == "standard":
             mixed = self.op(
-                "Attention", query, key, value, self.visible(), *pasts,
-                outputs=[f"mixed {layer}", *presents], softcap=family.softcap,
-            )[0]  # fmt: skip
+                "Attention",
+                query,
+                key,
+                value,
+                self.visible(),
+                *pasts,
+                outputs=[f"mixed {layer}", *presents],
+                softcap=family.softcap,
+            )[0]
         else:
             for past, new, present in zip(pasts, (key, value), presents, strict=True):
                 self.op("Concat", past, new, outputs=[present], axis=-2)

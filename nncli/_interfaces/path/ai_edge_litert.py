@@ -1,4 +1,4 @@
-"""Found first under `nncli exec`."""
+"""Stands in for the package `ai_edge_litert` under `nncli exec`."""
 
 from nncli._interfaces.stand_ins import stand_in_for
 

@@ -1,4 +1,4 @@
-"""Found first under `nncli exec`."""
+"""Stands in for the package `tflite_runtime` under `nncli exec`."""
 
 from nncli._interfaces.stand_ins import stand_in_for
 

@@ -1,4 +1,4 @@
-"""The names under which ONNX Runtime's users find its exceptions."""
+"""Provides the module path under which ONNX Runtime's users find its exceptions."""
 
 from . import onnxruntime_pybind11_state
 

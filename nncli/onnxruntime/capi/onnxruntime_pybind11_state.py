@@ -1,7 +1,7 @@
-"""What programs import from ONNX Runtime's compiled module."""
+"""Provides the names that programs import from ONNX Runtime's compiled module."""
 
-from .._declarations import ModelMetadata, NodeArg  # fmt: skip
-from .._environment import get_all_providers, get_available_providers, get_device  # fmt: skip
+from .._declarations import ModelMetadata, NodeArg
+from .._environment import get_all_providers, get_available_providers, get_device
 from .._errors import (
     EngineError,
     EPFail,
@@ -17,7 +17,7 @@ from .._errors import (
     NotFound,
     NotImplemented,
     RuntimeException,
-)  # fmt: skip
+)
 from .._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -26,12 +26,33 @@ from .._options import (
     OrtMemType,
     RunOptions,
     SessionOptions,
-)  # fmt: skip
+)
 
 __all__ = [
-    "EPFail", "EngineError", "ExecutionMode", "ExecutionOrder", "Fail", "GraphOptimizationLevel",
-    "InvalidArgument", "InvalidGraph", "InvalidProtobuf", "ModelLoadCanceled", "ModelLoaded",
-    "ModelMetadata", "ModelRequiresCompilation", "NoModel", "NoSuchFile", "NodeArg", "NotFound",
-    "NotImplemented", "OrtAllocatorType", "OrtMemType", "RunOptions", "RuntimeException",
-    "SessionOptions", "get_all_providers", "get_available_providers", "get_device",
-]  # fmt: skip
+    "EPFail",
+    "EngineError",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "Fail",
+    "GraphOptimizationLevel",
+    "InvalidArgument",
+    "InvalidGraph",
+    "InvalidProtobuf",
+    "ModelLoadCanceled",
+    "ModelLoaded",
+    "ModelMetadata",
+    "ModelRequiresCompilation",
+    "NoModel",
+    "NoSuchFile",
+    "NodeArg",
+    "NotFound",
+    "NotImplemented",
+    "OrtAllocatorType",
+    "OrtMemType",
+    "RunOptions",
+    "RuntimeException",
+    "SessionOptions",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+]

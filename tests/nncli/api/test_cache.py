@@ -250,9 +250,15 @@ def test_an_entry_under_anothers_name_is_not_used(folder, parses):
 
 
 @pytest.mark.parametrize(
-    "name", ["os\nmkdir", "builtins\nexec", "nncli._cache.objects\nimport_module",
-             "nncli.runtime.memory.owners\nnp.load", "nncli.runtime.backends\ncreate"],
-)  # fmt: skip
+    "name",
+    [
+        "os\nmkdir",
+        "builtins\nexec",
+        "nncli._cache.objects\nimport_module",
+        "nncli.runtime.memory.owners\nnp.load",
+        "nncli.runtime.backends\ncreate",
+    ],
+)
 def test_an_entry_that_names_code_is_rebuilt_and_the_code_does_not_run(name, folder, parses):
     nncli.load(DIGITS_ONNX, cache=folder)
     (path,) = folder.iterdir()

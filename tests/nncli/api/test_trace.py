@@ -32,23 +32,23 @@ def test_every_tensor_comes_in_order_and_in_the_layout_of_the_file(backend):
     np.testing.assert_allclose(outputs["scores"], network.run(IMAGE)["scores"], atol=1e-5)
 
 
-def test_quantized_tensors_are_codes_with_a_scale():
+def test_quantized_tensors_are_stored_integers_with_a_scale():
     network = nncli.load(DIGITS_TFLITE)
     feeds = {"image": np.arange(256).astype(np.int8).reshape(1, 16, 16, 1)}
     seen, outputs = traced(network, feeds, tensors=["pool*", "scores"])
     assert [port.name for port, _ in seen] == ["pool1", "pool2", "scores"]
-    port, codes = seen[-1]
-    assert (codes.dtype, port.scale, port.zero_point) == (np.int8, 1 / 256, -128)
-    assert codes.tolist() == outputs["scores"].tolist() == network.run(feeds)["scores"].tolist()
+    port, stored = seen[-1]
+    assert (stored.dtype, port.scale, port.zero_point) == (np.int8, 1 / 256, -128)
+    assert stored.tolist() == outputs["scores"].tolist() == network.run(feeds)["scores"].tolist()
 
 
-def test_onnx_codes_have_their_scale_too(tmp_path):
+def test_quantized_onnx_tensors_have_their_scale_too(tmp_path):
     graph = """(float[2] x) => (float[2] y) <float s = {0.5}> {
         q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }"""
-    [(port, codes)], _ = traced(
+    [(port, stored)], _ = traced(
         nncli.load(write_model(tmp_path, graph)), {"x": [1, 2]}, tensors="q"
     )
-    assert (port.scale, codes.tolist()) == (0.5, [2, 4])
+    assert (port.scale, stored.tolist()) == (0.5, [2, 4])
 
 
 def test_a_run_stops_at_a_tensor():
@@ -77,9 +77,9 @@ def test_a_callback_may_raise_and_may_change_its_array():
     np.testing.assert_allclose(outputs["scores"], network.run(IMAGE)["scores"], atol=1e-5)
 
 
-def test_a_tensor_in_a_loop_comes_once_a_turn(tmp_path):
-    graph = """(float[1] x) => (float[1] y) <int64 turns = {3}> {
-        y = Loop(turns, "", x) <body = turn (int64 i, bool go, float[1] a)
+def test_a_tensor_in_a_loop_comes_once_an_iteration(tmp_path):
+    graph = """(float[1] x) => (float[1] y) <int64 count = {3}> {
+        y = Loop(count, "", x) <body = body (int64 i, bool go, float[1] a)
             => (bool more, float[1] b) { more = Identity(go) b = Add(a, a) }>
     }"""
     network = nncli.load(write_model(tmp_path, graph))

@@ -146,8 +146,8 @@ def test_scores_that_are_quantized_beside_boxes_are_reported_lost(tmp_path, axis
         feeds = {"x": np.moveaxis(np.concatenate(parts, axis), axis, 2)}
         nodes.append(helper.make_node("Abs", ["x"], ["all"], "join"))
     rounding = [
-        helper.make_node("QuantizeLinear", ["all", "scale"], ["codes"]),
-        helper.make_node("DequantizeLinear", ["codes", "scale"], ["y"]),
+        helper.make_node("QuantizeLinear", ["all", "scale"], ["stored"]),
+        helper.make_node("DequantizeLinear", ["stored", "scale"], ["y"]),
     ]
     onnx.save(make_model(nodes, feeds, ["all"]), tmp_path / "a.onnx")
     scale = {"scale": np.float32(640 / 255)}
