@@ -1,4 +1,8 @@
-"""Runs one layer in one element type on one backend, and compares it with an expected result."""
+"""Runs one layer in one dtype on one backend, and compares it with an expected result.
+
+The cpu and reference backends must run every case. On any other, a case is an expected failure
+exactly when that backend's support rule refuses one of its nodes, so no list needs upkeep.
+"""
 
 import numpy as np
 import pytest
@@ -17,41 +21,38 @@ from nncli.runtime.network import (
 )
 from nncli.runtime.options import Options
 from support.devices import skip_without_device
-from support.layer_gaps import is_gap
 
-# The scale and zero point of the types that are quantized. Each holds the whole numbers to 30.
+# The scale and zero point of the dtypes that are quantized. Each holds the whole numbers to 30.
 _QUANTIZED = {"uint8": (0.25, 130), "int8": (0.25, -3), "int16": (1 / 1024, 0)}
 QUANTIZED = tuple(_QUANTIZED)
 FLOATS = ("float32", "float16")
 REALS = (*FLOATS, *QUANTIZED)
 NUMBERS = (*REALS, "int32")
+_COMPLETE_BACKENDS = ("cpu", "reference")
 
 
 def over(*types):
-    """Gives the test a Trial `t` for each of these types and each backend."""
+    """Give the test a Trial `t` for each of these dtypes and each backend."""
     pairs = [(dtype, backend) for dtype in types for backend in backends.NAMES]
     return pytest.mark.parametrize("t", pairs, ids="-".join, indirect=True)
 
 
 def trial_for(request):
-    """A known gap is an expected failure, which fails if the backend runs the case after all."""
-    if is_gap(request.node.nodeid, *request.param):
-        request.applymarker(pytest.mark.xfail(raises=UnsupportedError, strict=True))
-    return Trial(*request.param)
+    return Trial(*request.param, request.applymarker)
 
 
 class Trial:
-    """Its methods take real values, and store them in the trial's type."""
+    """A trial's methods take real values, and store them in its dtype."""
 
-    def __init__(self, dtype, backend):
-        self.dtype, self.backend = np.dtype(dtype), backend
+    def __init__(self, dtype, backend, mark):
+        self.dtype, self.backend, self._mark = np.dtype(dtype), backend, mark
         self.quantization = Quantization.of(*_QUANTIZED[dtype]) if dtype in _QUANTIZED else None
         self.net = Builder(evaluate)
         self._feeds = {}
         self._random = np.random.default_rng(0)
 
     def values(self, *shape, low=-4, high=4):
-        """Whole numbers, which every type holds exactly."""
+        """Return whole numbers, which every dtype holds exactly."""
         return self._random.integers(low, high + 1, shape).astype(np.float64)
 
     def _stored(self, real):
@@ -61,7 +62,7 @@ class Trial:
         return np.rint(np.asarray(real) / scale + zero_point).astype(self.dtype)
 
     def feed(self, array, quantization=None):
-        """An input of the array's own type."""
+        """Add an input of the array's own dtype."""
         name = f"x{len(self._feeds)}"
         self._feeds[name] = array
         return self.net.input(name, TensorInfo(array.dtype, array.shape, quantization))
@@ -73,12 +74,12 @@ class Trial:
         return constant(self._stored(real), None, self.quantization)
 
     def parameters(self, weights, bias):
-        """As converters store them: for signed data, int8 with a scale for each channel."""
+        """Store weights and a bias as converters do: signed data gets int8, scaled by channel."""
         if self.quantization is None:
             return self.constant(weights), self.constant(bias)
         scales = np.resize([0.25, 0.5, 0.125], len(weights))
-        codes = (weights.T / scales).T.astype(np.int8)
-        stored = constant(codes, None, Quantization.of(scales, 0, 0))
+        quantized = (weights.T / scales).T.astype(np.int8)
+        stored = constant(quantized, None, Quantization.of(scales, 0, 0))
         if self.dtype == np.uint8:
             stored = self.constant(weights)
         unit = stored.quantization.scale * self.quantization.scale
@@ -86,7 +87,7 @@ class Trial:
         return stored, constant(bias / unit, wide, Quantization.of(unit, 0, 0))
 
     def _encoding(self, expected):
-        """One that the expected values just fit."""
+        """Return an encoding that the expected values just fit."""
         if self.quantization is None or expected.dtype.kind != "f":
             return None
         steps = 30000 if self.dtype == np.int16 else 120
@@ -113,5 +114,14 @@ class Trial:
         options = Options(backends=(self.backend,), optimize=False)
         names = [f"y{index}" for index in range(len(outputs))]
         model = Model(self.net.finish(outputs), "test", list(self._feeds), names)
+        self._expect_refusal(model.graph, options)
         skip_without_device(self.backend)
         return list(LoadedNetwork(lambda _: model, options).run(self._feeds).values())
+
+    def _expect_refusal(self, graph, options):
+        """Mark the test as one that must fail to load, if the support rule refuses a node."""
+        if self.backend in _COMPLETE_BACKENDS:
+            return
+        refusals = map(backends.create(self.backend, options).refusal, graph.nodes)
+        if reason := next(filter(None, refusals), None):
+            self._mark(pytest.mark.xfail(reason=reason, raises=UnsupportedError, strict=True))
