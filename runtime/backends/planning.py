@@ -1,78 +1,77 @@
-"""What backends that plan share: keeping a plan for each set of input shapes."""
+"""What the backends that plan have in common: a cache of plans, and the base of their planners.
+
+A plan is a segment's steps for one set of input shapes. It is made by the first run that has those
+shapes, so that later ones neither infer a shape nor choose a kernel. A segment's nodes run on
+its own backend for every shape: inputs that no plan can take are an error.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from ..host.locks import Lock
-from ..network import InputError, Node, Tensor, TensorInfo, Value
+from ..network import InputError, LayerError, Node, Tensor, TensorInfo, Value
 from ..network.layers.fused import plain_nodes
-from ..network.limits import enforcing
+from ..network.limits import check_limit, enforcing
 from ..network.shapes import fits
 from ..options import Options
-from .backend import Call, Segment, Timing
-from .reference import ReferenceBackend
-from .sizing import ShapeResolver, given_inputs
+from .backend import Segment, Timing
+from .sizing import NoPlanError, ShapeResolver, given_inputs
+from .views import Sizes
 
-Plan = TypeVar("Plan")
+P = TypeVar("P")
 T = TypeVar("T")
 
 _KEPT_PLANS, _KEPT_BYTES = 128, 16 * 2**20
-# For each position along an axis that is resampled through a table.
+# Making a resampling table takes this much memory for each position along the axis.
 BYTES_TO_MAKE_TAP = 64
 
 
 class EmptyOperandError(Exception):
-    """A layer makes something from an empty tensor. The kernels assume that none does."""
+    """A workload was given an empty operand that `lower_empty` should have kept from it."""
 
 
 class BoundedCache(dict[Hashable, T]):
-    """Drops its oldest items while there are too many, or too many bytes. The newest stays."""
+    """This dict drops its oldest items while it has too many, or too many bytes.
 
-    def __init__(self, most: int) -> None:
+    The newest item always stays.
+    """
+
+    def __init__(self, capacity: int) -> None:
         super().__init__()
-        self._most, self._total, self._sizes = most, 0, dict[Hashable, int]()
+        self._capacity, self._total, self._sizes = capacity, 0, dict[Hashable, int]()
 
     def add(self, key: Hashable, item: T, size: int) -> None:
         self[key], self._sizes[key] = item, size
         self._total += size
-        while len(self) > 1 and (len(self) > self._most or self._total > _KEPT_BYTES):
+        while len(self) > 1 and (len(self) > self._capacity or self._total > _KEPT_BYTES):
             oldest = next(iter(self))
             self._total -= self._sizes.pop(oldest)
             del self[oldest]
 
 
-class PlannedSegment(ABC, Generic[Plan]):
+class PlannedSegment(ABC, Generic[P]):
+    """A planned segment keeps a plan for each set of input shapes and key inputs' values."""
+
     def __init__(self, segment: Segment, options: Options) -> None:
         self._segment, self._options = segment, options
-        self._plans: BoundedCache[Plan | None] = BoundedCache(_KEPT_PLANS)
+        self._plans: BoundedCache[P] = BoundedCache(_KEPT_PLANS)
         # Workloads may pack more weights as they plan, so one thread plans at a time.
         self._planning = Lock()
-        self._run_unplanned: Callable[[Sequence[Value], Call], list[Value]] | None = None
-        self._keyed = [tensor in segment.key_inputs for tensor in segment.inputs]
-        self._sizer = ShapeResolver(segment, options)
+        self._is_key_input = [tensor in segment.key_inputs for tensor in segment.inputs]
+        self._resolver = ShapeResolver(segment, options)
 
     @abstractmethod
-    def _make_plan(self, inputs: Sequence[Any]) -> tuple[Plan | None, int]:
-        """With the bytes that it holds. There is none for inputs that must run unplanned."""
+    def _make_plan(self, inputs: Sequence[Any]) -> tuple[P, int]:
+        """Return the plan for these inputs, and the bytes that it holds."""
 
-    def _unplanned(self, inputs: Sequence[Value], call: Call) -> list[Value]:
-        with self._planning.held, enforcing(self._options.limits):
-            if self._run_unplanned is None:
-                compile_interpreted = self._segment.compile_interpreted
-                self._run_unplanned = (
-                    compile_interpreted()
-                    if compile_interpreted
-                    else ReferenceBackend(self._options).compile(self._segment).run
-                )
-        return self._run_unplanned(inputs, call)
-
-    def _plan_for(self, inputs: Sequence[Any]) -> Plan | None:
-        key = tuple(map(_key, inputs, self._keyed))
+    def _plan_for(self, inputs: Sequence[Any]) -> P:
+        key = tuple(map(_key, inputs, self._is_key_input))
         try:
             return self._plans[key]
         except KeyError:
@@ -84,39 +83,120 @@ class PlannedSegment(ABC, Generic[Plan]):
                     self._plans.add(key, *self._make_plan(inputs))
             return self._plans[key]
 
-    def _sized_inputs(self, inputs: Sequence[Any]) -> dict[Tensor, Tensor]:
-        resolved: dict[Tensor, Tensor] = {}
-        for tensor, value, keyed in zip(self._segment.inputs, inputs, self._keyed, strict=True):
+    def _resolved_inputs(self, inputs: Sequence[Any]) -> dict[Tensor, Tensor]:
+        """Return each input with its shape, and a key input with its value too."""
+        segment, resolved = self._segment, {}
+        for tensor, value, is_key in zip(segment.inputs, inputs, self._is_key_input, strict=True):
             if isinstance(value, np.ndarray):
                 _check_input(tensor, value)
                 info = tensor.info._replace(shape=value.shape)
-                resolved[tensor] = Tensor(info, tensor.name, value.copy() if keyed else None)
-            elif any(tensor in node.inputs for node in self._segment.nodes):
-                if (
-                    self._segment.compile_interpreted
-                ):  # it may be meant for a branch that is not taken
-                    raise EmptyOperandError
+                resolved[tensor] = Tensor(info, tensor.name, value.copy() if is_key else None)
+            elif any(tensor in node.inputs for node in segment.nodes):
+                if segment.compile_interpreted:  # It may be meant for a branch that is not taken.
+                    raise NoPlanError
                 raise InputError(f"'{tensor.name}' must be a tensor, but it is empty or a sequence")
         return resolved
 
 
-def _key(value: Value, keyed: bool) -> Hashable:
+def _key(value: Value, is_key_input: bool) -> Hashable:
     if not isinstance(value, np.ndarray):
         return None
-    return value.shape, value.dtype, keyed and value.tobytes()
+    return value.shape, value.dtype, is_key_input and value.tobytes()
 
 
 def _check_input(tensor: Tensor, value: Any) -> None:
-    """The last guard before a pointer reaches a kernel: workloads rely on what was declared."""
+    """Refuse an array unlike its declaration. No later check stands between it and a kernel."""
     if value.dtype != tensor.dtype or not fits(value.shape, tensor.info.shape):
         found = TensorInfo(value.dtype, value.shape)
         raise InputError(f"'{tensor.name}' should be {tensor.info}, but it is {found}")
 
 
+class BasePlanner(ABC):
+    """A planner knows each tensor's shape in one plan, and collects the steps of each node."""
+
+    node: Node  # Errors and profiles attribute the next steps to this node.
+
+    def __init__(self, resolved: dict[Tensor, Tensor]) -> None:
+        self.resolved = resolved
+        self.reserved = 0
+
+    @abstractmethod
+    def output(self, tensor: Tensor) -> object:
+        """Give the tensor new, dense memory, and return that."""
+
+    def sized(self, tensor: Tensor) -> Tensor:
+        """Return the tensor with its shape in this plan, and its value if the plan knows that."""
+        return self.resolved.get(tensor, tensor)
+
+    def shape(self, tensor: Tensor) -> Sizes:
+        return self.resolved.get(tensor, tensor).info.shape  # type: ignore[return-value]
+
+    def reserve(self, size: int) -> None:
+        """Count the bytes of a table that the plan will keep, before it is made."""
+        self.reserved += size
+        check_limit("arena_bytes", self.reserved, f"the plan, up to node '{self.node.name}',")
+
+    def touches_empty(self, node: Node) -> bool:
+        """Return whether a node, or one in its fused body, reads or writes an empty tensor.
+
+        An input that only gives sizes, such as an empty list of axes, does not count.
+        """
+        for inner in plain_nodes([node]):
+            sizing = inner.layer.sizing_inputs
+            data = (t for index, t in enumerate(inner.inputs) if t and index not in sizing)
+            if any(0 in self.shape(tensor) for tensor in (*data, *inner.outputs)):
+                return True
+        return False
+
+    def lower_empty(self, node: Node) -> list[Node]:
+        """Return the nodes to plan in place of one that touches an empty tensor.
+
+        The empty outputs that those nodes do not write are allocated here.
+        """
+        from .empty_tensors import lower_empty  # It imports layers that few models have.
+
+        nodes = lower_empty(node, self.resolved)
+        for tensor in node.outputs:
+            if not any(tensor in lowered.outputs for lowered in nodes):
+                self.output(tensor)
+        return nodes
+
+    @contextmanager
+    def explaining_errors(self, resolved: dict[Tensor, Tensor]) -> Iterator[None]:
+        """Report a LayerError as a fault of the inputs, with the node and its inputs' shapes."""
+        try:
+            yield
+        except LayerError as error:
+            raise InputError(self.node.explain(error, given_inputs(self.node, resolved))) from None
+
+
+def kernel_names(names: Iterable[str]) -> str:
+    """Return how a profile names the kernels of one node. A node without steps made a view."""
+    return "+".join(dict.fromkeys(names)) or "view"
+
+
+def peak_live_bytes(
+    steps: Iterable[int], buffers: Sequence[tuple[str, int, int, int]]
+) -> dict[str, int]:
+    """Return the bytes alive, by name, at whichever of these steps has the most.
+
+    Each buffer is given as its name, its size, and its first and last step.
+    """
+
+    def alive(step: int) -> dict[str, int]:
+        sizes: dict[str, int] = {}
+        for name, size, first, last in buffers:
+            if first <= step <= last:
+                sizes[name] = sizes.get(name, 0) + size
+        return sizes
+
+    return max(map(alive, steps), key=lambda sizes: sum(sizes.values()), default={})
+
+
 def timing(
     row: Node, resolved: dict[Tensor, Tensor], backend: str, kernel: str, seconds: float
 ) -> Timing:
-    """One row of a profile."""
+    """Return the row of a profile for a node, which may be fused."""
     nodes = plain_nodes([row])
 
     def infos(tensors: Sequence[Tensor]) -> tuple[TensorInfo, ...]:

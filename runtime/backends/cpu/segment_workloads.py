@@ -1,14 +1,16 @@
-"""A segment's workloads, in running order."""
+"""Holds a segment's workloads, and has each add its steps to a plan in running order.
+
+This is apart from the segment that runs the plans, because the body of an If or a Loop has
+workloads but no plans: its steps go into those of the outer segment.
+"""
 
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 from ...memory.store import WeightStore
-from ...network import LayerError, Node, is_static
-from ...network.layers.fused import plain_nodes
+from ...network import LayerError, Node
+from ...network.layers.fused import Fused, plain_nodes
 from ..backend import Segment
-from ..planning import EmptyOperandError
 from ..sizing import NoPlanError, ResolvedTensors
 from ..views import View
 from .executor import Machine
@@ -39,11 +41,13 @@ class SegmentWorkloads:
             _add_steps(plan, workload)
 
     def call(self, plan: Planner, resolved: ResolvedTensors, inputs: Sequence[View]) -> list[View]:
-        """As a subgraph. A shape that does not fit is a fault only in a run that gets here."""
+        """Add the steps as those of a subgraph, and return the views of its outputs.
+
+        A shape that does not fit is a fault only in a run that gets here, so no plan is made.
+        """
         pairs = zip(self._segment.inputs, inputs, strict=True)
-        with plan.within(
-            resolved, {t: plan.reshape(x, resolved[t].static_shape) for t, x in pairs}
-        ):
+        views = {tensor: plan.reshape(x, resolved[tensor].static_shape) for tensor, x in pairs}
+        with plan.within(resolved, views):
             try:
                 self.plan(plan)
             except LayerError:
@@ -53,17 +57,29 @@ class SegmentWorkloads:
 
 def _add_steps(planner: Planner, workload: Workload[Any]) -> None:
     node = workload.node
-    has_empty = 0 in chain.from_iterable(map(planner.shape, workload.tensors))
-    shapes = list(map(planner.shape, node.outputs))
-    if has_empty and shapes and all(0 in shape and is_static(shape) for shape in shapes):
-        planner.begin(node)
-        for tensor in node.outputs:
-            planner.output(tensor)
-    elif has_empty and not workload.takes_empty:
-        raise EmptyOperandError
+    if planner.touches_empty(node):
+        _add_lowered(planner, workload)
     elif workload.suits(planner):
         planner.begin(node)
         workload.plan(planner)
     else:
         for part in workload.fallback(planner):
             _add_steps(planner, part)
+
+
+def _add_lowered(planner: Planner, workload: Workload[Any]) -> None:
+    """Add the steps of a node that touches an empty tensor. A fused one is taken apart first."""
+    node = workload.node
+    if isinstance(node.layer, Fused) and 0 in planner.shape(node.output):
+        planner.begin(node)
+        planner.output(node.output)
+    elif isinstance(node.layer, Fused):
+        for inner in node.layer.body.nodes:
+            _add_steps(planner, workload.part(inner))
+    else:
+        planner.begin(node)
+        for lowered in planner.lower_empty(node):
+            if lowered is node:
+                workload.plan(planner)
+            else:
+                Workload.create(lowered, workload.machine, workload.store).plan(planner)

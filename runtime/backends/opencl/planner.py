@@ -11,6 +11,7 @@ from ...memory.layout import lay_out
 from ...network import FLOAT32, INT64, Array, DType, InputError, Node, Tensor, require
 from ...network.limits import spend
 from ..element_types import LONGEST_REACH, is_bytes
+from ..planning import BasePlanner
 from ..views import Sizes, View, dense_strides, merge_axes
 from .device import Kernel
 from .operands import Constants, DeviceBuffer, Operand, floats
@@ -68,25 +69,16 @@ class ClPlan(NamedTuple):
     tensors: dict[Tensor, Tensor]
 
 
-class ClPlanner:
-    node: Node  # the one that is being planned
-
+class ClPlanner(BasePlanner):
     def __init__(
         self, constants: Constants, uploads: Sequence[Node], resolved: dict[Tensor, Tensor]
     ) -> None:
-        self.constants, self._actual = constants, resolved
+        super().__init__(resolved)
+        self.constants = constants
         self._uploads = {node.output: (port, node) for port, node in enumerate(uploads)}
         self._views: dict[Tensor, View] = {}
         self._buffers: list[DeviceBuffer] = []
         self._steps: list[Step] = []
-
-    def resolved(self, tensor: Tensor) -> Tensor:
-        """With its sizes in this plan, and its value if the plan knows that."""
-        return self._actual.get(tensor, tensor)
-
-    def shape(self, tensor: Tensor) -> Sizes:
-        shape: Any = self.resolved(tensor).shape
-        return tuple(shape)
 
     def new(self, shape: Sizes, dtype: DType = FLOAT32, name: str = "") -> Operand:
         require(prod(shape) < _MOST_ELEMENTS, "the opencl backend cannot index so many elements")
@@ -94,17 +86,13 @@ class ClPlanner:
         self._buffers.append(buffer)
         return Operand(View(buffer, 0, dtype, shape, dense_strides(shape)))
 
-    def reserve(self, size: int) -> None:
-        """Count the bytes of a table that the plan will keep, before it is made."""
-        spend("arena_bytes", size, f"the plan, up to node '{self.node.name}',")
-
     def constant(self, array: Array) -> Operand:
         return Operand(self.constants.store(array))
 
     def stored(self, tensor: Tensor) -> Operand:
         """Its elements as they are. An input is copied to the device before its first reader."""
         if tensor not in self._views:
-            value = self.resolved(tensor).value
+            value = self.sized(tensor).value
             if value is None:
                 port, node = self._uploads[tensor]
                 target = self.output(tensor)
@@ -126,10 +114,9 @@ class ClPlanner:
         view = self._views[tensor] = self.new(self.shape(tensor), tensor.dtype, tensor.name).view
         return Operand(view, tensor.quantization)
 
-    def result(self) -> Operand:
-        """The node's output, with the layer's clamp."""
-        clamp = self.node.layer.clamp
-        return self.output(self.node.output)._replace(clamp=clamp)
+    def result(self, node: Node) -> Operand:
+        """Return new memory for the node's output, which kernels write within its clamp."""
+        return self.output(node.output)._replace(clamp=node.layer.clamp)
 
     def bind(self, tensor: Tensor, x: Operand) -> None:
         """Make `x` the tensor, without a copy if it is encoded alike."""
@@ -216,18 +203,18 @@ class ClPlanner:
     def finish(self, downloads: Sequence[Node]) -> ClPlan:
         """An output whose value the plan knows needs no copy."""
         for port, self.node in enumerate(downloads):
-            if self.resolved(self.node.output).value is None:
+            if self.sized(self.node.output).value is None:
                 x = self.dense(self.stored(self.node.output))
                 self._add(Transfer(self.node, "read", port, x), x.view.size, [x])
         buffers = [buffer for buffer in self._buffers if buffer.first >= 0]
         offsets, arena_bytes = lay_out(buffers)
-        spend("arena_bytes", arena_bytes, "the memory of a run")
+        spend("arena_bytes", self.reserved + arena_bytes, "the memory of a run")
         for buffer, offset in zip(buffers, offsets, strict=True):
             buffer.offset = offset
         for step in self._steps:
             if isinstance(step, Launch):
                 step.arguments[:] = [part for one in step.arguments for part in _packed(one)]
-        return ClPlan(self._steps, arena_bytes, buffers, self._actual)
+        return ClPlan(self._steps, arena_bytes, buffers, self.resolved)
 
 
 def _ints(argument: Argument) -> Sizes:

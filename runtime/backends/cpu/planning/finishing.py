@@ -55,12 +55,21 @@ def finish(plan: Planner, segment: Segment, tape: Tape, parts: Parts | None) -> 
     scratch = (maximum(0, *plan.scratch) + 255) & ~127
     summary = _summary((scratch, size + plan.reserved, is_long), batch, *outputs)
     return Template(
-        segment, tape, plan.steps, plan.rows, len(plan.buffers),
-        [view.buffer.slot if view else 0 for view in plan.inputs.values()],
-        [(b.slot, tape.slot(b.size), b.first, b.last) for _, b in placed],
-        [offset for offset, _ in placed], {b: holders.get(b) for _, b in placed},
-        counted, next(iter(plan.loops), None), limit("loop_turns"), tape.slot(summary),
-    )  # fmt: skip
+        segment=segment,
+        tape=tape,
+        steps=plan.steps,
+        rows=plan.rows,
+        slot_count=len(plan.buffers),
+        input_slots=[view.buffer.slot if view else 0 for view in plan.inputs.values()],
+        arena=[(b.slot, tape.slot(b.size), b.first, b.last) for _, b in placed],
+        offsets=[offset for offset, _ in placed],
+        holders={buffer: holders.get(buffer) for _, buffer in placed},
+        counted=counted,
+        may_exceed_limit=plan.may_exceed_limit,
+        first_loop=next(iter(plan.loops), None),
+        max_iterations=limit("loop_turns"),
+        summary=tape.slot(summary),
+    )
 
 
 @recorded

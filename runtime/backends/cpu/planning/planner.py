@@ -13,12 +13,13 @@ import numpy as np
 from ....memory.store import Blob, WeightStore
 from ....network import FLOAT32, INT64, UNBOUNDED, Array, DType, Node, Tensor
 from ....network.layers.fused import Fused, plain_nodes
-from ....network.limits import check_limit, limit
+from ....network.limits import limit
 from ....network.tape import recorded, same_sizes
 from ....network.types import is_half
 from ...element_types import is_bytes
+from ...planning import BasePlanner
 from ...shape_arithmetic import is_traced
-from ...sizing import NoPlanError, ResolvedTensors
+from ...sizing import ResolvedTensors
 from ...views import Buffer, Sizes, View, dense_strides, merge_axes
 from ..arguments.elementwise_program import ElementwiseProgram
 from ..arguments.storage import storage_zero_point, to_storage
@@ -32,10 +33,10 @@ _INT8 = np.dtype(np.int8)
 _MOST_COPIES = 256
 
 
-class Planner:
+class Planner(BasePlanner):
     """Sizes may be traced, so a workload follows the rules in docs/adding-an-operator.md."""
 
-    node: Node  # the one that the next steps are put down to
+    resolved: ResolvedTensors
 
     def __init__(
         self,
@@ -44,7 +45,8 @@ class Planner:
         inputs: Sequence[Tensor],
         resolved: ResolvedTensors,
     ) -> None:
-        self.machine, self.resolved, self._store = machine, resolved, store
+        super().__init__(resolved)
+        self.machine, self._store = machine, store
         self.tiling = Tiling(machine.threads, machine.cycles_to_share)
         # Lets a workload reuse what another has computed.
         self.shared: dict[Hashable, Any] = {}
@@ -54,7 +56,9 @@ class Planner:
         self.inputs: dict[Tensor, View | None] = dict.fromkeys(inputs)
         # For each tensor that has room to spare: an axis, and the int64 that is its real size.
         self.counted: dict[Tensor, tuple[int, View]] = {}
-        self.cycles, self.scratch, self.reserved = [0.0], [0], 0
+        self.cycles, self.scratch = [0.0], [0]
+        # Whether such a tensor has more room than the limit tensor_bytes lets it fill.
+        self.may_exceed_limit = False
 
     def begin(self, node: Node) -> None:
         """The next steps are this node's. If it is fused, errors name the first in its body."""
@@ -123,21 +127,9 @@ class Planner:
         self.step(kernel, MapArgs(x=x, y=y, size=size, **fields), self.tiles(size * cost, size))
         return y
 
-    def sized(self, tensor: Tensor) -> Tensor:
-        """With its sizes in this plan, and its value if the plan knows that."""
-        return self.resolved.get(tensor, tensor)
-
     def has(self, tensor: Tensor) -> bool:
         """Whether `view` can give a tensor that is no input of the present node."""
         return tensor in self.views or tensor in self.inputs or self.sized(tensor).value is not None
-
-    def shape(self, tensor: Tensor) -> Sizes:
-        return self.resolved.get(tensor, tensor).info.shape  # type: ignore[return-value]
-
-    def reserve(self, size: int) -> None:
-        """Count the bytes of a table that the plan will keep, before it is made."""
-        self.reserved += size
-        check_limit("arena_bytes", self.reserved, f"the plan, up to node '{self.node.name}',")
 
     def table(self, make: Callable[..., Array], *numbers: Any) -> Blob[Any]:
         """An array that belongs to this plan alone. `make` is a pure function of the numbers."""
@@ -210,8 +202,7 @@ class Planner:
         """For a layer that is `sized_by_data`: room for its output, which it fills densely from the
         start, and an int64 for the size of the axis.
         """
-        if prod(room) * tensor.dtype.itemsize > limit("tensor_bytes"):  # the output itself may fit
-            raise NoPlanError
+        self.may_exceed_limit |= prod(room) * tensor.dtype.itemsize > limit("tensor_bytes")
         self.views[tensor] = self.new(room, tensor.dtype)
         self.counted[tensor] = axis, self.new((), INT64)
         return self.views[tensor], self.counted[tensor][1]

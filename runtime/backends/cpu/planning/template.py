@@ -43,6 +43,8 @@ class Template(NamedTuple):
     holders: dict[Buffer, Tensor | None]
     # For each output that has room to spare: its index, an axis, and the slot with that's size.
     counted: list[tuple[int, int, int]]
+    # Whether each run must hold those outputs to the limit tensor_bytes, which their room exceeds.
+    may_exceed_limit: bool
     first_loop: Node | None
     max_iterations: int
     # The tape's slot for these:

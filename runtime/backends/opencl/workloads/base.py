@@ -13,9 +13,6 @@ from ..planner import ClPlanner
 class ClWorkload(ABC):
     """Puts a node's weights on the device, and adds its launches to each plan."""
 
-    # Whether `plan` copes with an empty input when the output is not empty.
-    takes_empty = False
-
     def __init__(self, node: Node, constants: Constants) -> None:
         self.node, self.x, self.y = node, node.operands[0], node.output
         self.layer: Any = node.layer

@@ -40,7 +40,7 @@ class ClCastWorkload(ClWorkload):
         return plain_refusal((node.operands[0], node.output))
 
     def plan(self, plan: ClPlanner) -> None:
-        dtype, operands = self.y.dtype, [plan.result(), plan.stored(self.x)]
+        dtype, operands = self.y.dtype, [plan.result(self.node), plan.stored(self.x)]
         plan.elementwise("cast", operands, dtype.itemsize, int(dtype == BOOL))
 
 
@@ -56,7 +56,9 @@ class ClSelectWorkload(ClWorkload):
 
     def plan(self, plan: ClPlanner) -> None:
         size = self.y.dtype.itemsize if _moves_bytes(self.node) else 0
-        plan.elementwise("choose", [plan.result(), *map(plan.real, self.node.operands)], size)
+        plan.elementwise(
+            "choose", [plan.result(self.node), *map(plan.real, self.node.operands)], size
+        )
 
 
 def _is_logical_not(node: Node) -> bool:
@@ -83,7 +85,7 @@ class ClUnaryWorkload(ClWorkload):
         return ClWorkload.refusal(node) if layer.function in FUNCTIONS else _NO_KERNEL
 
     def plan(self, plan: ClPlanner) -> None:
-        layer, operands = self.layer, [plan.result(), plan.real(self.x)]
+        layer, operands = self.layer, [plan.result(self.node), plan.real(self.x)]
         if _is_logical_not(self.node):
             operands.append(plan.constant(np.array(False)))
             plan.elementwise("integers", operands, number(Op.EQUAL), 1)
@@ -103,7 +105,7 @@ class ClBinaryWorkload(ClWorkload):
         return ClWorkload.refusal(node) if layer.op in _OPS else _NO_KERNEL
 
     def plan(self, plan: ClPlanner) -> None:
-        operands = [plan.result(), *map(plan.real, self.node.operands)]
+        operands = [plan.result(self.node), *map(plan.real, self.node.operands)]
         if _is_on_integers(self.node):
             plan.elementwise("integers", operands, number(self.layer.op), self.y.dtype.itemsize)
         else:

@@ -23,7 +23,9 @@ class ClGatherWorkload(ClIndexedWorkload):
         axis, given = self.layer.axis % len(shape), self.node.operands[1]
         length, x = shape[axis], plan.dense(plan.stored(self.x))
         complaint = f"the index {{}} is out of range for a size of {length}"
-        indices, y = plan.checked(given, range(-length, length), complaint), plan.result()
+        indices, y = plan.checked(given, range(-length, length), complaint), plan.result(self.node)
+        if not length:  # No index is valid, so the check refuses the run.
+            return
         sizes = (
             prod(shape[batch:axis]),
             length,
@@ -34,8 +36,6 @@ class ClGatherWorkload(ClIndexedWorkload):
 
 
 class ClAppendWorkload(ClIndexedWorkload):
-    takes_empty = True
-
     def plan(self, plan: ClPlanner) -> None:
         fresh, given = plan.dense(plan.stored(self.x)), self.node.input(3)
         cache = plan.dense(plan.stored(given)) if given else fresh
@@ -45,6 +45,6 @@ class ClAppendWorkload(ClIndexedWorkload):
         starts = plan.checked(
             self.node.operands[1], allowed, "the position {} does not fit the cache"
         )
-        y, sizes = plan.result(), (heads, room, added, held, size)
+        y, sizes = plan.result(self.node), (heads, room, added, held, size)
         arguments = y, fresh, cache, starts, *sizes, y.view.dtype.itemsize
         plan.launch("indexed", "append", y.view.size, *arguments)

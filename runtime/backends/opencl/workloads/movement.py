@@ -26,8 +26,6 @@ from .spatial import resample
 class ClMovementWorkload(ClWorkload):
     """Between encodings, it moves real values."""
 
-    takes_empty = True
-
     @staticmethod
     def refusal(node: Node) -> str | None:
         return stored_refusal(node) if keeps_encoding(node) else float_refusal(moved_tensors(node))
@@ -39,7 +37,7 @@ class ClMovementWorkload(ClWorkload):
 class ClViewingWorkload(ClMovementWorkload):
     def plan(self, plan: ClPlanner) -> None:
         x, shape = self.read(plan, self.x), plan.shape(self.y)
-        given = [tensor and plan.resolved(tensor) for tensor in self.node.inputs]
+        given = [tensor and plan.sized(tensor) for tensor in self.node.inputs]
         plan.bind(self.y, plan.reshape(x.seen_as(viewed(self.layer, given, x.view, shape)), shape))
 
 
@@ -60,7 +58,7 @@ class ClSplitWorkload(ClMovementWorkload):
 
 class ClConcatWorkload(ClMovementWorkload):
     def plan(self, plan: ClPlanner) -> None:
-        y, inputs = plan.result(), self.node.operands
+        y, inputs = plan.result(self.node), self.node.operands
         parts = parts_of(y.view, self.layer.axis, list(map(plan.shape, inputs)))
         for tensor, part in zip(inputs, parts, strict=True):
             plan.copy(self.read(plan, tensor), y.seen_as(part))
@@ -74,10 +72,10 @@ class ClPadWorkload(ClMovementWorkload):
         return ClMovementWorkload.refusal(node) if plain else ClWorkload.refusal(node)
 
     def plan(self, plan: ClPlanner) -> None:
-        amounts = plan.resolved(self.node.operands[1]).ints
+        amounts = plan.sized(self.node.operands[1]).ints
         pads = list(zip(amounts[::2], amounts[1::2], strict=True))
         if self.layer.mode is layers.PadMode.CONSTANT:
-            x, y, fill = self.read(plan, self.x), plan.result(), self._fill(plan)
+            x, y, fill = self.read(plan, self.x), plan.result(self.node), self._fill(plan)
             for source, target in padding_copies(x.view, y.view, amounts):
                 plan.copy(x.seen_as(source) if source else fill, y.seen_as(target))
             return
@@ -87,7 +85,7 @@ class ClPadWorkload(ClMovementWorkload):
                 plan.reserve(BYTES_TO_MAKE_TAP * (size + max(before, 0) + max(after, 0)))
                 sources = padding_sources(self.layer, size, before, after)
                 tables[axis] = sources[:, None], np.ones(len(sources))
-        resample(plan, plan.real(self.x), tables)
+        resample(plan, self.node, plan.real(self.x), tables)
 
     def _fill(self, plan: ClPlanner) -> Operand:
         if given := self.node.input(2):

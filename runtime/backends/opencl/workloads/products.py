@@ -59,7 +59,7 @@ class ClProductWorkload(ClWorkload):
     def target(self, plan: ClPlanner) -> Operand:
         """Where the kernel writes. Float sums are encoded afterwards, if need be."""
         if self.integers:
-            return plan.result()._replace(clamp=self.integers.code_bounds)
+            return plan.result(self.node)._replace(clamp=self.integers.code_bounds)
         return plan.new(plan.shape(self.y), name=self.y.name)._replace(clamp=self.layer.clamp)
 
     def launch(

@@ -31,7 +31,7 @@ def _launch_rows(
     plan: ClPlanner, kernel: str, rows: int, length: int, *arguments: Argument
 ) -> None:
     # About the root of the length, where a work item's own part takes as long as joining the parts.
-    row_items = min(1 << isqrt(length).bit_length() - 1, plan.group("rows", kernel))
+    row_items = min(1 << isqrt(max(length, 1)).bit_length() - 1, plan.group("rows", kernel))
     plan.launch("rows", kernel, rows * row_items, row_items, length, *arguments)
 
 
@@ -43,15 +43,15 @@ def _launch(plan: ClPlanner, kernel: str, y: Operand, x: Operand, *arguments: Ar
 class ClReduceWorkload(ClWorkload):
     def plan(self, plan: ClPlanner) -> None:
         shape, given = plan.shape(self.x), self.node.input(1)
-        axes = plan.resolved(given).ints if given else range(len(shape))
+        axes = plan.sized(given).ints if given else range(len(shape))
         x = _rows(plan, plan.real(self.x), *_gathered(shape, axes))
-        _launch(plan, "reduce", plan.result(), x, number(self.layer.reduction))
+        _launch(plan, "reduce", plan.result(self.node), x, number(self.layer.reduction))
 
 
 class ClSoftmaxWorkload(ClWorkload):
     def plan(self, plan: ClPlanner) -> None:
         rows = _gathered(plan.shape(self.x), [self.layer.axis])
-        x, y = (_rows(plan, one, *rows) for one in (plan.real(self.x), plan.result()))
+        x, y = (_rows(plan, one, *rows) for one in (plan.real(self.x), plan.result(self.node)))
         _launch(plan, "softmax", y, x, float(self.layer.beta), int(self.layer.log))
 
 
@@ -86,7 +86,7 @@ class ClCausalAttentionWorkload(ClWorkload):
         window = room + steps if layer.window is None else min(layer.window, room + steps)
         _launch_rows(
             plan, "attend", rows, room,
-            plan.result(), query, key, value, lengths, sinks, plan.new((rows, room)),
+            plan.result(self.node), query, key, value, lengths, sinks, plan.new((rows, room)),
             heads, groups, steps, size, value_size, window,
             float(layer.scale), float(layer.softcap),
         )  # fmt: skip

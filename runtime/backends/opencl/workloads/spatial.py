@@ -32,7 +32,10 @@ class ClPoolWorkload(ClWorkload):
         batch, *sizes, channels = plan.shape(self.x)
         pads = np.array(window.pads(tuple(sizes), layer.kernel))
         counted = pads * bool(layer.count_padding)
-        x, y = plan.reshape(plan.real(self.x), (batch, *pair(sizes), channels)), plan.result()
+        x, y = (
+            plan.reshape(plan.real(self.x), (batch, *pair(sizes), channels)),
+            plan.result(self.node),
+        )
         plan.launch(
             "spatial", "pool", y.view.size, y, x, number(layer.pooling), channels,
             *map(pair, (sizes, y.view.shape[1:-1], layer.kernel, window.strides, window.dilations)),
@@ -52,25 +55,27 @@ class ClResizeWorkload(ClWorkload):
 
     def plan(self, plan: ClPlanner) -> None:
         before, after, given = plan.shape(self.x), plan.shape(self.y), self.node.input(1)
-        scales = plan.resolved(given).real_value().ravel().tolist() if given else None
+        scales = plan.sized(given).real_value().ravel().tolist() if given else None
         tables = {}
         for index, axis in enumerate(self.layer.axes):
             scale = scales[index] if scales else None
             plan.reserve(BYTES_TO_MAKE_TAP * after[axis])
             taps = axis_taps(self.layer, before[axis], after[axis], scale)
             tables[axis] = taps.indices, taps.weights
-        resample(plan, plan.real(self.x), tables)
+        resample(plan, self.node, plan.real(self.x), tables)
 
 
-def resample(plan: ClPlanner, x: Operand, tables: dict[int, tuple[Array, Array]]) -> None:
+def resample(
+    plan: ClPlanner, node: Node, x: Operand, tables: dict[int, tuple[Array, Array]]
+) -> None:
     """Make the node's output. An axis's table has each new position's sources and weights."""
     if not tables:
-        plan.bind(plan.node.output, x)
+        plan.bind(node.output, x)
     for done, (axis, (sources, weights)) in enumerate(tables.items(), 1):
         shape, (length, taps) = x.view.shape, sources.shape
         inner = prod(shape[axis + 1 :])
         lines = plan.reshape(x, (prod(shape[:axis]), shape[axis], inner))
         grown = (*shape[:axis], length, *shape[axis + 1 :])
-        x = plan.result() if done == len(tables) else plan.new(grown)
+        x = plan.result(node) if done == len(tables) else plan.new(grown)
         table = plan.constant(sources.astype(np.int32)), plan.constant(weights.astype(np.float32))
         plan.launch("spatial", "resample", x.view.size, x, lines, *table, taps, length, inner)
