@@ -18,7 +18,7 @@ from typing import Any
 MOST_ERROR = 1e-3
 
 
-class Graph:
+class ModelSpec:
     """One description gives the ONNX model and the PyTorch function."""
 
     def __init__(self, dtype: str, shape: tuple[int, ...]) -> None:
@@ -42,7 +42,7 @@ class Graph:
     def conv(
         self, x: str, depth: int, filters: int, side: int, stride: int = 1, group: int = 1
     ) -> str:
-        """As a batch norm leaves it once it is folded in."""
+        """Add a convolution with a bias, as a folded batch norm leaves it."""
         weights = self.random((depth * side * side) ** -0.5, filters, depth, side, side)
         window = {"strides": [stride] * 2, "pads": [side // 2] * 4, "group": group}
         return self.add("Conv", x, weights, self.random(0.1, filters), **window)
@@ -88,9 +88,13 @@ class Graph:
             "Reshape": lambda x, shape: x.reshape(shape),
             "Transpose": lambda x, perm: x.permute(perm),
             "Softmax": lambda x: x.softmax(-1),
-            "Clip": torch.clamp, "Relu": torch.relu, "Gelu": functional.gelu,
-            "Add": torch.add, "Mul": torch.mul, "MatMul": torch.matmul,
-        }  # fmt: skip
+            "Clip": torch.clamp,
+            "Relu": torch.relu,
+            "Gelu": functional.gelu,
+            "Add": torch.add,
+            "Mul": torch.mul,
+            "MatMul": torch.matmul,
+        }
         weights = {
             name: torch.tensor(x, device=device) if x.ndim and x.dtype.kind == "f" else x.tolist()
             for name, x in self.weights.items()
@@ -105,8 +109,8 @@ class Graph:
         return run
 
 
-def resnet50() -> Graph:
-    g, depth = Graph("float32", (3, 224, 224)), 64
+def resnet50() -> ModelSpec:
+    g, depth = ModelSpec("float32", (3, 224, 224)), 64
     x = g.add("Relu", g.conv("x", 3, 64, 7, 2))
     x = g.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     for width, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
@@ -120,10 +124,10 @@ def resnet50() -> Graph:
     return g
 
 
-def mobilenet_v2() -> Graph:
+def mobilenet_v2() -> ModelSpec:
     import numpy as np
 
-    g, depth = Graph("float32", (3, 224, 224)), 32
+    g, depth = ModelSpec("float32", (3, 224, 224)), 32
     bounds = [g.constant(np.array(bound, np.float32)) for bound in (0, 6)]
     x = g.add("Clip", g.conv("x", 3, 32, 3, 2), *bounds)
     stages = (16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
@@ -138,10 +142,10 @@ def mobilenet_v2() -> Graph:
     return g
 
 
-def bert() -> Graph:
+def bert() -> ModelSpec:
     import numpy as np
 
-    g, size = Graph("int64", (128,)), 768
+    g, size = ModelSpec("int64", (128,)), 768
     split, joined = (g.constant(np.array(shape)) for shape in ([-1, 128, 12, 64], [-1, 128, size]))
     scale = g.constant(np.array(1 / 8, np.float32))
 
@@ -167,7 +171,7 @@ MODELS = {make.__name__: make for make in (resnet50, mobilenet_v2, bert)}
 
 def seconds(run: Callable[[Any], Any], x: Any, runs: int) -> float:
     times = []
-    for _ in range(runs + 1):  # the first one compiles
+    for _ in range(runs + 1):  # The first run compiles.
         start = time.perf_counter()
         run(x)
         times.append(time.perf_counter() - start)
@@ -175,7 +179,7 @@ def seconds(run: Callable[[Any], Any], x: Any, runs: int) -> float:
 
 
 def race(name: str, options: argparse.Namespace) -> bool:
-    """Whether the results agree."""
+    """Print the times of one model, and return whether the results agree."""
     import numpy as np
     import torch
 
@@ -201,10 +205,11 @@ def race(name: str, options: argparse.Namespace) -> bool:
             for run in (ours, theirs)
         ]
         agrees &= bool(np.max(errors) <= MOST_ERROR)
-        own, other = (seconds(run, x, options.runs) * 1e3 for run in (ours, theirs))
+        opencl_ms, torch_ms = (seconds(run, x, options.runs) * 1e3 for run in (ours, theirs))
         print(
-            f"{name:12} batch {batch:2}: opencl {own:.2f} ms, PyTorch on {device} {other:.2f} ms, "
-            f"{own / other:5.2f} times as long; {errors[0]:.0e} and {errors[1]:.0e} from reference"
+            f"{name:12} batch {batch:2}: opencl {opencl_ms:.2f} ms, "
+            f"PyTorch on {device} {torch_ms:.2f} ms, {opencl_ms / torch_ms:5.2f} times as long; "
+            f"{errors[0]:.0e} and {errors[1]:.0e} from reference"
         )
     return agrees
 

@@ -1,4 +1,8 @@
-"""The types and sizes that compiled kernels take."""
+"""The dtypes and sizes that compiled kernels take, as parts of a backend's support rule.
+
+A refusal is a reason that `validate-support` shows, or None for a node that can run. The cpu and
+opencl backends share these, so that they refuse the same thing in the same words.
+"""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -11,13 +15,13 @@ from ..network.layers.deferred import Rejected
 from ..options import Options, Rounding
 from .backend import NOT_IMPLEMENTED
 
-_HELD_KINDS = "biufcV"
+_MOVABLE_KINDS = "biufcV"
 # With this bound on a window, positions along an axis fit 32 bits whenever its size does.
 LONGEST_REACH = 2**24
 
 
 def is_bytes(tensor: Tensor) -> bool:
-    """Whether it is quantized to 8 bits with one positive scale."""
+    """Return whether a tensor is quantized to 8 bits with one positive scale."""
     quantization = tensor.quantization
     if not (quantization and quantization.per_tensor and tensor.dtype in (np.uint8, np.int8)):
         return False
@@ -26,14 +30,14 @@ def is_bytes(tensor: Tensor) -> bool:
 
 
 def is_dequantizable(tensor: Tensor) -> bool:
-    """Whether a float kernel can use it, with a step that decodes or encodes it if need be."""
-    decodable = tensor.value is not None and tensor.quantization is not None
-    return tensor.is_float32 or is_bytes(tensor) or decodable
+    """Return whether a float kernel can use a tensor, dequantized or quantized if need be."""
+    is_quantized_constant = tensor.value is not None and tensor.quantization is not None
+    return tensor.is_float32 or is_bytes(tensor) or is_quantized_constant
 
 
 def is_movable(tensor: Tensor) -> bool:
     dtype = tensor.dtype
-    return dtype.kind in _HELD_KINDS and dtype.itemsize <= 8
+    return dtype.kind in _MOVABLE_KINDS and dtype.itemsize <= 8
 
 
 def type_refusal(tensor: Tensor) -> str:
@@ -52,7 +56,7 @@ def float_refusal(tensors: Iterable[Tensor | None]) -> str | None:
 
 
 def _reach(node: Node) -> int:
-    """The largest of a window's strides, dilations, spans and pads."""
+    """Return the largest of a window's strides, dilations, spans and pads."""
     layer = node.layer
     if not isinstance(layer, layers.Windowed):
         return 0
@@ -64,7 +68,10 @@ def _reach(node: Node) -> int:
 
 
 def _quantizes_integers(node: Node) -> bool:
-    """The kernels take a quantized output as a sign that the layer computes in float."""
+    """Return whether a node quantizes a boolean or an integer result.
+
+    The kernels take a quantized output as a sign that the layer computes in floats.
+    """
     layer = node.layer
     if layer.moves_data or isinstance(layer, layers.Reinterpret):
         return False
@@ -75,7 +82,10 @@ def _quantizes_integers(node: Node) -> bool:
 
 
 def compiled_refusal(node: Node, options: Options, workload: Any) -> str | None:
-    """The reasons that hold for every workload, then its own. It is None if there is none."""
+    """Return why a node cannot run: a reason that holds for every workload, or else its own.
+
+    `workload` is the backend's class for the layer, or None if it has none.
+    """
     if isinstance(node.layer, layers.Unsupported):
         return node.layer.reason
     if isinstance(node.layer, Rejected):

@@ -1,6 +1,10 @@
-"""What the layers that move elements come to, on the views of any backend."""
+"""Expresses the layers that move elements as views and strided copies.
 
-from collections.abc import Iterator, Sequence
+This needs only shapes and strides, so every backend that plans shares it, and adds its own copy
+kernel.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -12,32 +16,51 @@ from .views import Sizes, View
 
 # Each only makes a view, which is copied if a reader needs it dense.
 VIEWS = (
-    layers.Reshape, layers.Flatten, layers.Squeeze, layers.Unsqueeze, layers.Transpose,
-    layers.Broadcast, layers.Slice, layers.Tile,
-)  # fmt: skip
+    layers.Reshape,
+    layers.Flatten,
+    layers.Squeeze,
+    layers.Unsqueeze,
+    layers.Transpose,
+    layers.Broadcast,
+    layers.Slice,
+    layers.Tile,
+)
 
 
 def moved_tensors(node: Node) -> list[Tensor]:
-    """The inputs whose elements reach the outputs, and those."""
+    """Return the inputs whose elements reach the outputs, and the outputs."""
     fill = node.operands[2:] if isinstance(node.layer, layers.Pad) else []
     return [*node.data, *fill, *node.outputs]
 
 
 def keeps_encoding(node: Node) -> bool:
-    """Whether elements move as they are stored. Otherwise their real values do."""
+    """Return whether elements move as they are stored. Otherwise their real values do."""
     quantization = node.output.quantization
     kinds = {(tensor.dtype, tensor.quantization) for tensor in moved_tensors(node)}
     return len(kinds) == 1 and (quantization is None or quantization.per_tensor)
 
 
 def stored_refusal(node: Node) -> str | None:
-    """For a node that hands its input's bytes on."""
+    """Return why a node cannot pass on its input's bytes unchanged, or None if it can."""
     same = node.output.dtype == node.operands[0].dtype
     return None if same and is_movable(node.output) else type_refusal(node.output)
 
 
+def movement_refusal(
+    node: Node, real_refusal: Callable[[Iterable[Tensor]], str | None]
+) -> str | None:
+    """Return why a backend cannot move a node's elements, or None if it can.
+
+    Between encodings real values move, and `real_refusal` is the backend's rule for those.
+    """
+    return stored_refusal(node) if keeps_encoding(node) else real_refusal(moved_tensors(node))
+
+
 def viewed(layer: Layer, inputs: Sequence[Any], x: View, shape: Sizes) -> View:
-    """The output's elements in their order, for one of VIEWS. It has yet to be given its shape."""
+    """Return a view of the output's elements in order, for a layer among VIEWS.
+
+    The view has yet to be given the output's shape.
+    """
     match layer:
         case layers.Transpose():
             return x.transposed(layer.permutation)
@@ -54,14 +77,17 @@ def viewed(layer: Layer, inputs: Sequence[Any], x: View, shape: Sizes) -> View:
 
 
 def parts_of(whole: View, axis: int, shapes: Sequence[Sizes]) -> list[View]:
-    """Where the parts of a Split or a Concat lie."""
+    """Return the views of the parts of a Split or a Concat within the whole."""
     counts = [shape[axis] for shape in shapes]
     starts = accumulate(counts, initial=0)
     return [whole.sliced(axis, start, count) for count, start in zip(counts, starts, strict=False)]
 
 
 def padding_copies(x: View, y: View, pads: Sizes) -> Iterator[tuple[View | None, View]]:
-    """Sources and targets: the fill, as None, to each axis's borders, then x to what is left."""
+    """Yield the source and the target of each copy that pads x into y.
+
+    Each axis's borders come first, with None for the fill value. Then x goes to what is left.
+    """
     for axis, (before, size) in enumerate(zip(pads[::2], y.shape, strict=True)):
         start = min(max(before, 0), size)
         end = max(min(before + x.shape[axis], size), start)
@@ -72,7 +98,7 @@ def padding_copies(x: View, y: View, pads: Sizes) -> Iterator[tuple[View | None,
 
 
 def padding_sources(layer: layers.Pad, size: int, before: int, after: int) -> Array:
-    """The position that each one of a padded axis repeats."""
+    """Return the index in the input that each index of a padded axis repeats."""
     kept = np.arange(size, dtype=INT64)[max(-before, 0) : min(after, 0) or None]
     require(kept.size, "an empty axis has no edge to repeat")
     return np.asarray(np.pad(kept, (max(before, 0), max(after, 0)), layer.mode.value))

@@ -1,4 +1,8 @@
-"""Tensor handles: where a tensor's elements lie in a plan's memory."""
+"""Buffers and strided views: where a tensor's elements lie in a plan's memory.
+
+A view is only a shape and strides, so reshaping, transposing, slicing and broadcasting cost no
+step. Sizes may be traced, and `same` compares them where a shortcut should add no guard.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +18,9 @@ Sizes = tuple[int, ...]
 
 
 class Buffer:
-    """A block of memory, alive from its first step to its last.
+    """A buffer is memory that is alive from its first step to its last.
 
-    Slot 0 is for a constant, which lies in a `block` and not in a run's memory.
+    Slot 0 is for a constant, which lies in the blob `block` and not in a run's memory.
     """
 
     __slots__ = ("block", "external", "first", "last", "overread", "size", "slot")
@@ -27,8 +31,10 @@ class Buffer:
         self.block = block
         self.slot = slot
         self.size = size
-        self.external = external  # not in the arena, so nothing may be read past its end
-        self.overread = False  # a step does read past its end, so it must stay in the arena
+        # An external buffer is not in the arena, so nothing may be read past its end.
+        self.external = external
+        # If a step does read past its end, it must stay in the arena.
+        self.overread = False
         self.first = self.last = -1
 
 
@@ -41,7 +47,7 @@ def dense_strides(shape: Sizes) -> Sizes:
 
 
 class View(NamedTuple):
-    """The strides count elements; `base` counts bytes from the start of the buffer."""
+    """A view's strides count elements, and its `base` counts bytes from the buffer's start."""
 
     buffer: Buffer
     base: int
@@ -93,7 +99,7 @@ class View(NamedTuple):
         return self.with_layout(shape, (0,) * (len(shape) - len(kept)) + tuple(kept))
 
     def reshaped(self, shape: Sizes) -> View | None:
-        """None if no strides can say it."""
+        """Return the same elements in another shape, or None if that needs a copy."""
         if self.is_dense:
             return self.with_layout(shape, dense_strides(shape))
         sizes, (steps,) = merge_axes(self.shape, [self.strides])
@@ -111,7 +117,7 @@ class View(NamedTuple):
 
 
 def merge_axes(shape: Sizes, layouts: Sequence[Sizes]) -> tuple[list[int], list[list[int]]]:
-    """The fewest loops that walk every layout: their sizes, and each layout's strides."""
+    """Return the fewest loops that walk every layout: their sizes, and each layout's strides."""
     sizes: list[int] = []
     merged: list[list[int]] = [[] for _ in layouts]
     pairs = list(zip(merged, layouts, strict=True))

@@ -238,6 +238,7 @@ RARE_CASES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Mean of empty slice", "ignore:Degrees of freedom")
 @pytest.mark.parametrize("name", RARE_CASES)
 def test_a_rare_empty_axis_gives_what_reference_gives(name, backend):
     maker = Maker(0, "float32")

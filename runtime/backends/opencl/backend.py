@@ -1,4 +1,7 @@
-"""The opencl backend's support rule, which needs no device, and its way to an executable."""
+"""The opencl backend's support rule, and its way from a segment to an executable.
+
+The rule needs no device, so that `validate-support` works on a machine without one.
+"""
 
 from ...network import Node
 from ..backend import Backend, Executable, Segment

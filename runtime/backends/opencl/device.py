@@ -1,4 +1,8 @@
-"""Finds OpenCL devices, and owns one's queue, arena and compiled kernels."""
+"""Finds OpenCL devices, and owns a device's queue, arena and compiled kernels.
+
+A device is opened once in a process, since compiling its programs is slow. Only this module
+touches pyopencl, and it reports that library's errors as nncli's own.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,8 @@ from .programs import GROUP, source
 Memory: TypeAlias = Any  # a pyopencl.Buffer
 Event: TypeAlias = Any  # a pyopencl.Event
 
-# After every buffer's contents, so that a vector of a constant may start at its last element.
+# Every buffer has this much room after its contents, so that a vector load of a constant may start
+# at its last element.
 _SLACK_BYTES = 64
 _NO_DRIVER = (
     "there is no OpenCL device. Install the OpenCL driver of your GPU's maker, or PoCL to run on "
@@ -32,7 +37,7 @@ _driver_process: int | None = None
 
 class Kernel(NamedTuple):
     compiled: Any  # a pyopencl.Kernel
-    group: int  # the work items in each of its groups: a power of two
+    group: int  # Each work group has this many work items, a power of two.
 
 
 def _pyopencl() -> Any:
@@ -44,13 +49,13 @@ def _pyopencl() -> Any:
             f"the opencl backend needs pyopencl ({error}). Install it: pip install pyopencl"
         ) from None
     _driver_process = _driver_process or os.getpid()
-    if _driver_process != os.getpid():  # the driver's threads are gone, so a run would hang
+    if _driver_process != os.getpid():  # The driver's threads are gone, so a run would hang.
         raise Error("OpenCL drivers do not survive a fork. Start the process with 'spawn' instead")
     return cl
 
 
 def _find(cl: Any) -> list[Any]:
-    """Every platform's devices, the GPUs first."""
+    """Return every platform's devices, the GPUs first."""
     try:
         platforms = cl.get_platforms()
     except cl.Error:
@@ -59,7 +64,7 @@ def _find(cl: Any) -> list[Any]:
     for platform in platforms:
         try:
             devices += platform.get_devices()
-        except cl.Error:  # a driver whose hardware is absent
+        except cl.Error:  # The driver's hardware is absent.
             continue
     if not devices:
         raise InputError(_NO_DRIVER)
@@ -75,7 +80,7 @@ def list_devices() -> list[str]:
 
 
 def choose(names: Sequence[str], choice: int | str | None) -> int:
-    """The index of the device that an index, or a part of a name, stands for."""
+    """Return the index of the device that an index, or a part of a name, stands for."""
     text = str(choice or 0).casefold()
     indices = [str(index) for index in range(len(names))]
     if text in indices:
@@ -90,7 +95,7 @@ def choose(names: Sequence[str], choice: int | str | None) -> int:
 
 
 def open_device(choice: int | str | None) -> Device:
-    """All the networks of a process share it, and so its compiled programs."""
+    """Return the chosen device. All networks of a process share it, and its compiled programs."""
     cl = _pyopencl()
     with _opening:
         devices = _find(cl)
@@ -101,16 +106,16 @@ def open_device(choice: int | str | None) -> Device:
 
 
 class Device:
-    """The queue keeps its order, so runs that enqueue in turns can all use one arena."""
+    """A device's queue is in order, so runs that enqueue one at a time can share one arena."""
 
     def __init__(self, cl: Any, device: Any) -> None:
         self._cl, self._device, self.name = cl, device, _describe(device)
-        self._turn = Lock()
+        self._lock = Lock()
         self._programs: dict[str, Any] = {}
         self._kernels: dict[tuple[str, str], Kernel] = {}
         self._arena: Memory = None
         with self._reporting():
-            # As on a GPU. A processor's driver only imitates it, in the ordinary cache.
+            # A GPU has local memory. A processor's driver only imitates it, in the ordinary cache.
             self.has_local_memory = device.local_mem_type == cl.device_local_mem_type.LOCAL
             self._context = cl.Context([device])
             timed = cl.command_queue_properties.PROFILING_ENABLE
@@ -131,7 +136,7 @@ class Device:
         return self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, size + _SLACK_BYTES)
 
     def store(self, array: Array) -> Memory:
-        """A buffer of its own for a dense array."""
+        """Copy a dense array to a buffer of its own."""
         with self._reporting():
             memory = self._allocate(array.nbytes)
             if array.size:
@@ -139,7 +144,7 @@ class Device:
             return memory
 
     def kernel(self, program: str, name: str) -> Kernel:
-        with self._reporting(), self._turn:
+        with self._reporting(), self._lock:
             if program not in self._programs:
                 self._programs[program] = self._build(program)
             if (program, name) not in self._kernels:
@@ -149,12 +154,12 @@ class Device:
 
     def _group_of(self, compiled: Any) -> int:
         asked = self._cl.kernel_work_group_info.WORK_GROUP_SIZE
-        own = compiled.get_work_group_info(asked, self._device)
-        most: int = min(GROUP, own, self._device.max_work_item_sizes[0])
+        allowed = compiled.get_work_group_info(asked, self._device)
+        most: int = min(GROUP, allowed, self._device.max_work_item_sizes[0])
         return 1 << most.bit_length() - 1
 
     def _build(self, program: str) -> Any:
-        """pyopencl keeps the binary on disk, unless the driver does so itself."""
+        """Compile a program. pyopencl keeps the binary on disk, unless the driver does so."""
         cl = self._cl
         exact = self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         options = ["-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else [])]
@@ -162,16 +167,16 @@ class Device:
             return cl.Program(self._context, source(program)).build(options)
 
     @contextmanager
-    def turn(self, arena_bytes: int) -> Iterator[None]:
-        """The sole right to `launch`, `upload` and `download`, none of which waits."""
-        with self._reporting(), self._turn:
+    def enqueuing(self, arena_bytes: int) -> Iterator[None]:
+        """Hold the exclusive right to `launch`, `upload` and `download`, none of which waits."""
+        with self._reporting(), self._lock:
             if self._arena is None or self._arena.size < arena_bytes + _SLACK_BYTES:
                 self._arena = self._allocate(arena_bytes)
             yield
             self._queue.flush()
 
     def launch(self, kernel: Kernel, count: int, arguments: Sequence[Any]) -> Event:
-        """None among the arguments is the arena."""
+        """Enqueue a kernel for `count` work items. None among the arguments is the arena."""
         compiled, group = kernel
         for index, argument in enumerate(arguments):
             compiled.set_arg(index, self._arena if argument is None else argument)
@@ -183,9 +188,11 @@ class Device:
         return copy(self._queue, self._arena, data, dst_offset=offset, is_blocking=False)
 
     def download(self, array: Array, memory: Memory | None, offset: int) -> Event:
-        held = self._arena if memory is None else memory
+        source_memory = self._arena if memory is None else memory
         data = array.reshape(-1).view(np.uint8)
-        return self._cl.enqueue_copy(self._queue, data, held, src_offset=offset, is_blocking=False)
+        return self._cl.enqueue_copy(
+            self._queue, data, source_memory, src_offset=offset, is_blocking=False
+        )
 
     def wait(self, events: Sequence[Event]) -> None:
         with self._reporting():

@@ -1,4 +1,8 @@
-"""Tensors as the kernels get them, and the constants that stay on the device."""
+"""Tensors as the kernels get them, and the constants that stay on the device.
+
+An operand carries its dtype, quantization and strides to the kernel as data, so one compiled
+kernel serves float and quantized tensors in any layout.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ _TYPES = {np.dtype(member.value): number(member) for member in Scalar}
 
 
 def is_known_type(tensor: Tensor) -> bool:
-    """Whether the kernels can read its elements as plain numbers."""
+    """Return whether the kernels can read a tensor's elements as plain numbers."""
     return tensor.quantization is None and (tensor.dtype in _TYPES or tensor.dtype == BOOL)
 
 
@@ -36,7 +40,7 @@ class DeviceBuffer(Buffer):
 
 
 class Operand(NamedTuple):
-    """A view, what its elements mean, and the bounds of what a kernel stores in it."""
+    """An operand is a view, its quantization, and the bounds of what a kernel stores in it."""
 
     view: View
     quantization: Quantization | None = None
@@ -55,7 +59,7 @@ class Operand(NamedTuple):
         return self._replace(view=view)
 
     def packed(self) -> bytes:
-        """The Layout of common.cl. A boolean is a byte, and other types are only moved."""
+        """Return the Layout of common.cl. A boolean is uint8, and other dtypes are only moved."""
         scale, zero_point = 1.0, 0
         if self.quantization and self.quantization.per_tensor:
             scale, zero_point = float(self.quantization.scale), int(self.quantization.zero_point)
@@ -70,15 +74,15 @@ def floats(*numbers: float) -> Array:
 
 
 class Constants:
-    """A segment's constants on the device. The weight store keeps those that others may share."""
+    """These are a segment's constants on the device. The weight store keeps the shared ones."""
 
     def __init__(self, device: Device, weights: WeightStore) -> None:
         self.device, self._weights = device, weights
         self.filled = cache(lambda count, value, dtype: _on(device, np.full(count, value, dtype)))
-        self.size = 0  # of those that no earlier segment has copied
+        self.size = 0  # This counts only the bytes that no earlier segment has copied.
 
     def store(self, array: Array) -> View:
-        """For one plan or workload alone."""
+        """Copy an array to the device, for one plan or workload alone."""
         return _on(self.device, array)
 
     def keep(self, constant: Tensor, format: Hashable, make: Callable[[], Array]) -> View:

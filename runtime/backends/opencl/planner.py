@@ -1,4 +1,8 @@
-"""What workloads build a plan with: operands, new buffers and kernel launches."""
+"""What workloads build a plan with: operands, new buffers and kernel launches.
+
+The copies to and from the device are steps like any other. An input goes there just before its
+first reader, so it takes room in the arena for no longer than it must.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ Argument: TypeAlias = Operand | int | float | Sizes
 
 # The kernels index with ints, to which they add a window's pads, stride and span.
 _MOST_ELEMENTS = 2**31 - 4 * LONGEST_REACH
-# Of one layer, where Python loops over what a kernel cannot.
+# One layer may take this many, where Python loops over what a kernel cannot.
 MOST_LAUNCHES = 2**14
 _CHECKING_ITEMS = 256
 
@@ -36,7 +40,7 @@ class Launch(NamedTuple):
 
 
 class Transfer(NamedTuple):
-    """Of the segment's input or output with this index."""
+    """A transfer copies the segment's input or output whose index is `port`."""
 
     node: Node
     label: str
@@ -45,7 +49,7 @@ class Transfer(NamedTuple):
 
 
 class RangeCheck(NamedTuple):
-    """Reads back numbers that must lie in a range. `complaint` has a place for a wrong one."""
+    """A check reads back numbers that must lie in a range. `complaint` has {} for a wrong one."""
 
     node: Node
     label: str
@@ -90,7 +94,7 @@ class ClPlanner(BasePlanner):
         return Operand(self.constants.store(array))
 
     def stored(self, tensor: Tensor) -> Operand:
-        """Its elements as they are. An input is copied to the device before its first reader."""
+        """Return the tensor as it is stored, after copying it to the device if need be."""
         if tensor not in self._views:
             value = self.sized(tensor).value
             if value is None:
@@ -104,13 +108,13 @@ class ClPlanner(BasePlanner):
         return Operand(self._views[tensor], tensor.quantization)
 
     def real(self, tensor: Tensor) -> Operand:
-        """In a type that the kernels can decode."""
+        """Return the tensor in a dtype whose real values the kernels can load."""
         if tensor.value is not None and tensor.quantization and not is_bytes(tensor):
             return Operand(self.constants.keep(tensor, "real", tensor.real_value))
         return self.stored(tensor)
 
     def output(self, tensor: Tensor) -> Operand:
-        """New dense memory for it."""
+        """Give the tensor new, dense memory, and return that."""
         view = self._views[tensor] = self.new(self.shape(tensor), tensor.dtype, tensor.name).view
         return Operand(view, tensor.quantization)
 
@@ -119,7 +123,7 @@ class ClPlanner(BasePlanner):
         return self.output(node.output)._replace(clamp=node.layer.clamp)
 
     def bind(self, tensor: Tensor, x: Operand) -> None:
-        """Make `x` the tensor, without a copy if it is encoded alike."""
+        """Make `x` the tensor, without a copy if it has the same dtype and quantization."""
         if (x.view.dtype, x.quantization) == (tensor.dtype, tensor.quantization):
             self._views[tensor] = x.view
         else:
@@ -132,7 +136,7 @@ class ClPlanner(BasePlanner):
         self.copy(x, y)
         return y
 
-    def decoded(self, x: Operand) -> Operand:
+    def dequantized(self, x: Operand) -> Operand:
         if x.quantization is None:
             return x
         y = self.new(x.view.shape)
@@ -147,10 +151,10 @@ class ClPlanner(BasePlanner):
         if (x.view.dtype, x.quantization) == (y.view.dtype, y.quantization):
             self.elementwise("copy", [y, x], y.view.dtype.itemsize)
         else:
-            self.elementwise("recode", [y, x])
+            self.elementwise("convert", [y, x])
 
     def elementwise(self, kernel: str, operands: list[Operand], *arguments: Argument) -> None:
-        """The output comes first, and the others broadcast to it."""
+        """Launch an elementwise kernel. The output comes first, and the others broadcast to it."""
         shape = operands[0].view.shape
         sizes, layouts = merge_axes(shape, [x.view.broadcast(shape).strides for x in operands])
         merged = [
@@ -167,7 +171,10 @@ class ClPlanner(BasePlanner):
             self.elementwise(kernel, parts, *arguments)
 
     def checked(self, tensor: Tensor, allowed: range, complaint: str) -> Operand:
-        """Dense integers that a run refuses afterwards, if need be. So kernels must clamp them."""
+        """Return dense integers, and have the run refused if one lies outside the range.
+
+        The refusal comes after the run, so kernels must clamp them.
+        """
         x = self.dense(self.stored(tensor))
         count = min(x.view.size, _CHECKING_ITEMS)
         found = self.new((count,), INT64)
@@ -183,7 +190,7 @@ class ClPlanner(BasePlanner):
     def launch(
         self, program: str, kernel: str, count: int, *arguments: Argument, label: str = ""
     ) -> None:
-        """The number of work items is also the kernel's first argument."""
+        """Add a launch of `count` work items. That number is also the kernel's first argument."""
         require(count < _MOST_ELEMENTS, "the opencl backend cannot index so many elements")
         fitting = all(abs(number) < _MOST_ELEMENTS for one in arguments for number in _ints(one))
         require(fitting, "a size, stride or pad needs more than 32 bits")
@@ -201,7 +208,7 @@ class ClPlanner(BasePlanner):
         self._steps.append(step)
 
     def finish(self, downloads: Sequence[Node]) -> ClPlan:
-        """An output whose value the plan knows needs no copy."""
+        """Copy back the outputs whose values the plan does not know, and lay out the arena."""
         for port, self.node in enumerate(downloads):
             if self.sized(self.node.output).value is None:
                 x = self.dense(self.stored(self.node.output))
@@ -218,7 +225,7 @@ class ClPlanner(BasePlanner):
 
 
 def _ints(argument: Argument) -> Sizes:
-    """The numbers that a kernel holds in ints, or reaches by adding them."""
+    """Return the numbers that a kernel holds in ints, or reaches by adding them."""
     if isinstance(argument, Operand):
         view = argument.view
         return *view.strides, *view.shape, argument.buffer.size // view.dtype.itemsize

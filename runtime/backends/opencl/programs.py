@@ -1,15 +1,20 @@
-"""The kernels' source, with the constants that they share with the host."""
+"""Assembles the kernels' source, with the constants that they share with the host.
+
+Sizes and parameters are arguments and not definitions, so a few programs serve every model, and a
+new model or shape compiles nothing.
+"""
 
 from enum import Enum
 from pathlib import Path
 
 from ...network.layers import Function, Op, Pooling, Reduction
 
-# Work items in a group, unless a device allows fewer. Some drivers compile again for each size.
+# A work group has this many items, unless a device allows fewer. It is one size for all launches,
+# because some drivers compile again for each.
 GROUP = 64
-RANK = 6  # the axes that one launch can walk
-ROWS, COLUMNS = 4, 8  # a product's tile; its kernel is written for vectors of 8
-SIDE = 8  # with local memory, a group's work items form a square of tiles
+RANK = 6  # One launch can walk this many axes.
+ROWS, COLUMNS = 4, 8  # This is the GEMM's MR x NR. Its kernel is written for vectors of 8.
+SIDE = 8  # With local memory, a work group computes a square of this many tiles a side.
 
 
 class Scalar(Enum):
@@ -24,7 +29,7 @@ class Scalar(Enum):
     INT64 = "int64"
 
 
-# Sizes and parameters are arguments, so these programs serve every model: (file, definitions).
+# Each program is a file, and the definitions that go before it.
 _PROGRAMS = {
     "elementwise": ("elementwise", ""),
     "rows": ("rows", ""),
@@ -38,7 +43,7 @@ _PROGRAMS = {
 
 
 def number(member: Enum) -> int:
-    """What the kernels call a member, as in FUNCTION_ABS."""
+    """Return the value of an enum's member in the kernels, such as that of FUNCTION_ABS."""
     return list(type(member)).index(member)
 
 

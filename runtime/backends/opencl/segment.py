@@ -1,4 +1,8 @@
-"""Plans a segment, runs a plan on the device, and reads the profile from its events."""
+"""Plans a segment, runs a plan on the device, and reads the profile from its events.
+
+A run enqueues all its steps and waits once. Indices are therefore checked afterwards: a kernel
+clamps a wrong one, and the host refuses the run when it has read back what was found.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +44,7 @@ class DeviceSegment(PlannedSegment[ClPlan]):
         plan = self._plan_for(inputs)
         outputs = [_result(plan.tensors.get(tensor, tensor)) for tensor in self._segment.outputs]
         checks: list[tuple[RangeCheck, Array]] = []
-        with self._device.turn(plan.arena_bytes):
+        with self._device.enqueuing(plan.arena_bytes):
             events = [self._enqueue(step, inputs, outputs, checks) for step in plan.steps]
         self._device.wait(events)
         for check, numbers in checks:
@@ -80,7 +84,7 @@ class DeviceSegment(PlannedSegment[ClPlan]):
             return planner.finish(self._downloads), known_bytes(resolved)
 
     def _record(self, call: Call, plan: ClPlan, events: list[Event]) -> None:
-        """A row for each layer and each copy, in the order in which they ran."""
+        """Add a row to the profile for each layer and each copy, in the order of the steps."""
         assert call.timings is not None
         steps: dict[Node, list[int]] = {}
         waiting = iter(self._workloads)

@@ -167,14 +167,14 @@ def test_a_batch_is_split_only_if_its_items_stay_apart(mixes):
 
 
 @pytest.mark.parametrize(("reach", "bits"), [(8, 4), (128, 8)])
-def test_large_quantized_weights_of_a_float_product_stay_codes(reach, bits):
-    codes = np.random.default_rng(0).integers(-reach, reach, (512, 512), np.int8)
-    weights = constant(codes, None, Quantization.of(np.full((512, 16), 0.01), 0, 1, 32))
+def test_large_quantized_weights_of_a_float_gemm_stay_quantized(reach, bits):
+    stored = np.random.default_rng(0).integers(-reach, reach, (512, 512), np.int8)
+    weights = constant(stored, None, Quantization.of(np.full((512, 16), 0.01), 0, 1, 32))
     network = load(
         lambda net, x: net.add(layers.FullyConnected(), x, weights), TensorInfo(FLOAT32, (1, 512))
     )
     scales_and_bias = 4 * 512 * (16 + 1)
-    assert network._loaded.program.weight_bytes == codes.size * bits // 8 + scales_and_bias
+    assert network._loaded.program.weight_bytes == stored.size * bits // 8 + scales_and_bias
 
 
 def test_the_arena_holds_no_more_than_is_alive():
@@ -185,7 +185,7 @@ def test_the_arena_holds_no_more_than_is_alive():
 
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("count", [150, 1500])
-def test_blocks_that_are_alive_together_never_overlap(seed, count):
+def test_buffers_that_are_alive_together_never_overlap(seed, count):
     rows = np.random.default_rng(seed).integers([1, 0, 0], [5000, 200, 70], (count, 3)).tolist()
     blocks = [
         SimpleNamespace(size=size, first=first, last=first + life) for size, first, life in rows

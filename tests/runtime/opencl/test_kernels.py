@@ -18,13 +18,15 @@ from support.devices import skip_without_device
 from support.random_graphs import random_graph, run
 
 SEEDS = range(int(os.environ.get("NNCLI_TEST_SEEDS", "10")))
-# The cpu backend's cases whose layers this one has too.
+# This backend must run these cases of the cpu backend's in full.
+# fmt: off
 OFFERED = (
     "attention", "binary", "broadcast_residual", "cached_attention", "concat", "conv",
-    "conv_transpose", "depthwise",
-    "expand_then_depthwise", "fully_connected", "grouped_conv", "matmul", "movement", "normalize",
-    "pad", "pool", "quantize", "reduce", "resize", "softmax", "unary",
-)  # fmt: skip
+    "conv_transpose", "depthwise", "expand_then_depthwise", "fully_connected", "grouped_conv",
+    "matmul", "movement", "normalize", "pad", "pool", "quantize", "reduce", "resize", "softmax",
+    "unary",
+)
+# fmt: on
 ROUNDED_AS_FLOATS = (
     *(layers.Binary, layers.Unary, layers.Pool, layers.Reduce, layers.Softmax),
     *(layers.Normalize, layers.Resize),
@@ -36,12 +38,15 @@ def device():
     skip_without_device("opencl")
 
 
-def assert_agrees(network, inputs, label="", backends=("opencl",), tested=None):
-    """Integer sums and moves are exact. Float arithmetic in another order may tip a tie."""
-    exact = not any(isinstance(node.layer, ROUNDED_AS_FLOATS) for node in network.nodes)
-    expected = run(network, inputs)
-    results = run(tested(network) if tested else network, inputs, backends)
-    for tensor, got, wanted in zip(network.outputs, results, expected, strict=True):
+def assert_agrees(graph, inputs, label="", backends=("opencl",), tested=None):
+    """Require the reference backend's results.
+
+    Integer accumulators and moves are exact. Float arithmetic in another order may tip a tie.
+    """
+    exact = not any(isinstance(node.layer, ROUNDED_AS_FLOATS) for node in graph.nodes)
+    expected = run(graph, inputs)
+    results = run(tested(graph) if tested else graph, inputs, backends)
+    for tensor, got, wanted in zip(graph.outputs, results, expected, strict=True):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), label
         if got.dtype.kind == "f":
             limit = 1e-5 * np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
@@ -55,21 +60,19 @@ def assert_agrees(network, inputs, label="", backends=("opencl",), tested=None):
 )
 def test_workload_agrees_with_reference(name, dtype):
     for seed in SEEDS:
-        network, inputs = make_case(name, dtype, seed)
-        assert_agrees(network, inputs, f"{seed=}\n{network}")
+        graph, inputs = make_case(name, dtype, seed)
+        assert_agrees(graph, inputs, f"{seed=}\n{graph}")
 
 
 @pytest.mark.parametrize("name", ["casts", "elementwise_chain", "gathers", "integer_arithmetic"])
 def test_the_layers_that_it_has_of_a_mixed_case(name):
     backend, taken = create("opencl", Options()), 0
     for seed in SEEDS:
-        network, inputs = make_case(name, "float32", seed)
+        graph, inputs = make_case(name, "float32", seed)
         kinds = (layers.Cast, layers.Select, layers.Gather, layers.Binary)
-        taken += sum(isinstance(n.layer, kinds) and not backend.refusal(n) for n in network.nodes)
-        expected = run(network, inputs)
-        for got, wanted in zip(
-            run(network, inputs, ("opencl", "reference")), expected, strict=True
-        ):
+        taken += sum(isinstance(n.layer, kinds) and not backend.refusal(n) for n in graph.nodes)
+        expected = run(graph, inputs)
+        for got, wanted in zip(run(graph, inputs, ("opencl", "reference")), expected, strict=True):
             np.testing.assert_array_equal(got, wanted, f"{seed=}", strict=True)
     assert taken >= len(SEEDS) // 2
 
@@ -78,14 +81,14 @@ def test_the_layers_that_it_has_of_a_mixed_case(name):
 def test_a_wrong_index_is_refused(index):
     m = Maker(0, "float32")
     indices = m.given(np.array([0] * 300 + [index]))
-    network = m.net.finish([m.net.add(layers.Gather(), m.input((5, 2)), indices)])
+    graph = m.net.finish([m.net.add(layers.Gather(), m.input((5, 2)), indices)])
     with pytest.raises(InputError, match=f"the index {index} is out of range for a size of 5"):
-        run(network, m.feeds, ("opencl",))
+        run(graph, m.feeds, ("opencl",))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
 def test_products_in_local_memory(dtype, monkeypatch):
-    """With spare rows, columns and steps. A GPU takes this path by itself."""
+    """The sizes leave spare rows, columns and k-steps. A GPU takes this path by itself."""
     device, programs = open_device(None), set()
     if device.kernel("local_floats", "product").group < 64:
         pytest.skip("this device's groups are too small")
@@ -117,8 +120,8 @@ def test_function_is_accurate_over_the_whole_range(function):
     sizes = np.concatenate([np.linspace(0, 12, 401), np.logspace(-18, 18, 101), [np.nan, np.inf]])
     m = Maker(0, "float32")
     x = m.given(np.concatenate([sizes, -sizes]).astype(np.float32))
-    network = m.net.finish([m.add(layers.Unary(function, 0.5, 2), x)])
-    (got,), (wanted,) = run(network, m.feeds, ("opencl",)), run(network, m.feeds)
+    graph = m.net.finish([m.add(layers.Unary(function, 0.5, 2), x)])
+    (got,), (wanted,) = run(graph, m.feeds, ("opencl",)), run(graph, m.feeds)
     np.testing.assert_allclose(got, wanted, 2e-6, 4e-7)
 
 
@@ -148,9 +151,9 @@ def test_empty_tensors_and_scalars():
 
 
 def test_optimized_random_graphs_agree():
-    def optimized(network):
-        return optimize(network, evaluate, Options())
+    def optimized(graph):
+        return optimize(graph, evaluate, Options())
 
     for seed in range(5 * len(SEEDS)):
-        network, inputs = random_graph(seed, "float", steps=16)
-        assert_agrees(network, inputs, f"{seed=}", ("opencl", "cpu", "reference"), optimized)
+        graph, inputs = random_graph(seed, "float", steps=16)
+        assert_agrees(graph, inputs, f"{seed=}", ("opencl", "cpu", "reference"), optimized)

@@ -1,4 +1,8 @@
-"""Finds out when a large batch can run a few items at a time, which keeps it in the cache."""
+"""Finds out when a large batch can run a few items at a time, which keeps it in the cache.
+
+The batch axis is followed through every layer, and any layer that mixes items keeps the batch
+whole. All parts have one size, so that one plan serves them: the last overlaps the one before it.
+"""
 
 from math import prod
 from typing import NamedTuple
@@ -16,13 +20,13 @@ _ITEMS_A_REPEAT = 32
 class Parts(NamedTuple):
     """A batch of `items` is cut into parts of `size`."""
 
-    # Each tensor's batch axis. It is the first for a segment's inputs and outputs.
+    # This gives each tensor's batch axis, which is the first for a segment's inputs and outputs.
     batched: dict[Tensor, int]
     items: int
     size: int
 
     def narrow(self, resolved: ResolvedTensors) -> ResolvedTensors:
-        """The tensors as one part has them."""
+        """Return the tensors with the shapes that they have in one part."""
         narrowed = ResolvedTensors(resolved)
         for tensor, axis in self.batched.items():
             whole = resolved.get(tensor, tensor).shape
@@ -32,7 +36,10 @@ class Parts(NamedTuple):
 
 
 def split_batch(segment: Segment, resolved: dict[Tensor, Tensor], budget: float) -> Parts | None:
-    """`budget` is the bytes that a part's largest tensor may take."""
+    """Return how to cut the batch, or None if it should or must stay whole.
+
+    `budget` is the bytes that a part's largest tensor may take.
+    """
 
     def shape(tensor: Tensor) -> tuple[int, ...]:
         return resolved.get(tensor, tensor).shape  # type: ignore[return-value]
@@ -60,7 +67,7 @@ def split_batch(segment: Segment, resolved: dict[Tensor, Tensor], budget: float)
 
 @recorded
 def _part_size(count: int, budget: float, *tensor_bytes: int) -> int:
-    """The largest size whose last part repeats next to nothing. A size of 1 always qualifies."""
+    """Return the largest size whose last part repeats next to nothing, which 1 always does."""
     most = max(int(count * budget / max(*tensor_bytes, 1)), 1)
     sizes = range(min(most, count), 0, -1)
     return next(size for size in sizes if -count % size * _ITEMS_A_REPEAT <= count)

@@ -1,4 +1,7 @@
-"""Makes a template of a planner's steps: binds the outputs, and lays out the arena."""
+"""Makes a template of a planner's steps: binds the outputs, and lays out the arena.
+
+This comes last, because only then is it known which buffers are outputs and how long each lives.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,9 +37,10 @@ class _Extent:
 
 
 def finish(plan: Planner, segment: Segment, tape: Tape, parts: Parts | None) -> Template:
-    """Steps write straight into the caller's arrays where they can; the rest is laid out.
+    """Return the template of the planner's steps.
 
-    With `parts`, the steps so far are for one part of the batch.
+    The steps write straight into the caller's arrays where they can, and the other buffers are laid
+    out in the arena. With `parts`, the steps are for one part of the batch.
     """
     outputs, counted = [_export(plan, tensor) for tensor in segment.outputs], []
     for index, tensor in enumerate(segment.outputs):
@@ -47,9 +51,9 @@ def finish(plan: Planner, segment: Segment, tape: Tape, parts: Parts | None) -> 
     batch = _repeat(plan, segment.outputs, outputs, parts) if parts else (1, 1, ())
     computed = [output for output in outputs if type(output) is tuple]
     size = sum(prod(shape) * dtype.itemsize for _, shape, dtype in computed)
-    inside = [buffer for buffer in plan.buffers if not buffer.external and buffer.first >= 0]
-    offsets, _ = lay_out([_Extent(untraced(b.size), b.first, b.last) for b in inside])
-    placed = sorted(zip(offsets, inside, strict=True), key=lambda pair: pair[0])
+    in_arena = [buffer for buffer in plan.buffers if not buffer.external and buffer.first >= 0]
+    offsets, _ = lay_out([_Extent(untraced(b.size), b.first, b.last) for b in in_arena])
+    by_offset = sorted(zip(offsets, in_arena, strict=True), key=lambda pair: pair[0])
     holders = {view.buffer: tensor for tensor, view in reversed(plan.views.items())}
     is_long = bool(plan.loops) or _is_long(*batch[:2], *plan.cycles)
     scratch = (maximum(0, *plan.scratch) + 255) & ~127
@@ -61,9 +65,9 @@ def finish(plan: Planner, segment: Segment, tape: Tape, parts: Parts | None) -> 
         rows=plan.rows,
         slot_count=len(plan.buffers),
         input_slots=[view.buffer.slot if view else 0 for view in plan.inputs.values()],
-        arena=[(b.slot, tape.slot(b.size), b.first, b.last) for _, b in placed],
-        offsets=[offset for offset, _ in placed],
-        holders={buffer: holders.get(buffer) for _, buffer in placed},
+        arena=[(b.slot, tape.slot(b.size), b.first, b.last) for _, b in by_offset],
+        offsets=[offset for offset, _ in by_offset],
+        holders={buffer: holders.get(buffer) for _, buffer in by_offset},
         counted=counted,
         may_exceed_limit=plan.may_exceed_limit,
         first_loop=next(iter(plan.loops), None),
@@ -85,6 +89,10 @@ def _summary(totals: Any, batch: Any, *outputs: _Output) -> list[Any]:
 def _repeat(
     plan: Planner, tensors: Sequence[Tensor], outputs: list[_Output], parts: Parts
 ) -> tuple[int, int, Sizes]:
+    """Give the outputs the whole batch's shape, and return how the executor walks the parts.
+
+    That is the batch's size, a part's size, and the bytes by which each item moves each buffer.
+    """
     item_bytes = [0] * len(plan.buffers)
     slots = [view.buffer.slot for t, view in plan.inputs.items() if view and t in parts.batched]
     for index, (tensor, output) in enumerate(zip(tensors, outputs, strict=True)):
@@ -98,6 +106,10 @@ def _repeat(
 
 
 def _export(plan: Planner, tensor: Tensor) -> _Output:
+    """Return an output's value if the plan knows it, or else its slot, shape and dtype.
+
+    A copy is added unless a step writes the output whole, dense and as the caller expects it.
+    """
     known = plan.sized(tensor)
     if known.value is not None:
         return (

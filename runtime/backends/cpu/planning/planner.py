@@ -1,6 +1,9 @@
 """What workloads build a plan with: views of tensors, new buffers, and steps.
 
-Every int8 tensor is held with its top bit flipped, since byte dot products want unsigned inputs.
+Views are lazy. A tensor is copied, cast or dequantized only when a workload asks for it in that
+form, and a dense or dequantized copy is shared with later readers.
+
+The storage form of int8 has its top bit flipped, since 8-bit dot products want unsigned inputs.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -34,7 +37,10 @@ _MOST_COPIES = 256
 
 
 class Planner(BasePlanner):
-    """Sizes may be traced, so a workload follows the rules in docs/adding-an-operator.md."""
+    """A planner collects the steps and the buffers of one plan.
+
+    Sizes may be traced, so a workload follows the rules in docs/adding-an-operator.md.
+    """
 
     resolved: ResolvedTensors
 
@@ -48,49 +54,51 @@ class Planner(BasePlanner):
         super().__init__(resolved)
         self.machine, self._store = machine, store
         self.tiling = Tiling(machine.threads, machine.cycles_to_share)
-        # Lets a workload reuse what another has computed.
+        # Through this, a workload reuses what another has computed.
         self.shared: dict[Hashable, Any] = {}
         self.steps, self.rows, self.loops = Steps(), list[PlannedNode](), list[Node]()
         self.buffers = [Buffer(0, 0, True)]
         self.views: dict[Tensor, View] = {}
         self.inputs: dict[Tensor, View | None] = dict.fromkeys(inputs)
-        # For each tensor that has room to spare: an axis, and the int64 that is its real size.
+        # Each tensor that the data sizes has an axis here, and the int64 that holds its size.
         self.counted: dict[Tensor, tuple[int, View]] = {}
         self.cycles, self.scratch = [0.0], [0]
-        # Whether such a tensor has more room than the limit tensor_bytes lets it fill.
+        # Such a tensor may have more room than the limit tensor_bytes lets it fill.
         self.may_exceed_limit = False
 
     def begin(self, node: Node) -> None:
-        """The next steps are this node's. If it is fused, errors name the first in its body."""
+        """Attribute the next steps to a node. If it is fused, errors name the first in its body."""
         self.node = plain_nodes([node])[0] if isinstance(node.layer, Fused) else node
         self.rows.append(PlannedNode(node, self.resolved, self.position))
 
     @property
     def position(self) -> int:
-        """That of the next step."""
+        """Return the index of the next step."""
         return len(self.steps.labels)
 
     def step(
         self, kernel: str, args: Struct, tiles: int = 1, scratch: int = 0, fault: str = ""
     ) -> None:
-        """`scratch` is the bytes that each tile may use, and `fault` what it means if one fails,
+        """Add a step that calls a kernel once for each tile.
+
+        `scratch` is the bytes that each tile may use. `fault` says what it means if a tile fails,
         with {} for the number that it reports.
         """
         self.steps.add(self.machine, StepLabel(self.node, kernel, fault), args, tiles)
         self.scratch.append(scratch)
 
     def slices(self, cycles: float, units: int) -> int:
-        """The fewest pieces of this work that can be interrupted promptly."""
+        """Return the fewest pieces of this work that can be interrupted promptly."""
         self.cycles.append(cycles)
         return _slices(self.tiling, cycles, units)
 
     def tiles(self, cycles: float, units: int) -> int:
-        """For work that can be cut into at most `units`."""
+        """Return the number of tiles for work that can be cut into at most `units`."""
         self.cycles.append(cycles)
         return _tiles(self.tiling, cycles, units)
 
     def elementwise(self, kernel: str, views: Sequence[View], cost: float, **fields: Any) -> None:
-        """A step over views of one shape, the output first, at `cost` cycles an element."""
+        """Add a step over views of one shape, the output first, at `cost` cycles an element."""
         sizes, layouts = merge_axes(views[0].shape, [view.strides for view in views])
         if kernel == "copy":
             _order_for_copy(sizes, layouts)
@@ -99,7 +107,7 @@ class Planner(BasePlanner):
         self.step(kernel, args, self.tiles(size * cost, size))
 
     def compute(self, program: ElementwiseProgram, inputs: Sequence[View], shape: Sizes) -> View:
-        """A step that runs an elementwise program on inputs that broadcast to the shape."""
+        """Add a step that runs an elementwise program on inputs that broadcast to the shape."""
         y = self.new(shape, program.result.dtype)
         if 0 in shape:
             return y
@@ -122,32 +130,32 @@ class Planner(BasePlanner):
         )
 
     def map(self, kernel: str, x: View, y: View, cost: float, **fields: Any) -> View:
-        """A step from each element to one of y, which is dense and is returned."""
+        """Add a step from each element of x to one of y, which must be dense, and return y."""
         x, size = self.dense(x), x.size
         self.step(kernel, MapArgs(x=x, y=y, size=size, **fields), self.tiles(size * cost, size))
         return y
 
     def has(self, tensor: Tensor) -> bool:
-        """Whether `view` can give a tensor that is no input of the present node."""
+        """Return whether `view` can give a tensor that is no input of the present node."""
         return tensor in self.views or tensor in self.inputs or self.sized(tensor).value is not None
 
     def table(self, make: Callable[..., Array], *numbers: Any) -> Blob[Any]:
-        """An array that belongs to this plan alone. `make` is a pure function of the numbers."""
+        """Return a blob that belongs to this plan. `make` is a pure function of the numbers."""
         return _table(make, *numbers)
 
     def constant(
         self, dtype: DType, shape: Sizes, make: Callable[..., Array], *numbers: Any
     ) -> View:
-        """A view of such a table."""
-        block = self.table(make, *numbers)
-        return View(Buffer(0, 0, True, block), 0, dtype, shape, dense_strides(shape))
+        """Return a view of a table that `make`, a pure function, computes from the numbers."""
+        blob = self.table(make, *numbers)
+        return View(Buffer(0, 0, True, blob), 0, dtype, shape, dense_strides(shape))
 
     def number(self, value: float, dtype: DType) -> View:
-        """The value as it is held."""
+        """Return a view of one number, which must already be in its storage form."""
         return self.constant(dtype, (), np.array, value, dtype)
 
     def zero(self, dtype: DType) -> View:
-        return self.constant(dtype, (), _held, 0, dtype)
+        return self.constant(dtype, (), _in_storage_form, 0, dtype)
 
     def new(self, shape: Sizes, dtype: DType = FLOAT32) -> View:
         buffer = Buffer(len(self.buffers), prod(shape) * dtype.itemsize)
@@ -155,13 +163,15 @@ class Planner(BasePlanner):
         return View(buffer, 0, dtype, shape, dense_strides(shape))
 
     def view(self, tensor: Tensor) -> View:
-        """The tensor as it is held, in whatever layout it has."""
+        """Return the tensor in its storage form, in whatever layout it has."""
         view = self.views.get(tensor)
         if view is not None:
             return view
         if (value := tensor.value) is not None:
             store = self._store
-            view = store.derive(tensor, "held", lambda: view_of(store.hold(to_storage(value))))
+            view = store.derive(
+                tensor, "storage form", lambda: view_of(store.hold(to_storage(value)))
+            )
         elif tensor in self.inputs:
             view = self.inputs[tensor] = self.new(self.shape(tensor), tensor.dtype)
             view.buffer.external = True
@@ -170,37 +180,39 @@ class Planner(BasePlanner):
         else:
             known = np.asarray(self.resolved[tensor].value)
             numbers = tuple(known.flat) if is_traced(self.resolved[tensor]) else known
-            view = self.constant(tensor.dtype, known.shape, _held, numbers, tensor.dtype)
+            view = self.constant(tensor.dtype, known.shape, _in_storage_form, numbers, tensor.dtype)
         self.views[tensor] = view
         return view
 
     def real(self, tensor: Tensor) -> View:
-        """The tensor as float32 if it is quantized or has 16-bit floats, or else as it is."""
+        """Return the tensor as float32 if it is quantized or a 16-bit float, or else as it is."""
         quantization, store, key = tensor.quantization, self._store, (tensor, FLOAT32)
         if quantization is None and not is_half(tensor.dtype):
             return self.view(tensor)
         if tensor.value is not None:
-            return store.derive(tensor, "real", lambda: view_of(store.hold(_decoded(tensor))))
+            return store.derive(tensor, "real", lambda: view_of(store.hold(_real_value(tensor))))
         if quantization is None:
             return self.cast(self.view(tensor), FLOAT32)
         if key not in self.shared:
             kernel = "dequantize" if is_bytes(tensor) else "dequantize_shorts"
             x, y = self.view(tensor), self.new(self.shape(tensor))
-            codes = QuantizedRange(zero_point=storage_zero_point(tensor))
+            bounds = QuantizedRange(zero_point=storage_zero_point(tensor))
             self.shared[key] = self.map(
-                kernel, x, y, 0.15, scale=quantization.scale, quantized=codes
+                kernel, x, y, 0.15, scale=quantization.scale, quantized=bounds
             )
         view: View = self.shared[key]
         return view
 
     def output(self, tensor: Tensor) -> View:
-        """New, dense memory for a tensor."""
+        """Give the tensor new, dense memory, and return a view of that."""
         view = self.views[tensor] = self.new(self.shape(tensor), tensor.dtype)
         return view
 
     def output_counted(self, tensor: Tensor, room: Sizes, axis: int = 0) -> tuple[View, View]:
-        """For a layer that is `sized_by_data`: room for its output, which it fills densely from the
-        start, and an int64 for the size of the axis.
+        """Return room for an output that the data sizes, and an int64 for the size of its axis.
+
+        The kernel fills the room densely from the start. The room counts against the limit
+        arena_bytes, and only the output itself against tensor_bytes.
         """
         self.may_exceed_limit |= prod(room) * tensor.dtype.itemsize > limit("tensor_bytes")
         self.views[tensor] = self.new(room, tensor.dtype)
@@ -208,14 +220,19 @@ class Planner(BasePlanner):
         return self.views[tensor], self.counted[tensor][1]
 
     def store(self, tensor: Tensor, view: View) -> None:
-        """Make the view the tensor, encoding or converting it first if it has another type."""
+        """Make the view the tensor, quantizing or casting it first if it has another dtype."""
         if view.dtype == tensor.dtype or not tensor.quantization:
             self.views[tensor] = self.cast(view, tensor.dtype)
             return
         kernel = "quantize" if is_bytes(tensor) else "quantize_shorts"
-        scale, codes = tensor.quantization.scale, QuantizedRange.of(tensor, UNBOUNDED)
+        scale, bounds = tensor.quantization.scale, QuantizedRange.of(tensor, UNBOUNDED)
         self.map(
-            kernel, self.cast(view, FLOAT32), self.output(tensor), 0.3, scale=scale, quantized=codes
+            kernel,
+            self.cast(view, FLOAT32),
+            self.output(tensor),
+            0.3,
+            scale=scale,
+            quantized=bounds,
         )
 
     def copy(self, source: View, target: View) -> None:
@@ -226,8 +243,8 @@ class Planner(BasePlanner):
         if len(sizes) > MAX_RANK and prod(sorted(sizes)[:-MAX_RANK]) <= _MOST_COPIES:
             axis = sizes.index(min(sizes))
             views = [
-                view.with_layout(tuple(sizes), tuple(own))
-                for view, own in zip(views, layouts, strict=True)
+                view.with_layout(tuple(sizes), tuple(layout))
+                for view, layout in zip(views, layouts, strict=True)
             ]
             for at in range(sizes[axis]):
                 self.copy(*(view.sliced(axis, at, 1) for view in reversed(views)))
@@ -250,13 +267,13 @@ class Planner(BasePlanner):
         return copied
 
     def reshape(self, view: View, shape: Sizes) -> View:
-        """It is copied only if no strides can say it."""
+        """Return the view in another shape. It is copied only if no strides can express that."""
         if same_sizes(view.shape, shape):
             return view
         return view.reshaped(shape) or self.dense(view).with_layout(shape, dense_strides(shape))
 
     def close_loop(self, start: int) -> None:
-        """The last step jumps back to `start`, so what the steps since then read must last."""
+        """Make the last step jump back to `start`, and keep alive what the loop reads."""
         self.steps.aim(self.position - 1, start)
         self.loops.append(self.node)
         for buffer in self.buffers:
@@ -265,7 +282,7 @@ class Planner(BasePlanner):
 
     @contextmanager
     def within(self, resolved: ResolvedTensors, views: dict[Tensor, View]) -> Iterator[None]:
-        """For other nodes than the segment's. What their steps compute is unknown outside."""
+        """Plan nodes other than the segment's. What their steps compute is unknown outside."""
         outer = self.resolved, self.views, self.inputs, self.shared, self.node
         self.resolved, self.views, self.inputs, self.shared = resolved, views, {}, {}
         yield
@@ -280,17 +297,17 @@ def _table(make: Callable[..., Array], *numbers: Any) -> Blob[Any]:
     return Blob(np.require(make(*numbers), None, ["C", "A"]))
 
 
-def _held(numbers: Any, dtype: DType) -> Array:
+def _in_storage_form(numbers: Any, dtype: DType) -> Array:
     return to_storage(np.asarray(numbers, dtype))
 
 
-def _decoded(tensor: Tensor) -> Array:
+def _real_value(tensor: Tensor) -> Array:
     return np.require(tensor.real_value(), FLOAT32, ["C", "A"])
 
 
-def view_of(block: Blob[Any]) -> View:
-    shape = block.array.shape
-    return View(Buffer(0, 0, True, block), 0, block.array.dtype, shape, dense_strides(shape))
+def view_of(blob: Blob[Any]) -> View:
+    shape = blob.array.shape
+    return View(Buffer(0, 0, True, blob), 0, blob.array.dtype, shape, dense_strides(shape))
 
 
 def _has_whole_runs(strides: list[int], length: int) -> bool:
@@ -302,11 +319,11 @@ def _order_for_copy(sizes: list[int], layouts: list[list[int]]) -> None:
     last, source = len(sizes) - 1, layouts[1]
     if last < 1:
         return
-    if source[last] not in (0, 1) and 1 in source:  # a transposition
-        moved, place = source.index(1), last - 1
+    if source[last] not in (0, 1) and 1 in source:  # This is a transposition.
+        moved, position = source.index(1), last - 1
     elif sizes[last] < 4 and sizes[last - 1] < 4:
-        moved, place = sizes.index(max(sizes)), last
+        moved, position = sizes.index(max(sizes)), last
     else:
         return
     for values in (sizes, *layouts):
-        values.insert(place, values.pop(moved))
+        values.insert(position, values.pop(moved))

@@ -1,4 +1,8 @@
-"""All of a plan that does not depend on the sizes."""
+"""The template: all of a plan that does not depend on the sizes.
+
+Wherever a size would be, it names a slot of its tape. The executor replays the tape for new sizes
+and fills the results in, so no shape rule or workload runs again.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from ...views import Buffer
 
 
 class StepLabel(NamedTuple):
-    """Of a step."""
+    """A label names a step's node and kernel, and says what it means if the step fails."""
 
     node: Node
     kernel: str
@@ -19,7 +23,7 @@ class StepLabel(NamedTuple):
 
 
 class PlannedNode(NamedTuple):
-    """A node that was planned, the tensors as it saw them, and its first step."""
+    """A planned node has the tensors as that node saw them, and the index of its first step."""
 
     node: Node
     resolved: dict[Tensor, Tensor]
@@ -27,29 +31,29 @@ class PlannedNode(NamedTuple):
 
 
 class Template(NamedTuple):
-    """It serves all sizes that the tape's guards accept."""
+    """A template serves all sizes that its tape's guards accept."""
 
     segment: Segment
     tape: Tape
-    steps: Any  # the executor's Steps
+    steps: Any  # This is the executor's Steps.
     rows: list[PlannedNode]
     slot_count: int
-    # A buffer's slot for each input, or 0 for one that no step reads.
+    # Each input has its buffer's slot here, or 0 if no step reads it.
     input_slots: list[int]
-    # For each buffer in the arena, lowest first: its slot, the tape's slot for its size, and its
-    # first and last step. Then its offset at the traced sizes, and the tensor that it holds.
+    # Each buffer in the arena, lowest first, has its slot, the tape's slot for its size, and its
+    # first and last step. The next two give its offset at the traced sizes, and its tensor.
     arena: list[tuple[int, int, int, int]]
     offsets: list[int]
     holders: dict[Buffer, Tensor | None]
-    # For each output that has room to spare: its index, an axis, and the slot with that's size.
+    # Each output that the data sizes has its index, the axis, and the slot that holds its size.
     counted: list[tuple[int, int, int]]
-    # Whether each run must hold those outputs to the limit tensor_bytes, which their room exceeds.
+    # If the room for one of them exceeds the limit tensor_bytes, each run must check the result.
     may_exceed_limit: bool
     first_loop: Node | None
     max_iterations: int
-    # The tape's slot for these:
+    # This slot of the tape holds:
     # - each thread's scratch bytes, and those of the outputs and tables;
     # - whether Ctrl-C must be heard during a run;
     # - a batch's size, a part's size, and the bytes by which each item moves each buffer;
-    # - the slot, shape and type of each computed output, and the value of each known one.
+    # - the slot, shape and dtype of each computed output, and the value of each known one.
     summary: int

@@ -1,4 +1,8 @@
-"""Into how many tiles a step's work is cut."""
+"""Decides into how many tiles a step's work is cut, from an estimate of its cycles.
+
+A tile must hold enough work to pay for handing it to a thread, and little enough that Ctrl-C is
+heard soon.
+"""
 
 from typing import NamedTuple
 
@@ -12,7 +16,7 @@ _MOST_SLICES = 1 << 14
 
 class Tiling(NamedTuple):
     threads: int
-    least_cycles: float  # that are worth sharing
+    least_cycles: float  # Less work than this stays on the calling thread.
 
     def slices(self, cycles: float, units: int) -> int:
         return max(int(min(cycles / _MOST_CYCLES_A_TILE, units, _MOST_SLICES)), 1)

@@ -1,9 +1,12 @@
-// Goes before every program. The host defines the constants and enumerations of programs.py.
+// The loads and stores that every program shares. They take the dtype at run time, so that one
+// kernel serves float and quantized tensors. The host defines the constants and enumerations of
+// programs.py before this file.
 
-// A fused multiply-add would tip values that lie on a tie between two codes.
+// A fused multiply-add would tip values that lie on a tie between two quantized values.
 #pragma OPENCL FP_CONTRACT OFF
 
-// Where a tensor lies in its buffer, and what its elements mean. Operand.packed() writes it.
+// A layout says where a tensor lies in its buffer, and what its elements mean. Operand.packed()
+// writes it.
 typedef struct {
   long offset;  // in bytes
   int type, zero_point;
@@ -14,23 +17,23 @@ typedef struct {
 
 #define TENSOR(x) global uchar *x##_memory, const Layout x
 #define ELEMENTS(type, x) ((global type*)(x##_memory + x.offset))
-#define LOAD(x, at) decode(ELEMENTS(uchar, x), at, x.type, x.scale, x.zero_point)
+#define LOAD(x, at) load_real(ELEMENTS(uchar, x), at, x.type, x.scale, x.zero_point)
 #define STORE(y, at, value) \
-  encode(ELEMENTS(uchar, y), at, y.type, y.scale, y.zero_point, bounded(value, y.low, y.high))
+  store_real(ELEMENTS(uchar, y), at, y.type, y.scale, y.zero_point, bounded(value, y.low, y.high))
 
 // Unlike fmax and fmin, these keep a NaN.
 float larger(float a, float b) { return a > b || a != a ? a : b; }
 float smaller(float a, float b) { return a < b || a != a ? a : b; }
 float bounded(float x, float low, float high) { return smaller(larger(x, low), high); }
 
-float decode(global const uchar* x, int at, int type, float scale, int zero_point) {
+float load_real(global const uchar* x, int at, int type, float scale, int zero_point) {
   if (type == SCALAR_FLOAT32) return ((global const float*)x)[at];
   if (type == SCALAR_FLOAT16) return vload_half(at, (global const half*)x);
-  int code = type == SCALAR_INT8 ? (int)as_char(x[at]) : (int)x[at];
-  return (code - zero_point) * scale;
+  int stored = type == SCALAR_INT8 ? (int)as_char(x[at]) : (int)x[at];
+  return (stored - zero_point) * scale;
 }
 
-void encode(global uchar* y, int at, int type, float scale, int zero_point, float value) {
+void store_real(global uchar* y, int at, int type, float scale, int zero_point, float value) {
   if (type == SCALAR_FLOAT32) {
     ((global float*)y)[at] = value;
     return;
@@ -76,11 +79,11 @@ void store_bits(global uchar* y, int at, int bytes, ulong bits) {
   }
 }
 
-// For a kernel that has the argument `element_bytes`.
+// These are for a kernel that has the argument `element_bytes`.
 #define LOAD_BITS(x, at) load_bits(ELEMENTS(uchar, x), at, element_bytes)
 #define STORE_BITS(y, at, bits) store_bits(ELEMENTS(uchar, y), at, element_bytes, bits)
 
-// Takes the fastest-moving coordinate out of a flat index.
+// Take the fastest-moving coordinate out of a flat index.
 int next_coordinate(int* index, int size) {
   int rest = (uint)*index / (uint)size, coordinate = *index - rest * size;
   *index = rest;

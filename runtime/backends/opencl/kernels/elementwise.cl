@@ -1,10 +1,11 @@
-// One work item for each element of the output, on tensors with any strides.
+// Elementwise kernels. Each element of the output has a work item, which finds its operands by
+// their strides, so broadcasts and transposes need no copy.
 
 typedef struct {
   int rank, sizes[RANK];
 } Loops;
 
-// Declares `at`, whose x, y, z and w are this work item's positions in the four tensors.
+// Declare `at`, whose x, y, z and w are this work item's positions in the four tensors.
 #define LOCATE_FOUR(a, b, c, d)                                                                    \
   int index = get_global_id(0);                                                                    \
   if (index >= count) return;                                                                      \
@@ -69,7 +70,7 @@ kernel void integers(int count, Loops loops, TENSOR(y), TENSOR(a), TENSOR(b), in
   STORE_BITS(y, at.x, combine_integers(op, LOAD_INTEGER(a, at.y), LOAD_INTEGER(b, at.z)));
 }
 
-kernel void recode(int count, Loops loops, TENSOR(y), TENSOR(x)) {
+kernel void convert(int count, Loops loops, TENSOR(y), TENSOR(x)) {
   LOCATE(y, x, x)
   STORE(y, at.x, LOAD(x, at.y));
 }

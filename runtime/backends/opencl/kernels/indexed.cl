@@ -1,4 +1,4 @@
-// Moves elements to or from places that the data names. All the tensors are dense.
+// Kernels that move elements by indices that a tensor gives. All the tensors are dense.
 // A wrong index is clamped here, and the host learns of it from `find_outside`.
 
 // Each work item gives one of its numbers that lies outside the range, or else one within.
@@ -18,25 +18,25 @@ kernel void gather(int count, TENSOR(y), TENSOR(x), TENSOR(indices), int outer, 
                    int taken, int inner, int element_bytes) {
   int line = get_global_id(0);
   if (line >= count) return;
-  int place = next_coordinate(&line, inner);
+  int element = next_coordinate(&line, inner);
   int which = next_coordinate(&line, taken);
   long index = LOAD_INTEGER(indices, line / outer * taken + which);
   int source = clamp(index < 0 ? index + length : index, 0L, length - 1L);
-  STORE_BITS(y, get_global_id(0), LOAD_BITS(x, (line * length + source) * inner + place));
+  STORE_BITS(y, get_global_id(0), LOAD_BITS(x, (line * length + source) * inner + element));
 }
 
-// The tensors are [batch, heads, time, size], with the times `room`, `added` and `held`.
+// The tensors are [batch, heads, time, size], with the times `room`, `added` and `cached`.
 kernel void append(int count, TENSOR(y), TENSOR(fresh), TENSOR(cache), TENSOR(starts), int heads,
-                   int room, int added, int held, int size, int element_bytes) {
+                   int room, int added, int cached, int size, int element_bytes) {
   int head = get_global_id(0);
   if (head >= count) return;
-  int place = next_coordinate(&head, size);
+  int element = next_coordinate(&head, size);
   int time = next_coordinate(&head, room);
-  int start = clamp(LOAD_INTEGER(starts, head / heads), 0L, (long)held);
+  int start = clamp(LOAD_INTEGER(starts, head / heads), 0L, (long)cached);
   ulong bits = 0;
   if (time < start)
-    bits = LOAD_BITS(cache, (head * held + time) * size + place);
+    bits = LOAD_BITS(cache, (head * cached + time) * size + element);
   else if (time - start < added)
-    bits = LOAD_BITS(fresh, (head * added + time - start) * size + place);
+    bits = LOAD_BITS(fresh, (head * added + time - start) * size + element);
   STORE_BITS(y, get_global_id(0), bits);
 }

@@ -1,8 +1,10 @@
-// Convolutions and matrix products. A work item keeps a tile of ROWS pixels by 8 columns in
-// registers. The program is built for floats, and with BYTES for exact integer sums.
+// An implicit GEMM for convolutions and matmuls. Each work item is a microkernel that keeps ROWS
+// pixels by 8 columns of accumulators in registers, and reads its windows through a pointer to each
+// pixel. The program is built for floats, and with BYTES for int8 and uint8, which accumulate
+// exactly in int32.
 //
-// With LOCAL, a group's work items form a square of SIDE by SIDE tiles. They copy DEEP steps of both
-// operands into local memory, so that each value is fetched from the device's memory once for all.
+// With LOCAL, a work group computes a square of SIDE by SIDE tiles. It copies K_BLOCK k-steps of
+// both operands into local memory, so that each value is fetched from global memory once for all.
 //
 //   x        [batch, height, width, group], each a dense run of `depth` values
 //   y        [batch, height, width, group], each a dense run of `columns` values
@@ -15,23 +17,23 @@
 #ifdef BYTES
 typedef uchar Stored;
 typedef uchar8 Panel;
-typedef int Sum;
-typedef int8 Sums;
-// Flipping the top bit makes a signed code unsigned, and 128 larger.
+typedef int Accumulator;
+typedef int8 Accumulators;
+// Flipping the top bit makes an int8 value unsigned, and 128 larger.
 #define FLIP(x) (x.type == SCALAR_INT8 ? 128 : 0)
-#define VALUE(code) (((int)(code) ^ FLIP(x)) - (x.zero_point + FLIP(x)))
-#define VALUES(codes) ((convert_int8(codes) ^ FLIP(x)) - (x.zero_point + FLIP(x)))
-#define WEIGHTS(codes) ((convert_int8(codes) ^ FLIP(weights)) - weight_zero)
-#define ACCUMULATE(sums, a, b) sums += (a) * (b)
+#define VALUE(stored) (((int)(stored) ^ FLIP(x)) - (x.zero_point + FLIP(x)))
+#define VALUES(stored) ((convert_int8(stored) ^ FLIP(x)) - (x.zero_point + FLIP(x)))
+#define WEIGHTS(stored) ((convert_int8(stored) ^ FLIP(weights)) - weight_zero)
+#define ACCUMULATE(acc, a, b) acc += (a) * (b)
 #else
 typedef float Stored;
 typedef float8 Panel;
-typedef float Sum;
-typedef float8 Sums;
+typedef float Accumulator;
+typedef float8 Accumulators;
 #define VALUE(value) (value)
 #define VALUES(values) (values)
 #define WEIGHTS(values) (values)
-#define ACCUMULATE(sums, a, b) sums = mad(a, b, sums)
+#define ACCUMULATE(acc, a, b) acc = mad(a, b, acc)
 #endif
 
 #define EACH_ROW    \
@@ -39,7 +41,7 @@ typedef float8 Sums;
   for (int r = 0; r < ROWS; r++)
 #define BY_COLUMN(type, x) vload8(panel, ELEMENTS(type, x) + group * x.strides[0])
 
-#define DEEP (2 * SIDE)
+#define K_BLOCK (2 * SIDE)
 
 // What lies after the last column may be another tensor, which this launch is writing.
 Panel load_panel(global const Stored* values, int width) {
@@ -49,7 +51,7 @@ Panel load_panel(global const Stored* values, int width) {
   return vload8(0, lanes);
 }
 
-// In a depthwise product there is one group, and each column reads its own channel.
+// In a depthwise convolution there is one group, and each column reads its own channel.
 kernel void product(int count, TENSOR(y), TENSOR(x), TENSOR(weights), TENSOR(blank), TENSOR(bias),
 #ifdef BYTES
                     TENSOR(multipliers), TENSOR(zero_points),
@@ -58,8 +60,8 @@ kernel void product(int count, TENSOR(y), TENSOR(x), TENSOR(weights), TENSOR(bla
                     int2 taps, int2 strides, int2 dilations, int2 pads) {
   int panels = (columns + 7) / 8, tiles = (pixels + ROWS - 1) / ROWS;
 #ifdef LOCAL
-  local Sum near_x[DEEP][SIDE * ROWS + 1];  // the odd length spreads a column over the banks
-  local Sums near_weights[DEEP][SIDE];
+  local Accumulator local_x[K_BLOCK][SIDE * ROWS + 1];  // An odd length avoids bank conflicts.
+  local Accumulators local_weights[K_BLOCK][SIDE];
   int across = get_local_id(0) % SIDE, down = get_local_id(0) / SIDE, index = get_group_id(0);
   int panel = next_coordinate(&index, (panels + SIDE - 1) / SIDE) * SIDE + across;
   int first_pixel = (next_coordinate(&index, (tiles + SIDE - 1) / SIDE) * SIDE + down) * ROWS;
@@ -78,7 +80,7 @@ kernel void product(int count, TENSOR(y), TENSOR(x), TENSOR(weights), TENSOR(bla
 
   int2 corners[ROWS];
   int images[ROWS], targets[ROWS];
-  Sums sums[ROWS];
+  Accumulators acc[ROWS];
   EACH_ROW {
     int image = min(first_pixel + r, pixels - 1);
     int column = next_coordinate(&image, output_size.y);
@@ -86,7 +88,7 @@ kernel void product(int count, TENSOR(y), TENSOR(x), TENSOR(weights), TENSOR(bla
     corners[r] = (int2)(row, column) * strides - pads;
     images[r] = image * x.strides[0] + group * x.strides[3] + (depthwise ? panel * 8 : 0);
     targets[r] = image * y.strides[0] + row * y.strides[1] + column * y.strides[2];
-    sums[r] = 0;
+    acc[r] = 0;
   }
 
   global const Stored* filter =
@@ -102,28 +104,29 @@ kernel void product(int count, TENSOR(y), TENSOR(x), TENSOR(weights), TENSOR(bla
                       : ELEMENTS(Stored, blank);
       }
 #ifdef LOCAL
-      for (int start = 0; start < depth; start += DEEP) {
-        int steps = min(DEEP, depth - start);
+      for (int start = 0; start < depth; start += K_BLOCK) {
+        int steps = min(K_BLOCK, depth - start);
         for (int k = across; k < steps; k += SIDE)
-          EACH_ROW near_x[k][down * ROWS + r] = VALUE(seen[r][start + k]);
+          EACH_ROW local_x[k][down * ROWS + r] = VALUE(seen[r][start + k]);
         for (int k = down; k < steps; k += SIDE)
-          near_weights[k][across] = WEIGHTS(load_panel(tap + (start + k) * weights.strides[4], width));
+          local_weights[k][across] =
+              WEIGHTS(load_panel(tap + (start + k) * weights.strides[4], width));
         barrier(CLK_LOCAL_MEM_FENCE);
         for (int k = 0; k < steps; k++) {
-          Sums factors = near_weights[k][across];
-          EACH_ROW ACCUMULATE(sums[r], (Sums)near_x[k][down * ROWS + r], factors);
+          Accumulators factors = local_weights[k][across];
+          EACH_ROW ACCUMULATE(acc[r], (Accumulators)local_x[k][down * ROWS + r], factors);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
       }
 #else
       if (depthwise) {
-        Sums factors = WEIGHTS(vload8(0, tap));
-        EACH_ROW ACCUMULATE(sums[r], VALUES(load_panel(seen[r], width)), factors);
+        Accumulators factors = WEIGHTS(vload8(0, tap));
+        EACH_ROW ACCUMULATE(acc[r], VALUES(load_panel(seen[r], width)), factors);
         continue;
       }
       for (int k = 0; k < depth; k++, tap += weights.strides[4]) {
-        Sums factors = WEIGHTS(load_panel(tap, width));
-        EACH_ROW ACCUMULATE(sums[r], (Sums)VALUE(seen[r][k]), factors);
+        Accumulators factors = WEIGHTS(load_panel(tap, width));
+        EACH_ROW ACCUMULATE(acc[r], (Accumulators)VALUE(seen[r][k]), factors);
       }
 #endif
     }
@@ -132,12 +135,12 @@ kernel void product(int count, TENSOR(y), TENSOR(x), TENSOR(weights), TENSOR(bla
   global Stored* tile = ELEMENTS(Stored, y) + group * y.strides[3] + panel * 8;
   EACH_ROW {
     if (first_pixel + r >= pixels) continue;
-    Sums total = sums[r] + BY_COLUMN(Sum, bias);
+    Accumulators total = acc[r] + BY_COLUMN(Accumulator, bias);
 #ifdef BYTES
-    // Here y's bounds are codes.
-    float8 codes =
+    // Here y's bounds are quantized values.
+    float8 stored =
         rint(convert_float8(total) * BY_COLUMN(float, multipliers)) + (float)y.zero_point;
-    uchar8 results = convert_uchar8(convert_int8(fmin(fmax(codes, y.low), y.high)) & 255);
+    uchar8 results = convert_uchar8(convert_int8(fmin(fmax(stored, y.low), y.high)) & 255);
 #else
     float8 raised = select(total, (float8)y.low, total < y.low);
     float8 results = select(raised, (float8)y.high, raised > y.high);

@@ -20,7 +20,7 @@ float fold(int reduction, float a, float b) {
   return reduction == REDUCTION_PRODUCT ? a * b : a + b;
 }
 
-// Gives every item the fold of all the members' parts.
+// Give every work item of a row the fold of all their parts.
 float fold_row(int reduction, float part, int row_items, local float* shared) {
   shared[get_local_id(0)] = part;
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -31,7 +31,8 @@ float fold_row(int reduction, float part, int row_items, local float* shared) {
   return total;
 }
 
-// Kahan's sum, in x, with what rounding has lost in y. An infinite sum has lost nothing.
+// Add to a Kahan sum, which is in x, with what rounding has lost in y. An infinite sum has lost
+// nothing.
 float2 add(float2 sum, float value) {
   float corrected = value - sum.y, total = sum.x + corrected;
   return (float2)(total, isfinite(total) ? (total - sum.x) - corrected : 0);
@@ -50,8 +51,8 @@ kernel void reduce(int count, int row_items, int length, int inner, TENSOR(y), T
   if (end && !item) STORE(y, row, reduction == REDUCTION_MEAN ? total / length : total);
 }
 
-kernel void softmax(int count, int row_items, int length, int inner, TENSOR(y), TENSOR(x), float beta,
-                    int logarithm) {
+kernel void softmax(int count, int row_items, int length, int inner, TENSOR(y), TENSOR(x),
+                    float beta, int logarithm) {
   LOCATE_ROW
   float largest = -INFINITY;
   EACH(i) largest = larger(largest, LOAD(x, AT(x, i)) * beta);
@@ -72,7 +73,7 @@ kernel void normalize_rows(int count, int row_items, int length, int inner, TENS
   EACH(i) part = add(part, center ? LOAD(x, AT(x, i)) : 0);
   float mean = fold_row(REDUCTION_SUM, part.x, row_items, shared) / length;
   part = 0;
-  // The mean's own rounding shows where the values differ little beside their size.
+  // The mean's scores rounding shows where the values differ little beside their size.
   EACH(i) part = add(part, center ? LOAD(x, AT(x, i)) - mean : 0);
   float rest = fold_row(REDUCTION_SUM, part.x, row_items, shared) / length;
   part = 0;
@@ -101,22 +102,22 @@ kernel void attend(int count, int row_items, int length, TENSOR(y), TENSOR(query
 #define EACH_SEEN(i) for (int i = oldest + item; i < seen_end; i += row_items)
 #define HEAD(x, h, time, i) \
   LOAD(x, batch * x.strides[0] + h * x.strides[1] + time * x.strides[2] + i * x.strides[3])
-  global float* own = ELEMENTS(float, shares) + (is_spare ? 0 : row * length);
+  global float* scores = ELEMENTS(float, shares) + (is_spare ? 0 : row * length);
   float sink = LOAD(sinks, head * sinks.strides[0]), largest = larger(sink, -MAXFLOAT);
   EACH_SEEN(i) {
     float score = 0;
     for (int k = 0; k < size; k++) score += HEAD(query, head, step, k) * HEAD(key, group, i, k);
-    own[i] = softcap != 0 ? tanh(score * scale / softcap) * softcap : score * scale;
-    largest = larger(largest, own[i]);
+    scores[i] = softcap != 0 ? tanh(score * scale / softcap) * softcap : score * scale;
+    largest = larger(largest, scores[i]);
   }
   largest = fold_row(REDUCTION_MAX, largest, row_items, shared);
   float2 part = 0;
-  EACH_SEEN(i) part = add(part, own[i] = exp(own[i] - largest));
+  EACH_SEEN(i) part = add(part, scores[i] = exp(scores[i] - largest));
   float total = fold_row(REDUCTION_SUM, part.x, row_items, shared) + exp(sink - largest);
   barrier(CLK_GLOBAL_MEM_FENCE);
   for (int k = item; k < value_size && !is_spare; k += row_items) {
     float sum = 0;
-    for (int i = oldest; i < seen_end; i++) sum += own[i] * HEAD(value, group, i, k);
+    for (int i = oldest; i < seen_end; i++) sum += scores[i] * HEAD(value, group, i, k);
     STORE(y, row * value_size + k, total == 0 ? 0 : sum / total);
   }
 }

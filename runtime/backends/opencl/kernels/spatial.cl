@@ -1,4 +1,5 @@
-// One work item for each element of a dense output. Pairs are (height, width).
+// Pooling and resampling. Each element of the dense output has a work item. Pairs are
+// (height, width).
 
 int2 taps_before(int2 distance, int2 taps, int2 dilations) {
   return min((max(distance, (int2)0) + dilations - 1) / dilations, taps);
@@ -18,7 +19,7 @@ kernel void pool(int count, TENSOR(y), TENSOR(x), int pooling, int channels, int
   int2 corner = (int2)(row, column) * strides - pads;
   float total = pooling == POOLING_MAX ? -INFINITY : 0;
   for (int i = 0; i < taps.x; i++) {
-    float line = pooling == POOLING_MAX ? -INFINITY : 0;  // short sums lose less
+    float line = pooling == POOLING_MAX ? -INFINITY : 0;  // Short sums lose less.
     for (int j = 0; j < taps.y; j++) {
       int2 at = corner + (int2)(i, j) * dilations;
       if (!within(at, 0, size)) continue;
@@ -34,7 +35,7 @@ kernel void pool(int count, TENSOR(y), TENSOR(x), int pooling, int channels, int
   STORE(y, get_global_id(0), pooling == POOLING_L2 ? sqrt(total) : total);
 }
 
-// Resamples the middle axis of x. Each of the `length` positions there has `taps` sources.
+// Resample the middle axis of x. Each of the `length` positions there has `taps` sources.
 kernel void resample(int count, TENSOR(y), TENSOR(x), TENSOR(sources), TENSOR(weights), int taps,
                      int length, int inner) {
   int index = get_global_id(0);
@@ -42,7 +43,7 @@ kernel void resample(int count, TENSOR(y), TENSOR(x), TENSOR(sources), TENSOR(we
   int line = next_coordinate(&index, inner) * x.strides[2];
   int first = next_coordinate(&index, length) * taps;
   line += index * x.strides[0];
-  float total = -0.0f;  // the one number that leaves both zeros as they are
+  float total = -0.0f;  // Only this start leaves both zeros as they are.
   for (int tap = first; tap < first + taps; tap++) {
     float value = LOAD(x, line + ELEMENTS(int, sources)[tap] * x.strides[1]);
     total += value * ELEMENTS(float, weights)[tap];

@@ -1,4 +1,4 @@
-"""Which workload runs which layer."""
+"""The table of the workload that runs each layer. The backend refuses any other layer."""
 
 from ....network import layers
 from ....network.layers import attention

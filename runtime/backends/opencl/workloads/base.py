@@ -1,4 +1,4 @@
-"""What the workloads have in common."""
+"""The base of the workloads, each of which converts one node to kernel launches."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from ..planner import ClPlanner
 
 
 class ClWorkload(ABC):
-    """Puts a node's weights on the device, and adds its launches to each plan."""
+    """A workload puts a node's weights on the device, and adds its launches to each plan."""
 
     def __init__(self, node: Node, constants: Constants) -> None:
         self.node, self.x, self.y = node, node.operands[0], node.output
@@ -19,7 +19,7 @@ class ClWorkload(ABC):
 
     @staticmethod
     def refusal(node: Node) -> str | None:
-        """Why it cannot run the node. By default, it runs whatever decodes to float32."""
+        """Return why the node cannot run. By default, whatever dequantizes to float32 can."""
         sizing = node.layer.sizing_inputs
         data = [tensor for index, tensor in enumerate(node.inputs) if index not in sizing]
         return float_refusal((*data, node.output))
@@ -29,10 +29,10 @@ class ClWorkload(ABC):
 
 
 def plain_refusal(tensors: Iterable[Tensor]) -> str | None:
-    """Why the kernels cannot read them as plain numbers."""
+    """Return why the kernels cannot read the tensors as plain numbers, or None if they can."""
     return next((type_refusal(x) for x in tensors if not is_known_type(x)), None)
 
 
 def pair(numbers: Sequence[int], height: int = 1) -> tuple[int, ...]:
-    """For (height, width): one spatial axis is the width of an image with one row."""
+    """Return (height, width). A single spatial axis is the width of an image with one row."""
     return (height, *numbers)[-2:]

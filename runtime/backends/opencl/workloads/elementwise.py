@@ -1,4 +1,8 @@
-"""Layers that treat each element alone."""
+"""Elementwise layers, on tensors with any strides.
+
+Quantized values are dequantized as they are loaded and quantized as they are stored, so they share
+the float kernels. Integers and booleans have a kernel of their own, which is exact.
+"""
 
 from typing import Any
 
@@ -12,7 +16,8 @@ from ..planner import ClPlanner
 from ..programs import number
 from .base import ClWorkload, plain_refusal
 
-# The cases of elementwise.cl.
+# These are the cases of `apply` in elementwise.cl.
+# fmt: off
 FUNCTIONS = [
     Function[name]
     for name in (
@@ -20,7 +25,8 @@ FUNCTIONS = [
         "HARD_SIGMOID", "HARD_SWISH", "LEAKY_RELU", "LINEAR", "LOG", "NEG", "RECIPROCAL", "ROUND",
         "RSQRT", "SIGMOID", "SIGN", "SILU", "SIN", "SOFTPLUS", "SQRT", "SQUARE", "TANH",
     )
-]  # fmt: skip
+]
+# fmt: on
 _OPS = COMPARISONS | {
     *(Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.FLOOR_DIV, Op.MAX, Op.MIN, Op.POW, Op.PRELU),
     Op.SQUARED_DIFFERENCE,
@@ -67,7 +73,7 @@ def _is_logical_not(node: Node) -> bool:
 
 
 def _is_on_integers(node: Node) -> bool:
-    """Adding booleans would not leave a boolean."""
+    """Return whether the integer kernel runs the node. A sum of booleans would not be one."""
     layer: Any = node.layer
     tensors = (*node.operands, node.output)
     if layer.op not in _ON_INTEGERS or layer.clamp != UNBOUNDED:

@@ -1,4 +1,7 @@
-"""Layers that move elements to or from places that the data names."""
+"""Layers whose indices are data: Gather, and the Append of a KV cache.
+
+They move stored bits, so one kernel serves every dtype of up to 8 bytes.
+"""
 
 from math import prod
 
@@ -40,11 +43,11 @@ class ClAppendWorkload(ClIndexedWorkload):
         fresh, given = plan.dense(plan.stored(self.x)), self.node.input(3)
         cache = plan.dense(plan.stored(given)) if given else fresh
         (_, heads, room, size), added = plan.shape(self.y), fresh.view.shape[2]
-        held = cache.view.shape[2] if given else 0
-        allowed = range(min(held, room - added) + 1)
+        cached = cache.view.shape[2] if given else 0
+        allowed = range(min(cached, room - added) + 1)
         starts = plan.checked(
             self.node.operands[1], allowed, "the position {} does not fit the cache"
         )
-        y, sizes = plan.result(self.node), (heads, room, added, held, size)
+        y, sizes = plan.result(self.node), (heads, room, added, cached, size)
         arguments = y, fresh, cache, starts, *sizes, y.view.dtype.itemsize
         plan.launch("indexed", "append", y.view.size, *arguments)

@@ -9,7 +9,7 @@ from ....network import Node, Tensor, layers
 from ...element_types import float_refusal
 from ...movement import (
     keeps_encoding,
-    moved_tensors,
+    movement_refusal,
     padding_copies,
     padding_sources,
     parts_of,
@@ -24,11 +24,11 @@ from .spatial import resample
 
 
 class ClMovementWorkload(ClWorkload):
-    """Between encodings, it moves real values."""
+    """These workloads move stored bits, or real values where the encoding changes."""
 
     @staticmethod
     def refusal(node: Node) -> str | None:
-        return stored_refusal(node) if keeps_encoding(node) else float_refusal(moved_tensors(node))
+        return movement_refusal(node, float_refusal)
 
     def read(self, plan: ClPlanner, tensor: Tensor) -> Operand:
         return plan.stored(tensor) if keeps_encoding(self.node) else plan.real(tensor)

@@ -1,4 +1,9 @@
-"""Convolutions and matrix products. product.cl gives the layouts of the one kernel they share."""
+"""Convolutions, fully connected layers and matmuls, which are all called products here.
+
+They share one implicit GEMM kernel, which reads each window where it lies and so needs no im2col
+buffer. A fully connected layer is a 1x1 convolution, and each matrix of a batch is a group.
+product.cl gives the layouts.
+"""
 
 from collections.abc import Iterator
 from itertools import product
@@ -26,7 +31,7 @@ class Sliding(NamedTuple):
 
 
 class ClProductWorkload(ClWorkload):
-    """Sums exact integers where the reference backend does, and floats otherwise."""
+    """A product accumulates exact integers where the reference backend does, or else floats."""
 
     depthwise = False
 
@@ -44,7 +49,7 @@ class ClProductWorkload(ClWorkload):
         return float_refusal((x, weights, node.output))
 
     def by_column(self, shape: Sizes) -> list[Array]:
-        """The bias, and for integers the multipliers and the weights' zero points."""
+        """Return the bias, and for integers the multipliers and the weights' zero points."""
         bias, integers = self.node.input(2), self.integers
         if integers is None:
             arrays = [np.asarray(bias.real_value() if bias else 0, np.float32)]
@@ -54,10 +59,10 @@ class ClProductWorkload(ClWorkload):
         return [np.broadcast_to(array, prod(shape)).reshape(shape) for array in arrays]
 
     def operand(self, plan: ClPlanner, x: Tensor) -> Operand:
-        return plan.dense(plan.stored(x) if self.integers else plan.decoded(plan.real(x)))
+        return plan.dense(plan.stored(x) if self.integers else plan.dequantized(plan.real(x)))
 
     def target(self, plan: ClPlanner) -> Operand:
-        """Where the kernel writes. Float sums are encoded afterwards, if need be."""
+        """Return where the kernel writes. Float results are quantized afterwards, if need be."""
         if self.integers:
             return plan.result(self.node)._replace(clamp=self.integers.code_bounds)
         return plan.new(plan.shape(self.y), name=self.y.name)._replace(clamp=self.layer.clamp)
@@ -71,7 +76,7 @@ class ClProductWorkload(ClWorkload):
         by_column: list[View],
         sliding: Sliding,
     ) -> None:
-        """x and y are [batch, height, width, group, channel]."""
+        """Add the launch. Both x and y are [batch, height, width, group, channel]."""
         batch, height, width, groups, columns = y.view.shape
         pixels, depth = batch * height * width, x.view.shape[-1]
         zero = int(x.quantization.zero_point) if x.quantization else 0
@@ -81,24 +86,25 @@ class ClProductWorkload(ClWorkload):
         if not self.depthwise and _suits_local_memory(plan, f"local_{program}", tiles, panels):
             squares = groups * -(-tiles // SIDE) * -(-panels // SIDE)
             program, count = f"local_{program}", squares * SIDE**2
-        plan.launch(
-            program, "product", count,
-            y, x, *map(Operand, (weights, blank, *by_column)),
-            int(self.depthwise), pixels, depth, columns,
-            x.view.shape[1:3], (height, width), weights.shape[2:4], *sliding,
-            label=f"{'depthwise' if self.depthwise else 'product'}_{program}",
-        )  # fmt: skip
+        tensors = y, x, *map(Operand, (weights, blank, *by_column))
+        sizes = int(self.depthwise), pixels, depth, columns
+        geometry = x.view.shape[1:3], (height, width), weights.shape[2:4], *sliding
+        label = f"{'depthwise' if self.depthwise else 'product'}_{program}"
+        plan.launch(program, "product", count, *tensors, *sizes, *geometry, label=label)
 
 
 def _suits_local_memory(plan: ClPlanner, program: str, tiles: int, panels: int) -> bool:
-    """A square that is mostly spare would cost more than its sharing saves."""
+    """Return whether to stage the operands in local memory.
+
+    A square of tiles that is mostly spare would cost more than its sharing saves.
+    """
     is_wide = min(tiles, panels) >= SIDE // 2
     device = plan.constants.device
     return device.has_local_memory and is_wide and plan.group(program, "product") == SIDE**2
 
 
 class ClFilteredWorkload(ClProductWorkload):
-    """A product with constant weights of [filters, *taps, depth], which are packed at load."""
+    """This product has constant weights of [filters, *taps, depth], which are packed at load."""
 
     @staticmethod
     def refusal(node: Node) -> str | None:
@@ -125,7 +131,7 @@ class ClFilteredWorkload(ClProductWorkload):
         self.columns = [constants.store(array.copy()) for array in columns]
 
     def images(self, plan: ClPlanner, x: Operand) -> Operand:
-        """As [batch, height, width, group, channel]. Rows are the pixels of one line."""
+        """Return x as [batch, height, width, group, channel]. Rows become one line of pixels."""
         *outer, channels = x.view.shape
         pixels = (outer[0], *pair(outer[1:])) if self.taps else (1, 1, prod(outer))
         return plan.reshape(x, (*pixels, self.groups, channels // self.groups))
@@ -155,7 +161,7 @@ class ClConvWorkload(ClFilteredWorkload):
 
 
 class Phase(NamedTuple):
-    """Along one axis, the outputs that lie a stride apart, and the taps that reach them."""
+    """A phase is the outputs that lie a stride apart on one axis, and the taps that reach them."""
 
     outputs: range
     taps: range
@@ -168,13 +174,13 @@ def _phases(size: int, taps: int, stride: int, dilation: int, pad: int) -> Itera
     for start in range(min(stride, size)):
         reaching = (tap for tap in range(taps) if (start + pad - tap * dilation) % stride == 0)
         first = next(reaching, taps)
-        own = range(first, taps, stride // common)
+        phase_taps = range(first, taps, stride // common)
         shift = (start + pad - first * dilation) // stride
-        yield Phase(range(start, size, stride), own, -dilation // common, -shift)
+        yield Phase(range(start, size, stride), phase_taps, -dilation // common, -shift)
 
 
 class ClConvTransposeWorkload(ClFilteredWorkload):
-    """An ordinary convolution for each position in a stride, which walks its taps backwards."""
+    """Each phase of a transposed convolution is an ordinary one that walks its taps backwards."""
 
     @staticmethod
     def refusal(node: Node) -> str | None:

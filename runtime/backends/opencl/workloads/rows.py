@@ -1,4 +1,7 @@
-"""Layers that look along axes: reductions, softmax, normalization and attention."""
+"""Layers that reduce along axes: reductions, softmax, normalization and attention.
+
+Each sees its input as [outer, length, inner], and several work items share each row of `length`.
+"""
 
 from collections.abc import Iterable
 from math import isqrt, prod
@@ -15,7 +18,7 @@ from .base import ClWorkload, plain_refusal
 
 
 def _gathered(shape: Sizes, axes: Iterable[int]) -> tuple[list[int], Sizes]:
-    """An order of the axes with the chosen ones side by side, and its [outer, length, inner]."""
+    """Return an order with the chosen axes side by side, and its [outer, length, inner]."""
     chosen = sorted({axis % len(shape) for axis in axes})
     outer = list(range(chosen[0] if chosen else len(shape)))
     inner = [axis for axis in range(len(outer), len(shape)) if axis not in chosen]
@@ -30,7 +33,7 @@ def _rows(plan: ClPlanner, x: Operand, order: list[int], sizes: Sizes) -> Operan
 def _launch_rows(
     plan: ClPlanner, kernel: str, rows: int, length: int, *arguments: Argument
 ) -> None:
-    # About the root of the length, where a work item's own part takes as long as joining the parts.
+    # With about the root of the length, a work item's part takes as long as joining the parts.
     row_items = min(1 << isqrt(max(length, 1)).bit_length() - 1, plan.group("rows", kernel))
     plan.launch("rows", kernel, rows * row_items, row_items, length, *arguments)
 
@@ -84,9 +87,7 @@ class ClCausalAttentionWorkload(ClWorkload):
         sinks = plan.stored(given) if (given := self.node.input(4)) else Operand(no_sinks)
         rows, layer = batch * heads * steps, self.layer
         window = room + steps if layer.window is None else min(layer.window, room + steps)
-        _launch_rows(
-            plan, "attend", rows, room,
-            plan.result(self.node), query, key, value, lengths, sinks, plan.new((rows, room)),
-            heads, groups, steps, size, value_size, window,
-            float(layer.scale), float(layer.softcap),
-        )  # fmt: skip
+        tensors = plan.result(self.node), query, key, value, lengths, sinks, plan.new((rows, room))
+        sizes = heads, groups, steps, size, value_size, window
+        factors = float(layer.scale), float(layer.softcap)
+        _launch_rows(plan, "attend", rows, room, *tensors, *sizes, *factors)

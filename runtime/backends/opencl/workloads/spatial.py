@@ -1,4 +1,8 @@
-"""Pooling and resampling."""
+"""Pooling and resampling, with a work item for each output element.
+
+Resampling is separable, so it takes one pass for each axis. The host makes that axis's table of
+sources and weights, which keeps the many coordinate modes out of the kernel.
+"""
 
 from math import prod
 from typing import Any
@@ -13,7 +17,7 @@ from ..planner import ClPlanner
 from ..programs import number
 from .base import ClWorkload, pair
 
-# A work item visits each of them, those in the padding too.
+# A work item visits every tap of its window, those in the padding too.
 _MOST_TAPS = 2**20
 
 
@@ -36,13 +40,13 @@ class ClPoolWorkload(ClWorkload):
             plan.reshape(plan.real(self.x), (batch, *pair(sizes), channels)),
             plan.result(self.node),
         )
-        plan.launch(
-            "spatial", "pool", y.view.size, y, x, number(layer.pooling), channels,
-            *map(pair, (sizes, y.view.shape[1:-1], layer.kernel, window.strides, window.dilations)),
-            pair(pads[:, 0].tolist(), 0),
-            pair((-counted[:, 0]).tolist(), 0),
-            pair((counted[:, 1] + sizes).tolist()),
-        )  # fmt: skip
+        geometry = sizes, y.view.shape[1:-1], layer.kernel, window.strides, window.dilations
+        pads_before = pair(pads[:, 0].tolist(), 0)
+        first_counted = pair((-counted[:, 0]).tolist(), 0)
+        end_counted = pair((counted[:, 1] + sizes).tolist())
+        arguments = *map(pair, geometry), pads_before, first_counted, end_counted
+        pooling = number(layer.pooling)
+        plan.launch("spatial", "pool", y.view.size, y, x, pooling, channels, *arguments)
 
 
 class ClResizeWorkload(ClWorkload):
@@ -68,7 +72,7 @@ class ClResizeWorkload(ClWorkload):
 def resample(
     plan: ClPlanner, node: Node, x: Operand, tables: dict[int, tuple[Array, Array]]
 ) -> None:
-    """Make the node's output. An axis's table has each new position's sources and weights."""
+    """Compute the node's output. An axis's table has each new index's sources and weights."""
     if not tables:
         plan.bind(node.output, x)
     for done, (axis, (sources, weights)) in enumerate(tables.items(), 1):
