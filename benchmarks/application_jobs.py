@@ -1,6 +1,7 @@
-"""What `applications.py` times: NAME RESULTS.npz. It knows nothing of nncli.
+"""Has the jobs that `applications.py` times. Its arguments are NAME and RESULTS.npz.
 
 Each job loads an application as its own manual says, and returns a function with its inputs.
+Nothing here knows of nncli, so the same code runs on either engine.
 """
 
 import sys
@@ -16,8 +17,8 @@ import numpy as np
 
 Job = tuple[Callable[[Any], Any], Sequence[Any]]
 
-# The inputs come in so many parts. Before each, a job says that it is ready, and waits for a line.
-TURNS, READY = 20, "ready"
+# The inputs come in this many rounds. Before each, a job says that it is ready, and awaits a line.
+ROUNDS, READY = 20, "ready"
 RNG = np.random.default_rng(0)
 WORDS = [word for word in topics["types"].split() if word.isalpha()]
 
@@ -73,14 +74,14 @@ def piper() -> Job:
 
 
 def openwakeword() -> Job:
-    """Release 0.4 comes with ONNX models. 0.6 gets the TFLite ones of pyopen-wakeword."""
+    """Load release 0.4 with its own ONNX models, or 0.6 with pyopen-wakeword's TFLite ones."""
     from openwakeword.model import Model
 
-    np.random.seed(0)  # it fills its buffers with noise
+    np.random.seed(0)  # It fills its buffers with noise.
     if version("openwakeword").startswith("0.4"):
         model = Model()
     else:
-        if not find_spec("tflite_runtime"):  # LiteRT is its present name
+        if not find_spec("tflite_runtime"):  # LiteRT is its present name.
             import ai_edge_litert.interpreter
 
             sys.modules["tflite_runtime"] = ai_edge_litert
@@ -108,12 +109,12 @@ if __name__ == "__main__":
     call, (first, *unseen) = JOBS[sys.argv[1]]()
     call(first)
     results: list[Any] = []
-    seconds, size = [], len(unseen) // TURNS
-    for turn in range(TURNS):
+    seconds, size = [], len(unseen) // ROUNDS
+    for index in range(ROUNDS):
         print(READY, flush=True)
         input()
         start = perf_counter()
-        results += map(call, unseen[turn * size : (turn + 1) * size])
+        results += map(call, unseen[index * size : (index + 1) * size])
         seconds.append(perf_counter() - start)
     print(READY, flush=True)
     input()

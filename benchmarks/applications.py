@@ -1,8 +1,8 @@
 """Run real applications on their own engine and under `nncli exec`, on inputs that are all new.
 
 Install them first: rapidocr, fastembed, piper-tts and openwakeword, with onnxruntime. openwakeword
-0.6 also needs pyopen-wakeword and ai-edge-litert. NAMES keeps some of them. The two take turns, and
-the speed-up is the median of the turns' ratios.
+0.6 also needs pyopen-wakeword and ai-edge-litert. NAMES keeps some of them. The two alternate, and
+the speed-up is the median of the rounds' ratios.
 """
 
 import sys
@@ -15,13 +15,13 @@ from typing import Any
 
 import click
 import numpy as np
-from application_jobs import JOBS, READY, TURNS
+from application_jobs import JOBS, READY, ROUNDS
 
 MOST_DISTANCE = 1e-3
 
 
 def race(name: str, folder: Path) -> list[list[Any]]:
-    """For nncli, then the peer: the seconds of each turn, then each result."""
+    """Return each round's seconds and then each result, for nncli and then for the peer."""
     script = str(Path(__file__).with_name("application_jobs.py"))
     launchers = {folder / "ours.npz": ["-m", "nncli", "exec"], folder / "theirs.npz": []}
     with ExitStack() as stack:
@@ -29,8 +29,8 @@ def race(name: str, folder: Path) -> list[list[Any]]:
         jobs = [stack.enter_context(Popen(c, stdin=PIPE, stdout=PIPE, text=True)) for c in commands]
         for job in jobs:
             wait_for(job)
-        for job in jobs * TURNS:
-            time.sleep(0.1)  # until the other's threads have stopped spinning
+        for job in jobs * ROUNDS:
+            time.sleep(0.1)  # This waits until the other's threads have stopped spinning.
             print(file=job.stdin, flush=True)
             wait_for(job)
         for job in jobs:

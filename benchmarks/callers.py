@@ -31,7 +31,7 @@ def describe(loads: list[CallerTimes]) -> str:
 @click.option("--callers", type=click.IntRange(min=2), default=2, show_default=True)
 @click.option("--rounds", type=click.IntRange(min=1), default=3, show_default=True)
 def main(models: tuple[Path, ...], callers: int, rounds: int) -> None:
-    """Each round times one caller for a second, and then several."""
+    """Time one caller for a second and then several, in each round."""
     for path in models:
         network = LoadedNetwork(parser_for(path), options_for(threads=1))
         feeds = Preparation(ModelCard(network.model)).first_inputs(InputRequest()).feeds

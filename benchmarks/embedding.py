@@ -74,7 +74,8 @@ def main(model: str, sentences: int, threads: int, rounds: int) -> None:
         location = os.path.abspath(model) if os.path.exists(model) else model
         measure(["-c", PREPARE, location, str(sentences)], folder)
         runs = [[measure(side, folder) for side in sides.values()] for _ in range(rounds)]
-        import numpy as np  # only now, since a child's peak memory starts at its parent's size
+        # It is imported late, since a child's peak memory starts at its parent's size.
+        import numpy as np
 
         error = np.abs(np.load(Path(folder, "ours.npy")) - np.load(Path(folder, "peer.npy"))).max()
     for name, figures in zip(sides, zip(*runs, strict=True), strict=True):

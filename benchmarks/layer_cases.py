@@ -1,4 +1,4 @@
-"""The cases of layers.py: a few ONNX operators each, at sizes that real models use.
+"""Has the cases of layers.py: a few ONNX operators each, at sizes that real models use.
 
 A name with a capital letter is a constant, and any other an input. Outputs start with y.
 """

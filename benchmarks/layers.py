@@ -23,7 +23,7 @@ MOST_DISTANCE = 5e-3
 
 
 def save(text: str, arrays: Arrays, path: Path) -> Arrays:
-    """It returns the feeds."""
+    """Write a case's model, and return its feeds."""
     outputs = ", ".join(dict.fromkeys(re.findall(r"\by\d?\b", text)))
     header = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
     model = onnx.parser.parse_model(f"{header} case () => ({outputs}) {{ {text} }}")
@@ -38,7 +38,7 @@ def save(text: str, arrays: Arrays, path: Path) -> Arrays:
 
 
 def burst(infer: Infer) -> float:
-    """The median microseconds of a call."""
+    """Return the median microseconds of a call."""
     count = max(int(BURST_SECONDS / timeit.timeit(infer, number=1)), 3)
     return median(timeit.repeat(infer, number=1, repeat=count)) * 1e6
 

@@ -22,7 +22,7 @@ _kept: list[object] = []
 
 
 def load_seconds(path: Path, cache: str | None) -> float:
-    """ONNX Runtime's, if `cache` is None."""
+    """Return the time of a load, which is ONNX Runtime's if `cache` is None."""
     import onnxruntime
 
     import nncli

@@ -27,7 +27,7 @@ Feeds = dict[str, Any]
 Infer = Callable[[], list[Any]]
 
 BURST_SECONDS = 0.15
-REST_SECONDS = 0.1  # lets the last engine's threads stop spinning
+REST_SECONDS = 0.1  # This lets the last engine's threads stop spinning.
 
 
 def start_nncli(path: Path, threads: int, feeds: Feeds) -> Infer:
@@ -64,7 +64,8 @@ def start_onnxruntime(path: Path, threads: int, feeds: Feeds) -> Infer:
 
 
 def start_openvino(path: Path, threads: int, feeds: Feeds) -> Infer:
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # so it reports nothing
+    # Without this module, OpenVINO sends no reports.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     core = openvino.Core()
@@ -82,7 +83,7 @@ ENGINES = {
     "onnxruntime": start_onnxruntime,
     "openvino": start_openvino,
 }
-_started: list[Infer] = []  # in each engine's own process
+_started: list[Infer] = []  # Each engine's process has its own.
 
 
 def start(engine: str, path: Path, threads: int, feeds: Feeds) -> list[Any]:
@@ -91,7 +92,7 @@ def start(engine: str, path: Path, threads: int, feeds: Feeds) -> list[Any]:
 
 
 def burst() -> float:
-    """The median milliseconds of a call."""
+    """Return the median milliseconds of a call."""
     stamps = [time.perf_counter()]
     while len(stamps) < 5 or stamps[-1] - stamps[0] < BURST_SECONDS:
         _started[0]()
@@ -100,7 +101,7 @@ def burst() -> float:
 
 
 def distance(ours: list[Any], theirs: list[Any]) -> float:
-    """The largest L2 distance between two outputs, relative to the peer's norm."""
+    """Return the largest L2 distance between two outputs, relative to the peer's norm."""
     pairs = [
         (np.ravel(a).astype(float), np.ravel(b).astype(float))
         for a, b in zip(ours, theirs, strict=True)

@@ -1,4 +1,7 @@
-"""How load time and memory grow with a model. Each figure comes from a fresh process, on Linux."""
+"""Measure how load time and memory grow with a model.
+
+Each figure comes from a fresh process, and needs Linux.
+"""
 
 import gc
 import multiprocessing
@@ -20,7 +23,8 @@ from onnx import helper, numpy_helper
 import nncli
 
 WIDTH = 16
-# An operator, and the tensors that it reads. Tensor 0 is the input, and n is the nth layer's.
+# A layer is an operator and the tensors that it reads. Tensor 0 is the input, and tensor n is the
+# nth layer's output.
 Layer = tuple[str, list[int]]
 
 
@@ -36,28 +40,28 @@ def residual(count: int) -> Iterator[Layer]:
 
 
 def wide(count: int) -> Iterator[Layer]:
-    """All the branches read the input, and are alive at once."""
+    """Yield branches that all read the input, and are alive at once."""
     for at in range(0, count, 2):
         yield from [("MatMul", [0]), ("Tanh", [at + 1])]
     yield "Concat", list(range(2, count + 1, 2))
 
 
 def skips(count: int) -> Iterator[Layer]:
-    """As in a U-Net, the second half reads the first half's tensors in reverse."""
+    """Yield layers whose second half reads the first half's tensors in reverse, as in a U-Net."""
     yield from chain(count // 2)
     for at in range(count // 2, count):
         yield "Add", [at, count - 1 - at]
 
 
 def folding(count: int) -> Iterator[Layer]:
-    """The optimizer can merge all of it into one layer."""
+    """Yield layers that the optimizer can merge into one."""
     yield "MatMul", [0]
     for at in range(1, count):
         yield "Mul", [at]
 
 
 def fallback(count: int) -> Iterator[Layer]:
-    """Every other layer is left to the reference backend, so each is a segment."""
+    """Yield layers of which every other runs on the reference backend, so each is a segment."""
     for at in range(count):
         yield "Sign" if at % 2 else "MatMul", [at]
 
@@ -77,11 +81,11 @@ def save_onnx(path: Path, nodes: list[Any], weights: list[Any], width: int) -> N
 def write_onnx(path: Path, layers: Iterator[Layer]) -> None:
     nodes, weights, random = [], [], np.random.default_rng(0)
     for at, (operator, reads) in enumerate(layers, 1):
-        own = [numpy_helper.from_array(w, f"w{at}") for w in constant_of(operator, random)]
-        names = [*map(str, reads), *(tensor.name for tensor in own)]
+        constants = [numpy_helper.from_array(w, f"w{at}") for w in constant_of(operator, random)]
+        names = [*map(str, reads), *(tensor.name for tensor in constants)]
         options: dict[str, Any] = {"axis": 0} if operator == "Concat" else {}
         nodes.append(helper.make_node(operator, names, [str(at)], **options))
-        weights += own
+        weights += constants
     save_onnx(path, nodes, weights, WIDTH)
 
 
@@ -121,7 +125,7 @@ def write_tflite(path: Path, layers: Iterator[Layer]) -> None:
 
 
 def write_external(path: Path, size: int, width: int, operator: str) -> int:
-    """Square matrices of about `size` bytes in all, in a file of their own."""
+    """Write square matrices of about `size` bytes in all to a file, and return their bytes."""
     matrix = np.random.default_rng(0).standard_normal((width, width), np.float32) / width**0.5
     options: dict[str, Any] = {"transB": 1, "alpha": 0.5} if operator == "Gemm" else {}
     nodes, weights = [], []
@@ -129,10 +133,10 @@ def write_external(path: Path, size: int, width: int, operator: str) -> int:
         for at in range(max(round(size / matrix.nbytes), 1)):
             tensor = onnx.TensorProto(name=f"w{at}", data_type=1, dims=matrix.shape)
             tensor.data_location = onnx.TensorProto.EXTERNAL
-            place = {"location": "weights", "offset": file.tell(), "length": matrix.nbytes}
-            for key, value in place.items():
+            entries = {"location": "weights", "offset": file.tell(), "length": matrix.nbytes}
+            for key, value in entries.items():
                 tensor.external_data.add(key=key, value=str(value))
-            matrix[0, 0] += 0.001  # equal weights would be held once
+            matrix[0, 0] += 0.001  # Equal weights would be stored once.
             file.write(matrix.data)
             weights.append(tensor)
             nodes.append(helper.make_node(operator, [f"{at}", f"w{at}"], [f"m{at}"], **options))
@@ -142,7 +146,7 @@ def write_external(path: Path, size: int, width: int, operator: str) -> int:
 
 
 def status(field: str) -> int:
-    """Memory comes in KiB."""
+    """Return a field of this process's status, in which memory is in KiB."""
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
 
@@ -156,7 +160,7 @@ def load_and_run(path: Path, threads: int = 1) -> nncli.Network:
 
 
 def cost(path: Path, warm_up: Path) -> tuple[float, int]:
-    """The processor time and the peak of resident bytes that loading and one run add."""
+    """Return the processor time and the peak of resident bytes that loading and one run add."""
     load_and_run(warm_up)
     before, start = status("VmRSS"), time.process_time()
     load_and_run(path)
@@ -164,7 +168,7 @@ def cost(path: Path, warm_up: Path) -> tuple[float, int]:
 
 
 def leftovers(path: Path, times: int) -> list[int]:
-    """The resident KiB, threads and open files that are gained after the first hundred loads."""
+    """Return the resident KiB, threads and open files gained after the first hundred loads."""
 
     def after(count: int) -> list[int]:
         for _ in range(count):

@@ -39,7 +39,7 @@ NAMES = np.array(["low", "middle", "high"])[CLASSES]
 
 
 def pipelines() -> Iterator[tuple[str, Any, Any, Any]]:
-    """A name, an estimator, its features and its targets."""
+    """Yield each pipeline's name, estimator, features and targets."""
     yield "500 trees, XGBoost regressor", xgboost.XGBRegressor(n_estimators=500), X, AMOUNTS
     yield "500 trees, XGBoost", xgboost.XGBClassifier(n_estimators=500), WITH_GAPS, BINARY
     boosted = partial(lightgbm.LGBMClassifier, verbose=-1)
@@ -87,7 +87,7 @@ def agree(ours: Any, theirs: Any) -> bool:
         return False
     if theirs.dtype.kind == "f":
         return np.allclose(ours, theirs, 1e-4, 1e-4)
-    return bool(np.mean(ours != theirs) <= 1e-3)  # rounding breaks ties
+    return bool(np.mean(ours != theirs) <= 1e-3)  # Rounding breaks ties.
 
 
 def run_each(run: Callable[[Any], Any], feeds: list[Any]) -> list[Any]:
@@ -95,7 +95,7 @@ def run_each(run: Callable[[Any], Any], feeds: list[Any]) -> list[Any]:
 
 
 def race(model: bytes, x: Any, count: int) -> tuple[float, bool]:
-    """The speed-up, on other rows in each call, and whether the results agree."""
+    """Return the speed-up, on other rows in each call, and whether the results agree."""
     parts = [x[at : at + count] for at in range(0, min(ROWS, 1000 * count), count)]
     if isinstance(x, pandas.DataFrame):
         feeds = [{name: part[[name]].to_numpy() for name in x} for part in parts]

@@ -16,7 +16,7 @@ _HELD_OUT = 360
 
 
 def onnx_file(parameters: Parameters) -> bytes:
-    """The float network, channels-first and with a free batch size."""
+    """Return the float model, channels-first and with a free batch size."""
     nodes: list[onnx.NodeProto] = []
     constants: list[onnx.TensorProto] = []
 
@@ -27,7 +27,7 @@ def onnx_file(parameters: Parameters) -> bytes:
 
     def weights_and_bias(name: str, index: int) -> list[str]:
         weights, bias = parameters[index]
-        if weights.ndim == 2:  # each row covers the last pooled picture
+        if weights.ndim == 2:  # Each row covers the last pooled picture.
             rows = weights.reshape(len(weights), SIDE // 4, SIDE // 4, -1)
             weights = np.moveaxis(rows, -1, 1).reshape(weights.shape)
         else:
@@ -55,7 +55,7 @@ def onnx_file(parameters: Parameters) -> bytes:
 
 
 def seven() -> Image.Image:
-    """Drawn large and then shrunk, which smooths its edges."""
+    """Draw a seven large and then shrink it, which smooths its edges."""
     image = Image.new("L", (256, 256), "white")
     stroke = [(70, 50), (130, 44), (184, 46), (146, 126), (112, 216)]
     ImageDraw.Draw(image).line(stroke, "black", width=30, joint="curve")
@@ -63,7 +63,7 @@ def seven() -> Image.Image:
 
 
 def held_out() -> tuple[list[Image.Image], Array]:
-    """Dark on light, with the digit of each."""
+    """Return the pictures that training does not see, dark on light, and the digit of each."""
     data = load_digits()
     pictures = [ImageOps.invert(picture(digit, 64)) for digit in data.images[-_HELD_OUT:]]
     return pictures, data.target[-_HELD_OUT:]

@@ -1,4 +1,8 @@
-"""Trains a small digit classifier in NumPy. Tensors are channels-last."""
+"""Trains the sample models' small digit classifier.
+
+It is written in NumPy, so making the samples needs no training framework. Tensors are
+channels-last.
+"""
 
 from typing import Any, TypeAlias
 
@@ -18,7 +22,7 @@ _BATCH = 32
 
 
 def picture(digit: Array, side: int) -> Image.Image:
-    """An 8x8 digit with values up to 16, as light ink on a dark ground with a margin."""
+    """Draw an 8x8 digit with values up to 16, as light ink on a dark ground with a margin."""
     pixels = np.pad(digit * (255 / 16), 1).astype(np.uint8)
     return Image.fromarray(pixels).resize((side, side), Image.Resampling.BICUBIC)
 
@@ -29,7 +33,7 @@ def as_input(pictures: list[Image.Image]) -> Array:
 
 
 def distorted(digits: Array, rng: np.random.Generator) -> Array:
-    """Each digit turned, scaled and shifted a little, and half of them dark on light."""
+    """Rotate, scale and shift each digit a little, and make half of them dark on light."""
     side = 2 * SIDE
     pictures = []
     for digit in digits:
@@ -41,12 +45,13 @@ def distorted(digits: Array, rng: np.random.Generator) -> Array:
                 (side, side), Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR
             )
         )
-    x = as_input(pictures) ** rng.uniform(0.7, 3, (len(digits), 1, 1, 1))  # thick or thin strokes
+    # The power makes the strokes thick or thin.
+    x = as_input(pictures) ** rng.uniform(0.7, 3, (len(digits), 1, 1, 1))
     return np.where(rng.random((len(digits), 1, 1, 1)) < 0.5, x, 1 - x).astype(np.float32)
 
 
 def _patches(x: Array) -> Array:
-    """[batch, height, width, 3 * 3 * channels]: the neighbourhood of each pixel."""
+    """Return each pixel's neighbourhood (im2col), as [batch, height, width, 3 * 3 * channels]."""
     padded = np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
     windows = sliding_window_view(padded, (3, 3), axis=(1, 2))
     return np.moveaxis(windows, 3, -1).reshape(*x.shape[:3], -1)
@@ -61,7 +66,7 @@ def _doubled(x: Array) -> Array:
 
 
 def forward(parameters: Parameters, x: Array) -> list[Array]:
-    """The input, each convolution's result before and after pooling, and the logits."""
+    """Return the input, each convolution's result before and after pooling, and the logits."""
     values = [x]
     for weights, bias in parameters[:-1]:
         active = np.maximum(_convolve(values[-1], weights) + bias, 0)
@@ -73,7 +78,7 @@ def forward(parameters: Parameters, x: Array) -> list[Array]:
 
 
 def _gradients(parameters: Parameters, x: Array, classes: Array) -> list[Array]:
-    """Of the mean cross-entropy, for each layer's weights and then its bias."""
+    """Return the gradients of the mean cross-entropy, for each layer's weights and bias."""
     *values, logits = forward(parameters, x)
     powers = np.exp(logits - logits.max(axis=1, keepdims=True))
     slope = powers / powers.sum(axis=1, keepdims=True)
@@ -92,7 +97,7 @@ def _gradients(parameters: Parameters, x: Array, classes: Array) -> list[Array]:
 
 
 def train(digits: Array, classes: Array, rng: np.random.Generator) -> Parameters:
-    """Gradient descent with momentum, at a rate that falls to zero."""
+    """Train by gradient descent with momentum, at a rate that falls to zero."""
     first, second = _FILTERS
     shapes = [(first, 3, 3, 1), (second, 3, 3, first), (10, (SIDE // 4) ** 2 * second)]
     parameters = []

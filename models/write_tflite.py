@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from train_digits import Array, Parameters
 
 _LABEL_FILE = "labels.txt"
-# Members of enumerations in the metadata schema.
+# These are members of enumerations in the metadata schema.
 _NORMALIZATION_OPTIONS = 1
 _TENSOR_AXIS_LABELS = 2
 
@@ -38,20 +38,20 @@ class _Graph:
         return len(self.tensors) - 1
 
     def activation(self, name: str, seen: Array) -> int:
-        """A tensor whose codes span the values that were seen in it."""
+        """Add a tensor whose quantized values span the real ones that were seen in it."""
         low, high = min(float(seen.min()), 0), float(seen.max())
         scale = (high - low) / 255
         quantization = _quantization([scale], [round(-128 - low / scale)])
         return self.tensor(name, (1, *seen.shape[1:]), quantization=quantization)
 
     def constant(self, name: str, real: Array, scales: Array, dtype: str) -> int:
-        """With a scale for each index of the first axis."""
-        codes = np.rint(real.T / scales).T.astype(dtype)
+        """Add a quantized constant, with a scale for each index of its first axis."""
+        quantized = np.rint(real.T / scales).T.astype(dtype)
         return self.tensor(
             name,
             real.shape,
             type=getattr(schema.TensorType, dtype.upper()),
-            buffer=self.buffer(codes.tobytes()),
+            buffer=self.buffer(quantized.tobytes()),
             quantization=_quantization(scales.tolist(), [0] * len(scales)),
         )
 
@@ -86,7 +86,7 @@ def _quantization(scales: list[float], zero_points: list[int]) -> Any:
 
 
 def _metadata() -> bytes:
-    """Says that pixels are divided by 255, and that the packed file names the classes."""
+    """Return metadata by which pixels are divided by 255, and the packed file names the classes."""
     builder = flatbuffers.Builder()
 
     def table(offsets: dict[int, int], enumerations: dict[int, int] | None = None) -> int:
@@ -113,7 +113,7 @@ def _metadata() -> bytes:
 
 
 def tflite_file(parameters: Parameters, seen: list[Array], labels: list[str]) -> bytes:
-    """`seen` is what the float network's `forward` gave on typical inputs."""
+    """Return the int8 model, calibrated on `seen`: what `forward` gave on typical inputs."""
     graph = _Graph()
     x = image = graph.activation("image", seen[0])
     for number, (weights, bias) in enumerate(parameters[:-1], 1):
@@ -162,6 +162,6 @@ def tflite_file(parameters: Parameters, seen: list[Array], labels: list[str]) ->
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     file = io.BytesIO(builder.Output())
-    with zipfile.ZipFile(file, "a") as archive:  # a ZipInfo has a fixed date
+    with zipfile.ZipFile(file, "a") as archive:  # A ZipInfo has a fixed date.
         archive.writestr(zipfile.ZipInfo(_LABEL_FILE), "\n".join(labels) + "\n")
     return file.getvalue()

@@ -1,4 +1,9 @@
-"""Reads TFLite and ONNX files into a layer network."""
+"""Reads TFLite and ONNX files into a graph of layers.
+
+A file's contents decide its format, and its name does not. Each format has a package with a small
+function for each operator. The modules here hold what the two share: a model's files, the limits on
+expansion, and deferred conversion.
+"""
 
 from copy import copy
 from pathlib import Path
@@ -13,7 +18,8 @@ __all__ = ["HOW_TO_EXPORT", "Request", "parse", "signature_names", "weight_files
 HOW_TO_EXPORT = "export it to ONNX: optimum-cli export onnx --model NAME_OR_FOLDER OUTPUT_FOLDER"
 
 _TFLITE_MAGIC = b"TFL3"
-# Files that are taken for models: where the mark lies, the mark, and what they are.
+# These formats are mistaken for models. Each row has the offset of a magic number, the magic
+# number, and what to tell the user.
 _OTHER_FORMATS = (
     (4, b"ORTM", "in ONNX Runtime's own .ort format; use the .onnx file that it was made from"),
     (0, b"version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"),
@@ -24,12 +30,12 @@ _OTHER_FORMATS = (
 
 
 def _is_tflite(files: ModelFiles) -> bool:
-    """The contents decide the format."""
+    """Return whether the model is TFLite, and refuse a file of a format that nncli cannot read."""
     head = files.model.copy(0, min(files.model.size, 32)).tobytes()
     if not head:
         raise UnreadableError(f"'{files.path}' is empty")
-    for start, mark, what in _OTHER_FORMATS:
-        if head.startswith(mark, start):
+    for start, magic, what in _OTHER_FORMATS:
+        if head.startswith(magic, start):
             raise UnreadableError(
                 f"'{files.path}' is neither a TFLite nor an ONNX model. It is {what}"
             )
@@ -37,7 +43,10 @@ def _is_tflite(files: ModelFiles) -> bool:
 
 
 def parse(request: Request, net: Builder) -> Model:
-    """Only the format's own parser is imported, for a quick start."""
+    """Add the model's layers to `net`, and return the model.
+
+    Only the parser of the file's own format is imported, for a quick start.
+    """
     request = copy(request)
     request.files = request.files.for_parsing(may_map=not net.will_run)
     try:
@@ -48,12 +57,12 @@ def parse(request: Request, net: Builder) -> Model:
         from .onnx import parse_onnx
 
         return parse_onnx(request, net)
-    except RecursionError:  # only when the limit on nesting has been raised
+    except RecursionError:  # This happens only when the limit on nesting has been raised.
         raise ModelError(f"'{request.path}' is nested more deeply than Python allows") from None
 
 
 def signature_names(path: Path) -> list[str]:
-    """Only TFLite files have signatures."""
+    """Return the names of a model's signatures, which only TFLite files have."""
     files = ModelFiles(path)
     if not _is_tflite(files):
         return []
@@ -63,7 +72,7 @@ def signature_names(path: Path) -> list[str]:
 
 
 def weight_files(path: Path) -> list[str]:
-    """The names of the other files that hold a model's weights."""
+    """Return the names of the other files that hold a model's weights."""
     files = ModelFiles(path)
     if _is_tflite(files):
         from .tflite.model import tflite_weight_files

@@ -1,4 +1,8 @@
-"""Converts a node during a run, when its layers depend on a rank or value not known before."""
+"""Converts an operator during a run, when its layers depend on a rank or value unknown at load.
+
+The operator's ordinary converter is called again with the run's inputs as constants. So converters
+may ask for any size or value, and need no second form for the rare dynamic case.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -18,7 +22,7 @@ def defer(
     inputs: Inputs,
     outputs: Sequence[TensorInfo],
 ) -> list[Tensor]:
-    """Add a layer that converts with the actual inputs as constants, and evaluates the result."""
+    """Add a layer that converts with a run's inputs as constants, and evaluates the result."""
     evaluate, sources = net.evaluate, net.sources
     quantizations = [tensor.quantization if tensor else None for tensor in inputs]
 

@@ -1,4 +1,9 @@
-"""Bounds how far a small file can grow as it is read."""
+"""Bounds how far a small file can grow as it is read.
+
+Functions and subgraphs are inlined, so a few nested calls can stand for exponentially many nodes,
+and a sparse constant can stand for a huge dense one. Both are checked against the limits before
+anything is made.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -23,7 +28,7 @@ def check_calls(root: Body, contents: Callable[[Body], tuple[int, Iterable[Body]
     measured: dict[Body, tuple[int, int] | None] = {}
 
     def measure(body: Body, depth: int) -> tuple[int, int]:
-        """Its nodes once it is written out, and the depth of the calls below it."""
+        """Return the body's number of nodes once it is inlined, and the depth of its calls."""
         check_limit("nesting", depth, _NESTED)
         if body not in measured:
             measured[body] = None
@@ -41,14 +46,17 @@ def check_calls(root: Body, contents: Callable[[Body], tuple[int, Iterable[Body]
 
 
 class Growth:
-    """What one reading has made so far. It catches what `check_calls` cannot foresee."""
+    """Growth counts the nodes and the nesting of one parse so far.
+
+    It catches what `check_calls` cannot foresee, such as a branch that is converted again.
+    """
 
     def __init__(self) -> None:
         self._nodes = self._depth = 0
 
     @contextmanager
     def body(self, nodes: int) -> Iterator[None]:
-        """Around the conversion of a graph or a function."""
+        """Count a graph or a function of this many nodes, for the time that it is converted."""
         self._nodes += nodes
         check_limit("layers", self._nodes, _INLINED)
         check_limit("nesting", self._depth, _NESTED)
@@ -60,6 +68,6 @@ class Growth:
 
 
 def check_constant(name: str, shape: tuple[int, ...], dtype: DType) -> None:
-    """Before making a constant whose elements the file does not all hold."""
+    """Check the limits before making a constant whose elements the file does not all hold."""
     check_array(shape, dtype, f"the tensor '{name}'")
     spend("folded_bytes", prod(shape) * dtype.itemsize, f"expanding constants, up to '{name}',")

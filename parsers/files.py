@@ -1,4 +1,8 @@
-"""A model's bytes, on disk or in memory: its own file, and those that hold its weights."""
+"""Opens a model's own file and the files that hold its weights, on disk or in memory.
+
+Each file is opened once and stays open, so that a later parse sees the same contents. The names of
+weight files come from the model, which is not trusted, so they are confined to its folder.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,11 @@ _LEAST_MAPPED = 1 << 20
 
 
 class ModelFiles:
-    """With `contents`, as `contents()` gives them, no disk is read and `path` is only a name."""
+    """Model files are the open files of one model, by the names that the model uses for them.
+
+    Given `contents`, in the form that `contents()` returns, no disk is read and `path` is only a
+    name.
+    """
 
     def __init__(self, path: Path, contents: Mapping[str, bytes] | None = None) -> None:
         self.path = path
@@ -34,7 +42,7 @@ class ModelFiles:
         return self._open(self.path.name, lambda: self.path)
 
     def with_model(self, contents: bytes) -> ModelFiles:
-        """An edited model, which finds its weights where this one does."""
+        """Return the files of an edited model, which finds its weights where this one does."""
         files = ModelFiles(self.path)
         files._opened[self.path.name] = InMemory(contents)
         return files
@@ -47,15 +55,15 @@ class ModelFiles:
 
     @property
     def opened(self) -> dict[str, Stored]:
-        """The files that have been read, by name."""
+        """Return the files that have been read, by name."""
         return self._opened.copy()
 
     def weights(self, name: str) -> Stored:
-        """A file that the model names."""
+        """Return the weights file that the model calls `name`."""
         return self._open(name, lambda: _confined(self.path, name))
 
     def _open(self, name: str, locate: Callable[[], Path]) -> Stored:
-        """The file that the model calls `name`. `locate` says where on the disk it is."""
+        """Return the file that the model calls `name`. `locate` says where on the disk it is."""
         if name in self._opened:
             return self._opened[name]
         if not self.is_on_disk:
@@ -74,7 +82,10 @@ class ModelFiles:
             raise unreadable(path, error) from None
 
     def constant(self, name: str, stored: Stored, start: int, size: int) -> Array:
-        """Return the stored bytes of the tensor `name`. Tensors with the same place share them."""
+        """Return the stored bytes of the tensor `name`.
+
+        Tensors of the same byte range share them.
+        """
         if isinstance(stored, InMemory):
             return stored.view(start, size)
         if self._may_map and size >= _LEAST_MAPPED:
@@ -84,40 +95,47 @@ class ModelFiles:
         return np.asarray(stored.read(start, size))
 
     def count_decoding(self, name: str, read: int, made: int) -> None:
-        """Tensors may overlap in the file, but each one that is read or decoded gets a copy."""
+        """Count a copy of a tensor's bytes, and check the limit once the copies outgrow the files.
+
+        Tensors may overlap in the file, but each one that is read or unpacked gets a copy.
+        """
         self._decoded += read
         if self._decoded > 2 * sum(stored.size for stored in self.opened.values()):
             spend("folded_bytes", made, f"decoding constants, up to '{name}',")
 
     def contents(self) -> dict[str, bytes]:
-        """Of each file that has been read, by name."""
+        """Return the bytes of each file that has been read, by name."""
         return {name: stored.whole() for name, stored in self.opened.items()}
 
 
-def _homes(model: Path) -> list[Path]:
-    """The model's folder, the one that it links to, and the blobs of a Hugging Face cache."""
+def _allowed_folders(model: Path) -> list[Path]:
+    """Return the folders in which a model's weights may lie.
+
+    These are its own folder, the one that it links to, and the blobs of a Hugging Face cache.
+    """
     folder = model.parent.resolve()
-    homes = [folder, model.resolve().parent]
+    folders = [folder, model.resolve().parent]
     for snapshots in folder.parents:
         repository = snapshots.parent
         if snapshots.name == "snapshots" and "--" in repository.name:
-            # Not resolved, or a link of that name could lead anywhere.
-            homes += [repository / "blobs", repository.parent / "blobs"]
-    return homes
+            # These are not resolved, or a link named "blobs" could lead anywhere.
+            folders += [repository / "blobs", repository.parent / "blobs"]
+    return folders
 
 
 def _confined(model: Path, name: str) -> Path:
-    """A file in the model's folder, or a link from there to another of its homes."""
+    """Return the path of a weights file, which may be a link into another allowed folder."""
     named = Path(os.path.normpath(name))
     outside = ModelError(f"the weights file '{name}' lies outside the model's folder")
     if named.is_absolute() or ".." in named.parts:
         raise outside
     try:
         path = (model.parent / named).resolve()
-        if not any(map(path.is_relative_to, _homes(model))):
+        if not any(map(path.is_relative_to, _allowed_folders(model))):
             raise outside
-        if path.is_file():  # opening a pipe would wait for ever
+        if path.is_file():  # Opening a pipe would wait for ever.
             return path
-    except (OSError, RuntimeError, ValueError):  # a long name, a loop of links, a NUL
+    # The name is too long, has a NUL, or leads into a loop of links.
+    except (OSError, RuntimeError, ValueError):
         pass
     raise ModelError(f"the weights file '{name}' is missing from '{model.parent}'")

@@ -1,4 +1,8 @@
-"""What a parser is asked to read."""
+"""Describes what a parser is asked to read: the files, the signature and the user's operators.
+
+A network parses its model again for a variant or another signature, so the request keeps the files
+open.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
@@ -9,11 +13,11 @@ from .files import ModelFiles
 
 
 class Operators(Mapping[str, Callable[..., Any]]):
-    """The user's own operators by name: `function(*arrays, **attributes)`."""
+    """Operators map names to the user's own `function(*arrays, **attributes)`."""
 
     def __init__(self, functions: Mapping[str, Callable[..., Any]]) -> None:
         self._functions = dict(functions)
-        # Those that the model has asked for.
+        # These are the operators that the model has asked for.
         self.used: dict[str, Callable[..., Any]] = {}
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
@@ -27,7 +31,7 @@ class Operators(Mapping[str, Callable[..., Any]]):
 
 
 class Request:
-    """What to read, and how. `contents` stand in for the files on disk."""
+    """A request names a model and how to read it. `contents` stand in for the files on disk."""
 
     def __init__(
         self,

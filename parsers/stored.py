@@ -1,4 +1,9 @@
-"""One file of a model, on disk or in memory, whose bytes are the same each time they are read."""
+"""Reads one file of a model, so that its bytes are the same each time that they are read.
+
+A network reads some weights again long after it was loaded, when the file may have been
+overwritten. So a file on disk is read with `pread` in chunks, each with a checksum, and a change
+raises an error.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +25,14 @@ from ..runtime.network.file_weights import FileBytes
 
 # Each chunk of a file has a checksum of its own, so a small read checks little besides itself.
 CHUNK_BYTES = 1 << 14
-# So much is read at once, and is then still in the processor's cache for its checksums.
+# This many bytes are read at once, so they are still in the processor's cache for their checksums.
 _PIECE = 64 * CHUNK_BYTES
 _KEPT_CHUNKS = 64
 
 
 class InMemory:
+    """An in-memory file has bytes that cannot change, so it needs no checksums."""
+
     def __init__(self, data: bytes) -> None:
         self._data, self.size = data, len(data)
 
@@ -43,7 +50,7 @@ class InMemory:
 
 
 class OnDisk:
-    """An open file, which outlives its name. A read raises ModelError rather than give new bytes.
+    """An on-disk file stays open and outlives its name. A read of changed bytes raises ModelError.
 
     A mapping could not promise that: it shows every write, and a page that is cut off raises
     SIGBUS. Nor could a timestamp, which a quick write leaves as it was. So bytes are copied out
@@ -105,7 +112,7 @@ class OnDisk:
             raise unreadable(self._path, error) from None
 
     def _fill(self, target: memoryview, start: int) -> None:
-        """Whole chunks go straight to the target, and those at its ends through a buffer."""
+        """Read whole chunks straight into the target, and the partial ones through a buffer."""
         while target:
             skipped = start % CHUNK_BYTES
             if skipped or len(target) < CHUNK_BYTES:
@@ -136,7 +143,7 @@ class OnDisk:
             known[:] = found
 
     def _check_status(self) -> None:
-        """For bytes that were never read, the file's size and time are all there is to go by."""
+        """Check the file's size and time, since bytes never read before have no checksum."""
         now = os.fstat(self._descriptor)
         if (now.st_size, now.st_mtime_ns) != (self.size, self.status.st_mtime_ns):
             raise self._changed()
@@ -181,7 +188,7 @@ def _chunk(stored: Stored, index: int) -> memoryview:
 
 
 class StoredReader(io.RawIOBase):
-    """A file object with a position of its own, which no other thread or process moves."""
+    """A stored reader is a file object whose position no other thread or process moves."""
 
     def __init__(self, stored: Stored) -> None:
         self._data, self._position = BufferedBytes(stored), 0

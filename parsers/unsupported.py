@@ -1,5 +1,8 @@
-"""Valid operators that nncli cannot turn into layers."""
+"""Defines the error for a valid operator that nncli cannot convert.
+
+A parser catches it and adds an `Unsupported` layer, so that one load can report all such operators.
+"""
 
 
 class UnsupportedFormError(Exception):
-    """A valid form of an operator that nncli does not run. The text is the reason."""
+    """The operator has a valid form that nncli does not run. The text gives the reason."""

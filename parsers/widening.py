@@ -1,4 +1,8 @@
-"""An operator on 16-bit floats computes its inner steps in float32, and rounds once."""
+"""Makes an operator on float16 or bfloat16 compute in float32, and round only its result.
+
+An operator may become several layers. If each rounded to 16 bits, an inner result could overflow or
+lose most of its digits, although the operator's own result fits.
+"""
 
 from collections.abc import Callable
 
@@ -9,14 +13,18 @@ from .deferral import Inputs
 
 
 class Widener:
+    """A widener converts operators, and keeps one float32 copy of each constant that they read."""
+
     def __init__(self) -> None:
-        self._constants: dict[Tensor, Tensor] = {}  # many operators may read one table
+        self._constants: dict[Tensor, Tensor] = {}  # Many operators may read one table.
 
     def convert(self, net: Builder, convert: Callable[[Inputs], Inputs], inputs: Inputs) -> Inputs:
-        """Converts again, on wider inputs, if the operator took several steps that round."""
+        """Convert an operator, and do so again on float32 inputs if several of its layers round."""
         mark, before = len(net.nodes), net.half_roundings
         results = convert(inputs)
-        if net.half_roundings - before < 2 or not (_has_halves(inputs) and _has_halves(results)):
+        if net.half_roundings - before < 2 or not (
+            _has_16_bit_floats(inputs) and _has_16_bit_floats(results)
+        ):
             return results
         ports = filter(None, (*inputs, *results))
         if any(t.info.sequence for t in ports) or not all(n.layer.pure for n in net.nodes[mark:]):
@@ -32,7 +40,7 @@ class Widener:
         if x.value is None:
             return _converted(net, x, FLOAT32)
         if x not in self._constants:
-            if not x.name:  # a file's own weights account for their wider copies
+            if not x.name:  # The file's size already bounds the copies of its own weights.
                 spend("folded_bytes", 2 * x.value.nbytes, "widening a constant")
             self._constants[x] = constant(x.value, FLOAT32, name=x.name)
         return self._constants[x]
@@ -42,5 +50,5 @@ def _converted(net: Builder, x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype == dtype else net.add(layers.Cast(dtype, implicit=True), x)
 
 
-def _has_halves(tensors: Inputs) -> bool:
+def _has_16_bit_floats(tensors: Inputs) -> bool:
     return any(tensor and is_half(tensor.dtype) for tensor in tensors)

@@ -1,4 +1,7 @@
-"""Reads ONNX files."""
+"""Reads ONNX files.
+
+`scope.py` walks a graph's nodes, and `operators/` converts each into layers.
+"""
 
 from .model import parse_onnx
 from .table import operator_names

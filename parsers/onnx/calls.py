@@ -1,4 +1,4 @@
-"""Sizes a model's functions and subgraphs before any is converted."""
+"""Gives the expansion check an ONNX model's call graph, before any function is inlined."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from ..expansion import check_calls
 
 Functions: TypeAlias = Mapping[tuple[str, str, str], onnx.FunctionProto]
 
-# A loop's body is converted again once it is known which sizes change between turns.
+# A loop's body is converted again once it is known which sizes change between iterations.
 _CONVERSIONS = {"Loop": 2, "Scan": 2}
 
 
@@ -24,6 +24,7 @@ class _CalledBody:
 
 
 def check_expansion(graph: onnx.GraphProto, functions: Functions) -> None:
+    """Refuse a model whose functions and subgraphs recurse, nest too deeply or grow too large."""
     bodies: dict[Any, _CalledBody] = {
         key: _CalledBody(f.name, f.node) for key, f in functions.items()
     }

@@ -1,4 +1,8 @@
-"""Opens a model file without passing its weights through protobuf, which would copy them twice."""
+"""Reads an ONNX file without passing its weights through protobuf, which would copy them twice.
+
+It walks protobuf's wire format just far enough to cut the raw data out of the main graph's
+initializers. The library parses the rest.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -17,7 +21,7 @@ _FIXED_WIDTHS = {1: 8, 5: 4}
 
 
 class _WireField(NamedTuple):
-    """Where one protobuf field lies in the file."""
+    """A wire field says where one protobuf field, and its payload, lie in the file."""
 
     number: int
     start: int
@@ -25,12 +29,12 @@ class _WireField(NamedTuple):
     end: int
 
 
-# A model without its initializers, and each of those with the place of its raw data.
+# These are a model without its initializers, and each initializer with the field of its raw data.
 _Parts = tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, _WireField | None]]]
 
 
 def read_model(files: ModelFiles) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    """The model without its main graph's initializers, and those as arrays by name."""
+    """Return the model without its main graph's initializers, and those as arrays by name."""
     stored, (model, tensors) = files.model, _read(files)
     weights = {}
     for tensor, field in tensors:
@@ -40,12 +44,12 @@ def read_model(files: ModelFiles) -> tuple[onnx.ModelProto, dict[str, Array]]:
 
 
 def read_outline(files: ModelFiles) -> onnx.ModelProto:
-    """The model without its main graph's initializers."""
+    """Return the model without its main graph's initializers."""
     return _read(files)[0]
 
 
 def onnx_weight_files(files: ModelFiles) -> list[str]:
-    """Those that any tensor names, in a graph, an attribute or a function."""
+    """Return the files that any tensor names, in a graph, an attribute or a function."""
     model, tensors = _read(files)
     everywhere = tensors_in([model, *(tensor for tensor, _ in tensors)])
     outside = (x for x in everywhere if x.data_location == onnx.TensorProto.EXTERNAL)
@@ -93,7 +97,7 @@ def _split(data: BufferedBytes) -> _Parts:
 def _without(
     data: BufferedBytes, start: int, end: int, number: int
 ) -> tuple[bytes, list[_WireField]]:
-    """A message's bytes less one of its fields, and each occurrence of that field."""
+    """Return a message's bytes without one of its fields, and each occurrence of that field."""
     fields = list(_fields(data, start, end))
     rest = b"".join(data[field.start : field.end] for field in fields if field.number != number)
     return rest, [field for field in fields if field.number == number]
@@ -117,7 +121,7 @@ def _fields(data: BufferedBytes, start: int, end: int) -> Iterator[_WireField]:
 
 
 def _varint(data: BufferedBytes, at: int) -> tuple[int, int]:
-    """The number, and where it ends."""
+    """Return the varint at this offset, and the offset of its end."""
     value = 0
     for index, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << 7 * index

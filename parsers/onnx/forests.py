@@ -1,4 +1,8 @@
-"""Lays an ensemble's branches and leaves out as the Trees layer wants them."""
+"""Lays out a tree ensemble as the flat tables of the Trees layer.
+
+ONNX has seven kinds of test. Here every test becomes "at most a threshold", and the two children of
+a branch lie side by side, so a kernel finds the next node by adding the test's result.
+"""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -11,13 +15,16 @@ from ...runtime.network.layers.tabular import Trees
 
 
 class Test(IntEnum):
-    """In the order of the operator TreeEnsemble."""
+    """A test is a branch's comparison, numbered as in the operator TreeEnsemble."""
 
     LEQ, LT, GTE, GT, EQ, NEQ, MEMBER = range(7)
 
 
 class Forest(NamedTuple):
-    """A child or a root is a branch's index, or the complement (~) of a leaf's."""
+    """A forest has the roots, the branches and the leaf weights of an ensemble, as columns.
+
+    A child or a root is a branch's index, or the complement (~) of a leaf's.
+    """
 
     roots: Array
     tests: Array
@@ -26,13 +33,14 @@ class Forest(NamedTuple):
     if_true: Array
     if_false: Array
     nan_is_true: Array
-    # For each weight:
+    # These have an entry for each weight.
     leaves: Array
     targets: Array
     weights: Array
 
 
 def add_forest(net: Builder, x: Tensor, forest: Forest, columns: int, how: Reduction) -> Tensor:
+    """Add a Trees layer whose `columns` scores combine the trees' leaves as `how` says."""
     require(len(set(map(len, forest[1:7]))) == 1, "its nodes' attributes differ in length")
     require(len(set(map(len, forest[7:]))) == 1, "its weights' attributes differ in length")
     require(((forest.targets >= 0) & (forest.targets < columns)).all(), "a weight has no column")
@@ -40,25 +48,28 @@ def add_forest(net: Builder, x: Tensor, forest: Forest, columns: int, how: Reduc
     require(
         ((forest.tests >= 0) & (forest.tests < Test.MEMBER)).all(), "a branch has no known test"
     )
-    if how is Reduction.SUM:  # most leaves of a classifier have a weight for just one class
+    if how is Reduction.SUM:  # Most leaves of a classifier have a weight for just one class.
         forest = Forest._make([*forest[:7], *(part[forest.weights != 0] for part in forest[7:])])
     children = np.stack([forest.if_true, forest.if_false], 1)
     _check_links(forest.roots, children)
-    features, thresholds, children, nan_goes_right = _ordered(forest, children, x)
+    features, thresholds, children, nan_goes_right = _as_thresholds(forest, children, x)
     # A node is a copy of what it stands for, so two branches may share a child.
     nodes, count = np.concatenate([forest.roots, children.ravel()]), len(forest.roots)
     is_branch, order = nodes >= 0, np.argsort(forest.leaves, kind="stable")
     first, end = (np.searchsorted(forest.leaves[order], ~nodes, side) for side in ("left", "right"))
     links, limits = np.stack([np.full_like(first, -1), end - first, first], 1), np.zeros(len(nodes))
-    own = nodes[is_branch]
-    links[is_branch] = np.stack([features[own], nan_goes_right[own], count + 2 * own], 1)
-    limits[is_branch] = thresholds[own]
+    branches = nodes[is_branch]
+    links[is_branch] = np.stack(
+        [features[branches], nan_goes_right[branches], count + 2 * branches], 1
+    )
+    limits[is_branch] = thresholds[branches]
     layer = Trees(count, int(features.max(initial=-1)) + 1, columns, how)
     tables = constant(forest.targets[order], INT32), constant(forest.weights[order], x.dtype)
     return net.add(layer, x, constant(links, INT32), constant(limits), *tables)
 
 
 def _check_links(roots: Array, children: Array) -> None:
+    """Refuse missing children, and find cycles by a topological sort (Kahn's algorithm)."""
     count = len(children)
     require(len(roots), "it has no trees")
     require(max(roots.max(), children.max(initial=-1)) < count, "a node's child is missing")
@@ -72,8 +83,12 @@ def _check_links(roots: Array, children: Array) -> None:
 
 
 @np.errstate(all="ignore")
-def _ordered(forest: Forest, children: Array, x: Tensor) -> tuple[Array, Array, Array, Array]:
-    """With each test as "at most". A test for equality takes a second branch, after all others."""
+def _as_thresholds(forest: Forest, children: Array, x: Tensor) -> tuple[Array, Array, Array, Array]:
+    """Rewrite each test as "at most", and return the branches' columns.
+
+    These are the features, the thresholds, the children, and whether NaN goes right. A test for
+    equality takes a second branch, after all the others.
+    """
     tests, values = forest.tests, forest.values.astype(x.dtype).astype(float)
     below = np.where(values == -np.inf, np.nan, np.nextafter(values, -np.inf))
     thresholds = np.where(np.isin(tests, (Test.LT, Test.GTE)), below, values)

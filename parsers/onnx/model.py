@@ -1,4 +1,8 @@
-"""A model's inputs, outputs and metadata."""
+"""Parses an ONNX model's main graph, with its inputs, outputs and metadata.
+
+An initializer that is also listed as an input stays a constant, so that it can be folded and
+packed. It becomes an input only in a parse for a caller who feeds it.
+"""
 
 from ...runtime.network import Array, Builder, LayerError, Model, ModelError, TensorInfo, constant
 from ..request import Request

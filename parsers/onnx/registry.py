@@ -1,4 +1,9 @@
-"""The functions that turn ONNX operators into layers."""
+"""Registers the converters, which are the functions that convert ONNX operators into layers.
+
+A converter's signature is its declaration: positional parameters are inputs, and keyword-only ones
+are attributes. The checks are derived from it, so an attribute that no converter reads is refused
+and never dropped in silence.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +24,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 MICROSOFT, ML = "com.microsoft::", "ai.onnx.ml::"
-# Hints from before opset 7, which never changed the result of an inference.
+# These are hints from before opset 7, which never changed the result of an inference.
 _IGNORED_ATTRIBUTES = ("broadcast", "consumed_inputs", "is_test", "output_sequence")
 
 
 def covered(condition: object, what: str) -> None:
+    """Refuse a valid form of an operator, which `what` describes, unless the condition holds."""
     if not condition:
         raise UnsupportedFormError(f"nncli does not cover {what}")
 
@@ -34,8 +40,10 @@ _signature = cache(inspect.signature)
 
 @dataclass(frozen=True, eq=False)
 class Converter:
+    """A converter checks a node against its function's signature, and calls the function."""
+
     function: Callable[..., Any]
-    # The functions whose keywords it takes as `**attributes`.
+    # It takes the keywords of these functions as `**attributes`.
     shares: tuple[Callable[..., Any], ...]
     ignores: tuple[str, ...]
 
@@ -99,19 +107,20 @@ def _has_type(value: Any, annotation: Any) -> bool:
 
 
 def present(x: Tensor | None) -> Tensor | None:
-    """None for an empty tensor too, which some operators take to mean omitted."""
+    """Return None for an empty tensor too, which some operators take to mean omitted."""
     return None if x is None or x.info.shape == (0,) else x
 
 
 def choice(options: Mapping[Any, T] | type[T], key: object) -> T:
-    """What an attribute's value stands for, in a table or an enumeration."""
+    """Return what an attribute's value stands for, in a table or an enumeration."""
     members: Any = options
     table = options if isinstance(options, Mapping) else {m.value: m for m in members}
     require(key in table, f"{key!r} is none of {', '.join(map(str, table))}")
     return table[key]
 
 
-# By name, with "domain::" before it outside the default domain, then by first opset.
+# The keys are the name, with "domain::" before it outside the default domain, and then the first
+# opset.
 CONVERTERS: dict[str, dict[int, Converter]] = {}
 
 

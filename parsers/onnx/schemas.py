@@ -1,4 +1,8 @@
-"""What the standard's own definitions say about a node."""
+"""Asks the standard's operator schemas, in the `onnx` package, about a node.
+
+They give the types of its attributes, the function body of an operator that has no converter, and
+the outputs' types of one that cannot be converted.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -27,7 +31,10 @@ def find_schema(node: onnx.NodeProto, opset: int) -> Any:
 
 
 def check_attributes(node: onnx.NodeProto, opset: int, all_known: bool) -> None:
-    """With `all_known`, an attribute must be the schema's, since no converter will refuse it."""
+    """Check the types of a node's attributes against its schema.
+
+    With `all_known`, also refuse one that the schema lacks, since no converter will.
+    """
     for attribute in node.attribute:
         expected = _attribute_types(node.op_type, opset, node.domain).get(attribute.name)
         if expected is None and all_known and find_schema(node, opset):
@@ -46,7 +53,7 @@ def _attribute_types(operator: str, opset: int, domain: str) -> dict[str, Any]:
 def standard_function(
     node: onnx.NodeProto, inputs: Sequence[Tensor | None], opset: int
 ) -> onnx.FunctionProto | None:
-    """The function that defines this node in terms of other operators, if there is one."""
+    """Return the function that defines this node in terms of other operators, if there is one."""
     schema = find_schema(node, opset)
     if schema is None:
         return None
@@ -57,7 +64,7 @@ def standard_function(
             body = schema.get_context_dependent_function_with_opset_version(
                 version, node.SerializeToString(), types
             )
-        except Exception:  # the C++ side raises types of its own
+        except Exception:  # The C++ side raises exception types of its own.
             body = b""
     elif schema.has_function:
         version = _nearest(schema.function_opset_versions, opset)
@@ -67,7 +74,7 @@ def standard_function(
     function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
     if not function.node:
         if not all(is_static(t.info.shape) or t.info.sequence for t in inputs if t):
-            raise Unknown  # the body may depend on a rank or a size
+            raise Unknown  # The body may depend on a rank or a size.
         raise LayerError("its attributes do not fit its inputs")
     defaults = (attribute.default_value for attribute in schema.attributes.values())
     function.attribute_proto.extend(default for default in defaults if default.type)
@@ -81,7 +88,7 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
 def inferred_outputs(
     node: onnx.NodeProto, inputs: Sequence[Tensor | None], opsets: Mapping[str, int]
 ) -> dict[str, TensorInfo]:
-    """The types, by name, of those outputs that the standard's inference can tell."""
+    """Return the types, by name, of the outputs that the standard's shape inference can tell."""
     schema = find_schema(node, opsets.get(domain_of(node.domain), 1))
     if schema is None:
         return {}
@@ -90,5 +97,5 @@ def inferred_outputs(
     try:
         found = onnx.shape_inference.infer_node_outputs(schema, node, types, opset_imports=imports)
         return {name: to_info(declared) for name, declared in found.items()}
-    except Exception:  # it is only a hint, and the C++ side raises types of its own
+    except Exception:  # It is only a hint, and the C++ side raises exception types of its own.
         return {}

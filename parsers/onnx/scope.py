@@ -1,4 +1,9 @@
-"""Walks the nodes of a graph or a function, and keeps track of their names."""
+"""Converts the nodes of a graph or a function, and resolves the names of their tensors.
+
+Scopes nest lexically: a subgraph sees the names around it, and a function sees only its arguments.
+Functions are inlined. A node that does not convert gets a stand-in, so that the walk goes on and
+one load reports every unsupported operator.
+"""
 
 from __future__ import annotations
 
@@ -36,12 +41,12 @@ _LONGEST_PREFIX = 1024
 
 @dataclass
 class ModelContext:
-    """What all of a model's scopes share."""
+    """A model context holds what all of a model's scopes share."""
 
     files: ModelFiles
     user_operators: Mapping[str, Callable[..., Any]]
     functions: Functions
-    # Set at the first unsupported node. From there on types may be guesses.
+    # This is set at the first unsupported node. From there on, types may be guesses.
     incomplete: bool = False
     growth: Growth = field(default_factory=Growth)
     widener: Widener = field(default_factory=Widener)
@@ -58,11 +63,13 @@ def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 
 @dataclass
 class Scope:
+    """A scope has the tensors and opsets that the nodes of one graph or function can see."""
+
     context: ModelContext
     opsets: Mapping[str, int]
     tensors: ChainMap[str, Tensor | None] = field(default_factory=ChainMap)
     declared: ChainMap[str, onnx.TypeProto] = field(default_factory=ChainMap)
-    # Inside a function: the caller's attributes, and what goes before each name.
+    # Inside a function, these are the caller's attributes, and what goes before each name.
     arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     prefix: str = ""
     # Inside the function that defines a standard operator, all layers stand for that one node.
@@ -80,6 +87,7 @@ class Scope:
     def run(
         self, net: Builder, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]
     ) -> list[Tensor]:
+        """Convert the nodes, and return the tensors that `outputs` names."""
         caller = net.sources
         with self.context.growth.body(len(nodes)):
             for node in _in_order(nodes, self.tensors):
@@ -122,6 +130,7 @@ class Scope:
                     tensor.name = self.prefix + name
 
     def _convert(self, net: Builder, node: onnx.NodeProto, inputs: Inputs, count: int) -> Inputs:
+        """Convert a node by a user's operator, a function of the model, or a converter."""
         name, opset = qualified(node.domain, node.op_type), self._opset(node)
         context = self.context
         function = context.functions.get((node.domain, node.op_type, node.overload))
@@ -164,7 +173,8 @@ class Scope:
             infos = self._expected_outputs(node, inputs, count)
             return net.add_many(layers.Unsupported(node.op_type, infos, str(error)), *inputs)
         if isinstance(error, Unknown) or self.context.incomplete:
-            copy = onnx.NodeProto.FromString(node.SerializeToString())  # frees the whole file
+            # A copy lets the whole file's message be freed.
+            copy = onnx.NodeProto.FromString(node.SerializeToString())
             scope = Scope(
                 replace(self.context, functions={}, widener=Widener()), self.opsets, hidden=True
             )
@@ -190,7 +200,8 @@ class Scope:
             self.context,
             {**self.opsets, **opsets_of(function)},
             arguments={a.name: a for a in (*function.attribute_proto, *node.attribute)},
-            prefix=f"{net.sources[0].name[-_LONGEST_PREFIX:]}/",  # every inner name repeats it
+            # The prefix is cut short, because every inner name repeats it.
+            prefix=f"{net.sources[0].name[-_LONGEST_PREFIX:]}/",
             hidden=hidden,
         )
         inner.tensors.update(dict.fromkeys(function.input))
@@ -199,14 +210,14 @@ class Scope:
         known = {tensor for tensor in inputs if tensor}
         for tensor in inner.run(net, function.node, wanted):
             if tensor not in known:
-                tensor.name = ""  # the caller's name for it is the one that the user sees
+                tensor.name = ""  # The user sees the caller's name for it.
         return [inner.tensors.get(name) for name in function.output]
 
     def _opset(self, node: onnx.NodeProto) -> int:
         return self.opsets.get(domain_of(node.domain), 1)
 
     def _with_arguments(self, node: onnx.NodeProto) -> onnx.NodeProto:
-        """The node, with references to its function's attributes replaced by their values."""
+        """Return the node with each reference to its function's attributes replaced by a value."""
         if not any(attribute.ref_attr_name for attribute in node.attribute):
             return node
         bound = onnx.NodeProto()
@@ -249,7 +260,7 @@ class Scope:
     def _expected_outputs(
         self, node: onnx.NodeProto, inputs: Inputs, count: int
     ) -> tuple[TensorInfo, ...]:
-        """The types of a node without layers: inferred, declared, or else as its first input's."""
+        """Return the types of a node without layers: inferred, declared, or its first input's."""
         inferred = inferred_outputs(node, inputs, self.opsets)
         guess = TensorInfo(next((tensor.dtype for tensor in inputs if tensor), FLOAT32), None)
         return tuple(
@@ -257,7 +268,10 @@ class Scope:
         )
 
     def _declared(self, name: str) -> TensorInfo | None:
-        """Only the type. Declared shapes go stale when a model is edited or fed other sizes."""
+        """Return a tensor's declared type without its shape.
+
+        Declared shapes go stale when a model is edited or fed other sizes.
+        """
         try:
             return to_info(self.declared.get(name, onnx.TypeProto()))._replace(shape=None)
         except LayerError:
@@ -265,35 +279,35 @@ class Scope:
 
 
 def _count_copy(part: onnx.FunctionProto | onnx.AttributeProto) -> None:
-    """Each call of a function makes its constants and names anew."""
+    """Count a part against the limit, since each call of a function makes its constants anew."""
     spend("folded_bytes", part.ByteSize(), "writing out the model's functions")
 
 
 def _convert_late(
     scope: Scope, node: onnx.NodeProto, count: int, net: Builder, inputs: Inputs
 ) -> Inputs:
-    """Each run has a context of its own."""
+    """Convert a deferred node during a run, with a context that no other run shares."""
     scope = replace(scope, context=replace(scope.context, growth=Growth(), widener=Widener()))
     return scope._convert(net, node, inputs, count)[:count]
 
 
 @dataclass(frozen=True)
 class GraphAttribute:
-    """A graph attribute, with the scope whose names it may use."""
+    """A graph attribute is a subgraph, with the scope whose names it may use."""
 
     graph: onnx.GraphProto
     outer: Scope
 
     @property
     def captures(self) -> list[Tensor]:
-        """The computed tensors that it reads from outside."""
+        """Return the computed tensors that the subgraph reads from outside."""
         tensors = map(self.outer.tensors.get, _free_names(self.graph))
         return list(dict.fromkeys(t for t in tensors if t is not None and t.value is None))
 
     def add_to(
         self, net: Builder, inputs: Sequence[Tensor], captured: Mapping[Tensor, Tensor]
     ) -> list[Tensor]:
-        """Add its layers. `captured` gives the stand-ins for outer tensors in a subgraph."""
+        """Add the subgraph's layers to `net`. `captured` maps outer tensors to their stand-ins."""
         graph, outer = self.graph, self.outer
         scope = replace(
             outer, tensors=outer.tensors.new_child(), declared=outer.declared.new_child()
@@ -322,18 +336,19 @@ def _reads(node: onnx.NodeProto) -> list[str]:
 
 
 def _free_names(graph: onnx.GraphProto) -> list[str]:
-    own = {entry.name for entry in graph.input} | {entry.name for entry in graph.initializer}
-    own.update(sparse.values.name for sparse in graph.sparse_initializer)
-    own.update(name for node in graph.node for name in node.output)
+    """Return the names that a graph reads and does not define."""
+    defined = {entry.name for entry in graph.input} | {entry.name for entry in graph.initializer}
+    defined.update(sparse.values.name for sparse in graph.sparse_initializer)
+    defined.update(name for node in graph.node for name in node.output)
     read = [name for node in graph.node for name in _reads(node)]
     read += [output.name for output in graph.output]
-    return [name for name in dict.fromkeys(read) if name not in own]
+    return [name for name in dict.fromkeys(read) if name not in defined]
 
 
 def _in_order(
     nodes: Iterable[onnx.NodeProto], known: Mapping[str, object]
 ) -> Iterable[onnx.NodeProto]:
-    """Each node once its inputs are `known`. Graph editors leave files unsorted."""
+    """Yield each node once its inputs are `known`, since graph editors leave files unsorted."""
     waiting: dict[str, list[tuple[onnx.NodeProto, Iterator[str]]]] = {}
     for first in nodes:
         ready = [(first, iter(_reads(first)))]

@@ -1,14 +1,16 @@
-"""Which operators the parser knows."""
+"""Lists the ONNX operators that the parser knows, for the operator table."""
 
 import onnx
 
-from . import operators  # noqa: F401 - importing them registers them
+from . import operators  # noqa: F401 - Importing them registers them.
 from .registry import CONVERTERS
 from .schemas import qualified
 
 
 def operator_names() -> list[str]:
-    """Every operator that becomes layers, with "domain::" before it outside the default domain.
+    """Return the name of every operator that becomes layers.
+
+    Outside the default domain, "domain::" comes before a name.
 
     Those without a converter are expanded from the function that defines them in the standard.
     """

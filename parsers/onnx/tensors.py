@@ -1,4 +1,8 @@
-"""ONNX's types and stored tensors, as NumPy's."""
+"""Converts ONNX's types and stored tensors to NumPy's.
+
+Sizes and offsets are checked first, because the file is not trusted. Raw data is viewed where it
+lies, unless it is packed or not aligned.
+"""
 
 from math import prod
 
@@ -12,19 +16,19 @@ from ...runtime.network.errors import LayerError, ModelError, require
 from ..expansion import check_constant
 from ..files import ModelFiles
 
-# Types of less than a byte, which the file packs and NumPy does not.
+# These dtypes take less than a byte. The file packs them, and NumPy does not.
 _PACKED = ("int2", "int4", "uint2", "uint4", "float4", "float6")
 
 
 def check_names(*names: str | bytes) -> None:
-    """Protobuf hands over bytes for a string that is not UTF-8."""
+    """Refuse a name that is not UTF-8, for which protobuf hands over bytes."""
     for name in names:
         if isinstance(name, bytes):
             raise ModelError(f"the model is damaged: the name {name!r} is not text")
 
 
 def as_text(value: str | bytes) -> str:
-    """For a string that only describes the model, and so need not be UTF-8."""
+    """Return a string that only describes the model, and so need not be valid UTF-8."""
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
@@ -36,7 +40,10 @@ def to_dtype(code: int) -> DType:
 
 
 def to_info(declared: onnx.TypeProto) -> TensorInfo:
-    """Each free size gets a Symbol of its own: sizes of one name often differ in real files."""
+    """Return a declared type, with a new Symbol for each free size.
+
+    Sizes of one name often differ in real files, so a name does not make them equal.
+    """
     match declared.WhichOneof("value"):
         case "optional_type":
             return to_info(declared.optional_type.elem_type)
@@ -47,7 +54,7 @@ def to_info(declared: onnx.TypeProto) -> TensorInfo:
             check_limit("rank", len(tensor.shape.dim), "a declared type")
             shape = tuple(map(_to_size, tensor.shape.dim)) if tensor.HasField("shape") else None
             return TensorInfo(to_dtype(tensor.elem_type), shape)
-        case "map_type":  # an object scalar that holds a dict
+        case "map_type":  # A map is an object scalar that holds a dict.
             values = to_info(declared.map_type.value_type).dtype
             return TensorInfo(np.dtype(object, metadata={"values": values}), ())
     raise LayerError("it is not a tensor, a sequence, a map or an optional")
@@ -74,13 +81,13 @@ def to_type(info: TensorInfo) -> onnx.TypeProto:
 
 
 def to_array(tensor: onnx.TensorProto, model: ModelFiles, raw: Array | None = None) -> Array:
-    """`raw` stands in for the tensor's raw data."""
+    """Return a tensor's value. If `raw` is given, it stands in for the tensor's raw data."""
     try:
         dtype = to_dtype(tensor.data_type)
         require(min(tensor.dims, default=0) >= 0, "a size is negative")
         check_limit("rank", len(tensor.dims), f"the tensor '{tensor.name}'")
         count = prod(tensor.dims)
-        if not count:  # the other sizes cost the file nothing
+        if not count:  # The other sizes cost the file nothing, so they could be huge.
             check_array(tensor.dims, np.uint8, f"the tensor '{tensor.name}'")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raw = _external(tensor, model, count * dtype.itemsize)
@@ -104,7 +111,8 @@ def to_array(tensor: onnx.TensorProto, model: ModelFiles, raw: Array | None = No
 def _decoded(tensor: onnx.TensorProto) -> Array:
     try:
         return numpy_helper.to_array(tensor)
-    except (ValueError, TypeError, OverflowError) as error:  # how onnx rejects a tensor's data
+    # onnx rejects a tensor's data with these.
+    except (ValueError, TypeError, OverflowError) as error:
         raise LayerError(str(error)) from None
 
 

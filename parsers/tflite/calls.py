@@ -1,4 +1,4 @@
-"""Sizes a model's subgraphs before any is translated."""
+"""Gives the expansion check a TFLite model's call graph, before any subgraph is converted."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from ..unsupported import UnsupportedFormError
 from .options import builtin_options
 from .schema import File
 
-# The options that name a subgraph. A loop's are translated twice, as a rule.
+# These options name a subgraph. A loop's subgraphs are converted twice, as a rule.
 _CALLS = {
     "IF": ("then_subgraph_index", "else_subgraph_index"),
     "WHILE": ("cond_subgraph_index", "body_subgraph_index") * 2,
@@ -24,13 +24,15 @@ class _CalledSubgraph(NamedTuple):
 
 
 def check_expansion(file: File, root: int) -> None:
+    """Refuse a model whose subgraphs recurse, nest too deeply or grow too large."""
+
     def contents(body: _CalledSubgraph) -> tuple[int, list[_CalledSubgraph]]:
         operators, calls = file.subgraph(body.number).operators, []
         for entry in operators:
             if not entry.custom and (names := _CALLS.get(entry.name)):
                 try:
                     options = builtin_options(entry, names)
-                except UnsupportedFormError:  # so its subgraphs will not be read
+                except UnsupportedFormError:  # Its subgraphs will then not be read.
                     continue
                 calls += [_CalledSubgraph(options[name]) for name in names if name in options]
         return len(operators), calls

@@ -1,4 +1,9 @@
-"""Turns a subgraph's operators into layers."""
+"""Converts a subgraph's operators into layers, in the order of the file.
+
+The file declares every tensor's dtype and quantization, and each result is made to conform to that.
+Shapes come from the layers' own inference, so that inputs of other sizes work. An operator that
+does not convert gets a stand-in, so that one load reports them all.
+"""
 
 from __future__ import annotations
 
@@ -40,11 +45,13 @@ _HYBRID = {"CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "SVDF"} | {
     for way in ("", "UNIDIRECTIONAL_SEQUENCE_", "BIDIRECTIONAL_SEQUENCE_")
     for cell in ("LSTM", "RNN")
 }
-# Their subgraphs hold operators, each of which rounds for itself.
+# The subgraphs of these hold operators, each of which rounds for itself.
 _CALLING = {"IF", "WHILE", "CALL_ONCE", "STABLEHLO_COMPOSITE"}
 
 
 class SubgraphParser:
+    """A subgraph parser adds the layers of one of the file's subgraphs to a builder."""
+
     def __init__(
         self, file: File, index: int, user_operators: Mapping[str, Callable[..., Any]]
     ) -> None:
@@ -97,6 +104,7 @@ class SubgraphParser:
         return values.setdefault(index, stored)
 
     def _apply(self, op: Operation, inputs: list[Tensor | None]) -> list[Tensor]:
+        """Convert an operator, or add a deferred, custom or unsupported layer in its place."""
         entry, net = op.entry, op.net
         translate = find_translator(entry.name, bool(entry.custom))
         supplied = self._user_operators.get(entry.name)
@@ -131,7 +139,7 @@ class SubgraphParser:
             )
 
     def _with_signed_weights(self, op: Operation, inputs: Inputs) -> list[Tensor | None]:
-        """Beside float activations, weights that are typed UINT8 are symmetric signed bytes."""
+        """Read a hybrid operator's UINT8 weights as the symmetric int8 that they are."""
         hybrid = op.entry.name in _HYBRID and op.outputs and op.outputs[0].dtype == FLOAT32
         return [
             _as_signed(x, op.entry.name)
@@ -147,7 +155,7 @@ class SubgraphParser:
 def _as_signed(x: Tensor, operator: str) -> Tensor:
     if x.dtype != np.uint8 or x.value is None or x.quantization is None:
         return x
-    # LiteRT's convolution passes over a zero point. Its other operators run no such weights.
+    # LiteRT's convolution ignores a zero point. Its other operators run no such weights.
     if x.quantization.zero_point.any() and operator != "CONV_2D":
         return x
     symmetric = replace(x.quantization, zero_point=np.zeros_like(x.quantization.zero_point))
@@ -187,9 +195,10 @@ def _conform_all(op: Operation, results: list[Tensor]) -> list[Tensor]:
 
 
 def _conform(net: Builder, tensor: Tensor, declared: TensorInfo) -> Tensor:
-    """The result in the type that the file declares. Its sizes stay the inferred ones."""
+    """Return a result in the dtype that the file declares, but with its inferred sizes."""
     if tensor.dtype == declared.dtype:
-        if tensor.quantization != declared.quantization:  # TFLite copies the codes as they are
+        # TFLite copies the stored integers as they are.
+        if tensor.quantization != declared.quantization:
             tensor = net.add(layers.Reinterpret(), tensor, encoding=declared.encoding)
     elif declared.encoding and tensor.real_dtype.kind == "f":
         tensor = net.add(layers.Quantize(), tensor, encoding=declared.encoding)

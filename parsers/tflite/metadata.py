@@ -14,10 +14,10 @@ from .flatbuffer import DamageError, FlatTable
 from .schema import File
 
 _TEXT_FIELDS = {"name": 0, "description": 1, "version": 2, "author": 4, "license": 5}
-# The fields of a subgraph's metadata, and of a tensor's.
+# These are the fields of a subgraph's metadata, and of a tensor's.
 _INPUTS, _OUTPUTS, _INPUT_STEPS = 2, 3, 5
 _NAME, _CONTENT, _STEPS, _FILES = 0, 3, 4, 6
-# The kinds of content, of processing step, and of associated file.
+# These are the kinds of content, of processing step, and of associated file.
 _BOXES, _AUDIO = 3, 4
 _NORMALIZATION, _CALIBRATION, _THRESHOLD, _BERT_TOKENIZER = 1, 2, 3, 4
 _LABEL_FILES, _CALIBRATION_FILES, _VOCABULARY_FILES = (2, 3), (4,), (5,)
@@ -26,7 +26,10 @@ _BOX_KINDS = {1: "corners", 2: "corner and size", 3: "centre and size"}
 
 
 def add_metadata(model: Model, file: File, describes_ports: bool) -> None:
-    """`describes_ports` holds for the first subgraph. A model runs without damaged metadata."""
+    """Add the file's metadata to the model, or a note that it is damaged, which is no error.
+
+    `describes_ports` holds for the first subgraph, whose inputs and outputs the metadata describes.
+    """
     if file.description:
         model.metadata["converter"] = file.description
     try:
@@ -72,7 +75,7 @@ def _port(tensor: FlatTable, archive: "_Archive") -> PortMetadata:
 
 
 def _float(table: FlatTable, field: int) -> float:
-    """A flatbuffer leaves out a field that is zero."""
+    """Return a float field, which a flatbuffer leaves out if it is zero."""
     return float(table.scalar(field, np.float32)) if field in table.fields else 0.0
 
 
@@ -86,7 +89,7 @@ def _step(steps: list[FlatTable], kind: int) -> FlatTable | None:
 
 
 class _Archive:
-    """The packed files. One that cannot be read is noted in the model's metadata."""
+    """The archive has the packed files. One that cannot be read is noted in the metadata."""
 
     def __init__(self, source: File, model: Model) -> None:
         self._source, self._model, self._unpacked = source, model, 0
@@ -104,7 +107,7 @@ class _Archive:
         return [line.decode("utf-8-sig", "replace") for line in data.splitlines()]
 
     def _read(self, member: str) -> bytes | None:
-        import zipfile  # slow to import, and few models need it
+        import zipfile  # It is slow to import, and few models need it.
         import zlib
 
         rejections = zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError

@@ -1,4 +1,7 @@
-"""Chooses a file's entry point, and names its inputs and outputs."""
+"""Parses a TFLite model: it chooses the entry point, and names the inputs and outputs.
+
+A tensor may have one name in its subgraph and another in a signature. An input answers to both.
+"""
 
 from collections.abc import Sequence
 
@@ -28,14 +31,14 @@ def parse_tflite(request: Request, net: Builder) -> Model:
 def tflite_weight_files(files: ModelFiles) -> list[str]:
     try:
         return File(files).weight_files
-    except DamageError:  # parsing it will say so
+    except DamageError:  # Parsing it will say so.
         return []
 
 
 def tflite_signature_names(files: ModelFiles) -> list[str]:
     try:
         return list(File(files).signatures)
-    except DamageError:  # parsing it will say so
+    except DamageError:  # Parsing it will say so.
         return []
 
 
@@ -70,7 +73,7 @@ def _parse(file: File, request: Request, net: Builder) -> Model:
 
 
 def _signature(file: File, name: str | None) -> Signature:
-    """The named one, or else the first subgraph's."""
+    """Return the signature of this name, or without a name that of the first subgraph."""
     if name is None:
         first = (signature for signature in file.signatures.values() if signature.subgraph == 0)
         return next(first, Signature(0, {}, {}))
@@ -83,7 +86,7 @@ def _signature(file: File, name: str | None) -> Signature:
 def _names(
     subgraph: Subgraph, indices: Sequence[int], preferred: dict[str, int], role: str
 ) -> list[str]:
-    """A distinct name for each tensor. Files may leave names out, or repeat them."""
+    """Return a distinct name for each tensor, since files may leave names out or repeat them."""
     unused: dict[int, list[str]] = {}
     for name, index in reversed(preferred.items()):
         unused.setdefault(index, []).append(name)

@@ -1,4 +1,8 @@
-"""One operator being translated, and the steps that its function builds it from."""
+"""Gives a converter its operator, and short ways to add the layers that compute it.
+
+Only the last layer is quantized as the file declares. Inner arithmetic on quantized tensors gives
+float32, so an operator of several layers rounds once.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +19,12 @@ from ...runtime.network.types import INT64, TensorInfo
 from .schema import OperatorEntry, Subgraph
 from .tensors import TensorParser
 
-# A size that is known now, or an int64 tensor of shape [1] that holds it in a run.
+# A size is known at load, or else it is an int64 tensor of shape [1] that holds it in a run.
 Size: TypeAlias = int | Tensor
 
 
 class SubgraphScope(Protocol):
-    """The subgraph that an operator stands in, and its way to the others."""
+    """A subgraph scope is the subgraph that an operator stands in, with a way to the others."""
 
     subgraph: Subgraph
     tensors: TensorParser
@@ -31,6 +35,8 @@ class SubgraphScope(Protocol):
 
 
 class Operation:
+    """An operation is one operator of the file while it is being converted."""
+
     def __init__(self, net: Builder, graph: SubgraphScope, entry: OperatorEntry) -> None:
         self.net = net
         self.graph = graph
@@ -39,16 +45,16 @@ class Operation:
 
     @property
     def output(self) -> TensorInfo:
-        """The first output, as the file declares it."""
+        """Return the first output's type, as the file declares it."""
         require(self.outputs, "the file lists no output")
         return self.outputs[0]
 
     def add(self, layer: Layer, *inputs: Tensor | None) -> Tensor:
-        """An inner step. Arithmetic on quantized tensors gives float32."""
+        """Add an inner layer. Arithmetic on quantized tensors gives float32."""
         return self.net.add(layer, *inputs)
 
     def emit(self, layer: Layer, *inputs: Tensor | None) -> Tensor:
-        """A step whose result is encoded as the operator's output is."""
+        """Add a layer whose result is quantized as the operator's output is."""
         return self.net.add(layer, *inputs, encoding=self.output.encoding)
 
     def store(self, position: int, value: Tensor) -> None:
@@ -61,13 +67,13 @@ class Operation:
         return self.net.binary(op, a, b)
 
     def real(self, x: Tensor) -> Tensor:
-        """The values that a quantized tensor stands for."""
+        """Return the real values that a quantized tensor stands for."""
         if x.quantization is None:
             return x
         return self.add(layers.Dequantize(), x) if x.value is None else constant(x.real_value())
 
     def codes(self, x: Tensor) -> Tensor:
-        """The stored elements, without their quantization."""
+        """Return a tensor's stored integers, without their quantization."""
         return self.add(layers.Reinterpret(), x) if x.quantization else x
 
     def cast(self, x: Tensor, dtype: DType) -> Tensor:
@@ -75,12 +81,12 @@ class Operation:
         return x if x.dtype == dtype else self.add(layers.Cast(dtype), x)
 
     def integers(self, x: Tensor) -> Tensor:
-        """Sizes, axes or positions as int64."""
+        """Return sizes, axes or indices as int64."""
         require(x.dtype.kind in "iu", f"expected integers, but got {x.info}")
         return self.cast(x, INT64) if x.value is None else ints(x.value)
 
     def vector(self, x: Tensor) -> Tensor:
-        """Integers as a 1-d int64 tensor."""
+        """Return integers as a 1-d int64 tensor."""
         x = self.integers(x)
         return x if x.info.shape is not None and x.rank == 1 else self.reshape(x, [-1])
 
@@ -88,7 +94,7 @@ class Operation:
         return parts[0] if len(parts) == 1 else self.add(layers.Concat(axis), *parts)
 
     def transpose(self, x: Tensor, permutation: tuple[int, ...]) -> Tensor:
-        """Weights become a view, and their scales follow their axis."""
+        """Transpose a tensor, so that its scales follow their axis. A constant becomes a view."""
         require(x.rank == len(permutation), f"expected rank {len(permutation)}, not {x.info}")
         quantization = x.quantization and x.quantization.transposed(permutation)
         if x.value is not None:
@@ -131,7 +137,10 @@ class Operation:
         return self.concat([ints([size]) if isinstance(size, int) else size for size in sizes])
 
     def reshape(self, x: Tensor, sizes: Sequence[Size]) -> Tensor:
-        """A lone unknown size becomes -1, which keeps the new shape a constant."""
+        """Reshape a tensor.
+
+        A lone unknown size becomes -1, which keeps the new shape a constant.
+        """
         known = [size for size in sizes if isinstance(size, int)]
         if len(known) == len(sizes) - 1 and min(known, default=1) > 0:
             sizes = [size if isinstance(size, int) else -1 for size in sizes]

@@ -1,4 +1,9 @@
-"""An operator's options, as keyword arguments."""
+"""Reads an operator's options as keyword arguments for its converter.
+
+A builtin's options are a flatbuffer table, which the generated classes of the `tflite` package
+read. A custom operator's are a flexbuffer. An option that is set but that nothing reads is refused,
+since dropping it could change the result.
+"""
 
 import re
 import struct
@@ -14,18 +19,19 @@ from .schema import NEWER_OPTIONS, OperatorEntry
 
 # Maps share their keys, so options may unpack to more than their size.
 _MOST_SHARING = 16
-# Options that change no result. The tensors' own types and counts say the same, or a composite's
-# subgraph does; or they only choose among a runtime's kernels.
-_HINTS = frozenset({
-    "IdxOutType", "InDataType", "OutDataType", "OutType", "OutputType", "QuantizedBiasType",
-    "Num", "NumSplits", "ValuesCount",
-    "CompositeAttributes", "CompositeAttributesFormat", "Name", "Version",
-    "AsymmetricQuantizeInputs", "PotScaleInt16", "ValidateIndices",
-})  # fmt: skip
+# The tensors' own dtypes and counts say the same as these options.
+_DTYPES = {"IdxOutType", "InDataType", "OutDataType", "OutType", "OutputType", "QuantizedBiasType"}
+_COUNTS = {"Num", "NumSplits", "ValuesCount"}
+# A composite's subgraph says the same as these.
+_COMPOSITE = {"CompositeAttributes", "CompositeAttributesFormat", "Name", "Version"}
+# These only choose among a runtime's kernels.
+_KERNEL_CHOICES = {"AsymmetricQuantizeInputs", "PotScaleInt16", "ValidateIndices"}
+# A hint changes no result, so it may be set although no converter reads it.
+_HINTS = frozenset(_DTYPES | _COUNTS | _COMPOSITE | _KERNEL_CHOICES)
 
 
 def builtin_options(entry: OperatorEntry, names: Iterable[str]) -> dict[str, Any]:
-    """Those of these fields that the operator's table has. Any other that is set is refused."""
+    """Return those of the named options that the table has, and refuse any other that is set."""
     found = entry.options()
     if found is None:
         return {}
@@ -50,7 +56,7 @@ def builtin_options(entry: OperatorEntry, names: Iterable[str]) -> dict[str, Any
 
 
 def _set_fields(kind: str, table: FlatTable, reader: Any) -> set[str]:
-    """Those with another value than their default."""
+    """Return the names of the fields whose value is not their default."""
     (count, slots), present = table_layout(kind), table.fields
     found = set()
     for field, (number, default) in slots.items():
@@ -65,14 +71,18 @@ def _set_fields(kind: str, table: FlatTable, reader: Any) -> set[str]:
 
 
 def check_custom_options(given: Iterable[str], names: Iterable[str]) -> None:
-    """TensorFlow's converter adds the type `T`, and notes of its own that begin with a `_`."""
+    """Refuse a custom option that the converter does not read.
+
+    TensorFlow's converter adds the type `T`, and notes of its own that begin with a `_`. Those are
+    let through.
+    """
     for name in sorted(map(str, set(given) - {*names, "T", "options"})):
         if not name.startswith("_"):
             raise UnsupportedFormError(f"nncli does not cover its option '{name}'")
 
 
 def custom_options(entry: OperatorEntry) -> dict[str, Any]:
-    """The entries of a flexbuffer map. Bytes of any other form are the one option `options`."""
+    """Return a flexbuffer map's entries. Bytes of any other form are the one option `options`."""
     data = entry.custom_options()
     if not data:
         return {}
@@ -82,13 +92,16 @@ def custom_options(entry: OperatorEntry) -> dict[str, Any]:
         root = flexbuffers.GetRoot(data)
         if root.IsMap:
             return dict(_plain(root, [_MOST_SHARING * len(data)]))
-    except Exception:  # the library has no error of its own for other bytes
+    except Exception:  # The library has no error of its own for other bytes.
         pass
     return {"options": data}
 
 
 def _plain(reference: Any, allowance: list[int]) -> Any:
-    """As the library's `Value`, which follows offsets to one place any number of times."""
+    """Return a flexbuffer's value as Python objects, within an allowance.
+
+    The library's own `Value` follows offsets to the same data any number of times.
+    """
 
     def spend(size: int) -> None:
         allowance[0] -= size

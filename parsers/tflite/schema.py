@@ -1,4 +1,8 @@
-"""The structure of a TFLite file. It has the field numbers by which a model is read."""
+"""Reads the tables of a TFLite file by the field numbers of its schema.fbs.
+
+The classes that `flatc` generates are slow and check no offsets, so the few tables that every load
+reads have small readers here. Subgraphs and buffers are read only when they are needed.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +23,9 @@ T = TypeVar("T")
 
 _BLOCKWISE, _MULTI_AXIS = 2, 3
 _INDEX_TYPES = {1: np.int32, 2: np.uint16, 3: np.uint8}
-# Builtins that are newer than the `tflite` package.
+# These builtins are newer than the `tflite` package.
 _NEWER_BUILTINS = {207: "STABLEHLO_SHIFT_LEFT", 208: "STABLEHLO_CBRT", 209: "STABLEHLO_CASE"}
-# Options that are newer than it, by table and field number. Each is a vector.
+# These options are newer too, and are listed by table and field number. Each is a vector.
 NEWER_OPTIONS = {("FullyConnectedOptions", 5): "quant_spec"}
 
 
@@ -32,7 +36,7 @@ def item(items: Sequence[T], index: int, what: str) -> T:
 
 
 class Blocks(NamedTuple):
-    """Quantization whose scales and zero points are tensors. An index of -1 means none."""
+    """Blockwise quantization has tensors for scales and zero points. The index -1 means none."""
 
     scales: int
     zero_points: int
@@ -42,7 +46,7 @@ class Blocks(NamedTuple):
 
 
 class Level(NamedTuple):
-    """One axis of a sparse tensor: dense with a size, or compressed."""
+    """A level is one axis of a sparse tensor: dense with a size, or compressed as in CSR."""
 
     size: int
     segments: Array | None
@@ -70,7 +74,7 @@ class TensorEntry:
         check_limit("rank", len(self.shape), f"the tensor '{self.name}'")
 
     def scales(self) -> tuple[Array, Array, int] | None:
-        """The scales, the zero points, and the axis that they lie along."""
+        """Return the scales, the zero points, and the axis that they lie along."""
         table = self._quantization
         if table is None:
             return None
@@ -126,7 +130,7 @@ class OperatorEntry:
         self.intermediates = table.integers(8)
 
     def options(self) -> tuple[str, FlatTable] | None:
-        """The name of the options' table, and the table."""
+        """Return the name of the options' table, and the table."""
         for union, field in (("BuiltinOptions", 3), ("BuiltinOptions2", 11)):
             kind, table = self._table.integer(field, "B"), self._table.table(field + 1)
             if kind and table and kind in enum_names(union):
@@ -156,7 +160,7 @@ class Subgraph:
 
 class Signature(NamedTuple):
     subgraph: int
-    # Tensor indices by the user's names.
+    # These give tensor indices by the user's names.
     inputs: dict[str, int]
     outputs: dict[str, int]
 
@@ -166,7 +170,7 @@ def _tensor_map(tables: list[FlatTable]) -> dict[str, int]:
 
 
 class File:
-    """A model's tables, which are read from its file as they are asked for."""
+    """A file has a model's tables, and reads them as they are asked for."""
 
     def __init__(self, files: ModelFiles) -> None:
         self.files, self.growth = files, Growth()
@@ -203,7 +207,7 @@ class File:
         return span(self._root.data, *self._buffer(entries[name])) if name in entries else None
 
     def contents(self, tensor: TensorEntry) -> Array:
-        """A tensor's stored bytes. They are empty unless it is a constant."""
+        """Return a tensor's stored bytes, which are empty unless it is a constant."""
         if tensor.external_buffer:
             return self.files.constant(tensor.name, *self._external_buffer(tensor.external_buffer))
         start, size = self._buffer(tensor.buffer) if tensor.buffer else (0, 0)
@@ -212,7 +216,7 @@ class File:
         return self.files.constant(tensor.name, self.files.model, start, size)
 
     def _buffer(self, index: int) -> tuple[int, int]:
-        """Return where its bytes start, and their number."""
+        """Return where a buffer's bytes start, and their number."""
         table = item(self._buffers, index, "buffer")
         start = table.integer(1, "Q")
         start, size = (start, table.integer(2, "Q")) if start > 1 else table.vector(0)

@@ -1,4 +1,8 @@
-"""Expands sparse weights."""
+"""Expands TFLite's sparse weights into dense arrays at load.
+
+The format is TACO's: each axis is a level that is dense, or compressed as in CSR, and further
+levels may lie inside a block. No backend has sparse kernels.
+"""
 
 from math import prod
 
@@ -11,7 +15,7 @@ from .schema import Level, Sparsity
 
 
 def densify(values: Array, shape: tuple[int, ...], sparsity: Sparsity, blank: Array) -> Array:
-    """The tensor, with `blank` wherever it stores nothing.
+    """Return the dense tensor, with `blank` wherever the sparse one stores nothing.
 
     The levels visit the axes in `order`. Axes past the tensor's rank lie inside a block.
     """
@@ -27,16 +31,16 @@ def densify(values: Array, shape: tuple[int, ...], sparsity: Sparsity, blank: Ar
     try:
         for inner, axis in enumerate(block_axes, rank):
             by_axis[axis] = by_axis[axis] * levels[order.index(inner)].size + by_axis[inner]
-        places = np.ravel_multi_index([by_axis[axis] for axis in range(rank)], shape)
+        indices = np.ravel_multi_index([by_axis[axis] for axis in range(rank)], shape)
     except (KeyError, ValueError):
         raise DamageError("a sparse tensor has an index outside its shape") from None
     dense = np.full(shape, blank, values.dtype)
-    dense.reshape(-1)[places] = values[: len(places)]
+    dense.reshape(-1)[indices] = values[: len(indices)]
     return dense
 
 
 def _coordinates(levels: list[Level], stored: int, most: int) -> list[Array]:
-    """For each level, every stored element's index on it."""
+    """Return every stored element's index on each level."""
     columns: list[Array] = []
     count = 1
     for size, segments, indices in levels:

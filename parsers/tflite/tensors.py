@@ -1,4 +1,8 @@
-"""The types, quantization and values of a subgraph's tensors."""
+"""Reads the dtypes, quantization and values of a subgraph's tensors.
+
+A constant is a view of its stored bytes where that is possible. Strings, sparse tensors and
+integers of 2 or 4 bits are expanded, and those copies count against the limits.
+"""
 
 from __future__ import annotations
 
@@ -18,15 +22,17 @@ from .sparse import densify
 
 _RESOURCE = 13
 
-# By TensorType. A resource is known here by its name, and a variant is opaque.
+# The keys are those of TensorType. A resource is known here by its name, and a variant is opaque.
+# fmt: off
 _NUMPY_TYPES = {
     0: "float32", 1: "float16", 2: "int32", 3: "uint8", 4: "int64", 5: "object", 6: "bool",
     7: "int16", 8: "complex64", 9: "int8", 10: "float64", 11: "complex128", 12: "uint64",
     _RESOURCE: "object", 14: "object", 15: "uint32", 16: "uint16", 17: "int8", 19: "int8",
     20: "uint8",
-}  # fmt: skip
+}
+# fmt: on
 _ML_TYPES = {18: "bfloat16", 21: "float8_e4m3fn", 22: "float8_e5m2"}
-# These are widened to a byte each.
+# These dtypes are widened to a byte for each element.
 _PACKED_BITS = {17: 4, 19: 2, 20: 4}
 
 
@@ -35,19 +41,21 @@ def element_type(entry: TensorEntry) -> DType:
         return np.dtype(_NUMPY_TYPES[entry.type])
     if entry.type not in _ML_TYPES:
         raise ModelError(f"the tensor '{entry.name}' has the unknown type {entry.type}")
-    import ml_dtypes  # slow to import
+    import ml_dtypes  # It is slow to import.
 
     dtype: DType = np.dtype(getattr(ml_dtypes, _ML_TYPES[entry.type]))
     return dtype
 
 
 class TensorParser:
+    """A tensor parser converts the entries of one subgraph's tensors to types and constants."""
+
     def __init__(self, file: File, subgraph: Subgraph) -> None:
         self._file = file
         self._subgraph = subgraph
 
     def declared(self, index: int) -> TensorInfo:
-        """What the file says of a tensor, with a new Symbol for each free size."""
+        """Return the type that the file gives a tensor, with a new Symbol for each free size."""
         entry = self._subgraph.tensor(index)
         sizes = entry.signature if len(entry.signature) == len(entry.shape) else entry.shape
         shape = tuple(Symbol() if size < 0 else size for size in sizes)
@@ -60,7 +68,7 @@ class TensorParser:
         return self._subgraph.tensor(index).type in _PACKED_BITS
 
     def stored(self, index: int) -> Tensor | None:
-        """The tensor as a constant, if the file holds its value."""
+        """Return the tensor as a constant, if the file holds its value."""
         entry = self._subgraph.tensor(index)
         data = self._file.contents(entry)
         if not data.size and 0 not in entry.shape and not entry.sparsity():
@@ -69,7 +77,7 @@ class TensorParser:
         return constant(self._decoded(entry, data, quantization), None, quantization, entry.name)
 
     def blank(self, index: int) -> Tensor:
-        """A constant of real zeros, with the tensor's type."""
+        """Return a constant of real zeros, with the tensor's type."""
         entry = self._subgraph.tensor(index)
         dtype = element_type(entry)
         shape = _fixed_shape(entry)
@@ -94,7 +102,7 @@ class TensorParser:
             return None
         scale, zero_point, axis = stated
         if len(entry.shape) == 1:
-            axis = 0  # some converters give a bias the axis of its weights
+            axis = 0  # Some converters give a bias the axis of its weights.
         fits = len(scale) == 1 or (axis >= 0 and entry.shape[axis : axis + 1] == scale.shape)
         if not fits or not np.isfinite(scale).all():
             raise DamageError(f"the scales of '{entry.name}' do not fit its shape and type")
@@ -109,7 +117,7 @@ class TensorParser:
         return self._decoded(entry, self._file.contents(entry), None).ravel()
 
     def _blockwise(self, entry: TensorEntry, blocks: Blocks) -> Quantization:
-        """As blocks along the last axis, with the scales repeated along the others."""
+        """Return blocks along the last axis, with the scales repeated along the other axes."""
         shape = _fixed_shape(entry)
         extents = _block_extents(shape, blocks)
         if not shape or len(extents) != len(shape) or min(extents) < 1:
@@ -135,7 +143,7 @@ class TensorParser:
 
 
 def _block_extents(shape: tuple[int, ...], blocks: Blocks) -> tuple[int, ...]:
-    """How many elements share a scale, along each axis."""
+    """Return how many elements share a scale along each axis."""
     if blocks.shape:
         return blocks.shape
     if not blocks.axes:
@@ -148,7 +156,7 @@ def _fixed_shape(entry: TensorEntry) -> tuple[int, ...]:
     shape = entry.shape
     if min(shape, default=0) < 0 or prod(filter(None, shape)) > 2**48:
         raise DamageError(f"the tensor '{entry.name}' has an impossible shape")
-    if 0 in shape:  # the other sizes cost the file nothing
+    if 0 in shape:  # The other sizes cost the file nothing, so they could be huge.
         check_array(shape, np.uint8, f"the tensor '{entry.name}'")
     return shape
 
@@ -179,14 +187,14 @@ def _shaped(entry: TensorEntry, flat: Array, quantization: Quantization | None) 
 
 
 def _unpack(data: Array, bits: int, dtype: DType) -> Array:
-    """The first element is in the lowest bits. The shift back extends the sign."""
+    """Unpack elements from the lowest bits up. The shift back to the right extends the sign."""
     packed = data.view(dtype)
     fields = [(packed << (8 - bits - low)) >> (8 - bits) for low in range(0, 8, bits)]
     return np.stack(fields, axis=-1).ravel()
 
 
 def _strings(data: memoryview) -> Array:
-    """Stored as a count, the offset of each string and of the end, then the text."""
+    """Decode strings, which are stored as a count, their offsets and the end's, then the text."""
     count = int.from_bytes(data[:4], "little")
     offsets = np.frombuffer(span(data, 4, 4 * (count + 1)), np.int32).tolist() if count else []
     if offsets != sorted(offsets) or not all(0 <= offset <= len(data) for offset in offsets):

@@ -28,7 +28,7 @@ _CHUNK = 32
 
 
 def structure_of(data):
-    """Roughly where the tables and names lie. Weights have few zeros, small numbers or letters."""
+    """Guess where the tables and names lie: weights have few zeros, small numbers or letters."""
     chunks = np.frombuffer(data, np.uint8, len(data) // _CHUNK * _CHUNK).reshape(-1, _CHUNK)
     small, letters = (chunks < 32).mean(1), ((chunks >= 46) & (chunks < 123)).mean(1)
     plain = (small + letters > 0.9) & (chunks.max(1) > 0) & (small > 0.05)
@@ -62,7 +62,7 @@ def _child(model, log):
 
 
 def outcome(model, log):
-    """If all is well, it is a result or a refusal."""
+    """Run a model in a child process, and return "result" or "refusal" if all is well."""
     sys.stdout.flush()
     if not (child := os.fork()):
         _child(model, log)

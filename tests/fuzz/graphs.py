@@ -1,4 +1,4 @@
-"""Checks many random graphs. Usage: python tests/fuzz/graphs.py COUNT [FIRST_SEED]"""
+"""Checks many random graphs: `python tests/fuzz/graphs.py COUNT [FIRST_SEED]`."""
 
 import sys
 import warnings

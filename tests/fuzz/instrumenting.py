@@ -1,4 +1,8 @@
-"""Coverage for the fuzzers. Atheris' import hook misses what an editable install's loader loads."""
+"""Adds coverage tracing for the fuzzers.
+
+Atheris' import hook misses what an editable install's loader loads, so the functions are
+instrumented after they are imported.
+"""
 
 import gc
 import importlib
@@ -9,7 +13,7 @@ import atheris
 
 
 def instrument(*packages):
-    """Their functions, with those of the modules that would be imported on demand."""
+    """Instrument the packages' functions, with those of modules that are imported on demand."""
     for package in map(importlib.import_module, packages):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if "opencl" not in module.name:

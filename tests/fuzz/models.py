@@ -5,7 +5,7 @@ import random
 import sys
 import warnings
 
-os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each of its threads takes address space
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Each of its threads takes address space.
 
 import atheris
 import trial
@@ -31,7 +31,7 @@ def main(format, *flags):
 
 
 def _try(data):
-    trial.try_model(data)  # libFuzzer gives a meaning to what is returned
+    trial.try_model(data)  # The result is dropped, since libFuzzer gives it a meaning.
 
 
 if __name__ == "__main__":

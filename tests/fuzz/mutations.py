@@ -1,4 +1,4 @@
-"""Changes to a model that keep its structure, and so get past the first checks of a parser."""
+"""Mutates a model but keeps its structure, so that it gets past a parser's first checks."""
 
 import math
 
@@ -25,12 +25,12 @@ def real(rng):
     return rng.choice([*FLOATS, math.nan])
 
 
-def overwrite(data, rng, places=None):
-    """One aligned number becomes a boundary value, or one byte changes."""
+def overwrite(data, rng, offsets=None):
+    """Replace one aligned number with a boundary value, or flip one of its bits."""
     if not data:
         return data
     width = rng.choice([1, 1, 2, 4, 4, 4, 4, 8])
-    at = rng.choice(places or range(len(data))) // width * width
+    at = rng.choice(offsets or range(len(data))) // width * width
     old = int.from_bytes(data[at : at + width], "little")
     new = old ^ 1 << rng.randrange(8 * width) if rng.random() < 0.3 else integer(rng, old)
     word = (new % 256**width).to_bytes(width, "little")
@@ -54,7 +54,7 @@ def _edit_list(items, rng, new):
 
 
 def _edit_array(array, rng):
-    """Another element, shape or type."""
+    """Return the array with another element, shape or dtype."""
     choice = rng.randrange(4)
     if choice == 0:
         shape = _edit_list(list(array.shape), rng, lambda _: rng.randrange(5))
@@ -100,7 +100,7 @@ def _edit_field(message, rng, words):
 
 
 def _add_attribute(node, rng):
-    """One that the standard gives this operator."""
+    """Set an attribute that the standard gives this operator."""
     name, kind = rng.choice(sorted(onnx.defs.get_schema(node.op_type).attributes.items()))
     value = {
         "INT": integer(rng),
@@ -114,7 +114,7 @@ def _add_attribute(node, rng):
 
 
 def _append_node(graph, rng, operators):
-    """So that the optimizer and the planner meet pairs of operators."""
+    """Append a node, so that the optimizer and the planner meet pairs of operators."""
     output = rng.choice(graph.output)
     known = [entry.name for entry in (*graph.input, *graph.initializer, *graph.output)]
     operator = rng.choice(operators)
@@ -124,7 +124,7 @@ def _append_node(graph, rng, operators):
 
 
 def _loosen(declared, rng):
-    """So that a check that needs a size or a rank is put off until the run."""
+    """Free a size or a rank, so that a check that needs it is put off until the run."""
     if rng.random() < 0.5:
         declared.ClearField("shape")
     else:
@@ -167,7 +167,7 @@ def _tables(table):
 
 
 def _edit_tensor(model, tensor, rng):
-    """A constant's data changes with its shape and type."""
+    """Edit a tensor, so that a constant's data changes with its shape and dtype."""
     buffer = model.buffers[tensor.buffer]
     names = {number: name for name, number in vars(schema.TensorType).items()}
     shape = [] if tensor.shape is None else list(tensor.shape)
@@ -216,7 +216,7 @@ def _edit_tflite(model, rng):
 
 
 def unpack_tflite(data):
-    """The schema's reader believes every count, so one that is too large is refused first."""
+    """Unpack a model, but refuse a count that is too large, which the schema's reader believes."""
 
     def length(table, offset):
         count = original(table, offset)
@@ -257,10 +257,10 @@ def mutate(format, data, rng):
             try:
                 with np.errstate(all="ignore"):
                     edit(model, rng)
-            except Exception:  # the edit does not suit this model, so another is drawn
+            except Exception:  # The edit does not suit this model, so another is drawn.
                 continue
             if not (wanted := wanted - 1):
                 break
         return pack(model)
-    except Exception:  # too damaged to take apart, or to put together
+    except Exception:  # It is too damaged to take apart, or to put together.
         return overwrite(data, rng)

@@ -38,7 +38,10 @@ def keep_opened_models(folder):
 
 
 def keep_node_suite(folder):
-    """With constants for all inputs but the first, since random axes and sizes get nowhere."""
+    """Keep the cases of ONNX's node suite, most with constants for all inputs but the first.
+
+    Random axes and sizes would get nowhere.
+    """
     from onnx.backend.test.loader import load_model_tests
 
     sys.path.insert(0, str(TESTS / "parsers" / "onnx"))

@@ -15,7 +15,7 @@ import traceback
 import warnings
 from pathlib import Path
 
-os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each of its threads takes address space
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Each of its threads takes address space.
 
 from mutations import mutate
 from trial import cap_memory, try_model
@@ -40,7 +40,7 @@ def _keep(findings, data, kind, details):
 
 
 def keep_finding(findings, data, error):
-    """The first model for each type of exception and the line of nncli that raised it."""
+    """Keep the first model for each type of exception and the line of nncli that raised it."""
     frames = traceback.extract_tb(error.__traceback__)
     last = [f for f in frames if re.search(r"\b(nncli|runtime)/|trial", f.filename)][-1]
     kind = f"{type(error).__name__} {Path(last.filename).stem} {last.name} {last.lineno}"
@@ -54,7 +54,7 @@ def _work(corpus, findings, deadline):
     faulthandler.enable(log := (findings / "last.txt").open("w"))
     while time.time() < deadline:
         data = rng.choice(corpus)
-        for _ in range(8):  # a mutant that still runs is mutated further
+        for _ in range(8):  # A mutant that still runs is mutated further.
             mutant = mutate("tflite" if data[4:8] == b"TFL3" else "onnx", data, rng)
             (findings / "last").write_bytes(mutant)
             faulthandler.dump_traceback_later(STUCK_SECONDS, exit=True, file=log)

@@ -1,4 +1,4 @@
-"""Gives each layer of a corpus every element type, and an empty axis in every place.
+"""Gives each layer of a corpus every dtype, and makes each axis of its inputs empty.
 
 Usage: python tests/fuzz/sweep.py CORPUS... Mutation reaches these cases only rarely.
 """
@@ -29,7 +29,7 @@ TYPES += map(np.dtype, [ml_dtypes.int4, ml_dtypes.bfloat16, ml_dtypes.float8_e5m
 
 
 def layers_in(folders):
-    """Each kind of node once for each of its first few sets of parameters, with its inputs."""
+    """Yield a node of each kind for each of its first few sets of parameters."""
     seen = {}
     for path in (path for folder in folders for path in sorted(Path(folder).iterdir())):
         try:
@@ -49,7 +49,7 @@ def layers_in(folders):
 
 
 def variants(node):
-    """Lists of (array, quantization, is_constant), or None for an omitted input."""
+    """Yield lists of inputs, each (array, quantization, is_constant) or None if omitted."""
     given = [
         t
         and (
@@ -59,24 +59,24 @@ def variants(node):
         )
         for t in node.inputs
     ]
-    places = [at for at, one in enumerate(given) if one]
+    present = [at for at, one in enumerate(given) if one]
 
     def changed(change, chosen):
         return [
             (*change(*one[:2]), one[2]) if at in chosen else one for at, one in enumerate(given)
         ]
 
-    alike = [at for at in places if given[at][0].dtype == given[places[0]][0].dtype]
-    for chosen in {*((at,) for at in places), tuple(alike)}:
+    alike = [at for at in present if given[at][0].dtype == given[present[0]][0].dtype]
+    for chosen in {*((at,) for at in present), tuple(alike)}:
         for dtype in TYPES:
             yield changed(lambda x, _, dtype=dtype: (converted(x, dtype), None), chosen)
         yield changed(lambda x, _: (converted(x, np.dtype("i1")), Quantization.of(0.5, 1)), chosen)
-    for at in places:
+    for at in present:
         for axis, size in enumerate(given[at][0].shape):
             yield changed(
                 lambda x, q, axis=axis: (x.take([], axis), q and Quantization.of(1)), [at]
             )
-            yield changed(lambda x, q, n=size: (_without(x, n), q and Quantization.of(1)), places)
+            yield changed(lambda x, q, n=size: (_without(x, n), q and Quantization.of(1)), present)
 
 
 def converted(x, dtype):

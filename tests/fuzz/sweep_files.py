@@ -1,4 +1,4 @@
-"""Gives each tensor in a corpus every element type and several shapes, and omits each input.
+"""Gives each tensor in a corpus every dtype and several shapes, and omits each input.
 
 Usage: python tests/fuzz/sweep_files.py CORPUS FINDINGS. It reaches the parsers' own checks, and
 control flow, which sweep.py does not.
@@ -12,7 +12,7 @@ import sys
 import warnings
 from pathlib import Path
 
-os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each of its threads takes address space
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Each of its threads takes address space.
 
 import ml_dtypes
 import numpy as np
@@ -39,7 +39,7 @@ def other_arrays(array):
 
 
 def _edit_onnx(message):
-    """Changes it in place, and yields after each change."""
+    """Change the message in place, and yield after each change."""
     if isinstance(message, onnx.TensorProto) and message.data_location == message.DEFAULT:
         for array in other_arrays(onnx.numpy_helper.to_array(message)):
             yield message.CopyFrom(onnx.numpy_helper.from_array(array, message.name))
@@ -63,7 +63,10 @@ def _edit_onnx(message):
 
 
 def onnx_variants(data):
-    """Also with no declared ranks, which puts some checks off until the weights are packed."""
+    """Yield each variant with and without declared ranks.
+
+    Without them, some checks are put off until the weights are packed.
+    """
     declared, unranked = (onnx.ModelProto.FromString(data) for _ in range(2))
     for port in unranked.graph.input:
         if port.type.HasField("tensor_type"):
@@ -113,7 +116,7 @@ def tflite_variants(data):
 
 
 def kind_of(data):
-    """Models with the same operators and types have much the same variants."""
+    """Return a model's operators and dtypes, since models that share them have similar variants."""
     if data[4:8] == b"TFL3":
         model = unpack_tflite(data)
         codes = {(code.builtinCode, code.customCode) for code in model.operatorCodes or []}
@@ -130,7 +133,7 @@ def main(corpus, findings):
     for data in sorted((path.read_bytes() for path in corpus.iterdir()), key=len):
         try:
             kind = kind_of(data)
-        except (struct.error, ValueError, TypeError, DecodeError):  # a damaged seed
+        except (struct.error, ValueError, TypeError, DecodeError):  # The seed is damaged.
             continue
         if kind in seen or not try_model(data):
             continue

@@ -1,4 +1,4 @@
-"""A short, seeded turn of the harnesses."""
+"""Runs the fuzzing harnesses briefly and with fixed seeds, so that they keep working."""
 
 import random
 import subprocess
@@ -58,7 +58,8 @@ def test_a_mutant_runs_or_is_refused(format, build):
     seeds, rng = build(), random.Random(0)
     assert all(map(try_model, seeds))
     ran = sum(try_model(mutate(format, rng.choice(seeds), rng)) for _ in range(MUTANTS))
-    assert MUTANTS / 10 < ran < MUTANTS  # the mutants get past the parser, and are not all harmless
+    # The mutants get past the parser, and are not all harmless.
+    assert MUTANTS / 10 < ran < MUTANTS
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it caps the address space")

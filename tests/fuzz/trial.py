@@ -1,4 +1,4 @@
-"""One model's trial: it is loaded and run once, under limits that keep that quick."""
+"""Loads and runs one model once, under limits that keep that quick."""
 
 import os
 import resource
@@ -32,7 +32,7 @@ def cap_memory(size):
 
 @contextmanager
 def little_more_memory():
-    """For taking a damaged file apart: the schema's own reader believes any length."""
+    """Cap memory while a damaged file is unpacked, as the schema's reader believes any length."""
     limits = resource.getrlimit(resource.RLIMIT_AS)
     used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (min(used + 2**28, limits[0]), limits[1]))
@@ -43,15 +43,15 @@ def little_more_memory():
 
 
 def try_model(data, strict=False):
-    """Whether it ran. Whatever this raises is a finding.
+    """Return whether the model ran. Whatever this raises is a finding.
 
     With `strict`, so is a refusal for lack of memory, which one of the limits should have foreseen.
     """
     path = Path(_FOLDER.name) / f"model{os.getpid()}"
-    path.unlink(missing_ok=True)  # the last network may still have it mapped
+    path.unlink(missing_ok=True)  # The last network may still have it open.
     path.write_bytes(data)
     ignored, hook = [], sys.unraisablehook
-    sys.unraisablehook = ignored.append  # what Cython prints, and then goes on
+    sys.unraisablehook = ignored.append  # Cython prints these errors, and then goes on.
     try:
         with warnings.catch_warnings(action="ignore"), enforcing(Limits(**LIMITS)):
             warnings.simplefilter("error", InternalWarning)

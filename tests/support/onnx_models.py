@@ -13,7 +13,7 @@ MICROSOFT = "com.microsoft"
 
 
 class Fixed:
-    """Marks an input of `single_node` as an initializer."""
+    """A fixed input of `single_node` becomes an initializer."""
 
     def __init__(self, value, dtype=None):
         self.value = np.asarray(value, dtype)
@@ -29,7 +29,7 @@ def codes(dtype, *shape):
 
 
 def declare(name, array, shapes="static"):
-    """`shapes` is "static", "free" for unknown sizes, or "unranked"."""
+    """Declare an input. `shapes` is "static", "free" for unknown sizes, or "unranked"."""
     shape = {"static": array.shape, "free": [None] * array.ndim, "unranked": None}[shapes]
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)
 
@@ -48,7 +48,7 @@ def make_model(nodes, feeds, outputs, constants=None, opset=21, shapes="static",
 
 
 def single_node(operator, *inputs, version=21, outputs=1, shapes="static", **attributes):
-    """A model and its feeds. An input is an array, Fixed, or None for an omitted one."""
+    """Return a model and its feeds. An input is an array, Fixed, or None for an omitted one."""
     names = ["" if value is None else f"in{index}" for index, value in enumerate(inputs)]
     given = dict(zip(names, inputs, strict=True))
     feeds = {name: v for name, v in given.items() if isinstance(v, np.ndarray)}
@@ -59,7 +59,7 @@ def single_node(operator, *inputs, version=21, outputs=1, shapes="static", **att
 
 
 def save(model, folder):
-    """`model` may be in ONNX's text syntax."""
+    """Save a model, which may be in ONNX's text syntax, and return its path."""
     path = folder / "model.onnx"
     onnx.save(onnx.parser.parse_model(model) if isinstance(model, str) else model, path)
     return path
@@ -74,14 +74,14 @@ def run_peer(model, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    # Without this, its byte products saturate on processors that lack VNNI.
+    # Without this, its int8 GEMMs saturate on processors that lack VNNI.
     options.add_session_config_entry("session.x64quantprecision", "1")
     model = onnx.parser.parse_model(model) if isinstance(model, str) else model
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
 def assert_agrees(model, feeds, folder, atol=1e-5):
-    """With ONNX Runtime, optimized or not."""
+    """Assert that nncli agrees with ONNX Runtime, with the optimizer off and on."""
     expected = run_peer(model, feeds)
     for optimize in (False, True):
         for got, wanted in zip(run(model, feeds, folder, optimize), expected, strict=True):

@@ -34,13 +34,14 @@ class Tensor:
     zero: object = 0
     axis: int = 0
     name: str | None = None
-    # Further fields of the schema's tensor, and blockwise quantization as (scales, block size).
+    # These are further fields of the schema's tensor, and blockwise quantization as (scales, block
+    # size).
     extra: dict = field(default_factory=dict)
     blocks: tuple | None = None
 
 
 def _array(value):
-    """Python's numbers become 32-bit."""
+    """Return a value as an array, in which Python's numbers become 32-bit."""
     array = np.asarray(value)
     if isinstance(value, np.ndarray | np.generic) or array.dtype.kind not in "if":
         return array
@@ -85,7 +86,7 @@ def codes(*shape, dtype=np.int8):
 
 
 def options(kind, **fields):
-    """The fields are named as in the schema."""
+    """Return a table of options, whose fields are named as in the schema."""
     table = getattr(schema, f"{kind}OptionsT")()
     for name, value in fields.items():
         first, *rest = name.split("_")
@@ -96,7 +97,10 @@ def options(kind, **fields):
 
 
 class Op:
-    """An input that is no Tensor is a constant. `settings` of a custom operator: dict or bytes."""
+    """An op is one operator, and any of its inputs that is no Tensor becomes a constant.
+
+    The `settings` of a custom operator are a dict or bytes.
+    """
 
     def __init__(self, name, inputs, outputs=None, settings=None, intermediates=()):
         self.name, self.settings, self.intermediates = name, settings, intermediates
@@ -106,7 +110,7 @@ class Op:
 
 
 class Graph:
-    """By default it takes the tensors that are fed, and gives the last operator's outputs."""
+    """A graph by default takes the tensors that are fed, and gives its last operator's outputs."""
 
     def __init__(self, *ops, inputs=None, outputs=None):
         self.ops = ops
@@ -168,7 +172,7 @@ def _operator(model, graph, op):
     code = _filled(
         schema.OperatorCodeT(), builtinCode=number, deprecatedBuiltinCode=min(number, 127)
     )
-    code.version = 2 if op.name == "BROADCAST_TO" else 1  # LiteRT has no version 1 of it
+    code.version = 2 if op.name == "BROADCAST_TO" else 1  # LiteRT has no version 1 of it.
     model.operatorCodes.append(code)
     entry = _filled(schema.OperatorT(), opcodeIndex=len(model.operatorCodes) - 1)
     for role in ("inputs", "outputs", "intermediates"):
@@ -204,7 +208,7 @@ def _signature(key, index, graph, input_names, output_names):
 
 
 def assemble(*graphs, signatures=None, metadata=None):
-    """`signatures` maps a key to (subgraph index, input names, output names)."""
+    """Return a model. `signatures` maps a key to (subgraph index, input names, output names)."""
     model = _filled(schema.ModelT(), version=3, buffers=[schema.BufferT()], operatorCodes=[])
     model.subgraphs = [
         _filled(
@@ -259,7 +263,7 @@ def _output(interpreter, port):
 
 
 def litert(path, feeds, kernels=OpResolverType.BUILTIN_REF):
-    """The outputs of one run after another, for a list of feeds."""
+    """Return LiteRT's outputs of one run after another, for a list of feeds."""
     interpreter = Interpreter(str(path), experimental_op_resolver_type=kernels)
     inputs = {port["name"]: port["index"] for port in interpreter.get_input_details()}
     for name, value in feeds[0].items():
@@ -276,7 +280,7 @@ def litert(path, feeds, kernels=OpResolverType.BUILTIN_REF):
 
 
 def assert_same(got, expected, steps=0):
-    """Integers may differ by `steps`."""
+    """Assert that the outputs agree, where integers may differ by `steps`."""
     for one, wanted in zip(got, expected, strict=True):
         assert (one.dtype, one.shape) == (wanted.dtype, wanted.shape)
         if wanted.dtype.kind in "fc":
@@ -286,7 +290,10 @@ def assert_same(got, expected, steps=0):
 
 
 def check(*graphs, feeds=None, steps=0, kernels=OpResolverType.BUILTIN_REF, **how):
-    """nncli agrees with LiteRT over two runs: as parsed, and optimized on the default backends."""
+    """Assert that nncli agrees with LiteRT over two runs, both as parsed and optimized.
+
+    The parsed graph runs on the reference backend, and the optimized one on the default ones.
+    """
     path, feeds = save(*graphs), feeds or [graphs[0].feeds] * 2
     expected = litert(path, feeds, kernels)
     for network in (load(path, False, backends=("reference",), **how), load(path, **how)):
@@ -295,10 +302,10 @@ def check(*graphs, feeds=None, steps=0, kernels=OpResolverType.BUILTIN_REF, **ho
 
 
 def check_against_tflite_micro(graph):
-    """Its Python build exists for few platforms, so it is used only where it is installed."""
+    """Compare with TFLite Micro, or skip, since its Python build exists for few platforms."""
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
     (got,) = run(graph, micro=True)
-    graph.outputs[0].shape = got.shape  # it infers no shapes
+    graph.outputs[0].shape = got.shape  # TFLite Micro infers no shapes.
     interpreter = runtime.Interpreter.from_file(str(save(graph)), arena_size=2**20)
     for index, value in enumerate(graph.feeds.values()):
         interpreter.set_input(value, index)

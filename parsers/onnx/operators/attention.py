@@ -1,6 +1,7 @@
-"""The transformer blocks that ONNX Runtime's optimizer fuses, taken apart into common layers.
+"""Converts the attention and rotary operators that ONNX Runtime's optimizer fuses.
 
-Heads are [batch, heads, positions, size].
+They are taken apart into the same matmuls and softmax that a file would spell out, so one pass of a
+backend fuses attention in either form. Heads have the shape [batch, heads, positions, size].
 """
 
 from collections.abc import Sequence
@@ -20,30 +21,36 @@ _MASKED = -10000.0
 
 
 def to_heads(net: Builder, x: Tensor, heads: int) -> Tensor:
+    """Split [batch, positions, features] into heads."""
     size = net.divide(net.size_of(x, 2), heads)
     return net.transpose(net.reshape(x, 0, 0, heads, size), (0, 2, 1, 3))
 
 
 def from_heads(net: Builder, x: Tensor) -> Tensor:
+    """Join heads into [batch, positions, features]."""
     width = net.times(net.size_of(x, 1), net.size_of(x, 3))
     return net.reshape(net.transpose(x, (0, 2, 1, 3)), 0, 0, width)
 
 
 def scores_of(net: Builder, query: Tensor, key: Tensor, scale: float) -> Tensor:
+    """Return the scaled dot products. A scale of 0 means the inverse root of the head size."""
     product = matmul(net, query, net.swap_last(key))
     return net.times(product, scale or max(query.static_size(3), 1) ** -0.5)
 
 
 def _visible_keys(net: Builder, mask: Tensor, key: Tensor) -> Tensor:
-    """The mask is flags for each key, or each sequence's end and then perhaps its start."""
+    """Return which keys a mask lets the queries see.
+
+    The mask has a flag for each key, or else each sequence's end and then perhaps its start.
+    """
     if mask.rank > 1:
         covered(mask.rank < 4, "a mask of rank 4")
         return net.unsqueeze(net.binary(Op.GREATER, mask, 0), *range(1, 5 - mask.rank))
     bounds = net.reshape(net.cast(mask, INT64), -1, net.size_of(key, 0), 1, 1, 1)
-    places = net.count_up(net.size_of(key, 2))
+    positions = net.count_up(net.size_of(key, 2))
     starts = net.reduce(Reduction.SUM, net.cut(bounds, 0, 1, 2), [0], keep=False)
-    before_end = net.binary(Op.LESS, places, net.take(bounds, 0))
-    return net.binary(Op.AND, before_end, net.binary(Op.GREATER_EQUAL, places, starts))
+    before_end = net.binary(Op.LESS, positions, net.take(bounds, 0))
+    return net.binary(Op.AND, before_end, net.binary(Op.GREATER_EQUAL, positions, starts))
 
 
 def _attend(
@@ -59,18 +66,20 @@ def _attend(
     mask_filter_value: float = _MASKED,
     unidirectional: int = 0,
 ) -> Tensor:
-    # Before the scores, since a part of it on another backend would stand between the products.
+    """Add scaled dot-product attention, and return its result with the heads joined."""
+    # The mask comes before the scores, since a part of it on another backend would otherwise stand
+    # between the two matmuls.
     penalty = mask and net.where(_visible_keys(net, mask, key), like(query, 0), mask_filter_value)
     scores = net.plus(net.plus(scores_of(net, query, key, scale), bias), penalty)
     if unidirectional:
-        places = net.count_up(net.size_of(key, 2))
+        key_positions = net.count_up(net.size_of(key, 2))
         steps = net.size_of(query, 2)
-        own = net.count_up(steps)
+        query_positions = net.count_up(steps)
         # As in ONNX Runtime, the last query sees every key, however many of them are new.
-        is_last = net.binary(Op.EQUAL, own, net.minus(steps, 1))
-        own = net.plus(own, past and net.size_of(past, -2))
-        own = net.unsqueeze(net.where(is_last, net.size_of(key, 2), own), 1)
-        scores = net.where(net.binary(Op.LESS_EQUAL, places, own), scores, -inf)
+        is_last = net.binary(Op.EQUAL, query_positions, net.minus(steps, 1))
+        query_positions = net.plus(query_positions, past and net.size_of(past, -2))
+        query_positions = net.unsqueeze(net.where(is_last, net.size_of(key, 2), query_positions), 1)
+        scores = net.where(net.binary(Op.LESS_EQUAL, key_positions, query_positions), scores, -inf)
     return from_heads(net, matmul(net, net.add(layers.Softmax(), scores), value))
 
 
@@ -101,7 +110,7 @@ def _self_attention(
     return [result, net.concat([net.unsqueeze(key, 0), net.unsqueeze(value, 0)])]
 
 
-# The rotation itself is refused.
+# The rotation itself is refused, so its width cannot matter.
 @operator(
     MICROSOFT + "Attention", shares=(_self_attention, _attend), ignores=("rotary_embedding_dim",)
 )
@@ -163,14 +172,15 @@ def multi_head_attention(
         raise UnsupportedFormError("nncli does not cover keys and values packed into one tensor")
 
     def heads(x: Tensor, start: int) -> Tensor:
-        if x.rank == 4:  # a cache of cross attention, whose bias is in it already
+        if x.rank == 4:  # This is the KV cache of cross attention, which has its bias already.
             return x
         share = bias and net.cut(bias, 0, start, start + x.static_size(2))
         return to_heads(net, net.plus(x, share), num_heads)
 
     width = query.static_size(2)
     query, key, value = heads(query, 0), heads(key, width), heads(value, 2 * width)
-    if used and past_key and past_value:  # caches of a fixed size, of which so much is in use
+    # The KV caches have a fixed size, and `used` positions are filled.
+    if used and past_key and past_value:
         covered(not beams or beams.static_size(1) == 1, "a cache that several beams share")
         used = net.cast(net.scalar(used), INT64)
         starts, end = net.expand(used, net.size_of(key, 0)), net.plus(used, net.size_of(key, 2))
@@ -186,33 +196,36 @@ def multi_head_attention(
 
 
 def rotated(
-    net: Builder, x: Tensor, places: Tensor, cosines: Tensor, sines: Tensor, interleaved: int
+    net: Builder, x: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor, interleaved: int
 ) -> Tensor:
-    """Turns pairs of each head's first features by the angles of `places` [batch, positions]."""
+    """Rotate pairs of each head's first features, as a rotary position embedding (RoPE) does.
+
+    `positions` has the shape [batch, positions], and picks the rows of the tables of angles.
+    """
     pairs, size = cosines.static_size(1), x.static_size(3)
     require(2 * pairs <= size, "the tables of angles are wider than a head")
-    rows = (net.unsqueeze(net.take(table, places), 1) for table in (cosines, sines))
+    rows = (net.unsqueeze(net.take(table, positions), 1) for table in (cosines, sines))
     cos, sin = (net.widened(row) if x.is_float32 else row for row in rows)
     if interleaved:
         a, b = (net.cut(x, 3, start, 2 * pairs, 2) for start in (0, 1))
     else:
         a, b = (net.cut(x, 3, start, start + pairs) for start in (0, pairs))
-    turned = [
+    parts = [
         net.minus(net.times(a, cos), net.times(b, sin)),
         net.plus(net.times(a, sin), net.times(b, cos)),
     ]
     if interleaved:
-        woven = net.concat([net.unsqueeze(half, 4) for half in turned], 4)
-        turned = [net.reshape(woven, 0, 0, 0, 2 * pairs)]
+        woven = net.concat([net.unsqueeze(part, 4) for part in parts], 4)
+        parts = [net.reshape(woven, 0, 0, 0, 2 * pairs)]
     untouched = [net.cut(x, 3, 2 * pairs)] if 2 * pairs < size else []
-    return net.concat(turned + untouched, 3)
+    return net.concat(parts + untouched, 3)
 
 
 @operator(MICROSOFT + "RotaryEmbedding")
 def rotary_embedding(
     net: Builder,
     x: Tensor,
-    places: Tensor,
+    positions: Tensor,
     cosines: Tensor,
     sines: Tensor,
     *,
@@ -229,7 +242,7 @@ def rotary_embedding(
     if x.rank == 3:
         require(cosines.static_size(1), "the tables of angles are empty")
         heads = to_heads(net, x, num_heads or x.static_size(2) // (2 * cosines.static_size(1)))
-    if places.rank < 2:  # only the first position is given
-        places = net.unsqueeze(net.plus(net.count_up(net.size_of(heads, 2)), places), 0)
-    turned = rotated(net, heads, places, cosines, sines, interleaved)
-    return from_heads(net, turned) if x.rank == 3 else turned
+    if positions.rank < 2:  # Only the first position is given.
+        positions = net.unsqueeze(net.plus(net.count_up(net.size_of(heads, 2)), positions), 0)
+    result = rotated(net, heads, positions, cosines, sines, interleaved)
+    return from_heads(net, result) if x.rank == 3 else result

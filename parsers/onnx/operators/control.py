@@ -1,4 +1,8 @@
-"""If, Loop and Scan."""
+"""Converts If, Loop and Scan into layers with subgraphs.
+
+The outer tensors that a subgraph reads by name become explicit inputs, its captures. A Scan becomes
+a Loop that gathers one row in each iteration, so backends need only If and Loop.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
@@ -10,7 +14,7 @@ from ....runtime.network.layers.deferred import Expect
 from ..registry import covered, operator
 from ..scope import GraphAttribute
 
-# Adds layers to a builder, given its inputs and the stand-ins for the tensors around it.
+# A body adds layers to a builder, given its inputs and the stand-ins for its captures.
 _Body: TypeAlias = Callable[[Builder, list[Tensor], Mapping[Tensor, Tensor]], list[Tensor]]
 
 
@@ -32,16 +36,16 @@ def branch(
     if condition.value is not None:
         return graphs[bool(condition.number)].add_to(net, [], {})
     captures = list(dict.fromkeys(then_branch.captures + else_branch.captures))
-    networks = []
+    subgraphs = []
     for taken, graph in graphs.items():
         try:
-            networks.append(_subgraph(net, graph.add_to, [], captures))
+            subgraphs.append(_subgraph(net, graph.add_to, [], captures))
         except NodeError as error:
             # A branch that is meant for other shapes is a fault only in a run that takes it.
             cause = f"in the branch that it takes, {error.node} cannot run: {error.cause}"
             net.add_many(Expect(not taken, cause), condition)
             return graphs[not taken].add_to(net, [], {})
-    return net.add_many(layers.If(*networks), condition, *captures)
+    return net.add_many(layers.If(*subgraphs), condition, *captures)
 
 
 def _fixed_sizes(info: TensorInfo) -> list[int | None] | None:
@@ -56,7 +60,11 @@ def repeat(
     carried: Sequence[Tensor],
     captures: Sequence[Tensor],
 ) -> list[Tensor]:
-    """Build the body with the first turn's shapes, and loosen them until they hold for all."""
+    """Add a Loop whose body's shapes hold for every iteration.
+
+    The body is built with the first iteration's shapes. Sizes that it changes are freed, and it is
+    built again, until that reaches a fixed point.
+    """
     captures = list(dict.fromkeys(captures))
     flag = TensorInfo(BOOL, (1,) * len(condition.info.shape or ()) if condition else ())
     infos = [common_info(tensor.info, tensor.info) for tensor in carried]
@@ -92,12 +100,14 @@ def _over_rows(
 ) -> list[Tensor]:
     """Run the body on the states and one row after another of the scanned tensors."""
 
-    def turn(inner: Builder, inputs: list[Tensor], outer: Mapping[Tensor, Tensor]) -> list[Tensor]:
+    def iteration(
+        inner: Builder, inputs: list[Tensor], outer: Mapping[Tensor, Tensor]
+    ) -> list[Tensor]:
         index, going, *carried = inputs
         rows = [inner.take(outer[tensor], index) for tensor in scanned]
         return [going, *body(inner, carried + rows, outer)]
 
-    return repeat(net, turn, net.size_of(scanned[0], 0), None, states, [*scanned, *captures])
+    return repeat(net, iteration, net.size_of(scanned[0], 0), None, states, [*scanned, *captures])
 
 
 def _directed(net: Builder, tensors: Sequence[Tensor], reverse: Sequence[int]) -> list[Tensor]:
@@ -139,12 +149,14 @@ def scan_8(
     num_scan_inputs: int,
     directions: Sequence[int] = (),
 ) -> list[Tensor]:
-    """Every input has a batch axis first."""
+    """Convert opset 8's Scan, whose inputs all start with a batch axis, into two nested loops."""
     covered(lengths is None, "a Scan of opset 8 with sequence lengths")
     require(0 < num_scan_inputs <= len(inputs), "the number of scanned inputs is out of range")
     captures = body.captures
 
-    def one(inner: Builder, rows: list[Tensor], outer: Mapping[Tensor, Tensor]) -> list[Tensor]:
+    def scan_item(
+        inner: Builder, rows: list[Tensor], outer: Mapping[Tensor, Tensor]
+    ) -> list[Tensor]:
         def step(
             innermost: Builder, values: list[Tensor], middle: Mapping[Tensor, Tensor]
         ) -> list[Tensor]:
@@ -154,4 +166,4 @@ def scan_8(
         passed_on = [outer[tensor] for tensor in captures]
         return _over_rows(inner, step, rows[:-num_scan_inputs], scanned, passed_on)
 
-    return _over_rows(net, one, [], inputs, captures)
+    return _over_rows(net, scan_item, [], inputs, captures)

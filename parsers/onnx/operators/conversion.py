@@ -1,4 +1,7 @@
-"""Constants, and changes of type."""
+"""Converts the operators that make constants or change a dtype.
+
+A Constant, or a Cast to the same dtype, adds no layer.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +30,7 @@ def _forms(
     value_string: str = "",
     value_strings: Sequence[str] = (),
 ) -> None:
-    """The attributes that can hold a Constant's value."""
+    """Declare the attributes that can hold a Constant's value."""
 
 
 @operator("Constant", shares=(_forms,))

@@ -1,4 +1,8 @@
-"""Convolution and pooling. ONNX is channels-first, so each layer sits between two transposes."""
+"""Converts convolutions and pools.
+
+ONNX is channels-first and the layers are channels-last, so each layer sits between two transposes.
+The optimizer cancels those between neighbouring layers.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +29,7 @@ def window(
     dilations: Sequence[int] = (),
     ceil_mode: int = 0,
 ) -> Window:
-    """The attributes that all sliding windows share, for this many spatial axes."""
+    """Return the geometry that all sliding windows share, for this many spatial axes."""
     require(rank > 0, "it needs a spatial axis")
     require(auto_pad in (*_SAME, "NOTSET", "VALID", ""), f"'{auto_pad}' is not a way to pad")
     if auto_pad == "VALID" or not pads:
@@ -53,7 +57,7 @@ def convolve(
     kernel_shape: Sequence[int] = (),
     **geometry: Any,
 ) -> Tensor:
-    """With channels-last weights."""
+    """Add the convolution of a channels-first input with weights that are channels-last already."""
     rank = weights.rank
     check_kernel(kernel_shape, weights.shape[1:-1])
     layer = layers.Conv(window(rank - 2, **geometry), group)

@@ -1,4 +1,8 @@
-"""Arithmetic, logic and activations."""
+"""Converts arithmetic, logic and activations.
+
+Most map to one function of the Unary or Binary layer, and are registered from tables. The rest are
+composed of those.
+"""
 
 from functools import reduce
 from math import inf
@@ -60,7 +64,7 @@ def prelu(net: Builder, x: Tensor, slope: Tensor) -> Tensor:
 
 @operator("PRelu")
 def prelu_1(net: Builder, x: Tensor, slope: Tensor) -> Tensor:
-    """A vector of slopes has one for each channel."""
+    """Convert PRelu before opset 7, where a vector of slopes has one for each channel."""
     ones = range(1, x.rank - 1) if slope.rank == 1 else ()
     return prelu(net, x, net.unsqueeze(slope, *ones))
 
@@ -133,7 +137,7 @@ def relu(net: Builder, x: Tensor) -> Tensor:
 
 
 def _finite_range(x: Tensor) -> tuple[float, float]:
-    """What Clip's missing bounds stand for."""
+    """Return the values that Clip's missing bounds stand for."""
     largest = float(ml_dtypes.finfo(x.dtype).max) if is_float(x.dtype) else inf
     return -largest, largest
 
@@ -221,7 +225,7 @@ def quick_gelu(net: Builder, x: Tensor, *, alpha: float = 1.702) -> Tensor:
     return swish(net, x, alpha=alpha)
 
 
-# The activations that other operators name in an attribute, with their default parameters.
+# Other operators name these activations in an attribute. Each has its default parameters.
 _NAMED_ACTIVATIONS: dict[str, tuple[Function, tuple[float, ...]]] = {
     "affine": (Function.LINEAR, (1.0, 0.0)),
     "clip": (Function.CLAMP, (-inf, inf)),
@@ -236,7 +240,7 @@ _NAMED_ACTIVATIONS: dict[str, tuple[Function, tuple[float, ...]]] = {
 
 
 def named_activation(name: str, alphas: list[float], betas: list[float]) -> layers.Unary:
-    """Takes the parameters that it needs off the front of the two lists."""
+    """Return an activation's layer, and take its parameters off the front of the two lists."""
     if name.lower() == "relu":
         return layers.Unary(Function.CLAMP, 0.0, inf)
     covered(name.lower() in _NAMED_ACTIVATIONS, f"the activation {name} here")
@@ -246,7 +250,7 @@ def named_activation(name: str, alphas: list[float], betas: list[float]) -> laye
 
 
 def activated(net: Builder, x: Tensor, name: str, given: dict[str, float]) -> Tensor:
-    """By an activation's name, with any of its alpha, beta and gamma. Some take several layers."""
+    """Apply an activation by name, with any of alpha, beta and gamma. Some take several layers."""
     alpha, beta = given.get("alpha", 1.0), given.get("beta", 1.0)
     match name:
         case "Softsign":

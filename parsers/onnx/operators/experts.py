@@ -1,4 +1,9 @@
-"""Mixtures of experts. Each is a loop over the tokens that chose it, so an idle one is free."""
+"""Converts mixtures of experts (MoE).
+
+A router picks the top k experts for each token. Each expert becomes a Loop over the tokens that
+chose it, a fixed number at a time. So no shape depends on the routing, and an idle expert's weights
+are not read.
+"""
 
 from collections.abc import Callable, Sequence
 from math import inf
@@ -11,6 +16,7 @@ from ....runtime.network import (
     FLOAT32,
     INT64,
     Builder,
+    Graph,
     Tensor,
     TensorInfo,
     constant,
@@ -24,18 +30,20 @@ from ..registry import MICROSOFT, covered, operator
 from .quantization import UINT8
 from .weight_only import INT8_ACCURACY, codes_of, in_blocks
 
-# An expert's weights are read once for so many tokens.
+# An expert's weights are read once for this many tokens.
 _TOKENS_AT_ONCE = 16
 _FUNCTIONS = {
-    "relu": layers.Unary(Function.CLAMP, 0, inf), "gelu": layers.Unary(Function.GELU_TANH),
-    "silu": layers.Unary(Function.SILU), "identity": layers.Unary(Function.LINEAR, 1, 0),
-}  # fmt: skip
+    "relu": layers.Unary(Function.CLAMP, 0, inf),
+    "gelu": layers.Unary(Function.GELU_TANH),
+    "silu": layers.Unary(Function.SILU),
+    "identity": layers.Unary(Function.LINEAR, 1, 0),
+}
 
 _Activation: TypeAlias = Callable[[Builder, Tensor, Tensor | None], Tensor]
 
 
 class _Projection(NamedTuple):
-    """Each expert's weights, and all of their biases."""
+    """A projection has one weight matrix for each expert, and all of their biases."""
 
     weights: Sequence[Tensor]
     biases: Tensor | None
@@ -59,7 +67,7 @@ def _activation(
     activation_beta: float = 0.0,
     swiglu_limit_after_activation: int = 0,
 ) -> _Activation:
-    """From the first projection, and the third if there is one."""
+    """Return the function that activates the first projection, and gates the third by it."""
     covered(activation_type in (*_FUNCTIONS, "swiglu"), f"the activation '{activation_type}'")
     covered(not swiglu_limit_after_activation, "a limit after the activation")
     require(swiglu_fusion in (0, 1, 2), "its swiglu_fusion must be 0, 1 or 2")
@@ -87,7 +95,7 @@ def _activation(
 def _mixture(
     net: Builder,
     x: Tensor,
-    votes: Tensor,
+    router_logits: Tensor,
     projections: Sequence[_Projection | None],
     mixing: Tensor | None = None,
     *,
@@ -105,51 +113,57 @@ def _mixture(
         "its projections differ in their experts",
     )
     require(
-        votes.rank == 2 and votes.static_size(1) == count and 0 < k <= count,
+        router_logits.rank == 2 and router_logits.static_size(1) == count and 0 < k <= count,
         "its router does not fit its experts",
     )
-    votes = net.widened(votes)
-    _, chosen = net.add_many(indexing.TopK(1, True), votes, ints([k]))
-    shares = net.widened(mixing) if mixing else net.add(layers.Softmax(), votes)
-    # As [experts, tokens].
+    router_logits = net.widened(router_logits)
+    _, chosen = net.add_many(indexing.TopK(1, True), router_logits, ints([k]))
+    shares = net.widened(mixing) if mixing else net.add(layers.Softmax(), router_logits)
+    # From here on, the routing has the shape [experts, tokens].
     matches = net.binary(
         Op.EQUAL, net.unsqueeze(chosen, 0), ints(np.arange(count).reshape(-1, 1, 1))
     )
-    takes = net.reduce(Reduction.SUM, net.cast(matches, INT64), [2], keep=False)
-    shares = net.where(net.cast(takes, BOOL), net.swap_last(shares), 0)
+    is_routed = net.reduce(Reduction.SUM, net.cast(matches, INT64), [2], keep=False)
+    shares = net.where(net.cast(is_routed, BOOL), net.swap_last(shares), 0)
     if normalize_routing_weights:
         shares = net.divide(shares, net.reduce(Reduction.SUM, shares, [0]))
     tokens = net.size_of(rows, 0)
-    _, orders = net.add_many(indexing.TopK(1, True), takes, net.sizes(tokens))
-    counts = net.reduce(Reduction.SUM, takes, [1], keep=False)
-    turns = net.divide(net.plus(counts, _TOKENS_AT_ONCE - 1), _TOKENS_AT_ONCE)
+    _, orders = net.add_many(indexing.TopK(1, True), is_routed, net.sizes(tokens))
+    counts = net.reduce(Reduction.SUM, is_routed, [1], keep=False)
+    iterations = net.divide(net.plus(counts, _TOKENS_AT_ONCE - 1), _TOKENS_AT_ONCE)
     total = net.expand(like(rows, 0), net.shape_of(rows))
 
-    def graph(net: Builder, x: Tensor, expert: int) -> Tensor:
+    def feed_forward(net: Builder, x: Tensor, expert: int) -> Tensor:
         inner = activate(net, first.apply(net, x, expert), third and third.apply(net, x, expert))
         return last.apply(net, inner, expert)
 
     for expert in range(count):
         inputs = [total, rows, orders, shares, counts]
-        layer = layers.Loop(_turn(net.nested(), net.sources, inputs, expert, graph), 1)
-        total = net.add(layer, net.take(turns, expert), None, *inputs)
+        layer = layers.Loop(
+            _expert_body(net.nested(), net.sources, inputs, expert, feed_forward), 1
+        )
+        total = net.add(layer, net.take(iterations, expert), None, *inputs)
     return net.narrowed(net.reshape_like(total, x), x.dtype)
 
 
-def _turn(
-    net: Builder, sources: Any, outer: list[Tensor], expert: int, graph: Callable[..., Tensor]
-) -> Any:
-    """Adds one expert's share for its next few tokens."""
+def _expert_body(
+    net: Builder,
+    sources: Any,
+    outer: list[Tensor],
+    expert: int,
+    feed_forward: Callable[..., Tensor],
+) -> Graph:
+    """Build the body of an expert's Loop, which adds its share for its next few tokens."""
     net.sources = sources
-    turn, going = net.input("", TensorInfo(INT64, ())), net.input("", TensorInfo(BOOL, ()))
+    iteration, going = net.input("", TensorInfo(INT64, ())), net.input("", TensorInfo(BOOL, ()))
     total, rows, orders, shares, counts = (net.input("", tensor.info) for tensor in outer)
     ranks = net.count_up(net.binary(Op.MIN, net.size_of(rows, 0), _TOKENS_AT_ONCE))
-    ranks = net.plus(ranks, net.times(turn, _TOKENS_AT_ONCE))
-    is_own = net.binary(Op.LESS, ranks, net.take(counts, expert))
-    tokens = net.take(net.take(orders, expert), net.where(is_own, ranks, 0))
+    ranks = net.plus(ranks, net.times(iteration, _TOKENS_AT_ONCE))
+    is_routed = net.binary(Op.LESS, ranks, net.take(counts, expert))
+    tokens = net.take(net.take(orders, expert), net.where(is_routed, ranks, 0))
     weights = net.unsqueeze(net.take(net.take(shares, expert), tokens), 1)
-    results = net.times(graph(net, net.take(rows, tokens), expert), weights)
-    results = net.where(net.unsqueeze(is_own, 1), results, 0)
+    results = net.times(feed_forward(net, net.take(rows, tokens), expert), weights)
+    results = net.where(net.unsqueeze(is_routed, 1), results, 0)
     total = net.add(
         indexing.ScatterNd(indexing.Combine.ADD), total, net.unsqueeze(tokens, 1), results
     )
@@ -160,7 +174,7 @@ def _turn(
 def mixture_of_experts(
     net: Builder,
     x: Tensor,
-    votes: Tensor,
+    router_logits: Tensor,
     first: Tensor,
     first_bias: Tensor | None,
     last: Tensor,
@@ -175,14 +189,14 @@ def mixture_of_experts(
         return _Projection(matrices, biases) if weights else None
 
     projections = list(map(projection, (first, last, third), (first_bias, last_bias, third_bias)))
-    return _mixture(net, x, votes, projections, **attributes)
+    return _mixture(net, x, router_logits, projections, **attributes)
 
 
 @operator(MICROSOFT + "QMoE", shares=(_mixture, _activation))
 def quantized_mixture_of_experts(
     net: Builder,
     x: Tensor,
-    votes: Tensor,
+    router_logits: Tensor,
     first: Tensor,
     first_scales: Tensor,
     first_bias: Tensor | None,
@@ -244,11 +258,11 @@ def quantized_mixture_of_experts(
         projection(last, last_scales, last_bias, last_zeros),
         projection(third, third_scales, third_bias, third_zeros),
     ]
-    return _mixture(net, x, votes, projections, mixing, **attributes)
+    return _mixture(net, x, router_logits, projections, mixing, **attributes)
 
 
 def _zero_points(zeros: Tensor, expert: int, bits: int, units: int, blocks: int) -> Any:
-    """They are packed along their last axis."""
+    """Return one expert's zero points, which the file packs along their last axis."""
     require(
         zeros.rank in (2, 3) and expert < zeros.static_size(0),
         "it needs zero points for each expert",

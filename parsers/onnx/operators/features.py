@@ -1,4 +1,8 @@
-"""The operators of ai.onnx.ml that prepare features, and its maps."""
+"""Converts the operators of ai.onnx.ml that prepare features, or that read and make maps.
+
+Nearly all are composed of ordinary layers. A ZipMap's result stays a tensor with a list of keys,
+since no backend has maps.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +19,7 @@ from ....runtime.network import (
     constant,
     layers,
     require,
-)  # fmt: skip
+)
 from ....runtime.network.graph import like
 from ....runtime.network.layer import with_parameters
 from ....runtime.network.layers import Function, Op, Reduction
@@ -143,9 +147,13 @@ def label_encoder_1(
     default_string: str = "_Unused",
 ) -> Tensor:
     return category_mapper(
-        net, x, cats_int64s=range(len(classes_strings)), cats_strings=classes_strings,
-        default_int64=default_int64, default_string=default_string,
-    )  # fmt: skip
+        net,
+        x,
+        cats_int64s=range(len(classes_strings)),
+        cats_strings=classes_strings,
+        default_int64=default_int64,
+        default_string=default_string,
+    )
 
 
 def _one_list(tensor: Array | None, *lists: Sequence[Any]) -> Array:
@@ -211,7 +219,10 @@ def cast_map(
 
 @with_parameters
 class Maps(layers.Unsupported):
-    """Only a model's output can be these. It stays a tensor until the API hands it over."""
+    """This layer marks rows that stand for maps, which only a model's output can be.
+
+    The rows stay a tensor until the API hands them over.
+    """
 
     keys: tuple[int | str, ...]
 

@@ -1,4 +1,9 @@
-"""GroupQueryAttention: a decoder's attention, with its rotation and its cache."""
+"""Converts GroupQueryAttention: a decoder's attention, with its rotary embedding and KV cache.
+
+The usual form becomes an Append for each cache and one CausalAttention, which reads the sequences'
+lengths as data. Forms with a bias, with the scores as an output, or without a causal mask are
+spelled out in common layers.
+"""
 
 from typing import NamedTuple
 
@@ -15,31 +20,36 @@ from .matrix import matmul
 
 
 def _starts(net: Builder, lengths: Tensor, heads: Tensor) -> Tensor:
+    """Return the position of each sequence's first new token."""
     return net.binary(Op.MAX, net.minus(lengths, net.size_of(heads, 2)), 0)
 
 
-def _places(net: Builder, lengths: Tensor, heads: Tensor) -> Tensor:
-    """[batch, time]"""
+def _positions(net: Builder, lengths: Tensor, heads: Tensor) -> Tensor:
+    """Return the position of each new token, as [batch, time]."""
     return net.plus(
         net.unsqueeze(_starts(net, lengths, heads), 1), net.count_up(net.size_of(heads, 2))
     )
 
 
-def _rotation_places(net: Builder, given: Tensor, steps: Tensor, total: Tensor) -> Tensor:
-    """A first prompt counts up from the first of the given positions."""
+def _rotary_positions(net: Builder, given: Tensor, steps: Tensor, total: Tensor) -> Tensor:
+    """Return the positions to rotate by. A first prompt counts up from the first given one."""
     given = net.cast(given, INT64)
     counted = net.plus(net.count_up(steps), net.take(net.reshape(given, -1), 0))
     return net.where(net.binary(Op.EQUAL, total, steps), counted, given)
 
 
-class _Window(NamedTuple):
-    """A cache that holds the latest positions from its start, and drops several at once."""
+class _SlidingWindow(NamedTuple):
+    """A sliding window is a KV cache that holds only the latest positions, from its start.
+
+    When it is full, it drops several positions at once.
+    """
 
     net: Builder
     room: Tensor
     size: int
 
-    def held(self, lengths: Tensor) -> Tensor:
+    def filled(self, lengths: Tensor) -> Tensor:
+        """Return how many positions the cache holds for sequences of these lengths."""
         net = self.net
         dropped = net.binary(Op.MAX, net.minus(self.room, self.size - 1), 1)
         spare = net.binary(
@@ -48,11 +58,12 @@ class _Window(NamedTuple):
         return net.plus(lengths, net.times(net.binary(Op.FLOOR_DIV, spare, dropped), dropped))
 
     def kept(self, joined: Tensor, ends: Tensor, lengths: Tensor) -> Tensor:
+        """Return the part of the joined old and new positions that stays in the cache."""
         net = self.net
-        firsts = net.unsqueeze(net.minus(ends, self.held(lengths)), 1)
+        firsts = net.unsqueeze(net.minus(ends, self.filled(lengths)), 1)
         last = net.minus(net.size_of(joined, 2), 1)
-        places = net.binary(Op.MIN, net.plus(firsts, net.count_up(self.room)), last)
-        return net.add(layers.Gather(2, batch_dims=1), joined, places)
+        indices = net.binary(Op.MIN, net.plus(firsts, net.count_up(self.room)), last)
+        return net.add(layers.Gather(2, batch_dims=1), joined, indices)
 
 
 def _spelled_out(
@@ -64,36 +75,38 @@ def _spelled_out(
     bias: Tensor | None,
     causal: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """For the rarer forms. With the result come the visible scores, and their softmax."""
+    """Add attention as common layers, and return its result, the scores and their softmax."""
     query, key, value = map(net.widened, heads)
     count, groups, size = query.static_size(1), key.static_size(1), query.static_size(3)
-    places = net.count_up(net.size_of(key, 2))
+    key_positions = net.count_up(net.size_of(key, 2))
     # The query heads that share a key head become rows of one matrix.
     scores = scores_of(net, net.reshape(query, 0, groups, -1, size), key, layer.scale)
     scores = net.reshape(scores, 0, count, net.size_of(query, 2), 0)
     if cap := layer.softcap:
         scores = net.times(net.unary(Function.TANH, net.divide(scores, cap)), cap)
     if bias is not None:
-        known = net.binary(Op.MIN, places, net.minus(net.size_of(bias, 3), 1))
+        known = net.binary(Op.MIN, key_positions, net.minus(net.size_of(bias, 3), 1))
         scores = net.plus(scores, net.take(net.widened(bias), known, 3))
-    ages = net.minus(net.unsqueeze(_places(net, lengths, query), 1, 3), places)
-    visible = net.binary(Op.LESS, places, net.unsqueeze(lengths, 1, 2, 3))
+    ages = net.minus(net.unsqueeze(_positions(net, lengths, query), 1, 3), key_positions)
+    visible = net.binary(Op.LESS, key_positions, net.unsqueeze(lengths, 1, 2, 3))
     if causal:
         visible = net.binary(Op.AND, net.binary(Op.GREATER_EQUAL, ages, 0), visible)
     if layer.window is not None:
         visible = net.binary(Op.AND, visible, net.binary(Op.LESS, ages, layer.window))
-    # Finite, so that a row of padding that sees no key does not turn into NaN.
+    # The fill is finite, so that a row of padding that sees no key does not become NaN.
     masked = net.where(visible, scores, float(ml_dtypes.finfo(scores.dtype).min))
     if sinks:
         column = net.expand(net.unsqueeze(sinks, 1, 2), net.cut(net.shape_of(query), 0, 0, 3), 1)
-        shares = net.cut(net.add(layers.Softmax(), net.concat([masked, column], 3)), 3, 0, -1)
+        probabilities = net.cut(
+            net.add(layers.Softmax(), net.concat([masked, column], 3)), 3, 0, -1
+        )
     else:
-        shares = net.add(layers.Softmax(), masked)
-    mixed = matmul(net, net.reshape(shares, 0, groups, -1, 0), value)
-    return net.reshape_like(mixed, query), net.where(visible, scores, 0), shares
+        probabilities = net.add(layers.Softmax(), masked)
+    mixed = matmul(net, net.reshape(probabilities, 0, groups, -1, 0), value)
+    return net.reshape_like(mixed, query), net.where(visible, scores, 0), probabilities
 
 
-# The width goes with a quantized cache, which is refused.
+# The bit width goes with a quantized cache, which is refused.
 @operator(MICROSOFT + "GroupQueryAttention", ignores=("kv_cache_bit_width",))
 def group_query_attention(
     net: Builder,
@@ -102,11 +115,11 @@ def group_query_attention(
     value: Tensor | None,
     past_key: Tensor | None,
     past_value: Tensor | None,
-    last_places: Tensor,
+    last_positions: Tensor,
     total: Tensor,
     cosines: Tensor | None = None,
     sines: Tensor | None = None,
-    given_places: Tensor | None = None,
+    given_positions: Tensor | None = None,
     score_bias: Tensor | None = None,
     sinks: Tensor | None = None,
     key_scale: Tensor | None = None,
@@ -131,7 +144,7 @@ def group_query_attention(
     q_norm_epsilon: float = 0.0,
     k_norm_epsilon: float = 0.0,
 ) -> list[Tensor]:
-    """Each sequence has its own length, and is padded at the end.
+    """Convert attention over sequences that each have their own length, and padding at the end.
 
     A layer that shares another's cache has no new keys and values.
     """
@@ -158,27 +171,27 @@ def group_query_attention(
         normalized(key, key_norm, k_norm_epsilon),
     )
     steps, total = net.size_of(query, 2), net.cast(net.scalar(total), INT64)
-    lengths = net.plus(net.reshape(net.cast(last_places, INT64), -1), 1)
+    lengths = net.plus(net.reshape(net.cast(last_positions, INT64), -1), 1)
     has_own_length = key.shape[2] != query.shape[2]
     if do_rotary:
         if cosines is None or sines is None:
             raise LayerError("its rotation needs cosines and sines")
-        turns = (
-            _rotation_places(net, given_places, steps, total)
-            if given_places
-            else _places(net, lengths, query)
+        positions = (
+            _rotary_positions(net, given_positions, steps, total)
+            if given_positions
+            else _positions(net, lengths, query)
         )
-        query = rotated(net, query, turns, cosines, sines, rotary_interleaved)
-        turns = net.cut(turns, 1, 0, net.size_of(key, 2)) if has_own_length else turns
-        key = rotated(net, key, turns, cosines, sines, rotary_interleaved)
+        query = rotated(net, query, positions, cosines, sines, rotary_interleaved)
+        positions = net.cut(positions, 1, 0, net.size_of(key, 2)) if has_own_length else positions
+        key = rotated(net, key, positions, cosines, sines, rotary_interleaved)
     starts, ends, window = _starts(net, lengths, key if has_own_length else query), lengths, None
     room = net.binary(Op.MAX, total, net.size_of(past_key, 2)) if past_key else total
     if sliding_window_cache:
         covered(not (score_bias or qk_output), "a bias or scores with a cache of one window")
         if past_key is None or local_window_size < 1:
             raise LayerError("it needs a window, and a cache")
-        window = _Window(net, net.size_of(past_key, 2), local_window_size)
-        starts = window.held(starts)
+        window = _SlidingWindow(net, net.size_of(past_key, 2), local_window_size)
+        starts = window.filled(starts)
         ends, room = (net.plus(x, net.size_of(key, 2)) for x in (starts, window.room))
     key, value = (
         net.add(Append(window.size if window else 0), net.narrowed(new, dtype), starts, room, cache)

@@ -1,4 +1,7 @@
-"""Operators that read, write, find or make positions."""
+"""Converts the operators that gather, scatter, search or make indices.
+
+OneHot, Trilu and EyeLike have no layer of their own, and compare ranges of indices instead.
+"""
 
 from ....runtime.network import INT64, Builder, Tensor, constant, ints, require
 from ....runtime.network.graph import like
@@ -52,12 +55,12 @@ def tensor_scatter(
     rank = cache.rank
     axis = axis_of(axis, rank)
     require(axis > 0 and mode in ("linear", "circular"), "the axis or the mode is not valid")
-    places = net.unsqueeze(net.count_up(net.size_of(update, axis)), *range(1, rank - axis))
-    places = net.plus(places, starts and net.unsqueeze(starts, *range(1, rank)))
+    indices = net.unsqueeze(net.count_up(net.size_of(update, axis)), *range(1, rank - axis))
+    indices = net.plus(indices, starts and net.unsqueeze(starts, *range(1, rank)))
     if mode == "circular":
-        places = net.binary(Op.FLOOR_MOD, places, net.size_of(cache, axis))
-    places = net.expand(places, net.shape_of(update))
-    return net.add(indexing.ScatterElements(axis), cache, places, update)
+        indices = net.binary(Op.FLOOR_MOD, indices, net.size_of(cache, axis))
+    indices = net.expand(indices, net.shape_of(update))
+    return net.add(indexing.ScatterElements(axis), cache, indices, update)
 
 
 @operator("TopK")
@@ -65,7 +68,7 @@ def top_k_1(net: Builder, x: Tensor, *, k: int, axis: int = -1) -> list[Tensor]:
     return top_k(net, x, ints([k]), axis=axis)
 
 
-@operator("TopK", since=10, ignores=("sorted",))  # it permits any order
+@operator("TopK", since=10, ignores=("sorted",))  # `sorted=0` only permits any order.
 def top_k(net: Builder, x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1) -> list[Tensor]:
     return net.add_many(indexing.TopK(axis, bool(largest)), x, k)
 
@@ -86,7 +89,8 @@ def unique(net: Builder, x: Tensor, *, axis: int | None = None, sorted: int = 1)
     return net.add_many(indexing.Unique(axis, bool(sorted)), x)
 
 
-@operator("Range", MICROSOFT + "Range", ignores=("stash_type",))  # it permits less precision
+# `stash_type` only permits less precision.
+@operator("Range", MICROSOFT + "Range", ignores=("stash_type",))
 def range_(net: Builder, start: Tensor, limit: Tensor, step: Tensor | None = None) -> Tensor:
     return net.add(indexing.Range(), start, limit, step or like(start, 1))
 
@@ -131,14 +135,14 @@ def one_hot_9(
 def one_hot(
     net: Builder, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1
 ) -> Tensor:
-    """Negative indices count from the end."""
+    """Convert OneHot from opset 11 on, where negative indices count from the end."""
     indices, count = net.cast(indices, INT64), net.cast(net.scalar(depth), INT64)
     indices = net.where(net.binary(Op.LESS, indices, 0), net.plus(indices, count), indices)
     return _one_hot(net, indices, count, values, axis)
 
 
 def _diagonals(net: Builder, x: Tensor) -> Tensor:
-    """For each place in x's matrices, how far it is above the main diagonal."""
+    """Return how far each element of x's matrices lies above the main diagonal."""
     rows, columns = (net.count_up(net.size_of(x, axis)) for axis in (-2, -1))
     return net.minus(columns, net.unsqueeze(rows, 1))
 

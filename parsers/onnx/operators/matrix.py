@@ -1,4 +1,8 @@
-"""Matrix products."""
+"""Converts GEMM, matmul, Einsum and the determinant.
+
+A Gemm with constant float weights becomes a fully connected layer, whose weights a backend can pack
+at load.
+"""
 
 from string import ascii_letters
 from typing import Any
@@ -17,7 +21,7 @@ def matmul(net: Builder, a: Tensor, b: Tensor) -> Tensor:
 
 
 def is_weight(x: Tensor) -> bool:
-    """Whether it is a constant, or will be folded into one."""
+    """Return whether a tensor is a constant, or will be folded into one."""
     while x.producer is not None and x.producer.layer.pure and len(x.producer.operands) == 1:
         x = x.producer.operands[0]
     return x.value is not None
@@ -55,7 +59,8 @@ def gemm(
     else:
         product = matmul(net, a, net.swap_last(b) if trans_b else b)
     product = _scaled(net, product, alpha)
-    if c is not None and c.dtype != product.dtype:  # a fraction scaled one side of an integer sum
+    # A fractional alpha or beta has made one term of an integer sum a float.
+    if c is not None and c.dtype != product.dtype:
         product, c = net.cast(product, FLOAT32), net.cast(c, FLOAT32)
     return net.cast(net.plus(product, c), a.dtype)
 
@@ -105,7 +110,7 @@ def determinant(net: Builder, x: Tensor) -> Tensor:
 
 @operator("Einsum")
 def einsum(net: Builder, *inputs: Tensor, equation: str) -> Tensor:
-    """Spells out each ellipsis, and an implicit result."""
+    """Convert an Einsum, and spell out each ellipsis and an implicit result."""
     left, arrow, result = equation.replace(" ", "").partition("->")
     terms = left.split(",")
     require(len(terms) == len(inputs), f"the equation has {len(terms)} terms")

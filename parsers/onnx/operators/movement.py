@@ -1,4 +1,8 @@
-"""Operators that reshape, or copy elements to new places."""
+"""Converts the operators that reshape, slice, join or otherwise move elements.
+
+Later opsets take as inputs what earlier ones had as attributes. The layers take inputs, so an old
+form makes constants of its attributes.
+"""
 
 from collections.abc import Sequence
 
@@ -74,7 +78,7 @@ def split(
     parts = ints(split) if split else present(sizes)
     count = num_outputs or outputs
     if parts is not None and parts.value is not None:
-        count = parts.value.size  # the last outputs may be left unnamed
+        count = parts.value.size  # The last outputs may be left unnamed.
     return net.add_many(layers.Split(axis, count), x, parts)
 
 

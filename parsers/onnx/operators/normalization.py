@@ -1,4 +1,8 @@
-"""Normalizations and softmax."""
+"""Converts normalizations and softmax.
+
+Instance, group, layer and RMS normalization share the Normalize layer. Batch normalization becomes
+a multiplication and an addition, which the optimizer can fold into a convolution.
+"""
 
 from collections.abc import Sequence
 
@@ -11,12 +15,13 @@ from ....runtime.network.shapes import axis_of
 from ..registry import MICROSOFT, operator
 from ..tensors import to_dtype
 
-# A mean that is further from zero is taken off before the scale, or the two terms would cancel.
+# A mean that is more standard deviations from zero than this is subtracted before the scale, or the
+# two terms would cancel.
 _MOST_DEVIATIONS = 32
 
 
 def _per_channel(net: Builder, values: Tensor, x: Tensor) -> Tensor:
-    """Shaped to broadcast from the second axis of x on."""
+    """Return the values in a shape that broadcasts from the second axis of x on."""
     ones = (1,) * (x.rank - 1 - values.rank)
     if values.value is not None:
         shaped = values.numbers.reshape(values.value.shape + ones)
@@ -24,7 +29,8 @@ def _per_channel(net: Builder, values: Tensor, x: Tensor) -> Tensor:
     return net.cast(net.unsqueeze(values, *range(values.rank, x.rank - 1)), x.dtype)
 
 
-@operator("BatchNormalization", ignores=("spatial",))  # the parameters' shapes tell
+# The parameters' shapes tell what `spatial` would.
+@operator("BatchNormalization", ignores=("spatial",))
 def batch_normalization(
     net: Builder,
     x: Tensor,
@@ -77,12 +83,13 @@ def instance_normalization(
 def group_normalization_18(
     net: Builder, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
 ) -> Tensor:
-    """The scale and bias are for each group here, and for each channel from opset 21 on."""
+    """Convert opset 18's form, whose scale and bias are for each group, not each channel."""
     groups = net.reshape(x, 0, num_groups, -1)
     return net.reshape_like(instance_normalization(net, groups, scale, bias, epsilon=epsilon), x)
 
 
-@operator("GroupNormalization", since=21, ignores=("stash_type",))  # it permits less precision
+# `stash_type` only permits less precision.
+@operator("GroupNormalization", since=21, ignores=("stash_type",))
 def group_normalization(
     net: Builder, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
 ) -> Tensor:
@@ -170,7 +177,7 @@ def skip_rms_normalization(
     epsilon: float = 1e-12,
     outputs: int,
 ) -> list[Tensor]:
-    """Nothing is taken off, so its mean is zero."""
+    """Convert a residual sum and an RMS normalization, whose output for the mean is zero."""
     total = net.plus(net.plus(x, bias), skip)
     results = rms_normalization(net, total, scale, epsilon=epsilon, outputs=outputs)
     if outputs < 2:
@@ -183,7 +190,7 @@ def skip_rms_normalization(
 def mean_variance_normalization(
     net: Builder, x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Tensor:
-    """The standard's own function takes the variance as a difference, which cancels."""
+    """Center the input first, since the standard's own formula for the variance cancels."""
     centered = net.minus(x, net.reduce(Reduction.MEAN, x, axes))
     variance = net.reduce(Reduction.MEAN, net.unary(Function.SQUARE, centered), axes)
     return net.divide(centered, net.plus(net.unary(Function.SQRT, variance), epsilon))
@@ -222,7 +229,7 @@ def local_response_normalization(
 def as_rows(
     net: Builder, layer: layers.Softmax, x: Tensor, axis: int, encoding: Encoding | None = None
 ) -> Tensor:
-    """Before opset 13, all the axes from `axis` on count as one."""
+    """Add a softmax as before opset 13, where all the axes from `axis` on count as one."""
     if axis == -1 or axis_of(axis, x.rank) == x.rank - 1:
         return net.add(layer, x, encoding=encoding)
     rows = net.add(layers.Flatten(axis), x)

@@ -1,4 +1,4 @@
-"""Operators on image files."""
+"""Converts ImageDecoder, whose input is the bytes of an image file."""
 
 from ....runtime.network import Builder, Tensor
 from ....runtime.network.layers.pictures import DecodeImage

@@ -1,4 +1,8 @@
-"""The linear models and support vector machines of ai.onnx.ml, and what classifiers share."""
+"""Converts the linear models and support vector machines of ai.onnx.ml.
+
+Their coefficients become fully connected layers, so they run as GEMMs. The labels and score
+transforms that all classifiers share are here too.
+"""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -33,7 +37,10 @@ def best_label(net: Builder, scores: Tensor, labels: Tensor) -> Tensor:
 
 
 def with_opposite(net: Builder, score: Tensor, is_share: bool, transform: str) -> Tensor:
-    """Both classes' scores, from the second's. Engines disagree on the other transforms."""
+    """Return both classes' scores, given the second's.
+
+    With `is_share` they add up to 1, and otherwise to 0. Engines disagree on the other transforms.
+    """
     covered(transform in ("NONE", "LOGISTIC"), f"{transform} on one score for two classes")
     return net.concat([net.unary(Function.LINEAR, score, -1, int(is_share)), score], 1)
 
@@ -55,7 +62,7 @@ def transformed(net: Builder, scores: Tensor, name: str) -> Tensor:
 
 
 def _probit(net: Builder, shares: Tensor) -> Tensor:
-    """By Winitzki's approximation of the inverse error function, as ONNX's reference has it."""
+    """Apply probit by Winitzki's approximation of the inverse error function, as ONNX does."""
     x = net.unary(Function.LINEAR, shares, 2, -1)
     log = net.unary(Function.LOG1P, net.unary(Function.NEG, net.times(x, x)))
     middle = net.unary(Function.LINEAR, log, 0.5, 2 / (pi * 0.147))
@@ -120,7 +127,7 @@ def _kernel(
     kernel_type: str = "LINEAR",
     kernel_params: Sequence[float] = (0, 0, 0),
 ) -> Tensor:
-    """Of each row with each vector."""
+    """Return the SVM kernel function of each row with each support vector."""
     require(
         kernel_type in ("LINEAR", "POLY", "RBF", "SIGMOID"), f"there is no kernel '{kernel_type}'"
     )
@@ -149,7 +156,11 @@ def _kernel(
 def _decisions(
     net: Builder, x: Tensor, vectors: Array, weights: Array, rho: Sequence[float], **kernel: Any
 ) -> Tensor:
-    """Files list the vectors by class. Mixed, their terms cancel early, and less is rounded off."""
+    """Return the decision functions, with the support vectors in a shuffled order.
+
+    Files list the vectors by class. When they are mixed, their terms cancel early, and less is
+    rounded off.
+    """
     require(weights.shape[1] == len(vectors), "it needs a coefficient for each support vector")
     order = np.argsort(np.arange(len(vectors)) * sqrt(2) % 1)
     return _linear(net, _kernel(net, x, vectors[order], **kernel), weights.take(order, 1), rho)
@@ -197,7 +208,7 @@ def svm_classifier(
     post_transform: str = "NONE",
     **kernel: Any,
 ) -> list[Tensor]:
-    """With support vectors, each pair of classes has a score, which votes for one of the two."""
+    """Convert an SVM. With support vectors it is one-versus-one: each pair of classes votes."""
     labels = class_labels(classlabels_ints, classlabels_strings)
     count = labels.static_size(0)
     if not sum(vectors_per_class):
@@ -217,8 +228,8 @@ def svm_classifier(
     ends = list(accumulate(vectors_per_class, initial=0))
     weights, gains = (np.zeros((len(rho), n), np.float32) for n in (len(vectors), count))
     for pair, (first, second) in enumerate(combinations(range(count), 2)):
-        for own, row in ((first, second - 1), (second, first)):
-            part = slice(ends[own], ends[own + 1])
+        for class_index, row in ((first, second - 1), (second, first)):
+            part = slice(ends[class_index], ends[class_index + 1])
             weights[pair, part] = shares[row, part]
         gains[pair, [first, second]] = 1, -1
     scores = _decisions(net, x, vectors, weights, rho, **kernel)

@@ -1,4 +1,8 @@
-"""The operators that ONNX Runtime's quantizer writes."""
+"""Converts the com.microsoft operators that ONNX Runtime's quantizer writes.
+
+A QLinear operator is the ordinary layer on quantized tensors: its scales and zero points move from
+its inputs onto the tensors.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,11 +24,12 @@ from .quantization import (
 from .recurrent import lstm, run_directions
 
 
-def _on_codes(
+def _add_quantized(
     net: Builder, layer: Layer, inputs: Sequence[Tensor], scale: Tensor, zero: Tensor | None
 ) -> Tensor:
-    codes = next(tensor.dtype for tensor in inputs if tensor.quantization)
-    return stored(net, net.add(layer, *inputs, encoding=encoding_of(codes, scale, zero)))
+    """Add a layer on quantized inputs, and return the stored integers of its result."""
+    dtype = next(tensor.dtype for tensor in inputs if tensor.quantization)
+    return stored(net, net.add(layer, *inputs, encoding=encoding_of(dtype, scale, zero)))
 
 
 def _register_binary(name: str, op: Op) -> None:
@@ -41,7 +46,7 @@ def _register_binary(name: str, op: Op) -> None:
         zero: Tensor | None = None,
     ) -> Tensor:
         inputs = quantized(net, a, a_scale, a_zero), quantized(net, b, b_scale, b_zero)
-        return _on_codes(net, layers.Binary(op), inputs, scale, zero)
+        return _add_quantized(net, layers.Binary(op), inputs, scale, zero)
 
 
 _register_binary("QLinearAdd", Op.ADD)
@@ -51,7 +56,7 @@ _register_binary("QLinearMul", Op.MUL)
 def _on_one_input(
     name: str, *shares: Callable[..., Any]
 ) -> Callable[[Callable[..., Tensor]], None]:
-    """Register `function(net, x, encoding, **attributes)`, from and to quantized tensors."""
+    """Register `function(net, x, encoding, **attributes)`, which works on quantized tensors."""
 
     def register(function: Callable[..., Tensor]) -> None:
         @operator(MICROSOFT + name, shares=(*shares, function))
@@ -96,7 +101,7 @@ def qlinear_concat(net: Builder, scale: Tensor, zero: Tensor, *rest: Tensor, axi
     require(rest and len(rest) % 3 == 0, "each input needs a scale and a zero point")
     triples = zip(rest[::3], rest[1::3], rest[2::3], strict=True)
     parts = [quantized(net, *triple) for triple in triples]
-    return _on_codes(net, layers.Concat(axis), parts, scale, zero)
+    return _add_quantized(net, layers.Concat(axis), parts, scale, zero)
 
 
 @operator(MICROSOFT + "QLinearWhere")
@@ -113,7 +118,7 @@ def qlinear_where(
     zero: Tensor,
 ) -> Tensor:
     choices = quantized(net, a, a_scale, a_zero), quantized(net, b, b_scale, b_zero)
-    return _on_codes(net, layers.Select(), [condition, *choices], scale, zero)
+    return _add_quantized(net, layers.Select(), [condition, *choices], scale, zero)
 
 
 @_on_one_input("QLinearReduceMean")
@@ -155,14 +160,14 @@ def quantized_gemm(
     trans_a: int = 0,
     trans_b: int = 0,
 ) -> Tensor:
-    """Without an output scale, the result is float."""
+    """Convert QGemm, whose result is float if it has no output scale."""
     require(b.rank == 2, "it needs 2-d weights")
     a_scale = net.times(a_scale, alpha)
     a = net.swap_last(a) if trans_a else a
     if scale is not None and (c is None or c.info.shape == (b.shape[0 if trans_b else 1],)):
         weights = quantized(net, b if trans_b else net.swap_last(b), b_scale, b_zero)
         inputs = [quantized(net, a, a_scale, a_zero), weights, sums_bias(net, c, a_scale, b_scale)]
-        return _on_codes(net, layers.FullyConnected(), list(filter(None, inputs)), scale, zero)
+        return _add_quantized(net, layers.FullyConnected(), list(filter(None, inputs)), scale, zero)
     sums = matmul_integer(net, a, net.swap_last(b) if trans_b else b, a_zero, b_zero)
     real = net.times(net.cast(net.plus(sums, c), FLOAT32), net.times(a_scale, b_scale))
     if scale is None:
@@ -195,8 +200,8 @@ def dynamic_quantize_matmul(
     b_zero: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    codes, scale, zero = dynamic_quantize_linear(net, a)
-    return matmul_integer_to_float(net, codes, b, scale, b_scale, zero, b_zero, bias)
+    values, scale, zero = dynamic_quantize_linear(net, a)
+    return matmul_integer_to_float(net, values, b, scale, b_scale, zero, b_zero, bias)
 
 
 @operator(MICROSOFT + "DynamicQuantizeLSTM", shares=(lstm, run_directions))
@@ -216,16 +221,16 @@ def dynamic_quantize_lstm(
     recurrent_zero: Tensor,
     **attributes: Any,
 ) -> list[Tensor]:
-    """A float LSTM on the decoded weights, which are stored as [directions, features, gates]."""
+    """Add a float LSTM on the dequantized weights, stored as [directions, features, gates]."""
 
-    def decoded(codes: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-        require(codes.rank == 3 and codes.numbers.size, "its weights need three axes")
-        directions, _, gates = codes.static_shape
+    def dequantized(values: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+        require(values.rank == 3 and values.numbers.size, "its weights need three axes")
+        directions, _, gates = values.static_shape
         sizes = {t.numbers.size for t in (scale, zero)}
         require(sizes <= {directions, directions * gates}, "its scales do not fit its weights")
         scales, zeros = (t.numbers.reshape(directions, -1, 1) for t in (scale, zero))
-        return constant((codes.numbers.swapaxes(1, 2).astype(FLOAT32) - zeros) * scales)
+        return constant((values.numbers.swapaxes(1, 2).astype(FLOAT32) - zeros) * scales)
 
-    weights = decoded(weights, weight_scale, weight_zero)
-    recurrent = decoded(recurrent, recurrent_scale, recurrent_zero)
+    weights = dequantized(weights, weight_scale, weight_zero)
+    recurrent = dequantized(recurrent, recurrent_scale, recurrent_zero)
     return lstm(net, x, weights, recurrent, bias, lengths, hidden, memory, peepholes, **attributes)

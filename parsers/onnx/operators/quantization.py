@@ -1,4 +1,9 @@
-"""Quantization. ONNX keeps it on operators; the network keeps it on tensors."""
+"""Converts the standard's quantized operators.
+
+ONNX keeps scales and zero points on operators, and the graph keeps them on tensors. So a
+Reinterpret layer attaches them to plain integers or takes them off, and the optimizer can join the
+parts. Scales that only a run knows are spelled out as arithmetic.
+"""
 
 from typing import Any
 
@@ -31,7 +36,7 @@ UINT8: DType = np.dtype(np.uint8)
 def encoding_of(
     dtype: DType, scale: Tensor, zero: Tensor | None, axis: int | None = None, block: int = 0
 ) -> Encoding:
-    """`zero` also gives the type."""
+    """Return the encoding of these constants. A zero point's dtype takes the place of `dtype`."""
     scales = scale.numbers
     zeros = 0 if zero is None else zero.numbers
     if not block:
@@ -66,33 +71,34 @@ def _encoding_for(
 
 
 def quantized(
-    net: Builder, codes: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 0, block: int = 0
+    net: Builder, values: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 0, block: int = 0
 ) -> Tensor:
-    """Stored integers, as a quantized tensor."""
-    require(zero is None or zero.dtype == codes.dtype, "a zero point has the wrong type")
-    encoding = _encoding_for(codes, codes.dtype, scale, zero, axis, block)
-    result = net.add(layers.Reinterpret(), codes, encoding=encoding)
+    """Return stored integers as a quantized tensor."""
+    require(zero is None or zero.dtype == values.dtype, "a zero point has the wrong type")
+    encoding = _encoding_for(values, values.dtype, scale, zero, axis, block)
+    result = net.add(layers.Reinterpret(), values, encoding=encoding)
     if result.value is not None:
-        result.name = codes.name
+        result.name = values.name
     return result
 
 
 def stored(net: Builder, x: Tensor) -> Tensor:
+    """Return the stored integers of a quantized tensor."""
     return net.add(layers.Reinterpret(), x)
 
 
-def _check_codes(dtype: DType) -> None:
+def _check_quantized_dtype(dtype: DType) -> None:
     require(kind_of(dtype) in "if", f"quantized values cannot be {dtype}")
 
 
-def _is_fixed(real: DType, codes: DType, scale: Tensor, zero: Tensor | None) -> bool:
-    """Whether a Quantization can say it."""
+def _is_fixed(real: DType, dtype: DType, scale: Tensor, zero: Tensor | None) -> bool:
+    """Return whether a Quantization can express this conversion."""
     constants = scale.value is not None and (zero is None or zero.value is not None)
-    return constants and real == FLOAT32 and not is_float(codes)
+    return constants and real == FLOAT32 and not is_float(dtype)
 
 
 def _spread(net: Builder, values: Tensor, x: Tensor, axis: int, block: int) -> Tensor:
-    """Scales or zero points, shaped to broadcast against x."""
+    """Return scales or zero points in a shape that broadcasts against x."""
     if all(size == 1 for size in values.shape) or (x.rank <= 1 and axis == 1):
         return net.scalar(values)
     if block:
@@ -115,7 +121,7 @@ def quantize_linear(
     saturate: int = 1,
 ) -> Tensor:
     dtype = zero.dtype if zero else to_dtype(output_dtype) if output_dtype else UINT8
-    _check_codes(dtype)
+    _check_quantized_dtype(dtype)
     real = to_dtype(precision) if precision else scale.dtype
     real = real if is_float(real) and real.itemsize > 1 else FLOAT32
     x = net.cast(x, real)
@@ -127,8 +133,8 @@ def quantize_linear(
     zero = zero and _spread(net, net.cast(zero, FLOAT32), x, axis, block_size)
     if is_float(dtype):
         return net.add(layers.Cast(dtype, bool(saturate)), net.plus(steps, zero))
-    codes = net.plus(net.unary(Function.ROUND, steps), zero)
-    return net.cast(net.unary(Function.CLAMP, codes, *integer_range(dtype)), dtype)
+    values = net.plus(net.unary(Function.ROUND, steps), zero)
+    return net.cast(net.unary(Function.CLAMP, values, *integer_range(dtype)), dtype)
 
 
 @operator("DequantizeLinear", MICROSOFT + "DequantizeLinear")
@@ -142,11 +148,11 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    _check_codes(x.dtype)
+    _check_quantized_dtype(x.dtype)
     real = to_dtype(output_dtype) if output_dtype else scale.dtype
     if _is_fixed(FLOAT32, x.dtype, scale, zero):
-        decoded = net.add(layers.Dequantize(), quantized(net, x, scale, zero, axis, block_size))
-        return net.cast(decoded, real)
+        dequantized = net.add(layers.Dequantize(), quantized(net, x, scale, zero, axis, block_size))
+        return net.cast(dequantized, real)
     zero = zero and _spread(net, net.cast(zero, FLOAT32), x, axis, block_size)
     scale = _spread(net, net.cast(scale, FLOAT32), x, axis, block_size)
     return net.cast(net.times(net.minus(net.cast(x, FLOAT32), zero), scale), real)
@@ -157,11 +163,14 @@ def dynamic_quantize_linear(net: Builder, x: Tensor) -> list[Tensor]:
     return net.add_many(DynamicQuantize(), x)
 
 
-def _centered(net: Builder, codes: Tensor, zero: Tensor | None, trailing_axes: int = 0) -> Tensor:
-    """A vector of zero points lies along the axis that has `trailing_axes` after it."""
+def _centered(net: Builder, values: Tensor, zero: Tensor | None, trailing_axes: int = 0) -> Tensor:
+    """Return the values less their zero points, as int32.
+
+    A vector of zero points lies along the axis that has `trailing_axes` after it.
+    """
     if zero is not None and zero.rank == 1 and zero.shape != (1,):
         zero = net.unsqueeze(zero, *range(1, 1 + trailing_axes))
-    return net.minus(net.cast(codes, INT32), zero and net.cast(zero, INT32))
+    return net.minus(net.cast(values, INT32), zero and net.cast(zero, INT32))
 
 
 @operator("MatMulInteger")
@@ -185,7 +194,7 @@ def conv_integer(
 
 
 def sums_bias(net: Builder, bias: Tensor | None, x_scale: Tensor, scale: Tensor) -> Tensor | None:
-    """An int32 bias, in the unit of a product's sums."""
+    """Return an int32 bias as a quantized tensor with the scale of the accumulators."""
     if bias is None:
         return None
     unit = np.float32(x_scale.number) * scale.numbers.astype(FLOAT32)

@@ -1,4 +1,7 @@
-"""Random numbers. The standard does not fix the generator, so they differ between engines."""
+"""Converts the random operators into arithmetic on standard normal or uniform draws.
+
+The standard does not fix the generator, so the numbers differ between engines.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -25,7 +28,10 @@ def _uniform(*, low: float = 0.0, high: float = 1.0) -> tuple[float, float]:
 
 
 def _register(name: str, spread: Callable[..., tuple[float, float]]) -> None:
-    """`spread` gives the factor and the offset for a standard draw."""
+    """Register an operator and its Like form.
+
+    `spread` gives a standard draw's factor and offset.
+    """
 
     def drawn(net: Builder, shape: Tensor, to: DType, seed: float | None, **rest: float) -> Tensor:
         factor, offset = spread(**rest)
@@ -34,7 +40,7 @@ def _register(name: str, spread: Callable[..., tuple[float, float]]) -> None:
         )
 
     @operator(name, shares=(spread,))
-    def sized(
+    def of_shape(
         net: Builder,
         *,
         shape: Sequence[int],
@@ -66,7 +72,7 @@ def bernoulli(net: Builder, x: Tensor, *, dtype: int = 0, seed: float | None = N
 def multinomial(
     net: Builder, x: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
 ) -> Tensor:
-    """The largest of the logits plus Gumbel noise is a draw from their softmax."""
+    """Sample by the Gumbel-max trick: the largest logit plus noise is a draw from the softmax."""
     shape = net.sizes(net.size_of(x, 0), sample_size, net.size_of(x, 1))
     wide = np.dtype(np.float64)
     waits = net.unary(Function.NEG, net.unary(Function.LOG, _draw(net, False, shape, wide, seed)))

@@ -1,4 +1,8 @@
-"""RNN, GRU and LSTM. Each direction is one layer."""
+"""Converts RNN, GRU and LSTM.
+
+Each direction becomes one layer, with its gates in the order that the layer takes. Constant weights
+are split here, so that they stay constants.
+"""
 
 from collections.abc import Callable, Sequence
 from math import inf
@@ -14,12 +18,12 @@ from .elementwise import named_activation
 
 
 class _Direction(NamedTuple):
-    """One direction's share of the inputs."""
+    """A direction has its own share of a recurrent operator's inputs."""
 
     x: Tensor
     weights: Tensor
     recurrent: Tensor
-    biases: list[Tensor]  # of the input and of the recurrence, or none
+    biases: list[Tensor]  # These are the input's and the recurrence's, or the list is empty.
     lengths: Tensor | None
     states: list[Tensor | None]
     activations: list[layers.Unary]
@@ -64,6 +68,7 @@ def run_directions(
     hidden_size: int = 0,
     layout: int = 0,
 ) -> list[Tensor]:
+    """Call `cell` for each direction, and join the results in the operator's layout."""
     reversals = choice(
         {"forward": [False], "reverse": [True], "bidirectional": [False, True]}, direction
     )
@@ -162,11 +167,11 @@ def lstm(
     input_forget: int = 0,
     **attributes: Any,
 ) -> list[Tensor]:
-    """The file's gates are input, output, forget, cell."""
+    """Convert an LSTM, whose gates the file orders as input, output, forget, cell."""
 
     def gates(tensor: Tensor, count: int = 4) -> Tensor:
         admit, output, forget, *cell = _split(net, tensor, count)
-        if input_forget:  # one minus a sigmoid is the sigmoid of the negation
+        if input_forget:  # One minus a sigmoid is the sigmoid of the negation.
             forget = net.unary(Function.NEG, admit)
         return net.concat([admit, forget, *cell, output])
 

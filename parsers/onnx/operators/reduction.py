@@ -1,4 +1,8 @@
-"""Reductions."""
+"""Converts reductions.
+
+The Reduce layer has only sum, mean, product, minimum and maximum, so norms and logarithmic sums put
+elementwise layers around a sum.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -11,7 +15,7 @@ from ....runtime.network.shapes import axis_of
 from ....runtime.network.types import is_float
 from ..registry import operator, present
 
-# Takes the builder, the input, the axes, and whether to keep them.
+# A reducer takes the builder, the input, the axes, and whether to keep them.
 _Reducer: TypeAlias = Callable[[Builder, Tensor, Tensor | None, bool], Tensor]
 
 _DOUBLE = np.dtype(np.float64)
@@ -38,7 +42,7 @@ def _sum_between(before: Function | None, after: Function | None) -> _Reducer:
 
 
 def _log_sum_exp(net: Builder, x: Tensor, axes: Tensor | None, keep: bool) -> Tensor:
-    """Shifted by the largest element, so that no power overflows."""
+    """Shift the input by its largest element first, so that no exponential overflows."""
     real = _real(net, x)
     largest = _plain(Reduction.MAX)(net, real, axes, True)
     finite = net.binary(Op.LESS, net.unary(Function.ABS, largest), float("inf"))
@@ -74,7 +78,7 @@ def _register(name: str, reducer: _Reducer) -> None:
         noop_with_empty_axes: int = 0,
     ) -> Tensor:
         if chosen is not None and not all(isinstance(size, int) for size in chosen.shape):
-            raise Unknown  # it may turn out empty, and so mean every axis
+            raise Unknown  # The list may turn out empty, and so mean every axis.
         chosen = ints(axes) if axes else present(chosen)
         if chosen is None and noop_with_empty_axes:
             chosen = ints([])
@@ -102,8 +106,8 @@ def arg_min(
 @operator("Hardmax", since=13)
 def hardmax(net: Builder, x: Tensor, *, axis: int = -1) -> Tensor:
     axis = axis_of(axis, x.rank)
-    places = net.unsqueeze(net.count_up(net.size_of(x, axis)), *range(1, x.rank - axis))
-    return net.cast(net.binary(Op.EQUAL, arg_max(net, x, axis=axis), places), x.dtype)
+    indices = net.unsqueeze(net.count_up(net.size_of(x, axis)), *range(1, x.rank - axis))
+    return net.cast(net.binary(Op.EQUAL, arg_max(net, x, axis=axis), indices), x.dtype)
 
 
 @operator("Hardmax")

@@ -1,4 +1,8 @@
-"""Resampling."""
+"""Converts Resize and Upsample.
+
+ONNX lists a scale or size for every axis, and most stay as they are. The layer gets only those that
+change, so an image is resized channels-last like its neighbours.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -58,7 +62,7 @@ def resize(
 def _on_changing_axes(
     net: Builder, layer: layers.Resize, x: Tensor, scales: Tensor | None, sizes: Tensor | None
 ) -> Tensor:
-    """Channels-last too, where the batch and channel axes stay as they are."""
+    """Resize only the axes that change, and channels-last if the batch and channels stay."""
     changes = [True] * len(layer.axes)
     if scales is not None and scales.value is not None:
         changes = (scales.numbers.ravel() != 1).tolist()

@@ -1,4 +1,8 @@
-"""Operators that read or write an image at chosen places."""
+"""Converts the operators that read or write an image at chosen coordinates.
+
+Col2Im, MaxUnpool and DeformConv are rare, so they are composed of scatters, GridSample and a
+matmul.
+"""
 
 from collections.abc import Sequence
 from math import prod
@@ -116,12 +120,12 @@ def max_unpool(
     return net.add(layers.Reshape(), flat, shape)
 
 
-def _tap_places(sliding: Window, image: tuple[int, ...], kernel: tuple[int, ...]) -> Array:
-    """The coordinates that each tap reads at each position, as [taps, positions, axes]."""
+def _tap_coordinates(sliding: Window, image: tuple[int, ...], kernel: tuple[int, ...]) -> Array:
+    """Return the coordinates that each tap reads at each position, as [taps, positions, axes]."""
     check_array(image, bool, "the image")
     require(len(image) == len(kernel), "the image and the window need one rank")
     counts: Any = sliding.output_sizes(image, kernel)
-    check_array((*kernel, *counts, len(image)), int, "the places that a window reads")
+    check_array((*kernel, *counts, len(image)), int, "the coordinates that a window reads")
     require(min(image) > 0, "the image is empty")
     taps, positions = (np.indices(s).reshape(len(image), -1).T for s in (kernel, counts))
     before = [pair[0] for pair in sliding.pads(image, kernel)]
@@ -133,9 +137,9 @@ def columns_to_image(
     net: Builder, x: Tensor, image_shape: Tensor, block_shape: Tensor, **geometry: Any
 ) -> Tensor:
     image = image_shape.ints
-    places = _tap_places(window(len(image), **geometry), image, block_shape.ints)
-    inside = ((places >= 0) & (places < image)).all(-1)
-    flat = np.ravel_multi_index(tuple(np.moveaxis(places, -1, 0)), image, mode="clip")
+    coordinates = _tap_coordinates(window(len(image), **geometry), image, block_shape.ints)
+    inside = ((coordinates >= 0) & (coordinates < image)).all(-1)
+    flat = np.ravel_multi_index(tuple(np.moveaxis(coordinates, -1, 0)), image, mode="clip")
     # What falls into the padding goes to one spare element at the end.
     targets = constant(np.where(inside, flat, prod(image)).ravel())
     updates = net.reshape(x, 0, -1, flat.size)
@@ -145,7 +149,8 @@ def columns_to_image(
     return net.reshape(net.cut(sums, 2, 0, -1), 0, 0, *image)
 
 
-@operator("DeformConv", shares=(window,), ignores=("kernel_shape",))  # the weights tell
+# The weights' shape tells what `kernel_shape` would.
+@operator("DeformConv", shares=(window,), ignores=("kernel_shape",))
 def deformable_conv(
     net: Builder,
     x: Tensor,
@@ -158,16 +163,16 @@ def deformable_conv(
     offset_group: int = 1,
     **geometry: Any,
 ) -> Tensor:
-    """Sample what each tap sees, then mix the samples in one matrix product for each group."""
+    """Sample what each tap sees, as im2col would, and then apply one matmul for each group."""
     require(x.rank == weights.rank > 2, "the input and the weights need one rank, of 3 or more")
     require(min(group, offset_group) > 0, "the numbers of groups must be positive")
     batch, channels, *image = x.static_shape
     filters, _, *kernel = weights.static_shape
-    places = _tap_places(window(len(image), **geometry), tuple(image), tuple(kernel))
-    taps, positions, axes = places.shape
+    coordinates = _tap_coordinates(window(len(image), **geometry), tuple(image), tuple(kernel))
+    taps, positions, axes = coordinates.shape
     planes = batch * offset_group
     shifts = net.transpose(net.reshape(offsets, planes, taps, axes, positions), (0, 1, 3, 2))
-    centers = net.plus(shifts, constant(places + 0.5, x.dtype))
+    centers = net.plus(shifts, constant(coordinates + 0.5, x.dtype))
     grid = net.plus(net.times(centers, constant(2 / np.array(image), x.dtype)), -1)
     images = net.move_axis(net.reshape(x, planes, channels // offset_group, *image), 1, -1)
     layer = sampling.GridSample(Interpolation.LINEAR, sampling.Outside.ZEROS, align_corners=False)

@@ -1,4 +1,7 @@
-"""Sequences and optionals."""
+"""Converts the operators on sequences and optionals.
+
+An optional that holds a value is just that tensor, so only an empty one needs a layer.
+"""
 
 from ....runtime.network import Builder, LayerError, Tensor, TensorInfo, constant, require
 from ....runtime.network.layers import sequence

@@ -1,4 +1,7 @@
-"""Fourier transforms and filter banks."""
+"""Converts Fourier transforms and the mel filter bank.
+
+An STFT gathers its frames and takes their DFT. The mel matrix is computed here, as a constant.
+"""
 
 import numpy as np
 
@@ -47,7 +50,7 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Tensor:
-    if signal.rank == 2:  # exporters leave out the axis of the real part
+    if signal.rank == 2:  # Exporters leave out the axis of the real part.
         signal = net.unsqueeze(signal, 2)
     samples = net.size_of(signal, 1)
     length = length or (net.size_of(window, 0) if window else samples)
@@ -71,7 +74,7 @@ def mel_weight_matrix(
     *,
     output_datatype: int = 1,
 ) -> Tensor:
-    """Triangles whose corners are whole bins, evenly spaced in mel."""
+    """Return triangular filters whose corners are whole bins, evenly spaced in mel."""
     count = bands.integer
     length = dft_length.integer
     rate = sample_rate.number

@@ -1,4 +1,4 @@
-"""Operators on strings."""
+"""Converts the operators on strings, and the n-gram counts of TfIdfVectorizer."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -55,7 +55,10 @@ def tf_idf_vectorizer(
     pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
 ) -> Tensor:
-    """The pool lists the 1-grams, then the 2-grams, and so on, from the offsets `ngram_counts`."""
+    """Count the n-grams of the pool, and weigh the counts.
+
+    The pool lists the 1-grams, then the 2-grams, and so on, from the offsets `ngram_counts`.
+    """
     pool: Sequence[int | str] = pool_int64s or pool_strings
     require(
         all(0 <= a <= b for a, b in pairwise([*ngram_counts, len(pool)])),

@@ -1,4 +1,8 @@
-"""The tree ensembles of ai.onnx.ml."""
+"""Converts the tree ensembles of ai.onnx.ml.
+
+The older operators name nodes by ids, and TreeEnsemble names them by indices. Both are read into a
+Forest, which `forests.py` lays out for the Trees layer.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +16,11 @@ from ..registry import ML, choice, covered, operator
 from .predictors import TRANSFORMS, as_rows, best_label, class_labels, transformed, with_opposite
 
 _AGGREGATES = {
-    "AVERAGE": Reduction.MEAN, "SUM": Reduction.SUM, "MIN": Reduction.MIN, "MAX": Reduction.MAX,
-}  # fmt: skip
+    "AVERAGE": Reduction.MEAN,
+    "SUM": Reduction.SUM,
+    "MIN": Reduction.MIN,
+    "MAX": Reduction.MAX,
+}
 _MODES = {"LEAF": -1} | {f"BRANCH_{test.name}": test.value for test in Test}
 _HINTS = "nodes_hitrates", "nodes_hitrates_as_tensor"
 
@@ -41,8 +48,11 @@ def _by_ids(
     nodes_values_as_tensor: Array | None = None,
     nodes_missing_value_tracks_true: Sequence[int] = (),
 ) -> Forest:
-    """The older form, where a node has ids for its tree and itself. A tree's first is its root."""
-    trees, own = _integers(nodes_treeids), _integers(nodes_nodeids)
+    """Read the older form, in which a node has an id for its tree and one for itself.
+
+    A tree's first node is its root.
+    """
+    trees, ids = _integers(nodes_treeids), _integers(nodes_nodeids)
     modes = {mode: choice(_MODES, mode) for mode in set(nodes_modes)}
     columns = [
         _integers(list(map(modes.__getitem__, nodes_modes))),
@@ -50,32 +60,35 @@ def _by_ids(
         _floats(nodes_values, nodes_values_as_tensor),
         _integers(nodes_truenodeids),
         _integers(nodes_falsenodeids),
-        _integers(nodes_missing_value_tracks_true or [0] * len(own)),
+        _integers(nodes_missing_value_tracks_true or [0] * len(ids)),
     ]
     require(
-        {len(own)} == set(map(len, (trees, *columns))), "its nodes' attributes differ in length"
+        {len(ids)} == set(map(len, (trees, *columns))), "its nodes' attributes differ in length"
     )
-    require(len(own), "it has no trees")
+    require(len(ids), "it has no trees")
     require(len(set(map(len, weighted))) == 1, "its weights' attributes differ in length")
     is_branch = columns[0] >= 0
-    places = np.where(is_branch, is_branch.cumsum() - 1, ~np.arange(len(own)))
+    indices = np.where(is_branch, is_branch.cumsum() - 1, ~np.arange(len(ids)))
 
     def joined(tree: Array, node: Array) -> Array:
         require((tree >> 31 | node >> 31 == 0).all(), "an id is out of range")
         return np.asarray(tree << 32 | node)
 
-    known, firsts = np.unique(joined(trees, own), return_index=True)
-    require(len(known) == len(own), "two nodes have one id")
+    known, firsts = np.unique(joined(trees, ids), return_index=True)
+    require(len(known) == len(ids), "two nodes have one id")
 
     def find(tree: Array, node: Array) -> Array:
         at = np.searchsorted(known[:-1], wanted := joined(tree, node))
         require((known[at] == wanted).all(), "it names a node that is missing")
-        return np.asarray(places[firsts[at]])
+        return np.asarray(indices[firsts[at]])
 
     tests, features, values, if_true, if_false, tracks = (column[is_branch] for column in columns)
     children = find(trees[is_branch], if_true), find(trees[is_branch], if_false)
     leaves = ~find(_integers(weighted[0]), _integers(weighted[1]))
-    roots, targets = places[np.sort(np.unique(trees, return_index=True)[1])], _integers(weighted[2])
+    roots, targets = (
+        indices[np.sort(np.unique(trees, return_index=True)[1])],
+        _integers(weighted[2]),
+    )
     return Forest(roots, tests, features, values, *children, tracks, leaves, targets, weights)
 
 
@@ -182,12 +195,17 @@ def tree_ensemble(
     require(nodes_modes.dtype.kind in "iu", "its modes must be integers")
     require(min(tree_roots, default=0) >= 0, "a root is missing")
     forest = Forest(
-        _integers(tree_roots), _integers(nodes_modes), _integers(nodes_featureids),
-        _floats((), nodes_splits), children(nodes_truenodeids, nodes_trueleafs),
-        children(nodes_falsenodeids, nodes_falseleafs),
-        _integers(nodes_missing_value_tracks_true or [0] * nodes_modes.size),
-        np.arange(len(leaf_targetids)), _integers(leaf_targetids), _floats((), leaf_weights),
-    )  # fmt: skip
+        roots=_integers(tree_roots),
+        tests=_integers(nodes_modes),
+        features=_integers(nodes_featureids),
+        values=_floats((), nodes_splits),
+        if_true=children(nodes_truenodeids, nodes_trueleafs),
+        if_false=children(nodes_falsenodeids, nodes_falseleafs),
+        nan_is_true=_integers(nodes_missing_value_tracks_true or [0] * nodes_modes.size),
+        leaves=np.arange(len(leaf_targetids)),
+        targets=_integers(leaf_targetids),
+        weights=_floats((), leaf_weights),
+    )
     forest = _without_sets(forest, _floats((), membership_values))
     how = choice(dict(enumerate(_AGGREGATES.values())), aggregate_function)
     scores = _scores(net, x, forest, n_targets, how)
@@ -197,7 +215,7 @@ def tree_ensemble(
 
 
 def _without_sets(forest: Forest, members: Array) -> Forest:
-    """A test for membership becomes a chain of tests for equality. NaN ends each set."""
+    """Replace each test for membership with a chain of tests for equality. NaN ends each set."""
     require(len(set(map(len, forest[1:7]))) == 1, "its nodes' attributes differ in length")
     tested = np.flatnonzero(forest.tests == Test.MEMBER)
     sets = np.split(members, np.flatnonzero(np.isnan(members)) + 1)

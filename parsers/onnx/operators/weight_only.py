@@ -1,4 +1,8 @@
-"""Float arithmetic on weights that are packed in blocks of a few bits."""
+"""Converts weight-only quantization: float arithmetic on weights in blocks of 2, 4 or 8 bits.
+
+Where a Quantization can describe the weights they stay quantized, and a backend packs them in its
+own format. The others are expanded to float at load.
+"""
 
 import numpy as np
 
@@ -21,21 +25,21 @@ from ....runtime.network.types import is_float
 from ..registry import MICROSOFT, covered, operator
 from .quantization import UINT8, dequantize_linear
 
-# The level of MatMulNBits that permits an 8-bit input. Lower ones are computed in float32.
+# This level of MatMulNBits permits an int8 input. Lower ones are computed in float32.
 INT8_ACCURACY = 4
-# What the 16 codes of bitsandbytes' two formats stand for: FP4, and NormalFloat4.
+# These are what the 16 values of bitsandbytes' two formats stand for: FP4, and NormalFloat4.
 _FP4_MAGNITUDES = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
-_BNB_LEVELS = (
-    np.concatenate([_FP4_MAGNITUDES, -_FP4_MAGNITUDES]),
-    np.array([
-        -1.0, -0.69619280, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0.0,
-        0.07958030, 0.16093020, 0.24611230, 0.33791524, 0.44070983, 0.56261700, 0.72295684, 1.0,
-    ]),
-)  # fmt: skip
+# fmt: off
+_NF4_LEVELS = np.array([
+    -1.0, -0.69619280, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0.0,
+    0.07958030, 0.16093020, 0.24611230, 0.33791524, 0.44070983, 0.56261700, 0.72295684, 1.0,
+])
+# fmt: on
+_BNB_LEVELS = np.concatenate([_FP4_MAGNITUDES, -_FP4_MAGNITUDES]), _NF4_LEVELS
 
 
 def _unpacked(packed: Array, bits: int) -> Array:
-    """The fields of each byte along the last axis, lowest bits first."""
+    """Return the bit fields of each byte along the last axis, lowest bits first."""
     require(bits in (2, 4, 8), f"{bits} bits do not divide a byte")
     require(packed.dtype.kind in "iu" and packed.size and packed.ndim, "it needs packed bytes")
     fields: Array = packed[..., None] >> np.arange(0, 8, bits, dtype=UINT8)
@@ -44,7 +48,7 @@ def _unpacked(packed: Array, bits: int) -> Array:
 
 
 def codes_of(rows: Array, bits: int, count: int) -> Array:
-    """The first so many of each row. Many codes of 4 bits stay packed."""
+    """Return the first `count` quantized values of each row. A large int4 matrix stays packed."""
     in_words = rows.dtype == UINT8 and rows.flags.c_contiguous and rows.shape[1] % 4 == 0
     if bits != 4 or not in_words or not FEWEST_PACKED <= len(rows) * count <= 2 * rows.size:
         return _unpacked(rows, bits)[:, :count]
@@ -52,9 +56,10 @@ def codes_of(rows: Array, bits: int, count: int) -> Array:
     return PackedInt4(words.__getitem__, (len(rows), count)).as_array()
 
 
-def in_blocks(codes: Array, scales: Array, zeros: Array | int, block: int) -> Tensor:
+def in_blocks(quantized: Array, scales: Array, zeros: Array | int, block: int) -> Tensor:
+    """Return a constant matrix with a scale and a zero point for each block of a row."""
     quantization = Quantization.of(scales, zeros, axis=1, block=block)
-    return Tensor(TensorInfo(codes.dtype, codes.shape, quantization), value=codes)
+    return Tensor(TensorInfo(quantized.dtype, quantized.shape, quantization), value=quantized)
 
 
 def _rows(x: Tensor, count: int) -> Array:
@@ -81,8 +86,10 @@ def matmul_n_bits(
     weight_prepacked: int = 0,
 ) -> Tensor:
     covered(not weight_prepacked, "weights that are packed for one kind of processor")
-    codes = codes_of(_rows(packed, n), bits, k)
-    require(codes.shape == (n, k) and block_size > 0, "its weights do not fit K, N and the blocks")
+    quantized = codes_of(_rows(packed, n), bits, k)
+    require(
+        quantized.shape == (n, k) and block_size > 0, "its weights do not fit K, N and the blocks"
+    )
     scale = _rows(scales, n)
     zero = np.broadcast_to(2 ** (bits - 1), scale.shape)
     if zeros is not None:
@@ -91,13 +98,17 @@ def matmul_n_bits(
     require(scale.shape[1] == -(-k // block_size), "it needs a scale for each block")
     require(zero.shape == scale.shape, "it needs a zero point for each block")
     if groups is None and not is_float(zero.dtype):
-        weights = in_blocks(codes, scale, 2 ** (bits - 1) if zeros is None else zero, block_size)
+        weights = in_blocks(
+            quantized, scale, 2 ** (bits - 1) if zeros is None else zero, block_size
+        )
         weights.name = packed.name
-    else:  # scattered blocks and fractional zero points are beyond a Quantization
+    else:  # A Quantization can express neither scattered blocks nor fractional zero points.
         blocks = np.arange(k) // block_size if groups is None else np.array(groups.ints[:k])
         known = len(blocks) == k and 0 <= blocks.min() <= blocks.max() < scale.shape[1]
         require(known, "a group index is missing or out of range")
-        weights = constant((codes.astype(FLOAT32) - zero[:, blocks]) * scale[:, blocks], FLOAT32)
+        weights = constant(
+            (quantized.astype(FLOAT32) - zero[:, blocks]) * scale[:, blocks], FLOAT32
+        )
     inputs = net.cast(x, FLOAT32), weights, bias and net.cast(bias, FLOAT32)
     on_bytes = accuracy_level == INT8_ACCURACY and bits <= 4 and weights.quantization
     layer = layers.FullyConnected(dynamic=layers.Dynamic.PER_BLOCK if on_bytes else None)
@@ -117,19 +128,19 @@ def matmul_bnb4(
     quant_type: int,
     trans_b: int = 1,
 ) -> Tensor:
-    """The levels are not evenly spaced, so the weights are expanded to float."""
+    """Expand bitsandbytes' weights to float, since their levels are not evenly spaced."""
     covered(trans_b, "weights that are not transposed")
-    codes = _unpacked(packed.numbers.reshape(-1, 1), 4)[:, ::-1].ravel()[: n * k]
-    require(min(n, k, block_size) > 0 and codes.size == n * k, "its weights do not fit K and N")
+    quantized = _unpacked(packed.numbers.reshape(-1, 1), 4)[:, ::-1].ravel()[: n * k]
+    require(min(n, k, block_size) > 0 and quantized.size == n * k, "its weights do not fit K and N")
     require(scales.numbers.size * block_size >= n * k, "it needs a scale for each block")
     require(quant_type in (0, 1), "its quant_type must be 0 or 1")
-    factors = scales.numbers.ravel()[np.arange(codes.size) // block_size]
-    weights = _BNB_LEVELS[quant_type].astype(x.dtype)[codes] * factors
+    factors = scales.numbers.ravel()[np.arange(quantized.size) // block_size]
+    weights = _BNB_LEVELS[quant_type].astype(x.dtype)[quantized] * factors
     return net.add(layers.FullyConnected(), x, constant(weights.reshape(n, k), name=packed.name))
 
 
 def _fields(net: Builder, packed: Tensor, bits: int) -> Tensor:
-    """`_unpacked`, in each run."""
+    """Add layers that do in each run what `_unpacked` does at load."""
     require(bits in (2, 4, 8), f"{bits} bits do not divide a byte")
     shifts = constant(np.arange(0, 8, bits), UINT8)
     fields = net.binary(
@@ -151,7 +162,7 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Tensor:
-    """Gathers first, so that only the chosen rows are decoded."""
+    """Gather first, so that only the chosen rows are dequantized."""
     rank = table.rank
     gather_axis, quantize_axis = axis_of(gather_axis, rank), axis_of(quantize_axis, rank)
     covered(table.dtype != UINT8 or quantize_axis == rank - 1, "bytes in blocks along another axis")
@@ -171,7 +182,7 @@ def gather_block_quantized(
         zero = net.expand(constant(2 ** (bits - 1), UINT8), net.shape_of(taken))
     else:
         zero = zeros and (zeros if taken is scales else net.take(zeros, indices, gather_axis))
-    if gather_axis == quantize_axis:  # each row has the parameters of its block
+    if gather_axis == quantize_axis:  # Each row has the parameters of its block.
         require(block_size > 0, "its block size must be positive")
         blocks = ints(np.arange(table.static_size(gather_axis)) // block_size)
         indices = net.take(blocks, indices)

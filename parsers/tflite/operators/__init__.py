@@ -1,4 +1,8 @@
-"""A small function for each operator. Importing a family registers its functions."""
+"""Has a converter for each TFLite operator, in a module for each family.
+
+Importing a family registers its converters. Families are imported only until the operator is found,
+the common ones first, which keeps the start quick.
+"""
 
 from ....runtime.host.registration import import_all, import_until
 from .registry import BUILTINS, CUSTOM_OPERATORS, Translator

@@ -1,4 +1,7 @@
-"""The activations that an operator's options may fuse into it."""
+"""Converts the activations that an operator's options may fuse into it.
+
+The ReLU family becomes the layer's own clamp, so a quantized result is rounded once.
+"""
 
 from dataclasses import replace
 from math import inf
@@ -33,7 +36,7 @@ Clamping = layers.Conv | layers.ConvTranspose | layers.FullyConnected | layers.P
 
 
 def fused(op: Operation, layer: Clamping, activation: int, *inputs: Tensor | None) -> Tensor:
-    """The layer and its activation, encoded as the operator's output."""
+    """Add a layer and its activation, with a result that is quantized as the operator's output."""
     if activation not in BOUNDS:
         return activate(op, op.add(layer, *inputs), activation)
     clamped: Layer = replace(layer, clamp=BOUNDS[activation])

@@ -1,4 +1,8 @@
-"""Subgraphs and resource variables."""
+"""Converts the operators that call subgraphs, and resource variables.
+
+WHILE becomes a Loop whose body ends with the test for the next iteration, and a composite is
+inlined. A variable's handle is a constant that holds its name, so it is resolved at load.
+"""
 
 from collections.abc import Sequence
 
@@ -16,13 +20,13 @@ def _computed(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _receive(net: Builder, tensor: Tensor) -> Tensor:
-    """A tensor as a subgraph sees it. A constant, such as a variable's handle, stays one."""
+    """Return a tensor as a subgraph sees it. A constant, such as a variable's handle, stays one."""
     if tensor.value is not None:
         return tensor
     return net.input(tensor.name, common_info(tensor.info, tensor.info))
 
 
-def _subnetwork(op: Operation, index: int, arguments: Sequence[Tensor]) -> Graph:
+def _subgraph(op: Operation, index: int, arguments: Sequence[Tensor]) -> Graph:
     net = op.net.nested()
     return net.finish(op.graph.nested(index).build(net, [_receive(net, x) for x in arguments]))
 
@@ -36,8 +40,8 @@ def if_(
     else_subgraph_index: int,
 ) -> list[Tensor]:
     arguments = present(inputs)
-    then = _subnetwork(op, then_subgraph_index, arguments)
-    otherwise = _subnetwork(op, else_subgraph_index, arguments)
+    then = _subgraph(op, then_subgraph_index, arguments)
+    otherwise = _subgraph(op, else_subgraph_index, arguments)
     return op.net.add_many(layers.If(then, otherwise), condition, *_computed(arguments))
 
 
@@ -65,10 +69,10 @@ def while_(
         if taken != given and not step.tensors.is_resource(taken)
     }
     fixed = {at: value for at, value in enumerate(values) if at not in infos}
-    # A size that changes in a turn is freed, until the types hold for every turn.
+    # A size that changes in an iteration is freed, until the types hold for every iteration.
     while True:
         net = op.net.nested()
-        net.input("turn", TensorInfo(INT64, ()))
+        net.input("iteration", TensorInfo(INT64, ()))
         net.input("condition", TensorInfo(BOOL, ()))
         seen = {at: net.input(values[at].name, info) for at, info in infos.items()}
         seen |= {at: _receive(net, value) for at, value in fixed.items()}
@@ -95,7 +99,7 @@ def while_(
 
 @builtin("CALL_ONCE")
 def call_once(op: Operation, *, init_subgraph_index: int) -> list[Tensor]:
-    body = _subnetwork(op, init_subgraph_index, ())
+    body = _subgraph(op, init_subgraph_index, ())
     return op.net.add_many(layers.Once(body, init_subgraph_index))
 
 
@@ -108,7 +112,7 @@ def composite(
 
 @builtin("VAR_HANDLE")
 def var_handle(op: Operation, *, container: bytes = b"", shared_name: bytes = b"") -> Tensor:
-    """A handle is a constant: the variable's name."""
+    """Return the handle as a constant, which is the variable's name."""
     name = b"/".join(filter(None, (container, shared_name)))
     return constant(name.decode(errors="backslashreplace"), STRING)
 

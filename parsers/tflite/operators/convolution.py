@@ -1,4 +1,8 @@
-"""Convolution and pooling."""
+"""Converts convolutions and pools.
+
+TFLite is channels-last as the layers are, so only weights are transposed. A depthwise convolution
+is a grouped one with a group for each input channel.
+"""
 
 from ....runtime.network import Tensor, Unknown, ints, layers, require
 from ....runtime.network.layers import Pooling, Same, Window
@@ -26,7 +30,10 @@ def channels(x: Tensor) -> int | None:
 
 
 def usable_bias(op: Operation, bias: Tensor | None) -> Tensor | None:
-    """As a vector. Some converters write an empty tensor for none, or add axes of size 1."""
+    """Return a bias as a vector, or None.
+
+    Some converters write an empty tensor for no bias, or add axes of size 1.
+    """
     if bias is None or 0 in bias.shape:
         return None
     return bias if bias.rank == 1 else op.reshape(bias, [-1])

@@ -1,4 +1,4 @@
-"""Operators that pick the best of overlapping boxes."""
+"""Converts non-maximum suppression, and the post-processing of SSD detectors that includes it."""
 
 from ....runtime.network import Tensor, require
 from ....runtime.network.layers.detection import DetectionPostProcess, SelectBoxes

@@ -1,4 +1,8 @@
-"""Operators that treat each element alone."""
+"""Converts arithmetic, logic, activations and casts.
+
+Most map to one function of the Unary or Binary layer, and are registered from tables. The rest are
+composed of those.
+"""
 
 from functools import reduce
 
@@ -63,7 +67,7 @@ def gelu(op: Operation, x: Tensor, *, approximate: bool = False) -> Tensor:
 @builtin(*_BINARY)
 def binary(op: Operation, a: Tensor, b: Tensor, *, fused_activation_function: int = 0) -> Tensor:
     layer = Binary(_BINARY[op.entry.name])
-    if a.dtype in (INT32, INT64):  # TFLite ignores any scale on these
+    if a.dtype in (INT32, INT64):  # TFLite ignores any scale on these.
         result = op.add(layer, op.codes(a), op.codes(b))
         activation = fused_activation_function
         return op.add(activation_layer(activation), result) if activation else result
@@ -83,7 +87,7 @@ def add_n(op: Operation, first: Tensor, *rest: Tensor | None) -> Tensor:
 
 @builtin("SELECT", "SELECT_V2")
 def select(op: Operation, condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
-    if op.entry.name == "SELECT" and condition.rank == 1:  # it picks whole rows
+    if op.entry.name == "SELECT" and condition.rank == 1:  # It picks whole rows.
         rows = op.unsqueeze(condition, *range(1, then.rank))
         condition = rows if then.rank else op.net.scalar(condition)
     return op.emit(layers.Select(), condition, then, otherwise)
@@ -98,6 +102,7 @@ def cast(op: Operation, x: Tensor) -> Tensor:
 
 
 def _saturated(op: Operation, x: Tensor, to: DType) -> Tensor:
+    """Cast floats to integers, and saturate those that are out of range, as LiteRT does."""
     x, bounds = op.net.widened(x), np.iinfo(to)
     high = float(x.dtype.type(bounds.max))
     if high == bounds.max:
@@ -126,7 +131,7 @@ def dequantize(op: Operation, x: Tensor) -> Tensor:
 
 @builtin("DENSIFY")
 def densify(op: Operation, x: Tensor) -> Tensor:
-    return x  # a sparse constant is expanded as it is read
+    return x  # A sparse constant is expanded as it is read.
 
 
 @builtin("FAKE_QUANT")
@@ -138,7 +143,7 @@ def fake_quant(
     scale = float(np.float32(max - min) / np.float32(highest - lowest))
     require(0 < scale < np.inf, "its range is too narrow or too wide")
     require(x.real_dtype.kind == "f", f"it does not take {x.dtype}")
-    # The range is moved until zero has a code.
+    # The range is nudged until zero is one of its quantized values.
     zero_point = float(np.clip(np.floor(np.float32(lowest - min / scale) + 0.5), lowest, highest))
     low, high = (lowest - zero_point) * scale, (highest - zero_point) * scale
     above = op.binary(Op.SUB, op.add(Unary(Function.CLAMP, low, high), x), low)

@@ -1,4 +1,7 @@
-"""Operators that read, write, find or make positions."""
+"""Converts the operators that gather, scatter, search or make indices.
+
+Sparse, segment and slice updates all become a ScatterNd, so backends need only that layer.
+"""
 
 from math import prod
 
@@ -22,7 +25,7 @@ _SEGMENT_COMBINES = {
 
 
 def positions(op: Operation, count: Tensor, step: int = 1) -> Tensor:
-    """From 0 up to a count, which is a tensor of one element."""
+    """Return the numbers from 0 up to `count`, which is a tensor of one element."""
     return op.add(indexing.Range(), ints(0), op.vector(count), ints(step))
 
 
@@ -38,8 +41,8 @@ def where(op: Operation, x: Tensor) -> Tensor:
 
 @builtin("UNIQUE")
 def unique(op: Operation, x: Tensor) -> list[Tensor]:
-    values, _, places, _ = op.net.add_many(indexing.Unique(ascending=False), op.codes(x))
-    return [values, places]
+    values, _, indices, _ = op.net.add_many(indexing.Unique(ascending=False), op.codes(x))
+    return [values, indices]
 
 
 @builtin("TOPK_V2")
@@ -113,31 +116,31 @@ def sparse_to_dense(
 
 @builtin("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(op: Operation, x: Tensor, update: Tensor, start: Tensor) -> Tensor:
-    """The start is moved until the update fits."""
+    """Scatter the update, at a start that is clamped so that the update fits."""
     require(x.rank == update.rank, "the input and the update need one rank")
     partial = [axis for axis in range(x.rank) if x.shape[axis] != update.shape[axis]]
     if not partial:
         return update
-    depth = partial[-1] + 1  # the later axes are replaced whole
+    depth = partial[-1] + 1  # The later axes are replaced whole.
     room = op.binary(Op.SUB, op.shape(x), op.shape(update))
     require(min(room.ints) >= 0 if room.value is not None else True, "the update is too large")
     corner = op.binary(Op.MAX, op.binary(Op.MIN, op.vector(start), room), 0)
-    places = op.binary(Op.ADD, _every_place(op, update, depth), op.slice(corner, 0, 0, depth))
-    rows = op.reshape(op.codes(update), [op.size(places, 0), *op.sizes(update)[depth:]])
-    return op.add(ScatterNd(), op.codes(x), places, rows)
+    indices = op.binary(Op.ADD, _every_index(op, update, depth), op.slice(corner, 0, 0, depth))
+    rows = op.reshape(op.codes(update), [op.size(indices, 0), *op.sizes(update)[depth:]])
+    return op.add(ScatterNd(), op.codes(x), indices, rows)
 
 
-def _every_place(op: Operation, x: Tensor, depth: int) -> Tensor:
-    """The index tuples of the first axes, in order."""
+def _every_index(op: Operation, x: Tensor, depth: int) -> Tensor:
+    """Return every index tuple of the first `depth` axes, in row-major order."""
     sizes = x.shape[:depth]
     if is_static(sizes):
-        check_array((prod(sizes), depth), int, "the places of an update")
+        check_array((prod(sizes), depth), int, "the indices of an update")
         return ints(np.argwhere(np.ones(sizes, bool)))
     return where(op, op.add(layers.Broadcast(), constant(True), op.join(op.sizes(x)[:depth])))
 
 
 def _segments(op: Operation, combine: Combine, x: Tensor, ids: Tensor, count: Tensor) -> Tensor:
-    import ml_dtypes  # slow to import, and the other operators here do not need it
+    import ml_dtypes  # It is slow to import, and the other operators here do not need it.
 
     x = op.real(x)
     require(x.dtype.kind in "iuf", "it takes numbers")
@@ -158,7 +161,7 @@ def segment_sum(op: Operation, x: Tensor, ids: Tensor) -> Tensor:
 
 @builtin(*_SEGMENT_COMBINES)
 def unsorted_segments(op: Operation, x: Tensor, ids: Tensor, count: Tensor) -> Tensor:
-    """Rows with a negative id go to an extra first segment, which is dropped."""
+    """Send the rows with a negative id to an extra first segment, which is then dropped."""
     shifted = op.binary(Op.MAX, op.binary(Op.ADD, op.integers(ids), 1), 0)
     count = op.binary(Op.ADD, op.vector(count), 1)
     return op.slice(_segments(op, _SEGMENT_COMBINES[op.entry.name], x, shifted, count), 0, 1)

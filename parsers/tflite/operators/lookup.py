@@ -1,4 +1,4 @@
-"""Operators that look rows up in a table."""
+"""Converts the operators that look rows up in a table, and locality-sensitive hashing."""
 
 import numpy as np
 
@@ -25,9 +25,9 @@ def gather(
 
 @builtin("EMBEDDING_LOOKUP")
 def embedding_lookup(op: Operation, ids: Tensor, table: Tensor) -> Tensor:
-    """Of a quantized table, only the rows that are looked up are decoded."""
-    ids, quantization, codes = op.codes(ids), table.quantization, table.value
-    if quantization is None or codes is None or not (quantization.block or quantization.axis == 0):
+    """Gather first, so that only the chosen rows of a quantized table are dequantized."""
+    ids, quantization, stored = op.codes(ids), table.quantization, table.value
+    if quantization is None or stored is None or not (quantization.block or quantization.axis == 0):
         return op.add(layers.Gather(), table, ids)
 
     def by_row(values: Array) -> Tensor:
@@ -35,11 +35,11 @@ def embedding_lookup(op: Operation, ids: Tensor, table: Tensor) -> Tensor:
 
     def parameter(values: Array) -> Tensor:
         if not quantization.block:
-            return by_row(values.reshape(-1, *[1] * (codes.ndim - 1)))
-        blocks = ints(np.arange(codes.shape[-1]) // quantization.block)
+            return by_row(values.reshape(-1, *[1] * (stored.ndim - 1)))
+        blocks = ints(np.arange(stored.shape[-1]) // quantization.block)
         return op.add(layers.Gather(-1), by_row(values), blocks)
 
-    rows = by_row(codes)
+    rows = by_row(stored)
     if quantization.zero_point.any():
         rows = op.binary(Op.SUB, rows, parameter(quantization.zero_point))
     return op.binary(Op.MUL, rows, parameter(quantization.scale))
@@ -49,15 +49,15 @@ def embedding_lookup(op: Operation, ids: Tensor, table: Tensor) -> Tensor:
 def embedding_lookup_sparse(
     op: Operation,
     ids: Tensor,
-    places: Tensor,
+    indices: Tensor,
     shape: Tensor,
     weights: Tensor,
     table: Tensor,
     *,
     combiner: int = _SUM,
 ) -> Tensor:
-    """The ids form a sparse tensor, whose last axis is combined."""
-    bags, bag_shape = op.slice(op.integers(places), 1, 0, -1), op.slice(op.vector(shape), 0, 0, -1)
+    """Combine the rows that a sparse tensor of ids picks, along that tensor's last axis."""
+    bags, bag_shape = op.slice(op.integers(indices), 1, 0, -1), op.slice(op.vector(shape), 0, 0, -1)
 
     def totals(rows: Tensor) -> Tensor:
         blank = zeros(op, rows, op.concat([bag_shape, op.join(op.sizes(rows)[1:])]))
@@ -79,8 +79,8 @@ def embedding_lookup_sparse(
 def hashtable_lookup(op: Operation, wanted: Tensor, keys: Tensor, table: Tensor) -> list[Tensor]:
     matches = op.binary(Op.EQUAL, op.unsqueeze(op.codes(wanted), 1), op.codes(keys))
     hits = op.add(layers.Reduce(Reduction.MAX), matches, ints([1]))
-    places = op.add(layers.ArgExtreme(largest=True, axis=1), op.cast(matches, INT32))
-    rows = op.add(layers.Gather(), op.codes(table), places)
+    indices = op.add(layers.ArgExtreme(largest=True, axis=1), op.cast(matches, INT32))
+    rows = op.add(layers.Gather(), op.codes(table), indices)
     blank = constant("" if table.dtype == STRING else 0, table.dtype)
     return [op.add(layers.Select(), op.unsqueeze(hits, *range(1, table.rank)), rows, blank), hits]
 

@@ -1,4 +1,8 @@
-"""Matrix products."""
+"""Converts fully connected layers and batched matmuls.
+
+A float input with quantized weights is TFLite's dynamic-range quantization, in which each run
+quantizes the input too.
+"""
 
 from ....runtime.network import Tensor, layers, require
 from ...unsupported import UnsupportedFormError
@@ -9,7 +13,7 @@ from .registry import builtin
 
 
 def _dynamic(x: Tensor, weights: Tensor) -> layers.Dynamic | None:
-    """A float input meets quantized weights as LiteRT's default kernels have it: row by row."""
+    """Return how a float input is quantized: row by row, as LiteRT's default kernels do."""
     return layers.Dynamic.PER_ROW if weights.quantization and x.dtype.kind == "f" else None
 
 

@@ -1,4 +1,8 @@
-"""MediaPipe's custom operators."""
+"""Converts MediaPipe's custom operators, which its segmentation models use.
+
+They are composed of ordinary layers. Their options are a C struct, where other custom operators
+have a flexbuffer.
+"""
 
 from struct import unpack_from
 
@@ -20,7 +24,10 @@ _INDEX_MARGIN = 0.1
 
 
 def _options(op: Operation, count: int) -> tuple[Window, tuple[int, ...]]:
-    """They are a C struct: the padding counted from 1, two strides, and `count` more integers."""
+    """Return the window of a C struct of options, and the `count` integers that follow it.
+
+    The struct starts with the padding, counted from 1, and two strides.
+    """
     data = op.entry.custom_options()
     require(len(data) >= 4 * (3 + count), "its options are cut short")
     padding, stride_w, stride_h, *rest = unpack_from(f"<{3 + count}i", data)
@@ -34,7 +41,7 @@ def transpose_conv_with_bias(op: Operation, x: Tensor, weights: Tensor, bias: Te
 
 @custom("MaxPoolingWithArgmax2D")
 def max_pool_with_argmax(op: Operation, x: Tensor) -> list[Tensor]:
-    """The second output is each maximum's position within its window."""
+    """Return each window's maximum, and that maximum's index within its window."""
     geometry, (width, height, activation) = _options(op, 3)
     kernel, sizes = (height, width), x.shape[1:-1]
     layers.Pool(Pooling.MAX, kernel, geometry).shape(x)
@@ -50,14 +57,14 @@ def max_pool_with_argmax(op: Operation, x: Tensor) -> list[Tensor]:
         taps.append(op.add(layers.Slice(), padded, *bounds))
     windows = op.concat(taps, 4)
     largest = op.add(layers.Reduce(Reduction.MAX), windows, ints([4]))
-    place = op.cast(op.add(layers.ArgExtreme(largest=True, axis=4), windows), FLOAT32)
-    return [activate(op, largest, activation), op.binary(Op.ADD, place, _INDEX_MARGIN)]
+    index = op.cast(op.add(layers.ArgExtreme(largest=True, axis=4), windows), FLOAT32)
+    return [activate(op, largest, activation), op.binary(Op.ADD, index, _INDEX_MARGIN)]
 
 
 @custom("MaxUnpooling2D")
-def max_unpool(op: Operation, x: Tensor, places: Tensor) -> Tensor:
-    """Each value gets a channel for each tap, and a transposed convolution puts it in place."""
-    if places.dtype != FLOAT32:
+def max_unpool(op: Operation, x: Tensor, indices: Tensor) -> Tensor:
+    """Give each value a channel for each tap, and spread those by a transposed convolution."""
+    if indices.dtype != FLOAT32:
         raise UnsupportedFormError("nncli runs only MediaPipe's form, whose indices are floats")
     geometry, (width, height) = _options(op, 2)
     require(x.rank == 4 and min(width, height) > 0, "it needs an image, and a window")
@@ -66,7 +73,7 @@ def max_unpool(op: Operation, x: Tensor, places: Tensor) -> Tensor:
         raise Unknown
     check_array((depth, count, count), FLOAT32, "the weights of an unpooling")
     taps = constant(np.arange(count), INT32)
-    chosen = op.binary(Op.EQUAL, op.unsqueeze(op.cast(places, INT32), 4), taps)
+    chosen = op.binary(Op.EQUAL, op.unsqueeze(op.cast(indices, INT32), 4), taps)
     by_tap = op.add(layers.Select(), chosen, op.unsqueeze(x, 4), constant(0, x.real_dtype))
     batch, rows, columns, _ = op.sizes(x)
     weights = np.tile(

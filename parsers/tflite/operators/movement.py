@@ -1,4 +1,8 @@
-"""Operators that reshape, join, split and repeat."""
+"""Converts the operators that reshape, join, split, pad and repeat.
+
+They only move elements, so their results keep the quantization of their inputs. CONCATENATION alone
+may requantize.
+"""
 
 import numpy as np
 
@@ -17,7 +21,7 @@ def reshape(
     is_vector = shape and shape.info.shape is not None and shape.rank == 1
     if shape and (is_vector or not new_shape):
         return op.add(layers.Reshape(), x, op.vector(shape))
-    if not new_shape:  # TFLite Micro goes by the output's shape, so its models may state no other
+    if not new_shape:  # TFLite Micro goes by the output's shape, so its models may state no other.
         new_shape = op.graph.subgraph.tensor(op.entry.outputs[0]).shape if op.outputs else ()
     # Old converters write a scalar's shape as [0].
     return op.reshape(x, () if new_shape == (0,) else new_shape)
@@ -110,7 +114,7 @@ def fill(op: Operation, shape: Tensor, value: Tensor) -> Tensor:
 
 
 def zeros(op: Operation, like: Tensor, shape: Tensor) -> Tensor:
-    """Real zeros, stored as `like` is."""
+    """Return real zeros of this shape, with the dtype and quantization of `like`."""
     quantization = like.quantization
     if quantization and not quantization.per_tensor:
         zero = constant(0, FLOAT32)

@@ -1,4 +1,8 @@
-"""Recurrent cells. Their states are variable tensors among the inputs."""
+"""Converts RNN, LSTM and SVDF, whose states are variable tensors among their inputs.
+
+The file has a tensor for each gate. These are stacked, so that one GEMM computes all gates. Each
+direction becomes one time-major layer, and its last state is assigned to the variable.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,26 +26,26 @@ _GATE_SCALE = 2.0**-12
 
 
 def _padded(inputs: Inputs, count: int) -> Inputs:
-    """With None for the omitted ones, which some converters write as empty constants."""
+    """Return `count` inputs, with None for an omitted one, which may be an empty constant."""
     require(len(inputs) <= count, "it has too many inputs")
     given = [None if x and x.value is not None and not x.value.size else x for x in inputs]
     return [*given, *[None] * (count - len(inputs))]
 
 
 def _time_major(op: Operation, x: Tensor, already: bool) -> Tensor:
-    """Also the way back."""
+    """Swap the batch and time axes, unless time is first `already`. A second call undoes it."""
     return x if already else op.transpose(x, (1, 0, 2))
 
 
 def _with_auxiliary(op: Operation, main: Tensor, auxiliary: Tensor | None) -> Tensor:
-    """A second input, or its weights, as further features of the first."""
+    """Append an auxiliary input, or its weights, as further features of the main one."""
     return main if auxiliary is None else op.concat([op.real(main), op.real(auxiliary)], -1)
 
 
 def _both_inputs(
     op: Operation, x: Tensor, auxiliary: Tensor | None, weighted: bool, time_major: bool
 ) -> list[Tensor]:
-    """Each direction's input. An auxiliary one without weights is the backward direction's."""
+    """Return each direction's input. An auxiliary one without weights is the backward one's."""
     if weighted:
         return [_time_major(op, _with_auxiliary(op, x, auxiliary), time_major)] * 2
     return [_time_major(op, sequence, time_major) for sequence in (x, auxiliary or x)]
@@ -96,7 +100,7 @@ def bidirectional_rnn(
 
 
 class _Cell(NamedTuple):
-    """An LSTM's parameters. Groups are by gate: input, forget, cell, output."""
+    """A cell has an LSTM's parameters, in groups by gate: input, forget, cell, output."""
 
     weights: Inputs
     recurrent: Inputs
@@ -113,7 +117,7 @@ class _Cell(NamedTuple):
 
 
 def _gates(group: Inputs) -> list[Tensor]:
-    """A coupled cell has no input gate, so the forget gate's values fill its place."""
+    """Return a group's tensors. A coupled cell has no input gate, so its forget gate's stand in."""
     return present([group[0] or group[1], *group[1:]]) if any(group) else []
 
 
@@ -122,8 +126,8 @@ def _stack_real(op: Operation, group: Inputs, as_rows: bool = False) -> Tensor |
     return op.concat(parts) if parts else None
 
 
-def _stack_codes(op: Operation, group: Inputs, as_rows: bool = False) -> Tensor | None:
-    """Each gate keeps its own scale."""
+def _stack_quantized(op: Operation, group: Inputs, as_rows: bool = False) -> Tensor | None:
+    """Stack the gates' quantized constants, so that each gate keeps its own scale."""
     parts = _gates(group)
     values = [part.value for part in parts if part.value is not None]
     if len(values) < len(parts):
@@ -139,8 +143,8 @@ def _stack_codes(op: Operation, group: Inputs, as_rows: bool = False) -> Tensor 
     scales = [
         np.resize(part.quantization.scale if part.quantization else 1, rows) for part in parts
     ]
-    codes = np.stack(values) if as_rows else np.concatenate(values)
-    return constant(codes, None, Quantization.of(np.concatenate(scales), 0, 0))
+    stacked = np.stack(values) if as_rows else np.concatenate(values)
+    return constant(stacked, None, Quantization.of(np.concatenate(scales), 0, 0))
 
 
 def _lstm_layer(activation: int, cell_clip: float, projection_clip: float) -> layers.Lstm:
@@ -153,7 +157,7 @@ def _lstm_layer(activation: int, cell_clip: float, projection_clip: float) -> la
 
 
 def _integer_layer(op: Operation, layer: layers.Lstm, normalized: bool) -> IntegerLstm:
-    """The operator's intermediate tensors give the scales inside the cell."""
+    """Return an integer LSTM, whose inner scales are those of the intermediate tensors."""
     inner = [op.graph.tensors.declared(index).quantization for index in op.entry.intermediates]
     if len(inner) != 5 or inner[4] is None or not inner[4].per_tensor:
         raise UnsupportedFormError("nncli runs an int8 LSTM only in the form with 16-bit gates")
@@ -175,7 +179,7 @@ def _lstm(op: Operation, layer: layers.Lstm, x: Tensor, cell: _Cell, states_at: 
     stack, projection = _stack_real, [part and op.real(part) for part in cell.projection]
     if x.quantization and x.dtype == np.int8:
         layer = _integer_layer(op, layer, any(cell.norms))
-        stack, projection = _stack_codes, list(cell.projection)
+        stack, projection = _stack_quantized, list(cell.projection)
     sequence, *states = op.net.add_many(
         layer,
         x,
@@ -260,7 +264,7 @@ def svdf(
     rank: int,
     fused_activation_function: int,
 ) -> Tensor:
-    """Each filter weighs its latest features. A unit is the sum of `rank` filters."""
+    """Convert an SVDF: each filter weighs its latest features, and a unit sums `rank` filters."""
     (state,) = present([state])
     require(time_weights.rank == 2, "the time weights must be a matrix")
     filters, memory = op.sizes(time_weights)

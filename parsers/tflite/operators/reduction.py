@@ -1,4 +1,7 @@
-"""Reductions and normalizations."""
+"""Converts reductions, softmax and normalizations.
+
+The normalizations have no layer of their own, and are composed in float32.
+"""
 
 from ....runtime.network import Tensor, ints, layers, require
 from ....runtime.network.layers import Function, Op, Reduction, Unary
@@ -57,7 +60,7 @@ def l2_normalization(op: Operation, x: Tensor, *, fused_activation_function: int
 def local_response_normalization(
     op: Operation, x: Tensor, *, radius: int, bias: float, alpha: float, beta: float
 ) -> Tensor:
-    """The sum over neighbouring channels is a pool along them."""
+    """Compute the sum over neighbouring channels by an average pool along them."""
     x, width = op.real(x), 2 * radius + 1
     squares = op.reshape(op.add(Unary(Function.SQUARE), x), [-1, op.size(x, -1), 1])
     window = layers.Window((1,), (1,), ((radius, radius),))

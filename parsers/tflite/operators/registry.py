@@ -1,4 +1,8 @@
-"""The tables of operators by name."""
+"""Registers the converters, which are the functions that convert TFLite operators into layers.
+
+A converter's signature is its declaration: positional parameters are inputs, and keyword-only ones
+are options. The checks are derived from it.
+"""
 
 from collections.abc import Callable, Sequence
 from inspect import CO_VARARGS
@@ -26,7 +30,7 @@ def builtin(*names: str) -> Callable[[F], F]:
 
 
 def custom(*names: str) -> Callable[[F], F]:
-    """As `builtin`, for a custom code. The options are those of its flexbuffer."""
+    """Register a custom operator as `builtin` does. Its options are those of its flexbuffer."""
     return _registrar(CUSTOM_OPERATORS, names)
 
 
@@ -62,6 +66,6 @@ def _translator(function: Callable[..., Any]) -> Translator:
 
 
 def present(tensors: Sequence[Tensor | None]) -> list[Tensor]:
-    """Inputs of which none may be omitted."""
+    """Return the inputs, and refuse the operator if any is omitted."""
     require(all(tensors), "an input is missing")
     return [tensor for tensor in tensors if tensor]

@@ -1,4 +1,7 @@
-"""Spectra, noise, and windows over any axes."""
+"""Converts the real FFT, random numbers, and the windows and dilations over any axes.
+
+The FFT, windows and dilations work on one axis at a time, so that ordinary layers compose them.
+"""
 
 import numpy as np
 
@@ -12,7 +15,7 @@ from ..operation import Operation
 from .indexing import positions
 from .registry import builtin
 
-# By ReduceWindowFunction.
+# The keys are those of ReduceWindowFunction.
 _WINDOW_FUNCTIONS = {
     1: (Reduction.SUM, Op.ADD),
     2: (Reduction.PRODUCT, Op.MUL),
@@ -27,7 +30,7 @@ _WINDOW_FUNCTIONS = {
 def rfft_2d(op: Operation, x: Tensor, lengths: Tensor) -> Tensor:
     rows, columns = (op.add(layers.Gather(), op.vector(lengths), ints(at)) for at in (0, 1))
     parts = op.add(Dft(-2, one_sided=True), op.unsqueeze(op.cast(x, FLOAT32), -1), columns)
-    if not (rows.value == 1 and op.size(x, -2) == 1):  # a 1-d transform is written as a single row
+    if not (rows.value == 1 and op.size(x, -2) == 1):  # A 1-d transform is written as a single row.
         parts = op.add(Dft(-3), parts, rows)
     return op.add(Bitcast(np.dtype(np.complex64)), parts)
 
@@ -50,7 +53,7 @@ def reduce_window(
     *,
     reduce_function: int,
 ) -> Tensor:
-    """One axis at a time: gather each window's elements, then reduce them."""
+    """Gather each window's elements and reduce them, one axis at a time."""
     require(reduce_function in _WINDOW_FUNCTIONS, "its function is unknown")
     reduction, combine = _WINDOW_FUNCTIONS[reduce_function]
     geometry = window.ints, strides.ints, dilations.ints

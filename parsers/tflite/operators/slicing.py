@@ -1,4 +1,8 @@
-"""Operators that cut a part out of a tensor."""
+"""Converts slices and reversals into the Slice layer, which has starts, ends, axes and steps.
+
+STRIDED_SLICE's masks are resolved at load. Its bounds may be computed, so they are edited by
+layers, which fold away when the bounds are constants.
+"""
 
 from ....runtime.network import Tensor, Unknown, constant, ints, layers, require
 from ....runtime.network.layers import END, Op
@@ -24,7 +28,7 @@ def slice_(op: Operation, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
 
 
 def _pick(op: Operation, values: Tensor, positions: list[int], fixed: dict[int, int]) -> Tensor:
-    """The elements at these positions, but with `fixed` values for some positions."""
+    """Return the elements at these positions, but with `fixed` values for some positions."""
     if values.value is not None:
         return ints([fixed.get(at, values.ints[at]) for at in positions])
     if all(at in fixed for at in positions):
@@ -65,7 +69,7 @@ def strided_slice(
     require(skipped >= 0, "it cuts more axes than the input has")
 
     def axis(at: int, absent: set[int]) -> int:
-        """The axis of entry `at`, in a tensor that has none for the `absent` entries."""
+        """Return the axis of entry `at`, in a tensor that has none for the `absent` entries."""
         return sum(skipped if i in ellipses else i not in absent for i in range(at))
 
     def open_ends(mask: int, forward: int, backward: int) -> dict[int, int]:
@@ -91,7 +95,7 @@ def strided_slice(
 def _ends_by_length(
     op: Operation, starts: Tensor, lengths: Tensor, sizes: Tensor, steps: list[int]
 ) -> Tensor:
-    """Each length counts from its start, once that is wrapped and clamped to its axis."""
+    """Return ends that count each length from its start, wrapped and clamped to its axis."""
     net, lowest = op.net, ints([-(step < 0) for step in steps])
     starts = net.where(net.binary(Op.LESS, starts, 0), net.plus(starts, sizes), starts)
     starts = net.binary(Op.MIN, net.binary(Op.MAX, starts, lowest), net.plus(sizes, lowest))
@@ -100,7 +104,7 @@ def _ends_by_length(
 
 
 def _one_past(op: Operation, starts: Tensor, ends: Tensor, single: list[bool]) -> Tensor:
-    """The ends, moved to take one element where `single` says so."""
+    """Return the ends, moved to take just one element where `single` says so."""
     is_last = op.binary(Op.EQUAL, starts, -1)
     following = op.add(layers.Select(), is_last, ints(END), op.binary(Op.ADD, starts, 1))
     return op.add(layers.Select(), constant(single), following, ends)

@@ -1,4 +1,7 @@
-"""Operators that resample the spatial axes, or trade them for channels or batches."""
+"""Converts the operators that resize the spatial axes, or trade them for channels or batches.
+
+Each trade is a reshape, a transpose and a reshape.
+"""
 
 from math import prod
 
@@ -31,7 +34,7 @@ def resize(
         Interpolation.LINEAR if linear else Interpolation.NEAREST,
         coordinates,
         Nearest.ROUND_UP if align_corners else Nearest.FLOOR,
-        fixed_point=linear and x.dtype == np.int16,  # LiteRT has no other kernel for these
+        fixed_point=linear and x.dtype == np.int16,  # LiteRT has no other kernel for these.
         single_precision=not linear,
     )
     sizes = op.vector(size)
@@ -45,7 +48,7 @@ def resize(
 
 
 def _aligned_and_centred(size: int, count: Dim) -> Array:
-    """The input position of each output position, with both options set, as no layer has them."""
+    """Return each output's input position when both options are set, which no layer covers."""
     if not isinstance(count, int):
         raise Unknown
     check_array((count,), float, "the positions that a resize reads")

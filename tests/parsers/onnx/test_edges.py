@@ -1,4 +1,4 @@
-"""Corners of operators: 16-bit floats, ends of ranges, and attributes that are easy to drop."""
+"""Tests corners of operators: 16-bit floats, ends of ranges, and attributes easy to drop."""
 
 import ast
 import inspect
@@ -228,7 +228,8 @@ def test_no_converter_takes_an_attribute_or_input_that_it_does_not_read():
         read = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
         if names := {a.arg for a in (*tree.args.args[1:], *tree.args.kwonlyargs)} - read:
             unread[function.__name__] = names
-    assert list(unread) == ["_forms"]  # which only declares those that a Constant reads
+    # That function only declares the attributes that a Constant reads.
+    assert list(unread) == ["_forms"]
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""MoE and QMoE, against ONNX Runtime."""
+"""Tests MoE and QMoE against ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -21,7 +21,7 @@ CLAMPED = FUSED | {"swiglu_limit": 0.7, "activation_alpha": 1.702, "activation_b
 
 def mixture(operator, tokens, weights, **attributes):
     votes = normal(tokens, EXPERTS)
-    votes[:, 0] += 1  # so that one expert takes several turns
+    votes[:, 0] += 1  # One expert then takes several iterations.
     inputs = normal(1, tokens, WIDTH), votes, *weights
     model, feeds = single_node(operator, *inputs, domain=MICROSOFT, **attributes)
     for declared in model.graph.input:

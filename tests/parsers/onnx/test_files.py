@@ -1,4 +1,4 @@
-"""How files are read, and what is said about bad ones."""
+"""Tests how files are read, and what is said about bad ones."""
 
 from functools import partial
 
@@ -159,7 +159,7 @@ def test_all_unknown_operators_are_reported_at_once(tmp_path):
     nodes = [
         make_node("First", ["x"], ["a"], domain="own"),
         make_node("Gather", ["x", "a"], ["b"]),
-        make_node("Where", ["a", "b", "b"], ["c"]),  # the guess that 'a' is float is wrong
+        make_node("Where", ["a", "b", "b"], ["c"]),  # The guess that 'a' is float is wrong.
         make_node("Relu", ["c"], ["d"], sharpness=2),
         make_node("Second", ["d"], ["y"]),
     ]

@@ -1,4 +1,4 @@
-"""Small files that ask for a great deal, or contradict themselves."""
+"""Tests small files that ask for a great deal, or contradict themselves."""
 
 import itertools
 import os
@@ -57,7 +57,7 @@ def test_nesting_beyond_python_is_refused(tmp_path):
 
 
 def nested_branches(depth):
-    """Each `then` is converted a second time, after its `else` has failed."""
+    """Return nested Ifs in which each `then` is converted again, after its `else` has failed."""
     body = "y = Neg(x)"
     for _ in range(depth):
         body = f"""y = If(c) <then_branch = a () => (float[2] y) {{ {body} }},
@@ -76,8 +76,8 @@ def with_sparse_constants(count, shape, indices=(0,)):
     model = make_model([helper.make_node("Sum", ["x", *names], ["y"])], {"x": X[:1]}, ["y"])
     for name in names:
         values = numpy_helper.from_array(X[:1], name)
-        places = numpy_helper.from_array(np.array(indices))
-        model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, places, shape))
+        positions = numpy_helper.from_array(np.array(indices))
+        model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, positions, shape))
     return model
 
 
@@ -124,6 +124,7 @@ def ints(*values):
 
 
 WIDE, REGION = IMAGE.astype(np.float64), np.float32([[0, 0, 3, 3]])
+ALL_PAIRS = ",".join(map("".join, itertools.combinations("abcdefgh", 2)))
 GREEDY = {
     "padded window": single_node(
         "MaxPool", WIDE, kernel_shape=[1, 1], pads=[BIG] * 4, strides=[BIG] * 2
@@ -140,13 +141,10 @@ GREEDY = {
     "window of ones": single_node("LpPool", IMAGE, kernel_shape=[BIG, BIG]),
     "columns": single_node("Col2Im", normal(1, 4, 4), ints(BIG, BIG), ints(2, 2)),
     "no columns": single_node("Col2Im", normal(1, 4, 4), ints(2**30, 0), ints(2, 2)),
-    "all pairs": single_node(
-        "Einsum", *[normal(50, 50)] * 28,
-        equation=",".join(map("".join, itertools.combinations("abcdefgh", 2))) + "->",
-    ),
+    "all pairs": single_node("Einsum", *[normal(50, 50)] * 28, equation=f"{ALL_PAIRS}->"),
     "mel": single_node("MelWeightMatrix", Fixed(BIG), Fixed(BIG), Fixed(8), Fixed(0.0), Fixed(1.0)),
     "empty items": single_node("SplitToSequence", np.empty((2**24, 0), np.float32)),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", GREEDY)
@@ -196,6 +194,8 @@ def test_strings_cannot_double_without_limit(tmp_path):
 
 
 WORDS = np.array([["a", "b"]], object)
+UNIGRAMS = {"mode": "TF", "min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
+HUGE_OFFSET = UNIGRAMS | {"ngram_counts": [0, 2**40], "ngram_indexes": [0], "pool_int64s": [1]}
 MALFORMED = [
     (single_node("MatMul", WORDS, np.full((2, 1), 2**40)), "types differ"),
     (single_node("ReduceSum", WORDS), "does not take strings"),
@@ -214,14 +214,8 @@ MALFORMED = [
     (single_node("GatherND", X, np.array([[2**40]])), "index"),
     (single_node("ScatterND", X, np.array([[2]]), X[:1]), "index 2"),
     (single_node("ScatterElements", X, np.array([2]), X[:1], reduction="add"), "index 2"),
-    (
-        single_node(
-            "TfIdfVectorizer", np.array([1]), mode="TF", min_gram_length=1, max_gram_length=1,
-            max_skip_count=0, ngram_counts=[0, 2**40], ngram_indexes=[0], pool_int64s=[1],
-        ),
-        "offsets into the pool",
-    ),
-]  # fmt: skip
+    (single_node("TfIdfVectorizer", np.array([1]), **HUGE_OFFSET), "offsets into the pool"),
+]
 
 
 @pytest.mark.parametrize("item", ["Optional<type=float[2]>()", "SequenceConstruct(x)"])

@@ -1,4 +1,4 @@
-"""Kinds of mistake that other engines have shipped, each with the optimizer on and off."""
+"""Tests for mistakes that other engines have shipped, with the optimizer on and off."""
 
 from itertools import product
 
@@ -67,7 +67,7 @@ def test_padded_zeros_count_in_a_pool(compute, operator, fill, expected):
 
 
 @pytest.mark.parametrize(("scale", "expected"), [(0.5, 4), (-0.5, 1)])
-def test_a_negative_scale_turns_a_maximum_round(compute, scale, expected):
+def test_a_negative_scale_reverses_a_maximum(compute, scale, expected):
     nodes = [
         make_node("DequantizeLinear", ["x", "scale", "zero"], ["real"]),
         make_node("MaxPool", ["real"], ["pooled"], kernel_shape=[2, 2]),

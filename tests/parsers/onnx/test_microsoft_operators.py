@@ -1,4 +1,4 @@
-"""The operators of ONNX Runtime's quantizer and optimizer, against ONNX Runtime."""
+"""Tests the operators of ONNX Runtime's quantizer and optimizer against ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -53,7 +53,7 @@ STEP = (normal(2, 1, 64), *cache(2, 1, 32))
 GROUPS = {"num_heads": 4, "kv_num_heads": 2, "outputs": 3}
 BLOCKS = {"K": 64, "N": 5, "block_size": 16}
 
-# A code may be one step off where two engines round a tie in different ways.
+# A quantized value may be one step off where two engines round a tie in different ways.
 CASES = [
     case("QLinearAdd", IMAGE, *A, codes(np.uint8, 4, 1, 1), *B, *OUT, atol=1),
     case("QLinearMul", IMAGE, *A, packed(6), *B, *OUT, atol=1),
@@ -236,7 +236,7 @@ def test_a_cache_that_holds_one_window(length, tmp_path):
     inputs = *STEP, *cache(2, 2, 6, 16), np.int32([length - 1] * 2), np.int32([length])
     options = {"local_window_size": 4, "sliding_window_cache": 1} | GROUPS | {"outputs": 3}
     model, feeds = single_node("GroupQueryAttention", *inputs, domain=MICROSOFT, **options)
-    del model.graph.output[1:]  # what lies past the kept positions is not defined
+    del model.graph.output[1:]  # What lies past the kept positions is not defined.
     assert_agrees(model, feeds, tmp_path)
 
 

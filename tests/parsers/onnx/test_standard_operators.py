@@ -1,4 +1,4 @@
-"""Old opsets, and forms that the node suite lacks, against ONNX Runtime."""
+"""Tests old opsets, and forms that the node suite lacks, against ONNX Runtime."""
 
 import numpy as np
 import pytest

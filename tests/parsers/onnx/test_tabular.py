@@ -1,4 +1,4 @@
-"""The operators of ai.onnx.ml, against ONNX Runtime."""
+"""Tests the operators of ai.onnx.ml against ONNX Runtime."""
 
 import io
 from itertools import product
@@ -30,18 +30,18 @@ def numbers(*shape):
 
 
 def forest(prefix, columns, seed=0, trees=11, low=-1.0):
-    """Trees of uneven depth, with every test, on values that the rows hit exactly."""
+    """Return trees of uneven depth, with every test, on values that the rows hit exactly."""
     rng, nodes, weights = np.random.default_rng(seed), [], []
     for tree in range(trees):
         pending, count = [(0, 0)], 1
         while pending:
-            own, depth = pending.pop(0)
+            node, depth = pending.pop(0)
             if depth > rng.integers(-1, 6):
-                nodes.append((tree, own, 0, "LEAF", 0.0, 0, 0, 0))
-                weights += [(tree, own, c, rng.uniform(low, 1) / trees) for c in columns]
+                nodes.append((tree, node, 0, "LEAF", 0.0, 0, 0, 0))
+                weights += [(tree, node, c, rng.uniform(low, 1) / trees) for c in columns]
                 continue
             test = int(rng.integers(4)), str(rng.choice(MODES)), float(rng.choice(LEVELS[:-1]))
-            nodes.append((tree, own, *test, count, count + 1, int(rng.integers(2))))
+            nodes.append((tree, node, *test, count, count + 1, int(rng.integers(2))))
             pending += [(count, depth + 1), (count + 1, depth + 1)]
             count += 2
     fields = "treeids nodeids featureids modes values truenodeids falsenodeids"
@@ -81,9 +81,9 @@ def classifier(classes, columns, low, transform, bases=None, **labels):
     [
         *[(3, [0, 1, 2], -1, transform, [0.1, 0.3, -0.1]) for transform in TRANSFORMS],
         (3, [0, 1, 2], 0, "NONE"),
-        (2, [0], 0, "NONE"),  # a random forest
-        (2, [0], -1, "LOGISTIC"),  # LightGBM
-        (2, [0], -1, "LOGISTIC", [0.05]),  # XGBoost
+        (2, [0], 0, "NONE"),  # A random forest has this form.
+        (2, [0], -1, "LOGISTIC"),  # LightGBM writes this form.
+        (2, [0], -1, "LOGISTIC", [0.05]),  # XGBoost writes this form.
         (2, [0], -1, "NONE", [0.05]),
     ],
 )
@@ -119,11 +119,19 @@ def test_a_form_without_an_agreed_meaning_is_refused(form):
 )
 def test_a_damaged_tree_is_refused(change, cause):
     stump = {
-        "nodes_treeids": [0, 0, 0], "nodes_nodeids": [0, 1, 2], "nodes_featureids": [0, 0, 0],
-        "nodes_modes": ["BRANCH_LEQ", "LEAF", "LEAF"], "nodes_values": [0.0, 0, 0],
-        "nodes_truenodeids": [1, 0, 0], "nodes_falsenodeids": [2, 0, 0], "target_treeids": [0, 0],
-        "target_nodeids": [1, 2], "target_ids": [0, 0], "target_weights": [1.0, 2], "n_targets": 1,
-    }  # fmt: skip
+        "nodes_treeids": [0, 0, 0],
+        "nodes_nodeids": [0, 1, 2],
+        "nodes_featureids": [0, 0, 0],
+        "nodes_modes": ["BRANCH_LEQ", "LEAF", "LEAF"],
+        "nodes_values": [0.0, 0, 0],
+        "nodes_truenodeids": [1, 0, 0],
+        "nodes_falsenodeids": [2, 0, 0],
+        "target_treeids": [0, 0],
+        "target_nodeids": [1, 2],
+        "target_ids": [0, 0],
+        "target_weights": [1.0, 2],
+        "n_targets": 1,
+    }
     model, _ = ml_node("TreeEnsembleRegressor", X, **stump | change)
     with pytest.raises(nncli.ModelError, match=cause):
         nncli.load(model.SerializeToString())
@@ -150,17 +158,22 @@ def test_support_vector_machines(tmp_path, kernel, classes, odds):
     pairs, count = classes * (classes - 1) // 2, 2 * classes
     shared = {"kernel_type": kernel, "kernel_params": [0.3, 0.5, 3]}
     shared["support_vectors"] = numbers(count, 4)
-    own = {"coefficients": numbers(classes - 1, count), "rho": numbers(pairs)}
-    own |= {"vectors_per_class": [2] * classes, "classlabels_ints": list(range(3, 3 + classes))}
-    own |= {"prob_a": [-1.5] * pairs, "prob_b": numbers(1, pairs)} if odds else {}
-    assert_agrees(*ml_node("SVMClassifier", X, outputs=2, **shared, **own), tmp_path, atol=1e-4)
-    own = {
+    specific = {"coefficients": numbers(classes - 1, count), "rho": numbers(pairs)}
+    specific |= {
+        "vectors_per_class": [2] * classes,
+        "classlabels_ints": list(range(3, 3 + classes)),
+    }
+    specific |= {"prob_a": [-1.5] * pairs, "prob_b": numbers(1, pairs)} if odds else {}
+    assert_agrees(
+        *ml_node("SVMClassifier", X, outputs=2, **shared, **specific), tmp_path, atol=1e-4
+    )
+    specific = {
         "coefficients": numbers(count),
         "rho": [0.2],
         "n_supports": count,
         "one_class": int(odds),
     }
-    assert_agrees(*ml_node("SVMRegressor", X, **shared, **own), tmp_path, atol=1e-4)
+    assert_agrees(*ml_node("SVMRegressor", X, **shared, **specific), tmp_path, atol=1e-4)
 
 
 WORDS, WHOLE = np.array([["b", "z"], ["a", "é"]], object), np.array([[3, 0], [-1, 5]])

@@ -1,4 +1,4 @@
-"""Random data is the same whichever tests are selected."""
+"""Reseeds the random data, so that it is the same whichever tests are selected."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Subgraphs and resource variables."""
+"""Tests subgraphs and resource variables."""
 
 import numpy as np
 import pytest
@@ -34,22 +34,22 @@ def test_if_follows_its_condition():
 
 
 def below_limit(*others):
-    turn, limit = fed(0), fed(0)
-    return Graph(Op("LESS", [turn, limit], result(bool)), inputs=[turn, limit, *others])
+    counter, limit = fed(0), fed(0)
+    return Graph(Op("LESS", [counter, limit], result(bool)), inputs=[counter, limit, *others])
 
 
-@pytest.mark.parametrize("turns", [0, 1, 3])
-def test_while_with_a_growing_tensor(turns):
-    turn, limit, rows = fed(0), fed(0), fed(floats(1, 2))
-    count = Op("ADD", [turn, 1], result(np.int32))
+@pytest.mark.parametrize("iterations", [0, 1, 3])
+def test_while_with_a_growing_tensor(iterations):
+    counter, limit, rows = fed(0), fed(0), fed(floats(1, 2))
+    count = Op("ADD", [counter, 1], result(np.int32))
     grow = Op("CONCATENATION", [rows, rows], settings=options("Concatenation"))
     body = Graph(
-        count, grow, inputs=[turn, limit, rows], outputs=[*count.outputs, limit, *grow.outputs]
+        count, grow, inputs=[counter, limit, rows], outputs=[*count.outputs, limit, *grow.outputs]
     )
     outputs = [result(np.int32), result(np.int32), result()]
-    main = Graph(Op("WHILE", [0, fed(turns), fed([[1.0, 2.0]])], outputs, WHILE))
+    main = Graph(Op("WHILE", [0, fed(iterations), fed([[1.0, 2.0]])], outputs, WHILE))
     got = run(main, below_limit(fed(floats(1, 2))), body)
-    assert [one.tolist() for one in got] == [turns, turns, [[1, 2]] * 2**turns]
+    assert [one.tolist() for one in got] == [iterations, iterations, [[1, 2]] * 2**iterations]
 
 
 def accumulate(variable, amount):
@@ -88,12 +88,12 @@ def test_a_variable_lasts_between_runs_until_a_reset(optimize):
 
 
 def test_a_variable_is_handed_into_a_loop():
-    turn, limit, inner = fed(0), fed(0), handle()
-    count = Op("ADD", [turn, 1], result(np.int32))
+    counter, limit, inner = fed(0), fed(0), handle()
+    count = Op("ADD", [counter, 1], result(np.int32))
     body = Graph(
         count,
         *accumulate(inner, [1.0, 1.0, 1.0]),
-        inputs=[turn, limit, inner],
+        inputs=[counter, limit, inner],
         outputs=[*count.outputs, limit, inner],
     )
     variable, handed_back = handle(), handle()

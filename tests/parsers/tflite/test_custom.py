@@ -1,4 +1,4 @@
-"""Custom operators: those that nncli knows, the user's own, and unknown ones."""
+"""Tests custom operators: those that nncli knows, the user's own, and unknown ones."""
 
 from functools import partial
 
@@ -69,9 +69,9 @@ def test_unpooling_puts_each_maximum_back():
     settings = np.int32([1, 2, 2, 2, 2, 0, 0, 0, 0, 0]).tobytes()
     pool = Op("MaxPoolingWithArgmax2D", [fed(np.float32(image))], [result(), result()], settings)
     unpool = Op("MaxUnpooling2D", pool.outputs, None, settings)
-    largest, places, spread = run(Graph(pool, unpool, outputs=pool.outputs + unpool.outputs))
+    largest, indices, spread = run(Graph(pool, unpool, outputs=pool.outputs + unpool.outputs))
     assert largest[0, ..., 0].tolist() == [[-1, 6], [-7, -8]]
-    assert places[0, ..., 0].astype(int).tolist() == [[0, 2], [1, 0]]
+    assert indices[0, ..., 0].astype(int).tolist() == [[0, 2], [1, 0]]
     assert spread[0, ..., 0].tolist() == [[-1, 0, 0, 0], [0, 0, 6, 0], [0, -7, -8, 0], [0] * 4]
     assert spread[0, ..., 1].tolist() == [[0, 5, -2, 0], [0] * 4, [9, 0, 8, 0], [0] * 4]
 

@@ -1,4 +1,4 @@
-"""Corners of operators against LiteRT, and options that must not be dropped."""
+"""Tests corners of operators against LiteRT, and options that must not be dropped."""
 
 import ml_dtypes
 import numpy as np
@@ -104,7 +104,7 @@ def test_uint8_weights_beside_floats_are_signed(name, zero_point):
     }[name]
     graph = Graph(Op(name, inputs, None, settings))
     ((expected,),) = litert(save(graph), [graph.feeds], OpResolverType.AUTO)
-    np.testing.assert_allclose(run(graph)[0], expected, atol=0.1)  # LiteRT quantizes the input
+    np.testing.assert_allclose(run(graph)[0], expected, atol=0.1)  # LiteRT quantizes the input.
 
 
 def dense(**fields):

@@ -1,4 +1,4 @@
-"""Small files that ask for a great deal, or contradict themselves."""
+"""Tests small files that ask for a great deal, or contradict themselves."""
 
 import struct
 
@@ -75,8 +75,8 @@ def test_tables_that_all_point_to_one_name_are_refused():
 
 def test_options_that_double_at_each_level_are_left_as_bytes(monkeypatch):
     vector, key_map = (flexbuffers.Type[name] << 2 for name in ("VECTOR", "MAP"))
-    data, start = bytearray([0]), 1  # an empty vector
-    for _ in range(60):  # each holds the one before it, twice
+    data, start = bytearray([0]), 1  # It starts with an empty vector.
+    for _ in range(60):  # Each vector holds the one before it, twice.
         here = len(data) + 1
         data, start = data + bytes([2, here - start, here + 1 - start, vector, vector]), here
     data += b"k\0" + bytes([1, 3]) + bytes([1, 1, 1])

@@ -1,4 +1,4 @@
-"""Names, signatures, shapes, metadata, and files that are wrong."""
+"""Tests names, signatures, shapes, metadata, and files that are wrong."""
 
 import io
 import tracemalloc
@@ -113,7 +113,10 @@ def test_zeros_of_a_pad_count_in_an_average(optimize):
 
 
 def table(builder, *fields):
-    """A field is None, a number, a text, floats, a list of tables, or a tuple that is a table."""
+    """Write a flatbuffer table, and return its offset.
+
+    A field is None, a number, a text, floats, a list of tables, or a tuple that is a table.
+    """
 
     def offset(value):
         if isinstance(value, str):
@@ -134,7 +137,7 @@ def table(builder, *fields):
         if at:
             builder.PrependUOffsetTRelativeSlot(slot, at, 0)
         elif value:
-            builder.PrependUint32Slot(slot, value, 0)  # a byte reads the same
+            builder.PrependUint32Slot(slot, value, 0)  # A field of one byte reads the same.
     return builder.EndObject()
 
 
@@ -175,7 +178,7 @@ def test_a_label_file_is_not_unpacked_past_the_size_that_it_claims(method):
     def understate(archive):
         return archive.replace((2**22).to_bytes(4, "little"), (8).to_bytes(4, "little"))
 
-    with_metadata("labels.txt")  # so that imports do not count
+    with_metadata("labels.txt")  # This keeps the imports from counting.
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", method) as files:
         files.writestr("labels.txt", bytes(2**22))

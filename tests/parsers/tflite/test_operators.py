@@ -1,4 +1,4 @@
-"""Single operators against LiteRT."""
+"""Tests single operators against LiteRT."""
 
 from functools import partial
 
@@ -60,15 +60,17 @@ def boxes():
     return [fed(np.abs(floats(30, 4))), positive(30), 12, 0.3, 0.4]
 
 
+# fmt: off
 UNARY = [
     "ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "HARD_SWISH", "LOGISTIC", "LOG_SOFTMAX", "NEG",
     "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ROUND", "SIGN", "SIN", "SQUARE", "TANH",
     "ZEROS_LIKE", "MATRIX_DIAG",
-]  # fmt: skip
+]
 BINARY = [
     "ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM",
     "SQUARED_DIFFERENCE",
-]  # fmt: skip
+]
+# fmt: on
 COMPARISONS = ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]
 SLICES = [
     ([1, -4, 0], [3, -1, 99], [1, 2, 3], {}),
@@ -230,12 +232,14 @@ CASES = [
 # fmt: on
 
 # These need several operators or runs, and have tests of their own.
+# fmt: off
 TESTED_ELSEWHERE = [
     "ASSIGN_VARIABLE", "BIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_RNN", "CALL_ONCE",
     "DENSIFY", "IF", "LOCAL_RESPONSE_NORMALIZATION", "LSTM", "RANDOM_STANDARD_NORMAL",
     "RANDOM_UNIFORM", "READ_VARIABLE", "RNN", "STABLEHLO_COMPOSITE", "SVDF",
     "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN", "VAR_HANDLE", "WHILE",
-]  # fmt: skip
+]
+# fmt: on
 PLAIN = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 
 
@@ -251,7 +255,7 @@ def test_every_builtin_has_a_case():
 
 
 def test_strided_slice_by_offset_from_a_computed_begin():
-    op = strided([1, 2, 1], [2, 2, 3], [1, 1, 1], fed, offset=True)  # LiteRT crashes on it
+    op = strided([1, 2, 1], [2, 2, 3], [1, 1, 1], fed, offset=True)  # LiteRT crashes on it.
     np.testing.assert_array_equal(run(Graph(op))[0], op.inputs[0].value[1:3, 2:4, 1:4])
 
 
@@ -272,7 +276,7 @@ def test_a_reshape_may_state_only_its_output():
 def test_local_response_normalization():
     settings = options("LocalResponseNormalization", radius=2, bias=1.5, alpha=0.3, beta=0.75)
     op = Op("LOCAL_RESPONSE_NORMALIZATION", [x(1, 2, 3, 7)], settings=settings)
-    check(Graph(op), kernels=PLAIN)  # LiteRT's reference kernel is wrong
+    check(Graph(op), kernels=PLAIN)  # LiteRT's reference kernel is wrong.
 
 
 @pytest.mark.parametrize(

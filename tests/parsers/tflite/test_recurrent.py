@@ -1,4 +1,4 @@
-"""Recurrent cells against LiteRT, over several runs so that their state shows."""
+"""Tests recurrent cells against LiteRT, over several runs so that their state shows."""
 
 import numpy as np
 import pytest
@@ -33,7 +33,7 @@ def sequence(time_major, features=FEATURES):
 
 
 def cell(features, weights, vector, bias, make_states):
-    """The inputs of an LSTM after the first."""
+    """Return the inputs of an LSTM after the first."""
     projected = "projection" in features
     outputs = PROJECTED if projected else UNITS
 
@@ -61,7 +61,7 @@ def float_cell(features=""):
 
 
 def integer_lstm(name, features, x, settings):
-    """The hidden state has a zero point, which the state must start at."""
+    """Return an int8 LSTM whose hidden state has a zero point, which it must start at."""
     hidden = (0.0071, 9)
 
     def weights(*shape):

@@ -1,4 +1,4 @@
-"""The two integer roundings."""
+"""Tests the two roundings of quantized operators against LiteRT and TFLite Micro."""
 
 from functools import partial
 
@@ -27,7 +27,7 @@ STRIDES = {"padding": SAME, "stride_h": 2, "stride_w": 1}
 
 
 def cases(dtype, bias_type):
-    """The 16-bit types are symmetric, with the same real ranges as the 8-bit ones."""
+    """Return operators by name. With int16 they are symmetric, on the same real ranges as int8."""
     step, centre = (1 / 256, 0) if dtype == np.int16 else (1, 1)
 
     def x(*shape, scale=0.043, zero=-9):
@@ -113,7 +113,7 @@ def test_float_rounding_is_within_a_step_of_litert(name):
 
 @each_case
 def test_micro_rounding_matches_the_reference_kernels(name):
-    # Here LiteRT differs from TFLite Micro: a float64 product, and a few entries of a table.
+    # Here LiteRT differs from TFLite Micro, by a float64 multiplication and a few table entries.
     check(Graph(CASES[name]), micro=True, steps=int(name.startswith(("dense", "softmax-int16"))))
 
 

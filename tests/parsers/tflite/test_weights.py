@@ -1,4 +1,4 @@
-"""The ways that weights are stored."""
+"""Tests the ways in which weights are stored."""
 
 import ml_dtypes
 import numpy as np
@@ -82,7 +82,7 @@ def test_a_computed_int4_tensor_is_refused():
 
 
 def blockwise():
-    """Two rows of two blocks, and their real values."""
+    """Return two rows of two blocks, and their real values."""
     nibbles = codes(2, 64) >> 4
     scales = np.float16([[0.5, 0.25], [2, 0.125]])
     data = (nibbles[:, ::2] & 15 | nibbles[:, 1::2] << 4).view(np.uint8)
@@ -106,7 +106,7 @@ def test_blockwise_embedding_table():
 
 
 def sparse(values, shape, levels, block_axes=()):
-    """A level is a dense size, or (segments, indices)."""
+    """Return a graph with a sparse constant. A level is a dense size, or (segments, indices)."""
     sparsity = schema.SparsityParametersT()
     sparsity.traversalOrder, sparsity.blockMap = list(range(len(levels))), list(block_axes)
     sparsity.dimMetadata = [schema.DimensionMetadataT() for _ in levels]
@@ -165,7 +165,7 @@ def sum_with_constant():
 
 def test_weights_after_the_flatbuffer():
     graph, model = sum_with_constant()
-    model.buffers[1].offset, model.buffers[1].size = 1001, 8  # not even aligned
+    model.buffers[1].offset, model.buffers[1].size = 1001, 8  # The offset is not even aligned.
     path = write(pack(model).ljust(1001, b"\0") + np.float32([10, 20]).tobytes())
     assert load(path).run(graph.feeds)["t2"].tolist() == [11, 22]
 
