@@ -1,4 +1,4 @@
-"""A network in Graphviz's language. Weights are listed in their layer, and are not nodes."""
+"""Writes a graph in Graphviz's language. Weights are listed in their layer, and are not nodes."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -15,14 +15,14 @@ def dot(model: Model) -> str:
         "digraph model {",
         'node [shape=box, style="rounded,filled", fillcolor="#e3eefb", fontname=Helvetica];',
         "edge [fontname=Helvetica, fontsize=10];",
-        *_network(model.graph, model.input_names, model.output_names, count()),
+        *_graph_lines(model.graph, model.input_names, model.output_names, count()),
         "}\n",
     ]
     return "\n".join(lines)
 
 
-def _network(
-    network: Graph, input_names: list[str], output_names: list[str], numbers: Iterator[int]
+def _graph_lines(
+    graph: Graph, input_names: list[str], output_names: list[str], numbers: Iterator[int]
 ) -> Iterator[str]:
     makers: dict[Tensor, int] = {}
 
@@ -30,10 +30,10 @@ def _network(
         for tensor in filter(makers.__contains__, tensors):
             yield f"n{makers[tensor]} -> n{number} [label={_label(f' {tensor.info}')}];"
 
-    for name, tensor in zip(input_names, network.inputs, strict=True):
+    for name, tensor in zip(input_names, graph.inputs, strict=True):
         makers[tensor] = next(numbers)
         yield f"n{makers[tensor]} [{_PORT}, label={_label(name)}];"
-    for node in network.nodes:
+    for node in graph.nodes:
         number = next(numbers)
         yield f"n{number} [label={_label(*_caption(node))}];"
         yield from edges(node.operands, number)
@@ -42,10 +42,10 @@ def _network(
             anchor = next(numbers)
             yield f"subgraph cluster_{anchor} {{"
             yield f"label={_label(f'{node.name}, subgraph {index}')}; n{anchor} [shape=point];"
-            yield from _network(inner, _names(inner.inputs), _names(inner.outputs), numbers)
+            yield from _graph_lines(inner, _names(inner.inputs), _names(inner.outputs), numbers)
             yield "}"
             yield f"n{number} -> n{anchor} [style=dashed];"
-    for name, tensor in zip(output_names, network.outputs, strict=True):
+    for name, tensor in zip(output_names, graph.outputs, strict=True):
         number = next(numbers)
         yield f"n{number} [{_PORT}, label={_label(name)}];"
         yield from edges([tensor], number)
@@ -63,7 +63,7 @@ def _caption(node: Node) -> list[str]:
 
 
 def _label(*lines: str) -> str:
-    """Graphviz gives a meaning to quotes, backslashes and HTML's entities."""
+    """Quote the lines. Graphviz gives a meaning to quotes, backslashes and HTML's entities."""
     short = (shortened(line, _LONGEST_LINE) for line in lines)
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
     return '"' + "\\n".join(plain(line).translate(escapes) for line in short) + '"'

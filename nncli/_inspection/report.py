@@ -16,7 +16,7 @@ _LARGEST_SETTING = 16
 
 
 def describe(model: Model, sized: Graph, card: ModelCard) -> Document:
-    """`model` is as its file has it. `sized` is optimized, and has every input's size settled."""
+    """Describe a model as it is parsed. MACs come from `sized`, whose sizes are all static."""
     aliases, facts = model.input_aliases, list(Preparation(card).facts())
     normalization = {n: x.normalization for n, x in model.input_metadata.items() if x.normalization}
     inputs = [
@@ -75,7 +75,7 @@ def _port(name: str, tensor: Tensor) -> Document:
 
 
 def _parameters(nodes: list[Node]) -> Counter[str]:
-    """The constants' elements by type. One that several layers share counts once."""
+    """Count the constants' elements by dtype. One that several layers share counts once."""
     counts: Counter[str] = Counter()
     for tensor in dict.fromkeys(tensor for node in nodes for tensor in node.operands):
         value = tensor.value
@@ -88,11 +88,11 @@ def _parameters(nodes: list[Node]) -> Counter[str]:
 
 
 def _macs(node: Node) -> int | None:
-    """None where only a run can tell."""
+    """Return the node's multiply-accumulates, or None if only a run can tell."""
     layer = node.layer
     if isinstance(layer, layers.Foreign):
         return None
-    if any(_macs(inner) != 0 for network in node.subgraphs for inner in network.nodes):
+    if any(_macs(inner) != 0 for graph in node.subgraphs for inner in graph.nodes):
         return None
     if type(layer).macs is Layer.macs:
         return 0
@@ -133,6 +133,8 @@ def show(report: Document) -> None:
         columns = {"Layer": ColumnKind.NAME} | dict.fromkeys(
             ["Type", "Reads", "Gives"], ColumnKind.PROSE
         )
+        if any("runs_on" in row for row in report["layers"]):
+            columns |= {"Runs on": ColumnKind.WORD, "Segment": ColumnKind.NUMBER}
         page.table(columns, map(cells, report["layers"]))
     by_type = (f"{abbreviated(n)} {name}" for name, n in report["parameters_by_dtype"].items())
     facts = {

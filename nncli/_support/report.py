@@ -9,14 +9,12 @@ from pathlib import PurePath
 
 from .._writing.text import Document, counted
 from ..runtime.backends import Backend
-from ..runtime.loading.assignment import assign
+from ..runtime.loading.assignment import ENGINE, PLANNER, where_nodes_run
 from ..runtime.network import Graph, Node, layers
 from ..runtime.options import Rounding
 
-# Some layers need no backend. Shape arithmetic is evaluated once for each set of input
-# shapes, and the engine itself runs control flow and state.
-_PLANNER, _ENGINE = "planner", "engine"
-_WITHOUT_BACKEND = _PLANNER, _ENGINE
+# Shape arithmetic is folded into each plan, and the engine runs state and some control flow.
+_WITHOUT_BACKEND = PLANNER, ENGINE
 
 
 def describe(checked: Mapping[str, list[Document] | str], backends: Sequence[Backend]) -> Document:
@@ -47,17 +45,17 @@ def describe(checked: Mapping[str, list[Document] | str], backends: Sequence[Bac
 
 
 def layer_rows(
-    network: Graph, backends: Sequence[Backend], within: tuple[str, ...]
+    graph: Graph, backends: Sequence[Backend], within: tuple[str, ...]
 ) -> Iterator[Document]:
-    places: dict[Node, str] = {}
-    for stage in assign(network, backends).stages:
-        if not isinstance(stage, Node):
-            backend, segment = stage
-            places.update(dict.fromkeys(segment.nodes, backend.name))
-            places.update(dict.fromkeys(segment.folded, _PLANNER))
-    for node in network.nodes:
-        place = _ENGINE if isinstance(node.layer, layers.Control) else places.get(node)
-        asked = [] if place in _WITHOUT_BACKEND else backends
+    return _rows(graph, backends, within, where_nodes_run(graph, backends))
+
+
+def _rows(
+    graph: Graph, backends: Sequence[Backend], within: tuple[str, ...], places: Mapping[Node, str]
+) -> Iterator[Document]:
+    for node in graph.nodes:
+        place = places.get(node)
+        asked = [] if place == PLANNER or isinstance(node.layer, layers.Control) else backends
         reasons = {backend.name: backend.refusal(node) for backend in asked}
         if isinstance(node.layer, layers.Unsupported):  # The parser's reason holds for all.
             reasons = dict.fromkeys(reasons, node.layer.reason)
@@ -72,7 +70,7 @@ def layer_rows(
             "remedy": _remedy(node, place, backends) if refusals else None,
         }
         for subgraph in node.subgraphs:
-            yield from layer_rows(subgraph, backends, (*within, node.name))
+            yield from _rows(subgraph, backends, (*within, node.name), places)
 
 
 def _remedy(node: Node, place: str | None, backends: Sequence[Backend]) -> str:

@@ -1,4 +1,4 @@
-"""`nncli inspect`."""
+"""The `nncli inspect` command, which describes a model without running it."""
 
 import shlex
 from collections.abc import Sequence
@@ -15,9 +15,10 @@ from .._writing.files import takes_stdout, write_text
 from .._writing.terminal import note
 from .._writing.text import print_report
 from ..runtime import backends
-from ..runtime.loading.fusion import fused
-from ..runtime.loading.preparation import prepare
-from ..runtime.network import ModelError
+from ..runtime.loading.fusion import Placement, schedule
+from ..runtime.loading.preparation import ParsedModel, prepare
+from ..runtime.memory.store import WeightStore
+from ..runtime.network import ModelError, Node
 from .options import Loader, dim_option, format_option, loader_options, model_argument, shape_option
 from .output_files import OutputFile
 
@@ -60,7 +61,8 @@ def inspect(
     if optimized and not graph:
         raise click.UsageError("--optimized needs --graph; to list the layers, use --layers fused")
     folder = ModelFolder(model)
-    path, parse, options = folder.model, loader.parser(folder.model), loader.options
+    path, options = folder.model, loader.options
+    parse = ParsedModel(loader.parser(path), options, will_run=False)
     original = prepare(parse, replace(options, optimize=False))
     flags = Flags(shapes=shapes, dims=dims)
     # The card is that of the optimized graph, which is the one that `nncli run` reads.
@@ -79,16 +81,15 @@ def inspect(
             raise
         note("The sizes that nncli chose do not suit this model; set them with --shape or --dim.")
         sized, settled = free, {}
-    networks = {"parsed": original.graph}
-    if optimized or stage not in (None, "parsed"):
-        # Sizes that nncli chose only for counting must not shape the layers.
-        shown = sized if shapes or dims else free
+    # Sizes that nncli chose only for counting must not shape the layers.
+    graphs = {"parsed": original.graph, "optimized": (sized if shapes or dims else free).graph}
+    placements: dict[Node, Placement] = {}
+    if optimized or stage == "fused":
+        # A run leaves the free sizes free, whatever its inputs are.
         chosen = [backends.create(name, options) for name in options.backends]
-        networks |= {"optimized": shown.graph, "fused": fused(shown.graph, chosen)}
+        graphs["fused"], placements = schedule(free.graph, chosen, WeightStore()).as_graph()
     if graph:
-        write_text(
-            graph, dot(replace(original, graph=networks["fused" if optimized else "parsed"]))
-        )
+        write_text(graph, dot(replace(original, graph=graphs["fused" if optimized else "parsed"])))
         if takes_stdout([graph]):
             return
         note(f"Wrote '{graph}'. To draw it: dot -Tsvg -O {shlex.quote(str(graph))}")
@@ -99,5 +100,5 @@ def inspect(
         "macs_shapes": settled,
     }
     if stage:
-        document["layers"] = layers.describe(networks[stage])
+        document["layers"] = layers.describe(graphs[stage], placements if stage == "fused" else {})
     print_report(document, form, report.show)

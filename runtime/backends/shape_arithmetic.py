@@ -1,4 +1,9 @@
-"""Evaluates a node for a plan. A value that holds traced numbers is an array of objects."""
+"""Evaluates shape arithmetic for a plan, on sizes that may be traced.
+
+A value that holds traced numbers is an array of objects. Integer arithmetic on them is done by
+Python's operators, so that the tape can see which sizes are equal. Anything else is recorded as a
+call of the reference backend, which each replay makes again.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -8,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..network import (
+    FLOAT32,
     UNBOUNDED,
     Array,
     DType,
@@ -23,18 +29,25 @@ from ..network.tape import Traced, pinned, recorded
 from ..options import Options
 from .reference import evaluate
 
-# The elements of a longer array are pinned.
+# The elements of a longer array are pinned, which means that a replay needs the same ones.
 MOST_TRACED = 64
 
 _COMPARISONS = {
-    Op.EQUAL: operator.eq, Op.NOT_EQUAL: operator.ne, Op.LESS: operator.lt,
-    Op.LESS_EQUAL: operator.le, Op.GREATER: operator.gt, Op.GREATER_EQUAL: operator.ge,
-}  # fmt: skip
+    Op.EQUAL: operator.eq,
+    Op.NOT_EQUAL: operator.ne,
+    Op.LESS: operator.lt,
+    Op.LESS_EQUAL: operator.le,
+    Op.GREATER: operator.gt,
+    Op.GREATER_EQUAL: operator.ge,
+}
 _ARITHMETIC = {Op.ADD: operator.add, Op.SUB: operator.sub, Op.MUL: operator.mul}
 _DIVISIONS = {
-    Op.DIV: operator.floordiv, Op.FLOOR_DIV: operator.floordiv,
-    Op.FLOOR_MOD: operator.mod, Op.TRUNCATE_MOD: operator.mod,
-}  # fmt: skip
+    Op.DIV: operator.floordiv,
+    Op.FLOOR_DIV: operator.floordiv,
+    Op.FLOOR_MOD: operator.mod,
+    Op.TRUNCATE_MOD: operator.mod,
+}
+_FLOAT_ARITHMETIC = _ARITHMETIC | {Op.DIV: operator.truediv}
 
 
 def can_trace(tensor: Tensor) -> bool:
@@ -55,6 +68,7 @@ def is_traced(tensor: Tensor) -> bool:
 
 
 def evaluated(node: Node, given: Sequence[Tensor | None], options: Options) -> list[Array]:
+    """Return the node's outputs for its inputs as they are resolved in one plan."""
     layer, operands = node.layer, list(filter(None, given))
     if isinstance(layer, layers.ShapeOf):
         return [array_of(operands[0].shape, [-1], node.output.dtype)]
@@ -90,7 +104,7 @@ def _by_element(node: Node, operands: list[Tensor]) -> list[Array] | None:
 
 
 def _element(node: Node, *numbers: Any) -> Any:
-    """Where Python's arithmetic gives the same, the result stays related to the sizes."""
+    """Compute one element, by Python's arithmetic where that gives the layer's own result."""
     layer, dtype, (first, *_) = node.layer, node.output.dtype, numbers
     if isinstance(layer, layers.Select):
         return numbers[1] if first else numbers[2]
@@ -113,7 +127,9 @@ def _element(node: Node, *numbers: Any) -> Any:
 
 @lru_cache(256)
 def _on_numbers(layer: Layer, result: DType, *dtypes: DType) -> Callable[..., Any]:
-    """One function for equal nodes, so that a tape holds each call once."""
+    """Return the layer as a function of numbers. Equal nodes share one, so a tape has it once."""
+    if direct := _on_floats(layer, result, *dtypes):
+        return recorded(direct)
     inputs: list[Tensor | None] = [Tensor(TensorInfo(dtype, ())) for dtype in dtypes]
     node = Node(layer, inputs, [Tensor(TensorInfo(result, ()))])
 
@@ -123,8 +139,21 @@ def _on_numbers(layer: Layer, result: DType, *dtypes: DType) -> Callable[..., An
     return recorded(compute)
 
 
+def _on_floats(layer: Layer, result: DType, *dtypes: DType) -> Callable[..., Any] | None:
+    """Return a quick form of the arithmetic by which exporters compute a Resize's scales."""
+    if result != FLOAT32:
+        return None
+    if isinstance(layer, layers.Cast) and dtypes[0].kind == "i":
+        return lambda number: float(np.int64(number).astype(FLOAT32))
+    if isinstance(layer, layers.Binary) and layer.clamp == UNBOUNDED:
+        function = _FLOAT_ARITHMETIC.get(layer.op)
+        if function and set(dtypes) == {FLOAT32}:
+            return lambda a, b: float(function(np.float32(a), np.float32(b)))
+    return None
+
+
 def _as_a_whole(node: Node, given: Sequence[Tensor | None]) -> list[Array] | None:
-    """The results' shapes are pinned."""
+    """Record the whole node as one call, and pin the shapes of its results."""
 
     def compute(*traced: tuple[Any, ...] | None) -> list[Array]:
         inputs = [t and _holding(t, own) for t, own in zip(given, traced, strict=True)]

@@ -1,4 +1,8 @@
-"""Runs the nodes of control flow and state."""
+"""The engine's interpreter for control flow and state.
+
+It serves every If and Loop that no plan holds. Each subgraph is compiled like any graph, so its
+layers still run on their backends, and only the jumps between them are made in Python.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +13,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..backends import Call
-from ..network import InputError, Node, Tensor, Value, check_limit, is_static, layers
+from ..network import InputError, Node, Tensor, Value, check_limit, layers
 from ..network.limits import spend
 
 Run: TypeAlias = Callable[[list[Value], Call], list[Value]]
 
-# Each turn passes over the sequences that it carries. This many items cost as much as the turn.
-_ITEMS_A_TURN = 512
+# An iteration passes over the sequences that it carries. This many items count as one more.
+_ITEMS_PER_ITERATION = 512
 
 
 def _single(node: Node, value: Any) -> Any:
@@ -32,27 +36,27 @@ def _loop(node: Node, bodies: list[Run], inputs: list[Value], call: Call) -> lis
     layer = node.layer
     assert isinstance(layer, layers.Loop)
     what = f"the loop '{node.name}', with the run's other loops,"
-    limit = float("inf") if inputs[0] is None else _single(node, inputs[0])
-    going = True if inputs[1] is None else bool(_single(node, inputs[1]))
-    if inputs[1] is None and isinstance(limit, int):
-        check_limit("loop_turns", limit, what)
-    carried, fixed = inputs[2 : 2 + layer.carried], inputs[2 + layer.carried :]
+    trip_count = float("inf") if inputs[0] is None else _single(node, inputs[0])
+    goes_on = True if inputs[1] is None else bool(_single(node, inputs[1]))
+    if inputs[1] is None and isinstance(trip_count, int):
+        check_limit("loop_turns", trip_count, what)
+    carried, captured = inputs[2 : 2 + layer.carried], inputs[2 + layer.carried :]
     flag_shape = (1,) * len(layer.body.inputs[1].info.shape or ())
-    turn_shape = (1,) * len(layer.body.inputs[0].info.shape or ())
-    stacked = layer.body.outputs[1 + layer.carried :]
-    stacks: list[list[Any]] = [[] for _ in stacked]
-    for turn in count():
-        if not (going and turn < limit):
+    counter_shape = (1,) * len(layer.body.inputs[0].info.shape or ())
+    scanned = layer.body.outputs[1 + layer.carried :]
+    stacks: list[list[Any]] = [[] for _ in scanned]
+    for iteration in count():
+        if not (goes_on and iteration < trip_count):
             break
         items = sum([len(value) for value in carried if isinstance(value, list)])
-        spend("loop_turns", 1 + items // _ITEMS_A_TURN, what)
-        counters = [np.full(turn_shape, turn, np.int64), np.full(flag_shape, going)]
-        condition, *results = bodies[0]([*counters, *carried, *fixed], call)
-        going = inputs[1] is None or bool(_single(node, condition))
+        spend("loop_turns", 1 + items // _ITEMS_PER_ITERATION, what)
+        counters = [np.full(counter_shape, iteration, np.int64), np.full(flag_shape, goes_on)]
+        condition, *results = bodies[0]([*counters, *carried, *captured], call)
+        goes_on = inputs[1] is None or bool(_single(node, condition))
         carried = results[: layer.carried]
         if stacks:
             _push(node, stacks, results[layer.carried :])
-    return [*carried, *map(_stack, stacked, stacks)]
+    return [*carried, *map(_stack, scanned, stacks)]
 
 
 def _push(node: Node, stacks: list[list[Any]], parts: list[Value]) -> None:
@@ -67,8 +71,8 @@ def _push(node: Node, stacks: list[list[Any]], parts: list[Value]) -> None:
 
 
 def _stack(tensor: Tensor, parts: list[Any]) -> Value:
-    shape = tensor.info.shape
-    empty = (0, *shape) if is_static(shape) else (0,) * (1 + len(shape or ()))
+    # Without an iteration, no row tells the free sizes.
+    empty = (0, *(size if isinstance(size, int) else 0 for size in tensor.info.shape or ()))
     return np.stack(parts) if parts else np.empty(empty, tensor.dtype)
 
 
@@ -91,7 +95,7 @@ def _read(node: Node, bodies: list[Run], inputs: list[Value], call: Call) -> lis
 
 def _write(node: Node, bodies: list[Run], inputs: list[Value], call: Call) -> list[Value]:
     assert isinstance(node.layer, layers.AssignVariable)
-    call.variables[node.layer.variable] = np.array(inputs[0])  # it may be the caller's array
+    call.variables[node.layer.variable] = np.array(inputs[0])  # It may be the caller's array.
     return []
 
 

@@ -1,4 +1,7 @@
-"""A network compiled into stages."""
+"""A compiled graph: the stages of a schedule, each ready to run, and the loop that runs them.
+
+Tensors that pass between stages lie in numbered slots, and each is dropped after its last reader.
+"""
 
 from __future__ import annotations
 
@@ -8,93 +11,94 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ..backends import Backend, Call, Executable, Segment
-from ..loading.assignment import assign
-from ..loading.variables import Border, with_state_at_border
+from ..loading.fusion import EngineStage, Schedule, SegmentStage, schedule
 from ..memory.store import WeightStore
 from ..network import Array, Graph, Node, Tensor, UnsupportedError, Value, check_limit, layers
 from ..network.limits import limit
 from .control import CONTROL, Run
 
 
-class _Stage(NamedTuple):
+class _CompiledStage(NamedTuple):
     run: Run
     reads: list[int]
     writes: list[int]
     frees: list[int]
-    # For an executable that can compute its outputs in arrays that it is given.
+    # An executable has this if it can compute its outputs in arrays that it is given.
     run_into: Callable[[list[Value], Call, list[Array | None]], list[Value]] | None = None
 
 
 class CompiledGraph:
     def __init__(
-        self,
-        graph: Graph,
-        backends: Sequence[Backend],
-        store: WeightStore | None = None,
-        nests: bool = True,
+        self, graph: Graph | Schedule, backends: Sequence[Backend], store: WeightStore | None = None
     ) -> None:
-        """A `store` that is given has adopted the network. `nests` is as for `assign`."""
+        """Compile a graph, or one that is scheduled already. A given `store` has adopted it."""
         if store is None:
+            assert isinstance(graph, Graph)
             store = WeightStore()
             store.adopt(graph)
-        graph, self.border = with_state_at_border(graph)
-        assignment = assign(graph, backends, nests)
-        if assignment.refused:
-            raise UnsupportedError(_list_refusals(assignment.refused))
-        self._slots: dict[Tensor | None, int] = {}
-        self._input_count = len(self._place(graph.inputs))
-        self._stages: list[_Stage] = []
-        self.weight_bytes = 0
-        # Set when one executable does everything. It takes the network's inputs and then the
+        scheduled = graph if isinstance(graph, Schedule) else schedule(graph, backends, store)
+        if scheduled.refused:
+            raise UnsupportedError(_list_refusals(scheduled.refused))
+        self.border, self.weight_bytes = scheduled.border, 0
+        # This is set when one executable does everything. It takes the graph's inputs and then the
         # variables that the border reads, and gives the outputs and then those that it assigns.
         self.sole_executable: Executable | None = None
-        alone = sum(not _is_state(stage) for stage in assignment.stages) == 1
-        for stage in assignment.stages:
-            if isinstance(stage, Node):
-                programs = [CompiledGraph(sub, backends, store) for sub in stage.subgraphs]
-                self.weight_bytes += sum(program.weight_bytes for program in programs)
-                bodies: list[Run] = [program.run for program in programs]
-                run = partial(CONTROL[type(stage.layer)], stage, bodies)
-                self._stages.append(
-                    _Stage(run, self._place(stage.inputs), self._place(stage.outputs), [])
-                )
-                continue
-            backend, segment = stage
-            whole = alone and self.border and _span(segment, graph, self.border)
-            segment.store = store
-            if segment.bodies:
-                part = Graph(segment.inputs, segment.outputs, segment.nodes)
-                segment.compile_interpreted = partial(_compile_interpreted, part, backends, store)
-            backend.fuse(segment)
-            executable = backend.compile(segment)
-            self.sole_executable = executable if whole else None
-            self.weight_bytes += executable.weight_bytes
-            reads, writes = self._place(segment.inputs), self._place(segment.outputs)
-            run_into = getattr(executable, "run_into", None)
-            self._stages.append(_Stage(executable.run, reads, writes, [], run_into))
-        self._results = self._place(graph.outputs)
+        self._slots: dict[Tensor | None, int] = {}
+        self._input_count = len(self._slots_of(scheduled.inputs))
+        self._stages = [
+            self._compile_engine_stage(stage, backends, store)
+            if isinstance(stage, EngineStage)
+            else self._compile_segment(stage, scheduled, backends)
+            for stage in scheduled.stages
+        ]
+        self._results = self._slots_of(scheduled.outputs)
         self._constants: list[Value] = [tensor.value if tensor else None for tensor in self._slots]
         self._tensors = {slot: tensor for tensor, slot in self._slots.items() if tensor}
         last_reader = {slot: stage for stage in self._stages for slot in stage.reads}
         for slot in last_reader.keys() - self._results:
             last_reader[slot].frees.append(slot)
         self._written = [slot for stage in self._stages for slot in stage.writes]
-        self._room = limit("arena_bytes")
+        self._max_bytes = limit("arena_bytes")
 
-    def _place(self, tensors: Sequence[Tensor | None]) -> list[int]:
+    def _compile_engine_stage(
+        self, stage: EngineStage, backends: Sequence[Backend], store: WeightStore
+    ) -> _CompiledStage:
+        node, subgraphs = stage.node, [CompiledGraph(s, backends, store) for s in stage.subgraphs]
+        self.weight_bytes += sum(subgraph.weight_bytes for subgraph in subgraphs)
+        runs: list[Run] = [subgraph.run for subgraph in subgraphs]
+        run = partial(CONTROL[type(node.layer)], node, runs)
+        return _CompiledStage(run, self._slots_of(node.inputs), self._slots_of(node.outputs), [])
+
+    def _compile_segment(
+        self, stage: SegmentStage, scheduled: Schedule, backends: Sequence[Backend]
+    ) -> _CompiledStage:
+        segment = stage.segment
+        is_sole = _extend_to_whole_graph(segment, scheduled)
+        if segment.bodies:
+            graph = Graph(segment.inputs, segment.outputs, stage.unfused)
+            segment.compile_interpreted = partial(_interpreted, graph, backends, segment.store)
+        executable = stage.backend.compile(segment)
+        self.sole_executable = executable if is_sole else None
+        self.weight_bytes += executable.weight_bytes
+        reads, writes = self._slots_of(segment.inputs), self._slots_of(segment.outputs)
+        run_into = getattr(executable, "run_into", None)
+        return _CompiledStage(executable.run, reads, writes, [], run_into)
+
+    def _slots_of(self, tensors: Sequence[Tensor | None]) -> list[int]:
         return [self._slots.setdefault(tensor, len(self._slots)) for tensor in tensors]
 
     def run(
         self, inputs: Sequence[Value], call: Call, targets: Sequence[Array | None] | None = None
     ) -> list[Value]:
-        """The results may share memory with inputs, constants or state.
+        """Return the outputs, which may share memory with inputs, constants or state.
 
-        `targets` offers an array for each result, which a stage may compute it in.
+        `targets` offers an array for each output, in which a stage may compute it.
         """
         values = self._constants.copy()
         values[: self._input_count] = inputs
         offered = dict(zip(self._results, targets, strict=True)) if targets else None
-        made = 0  # at least what is alive, which is slower to count
+        # This is an upper bound on the live bytes, which are slower to count exactly.
+        made_bytes = 0
         for run, reads, writes, frees, run_into in self._stages:
             arguments = [values[slot] for slot in reads]
             first_row = len(call.live_bytes)
@@ -109,21 +113,19 @@ class CompiledGraph:
                 values[slot] = None
             for slot, result in zip(writes, results, strict=True):
                 values[slot] = result
-                made += _bytes_in(result)
-            if made > self._room:
-                made = sum(_bytes_in(values[slot]) for slot in self._written)
-                check_limit("arena_bytes", made, "holding the tensors between segments")
+                made_bytes += _bytes_in(result)
+            if made_bytes > self._max_bytes:
+                made_bytes = sum(_bytes_in(values[slot]) for slot in self._written)
+                check_limit("arena_bytes", made_bytes, "holding the tensors between segments")
         return [values[slot] for slot in self._results]
 
 
-def _is_state(stage: object) -> bool:
-    return isinstance(stage, Node) and isinstance(stage.layer, layers.Stateful)
-
-
-def _compile_interpreted(
+def _interpreted(
     graph: Graph, backends: Sequence[Backend], store: WeightStore
 ) -> Callable[[Sequence[Value], Call], list[Value]]:
-    return CompiledGraph(graph, backends, store, nests=False).run
+    """Compile a segment's nodes again, with the engine running their If and Loop nodes."""
+    scheduled = schedule(graph, backends, store, inline_control=False)
+    return CompiledGraph(scheduled, backends, store).run
 
 
 def _bytes_in(value: Value) -> int:
@@ -134,13 +136,23 @@ def _bytes_in(value: Value) -> int:
     return size
 
 
-def _span(segment: Segment, graph: Graph, border: Border) -> bool:
-    """Give the only segment the network's own ports, if it computes each output just once."""
-    outputs = [*graph.outputs, *(tensor for tensor, _ in border.writes)]
+def _extend_to_whole_graph(segment: Segment, scheduled: Schedule) -> bool:
+    """Give a graph's only segment the graph's own ports, and return whether that was possible.
+
+    A run can then call the segment directly. The segment must compute each output exactly once.
+    """
+    others = (s for s in scheduled.stages if isinstance(s, EngineStage) or s.segment is not segment)
+    if scheduled.border is None or not all(map(_is_state, others)):
+        return False
+    outputs = [*scheduled.outputs, *(tensor for tensor, _ in scheduled.border.writes)]
     if len(outputs) != len(segment.outputs) or set(outputs) != set(segment.outputs):
         return False
-    segment.inputs, segment.outputs = [*graph.inputs, *border.reads], outputs
+    segment.inputs, segment.outputs = [*scheduled.inputs, *scheduled.border.reads], outputs
     return True
+
+
+def _is_state(stage: SegmentStage | EngineStage) -> bool:
+    return isinstance(stage, EngineStage) and isinstance(stage.node.layer, layers.Stateful)
 
 
 def _list_refusals(refused: dict[Node, dict[str, str]]) -> str:

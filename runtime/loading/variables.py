@@ -1,4 +1,7 @@
-"""Where a stateful model reads and assigns its variables."""
+"""Moves a stateful model's reads of its variables to the start, and its assignments to the end.
+
+The engine runs those layers itself, so in the middle of a graph each would cut a segment in two.
+"""
 
 from typing import NamedTuple
 
@@ -9,19 +12,16 @@ def is_stateful(graph: Graph) -> bool:
     return any(isinstance(node.layer, layers.Stateful) for node in graph.walk())
 
 
-class Border(NamedTuple):
-    """The variables that a run reads first and assigns last: the tensors, and their names."""
+class StateBorder(NamedTuple):
+    """A run reads these variables first and assigns those last. Each tensor comes with its name."""
 
     reads: dict[Tensor, str]
     writes: list[tuple[Tensor, str]]
 
 
-def with_state_at_border(graph: Graph) -> tuple[Graph, Border | None]:
-    """Move reads to the start and assignments to the end, where they split no segment.
-
-    Where the order matters, the network stays as it is, and there is no border.
-    """
-    border = Border({}, [])
+def with_state_at_border(graph: Graph) -> tuple[Graph, StateBorder | None]:
+    """Return the reordered graph and its border, or the same graph and None if order matters."""
+    border = StateBorder({}, [])
     for node in graph.nodes:
         match layer := node.layer:
             case layers.Once() if not border.reads and not border.writes:
@@ -34,14 +34,13 @@ def with_state_at_border(graph: Graph) -> tuple[Graph, Border | None]:
                 return graph, None
             case layers.Control() if any(map(is_stateful, node.subgraphs)):
                 return graph, None
-    nodes = sorted(graph.nodes, key=_place)
-    return Graph(graph.inputs, graph.outputs, nodes), border
+    return Graph(graph.inputs, graph.outputs, sorted(graph.nodes, key=_order)), border
 
 
-def _may_come_first(read: Node, variable: str, border: Border) -> bool:
-    assigned = any(name == variable for _, name in border.writes)
-    return not assigned and all(tensor.value is not None for tensor in read.operands)
+def _may_come_first(read: Node, variable: str, border: StateBorder) -> bool:
+    is_assigned = any(name == variable for _, name in border.writes)
+    return not is_assigned and all(tensor.value is not None for tensor in read.operands)
 
 
-def _place(node: Node) -> int:
-    return node.layer.place if isinstance(node.layer, layers.Stateful) else 0
+def _order(node: Node) -> int:
+    return node.layer.order if isinstance(node.layer, layers.Stateful) else 0

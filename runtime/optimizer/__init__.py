@@ -1,4 +1,9 @@
-"""Rewrites that help every backend."""
+"""The optimizer: rewrites of the graph that help every backend.
+
+Each module holds the rules of one kind of rewrite. A sweep offers every node to a list of rules,
+and `_run_passes` gives the order of the sweeps: quantization first, while its operators are still
+as the file has them, then the recognition of formulas, then layout, and then fusion.
+"""
 
 import numpy as np
 
@@ -16,12 +21,15 @@ from . import (
     halves,
     identities,
     layout,
+    loop_windows,
+    loops,
     masks,
     matrices,
     normalization,
     padding,
     quantization,
     reshapes,
+    resizes,
     rows,
     scales,
     slices,
@@ -38,6 +46,9 @@ _RECOGNIZE = (
     *normalization.RULES,
     *masks.RULES,
     matrices.constant_product,
+    resizes.drop_unit_scales,
+    *loops.RULES,
+    loop_windows.gather_windows,
 )
 _SINK = (layout.sink_transpose, reshapes.sink_transpose, reshapes.raise_transpose)
 _FUSE = (*clamps.RULES, *padding.RULES, *matrices.RULES, *affine.RULES, *scales.RULES, *rows.RULES)
@@ -51,7 +62,7 @@ _FINISH = (
 
 
 def optimize(graph: Graph, evaluate: Evaluator, options: Options, is_inner: bool = False) -> Graph:
-    """Rewrite the network and its subgraphs in place. Its inputs stay the same tensors."""
+    """Rewrite the graph and its subgraphs in place. Its inputs stay the same tensors."""
     with np.errstate(all="ignore"):
         _run_passes(GraphEditor(graph, evaluate, options, is_inner))
     for node in graph.nodes:

@@ -57,7 +57,8 @@ def widen(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     editor.sources, results = node.sources, []
     for new, old in zip(editor.repeat(node, inputs), node.outputs, strict=True):
         if new.dtype != old.dtype:
-            new.name, new.info = old.name, new.info._replace(shape=old.info.shape or new.info.shape)
+            new.name, new.origin = old.name, old.origin
+            new.info = new.info._replace(shape=old.info.shape or new.info.shape)
         narrowing = layers.Cast(old.dtype, implicit=True)
         results.append(new if new.dtype == old.dtype else editor.add(narrowing, new))
     return results

@@ -33,7 +33,7 @@ def merge_reinterprets(editor: GraphEditor, node: Node, layer: layers.Reinterpre
     x = node.operands[0]
     if x.producer and isinstance(x.producer.layer, layers.Reinterpret):
         quantized = source_of(x)
-        quantized.name = quantized.name or x.name
+        quantized.name, quantized.origin = quantized.name or x.name, quantized.origin or x.origin
         return editor.add_like(node.output, layer, quantized)
     view = editor.fusable(x, layers.Rearranging, layers.Gather)
     if view is None or x.quantization or not _has_one_positive_scale(node.output):

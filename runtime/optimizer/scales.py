@@ -82,7 +82,8 @@ def _absorb(editor: GraphEditor, x: Tensor, factor: float) -> Node | None:
         return None
     editor.set_constants(node, constants)
     for tensor in changed:
-        tensor.name = ""  # Its values differ from those that the file means by that name.
+        # Its values differ from those that the file means by that name.
+        tensor.name, tensor.origin = "", None
     return node
 
 
@@ -96,7 +97,7 @@ def _absorb_opposite(editor: GraphEditor, scaled: Tensor, factor: float) -> Node
     others = [side for side in reader.operands if side is not path[-1]]
     absorber = _absorb(editor, others[0], factor) if others and path[-1].is_float32 else None
     for tensor in path if absorber else ():
-        tensor.name = ""
+        tensor.name, tensor.origin = "", None
     return absorber
 
 

@@ -64,8 +64,10 @@ def _ratio_of(scale: float, of_lengths: float) -> float:
 
     A file rounds a scale such as 1/5 to float32, which would move a position off its pixel.
     """
+    if np.float32(of_lengths) == scale:
+        return of_lengths
     simple = float(Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR))
-    return next((one for one in (of_lengths, simple) if np.float32(one) == scale), scale)
+    return simple if np.float32(simple) == scale else scale
 
 
 def cubic_weight(distance: Array, a: float) -> Array:

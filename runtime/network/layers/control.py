@@ -1,4 +1,8 @@
-"""Control flow and state. The engine runs these itself, unless a backend can plan them."""
+"""The layers of control flow and state. The engine runs them, unless a backend inlines them.
+
+A subgraph shares only constants with the graph around it. Every other tensor that it captures from
+there is passed to it as an input.
+"""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -12,13 +16,13 @@ from ..types import TensorInfo, kind_of
 
 @with_parameters
 class Control(Nesting):
-    """The base of these layers."""
+    """This is the base of the layers of control flow and state."""
 
     pure = False
 
 
 def common_info(a: TensorInfo, b: TensorInfo) -> TensorInfo:
-    """What holds for a tensor that may be either. Symbols do not cross a subgraph's border."""
+    """Return what holds for a tensor that may be either, with a new Symbol for each free size."""
     if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
         return a._replace(shape=None)
     pairs = zip(a.shape, b.shape, strict=True)
@@ -29,7 +33,7 @@ def common_info(a: TensorInfo, b: TensorInfo) -> TensorInfo:
 
 @with_parameters
 class If(Control):
-    """Takes a condition, then the inputs that both branches receive."""
+    """An If takes a condition, and then the captured tensors, which both branches receive."""
 
     then: Graph
     otherwise: Graph
@@ -39,8 +43,8 @@ class If(Control):
         return self.then, self.otherwise
 
     @property
-    def first_fixed(self) -> int:
-        """The inputs from here on reach the subgraphs as they are, as their last inputs."""
+    def first_captured(self) -> int:
+        """The inputs from this index on reach the subgraphs unchanged, as their last inputs."""
         return 1
 
     def infer(self, *inputs: Tensor | None) -> list[TensorInfo]:
@@ -60,31 +64,34 @@ class If(Control):
 
 @with_parameters
 class Loop(Control):
-    """Takes an optional turn limit, an optional first condition, carried values, then fixed ones.
+    """A Loop repeats its body, as ONNX's does.
 
-    The body takes the turn (int64), the condition, the carried and the fixed values. It gives
-    the next condition, the carried values, then values to stack. Without a first condition, the
-    body's is ignored. The outputs are the last carried values, then the stacks.
-    The body's carried inputs must be typed so that they hold in every turn.
+    It takes an optional trip count, an optional first condition, the carried values, and then the
+    captured ones. The body takes the iteration counter (int64), the condition and those values. It
+    gives the next condition, the carried values, and then a row of each scan output. Without a
+    first condition, the body's is ignored. The Loop gives the last carried values, and then the
+    scan outputs, whose rows are stacked. The shapes of the body's inputs hold in every iteration.
     """
 
     body: Graph
     carried: int
+    # An If runs this loop when a faster version does not apply, so it is not versioned again.
+    is_fallback: bool = False
 
     @property
     def subgraphs(self) -> tuple[Graph, ...]:
         return (self.body,)
 
     @property
-    def first_fixed(self) -> int:
+    def first_captured(self) -> int:
         return 2 + self.carried
 
     @property
-    def stacks(self) -> bool:
+    def has_scan_outputs(self) -> bool:
         return len(self.body.outputs) > 1 + self.carried
 
     def is_counted(self, inputs: Sequence[Tensor | None]) -> bool:
-        """Whether nothing but the limit can end it."""
+        """Return whether nothing but the trip count can end the loop."""
         first, later = inputs[1], self.body.outputs[0]
         conditions = [first] if later is self.body.inputs[1] else [first, later]
         return first is None or all(t and t.value is not None and t.value.all() for t in conditions)
@@ -107,17 +114,17 @@ class Loop(Control):
 
 
 class Stateful(Control):
-    """The base of the layers that remember something between runs."""
+    """This is the base of the layers that remember something between runs."""
 
-    # Where it runs, if nothing depends on the order: before the other nodes (below 0), or after.
-    place: ClassVar[int]
+    # Where it is free to move, it runs before the other nodes if this is negative, and else after.
+    order: ClassVar[int]
 
 
 @with_parameters
 class Once(Stateful):
-    """Runs a network without inputs or outputs in the first run, and after each reset."""
+    """This runs a graph without inputs or outputs in the first run, and after each reset."""
 
-    place = -2
+    order = -2
     has_effect = True
 
     body: Graph
@@ -134,9 +141,9 @@ class Once(Stateful):
 
 @with_parameters
 class ReadVariable(Stateful):
-    """State that lasts between runs. An optional input is its value until the first assignment."""
+    """This reads a variable. An optional input gives its value until the first assignment."""
 
-    place = -1
+    order = -1
 
     variable: str
     info: TensorInfo
@@ -147,7 +154,7 @@ class ReadVariable(Stateful):
 
 @with_parameters
 class AssignVariable(Stateful):
-    place = 1
+    order = 1
     has_effect = True
 
     variable: str

@@ -1,8 +1,8 @@
-"""Resampling."""
+"""The Resize layer, which covers the interpolations and coordinate systems of both formats."""
 
 from dataclasses import replace
 from enum import Enum
-from math import floor
+from math import floor, inf
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Interpolation(Enum):
 
 
 class Coordinates(Enum):
-    """How an output position maps to the input. Named as in ONNX."""
+    """These are the ways to map an output position to the input, under their ONNX names."""
 
     ASYMMETRIC = "asymmetric"
     ALIGN_CORNERS = "align_corners"
@@ -42,7 +42,7 @@ class Nearest(Enum):
 
 @with_parameters
 class Resize(Transposable):
-    """Resamples `axes`, by a scale for each, to a size for each, or both.
+    """A Resize resamples `axes` by a scale for each, to a size for each, or both.
 
     With both, the sizes give the shape and the scales map the coordinates. The last input is
     the region for Coordinates.CROP: every axis's start, then every axis's end, from 0 to 1.
@@ -76,8 +76,9 @@ class Resize(Transposable):
         require(not (mixes and x.dtype.hasobject), "it does not mix strings")
         for tensor, count in ((scales, len(self.axes)), (region, 2 * len(self.axes))):
             if tensor and tensor.value is not None:
-                real = kind_of(tensor.dtype) in "bif" and np.isfinite(tensor.real_value()).all()
-                require(real and tensor.value.size == count, f"it needs {count} scales or bounds")
+                is_real = kind_of(tensor.dtype) in "bif" and tensor.value.size == count
+                is_finite = is_real and all(-inf < number < inf for number in elements_of(tensor))
+                require(is_finite, f"it needs {count} scales or bounds")
         require(all(0 <= axis < x.rank for axis in self.axes), "a resized axis does not exist")
         require(scales or sizes, "it needs scales or sizes")
         if sizes is not None:
@@ -85,7 +86,7 @@ class Resize(Transposable):
         elif scales is None or scales.value is None:
             resized = unknown_sizes(len(self.axes))
         else:
-            factors = scales.real_value().ravel().tolist()
+            factors = elements_of(scales)
             require(all(0 < factor < 2**31 for factor in factors), "a scale is out of range")
             resized = tuple(map(_scaled, (x.shape[axis] for axis in self.axes), factors))
         require(len(resized) == len(self.axes), f"it needs {len(self.axes)} sizes")
@@ -108,6 +109,14 @@ class Resize(Transposable):
     def transposed(self, inputs: Inputs, permutation: Permutation) -> tuple[Layer, Inputs]:
         axes = axes_of(self.axes, len(permutation))
         return replace(self, axes=tuple(permutation[axis] for axis in axes)), inputs[1:]
+
+
+def elements_of(tensor: Tensor) -> list[float]:
+    """Return the known scales or bounds. In a plan they stay traced, so that they may change."""
+    value = tensor.value
+    array = value if value is not None and value.dtype.hasobject else tensor.real_value()
+    numbers: list[float] = array.ravel().tolist()
+    return numbers
 
 
 def _scaled(size: Dim, factor: float) -> Dim:

@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 import pytest
 
+from nncli import load
+from nncli.runtime.backends import Call
 from support.commands import DIGITS_ONNX, DIGITS_TFLITE, nncli, nncli_json, write_model
 
 DENSE = """(float[batch, 2] x) => (float[batch, 3] y)
@@ -101,3 +103,21 @@ def test_a_fused_layer_shows_its_parts_inside_a_branch_too(tmp_path):
     assert product["fuses"] == ["FullyConnected", "Tanh"]
     assert [source["operator"] for source in product["sources"]] == ["MatMul", "Tanh"]
     assert "FullyConnected (MatMul + Tanh)" in (tmp_path / "g.dot").read_text()
+
+
+def test_the_fused_layers_are_those_that_run(tmp_path):
+    # The If lies between a product and its activation, and is inlined in their segment.
+    graph = """(float[n, 2] x, bool c) => (y, z, s) <float[2, 2] w = {1, 2, 3, 4}> {
+        m = MatMul(x, w)
+        z = If(c) <then_branch = t () => (p) { p = Abs(x) },
+                   else_branch = e () => (q) { q = Abs(x) }>
+        y = Tanh(m)  k = Shape(x)  s = Expand(x, k) }"""
+    path = write_model(tmp_path, graph)
+    rows = nncli_json("inspect", path, "--layers", "fused", "--dim", "n=3")["layers"]
+    assert {row["segment"] for row in rows} == {0}
+    shown = {row["name"] for row in rows if row["runs_on"] == "cpu" and row["name"] != "q"}
+    call = Call({}, [])
+    load(path)._loaded.run({"x": np.ones((3, 2), np.float32), "c": np.True_}, call=call)
+    assert shown == {timing.layer.name for timing in call.timings}
+    assert ["FullyConnected", "Tanh"] in [row["fuses"] for row in rows]
+    assert rows[0]["inputs"][0]["type"] == "float32[n, 2]"

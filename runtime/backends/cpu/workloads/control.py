@@ -1,4 +1,8 @@
-"""If and Loop, as jumps between the steps of one plan."""
+"""Inlined If and Loop, as jumps between the steps of one plan.
+
+A subgraph's steps are added where its node stands, so an iteration costs no return to Python. A
+loop's carried values have buffers of their own, to which the body's results are copied.
+"""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -16,35 +20,35 @@ from .base import Workload, workload
 
 L = TypeVar("L", bound=Layer)
 
-# A loop that may end early gets room for all of its turns, up to this much.
+# A loop that may end early gets memory for the scan outputs of every iteration, up to this much.
 _MOST_SPARE_BYTES = 64 * 2**20
 
 
 class JumpArgs(Struct):
-    """It jumps, or fails, unless the boolean condition is `expected`."""
+    """The step jumps, or fails, unless the boolean condition is `expected`."""
 
     condition: View
     expected: bool
 
 
 class IterationArgs(Struct):
-    """Counts a turn, and jumps back if the loop goes on. `turn` and `limit` are int64."""
+    """The step adds one to the int64 `iteration`, and jumps back if the loop goes on."""
 
-    turn: View
-    limit: View
-    going: View
+    iteration: View
+    trip_count: View
+    goes_on: View
 
 
 class StackArgs(Struct):
     part: View
     stack: View
-    turn: View
+    iteration: View
     bytes: int
 
 
 class ControlWorkload(Workload[L]):
     takes_empty = True
-    # Each adds a subgraph's steps, and gives its outputs.
+    # Each of these adds a subgraph's steps, and returns its outputs.
     bodies: list[Callable[[Planner, ResolvedTensors, Sequence[View]], list[View]]]
 
 
@@ -53,7 +57,7 @@ def _condition(plan: Planner, view: View) -> View:
 
 
 def _jump(plan: Planner, unless: View | None = None) -> int:
-    """Returns the step, which has yet to be aimed."""
+    """Add a jump whose target is yet to be set, and return its position."""
     plan.step("jump", JumpArgs(condition=unless or plan.number(False, BOOL), expected=True))
     return plan.position - 1
 
@@ -61,15 +65,10 @@ def _jump(plan: Planner, unless: View | None = None) -> int:
 @workload(layers.If)
 class IfWorkload(ControlWorkload[layers.If]):
     def plan(self, plan: Planner) -> None:
-        branches, inputs = (
-            plan.resolved.bodies[self.node],
-            list(map(plan.view, self.node.operands[1:])),
-        )
-        taken = [
-            (body, sized)
-            for body, sized in zip(self.bodies, branches, strict=True)
-            if sized is not None
-        ]
+        inputs = list(map(plan.view, self.node.operands[1:]))
+        branches = zip(self.bodies, plan.resolved.bodies[self.node], strict=True)
+        # The plan may know the condition, and has then resolved one branch alone.
+        taken = [(body, resolved) for body, resolved in branches if resolved is not None]
         if len(taken) == 1:
             results = taken[0][0](plan, taken[0][1], inputs)
             for tensor, result in zip(self.node.outputs, results, strict=True):
@@ -77,8 +76,8 @@ class IfWorkload(ControlWorkload[layers.If]):
             return
         outputs = list(map(plan.output, self.node.outputs))
         jump = _jump(plan, unless=_condition(plan, plan.view(self.x)))
-        for body, sized in taken:
-            for result, output in zip(body(plan, sized, inputs), outputs, strict=True):
+        for body, resolved in taken:
+            for result, output in zip(body(plan, resolved, inputs), outputs, strict=True):
                 plan.copy(result, output)
             earlier, jump = jump, _jump(plan) if body is self.bodies[0] else -1
             plan.steps.aim(earlier, plan.position)
@@ -87,42 +86,51 @@ class IfWorkload(ControlWorkload[layers.If]):
 @workload(layers.Loop)
 class LoopWorkload(ControlWorkload[layers.Loop]):
     def plan(self, plan: Planner) -> None:
-        node, layer, (sized,) = self.node, self.layer, plan.resolved.bodies[self.node]
-        assert sized is not None
-        limit, condition, *given = (plan.view(t) if t else None for t in node.inputs)
+        node, layer, (resolved,) = self.node, self.layer, plan.resolved.bodies[self.node]
+        assert resolved is not None
+        trip_count, condition, *given = (plan.view(t) if t else None for t in node.inputs)
         inputs = list(filter(None, given))
         states = list(map(plan.output, node.outputs[: layer.carried]))
-        turn, going = plan.new((), INT64), plan.number(True, BOOL)
-        limit = (
-            plan.cast(plan.reshape(limit, ()), INT64) if limit else plan.number(2**63 - 1, INT64)
+        iteration, goes_on = plan.new((), INT64), plan.number(True, BOOL)
+        trip_count = (
+            plan.cast(plan.reshape(trip_count, ()), INT64)
+            if trip_count
+            else plan.number(2**63 - 1, INT64)
         )
         stacks, counts = self._stacks(plan)
-        plan.copy(plan.number(-1, INT64), turn)
+        plan.copy(plan.number(-1, INT64), iteration)
         if condition and not layer.is_counted(node.inputs):
-            going = plan.new((), BOOL)
-            inputs, states = [_condition(plan, condition), *inputs], [going, *states]
+            goes_on = plan.new((), BOOL)
+            inputs, states = [_condition(plan, condition), *inputs], [goes_on, *states]
         for first, state in zip(inputs, states, strict=False):
             plan.copy(first, state)
+        # The test stands after the body, and the loop is entered by a jump to it.
         start = _jump(plan)
         carried = states[len(states) - layer.carried :]
         later, *results = self.bodies[0](
-            plan, sized, [turn, going, *carried, *inputs[len(states) :]]
+            plan, resolved, [iteration, goes_on, *carried, *inputs[len(states) :]]
         )
         for part, stack in zip(results[layer.carried :], stacks, strict=True):
             size = part.size * part.dtype.itemsize
-            plan.step("stack", StackArgs(part=plan.dense(part), stack=stack, turn=turn, bytes=size))
+            plan.step(
+                "stack",
+                StackArgs(part=plan.dense(part), stack=stack, iteration=iteration, bytes=size),
+            )
         conditions = [_condition(plan, later)] if len(states) > layer.carried else []
         _carry(plan, [*conditions, *results[: layer.carried]], states)
         plan.steps.aim(start, plan.position)
-        plan.step("next_iteration", IterationArgs(turn=turn, limit=limit, going=going))
-        for stack in stacks:  # earlier turns' parts must last
+        plan.step(
+            "next_iteration",
+            IterationArgs(iteration=iteration, trip_count=trip_count, goes_on=goes_on),
+        )
+        for stack in stacks:  # The rows of earlier iterations must stay live.
             stack.buffer.first = start
         plan.close_loop(start + 1)
         for count in counts:
-            plan.copy(turn, count)
+            plan.copy(iteration, count)
 
     def _stacks(self, plan: Planner) -> tuple[list[View], list[View]]:
-        """Where the stacked outputs go, and their counts, if the loop may end early."""
+        """Return the memory of the scan outputs, and their row counts if the loop may end early."""
         tensors = self.node.outputs[self.layer.carried :]
         if not tensors or self.layer.is_counted(self.node.inputs):
             for tensor in tensors:
@@ -130,8 +138,8 @@ class LoopWorkload(ControlWorkload[layers.Loop]):
                     f"stacking the outputs of the loop '{self.node.name}'"
                 )
             return list(map(plan.output, tensors)), []
-        turns = max(plan.sized(self.x).integer, 0)
-        rooms = [(turns, *plan.shape(tensor)[1:]) for tensor in tensors]
+        iterations = max(plan.sized(self.x).integer, 0)
+        rooms = [(iterations, *plan.shape(tensor)[1:]) for tensor in tensors]
         if sum(map(prod, rooms)) * 8 > _MOST_SPARE_BYTES:
             raise NoPlanError
         pairs = list(map(plan.output_counted, tensors, rooms))
@@ -139,13 +147,13 @@ class LoopWorkload(ControlWorkload[layers.Loop]):
 
 
 def _carry(plan: Planner, results: list[View], states: list[View]) -> None:
-    """A result that is a view of a state is set aside first, since that state is overwritten."""
-    moves, held = [], [state.buffer for state in states]
+    """Copy the results to the states. One that is a view of a state is set aside first."""
+    moves, buffers = [], [state.buffer for state in states]
     for result, state in zip(results, states, strict=True):
         if result.key == state.key:
             continue
         source = result
-        if result.buffer in held:
+        if result.buffer in buffers:
             source = plan.new(result.shape, result.dtype)
             plan.copy(result, source)
         moves.append((source, state))

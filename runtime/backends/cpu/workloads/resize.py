@@ -1,4 +1,8 @@
-"""Resizing."""
+"""Resize, as a pass for each axis or pair of axes, driven by tables of source indices and weights.
+
+The plan makes the tables with the reference backend's function, so every coordinate system shares
+three kernels. The scales stay traced, so a new scale only makes new tables.
+"""
 
 from math import prod
 
@@ -7,6 +11,7 @@ import numpy as np
 from ....memory.store import Blob
 from ....network import BOOL, Array, Node, layers, require
 from ....network.layers import Coordinates, Interpolation
+from ....network.layers.resize import elements_of
 from ....network.tape import recorded
 from ...element_types import is_movable
 from ...planning import BYTES_TO_MAKE_TAP
@@ -20,7 +25,7 @@ from .elementwise import apply
 
 
 class Tap(Struct):
-    """For an output row or column: two source indices, and the second one's weight."""
+    """An output row or column mixes two source indices. The weight is the second one's."""
 
     first: Int32
     second: Int32
@@ -36,7 +41,7 @@ class ResizeArgs(Struct):
 
 
 class ResampleArgs(Struct):
-    """From [outer, length, inner] to [outer, count, inner]. Each position has `taps` sources."""
+    """This maps [outer, length, inner] to [outer, count, inner], with `taps` sources for each."""
 
     x: View
     y: View
@@ -49,7 +54,7 @@ class ResampleArgs(Struct):
 
 
 def _copies(node: Node, layer: layers.Resize) -> bool:
-    """Whether the output is the input's own elements."""
+    """Return whether the output consists of the input's own elements."""
     x, crops = node.operands[0], layer.coordinates is Coordinates.CROP
     nearest = layer.interpolation is Interpolation.NEAREST and not crops
     return nearest and is_movable(x) and x.info.encoding == node.output.info.encoding
@@ -106,27 +111,31 @@ class ResizeWorkload(Workload[layers.Resize]):
 
     def _taps(self, plan: Planner, axis: int) -> Taps:
         layer, size, count = self.layer, plan.shape(self.x)[axis], plan.shape(self.y)[axis]
-        given = map(self.node.input, (1, 3))
-        scales, region = (plan.sized(t).real_value() if t else None for t in given)
-        at = layer.axes.index(axis)
-        scale = None if scales is None else float(scales.ravel()[at])
-        crop = (0, 1) if region is None else tuple(region.reshape(2, -1)[:, at].tolist())
+        scales, region, index = self.node.input(1), self.node.input(3), layer.axes.index(axis)
+        scale = elements_of(plan.sized(scales))[index] if scales else None
+        crop = elements_of(plan.sized(region))[index :: len(layer.axes)] if region else [0, 1]
         require(size < 2**31, "the cpu backend cannot index so long an axis")
         plan.reserve(BYTES_TO_MAKE_TAP * count)
-        return _axis_taps(layer, size, count, scale, crop)
+        return _axis_taps(layer, size, count, scale, (crop[0], crop[1]))
 
     def _resample(self, plan: Planner, x: View, axis: int, taps: Taps) -> View:
         count, before, after = plan.shape(self.y)[axis], x.shape[:axis], x.shape[axis + 1 :]
         y = plan.new((*before, count, *after))
         args = ResampleArgs(
-            x=x, y=y, sources=plan.table(_singles, taps), outer=prod(before), length=x.shape[axis],
-            count=count, inner=prod(after), taps=_tap_count(taps),
-        )  # fmt: skip
+            x=x,
+            y=y,
+            sources=plan.table(_singles, taps),
+            outer=prod(before),
+            length=x.shape[axis],
+            count=count,
+            inner=prod(after),
+            taps=_tap_count(taps),
+        )
         plan.step("resample", args, plan.tiles(0.2 * y.size * args.taps, args.outer * count))
         return y
 
     def _resize(self, plan: Planner, x: View, axis: int, taps: list[Taps]) -> View:
-        """One axis or two adjacent ones, as the rows and columns of an image."""
+        """Resize one axis or two adjacent ones, as the rows and columns of an image."""
         end, nearest = axis + len(taps), self.layer.interpolation is Interpolation.NEAREST
         before, sizes, after = x.shape[:axis], plan.shape(self.y)[axis:end], x.shape[end:]
         y = plan.new((*before, *sizes, *after), x.dtype)
