@@ -72,21 +72,31 @@ def _expected(model: Model) -> str:
     return "it takes " + (", ".join(f"'{name}' {tensor.info}" for name, tensor in pairs) or "none")
 
 
+def _as_strings(name: str, array: Array) -> Array:
+    """Check an array of objects, which may hold anything, and decode those that are bytes."""
+    kinds = set(map(type, array.flat))
+    for kind in kinds:
+        if not issubclass(kind, str | bytes):
+            raise InputError(f"the input '{name}' takes strings, but it holds a {kind.__name__}")
+    if all(issubclass(kind, str) for kind in kinds):
+        return array
+    try:
+        texts = [item.decode() if isinstance(item, bytes) else item for item in array.flat]
+    except UnicodeDecodeError:
+        raise InputError(f"the input '{name}' holds bytes that are not UTF-8") from None
+    return np.array(texts, STRING).reshape(array.shape)
+
+
 def _as_array(name: str, value: Any, info: TensorInfo) -> Array:
     """Convert a value to an input's dtype, if that loses nothing but float precision."""
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise InputError(f"the input '{name}' is not an array: {error}") from None
+    if info.dtype == STRING and array.dtype.kind in "OSU":
+        return _as_strings(name, array.astype(STRING, copy=False))
     if array.dtype == info.dtype:
         return array
-    if info.dtype == STRING and array.dtype.kind == "U":
-        return array.astype(STRING)
-    if info.dtype == STRING and array.dtype.kind == "S":
-        try:
-            return np.char.decode(array, "utf-8").astype(STRING)
-        except UnicodeDecodeError:
-            raise InputError(f"the input '{name}' holds bytes that are not UTF-8") from None
     if info.dtype != STRING and array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             converted = array.astype(info.dtype)

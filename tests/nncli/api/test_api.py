@@ -178,3 +178,11 @@ def test_bfloat16_is_used_or_else_that_is_said(monkeypatch):
         network = nncli.load(DIGITS_ONNX, precision="bfloat16")
     np.testing.assert_equal(network.run(feeds), nncli.load(DIGITS_ONNX).run(feeds))
     assert "Warning: the portable" in command("run", DIGITS_ONNX, "--precision", "bfloat16").stderr
+
+
+def test_an_array_of_objects_for_a_string_input_holds_text_or_bytes(tmp_path):
+    network = nncli.load(write_identity(tmp_path, "string[n]"))
+    mixed = np.array(["tea", "café".encode()], object)
+    assert network.run({"x": mixed})["y"].tolist() == ["tea", "café"]
+    with pytest.raises(nncli.InputError, match="takes strings, but it holds a NoneType"):
+        network.run({"x": ["tea", None]})
