@@ -1,4 +1,4 @@
-"""The backends, by name: the built-in ones, and those that other packages add."""
+"""Finds the backends by name: the built-in ones, and those that other packages add."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ NAMES = tuple(_CLASSES)
 
 
 def _added() -> dict[str, "EntryPoint"]:
-    from importlib.metadata import entry_points  # slow, so built-in names never come here
+    from importlib.metadata import entry_points  # It is slow, so built-in names avoid it.
 
     return {point.name: point for point in entry_points(group="nncli.backends")}
 
@@ -35,7 +35,7 @@ def create(name: str, options: Options) -> Backend:
         raise InputError(f"there is no backend '{name}'; choose from {', '.join(installed())}")
     try:
         added = point.load()(options)
-    except Exception as error:  # it is another package's code, and may raise anything
+    except Exception as error:  # It is another package's code, and may raise anything.
         cause = f"{type(error).__name__}: {error}"
         raise InputError(f"the backend '{name}' from {point.value} failed: {cause}") from None
     if not isinstance(added, Backend) or getattr(added, "name", None) != name:

@@ -1,4 +1,8 @@
-"""What the engine asks of a backend."""
+"""The interface between the engine and a backend.
+
+A backend says which nodes it refuses, may fuse those that it is given, and compiles each segment of
+them into an executable. The engine does the rest: assignment, control flow and state.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ NOT_IMPLEMENTED = "it does not implement this type of layer"
 
 
 class Timing(NamedTuple):
-    """One layer's part in one run. `layer` is the same object in every run."""
+    """A timing is one layer's part in one run. `layer` is the same object in every run."""
 
     layer: Node
     type: str
@@ -32,7 +36,7 @@ class Timing(NamedTuple):
 
 @with_parameters
 class Copy(Layer):
-    """A tensor crosses the border of a device. This is a row of a profile, not of a network."""
+    """A tensor crosses the border of a device. This is a row of a profile, and not a node."""
 
     to_device: bool
 
@@ -46,13 +50,13 @@ class Copy(Layer):
 
 @dataclass(slots=True)
 class Call:
-    """What one run carries through every segment."""
+    """A call is the context that one run carries through every segment."""
 
     variables: dict[str, Value]
     timings: list[Timing] | None = None
-    # Filled in only while timings are taken. A backend's segments take turns with its one arena.
+    # This has each backend's arena bytes while timings are taken. Its segments share one arena.
     arenas: dict[str, int] = field(default_factory=dict)
-    # For each timing, the bytes that each tensor alive in the arena takes, by name.
+    # For each timing, this has the bytes of each tensor that is live in the arena, by name.
     live_bytes: list[dict[str, int]] = field(default_factory=list)
     # It measures the tensors that lie in no arena.
     ledger: Ledger | None = None
@@ -63,52 +67,53 @@ class Call:
 
 @dataclass(eq=False)
 class Segment:
-    """Consecutive nodes for one backend. Constants are not among the inputs."""
+    """A segment is a run of consecutive nodes for one backend. Constants are not inputs."""
 
     nodes: list[Node] = field(default_factory=list)
     inputs: list[Tensor] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
-    # For a backend that plans: the nodes that it evaluates once for each set of input shapes,
-    # and the inputs whose values the plan depends on.
+    # A backend that plans evaluates the folded nodes once for each plan. The values of the key
+    # inputs are part of a plan's key, as the shapes of all inputs are.
     folded: set[Node] = field(default_factory=set)
     key_inputs: set[Tensor] = field(default_factory=set)
-    # For control flow that runs within it: a segment for each subgraph.
+    # Each inlined If or Loop has a segment for each of its subgraphs.
     bodies: dict[Node, list[Segment]] = field(default_factory=dict)
-    # With such control flow: gives another way to run it, in which the engine takes each turn.
+    # This compiles the segment again with the engine running that control flow. It serves the
+    # inputs on which shapes differ by branch or by iteration.
     compile_interpreted: Callable[[], Callable[[Sequence[Value], Call], list[Value]]] | None = None
-    # The loaded network's, which keeps whatever form a backend gives its constants.
+    # The loaded network's store keeps whatever form a backend gives its constants.
     store: WeightStore = field(default_factory=WeightStore)
 
 
 class Executable(Protocol):
-    """A segment, ready to run. Any number of threads may call it at once."""
+    """An executable is a compiled segment. Any number of threads may call it at once."""
 
     @property
     def weight_bytes(self) -> int: ...
 
     def run(self, inputs: Sequence[Value], call: Call) -> list[Value]:
-        """Leaves its inputs unchanged."""
+        """Return the segment's outputs, and leave its inputs unchanged."""
 
 
 class Backend(ABC):
     name: ClassVar[str]
-    # Whether it sizes all of a segment's tensors before it runs the first node.
+    # A backend that plans resolves all of a segment's shapes before it runs the first node.
     plans: ClassVar[bool] = False
-    # Whether its segments may hold an If or a Loop, whose subgraphs it runs too.
+    # With this, its segments may hold an If or a Loop, whose subgraphs it runs too.
     runs_control: ClassVar[bool] = False
-    # What, besides the options, decides how it packs weights. None if they cannot be cached.
+    # This names what, besides the options, decides how it packs weights. None forbids caching them.
     weight_layout: str | None = None
 
     def __init__(self, options: Options) -> None:
         self.options = options
 
     def devices(self) -> list[str]:
-        """What it can run on here, for `nncli backends`. Raises Error, saying why, if nothing."""
+        """Describe what it can run on here, or raise an Error that says why there is nothing."""
         return ["the processor"]
 
     @abstractmethod
     def refusal(self, node: Node) -> str | None:
-        """Why this backend cannot run the node, or None if it can."""
+        """Return why this backend cannot run the node, or None if it can."""
 
     def fuse(self, segment: Segment) -> None:  # noqa: B027 - few backends need to
         """Replace some of the segment's nodes with fused ones, before it is compiled."""

@@ -1,4 +1,11 @@
-"""Shapes whose sizes may be unknown until the inputs arrive."""
+"""Shapes whose sizes may be unknown until the inputs arrive.
+
+A free size has two forms, because two stages ask different questions about it. At load it is a
+`Symbol`, which has no value: the optimizer's rewrites must hold for every input, so two symbols are
+equal only if they are provably so, and an order between them cannot be asked for. In a plan it is a
+`Traced` number (see tape.py), which has this input's value: a workload must choose its tiles, so
+every comparison has an answer, and leaves a guard. One shape rule serves both.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +22,7 @@ _MOST_FACTORS = 16
 
 
 class Symbol:
-    """A size that is not known yet. Two sizes that are the same Symbol are equal in every run.
+    """A symbol is a size that is not known yet. Sizes that share one are equal in every run.
 
     Arithmetic gives derived symbols, and the same sum gives the same one, so a shape rule is
     written once for known and unknown sizes.
@@ -25,9 +32,9 @@ class Symbol:
 
     def __init__(self, label: str = "?", typical: float = _TYPICAL_SIZE) -> None:
         self.label = label
-        self.typical = typical  # a guess, for choices that only bear on speed
+        self.typical = typical  # This guess serves choices that only bear on speed.
         self._derived: dict[Hashable, Symbol] = {}
-        # Those of a product.
+        # A product of sizes remembers its constant and its symbolic factors.
         self._number, self._factors = 1, tuple[Symbol, ...]()
 
     def __repr__(self) -> str:
@@ -67,7 +74,7 @@ Dim: TypeAlias = int | Symbol
 Shape: TypeAlias = tuple[Dim, ...]
 
 
-class Unknown(Exception):  # noqa: N818 - not a fault
+class Unknown(Exception):  # noqa: N818 - it is not a fault
     """A shape rule asked for a rank or a value that only a run can tell."""
 
 
@@ -84,7 +91,7 @@ def typical(size: Dim) -> float:
 
 
 def factored(sizes: Iterable[Dim]) -> tuple[int, list[Symbol]]:
-    """Their product, as a number and the Symbols that are not products themselves."""
+    """Return their product, as a number and the Symbols that are not products themselves."""
     number, factors = 1, list[Symbol]()
     for size in sizes:
         if isinstance(size, Symbol):
@@ -96,12 +103,11 @@ def factored(sizes: Iterable[Dim]) -> tuple[int, list[Symbol]]:
 
 
 def _product_of(number: int, factors: list[Symbol]) -> Symbol:
-    """The same Symbol, in whatever order the factors were multiplied."""
+    """Return the same Symbol, in whatever order the factors were multiplied."""
     if number == 1 and len(factors) == 1:
         return factors[0]
-    if (
-        len(factors) > _MOST_FACTORS or abs(number) >= 2**63
-    ):  # as by squaring a size again and again
+    # A graph that squares a size again and again would make these grow without bound.
+    if len(factors) > _MOST_FACTORS or abs(number) >= 2**63:
         return Symbol()
     operation = "*", number, frozenset(Counter(factors).items())
     result = factors[0].derive(operation, number * prod(map(typical, factors)))
@@ -115,7 +121,7 @@ Relation: TypeAlias = tuple[Symbol, dict[Hashable, Symbol], int, tuple[Symbol, .
 
 
 def relations(symbols: Iterable[Symbol]) -> list[Relation]:
-    """What they, and all that are derived from them, know of one another."""
+    """Return what the symbols, and all that are derived from them, know of one another."""
     found, waiting = dict[Symbol, Relation](), list(symbols)
     while waiting:
         if (one := waiting.pop()) not in found:
@@ -137,12 +143,12 @@ def product(sizes: Iterable[Dim]) -> Dim:
 
 
 def differ(a: Dim, b: Dim) -> bool:
-    """Whether two sizes are certain to be unequal."""
+    """Return whether two sizes are certain to be unequal."""
     return a != b and isinstance(a, int) and isinstance(b, int)
 
 
 def fits(shape: Shape, declared: Shape | None) -> bool:
-    """Whether nothing that is known of two shapes tells them apart."""
+    """Return whether nothing that is known of two shapes tells them apart."""
     return declared is None or (
         len(shape) == len(declared) and not any(map(differ, shape, declared))
     )
@@ -153,7 +159,7 @@ def show(shape: Sequence[Dim] | None) -> str:
 
 
 def axis_of(axis: int, rank: int) -> int:
-    """The axis counted from the front."""
+    """Return the axis as it is counted from the front."""
     if not -rank <= axis < rank:
         raise LayerError(f"axis {axis} does not exist in a tensor of rank {rank}")
     return axis % rank

@@ -1,9 +1,10 @@
-"""Records arithmetic on sizes, so that it can be repeated for other sizes.
+"""Traces the arithmetic on sizes that makes a plan, so that it can be replayed for other sizes.
 
 Code that is given `Traced` numbers runs as it does on plain ones. Each operation goes on the tape,
 and each comparison becomes a guard that it comes out the same. Whatever needs a real number, such
 as `range`, `hash` or NumPy, pins it: that is a guard that it keeps its value. So a replay is never
-wrong. At worst it is rejected.
+wrong. At worst it is rejected. This is the method of a tracing JIT, applied to shapes alone.
+shapes.py says why a size is a `Symbol` at load, and a `Traced` number here.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# A polynomial: the coefficient of each product of slots.
+# A polynomial has a coefficient for each product of slots.
 _Terms: TypeAlias = dict[tuple[int, ...], int]
 
 GUARD = -1
@@ -27,10 +28,11 @@ _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
 
 class Tape:
     def __init__(self) -> None:
-        # What each slot held when it was recorded, and the slots that a replay is given.
+        # These are each slot's value when it was recorded, and the slots that a replay is given.
         self.values: list[Any] = []
         self.inputs: list[int] = []
-        # A function, its arguments' slots, and its result's slot or GUARD, if it must be true.
+        # An entry has a function, its arguments' slots, and its result's slot. That is GUARD if the
+        # result must be true.
         self.entries: list[tuple[Callable[..., Any], tuple[int, ...], int]] = []
         self._constants: dict[Hashable, int] = {}
         self._results: dict[Hashable, Any] = {}
@@ -40,12 +42,12 @@ class Tape:
         return self._new(value)  # type: ignore[no-any-return]
 
     def size(self, value: int) -> int:
-        """An input. One that is 0 or 1 is pinned, since so much depends on that."""
+        """Add a size as an input. One that is 0 or 1 is pinned, since so much depends on that."""
         traced = self.input(value)
         return traced if traced > 1 else int(traced)
 
     def slot(self, value: Any) -> int:
-        """Where a replay has the value, which may be a constant, or a tuple of anything."""
+        """Return where a replay has the value, which may be a constant or a tuple of anything."""
         if type(value) is Traced:
             assert value.tape is self
             return value.slot
@@ -59,14 +61,14 @@ class Tape:
         return self._constants[key]
 
     def call(self, function: Callable[..., Any], arguments: Iterable[Any]) -> Any:
-        """A tuple comes back as a tuple of traced items, so its length must never change."""
+        """Record a call. A tuple comes back as traced items, so its length must never change."""
         result = self._record(function, tuple(map(self.slot, arguments)))
         if type(result.value) is not tuple:
             return result
         return tuple(self.call(operator.getitem, (result, i)) for i in range(len(result.value)))
 
     def compute(self, function: Callable[..., Any], a: Any, b: Any) -> Any:
-        """Equal polynomials, such as (n * 12) * 32 and n * 384, become one object."""
+        """Record an operation. Equal polynomials, such as (n * 12) * 32 and n * 384, are merged."""
         slots = self.slot(a), self.slot(b)
         if (found := self._results.get((function, slots))) is not None:
             return found
@@ -94,7 +96,7 @@ class Tape:
         return outcome
 
     def pin(self, traced: Traced) -> None:
-        if not self.guard(operator.eq, traced, traced.value):  # a NaN, which rejects every replay
+        if not self.guard(operator.eq, traced, traced.value):  # A NaN rejects every replay.
             self.entries.append((bool, (self.slot(False),), GUARD))
 
     def close(self) -> None:
@@ -142,14 +144,14 @@ def _pinning(convert: Callable[[Any], Any]) -> Callable[..., Any]:
 
 
 class Traced:
-    """A number, or an object that is made from numbers. It passes for its value's type."""
+    """This stands for a number, or an object made from numbers. It passes for its value's type."""
 
     __slots__ = ("slot", "tape", "terms", "value")
 
     def __init__(self, tape: Tape, slot: int, value: Any, terms: _Terms | None) -> None:
         self.tape, self.slot, self.value, self.terms = tape, slot, value, terms
 
-    # Not a subclass of int, whose value compiled code would read without a guard.
+    # It is not a subclass of int, whose value compiled code would read without a guard.
     @property  # type: ignore[misc]
     def __class__(self) -> type[Any]:
         return type(self.value)
@@ -202,7 +204,7 @@ def _terms_of(number: Any) -> _Terms | None:
 
 
 def _combined(function: Callable[..., Any], a: Any, b: Any) -> _Terms | None:
-    """The result's polynomial, if it has a short one."""
+    """Return the result's polynomial, if it has a short one."""
     left, right = map(_terms_of, (a, b))
     if left is None or right is None:
         return None
@@ -222,7 +224,7 @@ def _combined(function: Callable[..., Any], a: Any, b: Any) -> _Terms | None:
 
 
 def _quotient(whole: _Terms, divisor: _Terms) -> _Terms | None:
-    """If the divisor is one term, which goes into each of the others."""
+    """Divide polynomials, if the divisor is one term that goes into each term of the whole."""
     if len(divisor) != 1:
         return {(): 1} if whole == divisor else None
     ((factors, unit),), terms = divisor.items(), {}
@@ -239,7 +241,7 @@ def _quotient(whole: _Terms, divisor: _Terms) -> _Terms | None:
 
 
 def recorded(function: Callable[P, T]) -> Callable[P, T]:
-    """For a pure function of numbers and tuples. A replay calls it again, so it adds no guards."""
+    """Wrap a pure function of numbers and tuples. A replay calls it again, so it adds no guards."""
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
@@ -254,7 +256,7 @@ maximum: Callable[..., Any] = recorded(max)
 
 
 def same(a: Any, b: Any) -> bool:
-    """Equality, for a shortcut that need not be taken. Sizes that are equal by chance are not."""
+    """Test equality for an optional shortcut. Sizes that are equal by chance count as unequal."""
     if type(a) is not Traced or type(b) is not Traced:
         return type(a) is not Traced and type(b) is not Traced and bool(a == b)
     if a is b or a.value != b.value:
@@ -268,24 +270,24 @@ def same_sizes(a: Sequence[Any], b: Sequence[Any]) -> bool:
 
 
 def exceeds(a: float, b: float, slack: int = 8) -> bool:
-    """a > b, for a choice that only bears on speed. It holds until it is `slack` times off."""
+    """Return a > b, for a choice that only bears on speed. Its guard allows a factor of `slack`."""
     if untraced(a) > untraced(b):
         return a * slack > b
     return a > b * slack
 
 
 def pinned(value: Any) -> Any:
-    """As it is now, and as it must be in every replay."""
+    """Return the present value, and guard that every replay has the same."""
     if type(value) is Traced:
         value.tape.pin(value)
     return untraced(value)
 
 
 def untraced(value: Any) -> Any:
-    """As it is now, with no guard."""
+    """Return the present value, without a guard."""
     return value.value if type(value) is Traced else value
 
 
 def identity(values: Iterable[Any]) -> tuple[Hashable, ...]:
-    """A key that pins nothing."""
+    """Return a key for the values that pins none of them."""
     return tuple([(n.slot,) if type(n) is Traced else n for n in values])

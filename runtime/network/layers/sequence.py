@@ -1,4 +1,4 @@
-"""Lists of tensors, and values that may be absent."""
+"""The layers of ONNX's sequences, which are lists of tensors, and of its optional values."""
 
 from ..errors import require
 from ..graph import Tensor
@@ -10,7 +10,7 @@ from ..types import BOOL, INT64, TensorInfo
 
 @with_parameters
 class Container(Layer):
-    """The base of these layers. What they take or give is no array, so none is ever folded."""
+    """These layers take or give what is not an array, so none of them is ever folded."""
 
     takes_containers = True
     takes = ANY_KIND
@@ -30,7 +30,7 @@ class MakeSequence(Container):
 
 @with_parameters
 class SequenceInsert(Container):
-    """Takes a sequence, an item, and a position that is by default the end."""
+    """This takes a sequence, an item, and a position that is by default the end."""
 
     makes_sequence = True
 
@@ -41,7 +41,7 @@ class SequenceInsert(Container):
 
 @with_parameters
 class SequenceErase(Container):
-    """Takes a sequence, and a position that is by default the last."""
+    """This takes a sequence, and a position that is by default the last."""
 
     makes_sequence = True
 
@@ -72,7 +72,7 @@ class SplitToSequence(Container):
 
 @with_parameters
 class JoinSequence(Container):
-    """Concatenates the items, or with `new_axis` stacks them."""
+    """This concatenates the items, or with `new_axis` stacks them."""
 
     axis: int
     new_axis: bool
@@ -80,7 +80,7 @@ class JoinSequence(Container):
 
 @with_parameters
 class Absent(Container):
-    """An empty optional. One that is not empty is just its value."""
+    """This gives an empty optional. One that is not empty is just its value."""
 
     info: TensorInfo
 
@@ -99,7 +99,7 @@ class IsPresent(Container):
 
 @with_parameters
 class Unwrap(Container):
-    """An optional's value. It must not be empty."""
+    """This gives the value of an optional, which must not be empty."""
 
     def infer(self, *inputs: Tensor | None) -> list[TensorInfo]:
         return [tensor.info for tensor in inputs if tensor]

@@ -1,4 +1,4 @@
-"""Backends from other packages. The one that works is the example in docs/backends.md."""
+"""Backends from other packages. The one that works is the example in docs/reference/backends.md."""
 
 import re
 import sys
@@ -19,7 +19,7 @@ broken = my_package:Missing
 
 @pytest.fixture
 def model(tmp_path, monkeypatch):
-    page = (ROOT / "docs" / "backends.md").read_text("utf-8")
+    page = (ROOT / "docs" / "reference" / "backends.md").read_text("utf-8")
     (tmp_path / "my_package.py").write_text(re.findall("```python\n(.*?)```", page, re.S)[-1])
     info = tmp_path / "my_package-1.dist-info"
     info.mkdir()

@@ -128,7 +128,7 @@ sys.addaudithook(refuse)
 def test_the_dask_example_classifies_on_a_local_cluster(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(LOOPBACK_ONLY)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    page = (ROOT / "docs" / "concurrency.md").read_text("utf-8")
+    page = (ROOT / "docs" / "guides" / "serving.md").read_text("utf-8")
     (tmp_path / "classify.py").write_text(re.search("(# classify.py.*?)```", page, re.S)[1])
     (tmp_path / "models").symlink_to(ROOT / "models")
     images = np.random.default_rng(0).random((64, 1, 16, 16), np.float32) ** 4
