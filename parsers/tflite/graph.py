@@ -33,8 +33,8 @@ from ..unsupported import UnsupportedFormError
 from ..widening import Widener
 from .flatbuffer import DamageError
 from .operation import Operation
-from .operators import find_translator
-from .operators.registry import Translator
+from .operators import find_converter
+from .operators.registry import OperatorConverter
 from .options import custom_options
 from .schema import File, OperatorEntry
 from .tensors import TensorParser
@@ -106,19 +106,19 @@ class SubgraphParser:
     def _apply(self, op: Operation, inputs: list[Tensor | None]) -> list[Tensor]:
         """Convert an operator, or add a deferred, custom or unsupported layer in its place."""
         entry, net = op.entry, op.net
-        translate = find_translator(entry.name, bool(entry.custom))
+        converter = find_converter(entry.name, bool(entry.custom))
         supplied = self._user_operators.get(entry.name)
         reason = _UNKNOWN_CUSTOM if entry.custom else "nncli lacks this builtin"
         node_count = len(net.nodes)
         try:
-            if translate and not (supplied and entry.custom):
+            if converter and not (supplied and entry.custom):
                 self._check_output_types(entry)
                 inputs = self._with_signed_weights(op, inputs)
-                return _translate(op, translate, inputs, self._widener)
+                return _convert(op, converter, inputs, self._widener)
         except Unknown:
             del net.nodes[node_count:]
-            if translate and not self._has_state(entry):
-                return _deferred(op, translate, inputs)
+            if converter and not self._has_state(entry):
+                return _deferred(op, converter, inputs)
             reason = "it has state, and a rank or weights that are only known in a run"
         except UnsupportedFormError as refusal:
             reason = str(refusal)
@@ -162,11 +162,11 @@ def _as_signed(x: Tensor, operator: str) -> Tensor:
     return constant(x.value.view(np.int8), None, symmetric, x.name)
 
 
-def _deferred(op: Operation, translate: Translator, inputs: Inputs) -> list[Tensor]:
+def _deferred(op: Operation, converter: OperatorConverter, inputs: Inputs) -> list[Tensor]:
     def convert(net: Builder, constants: Inputs) -> list[Tensor]:
         try:
             again = Operation(net, op.graph, op.entry)
-            return _translate(again, translate, constants, Widener())
+            return _convert(again, converter, constants, Widener())
         except DamageError as error:
             raise LayerError(f"the file is damaged: {error}") from None
 
@@ -177,12 +177,12 @@ def _deferred(op: Operation, translate: Translator, inputs: Inputs) -> list[Tens
     return defer(op.net, op.entry.name, convert, inputs, outputs)
 
 
-def _translate(
-    op: Operation, translate: Translator, inputs: Inputs, widener: Widener
+def _convert(
+    op: Operation, converter: OperatorConverter, inputs: Inputs, widener: Widener
 ) -> list[Tensor]:
     if op.entry.name in _CALLING:
-        return _conform_all(op, translate(op, list(inputs)))
-    results = widener.convert(op.net, lambda given: translate(op, list(given)), inputs)
+        return _conform_all(op, converter(op, list(inputs)))
+    results = widener.convert(op.net, lambda given: converter(op, list(given)), inputs)
     return _conform_all(op, list(filter(None, results)))
 
 

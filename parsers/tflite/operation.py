@@ -57,7 +57,7 @@ class Operation:
         """Add a layer whose result is quantized as the operator's output is."""
         return self.net.add(layer, *inputs, encoding=self.output.encoding)
 
-    def store(self, position: int, value: Tensor) -> None:
+    def assign_variable(self, position: int, value: Tensor) -> None:
         """Keep a new value for an input, if that is a variable tensor."""
         index = self.entry.inputs[position]
         if index != -1 and self.graph.subgraph.tensor(index).is_variable:
@@ -72,12 +72,12 @@ class Operation:
             return x
         return self.add(layers.Dequantize(), x) if x.value is None else constant(x.real_value())
 
-    def codes(self, x: Tensor) -> Tensor:
+    def stored(self, x: Tensor) -> Tensor:
         """Return a tensor's stored integers, without their quantization."""
         return self.add(layers.Reinterpret(), x) if x.quantization else x
 
     def cast(self, x: Tensor, dtype: DType) -> Tensor:
-        x = self.codes(x)
+        x = self.stored(x)
         return x if x.dtype == dtype else self.add(layers.Cast(dtype), x)
 
     def integers(self, x: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ from ....runtime.network.graph import like
 from ....runtime.network.layers import Function, Op, Reduction, indexing
 from ..registry import MICROSOFT, covered, operator
 from .quantization import UINT8
-from .weight_only import INT8_ACCURACY, codes_of, in_blocks
+from .weight_only import INT8_ACCURACY, in_blocks, quantized_values
 
 # An expert's weights are read once for this many tokens.
 _TOKENS_AT_ONCE = 16
@@ -249,7 +249,9 @@ def quantized_mixture_of_experts(
         for expert, rows in enumerate(packed.numbers):
             zero = _zero_points(zeros, expert, bits, units, blocks) if zeros else 2 ** (bits - 1)
             matrices.append(
-                in_blocks(codes_of(rows, bits, depth), factors[expert], zero, depth // blocks)
+                in_blocks(
+                    quantized_values(rows, bits, depth), factors[expert], zero, depth // blocks
+                )
             )
         return _Projection(matrices, biases, dynamic)
 
@@ -268,6 +270,6 @@ def _zero_points(zeros: Tensor, expert: int, bits: int, units: int, blocks: int)
         "it needs zero points for each expert",
     )
     rows = np.atleast_2d(zeros.numbers[expert])
-    found = np.asarray(codes_of(rows, bits, blocks if zeros.rank == 3 else units))
+    found = np.asarray(quantized_values(rows, bits, blocks if zeros.rank == 3 else units))
     require(found.size == units * blocks, "its zero points do not fit its scales")
     return found.reshape(units, blocks)

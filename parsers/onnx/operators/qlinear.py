@@ -14,12 +14,12 @@ from ..registry import MICROSOFT, operator
 from .convolution import global_pool, pool, window
 from .normalization import as_rows
 from .quantization import (
+    accumulator_bias,
     dynamic_quantize_linear,
     encoding_of,
     matmul_integer,
     quantized,
     stored,
-    sums_bias,
 )
 from .recurrent import lstm, run_directions
 
@@ -166,7 +166,11 @@ def quantized_gemm(
     a = net.swap_last(a) if trans_a else a
     if scale is not None and (c is None or c.info.shape == (b.shape[0 if trans_b else 1],)):
         weights = quantized(net, b if trans_b else net.swap_last(b), b_scale, b_zero)
-        inputs = [quantized(net, a, a_scale, a_zero), weights, sums_bias(net, c, a_scale, b_scale)]
+        inputs = [
+            quantized(net, a, a_scale, a_zero),
+            weights,
+            accumulator_bias(net, c, a_scale, b_scale),
+        ]
         return _add_quantized(net, layers.FullyConnected(), list(filter(None, inputs)), scale, zero)
     sums = matmul_integer(net, a, net.swap_last(b) if trans_b else b, a_zero, b_zero)
     real = net.times(net.cast(net.plus(sums, c), FLOAT32), net.times(a_scale, b_scale))

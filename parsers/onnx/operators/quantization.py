@@ -193,7 +193,9 @@ def conv_integer(
     return conv(net, _centered(net, x, x_zero), centered, **attributes)
 
 
-def sums_bias(net: Builder, bias: Tensor | None, x_scale: Tensor, scale: Tensor) -> Tensor | None:
+def accumulator_bias(
+    net: Builder, bias: Tensor | None, x_scale: Tensor, scale: Tensor
+) -> Tensor | None:
     """Return an int32 bias as a quantized tensor with the scale of the accumulators."""
     if bias is None:
         return None
@@ -220,7 +222,7 @@ def qlinear_conv(
     rank, already_last = weights.rank, channels_last
     x = quantized(net, net.channels_first(x, rank) if already_last else x, x_scale, x_zero)
     weights = quantized(net, net.channels_last(weights, rank), weight_scale, weight_zero)
-    bias = sums_bias(net, bias, x_scale, weight_scale)
+    bias = accumulator_bias(net, bias, x_scale, weight_scale)
     result = convolve(net, x, weights, bias, encoding_of(x.dtype, scale, zero), **attributes)
     return stored(net, net.channels_last(result, rank) if already_last else result)
 

@@ -47,7 +47,7 @@ def _unpacked(packed: Array, bits: int) -> Array:
     return fields.reshape(*packed.shape[:-1], -1)
 
 
-def codes_of(rows: Array, bits: int, count: int) -> Array:
+def quantized_values(rows: Array, bits: int, count: int) -> Array:
     """Return the first `count` quantized values of each row. A large int4 matrix stays packed."""
     in_words = rows.dtype == UINT8 and rows.flags.c_contiguous and rows.shape[1] % 4 == 0
     if bits != 4 or not in_words or not FEWEST_PACKED <= len(rows) * count <= 2 * rows.size:
@@ -86,7 +86,7 @@ def matmul_n_bits(
     weight_prepacked: int = 0,
 ) -> Tensor:
     covered(not weight_prepacked, "weights that are packed for one kind of processor")
-    quantized = codes_of(_rows(packed, n), bits, k)
+    quantized = quantized_values(_rows(packed, n), bits, k)
     require(
         quantized.shape == (n, k) and block_size > 0, "its weights do not fit K, N and the blocks"
     )

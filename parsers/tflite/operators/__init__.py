@@ -5,12 +5,12 @@ the common ones first, which keeps the start quick.
 """
 
 from ....runtime.host.registration import import_all, import_until
-from .registry import BUILTINS, CUSTOM_OPERATORS, Translator
+from .registry import BUILTINS, CUSTOM_OPERATORS, OperatorConverter
 
 _COMMON = "convolution", "elementwise", "movement", "activation", "matrix", "reduction", "slicing"
 
 
-def find_translator(name: str, custom: bool) -> Translator | None:
+def find_converter(name: str, custom: bool) -> OperatorConverter | None:
     table = CUSTOM_OPERATORS if custom else BUILTINS
     import_until(__name__, _COMMON, lambda: name in table)
     return table.get(name)

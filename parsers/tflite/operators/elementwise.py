@@ -68,7 +68,7 @@ def gelu(op: Operation, x: Tensor, *, approximate: bool = False) -> Tensor:
 def binary(op: Operation, a: Tensor, b: Tensor, *, fused_activation_function: int = 0) -> Tensor:
     layer = Binary(_BINARY[op.entry.name])
     if a.dtype in (INT32, INT64):  # TFLite ignores any scale on these.
-        result = op.add(layer, op.codes(a), op.codes(b))
+        result = op.add(layer, op.stored(a), op.stored(b))
         activation = fused_activation_function
         return op.add(activation_layer(activation), result) if activation else result
     return fused(op, layer, fused_activation_function, a, b)
@@ -76,8 +76,8 @@ def binary(op: Operation, a: Tensor, b: Tensor, *, fused_activation_function: in
 
 @builtin("RIGHT_SHIFT")
 def right_shift(op: Operation, x: Tensor, bits: Tensor) -> Tensor:
-    in_range = op.add(Unary(Function.CLAMP, 0, 8 * x.dtype.itemsize - 1), op.codes(bits))
-    return op.binary(Op.SHIFT_RIGHT, op.codes(x), in_range)
+    in_range = op.add(Unary(Function.CLAMP, 0, 8 * x.dtype.itemsize - 1), op.stored(bits))
+    return op.binary(Op.SHIFT_RIGHT, op.stored(x), in_range)
 
 
 @builtin("ADD_N")
@@ -115,7 +115,7 @@ def _saturated(op: Operation, x: Tensor, to: DType) -> Tensor:
 
 @builtin("BITCAST")
 def bitcast(op: Operation, x: Tensor) -> Tensor:
-    return op.add(Bitcast(op.output.dtype), op.codes(x))
+    return op.add(Bitcast(op.output.dtype), op.stored(x))
 
 
 @builtin("QUANTIZE")

@@ -31,7 +31,7 @@ def positions(op: Operation, count: Tensor, step: int = 1) -> Tensor:
 
 @builtin("RANGE")
 def range_(op: Operation, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
-    return op.add(indexing.Range(counts_narrowly=True), *map(op.codes, (start, limit, step)))
+    return op.add(indexing.Range(counts_narrowly=True), *map(op.stored, (start, limit, step)))
 
 
 @builtin("WHERE")
@@ -41,13 +41,13 @@ def where(op: Operation, x: Tensor) -> Tensor:
 
 @builtin("UNIQUE")
 def unique(op: Operation, x: Tensor) -> list[Tensor]:
-    values, _, indices, _ = op.net.add_many(indexing.Unique(ascending=False), op.codes(x))
+    values, _, indices, _ = op.net.add_many(indexing.Unique(ascending=False), op.stored(x))
     return [values, indices]
 
 
 @builtin("TOPK_V2")
 def top_k(op: Operation, x: Tensor, k: Tensor) -> list[Tensor]:
-    return op.net.add_many(indexing.TopK(), op.codes(x), op.vector(k))
+    return op.net.add_many(indexing.TopK(), op.stored(x), op.vector(k))
 
 
 @builtin("CUMSUM")
@@ -95,22 +95,22 @@ def matrix_set_diag(op: Operation, x: Tensor, diagonal: Tensor) -> Tensor:
 
 @builtin("GATHER_ND")
 def gather_nd(op: Operation, x: Tensor, indices: Tensor) -> Tensor:
-    return op.add(indexing.GatherNd(), x, op.codes(indices))
+    return op.add(indexing.GatherNd(), x, op.stored(indices))
 
 
 @builtin("SCATTER_ND")
 def scatter_nd(op: Operation, indices: Tensor, updates: Tensor, shape: Tensor) -> Tensor:
     blank = zeros(op, updates, op.vector(shape))
-    return op.emit(ScatterNd(Combine.ADD), blank, op.codes(indices), updates)
+    return op.emit(ScatterNd(Combine.ADD), blank, op.stored(indices), updates)
 
 
 @builtin("SPARSE_TO_DENSE")
 def sparse_to_dense(
     op: Operation, indices: Tensor, shape: Tensor, values: Tensor, default: Tensor
 ) -> Tensor:
-    indices = op.codes(indices) if indices.rank == 2 else op.reshape(op.codes(indices), [-1, 1])
-    updates = op.add(layers.Broadcast(), op.codes(values), op.join([op.size(indices, 0)]))
-    blank = op.add(layers.Broadcast(), op.reshape(op.codes(default), []), op.vector(shape))
+    indices = op.stored(indices) if indices.rank == 2 else op.reshape(op.stored(indices), [-1, 1])
+    updates = op.add(layers.Broadcast(), op.stored(values), op.join([op.size(indices, 0)]))
+    blank = op.add(layers.Broadcast(), op.reshape(op.stored(default), []), op.vector(shape))
     return op.add(ScatterNd(), blank, indices, updates)
 
 
@@ -126,8 +126,8 @@ def dynamic_update_slice(op: Operation, x: Tensor, update: Tensor, start: Tensor
     require(min(room.ints) >= 0 if room.value is not None else True, "the update is too large")
     corner = op.binary(Op.MAX, op.binary(Op.MIN, op.vector(start), room), 0)
     indices = op.binary(Op.ADD, _every_index(op, update, depth), op.slice(corner, 0, 0, depth))
-    rows = op.reshape(op.codes(update), [op.size(indices, 0), *op.sizes(update)[depth:]])
-    return op.add(ScatterNd(), op.codes(x), indices, rows)
+    rows = op.reshape(op.stored(update), [op.size(indices, 0), *op.sizes(update)[depth:]])
+    return op.add(ScatterNd(), op.stored(x), indices, rows)
 
 
 def _every_index(op: Operation, x: Tensor, depth: int) -> Tensor:

@@ -20,13 +20,13 @@ def gather(
     op: Operation, x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0
 ) -> Tensor:
     batch_dims += indices.rank if batch_dims < 0 else 0
-    return op.add(layers.Gather(axis, batch_dims), x, op.codes(indices))
+    return op.add(layers.Gather(axis, batch_dims), x, op.stored(indices))
 
 
 @builtin("EMBEDDING_LOOKUP")
 def embedding_lookup(op: Operation, ids: Tensor, table: Tensor) -> Tensor:
     """Gather first, so that only the chosen rows of a quantized table are dequantized."""
-    ids, quantization, stored = op.codes(ids), table.quantization, table.value
+    ids, quantization, stored = op.stored(ids), table.quantization, table.value
     if quantization is None or stored is None or not (quantization.block or quantization.axis == 0):
         return op.add(layers.Gather(), table, ids)
 
@@ -77,10 +77,10 @@ def embedding_lookup_sparse(
 
 @builtin("HASHTABLE_LOOKUP")
 def hashtable_lookup(op: Operation, wanted: Tensor, keys: Tensor, table: Tensor) -> list[Tensor]:
-    matches = op.binary(Op.EQUAL, op.unsqueeze(op.codes(wanted), 1), op.codes(keys))
+    matches = op.binary(Op.EQUAL, op.unsqueeze(op.stored(wanted), 1), op.stored(keys))
     hits = op.add(layers.Reduce(Reduction.MAX), matches, ints([1]))
     indices = op.add(layers.ArgExtreme(largest=True, axis=1), op.cast(matches, INT32))
-    rows = op.add(layers.Gather(), op.codes(table), indices)
+    rows = op.add(layers.Gather(), op.stored(table), indices)
     blank = constant("" if table.dtype == STRING else 0, table.dtype)
     return [op.add(layers.Select(), op.unsqueeze(hits, *range(1, table.rank)), rows, blank), hits]
 
@@ -90,4 +90,4 @@ def lsh_projection(
     op: Operation, seeds: Tensor, x: Tensor, weights: Tensor | None = None, *, type: int
 ) -> Tensor:
     require(type in (_SPARSE, _DENSE), "its type must be SPARSE or DENSE")
-    return op.add(LshProjection(sparse=type == _SPARSE), seeds, op.codes(x), weights)
+    return op.add(LshProjection(sparse=type == _SPARSE), seeds, op.stored(x), weights)

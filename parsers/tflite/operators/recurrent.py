@@ -61,7 +61,7 @@ def _both_outputs(
 def _rnn(op: Operation, layer: layers.Rnn, x: Tensor, inputs: Inputs, state_at: int) -> Tensor:
     weights, recurrent, bias, hidden = map(op.real, present(_padded(inputs, 4)))
     sequence, last = op.net.add_many(layer, x, weights, recurrent, bias, hidden)
-    op.store(state_at, last)
+    op.assign_variable(state_at, last)
     return sequence
 
 
@@ -192,7 +192,7 @@ def _lstm(op: Operation, layer: layers.Lstm, x: Tensor, cell: _Cell, states_at: 
         encodings=[state.info.encoding for state in (hidden, hidden, memory)],
     )
     for position, state in enumerate(states, states_at):
-        op.store(position, state)
+        op.assign_variable(position, state)
     return sequence
 
 
@@ -271,7 +271,7 @@ def svdf(
     features = op.net.add(layers.FullyConnected(), x, feature_weights, encoding=state.info.encoding)
     kept = op.slice(op.reshape(state, [-1, filters, memory]), 2, 1)
     history = op.concat([kept, op.unsqueeze(features, 2)], 2)
-    op.store(4, op.reshape(history, op.sizes(state)))
+    op.assign_variable(4, op.reshape(history, op.sizes(state)))
     weighted = op.binary(Op.MUL, history, time_weights)
     by_unit = op.reshape(weighted, [-1, op.divided(filters, rank), op.times(memory, rank)])
     total = op.add(layers.Reduce(Reduction.SUM), by_unit, ints([2]))

@@ -13,10 +13,10 @@ from ..operation import Operation
 from ..options import builtin_options, check_custom_options, custom_options
 
 F = TypeVar("F", bound=Callable[..., Tensor | Sequence[Tensor]])
-Translator: TypeAlias = Callable[[Operation, list[Tensor | None]], list[Tensor]]
+OperatorConverter: TypeAlias = Callable[[Operation, list[Tensor | None]], list[Tensor]]
 
-BUILTINS: dict[str, Translator] = {}
-CUSTOM_OPERATORS: dict[str, Translator] = {}
+BUILTINS: dict[str, OperatorConverter] = {}
+CUSTOM_OPERATORS: dict[str, OperatorConverter] = {}
 
 
 def builtin(*names: str) -> Callable[[F], F]:
@@ -34,15 +34,15 @@ def custom(*names: str) -> Callable[[F], F]:
     return _registrar(CUSTOM_OPERATORS, names)
 
 
-def _registrar(table: dict[str, Translator], names: tuple[str, ...]) -> Callable[[F], F]:
+def _registrar(table: dict[str, OperatorConverter], names: tuple[str, ...]) -> Callable[[F], F]:
     def register(function: F) -> F:
-        table.update(dict.fromkeys(names, _translator(function)))
+        table.update(dict.fromkeys(names, _converter(function)))
         return function
 
     return register
 
 
-def _translator(function: Callable[..., Any]) -> Translator:
+def _converter(function: Callable[..., Any]) -> OperatorConverter:
     code = function.__code__
     positions = code.co_varnames[1 : code.co_argcount]
     keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
@@ -50,7 +50,7 @@ def _translator(function: Callable[..., Any]) -> Translator:
     variadic = bool(code.co_flags & CO_VARARGS)
     defaults = function.__kwdefaults__ or {}
 
-    def translate(op: Operation, inputs: list[Tensor | None]) -> list[Tensor]:
+    def convert(op: Operation, inputs: list[Tensor | None]) -> list[Tensor]:
         require(variadic or len(inputs) <= len(positions), f"it has {len(inputs)} inputs")
         for name, tensor in zip(positions[:needed], inputs + [None] * needed, strict=False):
             require(tensor, f"its input '{name}' is missing")
@@ -62,7 +62,7 @@ def _translator(function: Callable[..., Any]) -> Translator:
         results = function(op, *inputs, **{name: given[name] for name in keywords if name in given})
         return [results] if isinstance(results, Tensor) else list(results)
 
-    return translate
+    return convert
 
 
 def present(tensors: Sequence[Tensor | None]) -> list[Tensor]:
