@@ -36,9 +36,9 @@ _LEFT_TO_REFERENCE = """\
 | Settings that a run computes | An operator that is parsed anew in each run, because its axes, scales or mode are not constants. Also an 8-bit LSTM's weights |
 | Rare forms | `LSH_PROJECTION`; GridSample, and MaxPool with indices, over more than 3 spatial axes; a stride, dilation, window or pad beyond 16,777,216 |
 
-One run may also use `reference` for a segment of `cpu`: when a layer makes a result from an empty
-input, or when the limit `tensor_bytes` leaves no room for the largest possible result of `NonZero`,
-`Unique` or a suppression, or for all the windows of a convolution with computed weights."""  # noqa: E501 - a table's rows
+A layer that `cpu` accepts runs there for every shape. It needs memory for the largest possible result
+of `NonZero`, `Unique` or a suppression, which counts against the limit `arena_bytes`, and for the im2col
+matrix of a convolution with computed weights, which counts against `tensor_bytes`."""  # noqa: E501 - a table's rows
 
 
 def onnx_remark() -> str:

@@ -118,5 +118,7 @@ def pool(layer: layers.Pool, x: Array) -> Array:
     squared = layer.pooling is Pooling.L2
     wide = x.astype(np.float64)
     total = reduce(np.add, taps(wide * wide if squared else wide, layer.kernel, layer.window))
+    if not total.size:
+        return np.asarray(total)
     mean = total / np.maximum(window_sizes(layer, x.shape[1:-1]), 1)
     return np.asarray(np.sqrt(mean) if squared else mean)

@@ -120,4 +120,4 @@ def test_the_fused_layers_are_those_that_run(tmp_path):
     load(path)._loaded.run({"x": np.ones((3, 2), np.float32), "c": np.True_}, call=call)
     assert shown == {timing.layer.name for timing in call.timings}
     assert ["FullyConnected", "Tanh"] in [row["fuses"] for row in rows]
-    assert rows[0]["inputs"][0]["type"] == "float32[n, 2]"
+    assert "float32[n, 2]" in [edge["type"] for row in rows for edge in row["inputs"]]
