@@ -1,4 +1,8 @@
-"""Cases, as in cpu_cases.py, for the workloads that take any type, and the rarer layers."""
+"""Lists the property-test cases for workloads that take any dtype, and for the rarer layers.
+
+As in cpu_cases.py, each case builds a small graph from a seeded `Maker`, and the tests compare a
+backend's results for it with the reference backend's.
+"""
 
 import ml_dtypes
 import numpy as np
@@ -25,10 +29,22 @@ from .case_maker import CHANNELS, case
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = list(map(np.dtype, ("float16", ml_dtypes.bfloat16, "float32", "float64")))
 NUMBERS = [*INTEGERS, *FLOATS]
+EQUATIONS = [
+    "ij,jk->ik",
+    "bqhd,bkhd->bhqk",
+    "ii->i",
+    "ij->",
+    "i,j->ji",
+    "bij,bij->b",
+    "ab,bc,cd->da",
+    "abc,cd,e->be",
+    "iij,jk->ki",
+    "ij->ji",
+]
 
 
 def numbers(m, shape, dtype, reach=None):
-    """Integers span their type's range, unless they are to stay within a reach."""
+    """Return random values. Integers span their dtype's range, unless `reach` bounds them."""
     if dtype == BOOL:
         return m.rng.random(shape) < 0.5
     if dtype not in INTEGERS:
@@ -41,7 +57,7 @@ def numbers(m, shape, dtype, reach=None):
 
 
 def typed(m, shape, dtype, reach=None):
-    """An input that may reach its reader transposed."""
+    """Return an input of this dtype, which may reach its reader as a transposed view."""
     order = m.pick(np.arange(len(shape)), m.rng.permutation(len(shape)))
     x = m.given(numbers(m, tuple(shape[axis] for axis in order), dtype, reach))
     return m.net.add(layers.Transpose(tuple(np.argsort(order).tolist())), x)
@@ -93,7 +109,7 @@ def casts(m):
 
 @case("float32")
 def casts_at_32_bits(m):
-    """One number decides whether the block fits."""
+    """Let one number decide whether a block of int64 values fits in 32 bits."""
     numbers = m.rng.integers(-99, 99, m.pick(5, 70, 3000))
     numbers[m.rng.integers(len(numbers))] = m.pick(2**31, -(2**31), 2**32) - m.pick(0, 1)
     return m.net.add(layers.Cast(np.dtype(np.float32)), m.given(numbers))
@@ -101,7 +117,7 @@ def casts_at_32_bits(m):
 
 @case("float32")
 def elementwise_chain(m):
-    """Over more than one block, with inputs that broadcast in every way."""
+    """Build a chain that may span several blocks, with inputs that broadcast in every way."""
     shape = m.pick(m.shape(), (3, 2500), (70, 33))
     values = [m.view(shape)]
     for _ in range(m.pick(2, 5, 24)):
@@ -136,7 +152,7 @@ def reduce_any(m):
 
 @case("float32")
 def search(m):
-    """With ties, and NaN."""
+    """Search values that have ties and NaN."""
     dtype, shape = m.pick(*NUMBERS), m.pick(m.shape(), (2, 3000), (700, 2))
     x = typed(m, shape, dtype, m.pick(None, 3))
     if dtype in FLOATS:
@@ -175,7 +191,7 @@ def gathers(m):
 
 @case("float32")
 def scatters(m):
-    """Many places are updated twice."""
+    """Scatter so that many elements are updated twice."""
     shape, dtype = (*m.sizes(2, 2, 6), m.pick(*CHANNELS)), m.pick(*INTEGERS, *FLOATS[2:])
     x, axis, combine = typed(m, shape, dtype, 3), m.pick(0, 1, 2), m.pick(*indexing.Combine)
     fewer = [m.pick(n, max(n - 1, 1)) if at != axis else 5 for at, n in enumerate(shape)]
@@ -203,15 +219,9 @@ def ranges(m):
 
 @case("float32")
 def einsum(m):
-    equation = m.pick(
-        "ij,jk->ik", "bqhd,bkhd->bhqk", "ii->i", "ij->", "i,j->ji", "bij,bij->b", "ab,bc,cd->da",
-        "abc,cd,e->be", "iij,jk->ki", "ij->ji",
-    )  # fmt: skip
-    terms, result = equation.split("->")
-    sizes, dtype = (
-        dict(zip("abcdehijkq", m.sizes(10, 1, 9), strict=True)),
-        m.pick(FLOATS[2], *INTEGERS[2:4]),
-    )
+    terms, result = m.pick(*EQUATIONS).split("->")
+    sizes = dict(zip("abcdehijkq", m.sizes(10, 1, 9), strict=True))
+    dtype = m.pick(FLOATS[2], *INTEGERS[2:4])
     inputs = [typed(m, [sizes[k] for k in term], dtype, 2) for term in terms.split(",")]
     return m.net.add(algebra.Einsum(tuple(terms.split(",")), result), *inputs)
 
@@ -257,27 +267,29 @@ def any_pool(m):
     window, sizes = m.window(kernel, ceil=m.pick(True, False))
     x = m.view((m.pick(1, 2), *(min(n, 9) for n in sizes), m.pick(*CHANNELS[:8])))
     layer = layers.Pool(m.pick(*layers.Pooling), kernel, window, m.pick(True, False), m.clamp())
-    largest, codes = (
-        layers.Pool(layers.Pooling.MAX, kernel, window),
-        typed(m, x.shape, m.pick(*INTEGERS[::4])),
-    )
-    places = sampling.PoolIndices(kernel, window, m.pick(True, False))
-    return [m.add(layer, x), m.add(places, x), m.add(largest, codes)]
+    largest = layers.Pool(layers.Pooling.MAX, kernel, window)
+    integers = typed(m, x.shape, m.pick(*INTEGERS[::4]))
+    argmax = sampling.PoolIndices(kernel, window, m.pick(True, False))
+    return [m.add(layer, x), m.add(argmax, x), m.add(largest, integers)]
 
 
 @case("float32")
 def any_resize(m):
     x, axes = m.view((*m.sizes(3, 2), m.pick(*CHANNELS[:8]))), m.pick((1, 2), (2, 3), (1,))
     layer = layers.Resize(
-        axes, m.pick(*layers.Interpolation), m.pick(*layers.Coordinates, layers.Coordinates.CROP),
-        antialias=m.pick(True, False), exclude_outside=m.pick(True, False), outside_value=7,
-    )  # fmt: skip
+        axes,
+        m.pick(*layers.Interpolation),
+        m.pick(*layers.Coordinates, layers.Coordinates.CROP),
+        antialias=m.pick(True, False),
+        exclude_outside=m.pick(True, False),
+        outside_value=7,
+    )
     region = constant(np.repeat([0.1, 1.3], len(axes)), np.float32)
     return m.add(layer, x, None, ints(m.sizes(len(axes), 1, 20)), region)
 
 
 def _filters(m, x, shape):
-    """Constant or, for floats, perhaps computed."""
+    """Return weights and a bias that are constant or, for floats, perhaps computed."""
     filters = m.filters(x, shape)
     return (
         filters if m.quantized or m.pick(True, False) else [t and m.given(t.value) for t in filters]
@@ -318,10 +330,8 @@ def integer_products(m):
 def half_layers(m):
     dtype = m.pick(*FLOATS[:2])
     x, weights = typed(m, (2, 7, 9, 8), dtype), constant(numbers(m, (5, 3, 3, 8), dtype))
-    conv, pool = (
-        layers.Conv(layers.Window.plain(2)),
-        layers.Pool(layers.Pooling.AVERAGE, (2, 2), layers.Window.plain(2)),
-    )
+    conv = layers.Conv(layers.Window.plain(2))
+    pool = layers.Pool(layers.Pooling.AVERAGE, (2, 2), layers.Window.plain(2))
     plain = (
         pool,
         layers.Softmax(beta=m.pick(1, -1)),
@@ -348,31 +358,25 @@ def dynamic_conv(m):
 
 @case("float32")
 def four_bit_weights(m):
-    depth, block, units = (
-        m.pick(8, 37, 64, 200),
-        m.pick(0, 8, 16, 32, 32, 128, 20),
-        m.pick(*CHANNELS),
-    )
+    depth, block = m.pick(8, 37, 64, 200), m.pick(0, 8, 16, 32, 32, 128, 20)
+    units = m.pick(*CHANNELS)
     low, high, zero = m.pick((-8, 8, 0), (0, 16, 8), (0, 16, None), (0, 4, 2), (-8, 8, None))
     scaled = (units, -(-depth // block)) if block else m.pick((), (units,))
     zero = m.rng.integers(low, high, scaled) if zero is None else zero
     scales = (m.rng.uniform(-1, 1, scaled) / np.array(32)).astype(m.pick(*FLOATS[1:3]))
     quantization = Quantization.of(scales, zero, int(block > 0), block)
-    codes = m.rng.integers(low, high, (units, depth)).astype(np.int8 if low else np.uint8)
+    stored = m.rng.integers(low, high, (units, depth)).astype(np.int8 if low else np.uint8)
     layer = layers.FullyConnected(
         m.clamp(), m.pick(layers.Dynamic.PER_BLOCK, layers.Dynamic.PER_ROW)
     )
     x, bias = m.view((m.pick(1, 2, 3, 4, 5, 23), depth)), m.pick(None, constant(m.normal(units)))
-    return m.epilogue(m.add(layer, x, constant(codes, None, quantization), bias))
+    return m.epilogue(m.add(layer, x, constant(stored, None, quantization), bias))
 
 
 @case("float32")
 def any_recurrent(m):
-    (steps, batch), features, units = (
-        m.sizes(2, 1, 9),
-        m.pick(*CHANNELS[:8]),
-        m.pick(*CHANNELS[3:10]),
-    )
+    steps, batch = m.sizes(2, 1, 9)
+    features, units = m.pick(*CHANNELS[:8]), m.pick(*CHANNELS[3:10])
     flag, clip = m.pick(True, False), m.pick(np.inf, 0.8)
     gate = m.pick(layers.Unary(Function.SIGMOID), layers.Unary(Function.HARD_SIGMOID, 0.2, 0.5))
     other = m.pick(layers.Unary(Function.TANH), layers.Unary(Function.CLAMP, -1, 1))
@@ -388,11 +392,8 @@ def any_recurrent(m):
         return m.pick(None, constant(values), m.given(values))
 
     projection = optional(7, units) if layer.gates == 4 else None
-    x, rows, outputs = (
-        m.view((steps, batch, features)),
-        layer.gates * units,
-        7 if projection else units,
-    )
+    x = m.view((steps, batch, features))
+    rows, outputs = layer.gates * units, 7 if projection else units
     (weights, bias), (back, _) = _filters(m, x, (rows, features)), _filters(m, x, (rows, outputs))
     lengths = m.pick(None, m.given(m.rng.integers(0, steps + 1, batch, np.int32)))
     rest = {1: [], 3: [optional(units)]}.get(layer.gates)
@@ -417,38 +418,38 @@ def soft_suppression(m):
     return m.net.add_many(SelectBoxes(), *inputs)
 
 
-def _subnetwork(net, infos, build):
+def _subgraph(net, infos, build):
     inner = net.nested()
     return inner.finish(build(inner, *(inner.input("", info) for info in infos)))
 
 
 @case("float32")
 def control_flow(m):
-    """A loop whose values change places, around a branch and a loop of its own."""
+    """Build a loop that swaps its carried values, around a branch with a loop of its own."""
     x, other = (m.input((m.pick(2, 5), 19), free=m.pick((), [0])) for _ in "ab")
     m.feeds[1] = m.normal(m.feeds[0].shape)
     other.info, weights, ends_early = x.info, m.filters(x, (19, 19)), m.pick(True, False)
     counters = TensorInfo(INT64, ()), TensorInfo(BOOL, ())
 
-    def halve(net, turn, going, value):
+    def halve(net, iteration, going, value):
         return [going, net.times(value, 0.5)]
 
     def odd(net, value):
         return net.add_many(
-            layers.Loop(_subnetwork(net, [*counters, x.info], halve), 1), ints(2), None, value
+            layers.Loop(_subgraph(net, [*counters, x.info], halve), 1), ints(2), None, value
         )
 
     def even(net, value):
         return [net.add(layers.FullyConnected(), value, *weights)]
 
-    def body(net, turn, going, a, b, fixed):
-        is_odd = net.add(layers.Cast(BOOL), net.binary(Op.AND, turn, ints(1)))
-        branches = (_subnetwork(net, [x.info], branch) for branch in (odd, even))
+    def body(net, iteration, going, a, b, fixed):
+        is_odd = net.add(layers.Cast(BOOL), net.binary(Op.AND, iteration, ints(1)))
+        branches = (_subgraph(net, [x.info], branch) for branch in (odd, even))
         (chosen,) = net.add_many(layers.If(*branches), is_odd, a)
-        going = net.binary(Op.LESS, turn, ints(2)) if ends_early else going
-        return [going, b, net.plus(chosen, fixed), a, turn]
+        going = net.binary(Op.LESS, iteration, ints(2)) if ends_early else going
+        return [going, b, net.plus(chosen, fixed), a, iteration]
 
-    layer = layers.Loop(_subnetwork(m.net, [*counters, *[x.info] * 3], body), 2)
+    layer = layers.Loop(_subgraph(m.net, [*counters, *[x.info] * 3], body), 2)
     limit, going = (
         m.given(np.array(m.pick(1, 2, 7))),
         m.pick(None, constant(True), m.given(np.array(True))),
@@ -468,7 +469,7 @@ def small_types(m):
 
 @case("float32")
 def line_conv(m):
-    """Long enough for Winograd, with an infinity or a NaN that must stay where it is seen."""
+    """Convolve a line long enough for Winograd, with an infinity or NaN that must not spread."""
     taps, step, depth = m.pick(3, 4, 5, 7, 9, 11), m.pick(1, 1, 2, 5, 19), m.pick(16, 17, 40, 200)
     length, pads = (taps + 1) * step + m.pick(60, 141), m.sizes(2, 0, taps * step)
     window, sizes, kernel = m.pick(
@@ -486,7 +487,7 @@ def line_conv(m):
 def group_norm(m):
     groups, size = m.pick((1, 1), (32, 1), (5, 4), (3, 7), (600, 1), (70, 9))
     x = m.given(m.normal((m.pick(1, 3), m.pick(2, 9, 150), groups, size)))
-    m.feeds[0][0, :, 0] = 1234.5  # a flat group
+    m.feeds[0][0, :, 0] = 1234.5  # This group has no variance.
     factors = [m.pick(None, constant(m.normal(m.pick((groups, size), (groups, 1))))) for _ in "ab"]
     return m.add(layers.Normalize(m.pick((1, 3), (1,)), 1e-5, m.pick(True, False)), x, *factors)
 
@@ -503,9 +504,9 @@ def byte_table(m):
 def products_of_bytes(m):
     dtype, depth, units = np.dtype(m.pick("int8", "uint8")), m.pick(*CHANNELS), m.pick(*CHANNELS)
     window, sizes = m.window(kernel := m.kernel())
-    codes = m.given(numbers(m, (2, depth, *sizes), dtype))
+    stored = m.given(numbers(m, (2, depth, *sizes), dtype))
     zero = m.pick(None, constant(numbers(m, (), dtype)), m.given(numbers(m, (), dtype)))
-    x = m.net.minus(m.net.cast(codes, INT32), zero and m.net.cast(zero, INT32))
+    x = m.net.minus(m.net.cast(stored, INT32), zero and m.net.cast(zero, INT32))
     x = m.net.add(layers.Transpose((0, *range(2, 2 + len(sizes)), 1)), x)
     low = m.pick(-128, 0, -255, -100, -300)
     filters = m.rng.integers(low, 256 + max(low, -255), (units, *kernel, depth), np.int32)
@@ -519,15 +520,15 @@ def products_of_bytes(m):
 @case("float32")
 def cached_attention(m):
     batch, groups, steps = m.pick(1, 2), m.pick(1, 3), m.pick(1, 1, 2, 7, 40)
-    size, held, kind = m.pick(8, 20, 64), m.pick(0, 3, 150), m.pick(np.float32, np.float16)
-    count, starts = groups * m.pick(1, 3, 5), m.rng.integers(0, held + 1, batch)
+    size, cached, kind = m.pick(8, 20, 64), m.pick(0, 3, 150), m.pick(np.float32, np.float16)
+    count, starts = groups * m.pick(1, 3, 5), m.rng.integers(0, cached + 1, batch)
     key, value = (
         m.net.add(
             Append(),
             m.given(m.normal((batch, groups, steps, size)).astype(kind)),
             m.given(starts),
-            ints(held + steps),
-            m.given(m.normal((batch, groups, held, size)).astype(kind)) if held else None,
+            ints(cached + steps),
+            m.given(m.normal((batch, groups, cached, size)).astype(kind)) if cached else None,
         )
         for _ in range(2)
     )
@@ -538,14 +539,14 @@ def cached_attention(m):
 
 @case("float32")
 def trees(m):
-    """Any later node may be a child, so the trees share branches."""
+    """Build trees that share branches, since any later node may be a child."""
     count, features, columns = m.pick(1, 7, 8, 19), m.pick(1, 5, 2100), m.pick(1, 3)
     dtype, size = m.pick(np.float32, np.float64), count + 60
-    places = np.arange(size)
-    is_leaf = (m.rng.random(size) < m.pick(0.1, 0.5)) | (places >= size - 3)
-    children = m.rng.integers(np.minimum(places + 1, size - 2), size - 1)
-    branches = np.stack([m.rng.integers(0, features, size), places % 2, children], 1)
-    leaves = np.stack([np.full(size, -1), places % m.pick(2, 4), 3 * places], 1)
+    ids = np.arange(size)
+    is_leaf = (m.rng.random(size) < m.pick(0.1, 0.5)) | (ids >= size - 3)
+    children = m.rng.integers(np.minimum(ids + 1, size - 2), size - 1)
+    branches = np.stack([m.rng.integers(0, features, size), ids % 2, children], 1)
+    leaves = np.stack([np.full(size, -1), ids % m.pick(2, 4), 3 * ids], 1)
     links = constant(np.where(is_leaf[:, None], leaves, branches), INT32)
     levels = np.array([-np.inf, -1, -0.0, 0, 0.5, np.inf, np.nan])
     x = m.given(m.rng.choice(levels, (m.pick(1, 7, 8, 70, 110), features + 1)).astype(dtype))

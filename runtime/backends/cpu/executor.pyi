@@ -1,3 +1,5 @@
+"""Declares the types of the compiled executor. executor.pyx says what each part does."""
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,9 +20,9 @@ class Machine:
     bytes_to_split: float
     wide_weights: bool
     has_safe_quads: bool
-    is_exact: bool  # no algorithm may move a rounding
+    is_exact: bool  # If it is set, no algorithm may change where a result is rounded.
     uses_bfloats: bool
-    bfloat_terms: int  # the bfloat16 products that one instruction adds to a lane, or 0
+    bfloat_terms: int  # One instruction adds this many bfloat16 products to a lane, or 0.
     byte_terms: int
     byte_shift: int
     nibble_rows: int
@@ -33,18 +35,17 @@ class Machine:
 class Steps:
     labels: list[StepLabel]
     def add(self, machine: Machine, label: StepLabel, args: Struct, tiles: int) -> None: ...
-    # Says where a step that jumps goes on.
     def aim(self, step: int, target: int) -> None: ...
 
 def replay(tape: Tape, inputs: list[Any]) -> list[Any] | None: ...
 
 class Plan:
     template: Template
-    values: list[Any]  # of the tape's slots
+    values: list[Any]  # These are the values of the tape's slots.
     arena_bytes: int
-    scratch_bytes: int  # for each thread
-    other_bytes: int  # of the outputs and tables
-    held_bytes: int  # beyond what the template holds
+    scratch_bytes: int  # Each thread gets this many.
+    other_bytes: int  # The outputs and the tables take these.
+    held_bytes: int  # The plan owns these, beyond what its template does.
     def __init__(self, template: Template, values: list[Any]) -> None: ...
 
 class Runner:

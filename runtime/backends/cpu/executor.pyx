@@ -1,4 +1,9 @@
-"""Runs a plan: binds the caller's arrays, releases the GIL once, and walks the steps."""
+"""Runs a plan: binds the caller's arrays, releases the GIL once, and walks the steps.
+
+This is the only bridge from Python to the kernels. It is compiled because a small model runs in
+microseconds, so that binding arrays and filling in a template would otherwise cost more than the
+layers. native/steps.pxi writes the steps, and native/plan.pxi makes a plan of them.
+"""
 
 import os
 from sys import intern
@@ -59,8 +64,8 @@ cdef extern from "native/pool.h" namespace "nncli" nogil:
     struct Outcome:
         int64_t iterations_left, failed, number
 
-    cppclass Pool:
-        Pool(int threads)
+    cppclass ThreadPool:
+        ThreadPool(int threads)
         void run(const Step*, int64_t, const Workspace&, Tally*, Interrupt&, Outcome&) except +
 
 
@@ -78,20 +83,20 @@ cdef extern from "Python.h":
     void reraise "(void)PyErr_Occurred"() except *
 
 
-# A smaller arena is not worth giving back.
+# An arena smaller than this is not worth freeing.
 cdef int64_t _SMALL_ARENA = 32 << 20
 
 
 def instruction_sets():
-    """The names of those that this processor runs, fastest first."""
+    """Return the names of the instruction sets that this processor runs, fastest first."""
     cdef vector[const InstructionSet*] usable = usable_instruction_sets()
     return [usable[i].name.decode() for i in range(usable.size())]
 
 
 cdef class Machine:
-    """An instruction set's kernels, and the threads that run them."""
+    """A machine is one instruction set's kernels, with the threads that run them."""
 
-    cdef Pool* pool
+    cdef ThreadPool* pool
     cdef readonly dict kernels
     cdef readonly str isa
     cdef readonly int threads, lanes, byte_terms, byte_shift, nibble_rows, nibble_vectors
@@ -122,10 +127,10 @@ cdef class Machine:
             self.kernels[entry.name.decode()] = <uintptr_t>entry
             entry += 1
         self.threads = threads
-        self.cycles_to_share = 12000  # a shorter step is done before another thread has seen it
-        self.bytes_to_chain = 512 * 1024  # a smaller tensor stays in a core's cache anyway
-        self.bytes_to_split = 256 * 1024  # a batch with larger tensors runs in parts
-        self.pool = new Pool(threads)
+        self.cycles_to_share = 12000  # A shorter step is done before another thread sees it.
+        self.bytes_to_chain = 512 * 1024  # A smaller tensor stays in a core's cache anyway.
+        self.bytes_to_split = 256 * 1024  # A batch with larger tensors runs in parts.
+        self.pool = new ThreadPool(threads)
 
     def __dealloc__(self):
         del self.pool
@@ -137,17 +142,17 @@ include "native/plan.pxi"
 
 @cython.final
 cdef class Runner:
-    """Gives each concurrent caller an arena of its own, and keeps it for the next call."""
+    """A runner gives each concurrent caller its own arena, and keeps it for the next call."""
 
     cdef readonly Machine machine
     cdef list arenas
-    cdef dict needs  # the bytes that each segment's latest run took
+    cdef dict needs  # This maps a segment to the bytes that its latest large run took.
 
     def __init__(self, Machine machine):
         self.machine, self.arenas, self.needs = machine, [], {}
 
     def run(self, Plan plan, list inputs, cnp.ndarray tallies=None, list targets=None):
-        """The inputs must be dense arrays of the types and shapes that were planned for.
+        """Run the plan on dense arrays of the planned dtypes and shapes, and return its outputs.
 
         `targets` has an array or None for each output. One that does not suit is passed over.
         `tallies` gets each step's time and its number of calls.
@@ -157,28 +162,33 @@ cdef class Runner:
         if tallies is not None:
             counts = <Tally*>tallies.data
         results = self.attempt(plan, inputs, counts, targets, outcome)
-        failed, turns = outcome.failed, plan.max_iterations - outcome.iterations_left
-        if turns:
-            loop = plan.template.steps.labels[failed].node if turns > plan.max_iterations else None
+        failed, iterations = outcome.failed, plan.max_iterations - outcome.iterations_left
+        if iterations:
+            is_over = iterations > plan.max_iterations
+            loop = plan.template.steps.labels[failed].node if is_over else None
             what = f"the loop '{(loop or plan.template.first_loop).name}'"
-            spend("loop_turns", turns, f"{what}, with the run's other loops,")
+            spend("loop_turns", iterations, f"{what}, with the run's other loops,")
         if failed >= 0:
             label = plan.template.steps.labels[failed]
             raise InputError(label.node.explain(label.fault.replace("{}", str(outcome.number))))
         return results
 
     cdef cnp.ndarray take_arena(self, Plan plan, int64_t needed):
-        """One that an earlier input has grown far beyond the present ones is given back."""
+        """Return an arena of at least `needed` bytes, reusing an idle one if it can.
+
+        One that an earlier input has grown far beyond what runs now need is freed.
+        """
         cdef cnp.ndarray arena = self.arenas.pop() if self.arenas else None
         cdef int64_t size = 0 if arena is None else arena.shape[0]
         if max(size, needed) > _SMALL_ARENA:
             self.needs[plan.template.segment] = needed
         if size < needed or (size > _SMALL_ARENA and size > 4 * max(self.needs.values())):
-            arena = None  # or the old one would stay until the new one is made
+            arena = None  # The old arena is freed before the new one is allocated.
             arena = np.empty(needed, np.uint8)
         return arena
 
     cdef list attempt(self, Plan plan, list inputs, Tally* tallies, list targets, Outcome& outcome):
+        """Run the plan, and report a kernel's fault in `outcome` instead of raising it."""
         cdef Py_ssize_t i, slot, count = plan.offsets.size()
         cdef int64_t scratch_bytes = plan.scratch_bytes * self.machine.threads
         cdef int64_t needed = 64 + plan.arena_bytes + scratch_bytes + count * sizeof(char*)
@@ -196,12 +206,13 @@ cdef class Runner:
                 slots[slot] = (<cnp.ndarray?>inputs[i]).data
         slots[0] = NULL
         if self.machine.separates_buffers:
-            _blocks = _separate(plan, slots, &memory.scratch, scratch_bytes)
+            _allocations = _allocate_separately(plan, slots, &memory.scratch, scratch_bytes)
         cdef list results = _bind_outputs(plan, slots, targets)
         cdef int64_t item = 0, advance
         outcome.iterations_left = plan.max_iterations
         cdef Interrupt interrupt
-        if plan.is_long and get_ident() == main_thread().ident:  # no other handles signals
+        # Python handles signals on the main thread only.
+        if plan.is_long and get_ident() == main_thread().ident:
             interrupt.poll = run_signal_handlers
         with nogil:
             while True:
@@ -227,6 +238,7 @@ cdef class Runner:
 
 
 cdef list _bind_outputs(Plan plan, char** slots, list targets):
+    """Return the output arrays, with the slots of the computed ones pointed at them."""
     cdef list results = []
     for output in plan.outputs:
         if type(output) is tuple:
@@ -241,14 +253,14 @@ cdef list _bind_outputs(Plan plan, char** slots, list targets):
     return results
 
 
-cdef list _separate(Plan plan, char** slots, char** scratch, int64_t scratch_bytes):
-    """Allocates each buffer by itself, since a sanitizer sees no borders within the arena."""
-    cdef list blocks = [np.empty(scratch_bytes, np.uint8)]
-    scratch[0] = (<cnp.ndarray>blocks[0]).data
+cdef list _allocate_separately(Plan plan, char** slots, char** scratch, int64_t scratch_bytes):
+    """Allocate each buffer by itself, since a sanitizer sees no borders within the arena."""
+    cdef list allocations = [np.empty(scratch_bytes, np.uint8)]
+    scratch[0] = (<cnp.ndarray>allocations[0]).data
     for (slot, size, _, _), buffer in zip(plan.template.arena, plan.template.holders):
-        blocks.append(np.empty(plan.values[size] + 64 * buffer.overread, np.uint8))
-        slots[<Py_ssize_t>slot] = (<cnp.ndarray>blocks[-1]).data
-    return blocks
+        allocations.append(np.empty(plan.values[size] + 64 * buffer.overread, np.uint8))
+        slots[<Py_ssize_t>slot] = (<cnp.ndarray>allocations[-1]).data
+    return allocations
 
 
 cdef object _empty(tuple shape, cnp.dtype dtype):
@@ -260,7 +272,7 @@ cdef object _empty(tuple shape, cnp.dtype dtype):
 
 
 cdef bint _is_like(value, tuple shape, cnp.dtype dtype) except -1:
-    """Whether it is a dense, aligned array of this shape and type."""
+    """Return whether the value is a dense, aligned array of this shape and dtype."""
     if not isinstance(value, cnp.ndarray):
         return False
     cdef cnp.ndarray array = <cnp.ndarray>value
@@ -277,12 +289,12 @@ cdef bint _suits(target, tuple shape, cnp.dtype dtype) except -1:
     return _is_like(target, shape, dtype) and cnp.PyArray_ISWRITEABLE(<cnp.ndarray>target)
 
 
-cdef bint _holds(cnp.ndarray array, bytes data) noexcept:
+cdef bint _has_bytes(cnp.ndarray array, bytes data) noexcept:
     return not memcmp(array.data, <const char*>data, len(data))
 
 
 cdef bint _overlaps(cnp.ndarray array, list others) except -1:
-    """All are dense, or None."""
+    """Return whether a dense array shares memory with any of the others, each dense or None."""
     cdef cnp.ndarray other
     for other in others:
         if other is not None and array.data < other.data + cnp.PyArray_NBYTES(other):
@@ -293,7 +305,7 @@ cdef bint _overlaps(cnp.ndarray array, list others) except -1:
 
 @cython.final
 cdef class BoundPlan:
-    """A plan with the names of its inputs and outputs, for calls like an earlier one.
+    """A bound plan knows the names of its inputs and outputs, and serves calls like an earlier one.
 
     Small models take microseconds, so the general checks would cost more than their layers.
     The plan's inputs end with the variables in `reads`, and its outputs with those in `writes`.
@@ -312,10 +324,11 @@ cdef class BoundPlan:
 
     @cython.binding(False)  # Python calls a builtin method faster
     def run(self, feeds, out, dict variables, /):
-        """The outputs by name, or None if the call is unlike that one or fails."""
+        """Return the outputs by name, or None if the call is unlike the earlier one or fails."""
         if type(feeds) is not dict or len(<dict>feeds) != len(self.input_names):
             return None
-        if (self.reads or self.writes) and not variables:  # they have yet to be initialized
+        # The variables have yet to be initialized.
+        if (self.reads or self.writes) and not variables:
             return None
         cdef Py_ssize_t i, count = len(self.output_names)
         cdef list inputs = [(<dict>feeds).get(name) for name in self.input_names]
@@ -324,7 +337,7 @@ cdef class BoundPlan:
         for i in range(len(inputs)):
             if not _is_like(inputs[i], self.shapes[i], self.dtypes[i]):
                 return None
-            if self.keys[i] is not None and not _holds(inputs[i], self.keys[i]):
+            if self.keys[i] is not None and not _has_bytes(inputs[i], self.keys[i]):
                 return None
         cdef list targets = None
         if out is not None:
@@ -340,7 +353,7 @@ cdef class BoundPlan:
         return {self.output_names[i]: results[i] for i in range(count)}
 
     cdef list targets(self, out, list inputs):
-        """None unless the steps can write into all of `out`."""
+        """Return an array or None for each output, or None unless all of `out` can be written."""
         if type(out) is not dict or self.plan.counted:
             return None
         cdef list targets = []

@@ -1,4 +1,9 @@
-"""A short list of elementwise operations, which one kernel runs over a cache-sized tile."""
+"""Compiles a chain of elementwise layers into a short program for a register machine.
+
+One kernel interprets the program over blocks that stay in the L1 cache. A register holds a whole
+block, so the cost of dispatching an instruction is spread over many elements. That gives fusion in
+every dtype without generating code at run time.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +36,9 @@ from .storage import storage_zero_point
 from .structs import MAX_OPERANDS, Float64, Int32, Loops, Struct, Type, type_of
 
 MAX_REGISTERS: Final = 24
+# A register has room for this many elements of the widest dtype.
 REGISTER_LENGTH: Final = 1024
+REGISTER_BYTES: Final = 8 * REGISTER_LENGTH
 
 FLOAT64, UINT64 = np.dtype(np.float64), np.dtype(np.uint64)
 _WIDER = {"int8": INT32, "int16": INT32, "uint16": INT32, "uint32": INT64}
@@ -47,16 +54,20 @@ class Opcode(Enum):
     BINARY = auto()
     SELECT = auto()
     CAST = auto()
-    DECODE = auto()  # alpha is the scale, and beta the zero point
-    ENCODE = auto()
+    # For these two, alpha is the scale and beta is the zero point.
+    DEQUANTIZE = auto()
+    QUANTIZE = auto()
 
 
 class Instruction(Struct):
-    """From the registers a, b and c, as far as it needs them. The last one gives the output."""
+    """An instruction reads up to three registers, a, b and c, and writes `target`.
+
+    A program's last instruction writes to the output instead.
+    """
 
     operation: Opcode
-    type: Type  # of a; for SELECT, of b and c
-    other_type: Type  # of a cast's result, or of b
+    type: Type  # This is the dtype of a or, for SELECT, of b and c.
+    other_type: Type  # This is the dtype of b or, for CAST, of the result.
     function: Function
     op: Op
     a: Int32
@@ -65,13 +76,16 @@ class Instruction(Struct):
     target: Int32
     alpha: Float64
     beta: Float64
-    # An integer clamp's bounds.
+    # An integer clamp has its bounds here, since alpha and beta could not hold them all.
     low: int
     high: int
 
 
 class ProgramArgs(Struct):
-    """Register i starts as operand i + 1. Along the last loop, each is contiguous or constant."""
+    """Operand 0 is the output, and register i starts as operand i + 1.
+
+    Along the last loop, each operand is contiguous or constant.
+    """
 
     operands: Annotated[Sequence[View], MAX_OPERANDS]
     element_bytes: Annotated[Sequence[Int32], MAX_OPERANDS]
@@ -87,17 +101,24 @@ class Register(NamedTuple):
 
 
 def computing_type(dtype: DType) -> DType:
-    """The kernels do arithmetic in a few types only. A result that is cast back wraps alike."""
+    """Return the dtype in which the kernels do arithmetic on elements of this one.
+
+    They are compiled for a few dtypes only. A narrow integer wraps as it should when the wider
+    result is cast back.
+    """
     return FLOAT32 if is_half(dtype) else _WIDER.get(dtype.name, dtype)
 
 
-def _coding(tensor: Tensor) -> dict[str, float]:
+def _scale_and_zero_point(tensor: Tensor) -> dict[str, float]:
     assert tensor.quantization
     return {"alpha": float(tensor.quantization.scale), "beta": storage_zero_point(tensor)}
 
 
 class ElementwiseProgram:
-    """Its methods add instructions, with the meaning of the reference backend."""
+    """A program is built an operation at a time, each with the reference backend's meaning.
+
+    Each method returns a new virtual register. `cost` estimates the cycles for one element.
+    """
 
     def __init__(self, *dtypes: DType) -> None:
         self.inputs = [Register(number, dtype) for number, dtype in enumerate(dtypes)]
@@ -107,6 +128,7 @@ class ElementwiseProgram:
     @staticmethod
     @lru_cache(256)
     def of(layer: Layer, *dtypes: DType) -> ElementwiseProgram:
+        """Return the program that computes one layer on inputs of these dtypes."""
         program = ElementwiseProgram(*dtypes)
         return program.giving(program.apply(layer, *program.inputs))
 
@@ -115,6 +137,7 @@ class ElementwiseProgram:
         return ElementwiseProgram.of(layers.Cast(target), source)
 
     def giving(self, result: Register) -> ElementwiseProgram:
+        """Make this register the output, with a copy unless it was the last one written."""
         if result != self.result or not self._instructions:
             self._add(Opcode.CAST, result.dtype, [result], other_type=type_of(result.dtype))
         return self
@@ -136,13 +159,14 @@ class ElementwiseProgram:
             return self.convert(self.convert(x, FLOAT32), dtype)
         return self._add(Opcode.CAST, dtype, [x], other_type=type_of(dtype))
 
-    def decode(self, x: Register, tensor: Tensor) -> Register:
-        """From the tensor's bytes."""
-        return self._add(Opcode.DECODE, FLOAT32, [x], **_coding(tensor))
+    def dequantize(self, x: Register, tensor: Tensor) -> Register:
+        """Dequantize a register that holds the tensor's 8-bit values in storage form."""
+        return self._add(Opcode.DEQUANTIZE, FLOAT32, [x], **_scale_and_zero_point(tensor))
 
-    def encode(self, x: Register, tensor: Tensor) -> Register:
+    def quantize(self, x: Register, tensor: Tensor) -> Register:
         self.cost += 0.2
-        return self._add(Opcode.ENCODE, tensor.dtype, [self.convert(x, FLOAT32)], **_coding(tensor))
+        x = self.convert(x, FLOAT32)
+        return self._add(Opcode.QUANTIZE, tensor.dtype, [x], **_scale_and_zero_point(tensor))
 
     def unary(self, layer: layers.Unary, x: Register) -> Register:
         function, is_float = layer.function, kind_of(x.dtype) == "f"
@@ -197,28 +221,37 @@ class ElementwiseProgram:
         return self.result
 
     @cached_property
-    def _encoded(self) -> Blob[Instruction]:
-        """A register is used again once its value is not needed, which keeps few in the cache."""
+    def _assembled(self) -> Blob[Instruction]:
+        """Return the instructions, with registers allocated by linear scan.
+
+        A register is reused once its value is dead, which keeps the working set in the cache.
+        """
         rows, first = np.zeros(len(self._instructions), dtype_of(Instruction)), len(self.inputs)
-        last_read = {x: at for at, (inputs, _) in enumerate(self._instructions) for x in inputs}
-        places, free = list(range(first)), list(range(MAX_REGISTERS - 1, first - 1, -1))
-        for at, (inputs, fields) in enumerate(self._instructions):
-            places.append(free.pop())
-            registers = zip("abc", (places[x.number] for x in inputs), strict=False)
-            for name, value in (*fields.items(), *registers, ("target", places[-1])):
-                rows[name][at] = value.value if isinstance(value, Enum) else value
-            done = {x.number for x in inputs if x.number >= first and last_read[x] == at}
-            free += [places[number] for number in done]
+        last_read = {
+            x: index for index, (inputs, _) in enumerate(self._instructions) for x in inputs
+        }
+        physical, free = list(range(first)), list(range(MAX_REGISTERS - 1, first - 1, -1))
+        for index, (inputs, fields) in enumerate(self._instructions):
+            physical.append(free.pop())
+            registers = zip("abc", (physical[x.number] for x in inputs), strict=False)
+            for name, value in (*fields.items(), *registers, ("target", physical[-1])):
+                rows[name][index] = value.value if isinstance(value, Enum) else value
+            dead = {x.number for x in inputs if x.number >= first and last_read[x] == index}
+            free += [physical[number] for number in dead]
         return Blob(rows)
 
     @cached_property
     def scratch(self) -> int:
-        return 8 * REGISTER_LENGTH * (int(self._encoded.array["target"].max()) + 1)
+        """Return the bytes that a thread needs for the registers."""
+        return REGISTER_BYTES * (int(self._assembled.array["target"].max()) + 1)
 
     def arguments(self, operands: Sequence[View], loops: Loops) -> ProgramArgs:
         assert [view.dtype for view in operands[1:]] == [x.dtype for x in self.inputs]
         return ProgramArgs(
-            operands=operands, element_bytes=[view.dtype.itemsize for view in operands],
-            loops=loops, instructions=self._encoded, input_count=len(self.inputs),
+            operands=operands,
+            element_bytes=[view.dtype.itemsize for view in operands],
+            loops=loops,
+            instructions=self._assembled,
+            input_count=len(self.inputs),
             instruction_count=len(self._instructions),
-        )  # fmt: skip
+        )

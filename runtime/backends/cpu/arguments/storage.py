@@ -1,4 +1,9 @@
-"""The types that the kernels take, and 8-bit codes as they hold them: always unsigned."""
+"""Says which dtypes the kernels take, and converts values to their storage form.
+
+Byte dot-product instructions want an unsigned input. So the backend stores int8 with its top bit
+flipped, which adds 128 to each value and to the zero point, and one kernel serves int8 and uint8
+alike.
+"""
 
 from collections.abc import Iterable
 
@@ -9,7 +14,7 @@ from ....network.types import is_half
 from ... import element_types
 
 
-def _is_shorts(tensor: Tensor) -> bool:
+def _is_quantized_int16(tensor: Tensor) -> bool:
     quantization = tensor.quantization
     if quantization is None or not quantization.per_tensor or tensor.dtype != np.int16:
         return False
@@ -17,33 +22,40 @@ def _is_shorts(tensor: Tensor) -> bool:
 
 
 def has_type(tensor: Tensor) -> bool:
-    """Whether its elements are among the kernels' `Type`s."""
+    """Return whether the tensor's dtype is one of the kernels' `Type`s."""
     dtype = tensor.dtype
     return is_half(dtype) or (dtype.kind in "biuf" and dtype.isbuiltin == 1 and dtype.itemsize <= 8)
 
 
 def float_refusal(tensors: Iterable[Tensor | None]) -> str | None:
-    """This backend also decodes and encodes 16-bit tensors."""
-    wide = (t for t in tensors if t and not _is_shorts(t) and not is_half(t.dtype))
-    return element_types.float_refusal(wide)
+    """Return why a float32 kernel cannot serve these tensors, or None if it can.
+
+    Besides what every backend converts, this one converts 16-bit floats and quantized int16.
+    """
+    others = (t for t in tensors if t and not _is_quantized_int16(t) and not is_half(t.dtype))
+    return element_types.float_refusal(others)
 
 
 def value_refusal(tensors: Iterable[Tensor | None]) -> str | None:
-    """For a workload that takes every `Type` besides."""
+    """Return the refusal of a workload that takes every `Type`, and what converts to float32."""
     return float_refusal(t for t in tensors if t and (t.quantization or not has_type(t)))
 
 
 def product_refusal(tensors: Iterable[Tensor | None]) -> str | None:
-    """For one that takes integers besides."""
+    """Return the refusal of a workload that takes integers, and what converts to float32."""
     return float_refusal(t for t in tensors if t and (t.quantization or t.dtype.kind not in "iu"))
 
 
 def is_dequantized_on_read(tensor: Tensor) -> bool:
-    """For kernels that can decode bytes themselves. A constant is decoded once, at load."""
+    """Return whether a kernel that can dequantize 8-bit values itself should do so here.
+
+    It should not for a constant, which is dequantized once, at load.
+    """
     return element_types.is_bytes(tensor) and tensor.value is None
 
 
 def sign_offset(tensor: Tensor) -> int:
+    """Return what the storage form adds to each of the tensor's values."""
     return 128 if tensor.dtype == np.int8 else 0
 
 
@@ -53,18 +65,24 @@ def storage_zero_point(tensor: Tensor) -> int:
 
 
 def storage_bounds(tensor: Tensor, clamp: Bounds) -> list[int]:
+    """Return a clamp's bounds as quantized values in storage form. The upper bound prevails."""
     assert tensor.quantization is not None
-    codes = tensor.quantization.quantize(np.array(clamp), tensor.dtype).tolist()
-    return [min(code, codes[1]) + sign_offset(tensor) for code in codes]
+    low, high = tensor.quantization.quantize(np.array(clamp), tensor.dtype).tolist()
+    return [min(low, high) + sign_offset(tensor), high + sign_offset(tensor)]
 
 
 def to_storage(array: Array) -> Array:
+    """Return the array dense, aligned and in storage form."""
     array = np.require(array, None, ["C", "A"])
     return np.asarray(array ^ np.int8(-128)) if array.dtype == np.int8 else array
 
 
 def is_table(inputs: Iterable[Tensor], output: Tensor) -> bool:
-    """For elementwise layers: whether they map one tensor's bytes to bytes."""
+    """Return whether an elementwise function of these tensors fits a table of 256 entries.
+
+    It does if it maps one computed 8-bit tensor to another, and all its other inputs are constant
+    scalars.
+    """
     varied = {tensor for tensor in inputs if tensor.value is None or tensor.value.size != 1}
     alone = len(varied) == 1 and all(tensor.value is None for tensor in varied)
     return alone and all(map(element_types.is_bytes, (*varied, output)))

@@ -1,8 +1,8 @@
-"""The arguments that many kernels share. The others stand beside their workloads.
+"""Declares the arguments that many kernels share. The others stand beside their workloads.
 
-Each `Struct` is declared once, here in Python. At build time native/declare.py reads the source,
-and writes the C++ structs with the enums and constants that they use. Sizes and strides count
-elements unless their names say bytes.
+Each `Struct` is declared once, in Python, so that the two languages cannot disagree on a layout.
+At build time native/declare.py reads the source, and writes the C++ structs with the enums and
+the `Final` constants. Sizes and strides count elements unless their names say bytes.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from .storage import storage_bounds, storage_zero_point
 T = TypeVar("T")
 Int32: TypeAlias = int
 Float64: TypeAlias = float
-# A pointer to a struct, which the plan keeps.
+# An indirect field is a pointer to a struct, which the plan keeps alive.
 Indirect: TypeAlias = Annotated[T, "pointer"]
 
 MAX_RANK: Final = 8
@@ -35,7 +35,10 @@ MAX_SCORE_STEPS: Final = 8
 
 @dataclass_transform(kw_only_default=True)
 class Struct:
-    """A field that is left out, or None, is zero. A View becomes a Ref, and a Block a pointer."""
+    """A struct holds a kernel's arguments, or a part of them.
+
+    A field that is left out, or None, is zero. In C++ a View becomes a Ref, and a Blob a pointer.
+    """
 
     def __init__(self, **fields: Any) -> None:
         self.__dict__ = fields
@@ -45,7 +48,7 @@ class Struct:
 
 
 class Type(Enum):
-    """Int8 is held with its top bit flipped, as everywhere in this backend."""
+    """A type names a dtype to the kernels. INT8 is in storage form, with its top bit flipped."""
 
     BOOL = auto()
     UINT8 = auto()
@@ -78,7 +81,10 @@ class Activation(Struct):
 
 
 class QuantizedRange(Struct):
-    """From a scaled value to a byte: round, add the zero point, clamp."""
+    """A scaled value is quantized by rounding it, adding the zero point and clamping it.
+
+    All three numbers are in storage form.
+    """
 
     zero_point: Int32
     low: Int32 = 0
@@ -91,7 +97,10 @@ class QuantizedRange(Struct):
 
 
 class ByteSum(Struct):
-    """The sum of two quantized tensors: a * a_scale + b * b_scale + offset, in output steps."""
+    """Two 8-bit tensors are added as a * a_scale + b * b_scale + offset.
+
+    That gives the sum in units of the output's scale.
+    """
 
     a_scale: float
     b_scale: float
@@ -100,7 +109,10 @@ class ByteSum(Struct):
 
     @staticmethod
     def suits(a: Tensor, b: Tensor, output: Tensor) -> bool:
-        """If an input's step is many of the output's, the offset's rounding would show."""
+        """Return whether the tensors can be added in this way.
+
+        If an input's scale were many times the output's, the offset's rounding error would show.
+        """
         if not (is_bytes(a) and is_bytes(b) and is_bytes(output)):
             return False
         assert a.quantization and b.quantization and output.quantization
@@ -113,30 +125,30 @@ class ByteSum(Struct):
         a_scale = float(a.quantization.scale / output.quantization.scale)
         b_scale = b_sign * float(b.quantization.scale / output.quantization.scale)
         offset = -(a_scale * storage_zero_point(a) + b_scale * storage_zero_point(b))
-        codes = QuantizedRange.of(output, clamp)
-        return ByteSum(a_scale=a_scale, b_scale=b_scale, offset=offset, quantized=codes)
+        quantized = QuantizedRange.of(output, clamp)
+        return ByteSum(a_scale=a_scale, b_scale=b_scale, offset=offset, quantized=quantized)
 
 
 class Epilogue(Struct):
-    """What happens to a sum of products before it is stored.
+    """An epilogue is what a kernel does to each accumulator before it stores it.
 
-    A block has an entry for each output channel, padded to whole vectors.
+    Each blob has an entry for each output channel, padded to whole vectors.
     """
 
     bias: Blob[np.float32] | None = None
-    # For a dynamic input: minus each column's sum of weights.
+    # For a dynamically quantized input, this is minus each column's sum of weights.
     integer_bias: Blob[np.int32] | None = None
-    weight_offsets: Blob[np.int32] | None = None  # minus the weights' zero points
+    weight_offsets: Blob[np.int32] | None = None  # These are the negated zero points.
     scales: Blob[np.float32] | None = None
     has_residual: bool = False
-    residual: View | None = None  # laid out like the output
-    # For a float output, after the residual:
+    residual: View | None = None  # It is laid out like the output.
+    # These apply to a float output, after the residual.
     slopes: Blob[np.float32] | None = None
     low: float = 0
     high: float = 0
     activation_count: Int32 = 0
     activations: Annotated[Sequence[Activation], MAX_ACTIVATIONS] = ()
-    # For a quantized output:
+    # These apply to a quantized output.
     quantized: QuantizedRange | None = None
     sum: ByteSum | None = None
 
@@ -145,7 +157,7 @@ class Epilogue(Struct):
 
 
 class Geometry(Struct):
-    """A window that slides over a channels-last image."""
+    """A geometry describes a window that slides over a channels-last image."""
 
     batch: int
     height: int
@@ -188,11 +200,11 @@ class Geometry(Struct):
 
     @property
     def pixels(self) -> int:
-        """Of the output."""
+        """Return the number of output pixels in the whole batch."""
         return self.batch * self.out_height * self.out_width
 
     def input_rows(self, band: int) -> int:
-        """What a band of output rows reads, padding included."""
+        """Return how many input rows a band of output rows reads, padding included."""
         return (band - 1) * self.stride_y + (self.kernel_height - 1) * self.dilation_y + 1
 
     def input_width(self) -> int:
@@ -200,29 +212,35 @@ class Geometry(Struct):
 
 
 class ExcessProducts(Struct):
-    """What formats/saturation.py took out of a matrix of bytes."""
+    """These are the parts of int8 weights that formats/saturation.py split off.
 
-    starts: Blob[np.int32]  # the first turn of each vector of columns, and the last one's end
-    places: Blob[np.int32]  # for each turn, a run of the input and a byte in it
-    weights: Blob[np.int32]  # for each turn, a vector of quads
+    Each takes an extra k-step of the microkernel, so that no 16-bit sum saturates.
+    """
+
+    # This has each column vector's first k-step, and then the end of the last.
+    starts: Blob[np.int32]
+    places: Blob[np.int32]  # Each k-step names a run of the input, and a byte in it.
+    weights: Blob[np.int32]  # Each k-step has a vector with four weights in each lane.
 
 
 class Panels(Struct):
-    """A matrix of [depth, columns], as panels of `vectors` vectors, the last maybe fewer.
+    """A matrix of [K, columns] is packed as panels that are `vectors` vectors wide.
 
-    A panel holds its rows one after another. For bytes, a row has a quad for each column, or with
-    wide weights a pair, or eight bytes where an instruction takes that many.
+    The last panel may be narrower. A panel holds its rows one after another. For 8-bit weights, a
+    row has four consecutive k for each column; or two, where weights are widened to 16 bits; or
+    eight, where an instruction takes that many.
     """
 
     data: Blob[Any]
     columns: int
     vectors: int
-    block: int = 0  # how many panels are used together before moving on
-    extra: ExcessProducts | None = None  # if set, the rows hold quads even with wide weights
+    block: int = 0  # This many panels form a cache block.
+    # If it is set, a row has four k even where weights are otherwise widened.
+    extra: ExcessProducts | None = None
 
 
 class Loops(Struct):
-    """A nest of loops, with each operand's strides. Operand 0 is the output."""
+    """A loop nest has a size for each loop, and each operand's strides, the output's first."""
 
     rank: int
     sizes: Annotated[Sequence[int], MAX_RANK]
@@ -246,7 +264,7 @@ class ElementwiseArgs(Struct):
 
 
 class MapArgs(Struct):
-    """Between dense arrays: quantizing, dequantizing, or a table of bytes."""
+    """These serve a map between dense arrays: a quantization, a dequantization or a lookup."""
 
     x: View
     y: View

@@ -1,15 +1,19 @@
-// An elementwise program's operations, but for casts and the functions of float32.
+// Implements an elementwise program's operations, except casts and float32 activations.
+//
+// Each is a plain loop, instantiated for each dtype, which the compiler vectorizes. Integers wrap
+// on overflow, and the cases that C++ leaves undefined, such as an oversized shift, get the
+// reference backend's result.
 #include "elementwise.h"
 
 namespace NNCLI_ISA {
 namespace {
 
 double sigmoid(double x) { return 1 / (1 + __builtin_exp(-x)); }
-double within(double x, double low, double high) { return lesser(high, greater(low, x)); }
+double clamp_double(double x, double low, double high) { return lesser(high, greater(low, x)); }
 
-double function_of(const Instruction& now, double x) {
-  const double alpha = now.alpha, beta = now.beta;
-  switch (now.function) {
+double unary_double(const Instruction& instruction, double x) {
+  const double alpha = instruction.alpha, beta = instruction.beta;
+  switch (instruction.function) {
     case Function::ABS: return __builtin_fabs(x);
     case Function::ACOS: return __builtin_acos(x);
     case Function::ACOSH: return __builtin_acosh(x);
@@ -18,7 +22,7 @@ double function_of(const Instruction& now, double x) {
     case Function::ATAN: return __builtin_atan(x);
     case Function::ATANH: return __builtin_atanh(x);
     case Function::CEIL: return __builtin_ceil(x);
-    case Function::CLAMP: return within(x, alpha, beta);
+    case Function::CLAMP: return clamp_double(x, alpha, beta);
     case Function::COS: return __builtin_cos(x);
     case Function::COSH: return __builtin_cosh(x);
     case Function::ELU: return x > 0 ? x : alpha * __builtin_expm1(x);
@@ -28,8 +32,8 @@ double function_of(const Instruction& now, double x) {
     case Function::FLOOR: return __builtin_floor(x);
     case Function::GELU: return x * 0.5 * (1 + __builtin_erf(x * 0.7071067811865476));
     case Function::GELU_TANH: return x * sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x));
-    case Function::HARD_SIGMOID: return within(alpha * x + beta, 0, 1);
-    case Function::HARD_SWISH: return x * within(x / 6 + 0.5, 0, 1);
+    case Function::HARD_SIGMOID: return clamp_double(alpha * x + beta, 0, 1);
+    case Function::HARD_SWISH: return x * clamp_double(x / 6 + 0.5, 0, 1);
     case Function::IMAG: return 0;
     case Function::LEAKY_RELU: return x > 0 ? x : alpha * x;
     case Function::LINEAR: return alpha * x + beta;
@@ -55,32 +59,38 @@ double function_of(const Instruction& now, double x) {
 }
 
 template <class T>
-void unary_floats(const Instruction& now, const Operands& on) {
-  if (now.function == Function::IS_NAN)
-    return map_one<T>(on, [](T x) -> uint8_t { return x != x; });
-  if (now.function == Function::IS_INF)
-    return map_one<T>(on, [](T x) -> uint8_t { return (x == kInfinity) | (x == -kInfinity); });
+void unary_floats(const Instruction& instruction, const Operands& operands) {
+  if (instruction.function == Function::IS_NAN)
+    return map_one<T>(operands, [](T x) -> uint8_t { return x != x; });
+  if (instruction.function == Function::IS_INF)
+    return map_one<T>(operands,
+                      [](T x) -> uint8_t { return (x == kInfinity) | (x == -kInfinity); });
   if constexpr (sizeof(T) == 4)
-    activate({now.function, float(now.alpha), float(now.beta)}, static_cast<float*>(on.y),
-             static_cast<const float*>(on.a), 1, on.count, 0);
+    activate({instruction.function, float(instruction.alpha), float(instruction.beta)},
+             static_cast<float*>(operands.y), static_cast<const float*>(operands.a), 1,
+             operands.count, 0);
   else
-    map_one<T>(on, [&](T x) { return function_of(now, x); });
+    map_one<T>(operands, [&](T x) { return unary_double(instruction, x); });
 }
 
 template <class T>
-void unary_integers(const Instruction& now, const Operands& on) {
-  const T low = now.low, high = now.high, flipped = now.type == Type::BOOL ? 1 : ~T();
-  switch (now.function) {
-    case Function::ABS: return map_one<T>(on, [](T x) -> T { return x > 0 ? x : -wrapping(x); });
-    case Function::NEG: return map_one<T>(on, [](T x) -> T { return -wrapping(x); });
-    case Function::NOT: return map_one<T>(on, [=](T x) -> T { return x ^ flipped; });
-    case Function::SIGN: return map_one<T>(on, [](T x) -> T { return x > 0 ? 1 : x ? -1 : 0; });
+void unary_integers(const Instruction& instruction, const Operands& operands) {
+  const T low = instruction.low, high = instruction.high,
+          flipped = instruction.type == Type::BOOL ? 1 : ~T();
+  switch (instruction.function) {
+    case Function::ABS:
+      return map_one<T>(operands, [](T x) -> T { return x > 0 ? x : -wrapping(x); });
+    case Function::NEG: return map_one<T>(operands, [](T x) -> T { return -wrapping(x); });
+    case Function::NOT: return map_one<T>(operands, [=](T x) -> T { return x ^ flipped; });
+    case Function::SIGN:
+      return map_one<T>(operands, [](T x) -> T { return x > 0 ? 1 : x ? -1 : 0; });
     case Function::SQUARE:
-      return map_one<T>(on, [](T x) -> T { return wrapping(x) * wrapping(x); });
-    default: return map_one<T>(on, [=](T x) { return lesser(high, greater(low, x)); });
+      return map_one<T>(operands, [](T x) -> T { return wrapping(x) * wrapping(x); });
+    default: return map_one<T>(operands, [=](T x) { return lesser(high, greater(low, x)); });
   }
 }
 
+// Raises to a power by squaring. A negative exponent truncates the result toward zero.
 template <class T>
 T power(T base, T exponent) {
   if (std::is_signed_v<T> && exponent < T())
@@ -91,104 +101,111 @@ T power(T base, T exponent) {
   return result;
 }
 
+// Computes a quotient or a remainder, and returns false if any divisor is zero.
 template <class T>
-bool divide(Op op, const Operands& on) {
+bool divide(Op op, const Operands& operands) {
   const bool floors = op == Op::FLOOR_DIV || op == Op::FLOOR_MOD;
-  const bool wants_rest = op == Op::FLOOR_MOD || op == Op::TRUNCATE_MOD;
+  const bool wants_remainder = op == Op::FLOOR_MOD || op == Op::TRUNCATE_MOD;
   bool valid = true;
-  map<T>(on, [&](T a, T b) -> T {
+  map<T>(operands, [&](T a, T b) -> T {
     valid &= b != 0;
-    // The least number over -1 would trap.
-    if (!b || (std::is_signed_v<T> && b == T(-1))) return wants_rest ? 0 : -wrapping(a);
-    const T quotient = a / b, rest = a % b;
-    const bool lower = floors && rest && (rest > 0) != (b > 0);
-    return wants_rest ? rest + (lower ? b : 0) : quotient - lower;
+    // Dividing the minimum by -1 would trap.
+    if (!b || (std::is_signed_v<T> && b == T(-1))) return wants_remainder ? 0 : -wrapping(a);
+    const T quotient = a / b, remainder = a % b;
+    const bool rounds_down = floors && remainder && (remainder > 0) != (b > 0);
+    return wants_remainder ? remainder + (rounds_down ? b : 0) : quotient - rounds_down;
   });
   return valid;
 }
 
 template <class T>
-bool binary_integers(Op op, const Operands& on) {
+bool binary_integers(Op op, const Operands& operands) {
   constexpr unsigned kBits = 8 * sizeof(T);
   switch (op) {
-    case Op::AND: map<T>(on, [](T a, T b) -> T { return a & b; }); break;
-    case Op::OR: map<T>(on, [](T a, T b) -> T { return a | b; }); break;
-    case Op::XOR: map<T>(on, [](T a, T b) -> T { return a ^ b; }); break;
-    case Op::POW: map<T>(on, power<T>); break;
+    case Op::AND: map<T>(operands, [](T a, T b) -> T { return a & b; }); break;
+    case Op::OR: map<T>(operands, [](T a, T b) -> T { return a | b; }); break;
+    case Op::XOR: map<T>(operands, [](T a, T b) -> T { return a ^ b; }); break;
+    case Op::POW: map<T>(operands, power<T>); break;
     case Op::SHIFT_LEFT:
-      map<T>(on, [](T a, T b) -> T { return wrapping(b) < kBits ? wrapping(a) << b : 0; });
+      map<T>(operands, [](T a, T b) -> T { return wrapping(b) < kBits ? wrapping(a) << b : 0; });
       break;
     case Op::SHIFT_RIGHT:
-      map<T>(on,
+      map<T>(operands,
              [](T a, T b) -> T { return wrapping(b) < kBits ? a >> b : a >> (kBits - 1) >> 1; });
       break;
-    default: return divide<T>(op, on);
+    default: return divide<T>(op, operands);
   }
   return true;
 }
 
 template <class T>
-void binary_floats(const Instruction& now, const Operands& on) {
-  if (now.op == Op::POW && now.other_type == Type::INT64)  // a float may not hold its parity
-    return map<T, int64_t>(on, [](T a, int64_t b) -> T {
-      const double size = __builtin_pow(__builtin_fabs(a), b);
-      return b % 2 ? __builtin_copysign(size, a) : size;
+void binary_floats(const Instruction& instruction, const Operands& operands) {
+  // An integer exponent stays one, since a float may be too coarse to keep its parity.
+  if (instruction.op == Op::POW && instruction.other_type == Type::INT64)
+    return map<T, int64_t>(operands, [](T a, int64_t b) -> T {
+      const double magnitude = __builtin_pow(__builtin_fabs(a), b);
+      return b % 2 ? __builtin_copysign(magnitude, a) : magnitude;
     });
-  switch (now.op) {
-    case Op::DIV: return map<T>(on, [](T a, T b) { return a / b; });
+  switch (instruction.op) {
+    case Op::DIV: return map<T>(operands, [](T a, T b) { return a / b; });
     case Op::POW:
-      return map<T>(on, [](T a, T b) -> T {
+      return map<T>(operands, [](T a, T b) -> T {
         return sizeof(T) == 4 ? __builtin_powf(a, b) : __builtin_pow(a, b);
       });
-    case Op::ATAN2: return map<T>(on, [](T a, T b) -> T { return __builtin_atan2(a, b); });
+    case Op::ATAN2: return map<T>(operands, [](T a, T b) -> T { return __builtin_atan2(a, b); });
     case Op::FLOOR_DIV:
-      return map<T>(on, [](T a, T b) -> T { return __builtin_floor(double(a) / b); });
+      return map<T>(operands, [](T a, T b) -> T { return __builtin_floor(double(a) / b); });
     default:
-      return map<T>(on, [floors = now.op == Op::FLOOR_MOD](T a, T b) -> T {
-        const T rest = __builtin_fmod(a, b);
-        return floors && rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+      return map<T>(operands, [floors = instruction.op == Op::FLOOR_MOD](T a, T b) -> T {
+        const T remainder = __builtin_fmod(a, b);
+        return floors && remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
       });
   }
 }
 
 template <class T>
-bool binary_as(const Instruction& now, Operands on) {
-  if (now.op == Op::GREATER || now.op == Op::GREATER_EQUAL) on = {on.y, on.b, on.a, on.c, on.count};
-  switch (now.op) {
+bool binary_as(const Instruction& instruction, Operands operands) {
+  // Swapping the operands lets "greater" share the loops of "less".
+  if (instruction.op == Op::GREATER || instruction.op == Op::GREATER_EQUAL)
+    operands = {operands.y, operands.b, operands.a, operands.c, operands.count};
+  switch (instruction.op) {
     case Op::ADD:
     case Op::SUB:
     case Op::MUL:
     case Op::MAX:
-    case Op::MIN: with_combination<T>(now.op, [&](auto function) { map<T>(on, function); }); break;
+    case Op::MIN:
+      with_combination<T>(instruction.op, [&](auto function) { map<T>(operands, function); });
+      break;
     case Op::SQUARED_DIFFERENCE:
-      map<T>(on, [](T a, T b) -> T {
+      map<T>(operands, [](T a, T b) -> T {
         return (wrapping(a) - wrapping(b)) * (wrapping(a) - wrapping(b));
       });
       break;
     case Op::PRELU:
-      map<T>(on, [](T a, T b) -> T { return a > 0 ? a : T(wrapping(a) * wrapping(b)); });
+      map<T>(operands, [](T a, T b) -> T { return a > 0 ? a : T(wrapping(a) * wrapping(b)); });
       break;
-    case Op::EQUAL: map<T>(on, [](T a, T b) -> uint8_t { return a == b; }); break;
-    case Op::NOT_EQUAL: map<T>(on, [](T a, T b) -> uint8_t { return a != b; }); break;
+    case Op::EQUAL: map<T>(operands, [](T a, T b) -> uint8_t { return a == b; }); break;
+    case Op::NOT_EQUAL: map<T>(operands, [](T a, T b) -> uint8_t { return a != b; }); break;
     case Op::LESS:
-    case Op::GREATER: map<T>(on, [](T a, T b) -> uint8_t { return a < b; }); break;
+    case Op::GREATER: map<T>(operands, [](T a, T b) -> uint8_t { return a < b; }); break;
     case Op::LESS_EQUAL:
-    case Op::GREATER_EQUAL: map<T>(on, [](T a, T b) -> uint8_t { return a <= b; }); break;
+    case Op::GREATER_EQUAL: map<T>(operands, [](T a, T b) -> uint8_t { return a <= b; }); break;
     default:
       if constexpr (std::is_integral_v<T>)
-        return binary_integers<T>(now.op, on);
+        return binary_integers<T>(instruction.op, operands);
       else
-        binary_floats<T>(now, on);
+        binary_floats<T>(instruction, operands);
   }
   return true;
 }
 
 template <class T>
-void choose(const Operands& on) {
-  T* __restrict y = static_cast<T*>(on.y);
-  const uint8_t* __restrict when = static_cast<const uint8_t*>(on.a);
-  const T* __restrict b = static_cast<const T*>(on.b), * __restrict c = static_cast<const T*>(on.c);
-  for (int64_t i = 0, count = on.count; i < count; ++i) {
+void select_as(const Operands& operands) {
+  T* __restrict y = static_cast<T*>(operands.y);
+  const uint8_t* __restrict when = static_cast<const uint8_t*>(operands.a);
+  const T* __restrict b = static_cast<const T*>(operands.b);
+  const T* __restrict c = static_cast<const T*>(operands.c);
+  for (int64_t i = 0, count = operands.count; i < count; ++i) {
     const T then = b[i], otherwise = c[i];
     y[i] = when[i] ? then : otherwise;
   }
@@ -196,21 +213,22 @@ void choose(const Operands& on) {
 
 }  // namespace
 
-void unary(const Instruction& now, const Operands& on) {
-  with_type(now.type, [&](auto zero) {
+void unary(const Instruction& instruction, const Operands& operands) {
+  with_type(instruction.type, [&](auto zero) {
     if constexpr (std::is_integral_v<decltype(zero)>)
-      unary_integers<decltype(zero)>(now, on);
+      unary_integers<decltype(zero)>(instruction, operands);
     else
-      unary_floats<decltype(zero)>(now, on);
+      unary_floats<decltype(zero)>(instruction, operands);
   });
 }
 
-bool binary(const Instruction& now, const Operands& on) {
-  return with_type(now.type, [&](auto zero) { return binary_as<decltype(zero)>(now, on); });
+bool binary(const Instruction& instruction, const Operands& operands) {
+  return with_type(instruction.type,
+                   [&](auto zero) { return binary_as<decltype(zero)>(instruction, operands); });
 }
 
-void select(Type type, const Operands& on) {
-  with_width(bytes_of(type), [&](auto zero) { choose<decltype(zero)>(on); });
+void select(Type type, const Operands& operands) {
+  with_width(bytes_of(type), [&](auto zero) { select_as<decltype(zero)>(operands); });
 }
 
 }  // namespace NNCLI_ISA

@@ -1,10 +1,13 @@
-// Copies between any two layouts.
+// Copies between any two strided layouts. Every view that must become dense passes through here.
+//
+// The planner orders the loops so that the last two show the kind of copy: contiguous rows, a fill,
+// or a transposition. Each of those has a vectorized path.
 #include "kernel.h"
 
 namespace NNCLI_ISA {
 namespace {
 
-// A few planes into interleaved channels, as for a picture. The compiler vectorizes this.
+// Interleaves a few planes into channels, as for an image. The compiler vectorizes this.
 template <int Planes, class T>
 void interleave_planes(T* __restrict to, const T* __restrict from, int64_t plane, int64_t rows) {
   for (int64_t row = 0; row < rows; ++row)
@@ -63,7 +66,7 @@ static NNCLI_INLINE void transpose_square(float* to, int64_t row_stride, const f
     if (i < rows) store(to + i * row_stride, block[i], columns);
 }
 
-// Whole lines of the cache are read at once, since planes often fall into the same sets.
+// Whole cache lines are read at once, since planes often map to the same cache sets.
 void transpose_floats(float* to, int64_t row_stride, const float* from, int64_t column_stride,
                       int64_t rows, int64_t columns) {
   constexpr int64_t kLine = 16;

@@ -1,4 +1,4 @@
-// Gaussian elimination, with the largest pivot of each column.
+// Computes determinants by Gaussian elimination with partial pivoting, in float64.
 #include "kernel.h"
 
 namespace NNCLI_ISA {
@@ -14,8 +14,8 @@ NNCLI_KERNEL(determinant, DeterminantArgs) {
       for (double* row = top; row < rows + side * side; row += side)
         if (!(__builtin_fabs(row[k]) <= __builtin_fabs(pivot[k]))) pivot = row;
       for (int64_t j = k; j < side; ++j) {
-        const double held = top[j];
-        top[j] = pivot[j], pivot[j] = held;
+        const double swapped = top[j];
+        top[j] = pivot[j], pivot[j] = swapped;
       }
       product *= pivot == top ? top[k] : -top[k];
       for (double* row = top + side; row < rows + side * side; row += side) {

@@ -1,42 +1,47 @@
-// Runs a program over blocks that stay in the first level of the cache. An input that is dense
-// within a block is read where it is, and any other is first copied into its register.
+// Interprets an elementwise program over blocks that stay in the L1 cache.
+//
+// An input that is dense within a block is read in place. Any other is first copied into its
+// register, so that the operations themselves only ever see dense arrays.
 #include "elementwise.h"
 
 namespace NNCLI_ISA {
 namespace {
 
-// Where a register's block came from. A broadcast input is the same for many blocks.
+// This records where a register's block was copied from. A broadcast input is the same for many
+// blocks, and so is copied only once.
 struct Origin {
   const char* start = nullptr;
   int64_t rows, columns;
 };
 
-char* own_memory(const Context& context, int index) {
-  return context.scratch + index * 8 * kRegisterLength;
+char* register_memory(const Context& context, int index) {
+  return context.scratch + index * kRegisterBytes;
 }
 
 void run(const ProgramArgs& args, const Context& context, const void** registers, void* y,
          int64_t count) {
   for (int at = 0; at < args.instruction_count; ++at) {
-    const Instruction& now = args.instructions[at];
-    void* target = at == args.instruction_count - 1 ? y : own_memory(context, now.target);
-    const Operands on{target, registers[now.a], registers[now.b], registers[now.c], count};
-    switch (now.operation) {
-      case Opcode::UNARY: unary(now, on); break;
-      case Opcode::SELECT: select(now.type, on); break;
-      case Opcode::CAST: cast(now.type, now.other_type, on); break;
-      case Opcode::DECODE:
-        decode(static_cast<float*>(target), static_cast<const uint8_t*>(on.a), count, now.alpha,
-               now.beta);
+    const Instruction& instruction = args.instructions[at];
+    void* target =
+        at == args.instruction_count - 1 ? y : register_memory(context, instruction.target);
+    const Operands operands{target, registers[instruction.a], registers[instruction.b],
+                            registers[instruction.c], count};
+    switch (instruction.operation) {
+      case Opcode::UNARY: unary(instruction, operands); break;
+      case Opcode::SELECT: select(instruction.type, operands); break;
+      case Opcode::CAST: cast(instruction.type, instruction.other_type, operands); break;
+      case Opcode::DEQUANTIZE:
+        decode(static_cast<float*>(target), static_cast<const uint8_t*>(operands.a), count,
+               instruction.alpha, instruction.beta);
         break;
-      case Opcode::ENCODE:
-        encode(static_cast<uint8_t*>(target), static_cast<const float*>(on.a), count, now.alpha,
-               {int32_t(now.beta), 0, 255});
+      case Opcode::QUANTIZE:
+        encode(static_cast<uint8_t*>(target), static_cast<const float*>(operands.a), count,
+               instruction.alpha, {int32_t(instruction.beta), 0, 255});
         break;
       case Opcode::BINARY:
-        if (!binary(now, on)) return context.fail();
+        if (!binary(instruction, operands)) return context.fail();
     }
-    registers[now.target] = target;
+    registers[instruction.target] = target;
   }
 }
 
@@ -61,13 +66,13 @@ NNCLI_KERNEL(elementwise, ProgramArgs) {
           const int64_t down = sheet.row_strides[i], across = sheet.column_strides[i];
           const char* from = start(i);
           const bool dense = (across == 1 || columns == 1) && (rows == 1 || down == columns);
-          registers[i - 1] = dense ? from : own_memory(context, i - 1);
-          Origin& held = origins[i];
-          if (dense || (held.start == from && held.rows >= rows && held.columns == columns))
+          registers[i - 1] = dense ? from : register_memory(context, i - 1);
+          Origin& origin = origins[i];
+          if (dense || (origin.start == from && origin.rows >= rows && origin.columns == columns))
             continue;
-          copy_block(args.element_bytes[i], own_memory(context, i - 1), from, rows, columns, down,
-                     across);
-          held = {from, rows, columns};
+          copy_block(args.element_bytes[i], register_memory(context, i - 1), from, rows, columns,
+                     down, across);
+          origin = {from, rows, columns};
         }
         run(args, context, registers, start(0), rows * columns);
       }

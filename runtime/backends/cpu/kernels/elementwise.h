@@ -1,4 +1,6 @@
-// The operations of an elementwise program, on dense arrays that do not overlap.
+// Declares the operations of an elementwise program, and the helpers that dispatch on a dtype.
+//
+// Every operand is a dense array, and the output overlaps no input.
 #pragma once
 
 #include <type_traits>
@@ -13,25 +15,25 @@ struct Operands {
   int64_t count;
 };
 
-// y = function(a, b), as a plain loop for the compiler to vectorize.
+// Computes y = function(a, b), as a plain loop for the compiler to vectorize.
 template <class A, class B = A, class F>
-NNCLI_INLINE void map(const Operands& on, F function) {
+NNCLI_INLINE void map(const Operands& operands, F function) {
   using Y = decltype(function(A(), B()));
-  Y* __restrict y = static_cast<Y*>(on.y);
-  const A* __restrict a = static_cast<const A*>(on.a);
-  const B* __restrict b = static_cast<const B*>(on.b);
-  for (int64_t i = 0, count = on.count; i < count; ++i) y[i] = function(a[i], b[i]);
+  Y* __restrict y = static_cast<Y*>(operands.y);
+  const A* __restrict a = static_cast<const A*>(operands.a);
+  const B* __restrict b = static_cast<const B*>(operands.b);
+  for (int64_t i = 0, count = operands.count; i < count; ++i) y[i] = function(a[i], b[i]);
 }
 
 template <class A, class F>
-NNCLI_INLINE void map_one(const Operands& on, F function) {
+NNCLI_INLINE void map_one(const Operands& operands, F function) {
   using Y = decltype(function(A()));
-  Y* __restrict y = static_cast<Y*>(on.y);
-  const A* __restrict a = static_cast<const A*>(on.a);
-  for (int64_t i = 0, count = on.count; i < count; ++i) y[i] = function(a[i]);
+  Y* __restrict y = static_cast<Y*>(operands.y);
+  const A* __restrict a = static_cast<const A*>(operands.a);
+  for (int64_t i = 0, count = operands.count; i < count; ++i) y[i] = function(a[i]);
 }
 
-// Calls body(T()) for one of the types that arithmetic is done in. Booleans are bytes.
+// Calls body(T()) for one of the dtypes that arithmetic is done in. Booleans are uint8.
 template <class Body>
 NNCLI_INLINE auto with_type(Type type, Body body) {
   switch (type) {
@@ -44,7 +46,7 @@ NNCLI_INLINE auto with_type(Type type, Body body) {
   }
 }
 
-// Integers wrap, as unsigned ones do.
+// Converts an integer to unsigned, so that its arithmetic wraps. A float stays as it is.
 template <class T>
 NNCLI_INLINE auto wrapping(T x) {
   if constexpr (std::is_integral_v<T>)
@@ -53,7 +55,7 @@ NNCLI_INLINE auto wrapping(T x) {
     return x;
 }
 
-// Calls body(function) for the operations that combine many elements. A NaN wins.
+// Calls body(function) for an operation that reductions and scatters use. NaN propagates.
 template <class T, class Body>
 NNCLI_INLINE void with_combination(Op op, Body body) {
   switch (op) {
@@ -65,12 +67,12 @@ NNCLI_INLINE void with_combination(Op op, Body body) {
   }
 }
 
-// arithmetic.cpp. A binary operation is false if it divides an integer by zero.
+// These are in arithmetic.cpp. `binary` returns false if it divides an integer by zero.
 void unary(const Instruction&, const Operands&);
 bool binary(const Instruction&, const Operands&);
 void select(Type, const Operands&);
 
-// cast.cpp
+// This is in cast.cpp.
 void cast(Type from, Type to, const Operands&);
 
 }  // namespace NNCLI_ISA

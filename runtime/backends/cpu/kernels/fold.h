@@ -1,4 +1,5 @@
-// Combines many vectors by halves, so that a long sum does not drown its last terms in rounding.
+// Reduces many vectors by pairwise summation, whose rounding error grows only with the logarithm of
+// their number. Short ranges use four independent accumulators, which hides the latency.
 #pragma once
 
 #include "kernel.h"
@@ -27,14 +28,14 @@ Floats fold_halves(Range range, float start, Fetch fetch, Combine combine) {
   return combine(first, fold_halves({middle, range.end}, start, fetch, combine));
 }
 
-// Of fetch(i), for each i in the range.
+// Combines fetch(i) for each i in the range.
 template <class Fetch, class Combine>
 NNCLI_INLINE Floats fold_vectors(Range range, float start, Fetch fetch, Combine combine) {
   return range.size() <= kFoldBlock ? fold_block(range, start, fetch, combine)
                                     : fold_halves(range, start, fetch, combine);
 }
 
-// The sum of function(x) over a row.
+// Returns the sum of function(x) over a row.
 template <class Function>
 NNCLI_INLINE float sum_row(const float* x, int64_t length, Function function) {
   const int64_t rest = length % kLanes;

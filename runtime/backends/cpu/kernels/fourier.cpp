@@ -1,4 +1,7 @@
-// Stockham's FFT, for a signal in each lane or for one alone.
+// Computes DFTs by Stockham's mixed-radix FFT, and by Bluestein's method for large prime factors.
+//
+// Stockham's form alternates between two arrays, and so needs no bit-reversal pass. The element
+// type is a template parameter: a vector, with one signal in each lane, or a float for one signal.
 #include "kernel.h"
 
 namespace NNCLI_ISA {
@@ -15,7 +18,8 @@ struct __attribute__((packed, aligned(4))) Complex {
 };
 using Root = Complex<float>;
 
-// One pass, which splits `stride` interleaved transforms of `length` by a factor.
+// Runs one pass of butterflies, which splits `stride` interleaved transforms of `length` by
+// `radix`. A template argument of 0 serves any odd radix.
 template <int Radix, class C>
 void pass(C* to, const C* from, int64_t length, int64_t stride, int radix, const Root* roots) {
   const int64_t part = length / radix, jump = part * stride;
@@ -24,11 +28,11 @@ void pass(C* to, const C* from, int64_t length, int64_t stride, int radix, const
     for (int64_t q = 0; q < stride; ++q) {
       if constexpr (Radix == 4) {
         const C a = from[q], b = from[q + jump], c = from[q + 2 * jump], d = from[q + 3 * jump];
-        const C turned{b.im - d.im, d.re - b.re};
+        const C rotated{b.im - d.im, d.re - b.re};
         to[q] = (a + c) + (b + d);
-        to[q + stride] = ((a - c) + turned) * twiddle(1);
+        to[q + stride] = ((a - c) + rotated) * twiddle(1);
         to[q + 2 * stride] = ((a + c) - (b + d)) * twiddle(2);
-        to[q + 3 * stride] = ((a - c) - turned) * twiddle(3);
+        to[q + 3 * stride] = ((a - c) - rotated) * twiddle(3);
       } else if constexpr (Radix == 2) {
         to[q] = from[q] + from[q + jump];
         to[q + stride] = (from[q] - from[q + jump]) * twiddle(1);
@@ -51,7 +55,7 @@ void pass(C* to, const C* from, int64_t length, int64_t stride, int radix, const
   }
 }
 
-// The result is in `data`, which may have changed places with `spare`.
+// Leaves the result in `data`, which may have been swapped with `spare`.
 template <class C>
 void transform(C*& data, C*& spare, int64_t size, const Root* roots) {
   for (int64_t length = size, radix = 4; length > 1; length /= radix) {
@@ -67,9 +71,10 @@ void transform(C*& data, C*& spare, int64_t size, const Root* roots) {
   }
 }
 
-// As a convolution with a chirp. An inverse transform is that of the conjugate, conjugated.
+// Computes the DFT as a convolution with a chirp (Bluestein's method). The inverse FFT within it is
+// the forward FFT of the conjugate, conjugated.
 template <class C>
-void transform_by_chirp(C*& data, C*& spare, int64_t length, int64_t size, const Root* roots) {
+void transform_by_bluestein(C*& data, C*& spare, int64_t length, int64_t size, const Root* roots) {
   const Root *chirp = roots + size, *spectrum = chirp + length;
   for (int64_t i = 0; i < size; ++i) data[i] = i < length ? data[i] * chirp[i] : C{};
   transform(data, spare, size, roots);
@@ -83,36 +88,38 @@ void transform_all(const FourierArgs& args, const Context& context, Tile tile) {
   using C = Complex<V>;
   constexpr int kWidth = sizeof(V) / 4;
   const int64_t length = args.length, inner = args.inner, half = length / 2;
-  const int64_t given = lesser(args.given, args.mirrored ? half + 1 : length);
+  const int64_t x_used = lesser(args.x_length, args.mirrored ? half + 1 : length);
   const Root* roots = reinterpret_cast<const Root*>(args.table);
   const Range signals = share(args.outer * inner, tile, kWidth);
   const float sign = args.inverse ? -1 : 1, scale = args.inverse ? 1.0f / length : 1;
-  C *data = reinterpret_cast<C*>(context.scratch), *spare = data + args.size;
+  C *data = context.scratch_at<C>(0), *spare = context.scratch_at<C>(args.spare_offset);
   for (int64_t first = signals.begin; first < signals.end; first += kWidth) {
     const int64_t count = lesser<int64_t>(kWidth, signals.end - first);
-    // Calls body(sample, the lane's place in `data`) for each of a signal's samples.
+    // Calls body(sample, its element in `data`) for each sample of each lane's signal.
     const auto for_samples = [&](Ref tensor, int64_t size, int64_t used, int64_t parts, auto body) {
       for (int64_t lane = 0; lane < count; ++lane) {
         const int64_t signal = first + lane, start = signal / inner * size * inner + signal % inner;
-        float *sample = context.at<float>(tensor) + start * parts, *own = (float*)data + lane;
-        for (int64_t i = 0; i < used; ++i) body(sample + i * inner * parts, own + i * 2 * kWidth);
+        float *sample = context.at<float>(tensor) + start * parts, *element = (float*)data + lane;
+        for (int64_t i = 0; i < used; ++i)
+          body(sample + i * inner * parts, element + i * 2 * kWidth);
       }
     };
     std::memset(static_cast<void*>(data), 0, length * sizeof(C));
-    for_samples(args.x, args.given, given, args.parts, [&](const float* sample, float* own) {
-      own[0] = sample[0];
-      if (args.parts == 2) own[kWidth] = sign * sample[1];
-    });
+    for_samples(args.x, args.x_length, x_used, args.x_parts,
+                [&](const float* sample, float* element) {
+                  element[0] = sample[0];
+                  if (args.x_parts == 2) element[kWidth] = sign * sample[1];
+                });
     for (int64_t i = half + 1; args.mirrored && i < length; ++i)
       data[i] = {data[length - i].re, -data[length - i].im};
     if (args.size == length)
       transform(data, spare, length, roots);
     else
-      transform_by_chirp(data, spare, length, args.size, roots);
-    for_samples(args.y, args.kept, args.kept, args.result_parts,
-                [&](float* sample, const float* own) {
-                  sample[0] = scale * own[0];
-                  if (args.result_parts == 2) sample[1] = sign * scale * own[kWidth];
+      transform_by_bluestein(data, spare, length, args.size, roots);
+    for_samples(args.y, args.y_length, args.y_length, args.y_parts,
+                [&](float* sample, const float* element) {
+                  sample[0] = scale * element[0];
+                  if (args.y_parts == 2) sample[1] = sign * scale * element[kWidth];
                 });
   }
 }

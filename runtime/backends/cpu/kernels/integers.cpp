@@ -1,4 +1,7 @@
-// Reductions, running sums and matrix products, as plain loops for any of the computing types.
+// Implements what the float32 kernels do not cover: reductions of other dtypes, cumulative sums and
+// products, and integer matmul.
+//
+// They are rare, so they are plain loops that the compiler vectorizes.
 #include <limits>
 
 #include "elementwise.h"
@@ -15,14 +18,14 @@ Op op_of(Reduction reduction) {
 }
 
 template <class T>
-T neutral(Op op, bool is_boolean) {
+T identity_of(Op op, bool is_boolean) {
   constexpr T kHighest =
       std::is_integral_v<T> ? std::numeric_limits<T>::max() : std::numeric_limits<T>::infinity();
   constexpr T kLowest = std::is_integral_v<T> ? std::numeric_limits<T>::min() : -kHighest;
   return op == Op::ADD ? 0 : op == Op::MAX ? kLowest : op == Op::MUL || is_boolean ? 1 : kHighest;
 }
 
-// Calls body(outer, first column, columns) for a tile's share.
+// Calls body(outer, first column, columns) for each block of columns in a tile's share.
 template <class Body>
 NNCLI_INLINE void for_columns(const AxisArgs& args, Tile tile, Body body) {
   const int64_t pieces = divide_up(args.inner, kColumns);
@@ -78,22 +81,22 @@ void accumulate_with(const AxisArgs args, const Context& context, Tile tile, T s
   });
 }
 
-// A tile of R rows and one vector's columns, or fewer.
+// Multiplies R rows of a by b, one vector of columns at a time.
 template <class T, int R>
 void multiply_rows(const MatMulArgs& args, T* y, const T* a, const T* b) {
   typedef T Vector __attribute__((vector_size(kBytes)));
   constexpr int64_t kWidth = kBytes / sizeof(T);
   for_vectors<kWidth>(args.columns, [&](int64_t column, int64_t count) NNCLI_INLINE_LAMBDA {
-    Vector sums[R] = {};
+    Vector accumulators[R] = {};
     for (int64_t k = 0; k < args.depth; ++k) {
       const auto* row = reinterpret_cast<const uint8_t*>(b + k * args.b.row_stride + column);
       const Vector w = (Vector)load(row, count * sizeof(T));
       NNCLI_UNROLL
-      for (int r = 0; r < R; ++r) sums[r] += w * a[r * args.a.row_stride + k];
+      for (int r = 0; r < R; ++r) accumulators[r] += w * a[r * args.a.row_stride + k];
     }
     NNCLI_UNROLL
     for (int r = 0; r < R; ++r)
-      store(reinterpret_cast<uint8_t*>(y + r * args.y.row_stride + column), (Bytes)sums[r],
+      store(reinterpret_cast<uint8_t*>(y + r * args.y.row_stride + column), (Bytes)accumulators[r],
             count * sizeof(T));
   });
 }
@@ -118,7 +121,7 @@ NNCLI_KERNEL(reduce_any, AxisArgs) {
   const Op op = op_of(args.reduction);
   with_type(args.type, [&](auto zero) {
     using T = decltype(zero);
-    const T start = neutral<T>(op, args.type == Type::BOOL);
+    const T start = identity_of<T>(op, args.type == Type::BOOL);
     with_combination<T>(op,
                         [&](auto combine) { reduce_with(args, context, tile, start, combine); });
   });

@@ -1,4 +1,7 @@
-// What every kernel file starts from.
+// Gives every kernel its entry macro, and the helpers that split work into tiles.
+//
+// Kernels are compiled once for each instruction set, in the namespace NNCLI_ISA. They must not
+// call inline functions of the standard library, whose copies the linker would merge across sets.
 #pragma once
 
 #include "../simd/simd.h"
@@ -22,31 +25,31 @@ struct Range {
 
 }  // namespace nncli
 
-// A set that differs from its base only in the byte products borrows everything else.
+// A set that differs from its base only in its 8-bit dot products borrows these from the base.
 namespace NNCLI_BASE {
 
 using namespace nncli;
 
-// activation.cpp. `to` may be `from`.
+// Applies a unary function to strided rows. `to` may be `from`. It is in activation.cpp.
 void activate(Activation, float* to, const float* from, int64_t rows, int64_t columns,
               int64_t stride);
 
-// copy.cpp. Writes [rows, columns] from an array whose rows are adjacent elements.
+// Writes [rows, columns] from a column-major source. It is in copy.cpp.
 void transpose_floats(float* to, int64_t row_stride, const float* from, int64_t column_stride,
                       int64_t rows, int64_t columns);
 
-// copy.cpp. Writes dense [rows, columns] from elements of `size` bytes at these strides.
+// Writes dense [rows, columns] from elements of `size` bytes at these strides. It is in copy.cpp.
 void copy_block(int64_t size, void* to, const void* from, int64_t rows, int64_t columns,
                 int64_t down, int64_t across);
 
-// depthwise.cpp. `y` is where the first of the rows goes.
+// Computes some output rows, the first of which goes to `y`. It is in depthwise.cpp.
 void depthwise_rows(const DepthwiseArgs&, const float* image, Range rows, float* y, char* scratch);
 
-// quantize.cpp
+// These quantize to and dequantize from 8-bit values in storage form. They are in quantize.cpp.
 void encode(uint8_t* y, const float* x, int64_t size, float scale, QuantizedRange);
 void decode(float* y, const uint8_t* x, int64_t size, float scale, int32_t zero_point);
 
-// softmax.cpp. Replaces each value with e^(beta (x - max)), and returns their sum.
+// Writes e^(beta (x - max)) for each value, and returns their sum. It is in softmax.cpp.
 float exponentiate(float* to, const float* from, int64_t length, float beta);
 
 }  // namespace NNCLI_BASE
@@ -87,7 +90,7 @@ NNCLI_INLINE void with_width(int64_t bytes, Body body) {
   }
 }
 
-// A tile's share of `count` items, cut at multiples of `unit`.
+// Returns a tile's share of `count` items, cut at multiples of `unit`.
 inline Range share(int64_t count, Tile tile, int64_t unit = 1) {
   if (tile.count == 1) return {0, count};
   const int64_t units = divide_up(count, unit);
@@ -95,7 +98,8 @@ inline Range share(int64_t count, Tile tile, int64_t unit = 1) {
           lesser(units * (tile.index + 1) / tile.count * unit, count)};
 }
 
-// Cuts rows, counted through a batch of images, into bands of even size that stay in one image.
+// Calls body(image, rows) for bands of at most `band` rows. The rows are counted through a batch of
+// images, and no band crosses from one image to the next.
 template <class Body>
 NNCLI_INLINE void for_bands(Range rows, int64_t height, int64_t band, Body body) {
   for (int64_t row = rows.begin; row < rows.end;) {
@@ -106,14 +110,14 @@ NNCLI_INLINE void for_bands(Range rows, int64_t height, int64_t band, Body body)
   }
 }
 
-// The taps of a window that fall inside an axis, when tap 0 is at `start`.
+// Returns the taps of a window that fall inside an axis, when tap 0 is at `start`.
 inline Range taps_inside(int64_t start, int64_t taps, int64_t dilation, int64_t size) {
   if (dilation == 1) return {greater<int64_t>(-start, 0), lesser(taps, size - start)};
   return {start < 0 ? divide_up(-start, dilation) : 0,
           start < size ? lesser(taps, divide_up(size - start, dilation)) : 0};
 }
 
-// Each operand's offset at a position of the first `rank` loops.
+// Sets each operand's offset for an iteration of the first `rank` loops.
 inline void locate(const Loops& loops, int64_t rank, int64_t position,
                    int64_t (&offsets)[kMaxOperands]) {
   for (int64_t& offset : offsets) offset = 0;
@@ -130,13 +134,14 @@ inline int64_t iterations(const Loops& loops, int64_t rank) {
   return count;
 }
 
-// The two innermost loops, or a part of them.
+// A sheet is the two innermost loops of a nest, or a part of them.
 struct Sheet {
   int64_t rows, columns;
   int64_t offsets[kMaxOperands], row_strides[kMaxOperands], column_strides[kMaxOperands];
 };
 
-// Visits a tile's share of a nest of at least two loops.
+// Calls body(sheet) over a tile's share of a nest of at least two loops. The tiles split the rows,
+// or the columns if there are too few rows to go round.
 template <class Body>
 NNCLI_INLINE void for_sheets(const Loops& loops, Tile tile, Body body) {
   const int64_t row_axis = loops.rank - 2, column_axis = loops.rank - 1;
@@ -161,16 +166,16 @@ NNCLI_INLINE void for_sheets(const Loops& loops, Tile tile, Body body) {
             });
 }
 
-// From scaled values to bytes.
+// This rounds values that are already scaled, adds the zero point, clamps, and packs them as bytes.
 struct Encoder {
   Floats ceiling;
   Bytes floor;
   int zero_point;
 
-  NNCLI_INLINE explicit Encoder(QuantizedRange codes)
-      : ceiling(splat(float(codes.high - codes.zero_point))),
-        floor(splat(uint8_t(codes.low))),
-        zero_point(codes.zero_point) {}
+  NNCLI_INLINE explicit Encoder(QuantizedRange range)
+      : ceiling(splat(float(range.high - range.zero_point))),
+        floor(splat(uint8_t(range.low))),
+        zero_point(range.zero_point) {}
 
   NNCLI_INLINE Ints round(Floats v) const { return round_to_ints(lesser(ceiling, v)); }
   NNCLI_INLINE Bytes pack(const Ints (&v)[4]) const {
@@ -180,15 +185,15 @@ struct Encoder {
     return greater(floor, narrow_interleaved(v[0], v[1], v[2], v[3], zero_point));
   }
 
-  // Stores `size` codes, given scaled(start, count) for each vector.
+  // Stores `size` quantized values, given scaled(start, count) for each vector.
   template <class Scaled>
   NNCLI_INLINE void encode(uint8_t* to, int64_t size, Scaled scaled) const {
     for_vectors<kBytes>(size, [&](int64_t at, int64_t count) NNCLI_INLINE_LAMBDA {
-      Ints codes[4] = {};
+      Ints rounded[4] = {};
       NNCLI_UNROLL
       for (int i = 0; i < 4; ++i)
-        if (count > i * kLanes) codes[i] = round(scaled(at + i * kLanes, count - i * kLanes));
-      store(to + at, pack(codes), count);
+        if (count > i * kLanes) rounded[i] = round(scaled(at + i * kLanes, count - i * kLanes));
+      store(to + at, pack(rounded), count);
     });
   }
 };
@@ -199,7 +204,7 @@ inline void activate(const Epilogue& epilogue, float* y, int64_t rows, int64_t c
     NNCLI_BASE::activate(epilogue.activations[i], y, y, rows, columns, stride);
 }
 
-// depthwise_bytes.cpp. `y` is where the first of the rows goes.
+// Computes some output rows, the first of which goes to `y`. It is in depthwise_bytes.cpp.
 void depthwise_rows(const DepthwiseArgs&, const uint8_t* image, Range rows, uint8_t* y,
                     char* scratch);
 

@@ -1,19 +1,23 @@
-// Normalization of rows, or of groups of columns.
+// Normalizes rows, or groups of columns, to zero mean and unit variance.
+//
+// The variance takes a second pass over the centered values, since the one-pass formula cancels
+// badly. Where the mean dwarfs the spread, a further pass corrects the mean's own rounding error.
 #include "fold.h"
 
 namespace NNCLI_ISA {
 namespace {
 
-// The mean's own rounding shows where the values differ little beside their size.
+// Returns whether the values differ so little, beside their size, that the mean's rounding shows.
 NNCLI_INLINE bool is_flat(float mean, float variance) { return mean * mean > 16 * variance; }
 
-// Some columns of a matrix, which hold whole groups.
+// This is a block of a matrix's columns, which holds whole groups.
 struct Columns {
   const float* x;
   int64_t rows, stride, count, group;
   double* totals;
 
-  // For each column, the mean of function(values, column) over its group.
+  // Sets each column's entry to the mean of function(values, column) over its group. It sums blocks
+  // of rows in float32, and adds those sums up in float64.
   template <class Function>
   void average(float* means, Function function) const {
     for (int64_t i = 0; i < count; ++i) totals[i] = 0;
@@ -45,18 +49,20 @@ NNCLI_KERNEL(normalize, NormalizeArgs) {
     const float* x = context.at<float>(args.x) + row * length;
     float* y = context.at<float>(args.y) + row * length;
     const float mean = args.center ? sum_row(x, length, [](Floats v) { return v; }) / length : 0;
-    const auto variance_about = [&](float rest) NNCLI_INLINE_LAMBDA {
-      const auto square = [=](Floats v) { return (v - mean - rest) * (v - mean - rest); };
+    const auto variance_about = [&](float correction) NNCLI_INLINE_LAMBDA {
+      const auto square = [=](Floats v) {
+        return (v - mean - correction) * (v - mean - correction);
+      };
       return sum_row(x, length, square) / length + args.epsilon;
     };
-    float rest = 0, variance = variance_about(0);
+    float correction = 0, variance = variance_about(0);
     if (is_flat(mean, variance)) {
-      rest = sum_row(x, length, [=](Floats v) { return v - mean; }) / length;
-      variance = variance_about(rest);
+      correction = sum_row(x, length, [=](Floats v) { return v - mean; }) / length;
+      variance = variance_about(correction);
     }
     const float factor = 1 / __builtin_sqrtf(variance);
     for_vectors(length, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
-      Floats v = (load(x + at, n) - mean - rest) * factor;
+      Floats v = (load(x + at, n) - mean - correction) * factor;
       if (scale) v *= load(scale + at, n);
       if (shift) v += load(shift + at, n);
       store(y + at, v, n);
@@ -65,28 +71,30 @@ NNCLI_KERNEL(normalize, NormalizeArgs) {
 }
 
 NNCLI_KERNEL(normalize_columns, NormalizeArgs) {
-  const int64_t width = args.columns, pieces = divide_up(width, args.piece);
-  const int64_t room = round_up(args.piece, kLanes);
-  float *means = reinterpret_cast<float*>(context.scratch), *rests = means + room,
-        *factors = rests + room;
-  for (auto [item, end] = share(args.rows * pieces, tile); item < end; ++item) {
-    const int64_t first = item % pieces * args.piece, count = lesser(args.piece, width - first);
-    const int64_t offset = item / pieces * args.length * width + first;
+  const int64_t width = args.columns, blocks = divide_up(width, args.block);
+  float* means = context.scratch_at<float>(args.means_offset);
+  float* corrections = context.scratch_at<float>(args.corrections_offset);
+  float* factors = context.scratch_at<float>(args.factors_offset);
+  double* totals = context.scratch_at<double>(args.totals_offset);
+  const int64_t padded_bytes = round_up(args.block, kLanes) * sizeof(float);
+  for (auto [item, end] = share(args.rows * blocks, tile); item < end; ++item) {
+    const int64_t first = item % blocks * args.block, count = lesser(args.block, width - first);
+    const int64_t offset = item / blocks * args.length * width + first;
     const float* x = context.at<float>(args.x) + offset;
     float* y = context.at<float>(args.y) + offset;
-    const Columns columns{x,     args.length, width,
-                          count, args.group,  reinterpret_cast<double*>(factors + room)};
-    const auto centred = [=](Floats v, int64_t at) {
-      return v - load(means + at) - load(rests + at);
+    const Columns columns{x, args.length, width, count, args.group, totals};
+    const auto centered = [=](Floats v, int64_t at) {
+      return v - load(means + at) - load(corrections + at);
     };
-    const auto square = [=](Floats v, int64_t at) { return centred(v, at) * centred(v, at); };
-    std::memset(means, 0, 2 * room * sizeof(float));
+    const auto square = [=](Floats v, int64_t at) { return centered(v, at) * centered(v, at); };
+    std::memset(means, 0, padded_bytes);
+    std::memset(corrections, 0, padded_bytes);
     if (args.center) columns.average(means, [](Floats v, int64_t) { return v; });
     columns.average(factors, square);
     bool flat = false;
     for (int64_t i = 0; i < count; ++i) flat |= is_flat(means[i], factors[i] + args.epsilon);
     if (flat) {
-      columns.average(rests, [=](Floats v, int64_t at) { return v - load(means + at); });
+      columns.average(corrections, [=](Floats v, int64_t at) { return v - load(means + at); });
       columns.average(factors, square);
     }
     for (int64_t i = 0; i < count; ++i) factors[i] = 1 / __builtin_sqrtf(factors[i] + args.epsilon);
@@ -94,7 +102,7 @@ NNCLI_KERNEL(normalize_columns, NormalizeArgs) {
     const float* shift = args.has_shift ? context.at<float>(args.shift) + first : nullptr;
     for (int64_t row = 0; row < args.length; ++row, x += width, y += width)
       for_vectors(count, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
-        Floats v = centred(load(x + at, n), at) * load(factors + at);
+        Floats v = centered(load(x + at, n), at) * load(factors + at);
         if (scale) v *= load(scale + at, n);
         if (shift) v += load(shift + at, n);
         store(y + at, v, n);

@@ -1,15 +1,17 @@
-// Multiply-adds on registers alone: the most that one core can do with this instruction set.
+// Measures one core's peak rate of multiply-adds, which profiles compare each layer with.
+//
+// The loops touch no memory, and have enough independent accumulators to hide the latency.
 #include "kernel.h"
 
 namespace NNCLI_ISA {
 
-// A turn is kPeakChains multiply-adds of a vector.
+// Runs `args.size` iterations, each of kPeakChains vector multiply-adds.
 template <class V, class Step>
 static NNCLI_INLINE void spin(const MapArgs& args, const Context& context, Step step) {
   V sums[kPeakChains];
   NNCLI_UNROLL
   for (int i = 0; i < kPeakChains; ++i) sums[i] = (V)splat(i << 23);
-  for (int64_t turn = 0; turn < args.size; ++turn) {
+  for (int64_t iteration = 0; iteration < args.size; ++iteration) {
     NNCLI_UNROLL
     for (V& sum : sums) sum = step(sum);
   }

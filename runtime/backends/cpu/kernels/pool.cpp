@@ -1,9 +1,12 @@
-// Max and average pooling.
+// Computes max and average pooling over channels-last images, with the channels in the lanes.
+//
+// Each window is cut to the image, so padding is never stored or read.
 #include "kernel.h"
 
 namespace NNCLI_ISA {
 namespace {
 
+// Combines each window's pixels, and stores finish(result, window's top, window's left).
 template <class T, class V, class Combine, class Finish>
 void pool(const PoolArgs& args, const Context& context, Tile tile, V start, Combine combine,
           Finish finish) {

@@ -1,4 +1,5 @@
-// Between floats and bytes, and from bytes to bytes.
+// Implements the elementwise kernels of quantized tensors: quantizing, dequantizing, adding, and
+// looking up in a table. Every 8-bit value here is in storage form, and so unsigned.
 #include "kernel.h"
 
 namespace NNCLI_ISA {
@@ -25,8 +26,8 @@ NNCLI_KERNEL(sum_bytes, ElementwiseArgs) {
   });
 }
 
-void encode(uint8_t* y, const float* x, int64_t size, float scale, QuantizedRange codes) {
-  Encoder(codes).encode(y, size,
+void encode(uint8_t* y, const float* x, int64_t size, float scale, QuantizedRange range) {
+  Encoder(range).encode(y, size,
                         [=](int64_t at, int64_t count) { return load(x + at, count) / scale; });
 }
 
@@ -48,8 +49,8 @@ NNCLI_KERNEL(dequantize, MapArgs) {
          part.size(), args.scale, args.quantized.zero_point);
 }
 
-// 16-bit tensors have no kernels of their own: they are decoded, and encoded again.
-typedef int16_t Shorts __attribute__((vector_size(kBytes / 2)));
+// Quantized int16 tensors have only these two kernels. Layers compute on them in float32.
+typedef int16_t Int16s __attribute__((vector_size(kBytes / 2)));
 
 NNCLI_KERNEL(quantize_shorts, MapArgs) {
   const Range part = share(args.size, tile, 64);
@@ -59,8 +60,8 @@ NNCLI_KERNEL(quantize_shorts, MapArgs) {
   const Floats low = splat(float(args.quantized.low - zero_point));
   const Floats high = splat(float(args.quantized.high - zero_point)), scale = splat(args.scale);
   for_vectors(part.size(), [=](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
-    const Ints codes = round_to_ints(lesser(greater(load(x + at, n) / scale, low), high));
-    const Shorts narrowed = __builtin_convertvector(codes + zero_point, Shorts);
+    const Ints quantized = round_to_ints(lesser(greater(load(x + at, n) / scale, low), high));
+    const Int16s narrowed = __builtin_convertvector(quantized + zero_point, Int16s);
     std::memcpy(y + at, &narrowed, n * sizeof *y);
   });
 }
@@ -72,12 +73,13 @@ NNCLI_KERNEL(dequantize_shorts, MapArgs) {
   const int32_t zero_point = args.quantized.zero_point;
   const float scale = args.scale;
   for_vectors(part.size(), [=](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
-    Shorts codes{};
-    std::memcpy(&codes, x + at, n * sizeof *x);
-    store(y + at, to_floats(__builtin_convertvector(codes, Ints) - zero_point) * scale, n);
+    Int16s quantized{};
+    std::memcpy(&quantized, x + at, n * sizeof *x);
+    store(y + at, to_floats(__builtin_convertvector(quantized, Ints) - zero_point) * scale, n);
   });
 }
 
+// Converts int8 to or from its storage form.
 NNCLI_KERNEL(flip_sign, MapArgs) {
   const Range part = share(args.size, tile, 64);
   const uint8_t* x = context.at<uint8_t>(args.x) + part.begin;

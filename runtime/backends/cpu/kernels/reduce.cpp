@@ -1,10 +1,13 @@
-// Reductions along one axis, in float32.
+// Reduces along one axis in float32, from float32 or from quantized 8-bit values.
+//
+// A contiguous axis is summed in vectors, whose lanes are combined at the end. Otherwise each lane
+// has its own output. integers.cpp has the other dtypes.
 #include "fold.h"
 
 namespace NNCLI_ISA {
 namespace {
 
-// read(offset, count) gives a vector of the input.
+// Reduces the input, of which read(offset, count) gives a vector.
 template <class Read, class Combine>
 void reduce_with(const AxisArgs args, const Context& context, Tile tile, float start, Read read,
                  Combine combine) {

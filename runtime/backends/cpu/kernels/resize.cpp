@@ -1,9 +1,12 @@
-// Resizing.
+// Resizes images, and resamples along any one axis.
+//
+// The plan has computed each output's source indices and weights, so these kernels know nothing of
+// coordinate modes. Nearest and bilinear have their own kernels, and `resample` takes any filter.
 #include "kernel.h"
 
 namespace NNCLI_ISA {
 
-// `channels` counts bytes.
+// Here `channels` counts bytes, so that one kernel serves every dtype.
 NNCLI_KERNEL(resize_nearest, ResizeArgs) {
   const Geometry g = args.geometry;
   const int64_t line = g.out_width * g.channels;
@@ -24,19 +27,19 @@ NNCLI_KERNEL(resize_nearest, ResizeArgs) {
             });
 }
 
-// Stretches each source row once, and mixes two stretched rows into each output row.
+// Interpolates each source row along x once, and blends two such rows into each output row.
 NNCLI_KERNEL(resize_linear, ResizeArgs) {
   const Geometry g = args.geometry;
   const int64_t line = g.out_width * g.channels;
   for_bands(share(g.batch * g.out_height, tile), g.out_height, g.out_height,
             [&](int64_t image, Range rows) {
-              int64_t held[2] = {-1, -1};
+              int64_t buffered[2] = {-1, -1};
               // The two rows of a pair are the same or adjacent, so their parity picks a buffer.
               const auto stretched = [&](int64_t row) {
                 float* to = reinterpret_cast<float*>(context.scratch) +
                             row % 2 * (round_up(line, kLanes) + kLanes);
-                if (held[row % 2] == row) return to;
-                held[row % 2] = row;
+                if (buffered[row % 2] == row) return to;
+                buffered[row % 2] = row;
                 const float* x =
                     context.at<float>(args.x) + (image * g.height + row) * g.width * g.channels;
                 for (int64_t i = 0; i < g.out_width; ++i) {

@@ -1,11 +1,13 @@
-// One query against keys and values where they lie, for too few queries to repay packing them.
+// Multiplies one query by keys, and its scores by values, reading both in place.
+//
+// These matrix-vector products serve attention when there are too few queries to repay packing.
 #pragma once
 
 #include "kernel.h"
 
 namespace NNCLI_ISA {
 
-// Touches a line of what comes next for each so many that are read.
+// This prefetches what comes next, `step` bytes for each row that is read.
 struct Lookahead {
   const char* next = nullptr;
   int64_t step = 0;
@@ -16,7 +18,7 @@ struct Lookahead {
   }
 };
 
-// scores[i] = the query times row i. It writes whole vectors.
+// Sets scores[i] to the dot product of the query and row i. It writes whole vectors.
 NNCLI_INLINE void dot_rows(float* scores, const float* query, const float* rows, int64_t count,
                            int64_t stride, int64_t depth, Lookahead ahead = {}) {
   for_vectors(count, [&](int64_t first, int64_t taken) NNCLI_INLINE_LAMBDA {
@@ -47,7 +49,7 @@ NNCLI_INLINE void add_columns(float* y, const float* weights, const float* rows,
   for (int v = 0; v < V; ++v) store(y + v * kLanes, sums[v], v < V - 1 ? kLanes : last);
 }
 
-// y += each row times its weight.
+// Adds each row times its weight to y.
 NNCLI_INLINE void add_rows(float* y, const float* weights, const float* rows, int64_t count,
                            int64_t stride, int64_t depth, Lookahead ahead = {}) {
   int64_t at = 0;

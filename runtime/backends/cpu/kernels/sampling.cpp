@@ -1,4 +1,7 @@
-// Reads a channels-last image at computed places.
+// Reads a channels-last image at computed positions: GridSample, RoiAlign, MaxRoiPool, and the
+// indices of a max pool.
+//
+// Each kernel finds the source pixels of an output once, and then vectorizes over the channels.
 #include "kernel.h"
 
 namespace NNCLI_ISA {
@@ -9,7 +12,7 @@ struct Source {
   float weight;
 };
 
-// y = the weighted sum of the sources' channels.
+// Sets y to the weighted sum of the source pixels.
 NNCLI_INLINE void mix(float* y, const float* x, const Source* sources, int count,
                       int64_t channels) {
   if (channels < 4) {
@@ -28,14 +31,15 @@ NNCLI_INLINE void mix(float* y, const float* x, const Source* sources, int count
   });
 }
 
-NNCLI_INLINE float brought_inside(const GridArgs& args, float at, int64_t size) {
-  if (args.beyond == Beyond::REFLECTION) {
+// Reflects or clamps a coordinate into the image. With zero padding it stays as it is.
+NNCLI_INLINE float apply_padding(const GridArgs& args, float at, int64_t size) {
+  if (args.padding == GridPadding::REFLECTION) {
     const float margin = args.align_corners ? 0 : 0.5f,
                 width = greater(size - 1 + 2 * margin, 1.0f);
     const float rest = __builtin_fmodf(at + margin, 2 * width);
     at = width - __builtin_fabsf((rest < 0 ? rest + 2 * width : rest) - width) - margin;
   }
-  return args.beyond == Beyond::ZEROS ? at : lesser<float>(size - 1, greater(0.0f, at));
+  return args.padding == GridPadding::ZEROS ? at : lesser<float>(size - 1, greater(0.0f, at));
 }
 
 NNCLI_INLINE float cubic_weight(float distance) {
@@ -44,14 +48,15 @@ NNCLI_INLINE float cubic_weight(float distance) {
                        : a * (((distance - 5) * distance + 8) * distance - 4);
 }
 
+// Converts a grid coordinate, which spans the image from -1 to 1, to one in pixels.
 template <class T>
-NNCLI_INLINE T place_of(const GridArgs& args, int axis, T position) {
+NNCLI_INLINE T unnormalize(const GridArgs& args, int axis, T position) {
   const T unit = (position + 1) / 2;
   return args.align_corners ? unit * float(args.sizes[axis] - 1)
                             : unit * float(args.sizes[axis]) - 0.5f;
 }
 
-// The usual case, for a vector of positions: bilinear, with all four pixels in the image.
+// This is the fast path for a vector of positions: bilinear, with all four pixels in the image.
 struct Corners {
   Ints is_inside{}, row, column;
   Floats weights[4];
@@ -59,7 +64,7 @@ struct Corners {
   NNCLI_INLINE void find(const GridArgs& args, const float* grid, int64_t count) {
     Floats down{}, across{};
     for (int i = 0; i < count; ++i) across[i] = grid[2 * i], down[i] = grid[2 * i + 1];
-    down = place_of(args, 0, down), across = place_of(args, 1, across);
+    down = unnormalize(args, 0, down), across = unnormalize(args, 1, across);
     const auto last = [&](int axis) {
       return float(lesser<int64_t>(args.sizes[axis] - 1, 1 << 24));
     };
@@ -86,22 +91,21 @@ struct Corners {
   }
 };
 
-// Along one axis. Those outside the image are left out.
+// Lists the taps along one axis, and returns their number. Those outside the image are left out.
 template <int Taps>
 NNCLI_INLINE int grid_sources(const GridArgs& args, int axis, float position, Source* sources) {
   const int64_t size = args.sizes[axis];
-  float at = place_of(args, axis, position);
-  if (Taps < 4) at = brought_inside(args, at, size);
+  float at = unnormalize(args, axis, position);
+  if (Taps < 4) at = apply_padding(args, at, size);
   const float first = Taps == 1 ? __builtin_rintf(at) : __builtin_floorf(at) - (Taps == 4);
   int count = 0;
   for (int tap = 0; tap < Taps; ++tap) {
     const float distance = __builtin_fabsf(first + tap - at);
-    const float place = Taps == 4 ? brought_inside(args, first + tap, size) : first + tap;
-    if (place >= 0 && place < 0x1p62f && int64_t(place) < size)
-      sources[count++] = {int64_t(place) * args.strides[axis + 1], Taps == 1 ? 1
-                                                                   : Taps == 2
-                                                                       ? 1 - distance
-                                                                       : cubic_weight(distance)};
+    const float pixel = Taps == 4 ? apply_padding(args, first + tap, size) : first + tap;
+    if (pixel >= 0 && pixel < 0x1p62f && int64_t(pixel) < size) {
+      const float weight = Taps == 1 ? 1 : Taps == 2 ? 1 - distance : cubic_weight(distance);
+      sources[count++] = {int64_t(pixel) * args.strides[axis + 1], weight};
+    }
   }
   return count;
 }
@@ -139,7 +143,8 @@ void sample_grid(const GridArgs& args, const Context& context, Tile tile) {
   });
 }
 
-// Calls body(region, image, row of bins, y) for a tile's share.
+// Calls body(region, image, row of bins, y) for a tile's share, and fails the run if that returns
+// false.
 template <class Body>
 NNCLI_INLINE void for_bin_rows(const RegionArgs& args, const Context& context, Tile tile,
                                Body body) {
@@ -153,12 +158,12 @@ NNCLI_INLINE void for_bin_rows(const RegionArgs& args, const Context& context, T
   }
 }
 
-// A region's samples along one axis.
-struct Side {
+// This gives the positions of RoiAlign's samples along one axis of a region.
+struct SampleAxis {
   double start, bin, count;
   int64_t size, stride;
 
-  Side(const RegionArgs& args, const float* region, int axis)
+  SampleAxis(const RegionArgs& args, const float* region, int axis)
       : size(args.image[1 + axis]), stride(axis ? args.image[3] : args.image[2] * args.image[3]) {
     const float shift = args.half_pixel ? 0.5f : 0;
     start = region[1 - axis] * args.scale - shift;
@@ -168,12 +173,12 @@ struct Side {
   }
 
   NNCLI_INLINE void neighbours(int64_t index, int64_t sample, Source (&sources)[2]) const {
-    const double place = start + (index + (sample + 0.5) / count) * bin;
-    const double near = place >= -1 && place <= size,
-                 at = lesser<double>(size - 1, greater(0.0, place));
+    const double position = start + (index + (sample + 0.5) / count) * bin;
+    const double is_near = position >= -1 && position <= size,
+                 at = lesser<double>(size - 1, greater(0.0, position));
     const int64_t low = at;
-    sources[0] = {low * stride, float((1 + low - at) * near)};
-    sources[1] = {lesser(low + 1, size - 1) * stride, float((at - low) * near)};
+    sources[0] = {low * stride, float((1 + low - at) * is_near)};
+    sources[1] = {lesser(low + 1, size - 1) * stride, float((at - low) * is_near)};
   }
 };
 
@@ -189,7 +194,7 @@ NNCLI_KERNEL(roi_align, RegionArgs) {
   const int64_t channels = args.image[3];
   for_bin_rows(
       args, context, tile, [&](const float* region, const float* image, int64_t row, float* y) {
-        const Side down(args, region, 0), across(args, region, 1);
+        const SampleAxis down(args, region, 0), across(args, region, 1);
         const double samples = down.count * across.count, extent = down.bin + across.bin;
         if (!(greater(samples, down.count + across.count) <= 0x1p24) || extent - extent != 0)
           return false;
@@ -253,7 +258,8 @@ NNCLI_KERNEL(roi_max_pool, RegionArgs) {
       });
 }
 
-// Counted through the input as if it were channels-first. A window of nothing but padding has -1.
+// Writes each window's argmax, as a flat index into the input laid out channels-first. A window of
+// nothing but padding gets -1.
 NNCLI_KERNEL(pool_indices, PoolIndicesArgs) {
   const int64_t *sizes = args.sizes, *outputs = args.positions, channels = args.channels;
   const int64_t plane = sizes[0] * sizes[1] * sizes[2];
@@ -274,12 +280,12 @@ NNCLI_KERNEL(pool_indices, PoolIndicesArgs) {
                         h = starts[1] + j * args.dilations[1],
                         w = starts[2] + k * args.dilations[2],
                         pixel = (d * sizes[1] + h) * sizes[2] + w;
-          const int64_t place = args.column_major ? (w * sizes[1] + h) * sizes[0] + d : pixel;
+          const int64_t index = args.column_major ? (w * sizes[1] + h) * sizes[0] + d : pixel;
           const float* x = context.at<float>(args.x) + (item * plane + pixel) * channels;
           for (int64_t c = 0; c < channels; ++c) {
             const bool better = y[c] < 0 || x[c] > best[c];
             best[c] = better ? x[c] : best[c];
-            y[c] = better ? (item * channels + c) * plane + place : y[c];
+            y[c] = better ? (item * channels + c) * plane + index : y[c];
           }
         }
   }

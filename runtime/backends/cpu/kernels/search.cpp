@@ -1,5 +1,8 @@
-// Finds the extreme elements, the distinct ones, and those that are not zero. The standard
-// algorithms are safe here, since their types belong to this file alone.
+// Implements ArgMax, ArgMin, TopK, Unique and NonZero.
+//
+// TopK and Unique compare integer keys that sort as the values do, so one sort serves every dtype.
+// The standard algorithms are safe here, unlike in other kernels: they are instantiated for types
+// that belong to this file, so the linker cannot merge them across instruction sets.
 #include <algorithm>
 
 #include "elementwise.h"
@@ -15,7 +18,7 @@ void with_wide_type(Type type, Body body) {
   });
 }
 
-// For numbers or vectors, where `later` comes after `best`. As in NumPy, a NaN is the extreme.
+// Returns whether `later` replaces `best`, for numbers or vectors. As in NumPy, NaN is the extreme.
 template <class V>
 NNCLI_INLINE auto wins(V later, V best, bool largest, bool last) {
   const V a = largest ? later : best, b = largest ? best : later;
@@ -30,7 +33,7 @@ struct Lanes {
   Values best;
   Indices found{};
 
-  // Each lane's extreme among `count` vectors.
+  // Finds each lane's extreme among `count` vectors.
   template <bool Largest, bool Last>
   NNCLI_INLINE void search(const T* x, int64_t count, int64_t stride) {
     best = load_as<Values>(x);
@@ -56,16 +59,16 @@ int64_t extreme_of(const SearchArgs& args, const T* x) {
   constexpr int64_t kCount = Lanes<T>::kCount;
   const int64_t vectors = args.inner == 1 && args.length >= 4 * kCount ? args.length / kCount : 0;
   int64_t found = 0;
-  const auto meet = [&](int64_t at) {
+  const auto consider = [&](int64_t at) {
     const int64_t early = lesser(at, found), late = greater(at, found);
     found =
         wins(x[late * args.inner], x[early * args.inner], args.largest, args.last) ? late : early;
   };
   if (vectors) {
     const Lanes<T> lanes(args, x, vectors, kCount);
-    for (int lane = 0; lane < kCount; ++lane) meet(lanes.found[lane] * kCount + lane);
+    for (int lane = 0; lane < kCount; ++lane) consider(lanes.found[lane] * kCount + lane);
   }
-  for (int64_t at = vectors * kCount; at < args.length; ++at) meet(at);
+  for (int64_t at = vectors * kCount; at < args.length; ++at) consider(at);
   return found;
 }
 
@@ -84,9 +87,9 @@ void find_extremes(const SearchArgs& args, const Context& context, Tile tile) {
   });
 }
 
-// Rises with the value, or falls. A NaN comes last either way.
+// Returns a key that ascends or descends with the value. NaN comes last either way.
 template <class T>
-NNCLI_INLINE uint64_t key_of(T x, bool falling) {
+NNCLI_INLINE uint64_t key_of(T x, bool descending) {
   constexpr uint64_t kTop = 1ull << 63;
   uint64_t key;
   if constexpr (std::is_integral_v<T>) {
@@ -96,7 +99,7 @@ NNCLI_INLINE uint64_t key_of(T x, bool falling) {
     key = __builtin_bit_cast(uint64_t, x + 0.0);
     key = key & kTop ? ~key : key | kTop;
   }
-  return falling ? ~key : key;
+  return descending ? ~key : key;
 }
 
 struct Candidate {
@@ -106,38 +109,41 @@ struct Candidate {
     return key < other.key || (key == other.key && index < other.index);
   }
 };
+static_assert(sizeof(Candidate) == kSortEntryBytes);
 
-// Collects what beats the worst of the best so far, and thins that out when there is no room.
+// Leaves a row's top k in `kept`, in order. It collects the elements that beat the k-th best so
+// far, and prunes them by quickselect when they fill the capacity. Most vectors are skipped whole.
 template <class T>
-void best_of_row(const SearchArgs& args, const T* x, Candidate* kept) {
+void top_k_of_row(const SearchArgs& args, const T* x, Candidate* kept) {
   using Values = typename Lanes<T>::Values;
   constexpr int64_t kCount = Lanes<T>::kCount;
-  const int64_t wanted = args.count, room = 2 * wanted + 16;
+  const int64_t wanted = args.count, capacity = args.capacity;
   int64_t size = 0, at = 0;
-  if (wanted <= 4 && args.length <= 64) {  // by insertion, which has few branches to mispredict
+  // A short row takes an insertion sort, which has few branches to mispredict.
+  if (wanted <= 4 && args.length <= 64) {
     for (; at < args.length; ++at) {
       Candidate next{key_of(x[at], args.largest), at};
       bool placed = false;
       for (int64_t i = 0; i < size; ++i) {
-        const Candidate own = kept[i];
-        placed |= next.key < own.key;
-        const uint64_t swap = -uint64_t(placed), key = (own.key ^ next.key) & swap,
-                       index = (own.index ^ next.index) & swap;
+        const Candidate entry = kept[i];
+        placed |= next.key < entry.key;
+        const uint64_t swap = -uint64_t(placed), key = (entry.key ^ next.key) & swap,
+                       index = (entry.index ^ next.index) & swap;
         kept[i].key ^= key, next.key ^= key, kept[i].index ^= index, next.index ^= index;
       }
       if (size < wanted) kept[size++] = next;
     }
     return;
   }
-  for (; at < lesser(room, args.length); ++at) kept[size++] = {key_of(x[at], args.largest), at};
+  for (; at < lesser(capacity, args.length); ++at) kept[size++] = {key_of(x[at], args.largest), at};
   while (at < args.length) {
     std::nth_element(kept, kept + wanted - 1, kept + size);
     const Candidate worst = kept[(size = wanted) - 1];
-    const T bar = x[worst.index];
-    while (at < args.length && size < room) {
+    const T threshold = x[worst.index];
+    while (at < args.length && size < capacity) {
       for (; at + kCount <= args.length; at += kCount) {
         const Values some = load_as<Values>(x + at);
-        if (any_of((Ints) ~(args.largest ? some <= bar : some >= bar))) break;
+        if (any_of((Ints) ~(args.largest ? some <= threshold : some >= threshold))) break;
       }
       for (const int64_t end = lesser(at + kCount, args.length); at < end; ++at) {
         kept[size] = {key_of(x[at], args.largest), at};
@@ -149,20 +155,20 @@ void best_of_row(const SearchArgs& args, const T* x, Candidate* kept) {
   std::sort(kept, kept + wanted);
 }
 
-// With the key of its first element, which settles most comparisons.
+// A slice is sorted by the key of its first element, which settles most comparisons.
 using Slice = Candidate;
 
-// A stable radix sort, by the bytes in which the keys differ.
-void sort_by_bytes(Slice* items, Slice* spare, int64_t count) {
+// Sorts stably, least significant byte first, skipping the bytes in which all keys agree.
+void radix_sort(Slice* items, Slice* spare, int64_t count) {
   uint64_t varying = 0;
   for (int64_t at = 0; at < count; ++at) varying |= items[at].key ^ items[0].key;
   for (int shift = 0; shift < 64; shift += 8) {
     if (!(varying >> shift & 255)) continue;
-    int64_t places[257] = {};
-    for (int64_t at = 0; at < count; ++at) ++places[(items[at].key >> shift & 255) + 1];
-    for (int digit = 0; digit < 256; ++digit) places[digit + 1] += places[digit];
+    int64_t starts[257] = {};
+    for (int64_t at = 0; at < count; ++at) ++starts[(items[at].key >> shift & 255) + 1];
+    for (int digit = 0; digit < 256; ++digit) starts[digit + 1] += starts[digit];
     for (int64_t at = 0; at < count; ++at)
-      spare[places[items[at].key >> shift & 255]++] = items[at];
+      spare[starts[items[at].key >> shift & 255]++] = items[at];
     std::memcpy(items, spare, count * sizeof(Slice));
   }
 }
@@ -183,12 +189,13 @@ void find_distinct(const UniqueArgs& unique, const Context& context) {
       }
     return 0;
   };
-  Slice *order = reinterpret_cast<Slice*>(context.scratch), *firsts = order + length;
+  Slice *order = context.scratch_at<Slice>(0),
+        *firsts = context.scratch_at<Slice>(unique.spare_offset);
   int64_t *inverse = context.at<int64_t>(unique.inverse),
           *counts = context.at<int64_t>(unique.counts);
   for (int64_t at = 0; at < length; ++at) order[at] = {key_of(x[at * inner], false), at};
   if (args.outer * inner == 1)
-    sort_by_bytes(order, firsts, length);
+    radix_sort(order, firsts, length);
   else
     std::sort(order, order + length, [&](Slice a, Slice b) {
       const int sign = compare(a, b);
@@ -224,7 +231,7 @@ NNCLI_KERNEL(top_k, SearchArgs) {
     using T = decltype(zero);
     for (auto [row, end] = share(args.outer, tile); row < end; ++row) {
       const T* x = context.at<T>(args.x) + row * args.length;
-      best_of_row(args, x, kept);
+      top_k_of_row(args, x, kept);
       for (int64_t i = 0, at = row * args.count; i < args.count; ++i, ++at)
         context.at<T>(args.values)[at] = x[context.at<int64_t>(args.indices)[at] = kept[i].index];
     }
@@ -238,7 +245,7 @@ NNCLI_KERNEL(unique, UniqueArgs) {
 
 NNCLI_KERNEL(non_zero, NonZeroArgs) {
   const uint8_t* flags = context.at<uint8_t>(args.flags);
-  int64_t size = 1, count = 0, found = 0, place[kMaxRank] = {};
+  int64_t size = 1, count = 0, found = 0, index[kMaxRank] = {};
   for (int64_t axis = 0; axis < args.rank; ++axis) size *= args.sizes[axis];
   for_vectors(size, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
     count += int(sum_of(widen(flags + at, n) != 0 ? splat(1.0f) : Floats{}));
@@ -251,12 +258,12 @@ NNCLI_KERNEL(non_zero, NonZeroArgs) {
     const int64_t first = found;
     for_vectors<kBytes>(width, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
       if (!any_of((Ints)load(flags + at, n) != 0)) return;
-      // There is room for one more, unless all of the flags are set.
+      // This writes one past the last index. There is room for that, unless every flag is set.
       for (int64_t i = at; i < at + n; ++i) columns[found] = i, found += flags[i] != 0;
     });
     for (int64_t axis = 0; axis < last; ++axis)
-      for (int64_t at = first; at < found; ++at) positions[axis * count + at] = place[axis];
-    for (int64_t axis = last; axis-- && ++place[axis] == args.sizes[axis];) place[axis] = 0;
+      for (int64_t at = first; at < found; ++at) positions[axis * count + at] = index[axis];
+    for (int64_t axis = last; axis-- && ++index[axis] == args.sizes[axis];) index[axis] = 0;
   }
 }
 

@@ -1,5 +1,7 @@
-// Ranges, and random numbers. Each random number depends on the key and its own position alone, so
-// the threads do not bear on a draw.
+// Generates ranges and random numbers.
+//
+// The generator is counter-based: a number depends on the key and its own position alone, so the
+// split into tiles does not change a draw.
 #include "../native/system.h"
 #include "../simd/math.h"
 #include "kernel.h"
@@ -9,7 +11,7 @@ namespace {
 
 constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
 
-// SplitMix64's output at a position, for numbers or vectors.
+// Returns SplitMix64's output at a position, for numbers or vectors.
 template <class T>
 NNCLI_INLINE T random_bits(uint64_t key, T position) {
   T z = position * kGoldenRatio + key;
@@ -18,7 +20,7 @@ NNCLI_INLINE T random_bits(uint64_t key, T position) {
   return z ^ z >> 31;
 }
 
-// In [0, 1), for the positions from `first` on, which is even.
+// Returns uniform numbers in [0, 1) for the positions from `first` on, which must be even.
 NNCLI_INLINE Floats uniform(uint64_t key, int64_t first) {
   typedef uint64_t Longs __attribute__((vector_size(kBytes)));
   Longs positions;
@@ -27,7 +29,7 @@ NNCLI_INLINE Floats uniform(uint64_t key, int64_t first) {
          0x1p-24f;
 }
 
-double wide_uniform(uint64_t key, uint64_t position) {
+double uniform_float64(uint64_t key, uint64_t position) {
   return (random_bits(key, position) >> 11) * 0x1p-53;
 }
 
@@ -37,7 +39,7 @@ NNCLI_KERNEL(count_up, RangeArgs) {
   const auto [first, end] = share(args.size, tile);
   const uint64_t step = args.step;
   const double real_start = args.real_start, real_step = args.real_step;
-  if (uint64_t *y = context.at<uint64_t>(args.y), next = args.start + first * step; args.is_whole)
+  if (uint64_t *y = context.at<uint64_t>(args.y), next = args.start + first * step; args.is_integer)
     for (int64_t at = first; at < end; ++at, next += step) y[at] = next;
   else
     for (int64_t at = first; at < end; ++at)
@@ -53,16 +55,17 @@ NNCLI_KERNEL(next_key, RandomArgs) {
     context.fail();
 }
 
-// Normal ones by the method of Box and Muller.
+// Normal numbers come from pairs of uniform ones, by the Box-Muller transform.
 NNCLI_KERNEL(draw, RandomArgs) {
   const uint64_t key = *context.at<uint64_t>(args.key), other = random_bits(key, ~uint64_t());
   const Range part = share(args.size, tile, 64);
-  for (int64_t at = part.begin; at < part.end && args.is_wide; ++at) {
-    const double u = wide_uniform(key, at), angle = 6.283185307179586 * wide_uniform(other, at);
+  for (int64_t at = part.begin; at < part.end && args.is_float64; ++at) {
+    const double u = uniform_float64(key, at),
+                 angle = 6.283185307179586 * uniform_float64(other, at);
     context.at<double>(args.y)[at] =
         args.normal ? __builtin_sqrt(-2 * __builtin_log1p(-u)) * __builtin_cos(angle) : u;
   }
-  for (int64_t at = part.begin; at < part.end && !args.is_wide; at += kLanes) {
+  for (int64_t at = part.begin; at < part.end && !args.is_float64; at += kLanes) {
     Floats v = uniform(key, at);
     if (args.normal) v = sqrt(-2.0f * log(1.0f - v)) * cos(6.2831853f * uniform(other, at));
     store(context.at<float>(args.y) + at, v, part.end - at);

@@ -1,4 +1,6 @@
-// Softmax of contiguous rows.
+// Computes the softmax and the log-softmax of contiguous rows.
+//
+// The row's maximum is subtracted first, so no exponential overflows.
 #include "../simd/math.h"
 #include "fold.h"
 
@@ -36,7 +38,8 @@ NNCLI_KERNEL(softmax, AxisArgs) {
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const float* x = context.at<float>(args.x) + row * length;
     float* y = context.at<float>(args.y) + row * length;
-    if (length <= kLanes && !args.log) {  // in registers, since reloading a partial store stalls
+    // A short row stays in a register, since reloading a partial store stalls.
+    if (length <= kLanes && !args.log) {
       const Floats v = first_lanes(load(x, length), length, -kInfinity);
       const Floats power = exp_negative((v - max_of(v)) * beta);
       store(y, power / sum_of(power), length);

@@ -1,29 +1,33 @@
-// How the native loop calls a kernel. The build writes arguments.h, with what each one takes.
+// Defines the interface between the native loop and the kernels.
+//
+// It is the same for every instruction set. Each kernel's own arguments are in arguments.h, which
+// the build generates from the Python structs.
 #pragma once
 
 #include <cstdint>
 
 namespace nncli {
 
-// A place in one of a run's buffers. Slot 0 starts at address 0, for constants.
+// A Ref is an offset into one of a run's buffers, so that a plan holds no address of the arena.
+// Slot 0 starts at address 0, and serves constants.
 struct Ref {
   int64_t slot, offset;
 };
 
-// What a step of control flow, which has one tile, tells the native loop.
+// A step of control flow, which always has one tile, steers the native loop through this.
 struct Flow {
-  bool jumps;  // go on at the step's target
+  bool jumps;  // If it is set, the run goes on at the step's target.
   int64_t iterations_left;
 };
 
 struct Fault {
   int32_t raised;
-  int64_t number;  // for its message
+  int64_t number;  // This goes into the step's error message.
 };
 
 struct Context {
   char* const* slots;
-  char* scratch;  // this thread's own
+  char* scratch;  // Each thread has its own.
   Fault* fault;
   Flow* flow;
 
@@ -36,9 +40,15 @@ struct Context {
   __attribute__((always_inline)) T* at(Ref ref) const {
     return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(slots[ref.slot]) + ref.offset);
   }
+
+  // Returns an array in scratch, at an offset that the workload's ScratchLayout gave.
+  template <class T>
+  __attribute__((always_inline)) T* scratch_at(int64_t offset) const {
+    return reinterpret_cast<T*>(scratch + offset);
+  }
 };
 
-// One of the equal parts that a step's work is cut into.
+// A tile is one of the equal parts that a step's work is cut into.
 struct Tile {
   int64_t index, count;
 };
@@ -51,18 +61,26 @@ struct NamedKernel {
 
 constexpr int kMaxVectors = 4;
 
+// This tells Python how to pack weights for an instruction set, and lists its kernels.
 struct InstructionSet {
   const char* name;
   int lanes;
-  bool wide_weights;                // 8-bit weights are packed as 16-bit numbers
-  bool has_safe_quads;              // but may stay bytes if formats/saturation.py splits them
-  int byte_terms;                   // the byte products that one instruction adds to a lane
-  int byte_shift;                   // what those products take off each input byte
-  int bfloat_terms;                 // as byte_terms, if the processor has them; or 0
-  int nibble_rows, nibble_vectors;  // of a tile with 4-bit weights
-  // The rows of a tile, for panels of 1 to kMaxVectors vectors; 0 if there is no such tile.
+  // If it is set, 8-bit weights are widened to 16 bits when they are packed.
+  bool wide_weights;
+  // If it is set, they may stay 8-bit once formats/saturation.py has split the large ones.
+  bool has_safe_quads;
+  // One instruction adds this many 8-bit products to a lane.
+  int byte_terms;
+  // Those products subtract this from each input value.
+  int byte_shift;
+  // One instruction adds this many bfloat16 products to a lane, if the processor has it, or 0.
+  int bfloat_terms;
+  // These are the rows and the vectors of the microkernel for 4-bit weights.
+  int nibble_rows, nibble_vectors;
+  // These are the microkernel's rows for panels of 1 to kMaxVectors vectors, or 0 if there is none.
   int float_rows[kMaxVectors + 1], byte_rows[kMaxVectors + 1];
-  const NamedKernel* kernels;  // ends with a null name
+  // The list ends with a null name.
+  const NamedKernel* kernels;
 };
 
 }  // namespace nncli

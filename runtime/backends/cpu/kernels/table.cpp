@@ -1,5 +1,7 @@
-// This instruction set's kernels by name. All of it is constant data: no code compiled for the
-// set may run before the processor is known to have it.
+// Lists this instruction set's kernels by name.
+//
+// All of it is constant data, since no code compiled for the set may run before the processor is
+// known to have it.
 #include "product.h"
 
 // kernels.inc has an entry for each NNCLI_KERNEL.

@@ -1,38 +1,25 @@
-// Decision trees. Several walks take their steps in turn, without a branch, so that their loads
-// overlap. Numbers become integer keys of the same order, twice: with NaN lowest, and highest.
+// Evaluates ensembles of decision trees. workloads/trees.py lays out the nodes.
+//
+// Several walks are interleaved, without a branch, so that their loads overlap. Each feature
+// becomes two integer keys that sort as it does, one with NaN lowest and one with NaN highest. A
+// node then needs a single comparison, whichever way it sends NaN.
 #include "kernel.h"
 
 namespace NNCLI_ISA {
 namespace {
 
-constexpr int64_t kLeaf = int64_t(0x7FF8) << 48;
-constexpr int kWalks = 8, kFarWalks = 24, kVectors = 4;
-constexpr int64_t kScanned = kVectors * kLanes;
-
-// A leaf is its own child. Its threshold is above every key: kLeaf plus its first weight's index.
-struct TreeNode {
-  int64_t threshold;
-  uint32_t feature, child;
-};
-
-// A path leads from a root, or from a right child, down the left children to a leaf.
-struct Branch {
-  int32_t threshold, feature, path, right_path;
-};
-
-struct Weight {
-  double value;
-  uint32_t column, is_last;
-};
+// This many walks are interleaved, or more where the nodes outgrow the cache.
+constexpr int kWalks = 8, kFarWalks = 24;
+constexpr int64_t kScanRows = kScanVectors * kLanes;
 
 template <class T>
 struct Walker {
   const TreesArgs& args;
-  const TreeNode* nodes = reinterpret_cast<const TreeNode*>(args.nodes);
-  const Weight* weights = reinterpret_cast<const Weight*>(args.weights);
+  const TreeNode* nodes = args.nodes;
+  const LeafWeight* weights = args.weights;
 
   NNCLI_INLINE void add_leaf(T* y, uint32_t leaf) const {
-    const Weight* weight = weights + (nodes[leaf].threshold - kLeaf);
+    const LeafWeight* weight = weights + (nodes[leaf].threshold - kLeafKey);
     do {
       const T value = weight->value, old = y[weight->column];
       const bool replaces = old != old || (args.takes_largest ? value > old : value < old);
@@ -40,27 +27,27 @@ struct Walker {
     } while (!weight++->is_last);
   }
 
-  // Each further walk is so many trees and rows on from the first.
+  // Interleaves `Count` walks, each `Trees` trees and `Rows` rows on from the one before.
   template <int Count, int Trees, int Rows>
   NNCLI_INLINE void walk(int64_t tree, const int64_t* keys, int64_t stride, T* y) const {
     uint32_t at[Count];
     for (int i = 0; i < Count; ++i) at[i] = tree + i * Trees;
-    for (bool goes_on = true; goes_on;) {
+    for (bool has_branches = true; has_branches;) {
       NNCLI_UNROLL
       for (int i = 0; i < 2 * Count; ++i) {
         const TreeNode& node = nodes[at[i % Count]];
         at[i % Count] =
             node.child + (keys[node.feature * stride + i % Count * Rows] > node.threshold);
       }
-      int64_t all = kLeaf;
+      int64_t all = kLeafKey;
       NNCLI_UNROLL
       for (int i = 0; i < Count; ++i) all = lesser(all, nodes[at[i]].threshold);
-      goes_on = all < kLeaf;
+      has_branches = all < kLeafKey;
     }
     for (int i = 0; i < Count; ++i) add_leaf(y + i * Rows * args.columns, at[i]);
   }
 
-  // As [feature, NaN goes right, row], from numbers that are as wide as the keys.
+  // Writes the keys as [feature, whether NaN goes right, row]. A Number is as wide as a Key.
   template <class Number, class Key>
   void make_keys(Key* keys, const T* x, int64_t rows, int64_t stride) const {
     const Key nan = __builtin_bit_cast(Key, Number(kInfinity)) + 1;
@@ -68,10 +55,10 @@ struct Walker {
       keys[0] = 0;
       for (int64_t feature = 0; feature < args.features; ++feature) {
         const Key bits = __builtin_bit_cast(Key, Number(x[feature]));
-        const Key size = bits & ~(uint64_t(1) << (8 * sizeof(Key) - 1)),
-                  key = bits < 0 ? -size : size;
-        keys[2 * feature * stride] = size >= nan ? -nan : key;
-        keys[(2 * feature + 1) * stride] = size >= nan ? nan : key;
+        const Key magnitude = bits & ~(uint64_t(1) << (8 * sizeof(Key) - 1)),
+                  key = bits < 0 ? -magnitude : magnitude;
+        keys[2 * feature * stride] = magnitude >= nan ? -nan : key;
+        keys[(2 * feature + 1) * stride] = magnitude >= nan ? nan : key;
       }
     }
   }
@@ -88,27 +75,28 @@ struct Walker {
     for (; tree < args.trees; ++tree) walk<1, 0, 0>(tree, keys, 1, y);
   }
 
-  // Small trees are quicker to scan: each row has a lane, and meets every branch.
+  // Small trees are quicker to scan: each row has a lane, and is tested against every branch.
   void scan_all(char* scratch, const T* x, int64_t rows, T* y) const {
     int32_t* keys = reinterpret_cast<int32_t*>(scratch);
-    __builtin_memset(keys, 0, greater<int64_t>(args.features, 1) * 8 * kScanned);
-    make_keys<float>(keys, x, rows, kScanned);
-    const Branch* branch = reinterpret_cast<const Branch*>(args.branches);
+    __builtin_memset(keys, 0, greater<int64_t>(args.features, 1) * 8 * kScanRows);
+    make_keys<float>(keys, x, rows, kScanRows);
+    const ScannedBranch* branch = args.branches;
     for (int32_t tree = 0; tree < args.trees; ++tree) {
-      Ints at[kVectors];
+      Ints at[kScanVectors];
       NNCLI_UNROLL
-      for (int v = 0; v < kVectors; ++v) at[v] = splat(tree);
-      for (const Branch* end = branch + args.branch_counts[tree]; branch < end; ++branch) {
-        const int32_t* own = keys + branch->feature * kScanned;
+      for (int v = 0; v < kScanVectors; ++v) at[v] = splat(tree);
+      for (const ScannedBranch* end = branch + args.branch_counts[tree]; branch < end; ++branch) {
+        const int32_t* row_keys = keys + branch->feature * kScanRows;
         const Ints here = splat(branch->path), threshold = splat(branch->threshold);
         const Ints right = splat(branch->right_path);
         NNCLI_UNROLL
-        for (int v = 0; v < kVectors; ++v)
-          at[v] = (at[v] == here) & (load_as<Ints>(own + v * kLanes) > threshold) ? right : at[v];
+        for (int v = 0; v < kScanVectors; ++v)
+          at[v] =
+              (at[v] == here) & (load_as<Ints>(row_keys + v * kLanes) > threshold) ? right : at[v];
       }
-      int32_t paths[kScanned];
+      int32_t paths[kScanRows];
       NNCLI_UNROLL
-      for (int v = 0; v < kVectors; ++v) __builtin_memcpy(paths + v * kLanes, &at[v], kBytes);
+      for (int v = 0; v < kScanVectors; ++v) __builtin_memcpy(paths + v * kLanes, &at[v], kBytes);
       if (args.path_weights)
         for (int64_t row = 0; row < rows; ++row) y[row] += args.path_weights[paths[row]];
       else
@@ -121,8 +109,8 @@ struct Walker {
   void run(const Context& context, Range range) const {
     for (int64_t first = range.begin, rows; first < range.end; first += rows) {
       rows = range.end - first;
-      const bool scans = args.branch_counts && rows > kScanned / 2;
-      rows = lesser(scans ? kScanned : args.rows_at_once, rows);
+      const bool scans = args.branch_counts && rows > kScanRows / 2;
+      rows = lesser(scans ? kScanRows : args.rows_at_once, rows);
       if (!scans) rows = rows < kWalks ? 1 : rows / kWalks * kWalks;
       const T* x = context.at<T>(args.x) + first * args.row_length;
       T* y = context.at<T>(args.y) + first * args.columns;
@@ -137,7 +125,7 @@ struct Walker {
 }  // namespace
 
 NNCLI_KERNEL(walk_trees, TreesArgs) {
-  const Range rows = share(args.rows, tile, kScanned);
+  const Range rows = share(args.rows, tile, kScanRows);
   args.is_double ? Walker<double>{args}.run(context, rows) : Walker<float>{args}.run(context, rows);
 }
 

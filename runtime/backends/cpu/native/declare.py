@@ -1,6 +1,9 @@
-"""Writes the C++ side of what the Python source declares. The build runs it; see arguments.py.
+"""Generates the C++ declarations of the structs, enums and constants that Python declares.
 
-Usage: declare.py OUTPUT_FOLDER BYTE_PRODUCT_SOURCE... It only parses, since nothing is built yet.
+The build runs it as `declare.py OUTPUT_FOLDER BYTE_PRODUCT_SOURCE...`. It parses the source and
+imports none of it, since the package needs the extension that has yet to be built. It writes
+arguments.h for the kernels, fields.inc for the executor, and kernels.inc for the table of kernels.
+arguments/structs.py says how a struct is declared.
 """
 
 import ast
@@ -12,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _CPU = Path(__file__).parents[1]
-# For each annotation: the C++ type, and the letter by which the executor knows it.
+# Each annotation has a C++ type, and a letter by which the executor knows it.
 _SIMPLE = {
     "int": ("int64_t", "q"),
     "Int32": ("int32_t", "i"),
@@ -28,12 +31,18 @@ class _Field(NamedTuple):
     name: str
     type: str
     letter: str
-    target: str  # the struct or enum that it is, or points at
+    target: str  # This names the struct or enum that the field is, or points at.
     lengths: list[str]
 
 
 def _constant_name(name: str) -> str:
     return "k" + name.title().replace("_", "")
+
+
+def _constant(name: str, value: ast.expr) -> str:
+    """Return the C++ for a `Final` integer, which may be computed from earlier ones."""
+    formula = re.sub(r"\b[A-Z]\w*", lambda found: _constant_name(found[0]), ast.unparse(value))
+    return f"constexpr auto {_constant_name(name)} = {formula};"
 
 
 def _field(name: str, annotation: str, enums: dict[str, ast.ClassDef]) -> _Field:
@@ -67,16 +76,16 @@ def _statements(folder: Path) -> list[ast.stmt]:
 
 
 def _declarations() -> tuple[list[str], list[str]]:
-    """The lines of arguments.h, and a row of fields.inc for each field."""
-    own = _statements(_CPU)
-    enums = _subclasses([*_statements(_CPU.parents[1] / "network" / "layers"), *own], "Enum")
+    """Return the lines of arguments.h, and a row of fields.inc for each field."""
+    backend = _statements(_CPU)
+    enums = _subclasses([*_statements(_CPU.parents[1] / "network" / "layers"), *backend], "Enum")
     structs = {
         name: [_field(field, annotation, enums) for field, annotation, _ in _annotated(one.body)]
-        for name, one in _subclasses(own, "Struct").items()
+        for name, one in _subclasses(backend, "Struct").items()
     }
     lines = [
-        f"constexpr int {_constant_name(name)} = {ast.unparse(value)};"
-        for name, annotation, value in _annotated(own)
+        _constant(name, value)
+        for name, annotation, value in _annotated(backend)
         if annotation == "Final" and value
     ]
     for name in sorted(
@@ -104,6 +113,7 @@ def _declarations() -> tuple[list[str], list[str]]:
 
 
 def _kernels(byte_products: list[str]) -> Iterator[str]:
+    """Yield an entry for each kernel, in the namespace of the instruction set that compiles it."""
     for path in sorted((_CPU / "kernels").glob("*.cpp")):
         space = "NNCLI_ISA" if path.name in byte_products else "NNCLI_BASE"
         for name, args in re.findall(r"(?m)^NNCLI_KERNEL\((\w+), (\w+)\)", path.read_text("utf-8")):
@@ -125,7 +135,8 @@ def main(folder: str, *byte_products: str) -> None:
     }
     for name, content in files.items():
         path, text = Path(folder, name), "\n".join([*content, ""])
-        if not path.exists() or path.read_text("utf-8") != text:  # or all would be compiled again
+        # Touching an unchanged header would compile every kernel again.
+        if not path.exists() or path.read_text("utf-8") != text:
             path.write_text(text, "utf-8")
 
 

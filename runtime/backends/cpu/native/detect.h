@@ -1,4 +1,7 @@
-// Which of the compiled instruction sets this processor runs.
+// Finds which of the compiled instruction sets this processor runs.
+//
+// One build holds the kernels for every set of its architecture, and chooses among them at run
+// time.
 #pragma once
 
 #include <vector>
@@ -46,7 +49,8 @@ inline bool has_bfloats() { return false; }
 #endif
 
 #ifdef __x86_64__
-// The compilers' own test needs a library that Clang does not link on Windows.
+// CPUID is read directly, since __builtin_cpu_supports needs a library that Clang does not link on
+// Windows.
 struct Cpuid {
   unsigned a = 0, b = 0, c = 0, d = 0;
   Cpuid(unsigned leaf, unsigned part) { __get_cpuid_count(leaf, part, &a, &b, &c, &d); }
@@ -54,7 +58,7 @@ struct Cpuid {
 
 inline bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
 
-// The registers that the system saves for each thread.
+// Returns XCR0, whose bits say which registers the system saves for each thread.
 inline unsigned saved_registers() {
   unsigned low = 0, high;
   if (Cpuid(1, 0).c & bit_OSXSAVE) asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
@@ -67,7 +71,7 @@ inline bool has_avx2() {
 }
 
 inline bool has_avx512() {
-#ifdef __APPLE__  // it saves those registers only once a thread has used them
+#ifdef __APPLE__  // macOS saves those registers only once a thread has used them.
   const bool is_saved = has_feature("hw.optional.avx512f");
 #else
   const bool is_saved = has_all(saved_registers(), 0xe6);
@@ -82,7 +86,7 @@ inline bool has_avx_vnni() { return has_avx2() && Cpuid(7, 1).a >> 4 & 1; }
 inline bool has_bfloats() { return Cpuid(7, 1).a >> 5 & 1; }
 #endif
 
-// The fastest comes first.
+// Returns the sets that this processor runs, fastest first.
 inline std::vector<const InstructionSet*> usable_instruction_sets() {
   std::vector<const InstructionSet*> sets;
 #if defined(__x86_64__)

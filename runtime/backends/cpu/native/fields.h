@@ -1,4 +1,5 @@
-// Where the compiler has put each field of the kernels' arguments.
+// Records where the compiler has put each field of the kernels' arguments, so that the executor can
+// write them without assuming a layout.
 #pragma once
 
 #include <cstddef>
@@ -7,7 +8,8 @@
 
 namespace nncli {
 
-// As native/declare.py describes it. An array has a length, and an array of arrays two.
+// `letter` and `target` are those of native/declare.py. An array has the length `outer`, and an
+// array of arrays has `inner` too.
 struct Field {
   const char *owner, *name, *target;
   char letter;

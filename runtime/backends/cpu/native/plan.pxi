@@ -1,7 +1,10 @@
-# Makes a plan from a template and one set of sizes. Part of executor.pyx.
+# Makes a plan from a template and one set of sizes. This file is part of executor.pyx.
+#
+# A new input shape runs no shape rule or workload. The template's tape is replayed, and the results
+# are patched into a copy of its steps.
 
 def replay(tape, list inputs):
-    """What each slot holds for these inputs, or None if a guard rejects them."""
+    """Return the value of each of the tape's slots for these inputs, or None if a guard fails."""
     cdef list values = (<list>tape.values).copy()
     cdef tuple slots
     cdef Py_ssize_t i, target
@@ -21,7 +24,7 @@ def replay(tape, list inputs):
 
 @cython.final
 cdef class Plan:
-    """The steps for one set of input shapes. It never changes once it is built."""
+    """A plan is the steps for one set of input shapes. It never changes once it is built."""
 
     cdef vector[Step] steps
     cdef vector[char] args
@@ -47,6 +50,7 @@ cdef class Plan:
         self.held_bytes += sum([out.nbytes for out in outputs if type(out) is not tuple])
 
     cdef int fill_in(self, Steps steps) except -1:
+        """Copy the template's steps, and patch this plan's sizes and addresses into them."""
         cdef Patch patch
         cdef size_t i
         self.steps, self.args = steps.steps, steps.args
@@ -68,7 +72,10 @@ cdef class Plan:
         return 0
 
     cdef int lay_out(self, list arena, list known) except -1:
-        """In the template's order, each buffer goes on top of those that are alive with it."""
+        """Give each buffer its offset in the arena, unless the offsets are `known` already.
+
+        In the template's order, each buffer is stacked on those that are alive with it.
+        """
         cdef vector[int64_t] tops = vector[int64_t](self.steps.size() + 1)
         cdef int64_t i, slot, size, first, last, step, offset, end
         for i, (slot, size, first, last) in enumerate(arena):
@@ -84,5 +91,5 @@ cdef class Plan:
                     tops[step] = end
             self.offsets[slot] = offset
             self.arena_bytes = max(self.arena_bytes, end)
-        self.arena_bytes += 64  # byte kernels read a little past a tensor's end
+        self.arena_bytes += 64  # The 8-bit kernels read a little past a tensor's end.
         return 0

@@ -1,6 +1,8 @@
-// Each thread is assigned an even run of a step's tiles, so it keeps the same rows from layer to
-// layer. A thread that runs out takes from the others. The caller therefore waits only for tiles
-// that were begun, never for a thread that the system has not scheduled.
+// Runs a plan's steps on a work-stealing pool of threads.
+//
+// Each thread is assigned an even run of a step's tiles, so it keeps the same rows in its cache
+// from layer to layer. A thread that runs out steals from the others. The caller therefore waits
+// only for tiles that were begun, never for a thread that the system has not scheduled.
 #include "pool.h"
 
 #include <chrono>
@@ -26,12 +28,13 @@ constexpr int kSpins = 256;
 constexpr auto kYieldTime = std::chrono::microseconds(1500);
 // A poll may wait some milliseconds for the GIL.
 constexpr auto kPollTime = std::chrono::milliseconds(100);
-constexpr int kShortStepsAPoll = 16;
+constexpr int kShortStepsPerPoll = 16;
 
 std::atomic<int> fork_count{0};
 [[maybe_unused]] const int watching_forks = after_fork([] { ++fork_count; });
 
-// Denormal numbers are a hundred times slower on some processors.
+// This flushes denormals to zero while it lives, since they are a hundred times slower on some
+// processors.
 class FlushDenormals {
 #if defined(__x86_64__)
   static uint64_t get() { return _mm_getcsr(); }
@@ -56,8 +59,8 @@ class FlushDenormals {
   FlushDenormals() { set(before_ | kFlush); }
   ~FlushDenormals() { set(before_); }
 
-  // Runs other code than the kernels in the mode that it expects.
-  int outside(int (*function)()) const {
+  // Calls code other than the kernels, in the floating-point mode that it expects.
+  int call_unflushed(int (*function)()) const {
     set(before_);
     const int result = function();
     set(before_ | kFlush);
@@ -72,12 +75,12 @@ void poll_if_due(Interrupt& interrupt, const FlushDenormals& flush, Fault* fault
   if (interrupt.raised || now < interrupt.due) return;
   const bool first = interrupt.due == Clock::time_point();
   interrupt.due = now + kPollTime;
-  interrupt.raised = !first && flush.outside(interrupt.poll);
+  interrupt.raised = !first && flush.call_unflushed(interrupt.poll);
   if (interrupt.raised) __atomic_store_n(&fault->raised, 1, __ATOMIC_RELAXED);
 }
 
-void relax(int turn) {
-  if (turn >= kSpins) return std::this_thread::yield();
+void relax(int spins) {
+  if (spins >= kSpins) return std::this_thread::yield();
 #if defined(__x86_64__)
   _mm_pause();
 #elif defined(__aarch64__)
@@ -85,17 +88,18 @@ void relax(int turn) {
 #endif
 }
 
-// The tiles that one thread has yet to begin, with their step. It shares a cache line with
-// nothing else, so handing a step over costs one transfer.
+// This holds the tiles that one thread has yet to begin, with their step. It shares a cache line
+// with nothing else, so handing a step over costs one transfer.
 struct alignas(128) TileQueue {
-  std::atomic<uint64_t> tiles{0};  // the first in the low half, the end in the high half
+  std::atomic<uint64_t> tiles{0};  // The low half is the first tile, and the high half the end.
   Step step;
   Workspace workspace;
   Fault* fault;
 
   static bool any(uint64_t tiles) { return uint32_t(tiles) < tiles >> 32; }
 
-  // The other fields stay as they are until the claimed tile is done.
+  // Takes a tile: from the front for the queue's owner, and from the back for a thief. The other
+  // fields stay as they are until the claimed tile is done.
   bool claim(bool from_front, int64_t& tile) {
     for (uint64_t seen = tiles.load(std::memory_order_relaxed); any(seen);) {
       if (tiles.compare_exchange_weak(seen, from_front ? seen + 1 : seen - (1ull << 32),
@@ -110,14 +114,15 @@ struct alignas(128) TileQueue {
 
 }  // namespace
 
-class Pool::Workers {
+class ThreadPool::Workers {
  public:
   const int forks_at_start = fork_count;
 
   explicit Workers(int size) : size_(size), queues_(new TileQueue[size]) {
     try {
       for (int i = 1; i < size; ++i) threads_.emplace_back([this, i] { serve(i); });
-    } catch (const std::system_error&) {  // no more threads allowed: the others take their tiles
+    } catch (const std::system_error&) {
+      // The system allows no more threads. Those that exist will steal the missing ones' tiles.
     }
   }
 
@@ -139,8 +144,8 @@ class Pool::Workers {
     }
     if (sleepers_.load(std::memory_order_relaxed)) wake();
     work(0, after_tile);
-    for (int turn = 0; done_.load(std::memory_order_acquire) != assigned_; turn += turn < kSpins)
-      relax(turn);
+    for (int spins = 0; done_.load(std::memory_order_acquire) != assigned_; spins += spins < kSpins)
+      relax(spins);
   }
 
  private:
@@ -165,17 +170,17 @@ class Pool::Workers {
   void serve(int self) {
     const FlushDenormals flush;
     Clock::time_point idle_since;
-    for (int turn = 0; !stopping_.load(std::memory_order_relaxed); ++turn) {
+    for (int spins = 0; !stopping_.load(std::memory_order_relaxed); ++spins) {
       if (TileQueue::any(queues_[self].tiles.load(std::memory_order_relaxed))) {
         work(self, [] {});
-        turn = 0;
-      } else if (turn == kSpins) {
+        spins = 0;
+      } else if (spins == kSpins) {
         idle_since = Clock::now();
-      } else if (turn > kSpins && Clock::now() - idle_since > kYieldTime) {
+      } else if (spins > kSpins && Clock::now() - idle_since > kYieldTime) {
         sleep();
-        turn = 0;
+        spins = 0;
       } else {
-        relax(turn);
+        relax(spins);
       }
     }
   }
@@ -209,14 +214,14 @@ class Pool::Workers {
   alignas(128) std::atomic<int64_t> done_{0};
 };
 
-Pool::Pool(int threads) : threads_(threads) {}
+ThreadPool::ThreadPool(int threads) : threads_(threads) {}
 
 // A forked child has none of the parent's threads, and so must not join them.
-Pool::~Pool() {
+ThreadPool::~ThreadPool() {
   if (workers_ && workers_->forks_at_start != fork_count) (void)workers_.release();
 }
 
-Pool::Workers* Pool::acquire_workers() {
+ThreadPool::Workers* ThreadPool::acquire_workers() {
   const int mark = 1 + fork_count;
   if (threads_ == 1 || acquired_.exchange(mark, std::memory_order_acquire) == mark) return nullptr;
   if (workers_ && workers_->forks_at_start != fork_count) (void)workers_.release();
@@ -224,8 +229,8 @@ Pool::Workers* Pool::acquire_workers() {
   return workers_.get();
 }
 
-void Pool::run(const Step* steps, int64_t count, const Workspace& workspace, Tally* tallies,
-               Interrupt& interrupt, Outcome& outcome) {
+void ThreadPool::run(const Step* steps, int64_t count, const Workspace& workspace, Tally* tallies,
+                     Interrupt& interrupt, Outcome& outcome) {
   const FlushDenormals flush;
   Fault fault{};
   Flow flow{false, outcome.iterations_left};
@@ -234,7 +239,7 @@ void Pool::run(const Step* steps, int64_t count, const Workspace& workspace, Tal
   bool is_short = false;
   const auto after_tile = [&] {
     // Reading the clock takes longer than many a step of a loop.
-    if (interrupt.poll && !(is_short && ++unpolled % kShortStepsAPoll))
+    if (interrupt.poll && !(is_short && ++unpolled % kShortStepsPerPoll))
       poll_if_due(interrupt, flush, &fault);
   };
   Workers* workers = nullptr;

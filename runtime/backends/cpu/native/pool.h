@@ -1,4 +1,4 @@
-// Runs a plan's steps on a pool of threads.
+// Declares the native loop, which runs a plan's steps in order on a pool of threads.
 #pragma once
 
 #include <atomic>
@@ -14,7 +14,7 @@ struct Step {
   Kernel kernel;
   const void* args;
   int64_t tiles;
-  int64_t target;  // the index of the step that it may jump to
+  int64_t target;  // The step may jump to the one with this index.
 };
 
 struct Tally {
@@ -22,33 +22,33 @@ struct Tally {
   int64_t calls;
 };
 
-// One caller's memory. Thread i's scratch starts i * scratch_bytes after the first.
+// A workspace is one caller's memory. Thread i's scratch starts i * scratch_bytes after the first.
 struct Workspace {
   char* const* slots;
   char* scratch;
   int64_t scratch_bytes;
 };
 
-// Lets the caller stop a long run. It is asked between tiles, a few times a second.
+// This lets the caller stop a long run. It is polled between tiles, a few times a second.
 struct Interrupt {
-  int (*poll)() = nullptr;  // not 0 to stop
+  int (*poll)() = nullptr;  // A result other than 0 stops the run.
   bool raised = false;
   std::chrono::steady_clock::time_point due{};
 };
 
 struct Outcome {
   int64_t iterations_left;
-  int64_t failed;  // the step that failed or was interrupted, or -1
-  int64_t number;  // that it reported
+  int64_t failed;  // This is the step that failed or was interrupted, or -1.
+  int64_t number;  // That step reported this.
 };
 
-class Pool {
+class ThreadPool {
  public:
-  explicit Pool(int threads);
-  ~Pool();
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
 
-  // `tallies` may be null, or has one for each step. A caller that finds the threads busy does its
-  // steps alone.
+  // Runs the steps. `tallies` is null, or has an entry for each step. A caller that finds the
+  // threads busy runs its steps alone.
   void run(const Step* steps, int64_t count, const Workspace&, Tally* tallies, Interrupt&,
            Outcome&);
 
@@ -57,10 +57,10 @@ class Pool {
   Workers* acquire_workers();
 
   const int threads_;
-  // While a caller has the workers, 1 + the forks so far: a caller that a fork left behind holds
-  // nothing.
+  // While a caller has the workers, this is 1 + the number of forks so far. So a caller that a fork
+  // left behind holds nothing in the child.
   std::atomic<int> acquired_{0};
-  std::unique_ptr<Workers> workers_;  // started by the first step that has several tiles
+  std::unique_ptr<Workers> workers_;  // The first step that has several tiles starts them.
 };
 
 }  // namespace nncli

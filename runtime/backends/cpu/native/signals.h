@@ -5,7 +5,8 @@
 
 namespace nncli {
 
-// For a thread without the GIL. Not 0 if a handler raised, whose exception then stays set.
+// Runs Python's signal handlers from a thread without the GIL. The result is not 0 if one raised an
+// exception, which then stays set.
 inline int run_signal_handlers() {
   const PyGILState_STATE state = PyGILState_Ensure();
   const int raised = PyErr_CheckSignals();

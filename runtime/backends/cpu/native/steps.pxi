@@ -1,4 +1,8 @@
-# Writes each step's Struct as the compiler has laid it out. Part of executor.pyx.
+# Serializes each step's Struct into the layout that the C++ compiler gave it. This file is part of
+# executor.pyx.
+#
+# The offsets come from `offsetof`, through native/fields.h, so Python assumes nothing about
+# padding. A traced size is not written but noted as a patch, which each plan fills in.
 
 cdef extern from "native/fields.h" namespace "nncli":
     struct Field:
@@ -12,7 +16,7 @@ cdef extern from "native/fields.h" namespace "nncli":
 
 
 cdef dict _read_layouts():
-    """For each struct's name: its size, and the index in kFields of each of its fields."""
+    """Map each struct's name to its size, and to the index in kFields of each of its fields."""
     cdef dict layouts = {}
     cdef Py_ssize_t i = 0
     while kFields[i].owner:
@@ -26,7 +30,7 @@ cdef dict _LAYOUTS = _read_layouts()
 
 
 def dtype_of(struct_type):
-    """For an array of structs whose fields are numbers and enums."""
+    """Return the NumPy dtype of a struct whose fields are all numbers and enums."""
     size, fields = _LAYOUTS[struct_type.__name__]
     formats = [chr(kFields[<int>i].letter).replace("e", "i") for i in fields.values()]
     offsets = [kFields[<int>i].offset for i in fields.values()]
@@ -34,14 +38,15 @@ def dtype_of(struct_type):
     return np.dtype(layout, align=True)
 
 
-# A field that each plan fills in from a slot of the tape or, for a pointer, a place in `args`.
+# A patch is a field that each plan fills in. Its source is a slot of the tape or, for a pointer to
+# a struct, an offset in `args`.
 cdef struct Patch:
     int64_t offset, source
     char letter
 
 
 cdef int _set(char* to, char letter, value) except -1:
-    """A 64-bit field may be a sum, such as an address and an offset."""
+    """Write a value to a field. A 64-bit one is added to, so an address can get an offset."""
     if letter == b"q":
         (<int64_t*>to)[0] += <int64_t>value
     elif letter == b"i" or letter == b"e":
@@ -52,7 +57,7 @@ cdef int _set(char* to, char letter, value) except -1:
         (<double*>to)[0] = value
     elif letter == b"?":
         to[0] = bool(value)
-    elif type(value) is Blob:  # the only way in which an address gets into a step
+    elif type(value) is Blob:  # An address gets into a step in no other way.
         (<int64_t*>to)[0] += <int64_t><uintptr_t>value.address
     else:
         raise TypeError(f"a step may point only at a Blob, not at a {type(value).__name__}")
@@ -61,16 +66,16 @@ cdef int _set(char* to, char letter, value) except -1:
 
 @cython.final
 cdef class Steps:
-    """A plan's steps, but for the numbers that are traced. executor.pyi explains it."""
+    """These are a template's steps, complete but for the numbers that are traced."""
 
-    cdef vector[Step] steps  # whose `args` are places in the next field
+    cdef vector[Step] steps  # Their `args` are offsets into the vector below.
     cdef vector[char] args
     cdef vector[Patch] patches, tile_patches
-    cdef list blocks  # all that the steps point at, and no tape holds
+    cdef list blobs  # This keeps alive what the steps point at, unless a tape does.
     cdef readonly list labels
 
     def __init__(self):
-        self.blocks, self.labels = [], []
+        self.blobs, self.labels = [], []
 
     def add(self, Machine machine, label, args, tiles):
         cdef const NamedKernel* entry = <const NamedKernel*><uintptr_t>machine.kernels[label.kernel]
@@ -83,10 +88,14 @@ cdef class Steps:
         self.labels.append(label)
 
     def aim(self, Py_ssize_t step, Py_ssize_t target):
+        """Set the step at which the run goes on when this one jumps."""
         self.steps.at(step).target = target
 
     cdef int64_t write(self, int64_t at, args, const char* expected) except -1:
-        """Without a place `at`, it takes a new one."""
+        """Write a struct at an offset in `args`, or at the end if that is negative.
+
+        Return the offset.
+        """
         cdef str name = type(args).__name__
         if strcmp(PyUnicode_AsUTF8(name), expected):
             raise TypeError(f"a kernel takes {expected.decode()}, not {name}")
@@ -103,7 +112,8 @@ cdef class Steps:
 
     cdef int put(self, int64_t at, const Field* field, value, int64_t size, int64_t length,
                  int64_t inner) except -1:
-        cdef int64_t place
+        """Write one field, which is an array if it has a `length`, and of arrays with `inner`."""
+        cdef int64_t offset
         if value is None:
             return 0
         if length:
@@ -115,10 +125,10 @@ cdef class Steps:
         elif field.letter == b"s":
             self.write(at, value, field.target)
         elif field.letter == b"I":
-            place = self.write(-1, value, field.target)
-            self.patches.push_back(Patch(at, place, b"I"))
+            offset = self.write(-1, value, field.target)
+            self.patches.push_back(Patch(at, offset, b"I"))
         elif field.letter == b"r":
-            self.refer(at, value)
+            self.write_ref(at, value)
         else:
             self.set(at, field.letter, value)
         return 0
@@ -128,11 +138,11 @@ cdef class Steps:
             self.patches.push_back(Patch(at, value.slot, letter))
             return 0
         if letter == b"B":
-            self.blocks.append(value)
+            self.blobs.append(value)
         return _set(&self.args[at], letter, value)
 
-    cdef int refer(self, int64_t at, view) except -1:
-        """Writes a Ref. The step that is being added uses this view."""
+    cdef int write_ref(self, int64_t at, view) except -1:
+        """Write a view as a Ref, and keep its buffer alive until this step."""
         buffer = view.buffer
         self.set(at + sizeof(int64_t), b"q", view.base)
         if not buffer.slot:

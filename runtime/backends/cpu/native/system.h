@@ -1,4 +1,5 @@
-// What Linux, macOS and Windows do differently. host/system.py is the same for Python.
+// Hides what Linux, macOS and Windows do differently, as host/system.py does for Python.
+//
 // The functions are static, since kernels include this once for each instruction set.
 #pragma once
 

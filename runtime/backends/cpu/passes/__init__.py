@@ -1,4 +1,9 @@
-"""Replaces nodes with the fused layers that the kernels compute at once."""
+"""Fuses a segment's nodes into the layers that the cpu kernels compute in one step.
+
+A fused layer keeps its nodes as its body, so the reference backend can check it, and a plan whose
+shapes do not suit the fused kernel can run the body instead. Elementwise chains come last, and take
+the nodes that no epilogue or pattern has claimed.
+"""
 
 from collections.abc import Callable
 from itertools import chain
@@ -14,7 +19,11 @@ from .rotary import match_rotary
 
 
 def fuse(segment: Segment, exact: bool) -> None:
-    """The kernels of attention and rotary embedding round in other places than their bodies do."""
+    """Fuse the segment and its subgraphs in place.
+
+    With `exact`, attention and rotary embeddings stay apart, since their kernels round at other
+    points than their bodies do.
+    """
     _sweep(segment, match_epilogue, *(() if exact else (match_attention, match_rotary)))
     _sweep(segment, match_chain)
     fuse_elementwise(segment)
@@ -23,10 +32,11 @@ def fuse(segment: Segment, exact: bool) -> None:
 
 
 def _sweep(segment: Segment, *matchers: Callable[[Node, Readers], Fused | None]) -> None:
+    """Offer each unfused node to the matchers, in running order, and apply what they find."""
     readers, fused = Readers(segment), {}
     for node in segment.nodes:
         for match in matchers:
-            if node in readers.free and (layer := match(node, readers)):
-                readers.free.difference_update(layer.body.nodes)
+            if node in readers.unfused and (layer := match(node, readers)):
+                readers.unfused.difference_update(layer.body.nodes)
                 fused[layer.body.nodes[-1]] = layer.as_node()
     readers.replace(fused)

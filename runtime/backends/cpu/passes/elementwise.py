@@ -1,4 +1,8 @@
-"""Joins elementwise layers, so that their results in between stay in the cache."""
+"""Fuses chains of elementwise layers, so that their intermediate results stay in the cache.
+
+A chain from one 8-bit tensor to another becomes a lookup table, and so is sought first. A chain on
+tensors that are not quantized becomes an elementwise program.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -11,43 +15,43 @@ from ..arguments.storage import has_type, is_table
 from ..arguments.structs import MAX_OPERANDS
 from .readers import Readers
 
-_MOST_LAYERS = 16
+_MAX_LAYERS = 16
 
 
 def fuse_elementwise(segment: Segment) -> None:
-    """From each last layer back, as far as nothing else reads a result."""
-    for find in (_table, _program):
+    """Grow each chain backwards from its last node, while nothing else reads its results."""
+    for find in (_table_chain, _program_chain):
         readers, fused = Readers(segment), {}
         for node in reversed(segment.nodes):
-            if node in readers.free and len(chain := find(node, readers)) > 1:
-                readers.free.difference_update(chain)
-                body = body_of(sorted(chain, key=readers.places.__getitem__))
+            if node in readers.unfused and len(chain := find(node, readers)) > 1:
+                readers.unfused.difference_update(chain)
+                body = body_of(sorted(chain, key=readers.order.__getitem__))
                 fused[node] = ElementwiseChain(body).as_node()
         readers.replace(fused)
 
 
-def _table(last: Node, readers: Readers) -> set[Node]:
-    """The most layers that amount to a function from bytes to bytes."""
+def _table_chain(last: Node, readers: Readers) -> set[Node]:
+    """Return the longest chain ending here that maps one 8-bit tensor to another."""
     found: set[Node] = set()
-    if _is_tabular(last) and is_bytes(last.output):
-        for chain, inputs in _chains(last, readers, _is_tabular, 2 * _MOST_LAYERS):
+    if _fits_table(last) and is_bytes(last.output):
+        for chain, inputs in _chains(last, readers, _fits_table, 2 * _MAX_LAYERS):
             found = chain if is_table(inputs, last.output) else found
     return found
 
 
-def _program(last: Node, readers: Readers) -> set[Node]:
-    if not _is_plain(last):
+def _program_chain(last: Node, readers: Readers) -> set[Node]:
+    if not _fits_program(last):
         return set()
-    *_, (chain, _) = _chains(last, readers, _is_plain, MAX_OPERANDS)
+    *_, (chain, _) = _chains(last, readers, _fits_program, MAX_OPERANDS)
     return chain
 
 
-def _is_tabular(node: Node) -> bool:
+def _fits_table(node: Node) -> bool:
     kinds = layers.Unary | layers.Binary | layers.Quantize | layers.Dequantize
     return isinstance(node.layer, kinds) and node.output.real_dtype == FLOAT32
 
 
-def _is_plain(node: Node) -> bool:
+def _fits_program(node: Node) -> bool:
     kinds = layers.Unary | layers.Binary | layers.Select | layers.Cast
     tensors = *node.operands, *node.outputs
     return isinstance(node.layer, kinds) and all(
@@ -56,31 +60,32 @@ def _is_plain(node: Node) -> bool:
 
 
 def _chains(
-    last: Node, readers: Readers, takes: Callable[[Node], bool], most_operands: int
+    last: Node, readers: Readers, takes: Callable[[Node], bool], max_operands: int
 ) -> Iterator[tuple[set[Node], set[Tensor]]]:
-    """Ever longer ones, with their inputs."""
+    """Yield ever longer chains that end at this node, each with its inputs."""
     chain, inputs = {last}, set(last.operands)
-    for _ in range(_MOST_LAYERS):
+    for _ in range(_MAX_LAYERS):
         yield chain, inputs
         joining = [
-            t.producer for t in inputs if t.producer and _joins(t, last.output, chain, readers)
+            t.producer for t in inputs if t.producer and _can_absorb(t, last.output, chain, readers)
         ]
-        joining = [
-            n for n in joining if takes(n) and len(inputs.union(n.operands)) <= most_operands
-        ]
+        joining = [n for n in joining if takes(n) and len(inputs.union(n.operands)) <= max_operands]
         if not joining:
             return
-        node = max(joining, key=readers.places.__getitem__)
+        node = max(joining, key=readers.order.__getitem__)
         chain, inputs = chain | {node}, inputs.union(node.operands) - {node.output}
 
 
-def _joins(tensor: Tensor, result: Tensor, chain: set[Node], readers: Readers) -> bool:
-    """Not a smaller tensor, whose elements would each be computed many times."""
-    shape, whole = tensor.info.shape, result.info.shape
-    if tensor.producer not in readers.free:
+def _can_absorb(tensor: Tensor, result: Tensor, chain: set[Node], readers: Readers) -> bool:
+    """Return whether the tensor's producer may join the chain.
+
+    It may not if the tensor is broadcast, since each element would be computed many times.
+    """
+    shape, result_shape = tensor.info.shape, result.info.shape
+    if tensor.producer not in readers.unfused:
         return False
-    if shape is not None and whole is not None:
-        grows = any(a == 1 != b for a, b in zip(shape, whole, strict=False))
-        if grows or not fits(shape, whole):
+    if shape is not None and result_shape is not None:
+        is_broadcast = any(a == 1 != b for a, b in zip(shape, result_shape, strict=False))
+        if is_broadcast or not fits(shape, result_shape):
             return False
     return all(reader in chain for reader in readers.of[tensor])

@@ -1,4 +1,9 @@
-"""Gives a product its epilogue, and joins the convolutions around a depthwise one."""
+"""Fuses epilogues into products, and chains the convolutions around a depthwise one.
+
+A product here is a convolution or a fully connected layer with packed weights. Its epilogue works
+on the accumulators, which saves a pass over the output. A chain runs a band of rows at a time, so
+that the wide tensors of an inverted residual block stay in the cache.
+"""
 
 from dataclasses import replace
 
@@ -15,12 +20,13 @@ from .readers import Readers
 
 
 def match_epilogue(node: Node, readers: Readers) -> FusedProduct | None:
+    """Return the product with the longest epilogue that the kernels can apply, if it has one."""
     if not isinstance(node.layer, layers.Weighted) or not is_packed(node):
         return None
     fused = FusedProduct.of(node)
     while True:
-        nodes = [*fused.body.nodes, *readers.past_reshapes(fused.body.outputs[0])]
-        following = readers.sole(nodes[-1].output)
+        nodes = [*fused.body.nodes, *readers.reshapes_after(fused.body.outputs[0])]
+        following = readers.only_reader(nodes[-1].output)
         longer = following and _extended(fused, nodes, following)
         if not following or not longer:
             return fused if len(fused.body.nodes) > 1 else None
@@ -28,15 +34,19 @@ def match_epilogue(node: Node, readers: Readers) -> FusedProduct | None:
 
 
 def _extended(fused: FusedProduct, before: list[Node], node: Node) -> FusedProduct | None:
-    """With the node in the epilogue, if the kernels' fixed order allows that."""
+    """Return the fused layer with this node added to its epilogue, if the order allows it.
+
+    The kernels apply the residual, the PReLU slopes, the clamp and the activations, in that order.
+    """
     layer, result, product = node.layer, before[-1].output, fused.product
-    plain = not is_depthwise(product) and not isinstance(product.layer, layers.ConvTranspose)
+    is_gemm = not is_depthwise(product) and not isinstance(product.layer, layers.ConvTranspose)
     if isinstance(layer, layers.Binary) and layer.op is Op.ADD:
-        return _with_residual(fused, result, node) if plain and len(fused.body.nodes) == 1 else None
+        takes_residual = is_gemm and len(fused.body.nodes) == 1
+        return _with_residual(fused, result, node) if takes_residual else None
     if not (result.is_float32 and node.output.is_float32):
         return None
     in_registers = fused.bounds == UNBOUNDED and not fused.activations
-    takes_slopes = in_registers and plain and fused.slopes is None and not _has_reshape(before)
+    takes_slopes = in_registers and is_gemm and fused.slopes is None and not _has_reshape(before)
     if takes_slopes and (slopes := _slopes(node, result)) is not None:
         return replace(fused, slopes=slopes, bounds=layer.clamp)
     if not isinstance(layer, layers.Unary) or len(fused.activations) == MAX_ACTIVATIONS:
@@ -59,7 +69,7 @@ def _with_residual(fused: FusedProduct, result: Tensor, add: Node) -> FusedProdu
 
 
 def _slopes(node: Node, x: Tensor) -> Array | None:
-    """The slope for each channel, if the node is a leaky or parametric ReLU of x."""
+    """Return the slope of each channel, if the node is a leaky or parametric ReLU of x."""
     layer = node.layer
     if isinstance(layer, layers.Unary) and layer.function is Function.LEAKY_RELU:
         return np.array([layer.alpha], np.float32)
@@ -76,10 +86,14 @@ def _has_reshape(nodes: list[Node]) -> bool:
 
 
 def match_chain(node: Node, readers: Readers) -> DepthwiseChain | None:
+    """Return the chain of expanding, depthwise and projecting convolutions that starts here.
+
+    Either the first or the last of the three may be missing.
+    """
     if not _is_convolution(node):
         return None
     chain = [node]
-    while (following := readers.sole(chain[-1].output)) and _is_convolution(following):
+    while (following := readers.only_reader(chain[-1].output)) and _is_convolution(following):
         last, product = FusedProduct.of(chain[-1]), FusedProduct.of(following).product
         if (len(chain) > 1 and is_depthwise(product)) or not _can_feed(last, product):
             break
@@ -95,13 +109,13 @@ def _is_convolution(node: Node) -> bool:
 
 
 def _can_feed(first: FusedProduct, node: Node) -> bool:
-    """An ordinary convolution can feed a depthwise one, and that a pointwise one."""
+    """Return whether the two can be chained: ordinary into depthwise, or that into pointwise."""
     layer, before, (x, weights, *_) = node.layer, first.product.layer, node.operands
     assert isinstance(layer, layers.Conv) and isinstance(before, layers.Conv)
     tensors = first.product.operands[0], x, node.output
     on_bytes = Bytes.takes(first.product) and Bytes.takes(node)
-    same_types = on_bytes or all(t.is_float32 for t in tensors)
-    if x is not first.body.outputs[0] or not same_types:
+    same_dtypes = on_bytes or all(t.is_float32 for t in tensors)
+    if x is not first.body.outputs[0] or not same_dtypes:
         return False
     if weights.rank != 4 or _has_reshape(first.body.nodes):
         return False

@@ -1,4 +1,8 @@
-"""Finds rotary embeddings, as ONNX's operators expand and as PyTorch models spell them."""
+"""Finds rotary position embeddings, which rotate pairs of features by an angle.
+
+Two spellings are matched. ONNX's operators expand into two rotated parts that are then
+concatenated. PyTorch models compute `x * cos + rotate_half(x) * sin`.
+"""
 
 from ....network import Node, layers
 from ....network.layers import Function, Op
@@ -16,24 +20,24 @@ _HALVES = whole * cos + swapped * sin
 
 
 def match_rotary(node: Node, readers: Readers) -> RotaryEmbedding | None:
-    is_join = isinstance(node.layer, layers.Concat) and len(node.inputs) > 1
-    if not is_join and node.layer != layers.Binary(Op.ADD):
+    is_concat = isinstance(node.layer, layers.Concat) and len(node.inputs) > 1
+    if not is_concat and node.layer != layers.Binary(Op.ADD):
         return None
-    for match in (_PAIRS if is_join else _HALVES).matches(node.output, {}):
+    for match in (_PAIRS if is_concat else _HALVES).matches(node.output, {}):
         nodes = matched_nodes(match)
         if not readers.are_private(nodes, node) or not all(t.is_float32 for t in node.operands):
             continue
-        body = body_of(sorted(nodes, key=readers.places.__getitem__))
+        body = body_of(sorted(nodes, key=readers.order.__getitem__))
         roles = match[a], match[b], match[cos], match[sin]
         if not {*roles, match.get(whole, roles[0])} <= {*body.inputs}:
             continue
-        if is_join and set(node.operands[2:]) <= {*body.inputs}:
+        if is_concat and set(node.operands[2:]) <= {*body.inputs}:
             return RotaryEmbedding(body, *roles, node, (match[first], match[second]))
-        if not is_join and (join := _join_of(match)):
-            return RotaryEmbedding(body, *roles, join, whole=match[whole])
+        if not is_concat and (concat := _concat_of(match)):
+            return RotaryEmbedding(body, *roles, concat, whole=match[whole])
     return None
 
 
-def _join_of(match: Match) -> Node | None:
-    join = match[swapped].producer
-    return join if join and len(join.inputs) == 2 else None
+def _concat_of(match: Match) -> Node | None:
+    concat = match[swapped].producer
+    return concat if concat and len(concat.inputs) == 2 else None

@@ -1,20 +1,20 @@
-// AVX2 without byte dot products.
+// Defines the 8-bit products for AVX2 without VNNI, which has no 8-bit dot product.
 #pragma once
 
 #include "avx2_common.h"
 
 namespace NNCLI_ISA {
 
-// The byte multiply-add can saturate, so these products are of 16-bit numbers. The sum is assembly,
-// because GCC would compute all of a tile's products first, and spill them.
+// vpmaddubsw can saturate, so this multiplies operands that were widened to 16 bits. It is
+// assembly, because GCC would compute all of a microkernel's products first, and spill them.
 NNCLI_INLINE Ints dot_pairs(Ints sums, Ints x, Ints w) {
   Ints products;
   asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(x), "xm"(w));
   return sums;
 }
 
-// Four bytes by four weights that formats/saturation.py made safe. The ones stay in memory, since a
-// tile has no register for them.
+// Multiplies four inputs by four weights that formats/saturation.py has made safe from saturation.
+// The ones stay in memory, since a microkernel has no register to spare for them.
 #define NNCLI_HAS_SAFE_QUADS
 inline constexpr Ints kPairsOfOnes = Ints{} + 0x00010001;
 NNCLI_INLINE Ints dot_safe_quads(Ints sums, Ints x, Ints w) {

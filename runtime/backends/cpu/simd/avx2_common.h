@@ -1,4 +1,4 @@
-// AVX2 with FMA, but for its byte products. portable.h describes each function.
+// Defines the primitives for AVX2 with FMA, except the 8-bit products. portable.h describes each.
 #pragma once
 
 #include <immintrin.h>
@@ -23,7 +23,7 @@ NNCLI_INLINE Bytes load(const uint8_t* from, int64_t count) {
   return v;
 }
 
-// Not a masked store, which is slow on AMD processors.
+// This avoids a masked store, which is slow on AMD processors.
 template <class T, class V>
 NNCLI_INLINE void store(T* to, V v, int64_t count) {
   if (count * sizeof(T) >= kBytes) return store(to, v);

@@ -1,4 +1,5 @@
-// AVX-512 (F, BW, DQ, VL), but for its byte products. portable.h describes each function.
+// Defines the primitives for AVX-512 (F, BW, DQ and VL), except the 8-bit products. portable.h
+// describes each.
 #pragma once
 
 #include <immintrin.h>
@@ -11,6 +12,7 @@ namespace NNCLI_ISA {
 constexpr int kRegisters = 32;
 constexpr bool kFusedMultiplyAdd = true;
 
+// Returns a mask of the first `count` lanes.
 NNCLI_INLINE uint64_t first(int64_t count) { return _bzhi_u64(~0ull, lesser<int64_t>(count, 64)); }
 
 NNCLI_INLINE Floats load(const float* from, int64_t count) {

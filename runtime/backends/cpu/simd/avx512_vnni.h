@@ -1,4 +1,4 @@
-// AVX-512 with byte dot products.
+// Selects AVX-512 with VNNI's 8-bit dot product.
 #pragma once
 
 #include "avx512_common.h"

@@ -1,4 +1,4 @@
-// AVX2 with byte dot products.
+// Selects AVX2 with AVX-VNNI's 8-bit dot product.
 #pragma once
 
 #include "avx2_common.h"

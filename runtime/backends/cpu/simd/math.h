@@ -1,10 +1,14 @@
-// Transcendental functions on vectors, good to a few units in the last place.
+// Computes transcendental functions on vectors, good to a few units in the last place.
+//
+// Each reduces its argument to a short range, and evaluates a polynomial there. They are inline, so
+// kernels can apply them to values in registers, and they need no vector math library.
 #pragma once
 
 #include "simd.h"
 
 namespace NNCLI_ISA {
 
+// Evaluates a polynomial by Horner's rule.
 template <int N>
 NNCLI_INLINE Floats polynomial(Floats x, const float (&highest_first)[N]) {
   Floats sum = splat(highest_first[0]);
@@ -13,16 +17,16 @@ NNCLI_INLINE Floats polynomial(Floats x, const float (&highest_first)[N]) {
   return sum;
 }
 
-// Writes x as n ln 2 + r, and gives 2^(n + Shift) and e^r - 1. n + Shift must be in [-127, 127];
-// at -127 the power is 0.
+// With x as n ln 2 + r, `power` is 2^(n + Shift) and `fraction` is e^r - 1. n + Shift must be in
+// [-127, 127]; at -127 the power is 0.
 struct Exponential {
   Floats power, fraction;
 };
 
 template <int Shift = 0>
 NNCLI_INLINE Exponential split_exp(Floats x) {
-  const Floats magic =
-      splat(12582912.0f + 127 + Shift);  // leaves the biased exponent in the low bits
+  // Adding this rounds to an integer, and leaves the biased exponent in the low bits.
+  const Floats magic = splat(12582912.0f + 127 + Shift);
   const Floats shifted = fma(x, splat(1.44269504f), magic);
   const Floats n = shifted - magic;
   const Floats r = fma(n, splat(2.12194440e-4f), fma(n, splat(-0.693359375f), x));
@@ -32,7 +36,7 @@ NNCLI_INLINE Exponential split_exp(Floats x) {
   return {(Floats)((Words)shifted << 23), fma(series * r, r, r)};
 }
 
-// For x <= 0.
+// Returns e^x, for x <= 0.
 NNCLI_INLINE Floats exp_negative(Floats x) {
   const auto [power, fraction] = split_exp(greater(splat(-88.0f), x));
   return fma(power, fraction, power);
@@ -58,7 +62,7 @@ NNCLI_INLINE Floats tanh(Floats x) {
   return with_sign_of(abs(e / (e + 2.0f)), x);
 }
 
-// 1 - erf(x) for x >= 0, as e to a polynomial, fitted so that the error is below 2e-7.
+// Returns 1 - erf(x) for x >= 0, as e to a polynomial, fitted so that the error is below 2e-7.
 NNCLI_INLINE Floats erfc_positive(Floats x) {
   constexpr float kLogOverX[] = {-2.24931355e-05f, 2.42800510e-04f, -8.42035690e-04f,
                                  -8.10987724e-04f, 1.97922271e-02f, -1.03000678e-01f,
@@ -72,7 +76,7 @@ NNCLI_INLINE Floats erf(Floats x) {
   return abs(x) < 0.4f ? series : with_sign_of(1.0f - erfc_positive(abs(x)), x);
 }
 
-// 2^x, for x <= 0. It is 0 from -126.5 down.
+// Returns 2^x, for x <= 0. It is 0 from -126.5 down.
 NNCLI_INLINE Floats exp2_negative(Floats x) {
   x = greater(splat(-127.0f), x);
   const Floats magic = splat(12582912.0f + 127), shifted = x + magic;
@@ -83,14 +87,14 @@ NNCLI_INLINE Floats exp2_negative(Floats x) {
   return series * (Floats)((Words)shifted << 23);
 }
 
-// By the polynomial of erfc_positive, for x over the root of 2 and in powers of 2.
+// This uses the polynomial of erfc_positive, rescaled for x / sqrt(2) and for a power of 2.
 NNCLI_INLINE Floats gelu(Floats x) {
   constexpr float kLogOverX[] = {-2.02817094e-06f, 3.09612972e-05f, -1.51850089e-04f,
                                  -2.06830142e-04f, 7.13853697e-03f, -5.25375273e-02f,
                                  -4.59197891e-01f, -1.15110598e+00f};
-  const Floats size = lesser(splat(40.0f), abs(x));
-  const Floats slope = polynomial(lesser(splat(5.65685425f), size), kLogOverX);
-  return fma(-size, exp2_negative(fma(size, slope, splat(-1.0f))), greater(Floats{}, x));
+  const Floats magnitude = lesser(splat(40.0f), abs(x));
+  const Floats slope = polynomial(lesser(splat(5.65685425f), magnitude), kLogOverX);
+  return fma(-magnitude, exp2_negative(fma(magnitude, slope, splat(-1.0f))), greater(Floats{}, x));
 }
 
 NNCLI_INLINE Floats expm1(Floats x) {
@@ -98,7 +102,7 @@ NNCLI_INLINE Floats expm1(Floats x) {
   return x > 88.0f ? exp(x) : fma(power, fraction, power - 1.0f);
 }
 
-// Through e^(|x| / 2), whose square may overflow although half of it does not.
+// This goes through e^(|x| / 2), since e^|x| may overflow where half of it does not.
 NNCLI_INLINE Floats cosh(Floats x) {
   const Floats root = exp(0.5f * abs(x)), half = 0.5f * root * root;
   return half + 0.25f / half;
@@ -109,18 +113,20 @@ NNCLI_INLINE Floats sinh(Floats x) {
   return with_sign_of(abs(x) > 20.0f ? cosh(x) : 0.5f * (e + e / (e + 1.0f)), x);
 }
 
-// With x as m 2^n, by the series of 2 atanh((m - 1) / (m + 1)). It reads denormals by their bits.
+// With x as m 2^n, this sums the series of 2 atanh((m - 1) / (m + 1)). It reads denormals by their
+// bits, since arithmetic would flush them to zero.
 NNCLI_INLINE Floats log(Floats x) {
-  const Ints own = (Ints)x & 0x7FFFFFFF, is_small = own < 0x800000;
-  const Ints bits = is_small ? (Ints)to_floats(own) : own, power = (bits - 0x3F3504F3) >> 23;
+  const Ints magnitude = (Ints)x & 0x7FFFFFFF, is_denormal = magnitude < 0x800000;
+  const Ints bits = is_denormal ? (Ints)to_floats(magnitude) : magnitude,
+             power = (bits - 0x3F3504F3) >> 23;
   const Floats m = (Floats)(bits - (power * 0x800000)), s = (m - 1.0f) / (m + 1.0f);
-  const Floats n = to_floats(power + (is_small & -149));
+  const Floats n = to_floats(power + (is_denormal & -149));
   const Floats series = s * polynomial(s * s, {2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3, 2.0f});
   const Floats result = fma(n, splat(0.693359375f), fma(n, splat(-2.12194440e-4f), series));
-  const Floats unless_zero = (Ints)x < 0         ? splat(__builtin_nanf(""))
-                             : own >= 0x7F800000 ? x
-                                                 : result;
-  return own == 0 ? splat(-__builtin_inff()) : unless_zero;
+  const Floats unless_zero = (Ints)x < 0               ? splat(__builtin_nanf(""))
+                             : magnitude >= 0x7F800000 ? x
+                                                       : result;
+  return magnitude == 0 ? splat(-__builtin_inff()) : unless_zero;
 }
 
 NNCLI_INLINE Floats log1p(Floats x) {
@@ -138,7 +144,7 @@ NNCLI_INLINE Floats acosh(Floats x) {
   return log1p(x > 1e9f ? x : near) + (x > 1e9f ? splat(0.693147181f) : Floats{});
 }
 
-// By its series, about 0, 1 or infinity.
+// This sums the Taylor series about 0, 1 or infinity, whichever is nearest.
 NNCLI_INLINE Floats atan(Floats x) {
   const Floats a = abs(x), one = splat(1.0f);
   const Ints far = a > 2.41421356f, middle = a > 0.41421356f;
@@ -152,7 +158,8 @@ NNCLI_INLINE Floats atan(Floats x) {
                       x);
 }
 
-// sin(x + Quarters pi / 2). A quarter turn is taken off in pieces, whose multiples are exact.
+// Returns sin(x + Quarters pi / 2). Multiples of pi / 2 are subtracted in pieces, whose products
+// are exact (Cody and Waite's reduction). Large arguments go to the C library.
 template <int Quarters>
 NNCLI_INLINE Floats sine(Floats x) {
   const Floats magic = splat(12582912.0f), shifted = fma(x, splat(0.636619772f), magic),

@@ -1,17 +1,18 @@
-// Any 64-bit Arm processor. Byte products are of 16-bit numbers.
+// Defines the 8-bit products for any 64-bit Arm processor, on operands widened to 16 bits.
 #pragma once
 
 #include "neon_common.h"
 
 namespace NNCLI_ISA {
 
-// An unsigned byte times a signed one fits in 16 bits.
+// The product of a uint8 and an int8 fits in 16 bits.
 NNCLI_INLINE Ints dot_pairs(Ints sums, Ints x, Ints w) {
   return vpadalq_s16(sums, vmulq_s16((int16x8_t)x, (int16x8_t)w));
 }
 
-// Here no instruction waits for a product, which matters on cores that issue in order. A tile's
-// rows share the shuffle. "x" is one of the 16 registers whose 16-bit lanes can be named.
+// Here no instruction waits for a product, which matters on cores that issue in order. A
+// microkernel's rows share the shuffle. "x" is one of the 16 registers whose 16-bit lanes can be
+// named.
 template <int Lane>
 NNCLI_INLINE Ints multiply_add_lane(Ints sums, Ints x, Ints w) {
   const Bytes even_then_odd = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};

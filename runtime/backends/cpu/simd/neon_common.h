@@ -1,5 +1,5 @@
-// What the three 64-bit Arm sets share: all but the byte products. portable.h describes each
-// function.
+// Defines the primitives that the three 64-bit Arm sets share, which is all but the 8-bit products.
+// portable.h describes each.
 #pragma once
 
 #include <arm_neon.h>
@@ -25,7 +25,8 @@ NNCLI_INLINE Bytes load(const uint8_t* from, int64_t count) {
   return v;
 }
 
-// In pieces from registers, since a copy through the stack would spill a whole tile of sums.
+// This stores in pieces from registers, since a copy through the stack would spill all of a
+// microkernel's accumulators.
 template <class T, class V>
 NNCLI_INLINE void store(T* to, V v, int64_t count) {
   const int64_t size = count * sizeof(T);
@@ -46,7 +47,7 @@ NNCLI_INLINE Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b
 NNCLI_INLINE Floats sqrt(Floats v) { return vsqrtq_f32(v); }
 NNCLI_INLINE Ints round_to_ints(Floats v) { return vcvtnq_s32_f32(v); }
 
-// A step of a product, with one lane of `x` in place of all of them.
+// Does one k-step of a GEMM, with one lane of `x` broadcast to all.
 template <int Lane>
 NNCLI_INLINE Floats multiply_add_lane(Floats sums, Floats x, Floats w) {
   return vfmaq_laneq_f32(sums, w, x, Lane);

@@ -1,5 +1,5 @@
-// Arm with the dot product extension. It multiplies signed bytes by signed bytes, so the input's
-// top bit is flipped as it is loaded, and the bias makes up for that.
+// Defines the 8-bit products for Arm with the dot product extension. That multiplies int8 by int8,
+// so the input's top bit is flipped as it is loaded, and the bias makes up for that.
 #pragma once
 
 #include "neon_common.h"
@@ -21,8 +21,8 @@ NNCLI_INLINE Ints dot(Ints sums, Quads x, WeightQuads w) {
 constexpr int kTermsInLane = 4;
 NNCLI_INLINE Ints multiply_add(Ints sums, Quads x, Ints w) { return dot(sums, x, w); }
 
-// Assembly, because GCC copies some of a tile's sums around the intrinsic. Volatile, or Clang
-// loads the weights of later turns early, and spills.
+// This is assembly, because GCC copies some accumulators around the intrinsic. It is volatile, or
+// Clang would load the weights of later k-steps early, and spill.
 template <int Lane>
 NNCLI_INLINE Ints multiply_add_lane(Ints sums, Quads x, Ints w) {
   asm volatile("sdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sums) : "w"(w), "w"(x), "n"(Lane));

@@ -1,4 +1,4 @@
-// Arm with the 8-bit matrix extension, which multiplies unsigned bytes by signed ones.
+// Defines the 8-bit products for Arm with the i8mm extension, which multiplies uint8 by int8.
 #pragma once
 
 #include "neon_common.h"
@@ -17,8 +17,8 @@ NNCLI_INLINE Ints dot(Ints sums, Quads x, WeightQuads w) {
   return vusdotq_s32(sums, (uint8x16_t)x, (int8x16_t)w);
 }
 
-// The halves of `x` are eight bytes of two rows, and those of `w` of two columns. The sums are a
-// 2x2 block, row by row.
+// The halves of `x` hold eight values from each of two rows, and those of `w` from two columns. The
+// accumulators are a 2x2 block, row by row.
 constexpr int kTermsInLane = 8;
 NNCLI_INLINE Ints multiply_add(Ints sums, Ints x, Ints w) {
   return vusmmlaq_s32(sums, (uint8x16_t)x, (int8x16_t)w);

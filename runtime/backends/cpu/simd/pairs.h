@@ -1,10 +1,12 @@
-// Dot products of four unsigned by four signed bytes in each lane, for an instruction set that
-// has only `dot_pairs`. A quad is held as 16-bit numbers: its even bytes, then its odd ones.
+// Emulates the 8-bit dot product for an instruction set that has only `dot_pairs`.
+//
+// A quad is the four 8-bit values in a lane, unsigned for the input and signed for the weights.
+// Here it is widened to two vectors of 16-bit numbers: its even values, and its odd ones.
 #pragma once
 
 namespace NNCLI_ISA {
 
-// What the products take off each input byte.
+// The products subtract this from each input value.
 constexpr int kByteShift = 0;
 
 struct Quads {
@@ -23,11 +25,12 @@ NNCLI_INLINE Ints dot(Ints sums, Quads x, WeightQuads w) {
   return dot_pairs(dot_pairs(sums, x.even, w.even), x.odd, w.odd);
 }
 
-// The instruction of a matrix product, whose input has been widened ahead.
+// This is a GEMM's inner instruction, whose input has been widened beforehand.
 constexpr int kTermsInLane = 2;
 NNCLI_INLINE Ints multiply_add(Ints sums, Ints x, Ints w) { return dot_pairs(sums, x, w); }
 
-// What `dot_nibbles` starts from, how many terms it can take, and the sums after that.
+// `dot_nibbles` accumulates in 16 bits, and so takes only this many terms. It begins from
+// `start_nibbles`, and `end_nibbles` adds its result to the 32-bit accumulators.
 constexpr int64_t kMostNibbleTerms = 32;
 NNCLI_INLINE Ints start_nibbles(Ints) { return Ints{}; }
 NNCLI_INLINE Ints end_nibbles(Ints sums, Ints halves) {

@@ -1,5 +1,6 @@
-// Any processor, through the compiler's own vector extensions. This header states the contract
-// that the others meet with intrinsics.
+// Defines the primitives for any processor, through the compiler's own vector extensions.
+//
+// This header states the contract that the others meet with intrinsics.
 #pragma once
 
 #define NNCLI_VECTOR_BYTES 16
@@ -33,14 +34,14 @@ NNCLI_INLINE Floats sqrt(Floats v) {
   return v;
 }
 
-// Ties go to even. A value below -2^22 may give any result as low.
+// Rounds to nearest, with ties to even. A value below -2^22 may give any result as low.
 NNCLI_INLINE Ints round_to_ints(Floats v) {
-  const Floats magic =
-      splat(12582912.0f);  // 1.5 * 2^23: adding it leaves the integer in the low bits
+  // Adding 1.5 * 2^23 leaves the integer in the low bits.
+  const Floats magic = splat(12582912.0f);
   return (Ints)(greater(v, splat(-4194304.0f)) + magic) - (Ints)magic;
 }
 
-// The first halves of two vectors, interleaved; and the second halves.
+// These interleave the first halves of two vectors, and the second halves.
 NNCLI_INLINE Floats zip_low(Floats a, Floats b) { return Floats{a[0], b[0], a[1], b[1]}; }
 NNCLI_INLINE Floats zip_high(Floats a, Floats b) { return Floats{a[2], b[2], a[3], b[3]}; }
 
@@ -49,7 +50,7 @@ NNCLI_INLINE float max_of(Floats v) { return greater(greater(v[0], v[1]), greate
 
 NNCLI_INLINE bool any_of(Ints mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
 
-// Up to kLanes bytes, one to a lane.
+// Loads up to kLanes bytes, and zero-extends each into a lane.
 NNCLI_INLINE Ints widen(const uint8_t* from, int64_t count) {
   Ints v{};
   for (int i = 0; i < kLanes && i < count; ++i) v[i] = from[i];
@@ -80,12 +81,12 @@ NNCLI_INLINE Bytes narrow_interleaved(Ints a, Ints b, Ints c, Ints d, int offset
   return out;
 }
 
-// The same, with a's lanes first, then b's, c's and d's.
+// Does the same, but with a's lanes first, then b's, c's and d's.
 NNCLI_INLINE Bytes narrow(Ints a, Ints b, Ints c, Ints d, int offset) {
   return narrow_interleaved(a, b, c, d, offset);
 }
 
-// A function that replaces each byte with its entry in a table of 256.
+// Returns a function that replaces each byte with its entry in a table of 256.
 NNCLI_INLINE auto byte_table(const uint8_t* table) {
   return [=](Bytes v) {
     for (int i = 0; i < kBytes; ++i) v[i] = table[v[i]];
@@ -93,8 +94,8 @@ NNCLI_INLINE auto byte_table(const uint8_t* table) {
   };
 }
 
-// Without a byte dot product, both sides are widened to 16 bits; see pairs.h.
-// Adds to each lane the products of its two 16-bit halves, which are an unsigned and a signed byte.
+// Adds to each lane the products of its two 16-bit halves, which hold a uint8 in `x` and an int8 in
+// `w`. pairs.h builds the 8-bit dot product from this.
 NNCLI_INLINE Ints dot_pairs(Ints sums, Ints x, Ints w) {
   typedef int16_t Shorts __attribute__((vector_size(kBytes)));
   typedef uint32_t Words __attribute__((vector_size(kBytes)));
@@ -102,8 +103,8 @@ NNCLI_INLINE Ints dot_pairs(Ints sums, Ints x, Ints w) {
   return (Ints)((Words)sums + (Words)(((Ints)((Words)products << 16) >> 16) + (products >> 16)));
 }
 
-// Adds each lane's four products of an unsigned 4-bit number and a signed byte. Without a byte dot
-// product, a lane holds two 16-bit sums.
+// Adds each lane's four products of a uint4 and an int8. On a set without an 8-bit dot product, a
+// lane holds two 16-bit accumulators.
 NNCLI_INLINE Ints dot_nibbles(Ints halves, Ints w, Ints x) {
   typedef int16_t Shorts __attribute__((vector_size(kBytes)));
   typedef uint16_t Unsigned __attribute__((vector_size(kBytes)));

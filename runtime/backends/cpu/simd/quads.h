@@ -1,4 +1,5 @@
-// For an instruction set with a byte dot product: as pairs.h says, but 32-bit sums need no care.
+// Defines the 4-bit products for an instruction set with an 8-bit dot product. The functions are
+// those of pairs.h, but here they accumulate in 32 bits, and so need no limit on their terms.
 #pragma once
 
 namespace NNCLI_ISA {

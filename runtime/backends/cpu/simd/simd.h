@@ -1,4 +1,6 @@
-// The instruction set that this file is being compiled for, and what is built on its primitives.
+// Includes the instruction set that is being compiled for, and builds helpers on its primitives.
+//
+// Kernels include only this, so each is written once for every vector width.
 #pragma once
 
 #include NNCLI_ISA_HEADER
@@ -9,7 +11,7 @@ namespace NNCLI_ISA {
 constexpr bool kHasSafeQuads = true;
 #else
 constexpr bool kHasSafeQuads = false;
-Ints dot_safe_quads(Ints, Ints, Ints);  // only named, in code that is discarded
+Ints dot_safe_quads(Ints, Ints, Ints);  // It is only named, in code that is discarded.
 #endif
 
 // These skip a NaN in `x`. Arm's own instructions would keep it, so there they compare and select.
@@ -32,7 +34,7 @@ NNCLI_INLINE Floats with_sign_of(Floats magnitude, Floats x) {
   return (Floats)((Ints)magnitude | ((Ints)x & ~0x7FFFFFFF));
 }
 
-// `v` in the first `count` lanes, and `rest` in the others.
+// Returns `v` in the first `count` lanes, and `rest` in the others.
 NNCLI_INLINE Floats first_lanes(Floats v, int64_t count, float rest) {
   Ints lane;
   for (int i = 0; i < kLanes; ++i) lane[i] = i;
@@ -53,9 +55,9 @@ NNCLI_INLINE void transpose(Floats (&rows)[kLanes]) {
   }
 }
 
-// Lane i is the sum of vector i.
+// Returns a vector whose lane i is the sum of vector i.
 NNCLI_INLINE Floats sums_of(Floats (&v)[kLanes]) {
-#if NNCLI_VECTOR_BYTES == 32  // AVX2, whose zips cross its halves at twice the cost
+#if NNCLI_VECTOR_BYTES == 32  // On AVX2 a zip crosses the halves, at twice the cost.
   const Floats low = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
   const Floats high = _mm256_hadd_ps(_mm256_hadd_ps(v[4], v[5]), _mm256_hadd_ps(v[6], v[7]));
   return _mm256_blend_ps(low, high, 0xF0) + _mm256_permute2f128_ps(low, high, 0x21);
@@ -78,7 +80,7 @@ NNCLI_INLINE void for_vectors(int64_t size, Body body) {
   if (at < size) body(at, size - at);
 }
 
-// to = function(from), four vectors at a time. Returns how many elements that covers.
+// Computes to = function(from), four vectors at a time. Returns how many elements that covers.
 template <class Function>
 NNCLI_INLINE int64_t for_batches(float* to, const float* from, int64_t size, Function function) {
   int64_t at = 0;
@@ -92,8 +94,8 @@ NNCLI_INLINE int64_t for_batches(float* to, const float* from, int64_t size, Fun
   return at;
 }
 
-// Between buffers that do not overlap. The last vector overlaps the one before, since a partial one
-// is slow without AVX-512.
+// Copies between buffers that do not overlap. The last vector overlaps the one before, since a
+// partial one is slow without AVX-512.
 NNCLI_INLINE void copy_bytes(uint8_t* to, const uint8_t* from, int64_t size) {
   if (size >= kBytes) {
     for (int64_t at = 0; at < size - kBytes; at += kBytes) store(to + at, load(from + at));

@@ -1,4 +1,7 @@
-// Vector types of NNCLI_VECTOR_BYTES bytes, and what is the same on every instruction set.
+// Defines the vector types, and the operations that are the same on every instruction set.
+//
+// They are the vector extensions of GCC and Clang, NNCLI_VECTOR_BYTES wide, so the usual operators
+// work on them.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +29,7 @@ typedef float Floats __attribute__((vector_size(kBytes)));
 typedef int32_t Ints __attribute__((vector_size(kBytes)));
 typedef uint8_t Bytes __attribute__((vector_size(kBytes)));
 
-// In place of std::min and std::max, whose copies the linker would merge across instruction sets.
+// These replace std::min and std::max, whose copies the linker would merge across instruction sets.
 // A NaN in the second operand is kept. For Floats, one in the first is kept on some sets only.
 template <class T>
 NNCLI_INLINE T lesser(T a, T b) {
@@ -48,14 +51,14 @@ NNCLI_INLINE Floats load(const float* from) { return load_as<Floats>(from); }
 NNCLI_INLINE Ints load(const int32_t* from) { return load_as<Ints>(from); }
 NNCLI_INLINE Bytes load(const uint8_t* from) { return load_as<Bytes>(from); }
 
-// Half a vector of bytes as 16-bit numbers. GCC would pass a wider result through the stack.
+// Widens half a vector of bytes to 16-bit numbers. GCC would pass a wider result through the stack.
 template <class Shorts>
 NNCLI_INLINE Shorts load_widened(const void* from) {
   typedef uint8_t Half __attribute__((vector_size(kBytes / 2)));
   return __builtin_convertvector(load_as<Half>(from), Shorts);
 }
 
-// Typed stores, which unlike memcpy cannot alias the pointers and counts that a loop holds.
+// The float store is typed, so unlike memcpy it cannot alias the pointers and counts of a loop.
 NNCLI_INLINE void store(float* to, Floats v) {
   typedef float Unaligned __attribute__((vector_size(kBytes), aligned(4)));
   *reinterpret_cast<Unaligned*>(to) = v;

@@ -1,4 +1,4 @@
-// The byte dot product of x86, in either width.
+// Defines the 8-bit products for x86 with VNNI, in either vector width.
 #pragma once
 
 namespace NNCLI_ISA {
@@ -11,9 +11,9 @@ using WeightQuads = Ints;
 NNCLI_INLINE Quads as_quads(Ints bytes) { return bytes; }
 NNCLI_INLINE WeightQuads unit_weights() { return splat(0x01010101); }
 
-// Assembly, because GCC copies the accumulator before and after the intrinsic.
+// This is assembly, because GCC copies the accumulator before and after the intrinsic.
 NNCLI_INLINE Ints dot(Ints sums, Quads x, WeightQuads w) {
-#if NNCLI_VECTOR_BYTES == 32  // or the assembler picks the encoding of AVX-512
+#if NNCLI_VECTOR_BYTES == 32  // Without {vex}, the assembler picks AVX-512's encoding.
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(x), "x"(w));
 #else
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(w));

@@ -1,21 +1,36 @@
-"""A decoder's attention, which reads its cache where it lies, and the cache's growth."""
+"""Runs a decoder's attention over its KV cache, and appends to that cache.
+
+The kernel reads the cache in place, in float32 or in 16 bits. It takes each sequence's length as
+data, so one plan serves every token until the cache's capacity grows.
+"""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Final
 
 from ....network import FLOAT32, INT64, Node, Tensor, require
 from ....network.layers import attention
+from ....network.tape import maximum
 from ....network.types import is_half
 from ...views import View
+from ..arguments.scratch import ScratchLayout
 from ..arguments.storage import float_refusal
 from ..arguments.structs import Struct, Type, type_of
 from ..planning.planner import Planner
 from .base import Workload, workload
 from .matrix import laid_out_like, with_contiguous_rows
 
+# The kernel takes this many keys at a time.
+CAUSAL_KEY_BLOCK: Final = 48
+# In prefill each query has a lane, in at most this many vectors.
+MAX_QUERY_VECTORS: Final = 3
+# In decode, this many query heads share a pass over the cache.
+DECODE_QUERIES: Final = 4
+
+_NO_WINDOW = 2**62
+
 
 class Heads(Struct):
-    """The strides are those of the batch, the heads and time."""
+    """This describes a tensor of [batch, heads, time, size], whose last axis is contiguous."""
 
     data: View
     strides: Annotated[Sequence[int], 3]
@@ -24,20 +39,22 @@ class Heads(Struct):
 
 
 class AppendArgs(Struct):
+    """y gets each sequence's cache up to its start, and then the new keys or values."""
+
     y: Heads
-    fresh: Heads
+    appended: Heads
     cache: Heads | None
     starts: View
     batch: int
     heads: int
     steps: int
-    held: int
-    room: int
+    cache_length: int
+    capacity: int  # This is y's size along time.
     in_place: bool
 
 
 class CausalArgs(Struct):
-    """Keys and values are dense along time."""
+    """These serve grouped-query attention. The keys and values are dense along time."""
 
     y: Heads
     q: Heads
@@ -47,13 +64,18 @@ class CausalArgs(Struct):
     sinks: View | None
     has_sinks: bool
     batch: int
-    groups: int
-    sharing: int  # the query heads of a group
+    groups: int  # Each group has one head of keys and values.
+    group_size: int  # This many query heads share it.
     steps: int
-    room: int
+    capacity: int
     window: int
     scale: float
     softcap: float
+    # These are the offsets of the arrays in scratch.
+    queries_offset: int = 0
+    accumulators_offset: int = 0
+    widened_offset: int = 0
+    scores_offset: int = 0
 
 
 def _heads(plan: Planner, x: View) -> Heads:
@@ -69,7 +91,7 @@ def _positions(plan: Planner, tensor: Tensor) -> View:
     return plan.dense(plan.cast(plan.view(tensor), INT64))
 
 
-def _plain_floats(tensors: Sequence[Tensor | None]) -> str | None:
+def _unquantized_refusal(tensors: Sequence[Tensor | None]) -> str | None:
     quantized = any(tensor and tensor.quantization for tensor in tensors)
     return "it takes no quantized tensors" if quantized else float_refusal(tensors)
 
@@ -80,20 +102,27 @@ class AppendWorkload(Workload[attention.Append]):
 
     @staticmethod
     def refusal(node: Node) -> str | None:
-        return _plain_floats([node.inputs[0], node.inputs[3], node.output])
+        return _unquantized_refusal([node.inputs[0], node.inputs[3], node.output])
 
     def plan(self, plan: Planner) -> None:
-        new, held = plan.view(self.x), self.node.inputs[3]
-        cache, in_place = plan.view(held) if held else None, not self.layer.pure
+        appended, past = plan.view(self.x), self.node.inputs[3]
+        cache, in_place = plan.view(past) if past else None, not self.layer.pure
         y = plan.views[self.y] = cache if cache and in_place else plan.output(self.y)
         require(y.is_dense, "a cache that grows in place must be dense")
-        (batch, heads, steps, _), room = new.shape, y.shape[2]
+        batch, heads, steps, _ = appended.shape
         args = AppendArgs(
-            y=_heads(plan, y), fresh=_heads(plan, new), cache=cache and _cache(plan, cache),
-            starts=_positions(plan, self.node.operands[1]), batch=batch, heads=heads, steps=steps,
-            held=cache.shape[2] if cache else 0, room=room, in_place=in_place,
-        )  # fmt: skip
-        tiles = plan.tiles(0.3 * (new.size if in_place else y.size), batch * heads)
+            y=_heads(plan, y),
+            appended=_heads(plan, appended),
+            cache=cache and _cache(plan, cache),
+            starts=_positions(plan, self.node.operands[1]),
+            batch=batch,
+            heads=heads,
+            steps=steps,
+            cache_length=cache.shape[2] if cache else 0,
+            capacity=y.shape[2],
+            in_place=in_place,
+        )
+        tiles = plan.tiles(0.3 * (appended.size if in_place else y.size), batch * heads)
         plan.step("append", args, tiles, fault="the position {} does not fit the cache")
 
 
@@ -101,25 +130,49 @@ class AppendWorkload(Workload[attention.Append]):
 class CausalAttentionWorkload(Workload[attention.CausalAttention]):
     @staticmethod
     def refusal(node: Node) -> str | None:
-        return _plain_floats([*node.inputs[:3], node.inputs[4], node.output])
+        return _unquantized_refusal([*node.inputs[:3], node.inputs[4], node.output])
 
     def plan(self, plan: Planner) -> None:
         layer, (query, key, value, lengths, *_) = self.layer, self.node.operands
         q = plan.real(query)
         k, v = (plan.view(x) if is_half(x.dtype) else plan.real(x) for x in (key, value))
-        (batch, heads, steps, depth), (_, groups, room, size) = q.shape, v.shape
+        batch, heads, steps, key_size = q.shape
+        _, groups, capacity, value_size = v.shape
         y, sinks = laid_out_like(plan, q, plan.shape(self.y)), self.node.inputs[4]
         args = CausalArgs(
-            y=_heads(plan, y), q=_heads(plan, q), k=_cache(plan, k), v=_cache(plan, v),
-            lengths=_positions(plan, lengths), has_sinks=bool(sinks), batch=batch, groups=groups,
+            y=_heads(plan, y),
+            q=_heads(plan, q),
+            k=_cache(plan, k),
+            v=_cache(plan, v),
+            lengths=_positions(plan, lengths),
             sinks=plan.dense(plan.cast(plan.real(sinks), FLOAT32)) if sinks else None,
-            sharing=heads // groups, steps=steps, room=room, scale=layer.scale,
+            has_sinks=bool(sinks),
+            batch=batch,
+            groups=groups,
+            group_size=heads // groups,
+            steps=steps,
+            capacity=capacity,
+            window=_NO_WINDOW if layer.window is None else min(layer.window, _NO_WINDOW),
+            scale=layer.scale,
             softcap=layer.softcap,
-            window=2**62 if layer.window is None else min(layer.window, 2**62),
-        )  # fmt: skip
+        )
         rows = batch * heads * steps
-        tiles = plan.tiles(rows * room * (depth + size) / 16, rows)
-        # As kernels/causal_attention.cpp lays it out.
-        scratch = 4 * (128 * (depth + size + 64) + 4 * (room + 64))
+        tiles = plan.tiles(rows * capacity * (key_size + value_size) / 16, rows)
+        scratch = self._lay_out_scratch(args)
         plan.step("causal_attention", args, tiles, scratch, "the length {} does not fit the cache")
         plan.store(self.y, y)
+
+    def _lay_out_scratch(self, args: CausalArgs) -> int:
+        """Set the offsets in `args`, and return the scratch size."""
+        scratch, lanes = ScratchLayout(), self.machine.lanes
+        queries = MAX_QUERY_VECTORS * lanes
+        args.queries_offset = scratch.add(args.q.size * queries, FLOAT32)
+        args.accumulators_offset = scratch.add(args.v.size * queries, FLOAT32)
+        # A block of 16-bit keys or values is widened to float32 here.
+        args.widened_offset = scratch.add(
+            CAUSAL_KEY_BLOCK * maximum(args.k.size, args.v.size), FLOAT32
+        )
+        # Prefill keeps the scores of one block. Decode keeps whole rows, each with its sink.
+        scores = maximum(CAUSAL_KEY_BLOCK * queries, DECODE_QUERIES * (args.capacity + lanes))
+        args.scores_offset = scratch.add(scores, FLOAT32)
+        return scratch.size

@@ -1,4 +1,9 @@
-"""Layers that treat each element alone."""
+"""Runs elementwise layers and their fused chains.
+
+Nearly all become an elementwise program, so one kernel serves every operation and dtype. Two cases
+have faster kernels: a function of one 8-bit tensor is a lookup table, and the sum of two is
+requantized in a single pass.
+"""
 
 from typing import TypeVar
 
@@ -25,16 +30,16 @@ _COMPLEX64 = np.dtype(np.complex64)
 
 
 def apply(plan: Planner, layer: Layer, *inputs: View) -> View:
-    """An elementwise layer, on inputs that broadcast."""
+    """Add a step for an elementwise layer on inputs that broadcast, and return its output."""
     shape = inputs[0].shape
     for view in inputs[1:]:
         shape = broadcast(shape, view.shape)  # type: ignore[assignment]
-    return plan.compute(
-        ElementwiseProgram.of(layer, *(view.dtype for view in inputs)), inputs, shape
-    )
+    program = ElementwiseProgram.of(layer, *(view.dtype for view in inputs))
+    return plan.compute(program, inputs, shape)
 
 
 def biased(plan: Planner, x: View, bias: Tensor | None, clamp: Bounds) -> View:
+    """Add a step for a bias and a clamp, if there is either, and return the result."""
     if bias:
         return apply(plan, layers.Binary(Op.ADD, clamp), x, plan.cast(plan.real(bias), x.dtype))
     return x if clamp == UNBOUNDED else apply(plan, layers.Unary(Function.CLAMP, *clamp), x)
@@ -59,17 +64,16 @@ class ElementwiseWorkload(Workload[L]):
         self.program = program = ElementwiseProgram(
             *(t.dtype if is_dequantized_on_read(t) else t.real_dtype for t in operands)
         )
-        registers = {
-            tensor: program.decode(register, tensor) if is_dequantized_on_read(tensor) else register
-            for tensor, register in zip(operands, program.inputs, strict=True)
-        }
+        registers = {}
+        for tensor, register in zip(operands, program.inputs, strict=True):
+            is_quantized = is_dequantized_on_read(tensor)
+            registers[tensor] = program.dequantize(register, tensor) if is_quantized else register
         for node in nodes:
-            registers[node.output] = program.apply(
-                node.layer, *map(registers.__getitem__, node.operands)
-            )
+            inputs = (registers[tensor] for tensor in node.operands)
+            registers[node.output] = program.apply(node.layer, *inputs)
         result = registers[self.y]
         if is_bytes(self.y):
-            result = program.encode(result, self.y)
+            result = program.quantize(result, self.y)
         elif self.y.quantization:
             result = program.convert(result, FLOAT32)
         program.giving(result)
@@ -95,12 +99,12 @@ class QuantizeConversionWorkload(Workload[L]):
 
 
 class LookupTableWorkload(Workload[L]):
-    """From bytes to bytes, any function is a table, which the reference backend fills in."""
+    """Any function between 8-bit tensors is a table, which the reference backend fills in."""
 
     def prepare(self) -> None:
         (self.source,) = {tensor for tensor in self.node.operands if tensor.value is None}
-        codes = (np.arange(256) - sign_offset(self.source)).astype(self.source.dtype)
-        inputs = [codes if t is self.source else t.value for t in self.node.operands]
+        every_value = (np.arange(256) - sign_offset(self.source)).astype(self.source.dtype)
+        inputs = [every_value if t is self.source else t.value for t in self.node.operands]
         results = np.ravel(np.asarray(evaluate(self.node, inputs)[0])).astype(int)
         self.table = self.store.hold((results + sign_offset(self.y)).astype(np.uint8))
 
@@ -129,8 +133,11 @@ class UnaryWorkload(ElementwiseWorkload[layers.Unary]):
 
 
 class ComplexPartWorkload(Workload[layers.Unary]):
+    """This takes the real part, the imaginary part or the magnitude of complex64 numbers."""
+
     def prepare(self) -> None:
-        self.size = program = ElementwiseProgram(FLOAT32, FLOAT32)
+        # The squares are summed in float64, where they cannot overflow.
+        self.magnitude = program = ElementwiseProgram(FLOAT32, FLOAT32)
         a, b = (program.convert(part, FLOAT64) for part in program.inputs)
         total = program.binary(Op.ADD, program.binary(Op.MUL, a, a), program.binary(Op.MUL, b, b))
         program.convert(program.unary(layers.Unary(Function.SQRT), total), FLOAT32)
@@ -140,7 +147,7 @@ class ComplexPartWorkload(Workload[layers.Unary]):
         real = x._replace(dtype=FLOAT32, strides=tuple(2 * stride for stride in x.strides))
         parts = [real, real._replace(base=real.base + 4)]
         if function is Function.ABS:
-            plan.store(self.y, plan.compute(self.size, parts, x.shape))
+            plan.store(self.y, plan.compute(self.magnitude, parts, x.shape))
         else:
             plan.store(self.y, parts[function is Function.IMAG])
 

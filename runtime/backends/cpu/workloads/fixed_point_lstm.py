@@ -1,33 +1,41 @@
-"""The 8-bit LSTM."""
+"""Runs TFLite's fully quantized LSTM, with 8-bit data and a 16-bit cell.
+
+It must match LiteRT's fixed-point arithmetic bit for bit. So the multipliers and the activation
+tables come from the reference backend's `Cell`, and the zero points are folded into the biases at
+load.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from ....memory.store import Blob
-from ....network import Array, Node
+from ....network import Array, Node, Tensor
 from ....network.layers.integer_lstm import IntegerLstm
 from ...reference import fixed_point
 from ...reference.integer_lstm import Cell
 from ...views import View
+from ..arguments.scratch import ScratchLayout
 from ..arguments.storage import storage_zero_point
 from ..arguments.structs import Int32, Struct
 from ..executor import dtype_of
 from ..planning.planner import Planner
 from .base import Workload, workload
-from .recurrent import spans
+from .recurrent import time_spans
 
 
 class Multiplier(Struct):
-    """fraction * 2^(shift - 31)"""
+    """A multiplier stands for the real number fraction * 2^(shift - 31)."""
 
     fraction: Int32
     shift: Int32
 
 
 class FixedPointLstmArgs(Struct):
-    """The biases allow for the zero points, and the tables have an entry for each 16-bit code,
-    taken as unsigned. The states hold the first ones at the start.
+    """`hidden` and `cell` hold the initial states, and the kernel updates them in place.
+
+    The biases allow for the zero points. Each activation table has an entry for every int16 value,
+    at that value's bits taken as unsigned.
     """
 
     x: View | None = None
@@ -38,7 +46,7 @@ class FixedPointLstmArgs(Struct):
     recurrent: Blob[np.int8]
     bias: Blob[np.int32]
     recurrent_bias: Blob[np.int32]
-    from_x: Blob[Multiplier]  # for each gate's sum
+    from_x: Blob[Multiplier]  # Each row of the gates has one.
     from_hidden: Blob[Multiplier]
     sigmoid: Blob[np.int16]
     tanh: Blob[np.int16]
@@ -65,6 +73,18 @@ class FixedPointLstmArgs(Struct):
     projected: Multiplier | None = None
     output_zero_point: Int32 = 0
     output_limit: Int32 = 0
+    # These are the offsets of the arrays in scratch.
+    gates_offset: int = 0
+    unprojected_offset: int = 0
+
+
+def _multiplier(pair: Any) -> Multiplier:
+    fraction, shift = map(int, pair)
+    return Multiplier(fraction=fraction, shift=shift)
+
+
+def _value_or_zero(tensor: Tensor | None) -> Array:
+    return np.asarray(tensor.value if tensor else 0)
 
 
 @workload(IntegerLstm)
@@ -72,9 +92,8 @@ class FixedPointLstmWorkload(Workload[IntegerLstm]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         assert isinstance(node.layer, IntegerLstm)
-        if node.inputs[5] or any(
-            t and t.value is None for t in (*node.inputs[1:4], *node.inputs[7:])
-        ):
+        parameters = filter(None, (*node.inputs[1:4], *node.inputs[7:]))
+        if node.inputs[5] or any(tensor.value is None for tensor in parameters):
             return "it needs constant weights, and sequences of one length"
         x, weights, recurrent, _, hidden, _, cell, _, _, projection, _ = node.inputs
         *results, last_cell = node.outputs
@@ -85,65 +104,69 @@ class FixedPointLstmWorkload(Workload[IntegerLstm]):
         return None if longest < 2**15 else "the cell is too large"
 
     def prepare(self) -> None:
-        (self.hidden, self.cell), x = filter(None, self.node.inputs[4:7:2]), self.x
-        hidden, bias, (peepholes, norms, projection, shift) = (
-            self.hidden,
-            self.node.input(3),
-            self.node.inputs[7:],
-        )
-        weights, recurrent = (np.asarray(tensor.value) for tensor in self.node.operands[1:3])
-        cell, start = (
-            Cell(self.node, self.layer),
-            np.asarray(bias.value if bias and not norms else 0),
-        )
-
-        def block(array: Array, dtype: type) -> Blob[Any]:
-            return self.store.pack(np.ascontiguousarray(array, dtype))
-
-        def multipliers(multiplier: Any, count: int = len(weights)) -> Blob[Multiplier]:
-            pairs = np.empty(count, dtype_of(Multiplier))
-            pairs["fraction"], pairs["shift"] = multiplier
-            return self.store.pack(pairs)
-
-        sigmoid, tanh, cell_tanh = (block(table, np.int16) for table in cell.tables())
-        fraction, places = map(int, cell.to_hidden)
-        self.args = FixedPointLstmArgs(
-            weights=block(weights, np.int8), recurrent=block(recurrent, np.int8),
-            bias=block(start - storage_zero_point(x) * weights.sum(1, np.int64), np.int32),
-            recurrent_bias=block(
-                -storage_zero_point(hidden) * recurrent.sum(1, np.int64), np.int32),
-            from_x=multipliers(cell.from_x), from_hidden=multipliers(cell.from_hidden),
-            sigmoid=sigmoid, tanh=tanh, cell_tanh=cell_tanh, reverse=self.layer.reverse,
-            to_hidden=Multiplier(fraction=fraction, shift=places), cell_limit=cell.cell_limit,
-            cell_shift=30 + cell.cell_exponent, hidden_zero_point=int(cell.inner_zero),
-            coupled=self.layer.coupled,
-        )  # fmt: skip
-        args = self.args
+        _, _, _, bias, hidden, _, cell, peepholes, norms, projection, _ = self.node.inputs
+        assert hidden and cell
+        self.hidden, self.cell = hidden, cell
+        scales = Cell(self.node, self.layer)
+        # With layer normalization, the bias is added after it instead.
+        self.args = self._gate_arguments(scales, None if norms else bias)
         if peepholes:
-            args.peepholes = block(np.asarray(peepholes.value), np.int32)
-            args.from_cell = multipliers(zip(*cell.from_cell, strict=True), 3)
+            self.args.peepholes = self._pack(np.asarray(peepholes.value), np.int32)
+            self.args.from_cell = self._pack_multipliers(zip(*scales.from_cell, strict=True), 3)
         if norms:
-            scales, shifts = (
-                cell.norm_scales,
-                np.broadcast_to(np.asarray(bias.value if bias else 0), len(weights)),
-            )
-            args.norms, args.norm_bias = (
-                block(np.asarray(norms.value), np.int32),
-                block(shifts, np.int32),
-            )
-            args.from_norm = multipliers(fixed_point.QuantizedMultiplier.of(scales * 2**12), 4)
-            args.least_variances = block(np.clip(10000 * scales, 1, 2**31 - 128), np.int32)
+            self._add_layer_norm(scales, norms, bias)
         if projection:
-            matrix, (fraction, places) = np.asarray(projection.value), map(int, cell.projected)
-            start = np.asarray(shift.value if shift else 0) - (cell.inner_zero + 128) * matrix.sum(
-                1, np.int64
-            )
-            args.projection, args.projection_bias = block(matrix, np.int8), block(start, np.int32)
-            args.projected, args.output_limit = (
-                Multiplier(fraction=fraction, shift=places),
-                cell.output_limit,
-            )
-            args.output_zero_point = storage_zero_point(hidden) - 128
+            self._add_projection(scales, projection, self.node.inputs[10])
+
+    def _pack(self, array: Array, dtype: type) -> Blob[Any]:
+        return self.store.pack(np.ascontiguousarray(array, dtype))
+
+    def _pack_multipliers(self, fractions_and_shifts: Any, count: int) -> Blob[Multiplier]:
+        pairs = np.empty(count, dtype_of(Multiplier))
+        pairs["fraction"], pairs["shift"] = fractions_and_shifts
+        return self.store.pack(pairs)
+
+    def _pack_bias(self, bias: Tensor | None, matrix: Array, zero_point: int) -> Blob[np.int32]:
+        """Pack a matrix's bias, less what its input's zero point adds to each row's sum."""
+        return self._pack(_value_or_zero(bias) - zero_point * matrix.sum(1, np.int64), np.int32)
+
+    def _gate_arguments(self, scales: Cell, bias: Tensor | None) -> FixedPointLstmArgs:
+        weights, recurrent = (np.asarray(tensor.value) for tensor in self.node.operands[1:3])
+        sigmoid, tanh, cell_tanh = (self._pack(table, np.int16) for table in scales.tables())
+        return FixedPointLstmArgs(
+            weights=self._pack(weights, np.int8),
+            recurrent=self._pack(recurrent, np.int8),
+            bias=self._pack_bias(bias, weights, storage_zero_point(self.x)),
+            recurrent_bias=self._pack_bias(None, recurrent, storage_zero_point(self.hidden)),
+            from_x=self._pack_multipliers(scales.from_x, len(weights)),
+            from_hidden=self._pack_multipliers(scales.from_hidden, len(weights)),
+            sigmoid=sigmoid,
+            tanh=tanh,
+            cell_tanh=cell_tanh,
+            to_hidden=_multiplier(scales.to_hidden),
+            cell_shift=30 + scales.cell_exponent,
+            cell_limit=scales.cell_limit,
+            hidden_zero_point=int(scales.inner_zero),
+            reverse=self.layer.reverse,
+            coupled=self.layer.coupled,
+        )
+
+    def _add_layer_norm(self, scales: Cell, norms: Tensor, bias: Tensor | None) -> None:
+        args, rows = self.args, self.node.operands[1].static_size(0)
+        args.norms = self._pack(np.asarray(norms.value), np.int32)
+        args.norm_bias = self._pack(np.broadcast_to(_value_or_zero(bias), rows), np.int32)
+        from_norm = fixed_point.QuantizedMultiplier.of(scales.norm_scales * 2**12)
+        args.from_norm = self._pack_multipliers(from_norm, 4)
+        least_variances = np.clip(10000 * scales.norm_scales, 1, 2**31 - 128)
+        args.least_variances = self._pack(least_variances, np.int32)
+
+    def _add_projection(self, scales: Cell, projection: Tensor, bias: Tensor | None) -> None:
+        args, matrix = self.args, np.asarray(projection.value)
+        args.projection = self._pack(matrix, np.int8)
+        args.projection_bias = self._pack_bias(bias, matrix, scales.inner_zero + 128)
+        args.projected = _multiplier(scales.projected)
+        args.output_limit = scales.output_limit
+        args.output_zero_point = storage_zero_point(self.hidden) - 128
 
     def plan(self, plan: Planner) -> None:
         x = plan.dense(plan.view(self.x))
@@ -154,11 +177,13 @@ class FixedPointLstmWorkload(Workload[IntegerLstm]):
         args = self.args.replace(
             hidden=hidden, cell=cell, features=features, units=units, outputs=hidden.shape[1]
         )
-        for start, count in spans(
-            plan, sequence.size * (features + units + 100), steps, args.reverse
-        ):
+        scratch = ScratchLayout()
+        args.gates_offset = scratch.add(4 * units, np.int16)
+        args.unprojected_offset = scratch.add(units, np.uint8)
+        cycles = sequence.size * (features + units + 100)
+        for start, count in time_spans(plan, cycles, steps, args.reverse):
             args.x = x.sliced(0, start, count)
             args.sequence = sequence.sliced(0, start, count)
             args.steps, args.batch = count, batch
             tiles = plan.tiles(args.sequence.size * 100, batch)
-            plan.step("fixed_point_lstm", args, tiles, 9 * units)
+            plan.step("fixed_point_lstm", args, tiles, scratch.size)

@@ -1,4 +1,8 @@
-"""Gathers and scatters. One way of addressing serves them all."""
+"""Runs gathers and scatters, and ReverseSequence as a gather.
+
+Every variant is reduced to one form of addressing: a loop nest over the indices, in which each
+index names a contiguous run of a table. So two kernels serve them all, and check each index.
+"""
 
 from collections.abc import Sequence
 from math import prod
@@ -18,13 +22,23 @@ from .movement import MovementWorkload
 
 _OUT_OF_RANGE = "an index is out of range"
 _BAD_INDEX = "the index {} is out of range"
+_COMBINING_OPS = {
+    Combine.REPLACE: None,
+    Combine.ADD: Op.ADD,
+    Combine.SUB: Op.SUB,
+    Combine.MUL: Op.MUL,
+    Combine.MAX: Op.MAX,
+    Combine.MIN: Op.MIN,
+    Combine.MEAN: Op.ADD,
+}
 
 
 class IndexedArgs(Struct):
-    """The loops run over the items, the indices and the table.
+    """A gather copies from the table to the items, and a scatter from the items to the table.
 
-    An index has `depth` numbers, for axes of the table with these lengths and strides. It names a
-    run of elements, which are adjacent in both the table and the items.
+    The loops' operands are the items, the indices and the table. An index has `depth` numbers, for
+    axes of the table with these lengths and strides. It names a run of elements, which are adjacent
+    in both the table and the items.
     """
 
     items: View
@@ -37,7 +51,7 @@ class IndexedArgs(Struct):
     run: int
     element_bytes: int
     wide_indices: bool
-    # For a scatter that combines:
+    # These serve a scatter that combines each update with what is there.
     op: Op | None = None
     type: Type | None = None
 
@@ -50,7 +64,7 @@ class ReversalArgs(Struct):
 
 
 class Addressing(NamedTuple):
-    """As in IndexedArgs. The three views have the loops' shape."""
+    """The fields mean what they do in IndexedArgs. The three views have the loops' shape."""
 
     items: View
     indices: View
@@ -64,10 +78,18 @@ class Addressing(NamedTuple):
         items, indices, table, lengths, strides, run = self
         sizes, layouts = merge_axes(items.shape, [items.strides, indices.strides, table.strides])
         return IndexedArgs(
-            items=items, indices=indices, table=table, loops=Loops.of(sizes, layouts, 2),
-            depth=len(lengths), lengths=lengths, strides=strides, run=run,
-            element_bytes=items.dtype.itemsize, wide_indices=indices.dtype == INT64, **fields,
-        )  # fmt: skip
+            items=items,
+            indices=indices,
+            table=table,
+            loops=Loops.of(sizes, layouts, 2),
+            depth=len(lengths),
+            lengths=lengths,
+            strides=strides,
+            run=run,
+            element_bytes=items.dtype.itemsize,
+            wide_indices=indices.dtype == INT64,
+            **fields,
+        )
 
 
 def _indices(plan: Planner, tensor: Tensor) -> View:
@@ -78,20 +100,27 @@ def _indices(plan: Planner, tensor: Tensor) -> View:
 def _by_slices(
     plan: Planner, table: View, items: View, indices: View, batch: int, axis: int, depth: int
 ) -> Addressing:
-    """The indices address `depth` axes from `axis` on, for each position of the first `batch`."""
+    """Address whole slices of the table, as Gather, GatherNd and ScatterNd do.
+
+    An index covers `depth` axes from `axis` on. The first `batch` axes have their own indices.
+    """
     table, indices, shape = plan.dense(table), plan.dense(indices), table.shape
     batches, outer, run = prod(shape[:batch]), prod(shape[batch:axis]), prod(shape[axis + depth :])
-    count = prod(items.shape[axis : len(items.shape) - len(shape) + axis + depth])
-    loops, whole = (batches, outer, count), prod(shape[axis:])
+    sliced_rank = len(shape) - axis - depth
+    count = prod(items.shape[axis : len(items.shape) - sliced_rank])
+    loops, table_stride = (batches, outer, count), prod(shape[axis:])
     return Addressing(
-        items.with_layout(loops, (outer * count * run, count * run, run)),
-        indices.with_layout(loops, (count * depth, 0, depth)),
-        table.with_layout(loops, (outer * whole, whole, 0)),
-        shape[axis : axis + depth], dense_strides(shape)[axis : axis + depth], run,
-    )  # fmt: skip
+        items=items.with_layout(loops, (outer * count * run, count * run, run)),
+        indices=indices.with_layout(loops, (count * depth, 0, depth)),
+        table=table.with_layout(loops, (outer * table_stride, table_stride, 0)),
+        lengths=shape[axis : axis + depth],
+        strides=dense_strides(shape)[axis : axis + depth],
+        run=run,
+    )
 
 
 def _by_elements(table: View, items: View, indices: View, axis: int) -> Addressing:
+    """Address single elements along one axis, as GatherElements and ScatterElements do."""
     axis %= len(table.shape)
     others = [at for at in range(len(table.shape)) if at != axis]
     require(all(items.shape[at] <= table.shape[at] for at in others), _OUT_OF_RANGE)
@@ -107,6 +136,7 @@ def _add_gather(plan: Planner, addressing: Addressing) -> None:
 
 
 def add_take(plan: Planner, x: View, axis: int, indices: View, batch: int = 0) -> View:
+    """Add a step that gathers slices of x along an axis, and return the result."""
     y = plan.new((*x.shape[:axis], *indices.shape[batch:], *x.shape[axis + 1 :]), x.dtype)
     _add_gather(plan, _by_slices(plan, x, y, indices, batch, axis, 1))
     return y
@@ -117,6 +147,7 @@ class GatherWorkload(MovementWorkload[layers.Gather]):
     def move(self, plan: Planner, x: View, shape: Sizes) -> View:
         axis, indices = self.layer.axis % len(x.shape), self.node.operands[1]
         known = plan.sized(indices).value
+        # A single known index needs only a view.
         if known is not None and known.size == 1 and -x.shape[axis] <= known.item() < x.shape[axis]:
             index = known.item() + x.shape[axis] * (known.item() < 0)
             return plan.reshape(x.sliced(axis, index, 1), shape)
@@ -153,10 +184,9 @@ class ReverseSequenceWorkload(MovementWorkload[indexing.ReverseSequence]):
         args = ReversalArgs(lengths=lengths, positions=positions, batch=batch, steps=steps)
         plan.step("reverse_positions", args, fault="the length {} is out of range")
         x, y, rank = plan.dense(x), plan.new(shape, x.dtype), max(axes) + 1
-        steps_by = dict(zip(axes, positions.strides, strict=True))
-        positions = positions.with_layout(
-            shape[:rank], tuple(steps_by.get(at, 0) for at in range(rank))
-        )
+        strides = dict(zip(axes, positions.strides, strict=True))
+        broadcast_strides = tuple(strides.get(axis, 0) for axis in range(rank))
+        positions = positions.with_layout(shape[:rank], broadcast_strides)
         table, items = (view.with_layout(shape[:rank], view.strides[:rank]) for view in (x, y))
         addressing = _by_elements(table, items, positions, axes[1])
         _add_gather(plan, addressing._replace(run=prod(shape[rank:])))
@@ -173,9 +203,11 @@ class ScatterWorkload(Workload[indexing.ScatterElements | indexing.ScatterNd]):
 
     def plan(self, plan: Planner) -> None:
         tensors, combine = self.node.operands[::2], self.layer.combine
-        plain = combine is Combine.REPLACE and not any(t.quantization for t in (*tensors, self.y))
-        x, items = map(plan.view if plain else plan.real, tensors)
-        dtype = x.dtype if plain else computing_type(x.dtype)
+        only_moves = combine is Combine.REPLACE and not any(
+            t.quantization for t in (*tensors, self.y)
+        )
+        x, items = map(plan.view if only_moves else plan.real, tensors)
+        dtype = x.dtype if only_moves else computing_type(x.dtype)
         y = self._scattered(plan, plan.cast(x, dtype), plan.cast(items, dtype))
         if combine is Combine.MEAN:
             one = plan.cast(plan.number(1, INT32), dtype)
@@ -194,17 +226,12 @@ class ScatterWorkload(Workload[indexing.ScatterElements | indexing.ScatterNd]):
             items = plan.dense(items)
             addressing = _by_slices(plan, y, items, indices, 0, 0, int(indices.shape[-1]))
         if items.size:
-            op = _OPS[layer.combine]
+            op = _COMBINING_OPS[layer.combine]
             op = {Op.ADD: Op.MAX, Op.MUL: Op.MIN}.get(op, op) if op and y.dtype.kind == "b" else op
             args = addressing.arguments(op=op, type=type_of(y.dtype))
-            # Updates of one place keep their order, so tiles take other places, or parts of a run.
+            # Updates of one element must keep their order. So the tiles split the table: by the
+            # outermost loop if that moves through it, or else by parts of each run.
             units = args.loops.sizes[0] if args.loops.strides[2][0] else addressing.run // 64
             tiles = plan.tiles(addressing.items.size * (3 + addressing.run * 0.3), units)
             plan.step("scatter", args, tiles, fault=_BAD_INDEX)
         return y
-
-
-_OPS = {
-    Combine.REPLACE: None, Combine.ADD: Op.ADD, Combine.SUB: Op.SUB, Combine.MUL: Op.MUL,
-    Combine.MAX: Op.MAX, Combine.MIN: Op.MIN, Combine.MEAN: Op.ADD,
-}  # fmt: skip

@@ -1,4 +1,8 @@
-"""Layers that move elements. Most only make a view, which is copied if a reader needs it dense."""
+"""Runs the layers that only move elements.
+
+Most add no step: they make a strided view of their input, which is copied only if a reader needs it
+dense. Concat and Bitcast copy.
+"""
 
 from typing import TypeVar
 
@@ -19,7 +23,7 @@ L = TypeVar("L", bound=Layer)
 
 @workload(*VIEWS)
 class MovementWorkload(Workload[L]):
-    """Between encodings, it moves real values."""
+    """Stored values move as they are, unless the encodings differ and real values must."""
 
     takes_empty = True
 
@@ -28,15 +32,17 @@ class MovementWorkload(Workload[L]):
         return stored_refusal(node) if keeps_encoding(node) else float_refusal(moved_tensors(node))
 
     def prepare(self) -> None:
-        self.to_storage = keeps_encoding(self.node)
+        self.moves_stored_values = keeps_encoding(self.node)
 
     def read(self, plan: Planner, tensor: Tensor) -> View:
-        return plan.view(tensor) if self.to_storage else plan.real(tensor)
+        """Return the tensor in the form in which this node moves it."""
+        return plan.view(tensor) if self.moves_stored_values else plan.real(tensor)
 
     def plan(self, plan: Planner) -> None:
         plan.store(self.y, self.move(plan, self.read(plan, self.x), plan.shape(self.y)))
 
     def move(self, plan: Planner, x: View, shape: Sizes) -> View:
+        """Return the moved view of x, with this shape. A subclass may add steps to make it."""
         given = given_inputs(self.node, plan.resolved)
         return plan.reshape(viewed(self.layer, given, x, shape), shape)
 
@@ -72,17 +78,17 @@ class ConcatWorkload(MovementWorkload[layers.Concat]):
 class BitcastWorkload(Workload[conversion.Bitcast]):
     @staticmethod
     def refusal(node: Node) -> str | None:
-        return next(
-            (type_refusal(t) for t in (*node.operands, node.output) if not is_movable(t)), None
-        )
+        refused = (t for t in (*node.operands, node.output) if not is_movable(t))
+        return next(map(type_refusal, refused), None)
 
     def plan(self, plan: Planner) -> None:
         x, shape, dtype = plan.view(self.x), plan.shape(self.y), self.y.dtype
-        y = plan.new(shape, dtype)  # which is aligned, as a part of x may not be
+        y = plan.new(shape, dtype)  # A new buffer is aligned, as a part of x may not be.
         target = y._replace(dtype=x.dtype, shape=x.shape, strides=dense_strides(x.shape))
         if (x.dtype == np.int8) == (dtype == np.int8):
             plan.copy(x, target)
         else:
+            # Only one side is int8, whose storage form has the top bit flipped.
             size = (x.size * x.dtype.itemsize,)
             source = plan.dense(x)._replace(dtype=np.dtype(np.uint8), shape=size, strides=(1,))
             plan.map("flip_sign", source, y, 0.03)

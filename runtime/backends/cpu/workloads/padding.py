@@ -1,4 +1,8 @@
-"""Padding."""
+"""Runs Pad, as copies between views of the input and the output.
+
+Borders that repeat the input are copied with a stride of 0, 1 or -1. Pads that are negative, or as
+wide as their axis, are gathered by a table of indices instead.
+"""
 
 import numpy as np
 
@@ -13,7 +17,7 @@ from .movement import MovementWorkload
 
 
 def add_padding(plan: Planner, x: View, pads: Sizes, fill: View) -> View:
-    """`pads` has each axis's one before and one after."""
+    """Return x padded with a constant. `pads` has each axis's count before, and then after."""
     shape = tuple(size + sum(pads[2 * at : 2 * at + 2]) for at, size in enumerate(x.shape))
     y = plan.new(shape, x.dtype)
     for source, target in padding_copies(x, y, pads):
@@ -32,16 +36,14 @@ class PadWorkload(MovementWorkload[layers.Pad]):
             return self._by_copies(plan, x, pairs, plan.new(shape, x.dtype))
         for axis, pair in enumerate(pairs):
             if any(pair):
-                plan.reserve(8 * (x.shape[axis] + shape[axis]))
-                size = shape[axis : axis + 1]
-                sources = plan.constant(
-                    INT64, size, padding_sources, self.layer, x.shape[axis], *pair
-                )
+                plan.reserve(INT64.itemsize * (x.shape[axis] + shape[axis]))
+                numbers = self.layer, x.shape[axis], *pair
+                sources = plan.constant(INT64, (shape[axis],), padding_sources, *numbers)
                 x = add_take(plan, x, axis, sources)
         return x
 
     def _by_copies(self, plan: Planner, x: View, pairs: list[tuple[int, int]], y: View) -> View:
-        """Each axis's borders repeat what is filled in already."""
+        """Fill in y an axis at a time, copying each border from what is there already."""
 
         def filled(first: int) -> View:
             part = y
@@ -66,7 +68,7 @@ class PadWorkload(MovementWorkload[layers.Pad]):
         if fill := self.node.input(2):
             view = plan.reshape(self.read(plan, fill), ())
             return view if view.dtype == dtype else plan.cast(view, dtype)
-        if not self.to_storage or not self.x.quantization:
+        if not self.moves_stored_values or not self.x.quantization:
             return plan.zero(dtype)
-        code = self.x.quantization.zero_point + sign_offset(self.x)
-        return plan.number(np.array(code).astype(dtype).item(), dtype)
+        zero_point = self.x.quantization.zero_point + sign_offset(self.x)
+        return plan.number(np.array(zero_point).astype(dtype).item(), dtype)

@@ -1,4 +1,9 @@
-"""Pooling."""
+"""Runs max, average and L2 pooling.
+
+The kernels take two spatial axes. Pooling is separable, so a window with more axes takes several
+passes. An average over the whole image is a reduction, and L2 pooling is built from an average of
+squares.
+"""
 
 from collections.abc import Sequence
 from math import prod
@@ -23,13 +28,14 @@ class PoolArgs(Struct):
     x: View
     y: View
     geometry: Geometry
-    # For an average: the padding that counts, above, below, to the left and to the right.
+    # An average counts this much padding above, below, to the left and to the right.
     counted: Annotated[Sequence[int], 4]
     low: float
     high: float
 
 
 def _on_bytes(node: Node) -> bool:
+    """Return whether the node can take maxima of the stored 8-bit values directly."""
     assert isinstance(node.layer, layers.Pool)
     x, y = node.operands[0], node.output
     plain = x.dtype in (np.int8, np.uint8) and not x.quantization and node.layer.clamp == UNBOUNDED
@@ -39,49 +45,49 @@ def _on_bytes(node: Node) -> bool:
 
 @workload(layers.Pool)
 class PoolWorkload(Workload[layers.Pool]):
-    """Two axes at a time, the last ones first."""
-
     @staticmethod
     def refusal(node: Node) -> str | None:
         return None if _on_bytes(node) else Workload.refusal(node)
 
     def plan(self, plan: Planner) -> None:
-        layer, shape, sizes = self.layer, plan.shape(self.y), plan.shape(self.x)[1:-1]
-        pads, is_root = layer.window.pads(sizes, layer.kernel), layer.pooling is Pooling.L2
-        clamp, spatial = UNBOUNDED if is_root else layer.clamp, list(range(1, len(shape) - 1))
-        whole = same_sizes(sizes, layer.kernel) and not np.any(pads) and prod(shape[1:-1]) == 1
-        is_mean = whole and layer.pooling is not Pooling.MAX and clamp == UNBOUNDED
-        if is_mean and not is_root and is_dequantized_on_read(self.x):
+        layer, shape = self.layer, plan.shape(self.y)
+        sizes, spatial = plan.shape(self.x)[1:-1], list(range(1, len(shape) - 1))
+        pads, is_l2 = layer.window.pads(sizes, layer.kernel), layer.pooling is Pooling.L2
+        clamp = UNBOUNDED if is_l2 else layer.clamp
+        is_global = same_sizes(sizes, layer.kernel) and not np.any(pads) and prod(shape[1:-1]) == 1
+        is_mean = is_global and layer.pooling is not Pooling.MAX and clamp == UNBOUNDED
+        if is_mean and not is_l2 and is_dequantized_on_read(self.x):
             plan.store(self.y, add_byte_reduce(plan, Reduction.MEAN, self.x, spatial, shape))
             return
         x = plan.view(self.x) if _on_bytes(self.node) else plan.real(self.x)
-        if is_root:
+        if is_l2:
             x = apply(plan, layers.Unary(Function.SQUARE), x)
         if is_mean:
             x = add_reduce(plan, Reduction.MEAN, x, spatial, shape)
-        elif (
-            len(sizes) == 3
-            and not x.is_dense
-            and (planes := x.transposed((0, 4, 1, 2, 3))).is_dense
-        ):
-            # Channels-first rows fill the vectors as well, and then there is less to transpose.
-            x = self._pool(plan, planes, 2, slice(0, 2), pads, UNBOUNDED).transposed(
-                (0, 2, 3, 4, 1)
-            )
-            x = self._pool(plan, plan.dense(x), 3, slice(2, 3), pads, clamp)
         else:
-            for end in range(len(sizes), 0, -2):
-                axes = slice(max(end - 2, 0), end)
-                bounds = UNBOUNDED if end > 2 else clamp
-                x = self._pool(plan, plan.dense(x), axes.start + 1, axes, pads, bounds)
-        if is_root:
+            x = self._pool_every_axis(plan, x, pads, clamp)
+        if is_l2:
             x = biased(plan, apply(plan, layers.Unary(Function.SQRT), x), None, layer.clamp)
         plan.store(self.y, x)
+
+    def _pool_every_axis(self, plan: Planner, x: View, pads: layers.Pads, clamp: Bounds) -> View:
+        """Pool two axes at a time, the last ones first, and clamp in the final pass."""
+        rank = len(x.shape) - 2
+        if rank == 3 and not x.is_dense and (planes := x.transposed((0, 4, 1, 2, 3))).is_dense:
+            # Channels-first rows fill the vectors as well, and then there is less to transpose.
+            planes = self._pool(plan, planes, 2, slice(0, 2), pads, UNBOUNDED)
+            x = plan.dense(planes.transposed((0, 2, 3, 4, 1)))
+            return self._pool(plan, x, 3, slice(2, 3), pads, clamp)
+        for end in range(rank, 0, -2):
+            axes = slice(max(end - 2, 0), end)
+            bounds = UNBOUNDED if end > 2 else clamp
+            x = self._pool(plan, plan.dense(x), axes.start + 1, axes, pads, bounds)
+        return x
 
     def _pool(
         self, plan: Planner, x: View, first: int, axes: slice, pads: layers.Pads, clamp: Bounds
     ) -> View:
-        """Over these of the window's axes, which x has from `first` on."""
+        """Add a step for one or two of the window's axes, which x has from axis `first` on."""
         layer, window, positions = self.layer, self.layer.window, plan.shape(self.y)[1:-1][axes]
         end = first + len(positions)
         before, sizes, after = x.shape[:first], x.shape[first:end], x.shape[end:]
@@ -91,10 +97,13 @@ class PoolWorkload(Workload[layers.Pool]):
             return (1, *sizes)[-2:]
 
         geometry = Geometry.of(
-            (prod(before), *pair(sizes), prod(after)), (0, *pair(positions)),
-            pair(layer.kernel[axes]), pair(window.strides[axes]), pair(window.dilations[axes]),
-            (pads[0][0], pads[1][0]),
-        )  # fmt: skip
+            image=(prod(before), *pair(sizes), prod(after)),
+            output=(0, *pair(positions)),
+            kernel=pair(layer.kernel[axes]),
+            strides=pair(window.strides[axes]),
+            dilations=pair(window.dilations[axes]),
+            pads=(pads[0][0], pads[1][0]),
+        )
         kernel = "max_pool_floats" if layer.pooling is Pooling.MAX else "average_pool"
         if x.dtype.itemsize == 1:
             kernel = "max_pool_bytes"
@@ -103,7 +112,7 @@ class PoolWorkload(Workload[layers.Pool]):
             low, high = clamp  # type: ignore[assignment]
         counted = [*pads[0], *pads[1]] if layer.count_padding else []
         args = PoolArgs(x=x, y=y, geometry=geometry, counted=counted, low=low, high=high)
-        pixel_bytes = maximum(prod(after) * x.dtype.itemsize, 64)  # a load takes a whole vector
+        pixel_bytes = maximum(prod(after) * x.dtype.itemsize, 64)  # A load takes a whole vector.
         cycles = geometry.pixels * prod(layer.kernel[axes]) * pixel_bytes / 40
         plan.step(kernel, args, plan.tiles(cycles, geometry.batch * geometry.out_height))
         return y

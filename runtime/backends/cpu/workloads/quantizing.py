@@ -1,4 +1,8 @@
-"""Dynamic quantization as a layer of its own."""
+"""Runs a DynamicQuantize that no product has absorbed.
+
+It adds the same steps as a dynamically quantized product does for its input. The scale and the zero
+point are then views of the record that those steps write.
+"""
 
 from ....network import FLOAT32, INT32, Node, layers
 from ..arguments.storage import float_refusal
@@ -14,8 +18,8 @@ class DynamicQuantizeWorkload(Workload[layers.DynamicQuantize]):
         return float_refusal(node.inputs)
 
     def plan(self, plan: Planner) -> None:
-        codes, row = add_codes(plan, plan.real(self.x), by_row=False)
-        scale = row._replace(dtype=FLOAT32, shape=(), strides=())
+        quantized, record = add_codes(plan, plan.real(self.x), by_row=False)
+        scale = record._replace(dtype=FLOAT32, shape=(), strides=())
         zero_point = scale._replace(dtype=INT32, base=FLOAT32.itemsize)
-        for tensor, view in zip(self.node.outputs, (codes, scale, zero_point), strict=True):
+        for tensor, view in zip(self.node.outputs, (quantized, scale, zero_point), strict=True):
             plan.store(tensor, view)

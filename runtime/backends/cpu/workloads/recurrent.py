@@ -1,4 +1,9 @@
-"""RNN, GRU and LSTM cells."""
+"""Runs RNN, GRU and LSTM layers in float32.
+
+The input's share of the gates does not depend on the state, so one GEMM computes it for all time
+steps. The kernel then loops over time, multiplying the hidden state by packed recurrent weights.
+Threads split the batch, and so never wait for each other between time steps.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -9,6 +14,7 @@ import numpy as np
 from ....network import FLOAT32, INT64, DType, Node, Tensor, layers
 from ....network.tape import recorded
 from ...views import View
+from ..arguments.scratch import ScratchLayout
 from ..arguments.storage import float_refusal
 from ..arguments.structs import Activation, Struct
 from ..formats import packing
@@ -18,7 +24,7 @@ from .matrix import Matrix, matrix_of, panel_width
 
 
 class Weights(Struct):
-    """As Panels, in a constant or in a run's memory."""
+    """These are float32 panels, as in `Panels`, that may lie in a constant or in the arena."""
 
     data: View
     depth: int
@@ -31,29 +37,28 @@ class PackArgs(Struct):
     target: Weights
 
 
-class Vector(Struct):
-    """An input that may be missing."""
-
+class OptionalVector(Struct):
     is_given: bool = False
     data: View | None = None
 
 
 class RecurrentArgs(Struct):
-    """`fed` is the input's share of every gate, as [steps, batch, gates * units], from the step
-    `first` on. The last states hold the first ones when the kernel starts.
+    """The kernel runs `steps` time steps from `first` on, and updates the states in place.
+
+    `input_gates` is the input's share of every gate, as [time, batch, gates * units].
     """
 
-    fed: View
+    input_gates: View
     sequence: View
     hidden: View
     cell: View
-    lengths: Vector
+    lengths: OptionalVector
     weights: Weights
-    second: Weights | None  # a GRU's for its candidate, or an LSTM's projection
-    second_bias: Vector
-    peepholes: Vector
-    norms: Vector
-    norm_bias: Vector
+    second: Weights | None  # These serve a GRU's candidate, or an LSTM's projection.
+    second_bias: OptionalVector
+    peepholes: OptionalVector
+    norms: OptionalVector
+    norm_bias: OptionalVector
     activations: Annotated[Sequence[Activation], 3]
     first: int
     steps: int
@@ -61,24 +66,30 @@ class RecurrentArgs(Struct):
     units: int
     outputs: int
     reverse: bool
-    is_plain: bool = (
-        False  # an LSTM with the usual activations, whose gates are nothing but their sums
-    )
+    # A plain LSTM has the usual activations, and no peepholes, norms, coupling or gate clip.
+    is_plain: bool = False
     reset_after: bool = False
     coupled: bool = False
     gate_clip: float
     cell_clip: float = 0
     projection_clip: float = 0
+    # These are the offsets of the arrays in scratch.
+    gates_offset: int = 0
+    unprojected_offset: int = 0
 
 
 @recorded
-def _power_of_two(count: int) -> int:
+def _round_down_to_power_of_two(count: int) -> int:
     return 1 << count.bit_length() - 1
 
 
-def spans(plan: Planner, cycles: float, steps: int, reverse: bool) -> list[tuple[int, int]]:
-    """Starts and counts. A long sequence takes several of the plan's steps, to be interrupted."""
-    count = int(_power_of_two(plan.slices(cycles, steps)))
+def time_spans(plan: Planner, cycles: float, steps: int, reverse: bool) -> list[tuple[int, int]]:
+    """Return the start and the length of each span of a sequence, in running order.
+
+    A long sequence takes several of the plan's steps, so that Ctrl-C is heard between them. Their
+    number is a power of two, so that one template serves many lengths.
+    """
+    count = int(_round_down_to_power_of_two(plan.slices(cycles, steps)))
     ends = [steps * at // count for at in range(count + 1)]
     return [(start, end - start) for start, end in pairwise(ends)][:: -1 if reverse else 1]
 
@@ -94,41 +105,44 @@ class RecurrentWorkload(Workload[Any]):
     def prepare(self) -> None:
         node = self.node
         self.norms, self.projection = node.input(8), node.input(9)
-        self.fed_by = list(filter(None, [node.inputs[1], None if self.norms else node.input(3)]))
-        inputs = [
-            t if t.value is not None else computed(FLOAT32, 2 - i)
-            for i, t in enumerate(self.fed_by)
+        # With layer normalization, the bias is added after it instead.
+        bias = None if self.norms else node.input(3)
+        self.input_parameters = list(filter(None, [node.inputs[1], bias]))
+        parameters = [
+            tensor if tensor.value is not None else computed(FLOAT32, rank)
+            for tensor, rank in zip(self.input_parameters, (2, 1), strict=False)
         ]
-        self.feed = self.inner(layers.FullyConnected(), computed(FLOAT32, 3), *inputs)
+        self.input_gemm = self.inner(layers.FullyConnected(), computed(FLOAT32, 3), *parameters)
         for tensor in filter(None, (node.inputs[2], self.projection)):
             if tensor.value is not None and tensor.value.size:
                 self._packed(tensor)
 
-    def _row_spans(self, tensor: Tensor, rows: int) -> list[tuple[int, int]]:
-        """A GRU multiplies for its candidate after the other gates."""
+    def _row_ranges(self, tensor: Tensor, rows: int) -> list[tuple[int, int]]:
+        """Return the start and the count of the rows that each GEMM with this matrix takes.
+
+        A GRU's candidate has its own, since it needs the reset gate.
+        """
         split = isinstance(self.layer, layers.Gru) and tensor is self.node.inputs[2]
         return [(0, rows // 3 * 2), (rows // 3 * 2, rows // 3)] if split else [(0, rows)]
 
     def _packed(self, tensor: Tensor) -> list[Weights]:
         def pack() -> list[Weights]:
             values, found = np.asarray(tensor.real_value(), FLOAT32), []
-            for start, count in self._row_spans(tensor, len(values)):
-                data, columns, vectors = packing.pack_floats(
-                    values[start : start + count], self.machine
-                )
-                view = view_of(self.store.pack(data))
-                found.append(
-                    Weights(data=view, depth=values.shape[1], columns=columns, vectors=vectors)
-                )
+            for start, count in self._row_ranges(tensor, len(values)):
+                rows = values[start : start + count]
+                data, columns, vectors = packing.pack_floats(rows, self.machine)
+                view, depth = view_of(self.store.pack(data)), values.shape[1]
+                found.append(Weights(data=view, depth=depth, columns=columns, vectors=vectors))
             return found
 
         return self.store.derive(tensor, (self.layer.kind, self.machine.isa), pack)
 
     def _weights(self, plan: Planner, tensor: Tensor) -> list[Weights]:
+        """Return the matrix as panels, with steps to pack it in each run unless it is constant."""
         if tensor.value is not None:
             return self._packed(tensor)
         x, found = plan.dense(plan.real(tensor)), []
-        for start, count in self._row_spans(tensor, x.shape[0]):
+        for start, count in self._row_ranges(tensor, x.shape[0]):
             depth, vectors = x.shape[1], panel_width(count, self.machine)
             data = plan.new((depth * packing.round_up(count, self.machine.lanes),))
             found.append(Weights(data=data, depth=depth, columns=count, vectors=vectors))
@@ -138,38 +152,48 @@ class RecurrentWorkload(Workload[Any]):
 
     def plan(self, plan: Planner) -> None:
         node, layer = self.node, self.layer
-        given = [
-            plan.real(tensor)
-            for tensor in (self.x, *self.fed_by)
-            if tensor is self.x or tensor.value is None
-        ]
-        fed = plan.dense(self.feed.applied(plan, *given))
+        tensors = [self.x, *(tensor for tensor in self.input_parameters if tensor.value is None)]
+        input_gates = plan.dense(self.input_gemm.applied(plan, *map(plan.real, tensors)))
         sequence, *states = results = [plan.new(plan.shape(tensor)) for tensor in node.outputs]
-        for state, first in zip(states, (node.input(4), node.input(6)), strict=False):
-            plan.copy(plan.real(first) if first else plan.zero(FLOAT32), state)
+        for state, initial in zip(states, (node.input(4), node.input(6)), strict=False):
+            plan.copy(plan.real(initial) if initial else plan.zero(FLOAT32), state)
         matrices = filter(None, (node.inputs[2], self.projection))
         weights = [part for tensor in matrices for part in self._weights(plan, tensor)]
         steps, batch, outputs = sequence.shape
         args = RecurrentArgs(
-            fed=fed, sequence=sequence, hidden=states[0], cell=states[-1], weights=weights[0],
-            second=weights[1] if weights[1:] else None, first=0, steps=steps, batch=batch,
-            units=fed.shape[-1] // layer.gates, outputs=outputs, reverse=layer.reverse,
-            gate_clip=layer.gate_clip, **self._options(plan),
-        )  # fmt: skip
-        for start, count in spans(plan, fed.size * outputs / 4, steps, layer.reverse):
-            tiles = plan.tiles(count * batch * fed.shape[-1] * outputs / 24, batch // 4)
-            scratch = 4 * batch * (5 * args.units + outputs)
-            plan.step(layer.kind.lower(), args.replace(first=start, steps=count), tiles, scratch)
+            input_gates=input_gates,
+            sequence=sequence,
+            hidden=states[0],
+            cell=states[-1],
+            weights=weights[0],
+            second=weights[1] if weights[1:] else None,
+            first=0,
+            steps=steps,
+            batch=batch,
+            units=input_gates.shape[-1] // layer.gates,
+            outputs=outputs,
+            reverse=layer.reverse,
+            gate_clip=layer.gate_clip,
+            **self._options(plan),
+        )
+        scratch, gate_columns = ScratchLayout(), input_gates.shape[-1]
+        args.gates_offset = scratch.add(batch * gate_columns, FLOAT32)
+        args.unprojected_offset = scratch.add(batch * args.units, FLOAT32)
+        for start, count in time_spans(plan, input_gates.size * outputs / 4, steps, layer.reverse):
+            tiles = plan.tiles(count * batch * gate_columns * outputs / 24, batch // 4)
+            span = args.replace(first=start, steps=count)
+            plan.step(layer.kind.lower(), span, tiles, scratch.size)
         for tensor, view in zip(node.outputs, results, strict=True):
             plan.store(tensor, view)
 
     def _options(self, plan: Planner) -> dict[str, Any]:
+        """Return the fields of RecurrentArgs that depend on the kind of cell."""
         node, layer = self.node, self.layer
 
-        def vector(index: int, dtype: DType = FLOAT32) -> Vector:
+        def vector(index: int, dtype: DType = FLOAT32) -> OptionalVector:
             tensor = node.input(index)
             view = plan.dense(plan.cast(plan.real(tensor), dtype)) if tensor else None
-            return Vector(is_given=bool(view), data=view)
+            return OptionalVector(is_given=bool(view), data=view)
 
         functions = (layer.activation,) if isinstance(layer, layers.Rnn) else layer.activations
         options = {"activations": list(map(Activation.of, functions)), "lengths": vector(5, INT64)}

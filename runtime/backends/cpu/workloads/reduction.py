@@ -1,4 +1,8 @@
-"""Reductions and softmax."""
+"""Runs reductions, cumulative sums and products, and softmax.
+
+Each kernel works along the middle axis of a dense [outer, length, inner] array. Adjacent axes merge
+into that form as they are, and any others are first transposed to the end.
+"""
 
 from math import prod
 from typing import Any
@@ -21,7 +25,7 @@ _ON_BOOLEANS = {Reduction.PRODUCT: Reduction.MIN, Reduction.MIN: Reduction.MIN}
 
 
 class AxisArgs(Struct):
-    """Along the middle axis of [outer, length, inner]."""
+    """The kernel works along the middle axis of x, which is [outer, length, inner]."""
 
     x: View
     y: View
@@ -29,31 +33,33 @@ class AxisArgs(Struct):
     length: int
     inner: int
     reduction: Reduction | None = None
-    beta: float = 0  # of a softmax
-    log: bool = False  # log-softmax
+    # These serve a softmax.
+    beta: float = 0
+    log: bool = False
     type: Type | None = None
-    # Of quantized bytes:
+    # These serve a quantized 8-bit input.
     scale: float = 0
     zero_point: int = 0
-    # Of a running sum or product:
+    # These serve a cumulative sum or product.
     exclusive: bool = False
     reverse: bool = False
 
 
 def mixed_axes(plan: Planner, node: Node) -> list[int]:
+    """Return the axes along which the node combines elements, in this plan."""
     return list(map(int, node.layer.mixed_axes(given_inputs(node, plan.resolved))))
 
 
 def moved_last(plan: Planner, x: View, axes: list[int]) -> tuple[View, list[int]]:
-    """A dense view with these axes last, and the order that puts them back."""
+    """Return a dense view with these axes last, and the permutation that puts them back."""
     order = [axis for axis in range(len(x.shape)) if axis not in axes] + axes
     return plan.dense(x.transposed(order)), [order.index(axis) for axis in range(len(order))]
 
 
-def _along(
+def _add_axis_step(
     plan: Planner, kernel: str, x: View, axes: list[int], y: View, cost: float, **fields: Any
 ) -> View:
-    """A step over x as [outer, the axes, inner]."""
+    """Add a step that sees x as [outer, these axes, inner], and return y."""
     first = axes[0] if axes else len(x.shape)
     if axes != list(range(first, first + len(axes))):
         x, first = moved_last(plan, x, axes)[0], len(x.shape) - len(axes)
@@ -65,20 +71,23 @@ def _along(
 
 
 def add_reduce(plan: Planner, reduction: Reduction, x: View, axes: list[int], shape: Sizes) -> View:
-    """x has one of the computing types."""
+    """Add a step that reduces x, whose dtype is a `computing_type`, and return the result."""
     kernel, y = "reduce" if x.dtype == FLOAT32 else "reduce_any", plan.new(shape, x.dtype)
-    return _along(plan, kernel, x, axes, y, 0.12, reduction=reduction, type=type_of(x.dtype))
+    return _add_axis_step(
+        plan, kernel, x, axes, y, 0.12, reduction=reduction, type=type_of(x.dtype)
+    )
 
 
 def add_byte_reduce(
     plan: Planner, reduction: Reduction, x: Tensor, axes: list[int], shape: Sizes
 ) -> View:
-    """From quantized bytes to float32."""
+    """Add a step that reduces a quantized 8-bit tensor, and return the float32 result."""
     assert x.quantization is not None
-    return _along(
-        plan, "reduce_bytes", plan.view(x), axes, plan.new(shape), 0.15,
-        reduction=reduction, scale=x.quantization.scale, zero_point=storage_zero_point(x),
-    )  # fmt: skip
+    view, y = plan.view(x), plan.new(shape)
+    dequantizing = {"scale": x.quantization.scale, "zero_point": storage_zero_point(x)}
+    return _add_axis_step(
+        plan, "reduce_bytes", view, axes, y, 0.15, reduction=reduction, **dequantizing
+    )
 
 
 @workload(layers.Reduce)
@@ -119,11 +128,14 @@ class CumulativeWorkload(Workload[indexing.Cumulative]):
         x, layer = plan.real(self.x), self.layer
         x = plan.cast(x, computing_type(x.dtype))
         axis = axis_of(int(plan.sized(self.node.operands[1]).integer), len(x.shape))
-        y = _along(
-            plan, "accumulate", x, [axis], plan.new(x.shape, x.dtype), 1, type=type_of(x.dtype),
-            reduction=Reduction.PRODUCT if layer.product else Reduction.SUM,
-            exclusive=layer.exclusive, reverse=layer.reverse,
-        )  # fmt: skip
+        y = plan.new(x.shape, x.dtype)
+        fields = {
+            "type": type_of(x.dtype),
+            "reduction": Reduction.PRODUCT if layer.product else Reduction.SUM,
+            "exclusive": layer.exclusive,
+            "reverse": layer.reverse,
+        }
+        _add_axis_step(plan, "accumulate", x, [axis], y, 1, **fields)
         plan.store(self.y, y)
 
 
@@ -131,9 +143,10 @@ class CumulativeWorkload(Workload[indexing.Cumulative]):
 class SoftmaxWorkload(Workload[layers.Softmax]):
     def plan(self, plan: Planner) -> None:
         x, beta = plan.real(self.x), self.layer.beta
-        if not beta > 0:  # the kernel subtracts the largest before it scales
+        # The kernel subtracts the maximum before it scales, which suits only a positive beta.
+        if not beta > 0:
             x, beta = apply(plan, layers.Unary(Function.LINEAR, beta, -0.0), x), 1
         x, back = moved_last(plan, x, mixed_axes(plan, self.node))
         y = plan.new(x.shape)
-        _along(plan, "softmax", x, [len(back) - 1], y, 0.6, beta=beta, log=self.layer.log)
+        _add_axis_step(plan, "softmax", x, [len(back) - 1], y, 0.6, beta=beta, log=self.layer.log)
         plan.store(self.y, y.transposed(back))

@@ -1,4 +1,8 @@
-"""Rotary embeddings, as a step for each half of the pairs."""
+"""Runs fused rotary position embeddings.
+
+The first and the second features of the pairs each take one step, which writes straight into its
+part of the output. So the body's concatenation costs nothing.
+"""
 
 from ....network.layers import Concat, Op, fused
 from ...movement import parts_of
@@ -10,7 +14,7 @@ from .base import Workload, workload
 @workload(fused.RotaryEmbedding)
 class RotaryEmbeddingWorkload(Workload[fused.RotaryEmbedding]):
     def suits(self, plan: Planner) -> bool:
-        """Each part of the join must be a part of the result, which nothing has broadcast."""
+        """Return whether the concatenation has the result's shape, so that it is not broadcast."""
         layer = self.layer
         return not layer.whole or plan.shape(layer.join.output) == plan.shape(self.y)
 
@@ -20,18 +24,18 @@ class RotaryEmbeddingWorkload(Workload[fused.RotaryEmbedding]):
         axis, shapes = layer.join.layer.axis, list(map(plan.shape, layer.join.operands))
         targets = parts_of(y, axis, shapes)
         a, b, cos, sin = map(plan.view, (layer.a, layer.b, layer.cosines, layer.sines))
-        for half, (op, own, other) in enumerate([(Op.SUB, a, b), (Op.ADD, b, a)]):
+        for half, (op, features, partners) in enumerate([(Op.SUB, a, b), (Op.ADD, b, a)]):
             target = targets[half]
             if layer.whole:
                 full = (view.broadcast(y.shape) for view in (plan.view(layer.whole), cos, sin))
                 x, c, s = (parts_of(view, axis, shapes)[half] for view in full)
-                _rotate(plan, op, target, x, c, other, s)
-            elif seen := target.reshaped(plan.shape(layer.turned[half])):
-                _rotate(plan, op, seen, own, cos, other, sin)
+                _rotate(plan, op, target, x, c, partners, s)
+            elif reshaped := target.reshaped(plan.shape(layer.turned[half])):
+                _rotate(plan, op, reshaped, features, cos, partners, sin)
             else:
-                turned = plan.new(plan.shape(layer.turned[half]))
-                _rotate(plan, op, turned, own, cos, other, sin)
-                plan.copy(plan.reshape(turned, target.shape), target)
+                rotated = plan.new(plan.shape(layer.turned[half]))
+                _rotate(plan, op, rotated, features, cos, partners, sin)
+                plan.copy(plan.reshape(rotated, target.shape), target)
         for part, target in zip(layer.join.operands[2:], targets[2:], strict=True):
             plan.copy(plan.view(part), target)
 

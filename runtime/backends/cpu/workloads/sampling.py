@@ -1,4 +1,8 @@
-"""Layers that read an image at chosen places."""
+"""Runs GridSample, RoiAlign, MaxRoiPool and the indices of a max pool.
+
+All read a channels-last image at positions that the data decides. So the kernels compute a position
+once, and vectorize over its channels.
+"""
 
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -21,14 +25,16 @@ _TAPS = {Interpolation.NEAREST: 1, Interpolation.LINEAR: 2, Interpolation.CUBIC:
 _TOO_MANY_AXES = f"it takes at most {MAX_SPATIAL_AXES} spatial axes"
 
 
-class Beyond(Enum):
+class GridPadding(Enum):
+    """This mirrors `sampling.Outside` by name, numbered for the kernel."""
+
     ZEROS = auto()
     BORDER = auto()
     REFLECTION = auto()
 
 
 class GridArgs(Struct):
-    """Only the channels of x are adjacent. Its strides are the batch's, then each axis's."""
+    """The channels of x are contiguous. `strides` has its batch's, and each spatial axis's."""
 
     x: View
     grid: View
@@ -39,8 +45,8 @@ class GridArgs(Struct):
     rank: int
     sizes: Annotated[Sequence[int], MAX_SPATIAL_AXES]
     strides: Annotated[Sequence[int], 4]
-    taps: int  # along each axis
-    beyond: Beyond
+    taps: int  # The interpolation reads this many pixels along each axis.
+    padding: GridPadding
     align_corners: bool
 
 
@@ -59,7 +65,7 @@ class RegionArgs(Struct):
 
 
 class PoolIndicesArgs(Struct):
-    """Missing spatial axes come first, with a size of 1."""
+    """With fewer than three spatial axes, the missing ones come first and have a size of 1."""
 
     x: View
     y: View
@@ -88,11 +94,19 @@ class GridSampleWorkload(Workload[sampling.GridSample]):
         x = x if x.strides[-1] == 1 or x.shape[-1] == 1 else plan.dense(x)
         y, layer, rank = plan.new(plan.shape(self.y)), self.layer, len(x.shape) - 2
         args = GridArgs(
-            x=x, grid=plan.dense(grid), y=y, batch=y.shape[0], positions=prod(y.shape[1:-1]),
-            channels=y.shape[-1], rank=rank, sizes=x.shape[1:-1], strides=x.strides[:-1],
-            taps=_TAPS[layer.interpolation], beyond=Beyond[layer.outside.name],
+            x=x,
+            grid=plan.dense(grid),
+            y=y,
+            batch=y.shape[0],
+            positions=prod(y.shape[1:-1]),
+            channels=y.shape[-1],
+            rank=rank,
+            sizes=x.shape[1:-1],
+            strides=x.strides[:-1],
+            taps=_TAPS[layer.interpolation],
+            padding=GridPadding[layer.outside.name],
             align_corners=layer.align_corners,
-        )  # fmt: skip
+        )
         count = args.batch * args.positions
         cycles = count * args.taps**rank * (8 + args.channels / 8)
         plan.step("grid_sample", args, plan.tiles(cycles, count))
@@ -108,12 +122,19 @@ class RegionPoolWorkload(Workload[sampling.RegionPool]):
     def plan(self, plan: Planner) -> None:
         x, regions, batches = map(plan.real, self.node.operands)
         y, layer, kernel = plan.new(plan.shape(self.y)), self.layer, "roi_max_pool"
+        # A gather from 0, 1, 2... checks each batch index, and wraps the negative ones.
         items = plan.constant(INT64, x.shape[:1], np.arange, 0, x.shape[0], 1, INT64)
         batches = add_take(plan, items, 0, plan.cast(batches, INT64))
         args = RegionArgs(
-            x=plan.dense(x), regions=plan.dense(regions), y=y, image=x.shape, bins=layer.size,
-            batches=batches, count=y.shape[0], scale=layer.scale,
-        )  # fmt: skip
+            x=plan.dense(x),
+            regions=plan.dense(regions),
+            y=y,
+            image=x.shape,
+            bins=layer.size,
+            batches=batches,
+            count=y.shape[0],
+            scale=layer.scale,
+        )
         if isinstance(layer, sampling.RoiAlign):
             largest, kernel = layer.pooling is layers.Pooling.MAX, "roi_align"
             args = args.replace(samples=layer.samples, largest=largest, half_pixel=layer.half_pixel)
@@ -129,25 +150,28 @@ class PoolIndicesWorkload(Workload[sampling.PoolIndices]):
         assert isinstance(node.layer, sampling.PoolIndices)
         if len(node.layer.kernel) > MAX_SPATIAL_AXES:
             return _TOO_MANY_AXES
-        return (
-            None
-            if node.operands[0].dtype.name in ("int8", "uint8")
-            else float_refusal(node.operands)
-        )
+        is_8_bit = node.operands[0].dtype.name in ("int8", "uint8")
+        return None if is_8_bit else float_refusal(node.operands)
 
     def plan(self, plan: Planner) -> None:
         layer, x = self.layer, plan.dense(plan.cast(plan.real(self.x), FLOAT32))
         y, window = plan.new(plan.shape(self.y), INT64), layer.window
-        ones, pads = (
-            (1,) * (MAX_SPATIAL_AXES - len(layer.kernel)),
-            window.pads(x.shape[1:-1], layer.kernel),
-        )
+        ones = (1,) * (MAX_SPATIAL_AXES - len(layer.kernel))
+        pads = window.pads(x.shape[1:-1], layer.kernel)
         args = PoolIndicesArgs(
-            x=x, y=y, batch=x.shape[0], channels=x.shape[-1], sizes=ones + x.shape[1:-1],
-            positions=ones + y.shape[1:-1], kernel=ones + layer.kernel,
-            strides=ones + window.strides, dilations=ones + window.dilations,
-            pads=[0] * len(ones) + [before for before, _ in pads], column_major=layer.column_major,
-        )  # fmt: skip
+            x=x,
+            y=y,
+            batch=x.shape[0],
+            channels=x.shape[-1],
+            sizes=ones + x.shape[1:-1],
+            positions=ones + y.shape[1:-1],
+            kernel=ones + layer.kernel,
+            strides=ones + window.strides,
+            dilations=ones + window.dilations,
+            pads=[0] * len(ones) + [before for before, _ in pads],
+            column_major=layer.column_major,
+        )
         tiles = plan.tiles(y.size * prod(layer.kernel) * 2, prod(y.shape[:-1]))
-        plan.step("pool_indices", args, tiles, 4 * x.shape[-1])
+        maxima_bytes = x.shape[-1] * FLOAT32.itemsize  # The kernel keeps one for each channel.
+        plan.step("pool_indices", args, tiles, maxima_bytes)
         plan.store(self.y, y)

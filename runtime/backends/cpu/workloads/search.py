@@ -1,8 +1,13 @@
-"""Layers that find elements: the largest, the distinct ones, and those that are not zero."""
+"""Runs ArgMax, ArgMin, TopK, Unique and NonZero.
+
+Narrow dtypes are widened first, so the kernels compare only elements of 4 and 8 bytes. The outputs
+of Unique and NonZero have sizes that depend on the data: they get room for the worst case, and the
+kernel reports how much it filled.
+"""
 
 from collections.abc import Sequence
 from math import prod
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Final, TypeVar
 
 import numpy as np
 
@@ -10,6 +15,7 @@ from ....network import BOOL, INT64, DType, Layer, Node, layers, require
 from ....network.layers import indexing
 from ...views import View
 from ..arguments.elementwise_program import computing_type
+from ..arguments.scratch import ScratchLayout
 from ..arguments.storage import value_refusal
 from ..arguments.structs import MAX_RANK, Struct, Type, type_of
 from ..planning.planner import Planner
@@ -18,9 +24,15 @@ from .reduction import mixed_axes, moved_last
 
 L = TypeVar("L", bound=Layer)
 
+# TopK and Unique sort pairs of a 64-bit key and a 64-bit index.
+SORT_ENTRY_BYTES: Final = 16
+
 
 class SearchArgs(Struct):
-    """Along the middle axis of [outer, length, inner]. Indices are int64."""
+    """The kernel searches the middle axis of x, which is [outer, length, inner].
+
+    The indices that it writes are int64.
+    """
 
     x: View
     type: Type
@@ -29,17 +41,19 @@ class SearchArgs(Struct):
     inner: int
     values: View | None = None
     indices: View
-    count: int = 1  # of the best that are wanted
+    count: int = 1  # This is TopK's k.
+    capacity: int = 0  # TopK collects this many candidates before it prunes them to k.
     largest: bool = False
-    last: bool = False  # of equal extremes, the last one's index
+    last: bool = False  # If it is set, the last of equal extremes wins.
 
 
 class UniqueArgs(Struct):
-    search: SearchArgs  # whose indices are where each slice first occurs
+    search: SearchArgs  # Its indices get the first occurrence of each distinct slice.
     inverse: View
     counts: View
-    sizes: Annotated[Sequence[View], 3]  # each gets the number of distinct slices
+    sizes: Annotated[Sequence[View], 3]  # Each gets the number of distinct slices.
     ascending: bool
+    spare_offset: int  # Scratch has the entries to sort at its start, and as many again here.
 
 
 class NonZeroArgs(Struct):
@@ -51,15 +65,15 @@ class NonZeroArgs(Struct):
 
 
 def _comparable(dtype: DType) -> DType:
-    """The kernels compare elements of 4 or 8 bytes."""
+    """Return the dtype of 4 or 8 bytes in which the kernels compare this one."""
     return computing_type(np.dtype(np.int16) if dtype.itemsize == 1 else dtype)
 
 
-def _keys(plan: Planner, x: View) -> View:
+def _widened(plan: Planner, x: View) -> View:
     return plan.cast(x, _comparable(x.dtype))
 
 
-def _search(plan: Planner, x: View, axis: int, **fields: Any) -> SearchArgs:
+def _search_arguments(plan: Planner, x: View, axis: int, **fields: Any) -> SearchArgs:
     outer, inner = prod(x.shape[:axis]), prod(x.shape[axis + 1 :])
     fields |= {"outer": outer, "length": x.shape[axis], "inner": inner}
     return SearchArgs(x=plan.dense(x), type=type_of(x.dtype), **fields)
@@ -74,10 +88,10 @@ class SearchWorkload(Workload[L]):
 @workload(layers.ArgExtreme)
 class ArgExtremeWorkload(SearchWorkload[layers.ArgExtreme]):
     def plan(self, plan: Planner) -> None:
-        x, (axis,) = _keys(plan, plan.real(self.x)), mixed_axes(plan, self.node)
+        x, (axis,) = _widened(plan, plan.real(self.x)), mixed_axes(plan, self.node)
         require(x.shape[axis] < 2**31, "the cpu backend cannot index so long an axis")
         y, layer = plan.new(plan.shape(self.y), INT64), self.layer
-        args = _search(plan, x, axis, indices=y, largest=layer.largest, last=layer.last)
+        args = _search_arguments(plan, x, axis, indices=y, largest=layer.largest, last=layer.last)
         plan.step("arg_extreme", args, plan.tiles(0.3 * x.size + 20 * y.size, y.size))
         plan.store(self.y, y)
 
@@ -86,14 +100,14 @@ class ArgExtremeWorkload(SearchWorkload[layers.ArgExtreme]):
 class TopKWorkload(SearchWorkload[indexing.TopK]):
     def plan(self, plan: Planner) -> None:
         axis, shape = self.layer.axis % len(plan.shape(self.x)), plan.shape(self.y)
-        x, back = moved_last(plan, _keys(plan, plan.real(self.x)), [axis])
+        x, back = moved_last(plan, _widened(plan, plan.real(self.x)), [axis])
         count, largest = shape[axis], self.layer.largest
         values, indices = (plan.new((*x.shape[:-1], count), t) for t in (x.dtype, INT64))
-        args = _search(
-            plan, x, len(shape) - 1, values=values, indices=indices, count=count, largest=largest
-        )
+        args = _search_arguments(plan, x, len(shape) - 1, values=values, indices=indices)
+        args.count, args.capacity, args.largest = count, 2 * count + 16, largest
         tiles = plan.tiles(0.5 * x.size + 200 * values.size, args.outer)
-        plan.step("top_k", args, tiles, 16 * (2 * count + 64))
+        # The kernel adds candidates a vector at a time, and so may overshoot by up to a vector.
+        plan.step("top_k", args, tiles, SORT_ENTRY_BYTES * (args.capacity + self.machine.lanes))
         for tensor, view in zip(self.node.outputs, (values, indices), strict=True):
             plan.store(tensor, view.transposed(back))
 
@@ -106,21 +120,27 @@ class UniqueWorkload(SearchWorkload[indexing.Unique]):
         return SearchWorkload.refusal(node) if plain else "it takes no quantized tensors"
 
     def plan(self, plan: Planner) -> None:
-        x, (values, firsts, inverse, counts) = _keys(plan, plan.view(self.x)), self.node.outputs
+        values, firsts, inverse, counts = self.node.outputs
+        x = _widened(plan, plan.view(self.x))
         x = plan.reshape(x, (x.size,)) if self.layer.axis is None else x
         axis = (self.layer.axis or 0) % len(x.shape)
-        length, found = x.shape[axis : axis + 1], plan.new(x.shape, x.dtype)
-        plan.copy(plan.zero(x.dtype), found)
-        (first, count), (occurrences, again) = (
-            plan.output_counted(t, length) for t in (firsts, counts)
-        )
-        sizes = [count, again, plan.output_counted(values, x.shape, axis)[1]]
+        length, distinct = x.shape[axis], plan.new(x.shape, x.dtype)
+        plan.copy(plan.zero(x.dtype), distinct)
+        firsts_view, firsts_size = plan.output_counted(firsts, (length,))
+        counts_view, counts_size = plan.output_counted(counts, (length,))
+        _, values_size = plan.output_counted(values, x.shape, axis)
+        scratch = ScratchLayout()
+        scratch.add(SORT_ENTRY_BYTES * length, np.uint8)
         args = UniqueArgs(
-            search=_search(plan, x, axis, values=found, indices=first), counts=occurrences,
-            inverse=plan.new(length, INT64), sizes=sizes, ascending=self.layer.ascending,
-        )  # fmt: skip
-        plan.step("unique", args, plan.slices(200 * x.size, 1), 32 * length[0])
-        plan.store(values, found)
+            search=_search_arguments(plan, x, axis, values=distinct, indices=firsts_view),
+            inverse=plan.new((length,), INT64),
+            counts=counts_view,
+            sizes=[firsts_size, counts_size, values_size],
+            ascending=self.layer.ascending,
+            spare_offset=scratch.add(SORT_ENTRY_BYTES * length, np.uint8),
+        )
+        plan.step("unique", args, plan.slices(200 * x.size, 1), scratch.size)
+        plan.store(values, distinct)
         plan.store(inverse, args.inverse)
 
 

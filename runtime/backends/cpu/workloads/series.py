@@ -1,4 +1,8 @@
-"""Layers that make numbers: ranges, and random ones."""
+"""Runs Range and the random-number layers, which make a tensor from a few numbers.
+
+The generator is counter-based: one step makes the run's key, and a second computes each number from
+that key and its position. So the number of threads does not change a draw.
+"""
 
 import numpy as np
 
@@ -15,11 +19,11 @@ from .base import Workload, workload
 
 
 class RangeArgs(Struct):
-    """y is int64, or else float64."""
+    """y is int64, counted by `start` and `step`, or else float64, by their real twins."""
 
     y: View
     size: int
-    is_whole: bool
+    is_integer: bool
     start: int = 0
     step: int = 0
     real_start: Float64 = 0
@@ -27,7 +31,7 @@ class RangeArgs(Struct):
 
 
 class RandomArgs(Struct):
-    """`runs` counts the draws. Without a seed, each draw's key comes from the system."""
+    """`runs` counts the draws so far. Without a seed, each draw's key comes from the system."""
 
     y: View
     key: View
@@ -36,7 +40,7 @@ class RandomArgs(Struct):
     seed: int
     size: int
     normal: bool
-    is_wide: bool  # y is float64
+    is_float64: bool
 
 
 @workload(indexing.Range)
@@ -50,18 +54,19 @@ class RangeWorkload(Workload[indexing.Range]):
 
     def plan(self, plan: Planner) -> None:
         start, _, step = (np.asarray(plan.sized(t).value).item() for t in self.node.operands)
-        is_whole = self.y.dtype.kind in "iu"
-        y = plan.new(plan.shape(self.y), INT64 if is_whole else FLOAT64)
-        bounds = (
-            {"start": start, "step": step} if is_whole else {"real_start": start, "real_step": step}
-        )
-        args = RangeArgs(y=y, size=y.size, is_whole=is_whole, **bounds)
+        is_integer = self.y.dtype.kind in "iu"
+        y = plan.new(plan.shape(self.y), INT64 if is_integer else FLOAT64)
+        args = RangeArgs(y=y, size=y.size, is_integer=is_integer)
+        if is_integer:
+            args.start, args.step = start, step
+        else:
+            args.real_start, args.real_step = start, step
         plan.step("count_up", args, plan.tiles(0.5 * y.size, y.size))
         plan.store(self.y, y)
 
 
 @workload(Random)
-class DrawWorkload(Workload[Random]):
+class RandomWorkload(Workload[Random]):
     takes_empty = True
 
     @staticmethod
@@ -72,12 +77,18 @@ class DrawWorkload(Workload[Random]):
         self.runs = Blob[np.uint64](np.zeros(1, UINT64))
 
     def plan(self, plan: Planner) -> None:
-        layer, is_wide = self.layer, self.y.dtype == FLOAT64
-        y = plan.new(plan.shape(self.y), FLOAT64 if is_wide else FLOAT32)
+        layer, is_float64 = self.layer, self.y.dtype == FLOAT64
+        y = plan.new(plan.shape(self.y), FLOAT64 if is_float64 else FLOAT32)
         args = RandomArgs(
-            y=y, key=plan.new((), UINT64), runs=self.runs, has_seed=layer.seed is not None,
-            seed=(layer.seed or 0) % 2**63, size=y.size, normal=layer.normal, is_wide=is_wide,
-        )  # fmt: skip
+            y=y,
+            key=plan.new((), UINT64),
+            runs=self.runs,
+            has_seed=layer.seed is not None,
+            seed=(layer.seed or 0) % 2**63,
+            size=y.size,
+            normal=layer.normal,
+            is_float64=is_float64,
+        )
         plan.step("next_key", args, fault="the system gives no random seed")
-        plan.step("draw", args, plan.tiles(y.size * (40 if is_wide else 2), y.size // 64))
+        plan.step("draw", args, plan.tiles(y.size * (40 if is_float64 else 2), y.size // 64))
         plan.store(self.y, y)

@@ -1,4 +1,9 @@
-"""Casts from and to 8-bit floats and smaller types, by tables that the reference backend fills."""
+"""Runs casts from and to the small dtypes: 8-bit floats, and those of 4 and 2 bits.
+
+There are many such dtypes, each with its own rounding and saturation, and they are rare. So they
+have no kernels: a cast is a gather from a table that the reference backend fills in. Any other cast
+is an elementwise program.
+"""
 
 from functools import cache
 
@@ -25,17 +30,17 @@ def _is_small(tensor: Tensor) -> bool:
 
 @workload(layers.Cast)
 class CastWorkload(Workload[layers.Cast]):
-    """A float is looked up by its top 16 bits, the last of which is set if any lower one is. That
-    rounds to so few digits as the whole would. An integer is looked up by its low byte.
+    """A small dtype is looked up by its byte, and an integer result by the input's low byte.
+
+    For a float result, the input is looked up by the top 16 bits of its float32, with a sticky bit:
+    the last of them is set if any lower one is. With so few digits to keep, that rounds as the
+    whole number would.
     """
 
     @staticmethod
     def refusal(node: Node) -> str | None:
-        return (
-            None
-            if CastWorkload.variant(node) is CastWorkload
-            else ElementwiseWorkload.refusal(node)
-        )
+        uses_table = CastWorkload.variant(node) is CastWorkload
+        return None if uses_table else ElementwiseWorkload.refusal(node)
 
     @classmethod
     def variant(cls, node: Node) -> type[Workload[layers.Cast]]:
@@ -63,14 +68,15 @@ class CastWorkload(Workload[layers.Cast]):
             low = x._replace(dtype=_UINT8) if _is_small(self.x) else plan.cast(x, _UINT8)
             return plan.cast(low, INT32)
         bits = plan.cast(x, FLOAT32)._replace(dtype=INT32)
-        mask, places = plan.number(0xFFFF, INT32), plan.number(16, INT32)
-        return plan.compute(_top_bits(), [bits, mask, places], x.shape)
+        mask, shift = plan.number(0xFFFF, INT32), plan.number(16, INT32)
+        return plan.compute(_top_bits(), [bits, mask, shift], x.shape)
 
 
 @cache
 def _top_bits() -> ElementwiseProgram:
+    """Return the program that takes an int32's top 16 bits, with a sticky bit for the rest."""
     program = ElementwiseProgram(INT32, INT32, INT32)
-    bits, mask, places = program.inputs
+    bits, mask, shift = program.inputs
     carried = program.binary(Op.ADD, program.binary(Op.AND, bits, mask), mask)
-    top = program.binary(Op.SHIFT_RIGHT, program.binary(Op.OR, bits, carried), places)
+    top = program.binary(Op.SHIFT_RIGHT, program.binary(Op.OR, bits, carried), shift)
     return program.giving(program.binary(Op.AND, top, mask))
