@@ -98,8 +98,6 @@ def _unquantized_refusal(tensors: Sequence[Tensor | None]) -> str | None:
 
 @workload(attention.Append, attention.AppendInPlace)
 class AppendWorkload(Workload[attention.Append]):
-    takes_empty = True
-
     @staticmethod
     def refusal(node: Node) -> str | None:
         return _unquantized_refusal([node.inputs[0], node.inputs[3], node.output])

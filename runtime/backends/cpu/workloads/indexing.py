@@ -195,8 +195,6 @@ class ReverseSequenceWorkload(MovementWorkload[indexing.ReverseSequence]):
 
 @workload(indexing.ScatterElements, indexing.ScatterNd)
 class ScatterWorkload(Workload[indexing.ScatterElements | indexing.ScatterNd]):
-    takes_empty = True
-
     @staticmethod
     def refusal(node: Node) -> str | None:
         return value_refusal((*node.operands, node.output))

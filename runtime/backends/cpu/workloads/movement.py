@@ -25,8 +25,6 @@ L = TypeVar("L", bound=Layer)
 class MovementWorkload(Workload[L]):
     """Stored values move as they are, unless the encodings differ and real values must."""
 
-    takes_empty = True
-
     @staticmethod
     def refusal(node: Node) -> str | None:
         return stored_refusal(node) if keeps_encoding(node) else float_refusal(moved_tensors(node))

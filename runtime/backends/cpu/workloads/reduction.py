@@ -10,7 +10,6 @@ from typing import Any
 from ....network import BOOL, FLOAT32, INT64, Node, Tensor, layers
 from ....network.layers import Function, Op, Reduction, indexing
 from ....network.shapes import axis_of
-from ...planning import EmptyOperandError
 from ...sizing import given_inputs
 from ...views import Sizes, View
 from ..arguments.elementwise_program import FLOAT64, UINT64, computing_type
@@ -92,8 +91,6 @@ def add_byte_reduce(
 
 @workload(layers.Reduce)
 class ReduceWorkload(Workload[layers.Reduce]):
-    takes_empty = True
-
     @staticmethod
     def refusal(node: Node) -> str | None:
         return value_refusal((node.operands[0], node.output))
@@ -106,8 +103,6 @@ class ReduceWorkload(Workload[layers.Reduce]):
             return
         x = plan.real(self.x)
         dtype = computing_type(x.dtype)
-        if 0 in x.shape and dtype != x.dtype:  # the wider type has other extremes
-            raise EmptyOperandError
         if x.dtype == BOOL:
             y = add_reduce(plan, _ON_BOOLEANS.get(reduction, Reduction.MAX), x, axes, shape)
         elif reduction is Reduction.MEAN and dtype != FLOAT32:

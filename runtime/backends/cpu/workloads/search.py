@@ -146,8 +146,6 @@ class UniqueWorkload(SearchWorkload[indexing.Unique]):
 
 @workload(indexing.NonZero)
 class NonZeroWorkload(SearchWorkload[indexing.NonZero]):
-    takes_empty = True
-
     def plan(self, plan: Planner) -> None:
         flags = plan.dense(plan.cast(plan.real(self.x), BOOL))
         rank = len(flags.shape)

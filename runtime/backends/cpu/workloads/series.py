@@ -67,8 +67,6 @@ class RangeWorkload(Workload[indexing.Range]):
 
 @workload(Random)
 class RandomWorkload(Workload[Random]):
-    takes_empty = True
-
     @staticmethod
     def refusal(node: Node) -> str | None:
         return value_refusal([node.output])

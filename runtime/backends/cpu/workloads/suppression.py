@@ -98,8 +98,6 @@ class SuppressionWorkload(Workload[NonMaxSuppression]):
 
 @workload(SelectBoxes)
 class SelectBoxesWorkload(Workload[SelectBoxes]):
-    takes_empty = True
-
     @staticmethod
     def refusal(node: Node) -> str | None:
         return float_refusal((*node.inputs[:2], *node.inputs[3:], node.outputs[1]))
