@@ -36,9 +36,9 @@ set(cpu ${CMAKE_CURRENT_SOURCE_DIR}/runtime/backends/cpu)
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${cpu}/kernels/*.cpp)
 file(GLOB_RECURSE declarations CONFIGURE_DEPENDS ${cpu}/*.py ${cpu}/../../network/layers/*.py)
-# A set with another base compiles only these files, which hold the byte products.
-set(byte_product_sources conv.cpp depthwise_bytes.cpp peak.cpp product_bytes.cpp
-  product_nibbles.cpp table.cpp)
+# A set with another base compiles only these files, which hold the int8 dot products.
+set(byte_product_sources conv.cpp depthwise_bytes.cpp gemm_int4.cpp gemm_int8.cpp
+  peak.cpp table.cpp)
 
 # The kernels' arguments are declared in Python, and each kernel by its NNCLI_KERNEL.
 add_custom_command(
@@ -104,12 +104,12 @@ if(targets_x86)
     COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>"
     SKIP_PRECOMPILE_HEADERS ON)
 elseif(targets_arm)
-  # GCC's early scheduling moves a tile's loads ahead until its sums no longer fit the registers.
+  # GCC's early scheduling moves a microkernel's loads ahead until its accumulators spill.
   set(in_order $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
   add_instruction_set(neon neon ${in_order})
   add_instruction_set(neon_dot neon ${in_order} -march=armv8.2-a+dotprod)
   add_instruction_set(neon_i8mm neon ${in_order} -march=armv8.2-a+dotprod+i8mm)
-  set_source_files_properties(${cpu}/kernels/product_bfloats.cpp PROPERTIES
+  set_source_files_properties(${cpu}/kernels/gemm_bfloat16.cpp PROPERTIES
     COMPILE_OPTIONS -march=armv8.2-a+bf16 SKIP_PRECOMPILE_HEADERS ON)
   # Or GCC loads the next row's weights early, only to put them on the stack.
   set_source_files_properties(${cpu}/kernels/depthwise_bytes.cpp PROPERTIES

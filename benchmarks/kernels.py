@@ -1,7 +1,8 @@
 """Time typical layers on one core, against that core's measured multiply-add peak.
 
-NNCLI_ISA chooses the instruction set. Multiply-adds are counted as for a direct convolution, so
-Winograd layers pass 100%.
+NNCLI_ISA chooses the instruction set, and NNCLI_FORCE an algorithm or a format from the tables in
+workloads/convolution.py, such as `winograd_2x2`. Multiply-adds are counted as for a direct
+convolution, so Winograd layers pass 100%.
 """
 
 from itertools import product
@@ -16,7 +17,7 @@ from nncli.runtime.execution.program import CompiledGraph
 from nncli.runtime.network import Builder, Encoding, Quantization, TensorInfo, constant, layers
 from nncli.runtime.options import Options
 
-# The image's side, its channels, the filters, the window's side, and the groups.
+# Each has the image's side, its channels, the filters, the window's side, and the groups.
 LAYERS = {
     "matmul 1024 x 1024 x 1024": (32, 1024, 1024, 1, 1),
     "matmul 144 x 384 x 1536": (12, 384, 1536, 1, 1),
@@ -25,7 +26,7 @@ LAYERS = {
     "3x3 14 x 14, 256 to 256": (14, 256, 256, 3, 1),
     "depthwise 3x3 28 x 28, 192": (28, 192, 192, 3, 192),
 }
-# The side and channels of each image for the depthwise layers, as in a MobileNet.
+# These are the side and channels of each image for the depthwise layers, as in a MobileNet.
 IMAGES = (112, 32), (56, 144), (28, 192), (14, 576), (7, 960)
 RUNS = 30
 

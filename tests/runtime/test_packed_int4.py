@@ -1,4 +1,4 @@
-"""Weights of 4 bits take 4 bits each, and read as they always did."""
+"""Int4 weights take 4 bits each in memory, and still read as the array that the file holds."""
 
 import gc
 import pickle
@@ -13,7 +13,7 @@ from support.onnx_models import MICROSOFT, Fixed, codes, normal, run_peer, save,
 
 
 @pytest.mark.parametrize(("low", "high"), [(-8, 8), (0, 16)])
-def test_packed_codes_act_as_their_array(low, high):
+def test_packed_weights_act_as_their_array(low, high):
     array = np.random.default_rng(0).integers(low, high, (9, 21), np.int8)
     packed = PackedInt4.of(array)
     for read in (np.asarray, lambda x: x[2:5], lambda x: x[3, 4], lambda x: x.T, lambda x: x * 2):
@@ -24,17 +24,16 @@ def test_packed_codes_act_as_their_array(low, high):
 def n_bits(columns, depth, level, zeros=False):
     blocks = -(-depth // 32)
     weights = Fixed(codes(np.uint8, columns, blocks, 16)), Fixed(normal(columns, blocks) / 64)
-    return single_node(
-        "MatMulNBits", normal(3, depth), *weights,
-        *[Fixed(codes(np.uint8, columns, -(-blocks // 2)))] * zeros, domain=MICROSOFT, K=depth,
-        N=columns, bits=4, block_size=32, accuracy_level=level,
-    )  # fmt: skip
+    zero_points = [Fixed(codes(np.uint8, columns, -(-blocks // 2)))] if zeros else []
+    inputs = normal(3, depth), *weights, *zero_points
+    sizes = {"K": depth, "N": columns, "bits": 4, "block_size": 32}
+    return single_node("MatMulNBits", *inputs, domain=MICROSOFT, accuracy_level=level, **sizes)
 
 
 @pytest.mark.parametrize("zeros", [False, True])
 @pytest.mark.parametrize("level", [0, 4])
 @pytest.mark.parametrize(("columns", "depth"), [(1001, 200), (13, 10_244), (5000, 256)])
-def test_the_packed_copy_still_gives_the_codes(tmp_path, columns, depth, level, zeros):
+def test_the_packed_copy_still_gives_the_stored_integers(tmp_path, columns, depth, level, zeros):
     model, feeds = n_bits(columns, depth, level, zeros)
     path = save(model, tmp_path)
     network, (wanted,) = nncli.load(path, backends=["cpu"]), run_peer(model, feeds)

@@ -1,4 +1,4 @@
-"""Who owns the bytes that steps point at, and who shares them."""
+"""The weight store owns the bytes that steps point at, and layers share equal ones."""
 
 import os
 
@@ -20,7 +20,7 @@ MATRIX, FEEDS = normal(WIDTH, WIDTH) / 12, {"x0": normal(2, WIDTH)}
 
 
 def chain(count, weights_of=lambda index: "w", operator="Tanh"):
-    """Each layer has a bias of its own."""
+    """Return a model of fully connected layers, each with a bias of its own."""
     nodes, constants = [], {}
     for i in range(count):
         constants |= {weights_of(i): MATRIX, f"b{i}": normal(WIDTH) + i / 50}
@@ -72,8 +72,8 @@ def test_one_constant_in_several_formats(tmp_path):
 def test_arrays_that_differ_in_one_unsampled_element_stay_apart(other):
     store, zeros, changed = WeightStore(), np.zeros(4096, "f4"), np.zeros(4096, "f4")
     changed[1] = other
-    blocks = [store.hold(array) for array in (zeros, changed)]
-    assert [block.array.tobytes() for block in blocks] == [zeros.tobytes(), changed.tobytes()]
+    blobs = [store.hold(array) for array in (zeros, changed)]
+    assert [blob.array.tobytes() for blob in blobs] == [zeros.tobytes(), changed.tobytes()]
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="it counts Linux's descriptors")

@@ -1,4 +1,7 @@
-"""Builds seeded small networks, and keeps the list of the cases that use it."""
+"""Builds seeded small graphs for the property tests, and keeps the list of the cases that use it.
+
+A case is written once and made in each dtype: the maker adds the quantization that int8 needs.
+"""
 
 import numpy as np
 
@@ -30,7 +33,7 @@ def case(*types):
 
 
 class Maker:
-    """Real values are around -4 to 4 in every type."""
+    """A maker draws one graph and its inputs. Real values are around -4 to 4 in every dtype."""
 
     def __init__(self, seed, dtype):
         self.rng, self.dtype = np.random.default_rng(seed), np.dtype(dtype)
@@ -74,7 +77,7 @@ class Maker:
         return self.given(self.codes(shape), (encoding or self.encoding()).quantization, free)
 
     def view(self, shape):
-        """An input that may reach its reader transposed, or as a slice of a larger one."""
+        """Return an input that may reach its reader transposed, or as a slice of a larger one."""
         match self.pick("dense", "dense", "transposed", "sliced") if shape else "dense":
             case "transposed":
                 order = self.rng.permutation(len(shape))
@@ -92,7 +95,7 @@ class Maker:
         return self.pick(UNBOUNDED, UNBOUNDED, (0.0, np.inf), (-1.0, 2.5))
 
     def filters(self, x, shape):
-        """Weights and a bias that keep the values' spread."""
+        """Return weights and a bias that keep the values' spread."""
         spread = np.prod(shape[1:]) ** -0.5
         if not self.quantized:
             return constant(self.normal(shape, spread)), self.pick(
@@ -101,18 +104,18 @@ class Maker:
         per_channel = self.dtype == np.int8 and self.pick(True, True, False)
         scales = spread / 100 * self.rng.uniform(0.5, 1, shape[0] if per_channel else ())
         zero_point = self.pick(128, 101, 150, 255) if self.dtype == np.uint8 else 0
-        codes = self.codes(shape)
+        stored = self.codes(shape)
         if self.pick(True, False):  # as after training, few are far from zero
-            near = (codes.astype(int) - zero_point) // 5 + zero_point
-            codes = np.where(self.rng.random(shape) < 0.03, codes, near).astype(self.dtype)
-        weights = constant(codes, None, Quantization.of(scales, zero_point, 0))
+            near = (stored.astype(int) - zero_point) // 5 + zero_point
+            stored = np.where(self.rng.random(shape) < 0.03, stored, near).astype(self.dtype)
+        weights = constant(stored, None, Quantization.of(scales, zero_point, 0))
         unit = Quantization.of(weights.quantization.scale * x.quantization.scale, 0, 0)
         return weights, self.pick(
             None, constant(self.rng.integers(-900, 900, shape[0]), np.int32, unit)
         )
 
     def window(self, kernel, ceil=False):
-        """And input sizes that it fits into."""
+        """Return a window, and input sizes that it fits into."""
         rank = len(kernel)
         strides = self.pick((1,) * rank, (2,) * rank, self.sizes(rank, 1, 3))
         dilations = self.pick((1,) * rank, (1,) * rank, self.sizes(rank, 1, 3))
@@ -136,7 +139,7 @@ class Maker:
         return self.add(layer, x, *self.filters(x, (columns * groups, *kernel, depth)))
 
     def epilogue(self, y):
-        """What the backend may fuse."""
+        """Add layers that the backend may fuse into a GEMM."""
         if self.pick(True, False):
             y = self.add(layers.Binary(Op.ADD, self.clamp()), y, self.view(y.shape), reach=8)
         if not self.quantized and self.pick(True, False, False):
@@ -150,7 +153,7 @@ class Maker:
 
 
 def make_case(name, dtype, seed):
-    """The network, and inputs for it."""
+    """Return the graph, and inputs for it."""
     maker = Maker(seed, dtype)
     outputs = CASES[name][0](maker)
     return maker.net.finish(outputs if isinstance(outputs, list) else [outputs]), maker.feeds

@@ -1,4 +1,4 @@
-"""Seeded small networks, a function for each cpu workload, over odd shapes and parameters."""
+"""Seeded small graphs for the property tests: a function for each cpu workload, over odd shapes."""
 
 import numpy as np
 
@@ -16,8 +16,8 @@ def conv(m):
 
 
 @case("int8", "uint8")
-def many_byte_weights(m):
-    """Enough of them for several blocks of panels."""
+def many_int8_weights(m):
+    """Make enough weights for several blocks of panels."""
     kernel, depth = m.pick(((1, 1), 517), ((3, 3), 59), ((2,), 256))
     window = Window.plain(len(kernel)), tuple(n + m.pick(0, 1, 2) for n in kernel)
     return m.epilogue(m.convolve(kernel, depth, 128 + m.pick(*CHANNELS[:9]), 1, window))
@@ -43,7 +43,7 @@ def depthwise(m):
 
 @case()
 def large_depthwise(m):
-    """Wide windows, on images that are taller than the rows that a kernel takes together."""
+    """Slide wide windows over images taller than the rows that a kernel takes together."""
     kernel = m.pick((5, 5), (7, 7), (9, 9), m.sizes(2, 2, 11), (15, 4))
     stride = m.pick(1, 1, 2)
     window = Window((stride, stride), (1, 1), Same.UPPER), (m.pick(3, 17, 40), m.pick(2, 7, 19))
@@ -89,34 +89,44 @@ def fully_connected(m):
 
 
 @case("float32")
-def coded_weights(m):
-    """Enough of them to stay codes; some pairs of a range and a zero point must become floats."""
+def weight_only(m):
+    """Make enough weights to stay quantized. Some ranges and zero points must become floats."""
     depth, block = m.pick(256, 264, 520), m.pick(0, 8, 32, 32, 1024, 20)
     units = 2**17 // depth + m.pick(*CHANNELS)
     low, high, zero = m.pick((-8, 8, 0), (0, 16, 8), (0, 16, None), (-128, 128, 0), (0, 256, 101))
     scaled = (units, -(-depth // block)) if block else m.pick((), (units,))
     zero = m.rng.integers(low, high, scaled) if zero is None else zero
     scales = m.rng.uniform(0.5, 1, scaled) / (high - low) / 8
-    codes = m.rng.integers(low, high, (units, depth)).astype(np.int8 if low else np.uint8)
+    stored = m.rng.integers(low, high, (units, depth)).astype(np.int8 if low else np.uint8)
     rows, bias = m.pick(1, 1, 2, 3, 4, 5, 23), m.pick(None, constant(m.normal(units)))
     if not block and m.pick(True, False):
-        weights = constant(codes[:, None, None], None, Quantization.of(scales, zero, 0))
+        weights = constant(stored[:, None, None], None, Quantization.of(scales, zero, 0))
         layer, x = layers.Conv(Window.plain(2), 1, m.clamp()), m.view((rows, 1, 1, depth))
     else:
-        weights = constant(codes, None, Quantization.of(scales, zero, int(block > 0), block))
+        weights = constant(stored, None, Quantization.of(scales, zero, int(block > 0), block))
         layer = layers.FullyConnected(m.clamp(), m.pick(None, None, layers.Dynamic.PER_ROW))
         x = m.view((rows, depth))
     return m.epilogue(m.add(layer, x, weights, bias))
 
 
 @case("float32")
-def short_weights(m):
-    """bfloat16 holds them all, or all but the last."""
+def bfloat16_weights(m):
+    """Make weights that bfloat16 holds, all of them or all but the last."""
     depth = m.pick(256, 258, 521)
     weights = m.normal((2**17 // depth + m.pick(*CHANNELS), depth)).astype(np.float32) / 16
     weights.view(np.uint32).ravel()[: m.pick(None, None, -1)] &= 0xFFFF0000
     x, bias = m.view((m.pick(1, 1, 2, 3, 5, 11, 37), depth)), constant(m.normal(len(weights)))
     return m.epilogue(m.add(layers.FullyConnected(m.clamp()), x, constant(weights), bias))
+
+
+@case("float32")
+def compact_weights_with_a_stride(m):
+    """Make a convolution of one output pixel, whose stride keeps it from being a plain GEMM."""
+    shape, window = (512 + m.pick(*CHANNELS), 1, 1, 256), Window((2, 2), (1, 1), Same.UPPER)
+    quantized = constant(m.rng.integers(-128, 128, shape), np.int8, Quantization.of(2.0**-11))
+    weights = m.pick(quantized, constant(quantized.real_value()))  # which bfloat16 holds
+    x = m.view((m.pick(1, 2, 7), *m.sizes(2, 1, 2), 256))
+    return m.epilogue(m.add(layers.Conv(window, 1, m.clamp()), x, weights))
 
 
 @case("float32")
@@ -129,7 +139,7 @@ def broadcast_residual(m):
 
 @case()
 def chain_with_broadcast_residual(m):
-    """As above, after a chain, whose layers then each need their own weights."""
+    """Add a residual that broadcasts after a chain, whose layers must then run one by one."""
     channels, window = m.pick(*CHANNELS[4:]), Window((1, 1), (1, 1), Same.UPPER)
     x = m.input((1, *m.sizes(2, 2, 9), channels), free=[1, 2])
     if m.pick(True, False):
@@ -178,7 +188,7 @@ def attention(m):
 
 @case("float32")
 def attention_with_steps(m):
-    """Caps, masks of both kinds, sinks and guards, on rows that are grouped anew in between."""
+    """Apply caps, masks of both kinds, sinks and guards, to rows that are regrouped between."""
     queries, keys, depth = (m.pick(*CHANNELS[:13]) for _ in range(3))
     q, k = m.view((2, 3 * queries, depth)), m.view((2, depth, keys))
     scores = m.add(layers.Reshape(), m.add(layers.MatMul(), q, k), ints([2, 3, queries, keys]))
@@ -229,21 +239,21 @@ def _times(m, a, b):
 
 @case("float32")
 def rotary_pairs(m):
-    """As ONNX's operators expand: halves or neighbours, perhaps with features that stay."""
-    pairs, woven = m.pick(*CHANNELS[:11]), m.pick(True, False)
+    """Rotate halves or neighbours as ONNX's operators do, perhaps with features that stay."""
+    pairs, interleaved = m.pick(*CHANNELS[:11]), m.pick(True, False)
     x, (cos, sin) = m.view((2, 3, 5, 2 * pairs)), (m.view((5, pairs)) for _ in "cs")
-    cuts = [(0, 999, 2), (1, 999, 2)] if woven else [(0, pairs, 1), (pairs, 999, 1)]
+    cuts = [(0, 999, 2), (1, 999, 2)] if interleaved else [(0, pairs, 1), (pairs, 999, 1)]
     a, b = (m.add(layers.Slice(), x, *map(ints, ([s], [e], [3], [by]))) for s, e, by in cuts)
-    turned = [
+    rotated = [
         m.add(layers.Binary(Op.SUB), _times(m, a, cos), _times(m, b, sin)),
         m.add(layers.Binary(Op.ADD), _times(m, a, sin), _times(m, b, cos)),
     ]
-    if woven:
+    if interleaved:
         target = m.pick([2, 3, 5, pairs, 1], [2, 3, 5 * pairs], [6, 5 * pairs])
-        turned = [m.add(layers.Reshape(), half, ints(target)) for half in turned]
+        rotated = [m.add(layers.Reshape(), half, ints(target)) for half in rotated]
     elif m.pick(True, False):
-        turned.append(m.view((2, 3, 5, 7)))
-    return m.add(layers.Concat(-1), *turned)
+        rotated.append(m.view((2, 3, 5, 7)))
+    return m.add(layers.Concat(-1), *rotated)
 
 
 def _rotate_halves(m, batch, table_batch):
@@ -257,7 +267,7 @@ def _rotate_halves(m, batch, table_batch):
 
 @case("float32")
 def rotary_halves(m):
-    """As PyTorch models spell it."""
+    """Rotate as PyTorch models spell it."""
     return _rotate_halves(m, 2, m.pick(1, 2))
 
 
@@ -441,16 +451,15 @@ def fixed_point_lstm(m):
     )
 
     def optional(shape, dtype, reach, scale):
-        codes = m.rng.integers(-reach, reach, shape)
-        return m.pick(None, constant(codes, dtype, Quantization.of(scale)))
+        stored = m.rng.integers(-reach, reach, shape)
+        return m.pick(None, constant(stored, dtype, Quantization.of(scale)))
 
     outputs = m.pick(*CHANNELS)
     projection = optional((outputs, units), np.int8, 128, 0.002)
     outputs = outputs if projection else units
-    extras = [
-        optional((3, units), np.int16, 30000, 2.0**-15), optional((4, units), np.int16, 9000, 1e-4),
-        projection, projection and optional(outputs, np.int32, 9000, 1),
-    ]  # fmt: skip
+    peepholes = optional((3, units), np.int16, 30000, 2.0**-15)
+    norms = optional((4, units), np.int16, 9000, 1e-4)
+    extras = peepholes, norms, projection, projection and optional(outputs, np.int32, 9000, 1)
     scales = Quantization.of(m.rng.uniform(0.001, 0.004, 4).repeat(units), 0, 0)
     weights, back = (constant(m.codes((4 * units, n)), None, scales) for n in (features, outputs))
     bias = m.pick(None, constant(m.rng.integers(-9000, 9000, 4 * units), np.int32))
@@ -495,7 +504,7 @@ def detection(m):
 
 @case("float32", "uint8")
 def non_max_suppression(m):
-    """With ties, empty boxes and NaN, and a reader that needs the number of rows."""
+    """Include ties, empty boxes and NaN, and a reader that needs the number of rows."""
     batch, classes, count = *m.sizes(2, 1, 3), m.pick(0, *CHANNELS)
     boxes, scores = m.view((batch, count, 4)), m.input((batch, classes, count))
     if not m.quantized:

@@ -1,8 +1,13 @@
-"""Runs a network on each instruction set of this machine, with guards on its memory."""
+"""Runs a graph on each instruction set of this machine, with guards on its memory.
+
+Small test graphs would never be shared between threads, chained or split into parts of a batch, so
+the thresholds for those are lowered here.
+"""
 
 import ctypes
 import mmap
 import os
+import re
 import sys
 
 import numpy as np
@@ -26,7 +31,7 @@ def forbid_page(address):
 
 
 def before_guard_page(array):
-    """A copy that ends where an unreadable page begins, so that reading past it crashes."""
+    """Return a copy that ends where an unreadable page begins, so that reading past it crashes."""
     size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
     guard = ctypes.c_void_p(memory.ctypes.data + size)
@@ -37,9 +42,16 @@ def before_guard_page(array):
     return copy
 
 
+def kernels_of(graph, inputs, backend):
+    """Run the graph, and return the names of kernels and candidates that `profile` would show."""
+    call = Call({}, [])
+    CompiledGraph(graph, [backend]).run(inputs, call)
+    return {name for row in call.timings for name in re.split("[+:]", row.kernel.split()[0])}
+
+
 @pytest.fixture
 def on_cpu(monkeypatch):
-    """Yields (label, outputs) for each instruction set, alone and with every step shared out."""
+    """Return a function that yields (label, outputs) for each set, on one thread and on three."""
     backends = {}
     for isa in SETS:
         monkeypatch.setenv("NNCLI_ISA", isa)
@@ -50,10 +62,10 @@ def on_cpu(monkeypatch):
         backends[isa, 1].machine.separates_buffers = True
         backends[isa, 3].machine.bytes_to_split = 1
 
-    def results(network, inputs):
+    def results(graph, inputs):
         guarded = list(map(before_guard_page, inputs))
         for label, backend in backends.items():
-            yield label, CompiledGraph(network, [backend]).run(guarded, Call({}))
+            yield label, CompiledGraph(graph, [backend]).run(guarded, Call({}))
 
     with overwriting_freed_memory():
         yield results

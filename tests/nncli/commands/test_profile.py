@@ -1,4 +1,4 @@
-"""`nncli profile`."""
+"""`nncli profile` reports figures that add up, in every format. No test depends on a real time."""
 
 import csv
 import json
@@ -34,14 +34,26 @@ def test_the_figures_add_up(model, backends):
     assert profile["weight_bytes"] > 9000
 
 
+@pytest.mark.parametrize(("model", "dtype"), [(DIGITS_TFLITE, "int8"), (DIGITS_ONNX, "float32")])
+def test_a_kernel_is_named_by_algorithm_and_format(model, dtype, monkeypatch):
+    def kernels():
+        layers = nncli_json("profile", model, "--runs", 1)["layers"]
+        return [row["kernel"].split()[0].split("+")[-1] for row in layers if row["macs"]]
+
+    first, _, last = kernels()
+    assert (first, last) == (f"implicit_gemm_{dtype}", f"gemm_{dtype}")
+    monkeypatch.setenv("NNCLI_FORCE", "implicit_gemm")
+    assert kernels()[1] == f"implicit_gemm_{dtype}"
+
+
 def test_macs_follow_the_batch_size():
     profile = nncli_json("profile", DIGITS_ONNX, "--dim", "batch=3", "--runs", 1)
     assert profile["macs"] == 3 * sum(DIGIT_MACS)
 
 
 def test_a_layer_in_a_loop_is_one_row(tmp_path):
-    graph = """(float[2, 2] x) => (float[2, 2] y) <int64 turns = {3}> {
-        y = Loop(turns, "", x) <body = turn (int64 i, bool go, float[2, 2] a)
+    graph = """(float[2, 2] x) => (float[2, 2] y) <int64 count = {3}> {
+        y = Loop(count, "", x) <body = step (int64 i, bool go, float[2, 2] a)
             => (bool more, float[2, 2] b) { more = Identity(go) b = MatMul(a, a) }>
     }"""
     layers = nncli_json("profile", write_model(tmp_path, graph), "--runs", 2)["layers"]
@@ -159,7 +171,7 @@ def test_the_summary_comes_first_and_free_layers_only_on_request(tmp_path):
 
 
 def write_baseline(path, profile, factor):
-    """No real time is compared: the factors are far beyond any noise."""
+    """Scale the times by a factor far beyond any noise, so that no real time is compared."""
     for row in profile["layers"]:
         row["time_ms"] *= factor
     profile["layers_ms"] *= factor

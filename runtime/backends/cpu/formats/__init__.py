@@ -1,18 +1,27 @@
-"""The forms in which the kernels take a product's weights."""
+"""The formats in which the kernels take the weights of a convolution or fully connected layer.
 
-from ....network import Node
+A format is a dtype for the inputs, a layout of panels for the weights, and the microkernel that
+multiplies the two. The table `FORMATS` in workloads/convolution.py chooses among them. To add one,
+subclass `Format`, list it there, and give it a microkernel and kernels in kernels/conv.cpp.
+"""
+
 from .base import Format
-from .bytes import Bytes, DynamicBytes, WholeBytes
-from .floats import Bfloats, CodedFloats, Floats, ShortFloats
-from .nibbles import Nibbles
+from .floats import Bfloat16, Bfloat16Weights, Float32, FloatFormat, WeightOnly
+from .int4 import Int4
+from .int8 import DynamicInt8, Int8, Int8ToInt32
 
-__all__ = ["Bfloats", "Bytes", "Floats", "Format", "format_of"]
+__all__ = [
+    "Bfloat16",
+    "Bfloat16Weights",
+    "Bytes",
+    "DynamicInt8",
+    "Float32",
+    "FloatFormat",
+    "Format",
+    "Int4",
+    "Int8",
+    "Int8ToInt32",
+    "WeightOnly",
+]
 
-_BEST_FIRST = (Bytes, WholeBytes, Nibbles, DynamicBytes, CodedFloats, ShortFloats, Floats)
-
-
-def format_of(node: Node, uses_bfloats: bool = False) -> type[Format]:
-    best = next(candidate for candidate in _BEST_FIRST if candidate.takes(node))
-    if uses_bfloats and best in (ShortFloats, Floats) and Bfloats.takes(node):
-        return Bfloats
-    return best
+Bytes = Int8

@@ -1,48 +1,104 @@
-"""Products that are computed in float32. They also serve what the byte kernels do not take."""
+"""The formats whose accumulators are float32.
 
-from math import prod
+They take any layer that the integer formats do not, by dequantizing it first. Two of them keep the
+weights of a large fully connected layer small, since with few rows such a GEMM only waits for
+memory.
+"""
+
+from typing import Any
 
 import numpy as np
 
 from ....network import Array, Node, layers
 from ....network.file_weights import fact_about
 from ....network.packed import PackedInt4
-from ..executor import Machine
 from . import packing
-from .base import Coding, DepthwiseArgs, Format, PackedMatrix
-from .filters import Filters, by_block, span_of
+from .base import DepthwiseArgs, Format, Microkernel, PackedMatrix
+from .filters import Filters, block_size_of, by_block
+from .packing import INT4_ZERO_POINT
 
-# Fewer weights stay in the cache as floats, and those are quicker to multiply than codes.
-_FEWEST_CODED = 2**17
-_CODES_A_WORD = 8
+_INT4S_A_WORD = 8
 
 
-class Floats(Format):
-    matrix_kernel, depthwise_kernel = "conv_floats", "depthwise_floats"
+class FloatFormat(Format):
+    """A format of this kind reads float32 inputs, and writes float32 outputs."""
+
     input_bytes, macs_a_lane = 4, 2
+
+    def filters(self) -> Filters:
+        return Filters.of(np.asarray(self.weights.real_value(), np.float32))
+
+    def _matrix(
+        self,
+        packed: packing.Packed,
+        filters: Filters,
+        run_length: int,
+        microkernel: Microkernel,
+        **layout: Any,
+    ) -> PackedMatrix:
+        panels = self.panels(packed)
+        return PackedMatrix(
+            panels,
+            self.layout(panels, microkernel, **layout),
+            output_channels=filters.channels,
+            input_channels=filters.weights.shape[-1],
+            run_count=filters.weights[0].size // run_length,
+            run_length=run_length,
+            microkernel_rows=self.machine.float_rows[packed.vectors],
+            streamed_bytes=packed.data.nbytes,
+        )
+
+
+class Float32(FloatFormat):
+    """The weights are float32, dequantized at load if need be."""
+
+    name = "float32"
 
     @staticmethod
     def takes(node: Node) -> bool:
         return True
 
-    def filters(self) -> Filters:
-        return Filters.of(np.asarray(self.weights.real_value(), np.float32))
-
     def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
         packed = packing.pack_floats(filters.matrix, self.machine)
-        runs = filters.weights[0].size // run_length, run_length
-        rows, depth = self.machine.float_rows[packed.vectors], filters.weights.shape[-1]
-        return PackedMatrix(
-            self.panels(packed), filters.channels, depth, *runs, rows, packed.data.nbytes
-        )
+        return self._matrix(packed, filters, run_length, Microkernel.FLOAT32)
 
     def pack_depthwise(self, filters: Filters) -> DepthwiseArgs:
         weights = self.store.pack(packing.pack_depthwise_floats(filters.matrix, self.machine))
         return DepthwiseArgs(weights=weights, epilogue=self.float_epilogue(filters.channels))
 
 
-class ShortFloats(Floats):
-    """Weights that bfloat16 holds exactly, as those of a model that was trained in it."""
+class Bfloat16(FloatFormat):
+    """The weights are rounded to bfloat16 at load, and the inputs as they are multiplied."""
+
+    name, macs_a_lane = "bfloat16", 4
+
+    @staticmethod
+    def takes(node: Node) -> bool:
+        return getattr(node.layer, "groups", 1) == 1 and not node.output.quantization
+
+    def copy_run_bytes(self, run_length: int) -> int:
+        """Return the size of a run of inputs once it is rounded, and padded as the weights are."""
+        return 2 * packing.round_up(run_length, self.machine.bfloat_terms)
+
+    def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
+        runs = filters.matrix.reshape(len(filters.weights), -1, run_length)
+        words = packing.bfloat16_words(runs, self.machine).reshape(len(runs), -1)
+        packed, size = packing.pack_floats(words, self.machine), self.copy_run_bytes(run_length)
+        return self._matrix(packed, filters, run_length, Microkernel.BFLOAT16, copy_run_bytes=size)
+
+
+class _CompactWeights(FloatFormat):
+    """The weights are stored in fewer bits, and a run unpacks them to float32."""
+
+    def gemm_scratch(self, matrix: PackedMatrix) -> int:
+        """Return the size of one unpacked panel."""
+        return 4 * matrix.run_length * matrix.panels.vectors * self.machine.lanes
+
+
+class Bfloat16Weights(_CompactWeights):
+    """The weights are float32 that bfloat16 holds exactly, as in a model that was trained in it."""
+
+    name = "bfloat16_weights"
 
     @staticmethod
     def takes(node: Node) -> bool:
@@ -50,133 +106,97 @@ class ShortFloats(Floats):
         value = weights.value
         if value is None or not weights.is_float32 or weights.quantization:
             return False
-        if value.size < _FEWEST_CODED or value.shape[-1] % 2 or not _is_one_product_an_item(node):
+        if value.shape[-1] % 2 or not _is_fully_connected(node):
             return False
-        return fact_about(value, _fits_bfloats)
+        return fact_about(value, _fits_bfloat16)
 
     def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
-        packed = packing.pack_short_floats(filters.matrix, self.machine)
-        return PackedMatrix(
-            self.panels(packed), filters.channels, run_length, 1, run_length,
-            self.machine.float_rows[packed.vectors], packed.data.nbytes,
-            coding=Coding(bits=16, span=run_length),
-        )  # fmt: skip
-
-    def matrix_scratch(self, matrix: PackedMatrix) -> int:
-        return _panel_bytes(matrix, self.machine)
+        packed = packing.pack_bfloat16_weights(filters.matrix, self.machine)
+        return self._matrix(packed, filters, run_length, Microkernel.BFLOAT16_WEIGHTS)
 
 
-class Bfloats(Floats):
-    """With that precision: the inputs and the weights are rounded to bfloat16."""
+class WeightOnly(_CompactWeights):
+    """Quantized weights stay int4 or int8, less their zero points, while the input is float."""
 
-    matrix_kernel, macs_a_lane = "conv_bfloats", 4
+    name = "weight_only"
 
     @staticmethod
     def takes(node: Node) -> bool:
-        """Rounding the input of a narrow or short product costs more than it saves."""
-        columns, *terms = node.operands[1].static_shape
-        is_plain = getattr(node.layer, "groups", 1) == 1 and not node.output.quantization
-        return is_plain and columns > 16 and prod(terms) >= 16
-
-    def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
-        runs = filters.matrix.reshape(len(filters.weights), -1, run_length)
-        words = packing.bfloat_words(runs, self.machine).reshape(len(runs), -1)
-        packed = packing.pack_floats(words, self.machine)
-        return PackedMatrix(
-            self.panels(packed), filters.channels, filters.weights.shape[-1], *runs.shape[1:],
-            self.machine.float_rows[packed.vectors], packed.data.nbytes,
-            coding=Coding(bits=16, span=run_length, rounds_inputs=True),
-        )  # fmt: skip
-
-    def matrix_scratch(self, matrix: PackedMatrix) -> int:
-        return 2 * matrix.tile_rows * matrix.run_count * (matrix.run_length + 3) + 64
-
-    def prepares_rows(self, matrix: PackedMatrix) -> bool:
-        return True
-
-
-class CodedFloats(Floats):
-    """Quantized weights stay signed codes of 4 or 8 bits, less their zero points."""
-
-    @staticmethod
-    def takes(node: Node) -> bool:
-        value, quantization = node.operands[1].value, node.operands[1].quantization
-        if value is None or quantization is None or value.size < _FEWEST_CODED:
+        weights = node.operands[1]
+        value, quantization = weights.value, weights.quantization
+        if value is None or quantization is None:
             return False
-        along = (value.ndim - 1,) if quantization.block else (None, 0)
-        if quantization.axis not in along or value.itemsize > 1:
+        axes = (value.ndim - 1,) if quantization.block else (None, 0)
+        if quantization.axis not in axes or value.itemsize > 1:
             return False
-        whole_words = (
-            span_of(node.operands[1]) % _CODES_A_WORD == value.shape[-1] % _CODES_A_WORD == 0
-        )
-        if not whole_words or not _is_one_product_an_item(node):
+        splits_a_word = block_size_of(weights) % _INT4S_A_WORD or value.shape[-1] % _INT4S_A_WORD
+        if splits_a_word or not _is_fully_connected(node):
             return False
         zero_points = quantization.zero_point
         low, high = (-8, 15) if isinstance(value, PackedInt4) else fact_about(value, _range_of)
         return low - int(zero_points.max()) >= -128 and high - int(zero_points.min()) <= 127
 
     def matrix(self) -> PackedMatrix:
-        codes: object = self.weights.value
-        if isinstance(codes, PackedInt4) and (by_block(self.weights, codes.shift)[1] == 8).all():
-            return self.shared("matrix", lambda: self._pack_nibbles(codes))
+        stored: object = self.weights.value
+        if isinstance(stored, PackedInt4):
+            zero_points = by_block(self.weights, stored.shift)[1]
+            if (zero_points == INT4_ZERO_POINT).all():  # so it need not be unpacked on the way
+                return self.shared("matrix", lambda: self._pack_int4(stored))
         return super().matrix()
 
     def filters(self) -> Filters:
-        value, quantization, span = (
-            self.weights.value,
-            self.weights.quantization,
-            span_of(self.weights),
-        )
+        value, quantization = self.weights.value, self.weights.quantization
         assert value is not None and quantization
-        columns, depth = len(value), value.shape[-1]
-        zero_points = quantization.zero_point.reshape(-1, -(-depth // span))
-        codes = value.reshape(columns, depth).astype(np.int8)
-        codes -= np.repeat(zero_points.astype(np.int8), span, 1)[:, :depth]  # both wrap alike
-        return Filters.of(codes.reshape(value.shape))
+        columns, k, block_size = len(value), value.shape[-1], block_size_of(self.weights)
+        zero_points = quantization.zero_point.reshape(-1, -(-k // block_size))
+        centred = value.reshape(columns, k).astype(np.int8)
+        centred -= np.repeat(zero_points.astype(np.int8), block_size, 1)[:, :k]  # both wrap alike
+        return Filters.of(centred.reshape(value.shape))
 
     def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
-        codes, span = filters.matrix, span_of(self.weights)
-        if codes.min() >= -8 and codes.max() < 8 and (nibbles := PackedInt4.of(codes + 8)):
-            return self._pack_nibbles(nibbles)
-        packed = packing.pack_codes(codes, by_block(self.weights)[0], span, self.machine)
-        return self._coded(packed, 8)
+        centred, block_size = filters.matrix, block_size_of(self.weights)
+        fits_int4 = centred.min() >= -8 and centred.max() < 8
+        if fits_int4 and (stored := PackedInt4.of(centred + INT4_ZERO_POINT)):
+            return self._pack_int4(stored)
+        scales = by_block(self.weights)[0]
+        packed = packing.pack_weight_only_int8(centred, scales, block_size, self.machine)
+        return self._quantized_matrix(packed, 8)
 
-    def _pack_nibbles(self, codes: PackedInt4) -> PackedMatrix:
-        """They count from a zero point of 8."""
-        scales, machine = by_block(self.weights)[0], self.machine
-        vectors = packing.panel_vectors(len(codes), machine.lanes, machine.float_rows)
-        span = span_of(self.weights)
-        return self._coded(
-            packing.pack_nibbles(codes, scales, None, span, machine.lanes, vectors), 4
+    def _pack_int4(self, stored: PackedInt4) -> PackedMatrix:
+        """Pack weights whose zero point is INT4_ZERO_POINT."""
+        scales, lanes = by_block(self.weights)[0], self.machine.lanes
+        vectors = packing.panel_vectors(len(stored), lanes, self.machine.float_rows)
+        block_size = block_size_of(self.weights)
+        packed = packing.pack_int4(stored, scales, None, block_size, lanes, vectors)
+        return self._quantized_matrix(packed, 4)
+
+    def _quantized_matrix(self, packed: packing.Packed, bits: int) -> PackedMatrix:
+        k, block_size = self.weights.static_size(-1), block_size_of(self.weights)
+        panels = self.panels(packed)
+        return PackedMatrix(
+            panels,
+            self.layout(panels, Microkernel.WEIGHT_ONLY, bits=bits, block_size=block_size),
+            output_channels=np.arange(packed.columns),
+            input_channels=k,
+            run_count=1,
+            run_length=k,
+            microkernel_rows=self.machine.float_rows[packed.vectors],
+            streamed_bytes=4 * k * packed.columns,
         )
 
-    def _coded(self, packed: packing.Packed, bits: int) -> PackedMatrix:
-        depth, rows = self.weights.static_size(-1), self.machine.float_rows[packed.vectors]
-        return PackedMatrix(
-            self.panels(packed), np.arange(packed.columns), depth, 1, depth, rows,
-            4 * depth * packed.columns, coding=Coding(bits=bits, span=span_of(self.weights)),
-        )  # fmt: skip
 
-    def matrix_scratch(self, matrix: PackedMatrix) -> int:
-        return _panel_bytes(matrix, self.machine)
-
-
-def _fits_bfloats(weights: Array) -> bool:
+def _fits_bfloat16(weights: Array) -> bool:
+    """Look at the first filter alone first, which settles it for most models."""
     bits = weights.view(np.uint32)
     return not any(np.bitwise_or.reduce(part, None) & 0xFFFF for part in (bits[:1], bits))
 
 
-def _range_of(codes: Array) -> tuple[int, int]:
-    return int(codes.min()), int(codes.max())
+def _range_of(stored: Array) -> tuple[int, int]:
+    return int(stored.min()), int(stored.max())
 
 
-def _panel_bytes(matrix: PackedMatrix, machine: Machine) -> int:
-    """Of one that is decoded to float32."""
-    return 4 * matrix.run_length * matrix.panels.vectors * machine.lanes
-
-
-def _is_one_product_an_item(node: Node) -> bool:
-    """A fully connected layer, or a convolution that amounts to one."""
+def _is_fully_connected(node: Node) -> bool:
+    """Return whether it is a fully connected layer, or a convolution that amounts to one."""
     if isinstance(node.layer, layers.Conv) and node.layer.groups == 1 and node.output.info.shape:
         return {*node.output.shape[1:-1], *node.operands[1].shape[1:-1]} == {1}
     return isinstance(node.layer, layers.FullyConnected)

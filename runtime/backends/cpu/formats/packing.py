@@ -1,9 +1,14 @@
-"""Rearranges weights into the layouts that the kernels stream through."""
+"""Packing: rearranges weights into the order in which the microkernels read them.
+
+A matrix of [K, columns] is cut into panels that are a few vectors wide (BLIS's NR). A panel is
+stored one k-step after another, so a microkernel reads it as one stream. A lane's 32-bit word holds
+one float, or as many narrower weights of a column as one instruction multiplies.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
 from math import gcd, sqrt
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -14,12 +19,20 @@ from ....network import Array
 from ....network.packed import PackedInt4
 from ..executor import Machine
 
+# The kernels take int4 weights as unsigned, less this.
+INT4_ZERO_POINT: Final = 8
+
+CACHE_LINE = 64
+
 _WORDS_AT_ONCE = 2**17
 _WINOGRAD_POINTS = {2: [0, 1, -1], 4: [0, sqrt(2), -sqrt(2), sqrt(0.5), -sqrt(0.5)]}
+# This is 24 times the usual transform of a filter. The last row is a quarter of that, to fit int16,
+# and the kernel makes up for it.
+_INT8_WINOGRAD_TRANSFORM = (6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 6)
 
 
 class Packed(NamedTuple):
-    """A matrix as panels that are `vectors` wide."""
+    """This is a matrix, as panels that are `vectors` wide."""
 
     data: Array
     columns: int
@@ -38,41 +51,41 @@ def aligned_zeros(count: int, dtype: DTypeLike) -> Array:
 
 
 def per_column(values: ArrayLike, columns: int, dtype: DTypeLike) -> Array:
-    """One value for each column, padded so that a whole vector can be read at the end."""
+    """Return one value for each column, padded so that a whole vector can be read at the end."""
     padded = aligned_zeros(round_up(columns, ALIGNMENT // 4), dtype)
     padded[:columns] = values
     return padded
 
 
 @lru_cache(1024)
-def panel_vectors(columns: int, lanes: int, tile_rows: tuple[int, ...]) -> int:
-    """The panel width that needs the fewest loads, the last panel's included."""
+def panel_vectors(columns: int, lanes: int, microkernel_rows: tuple[int, ...]) -> int:
+    """Return the panel width that needs the fewest loads, the last panel's included."""
     total = -(-columns // lanes)
 
     def cost(vectors: int) -> float:
-        rows, (whole, rest) = tile_rows[vectors], divmod(total, vectors)
-        tiles = [(vectors, whole), (rest, rest > 0)]
-        # A tile with under 12 sums cannot hide the multiply-add's latency.
-        return sum(count * (max(rows * v, 10) + (rows + v) / 8) / rows for v, count in tiles)
+        rows, (whole, rest) = microkernel_rows[vectors], divmod(total, vectors)
+        panels = [(vectors, whole), (rest, rest > 0)]
+        # A microkernel with under 12 accumulators cannot hide the multiply-add's latency.
+        return sum(count * (max(rows * v, 10) + (rows + v) / 8) / rows for v, count in panels)
 
-    return min((v for v in range(1, min(total, 4) + 1) if tile_rows[v]), key=cost)
+    return min((v for v in range(1, min(total, 4) + 1) if microkernel_rows[v]), key=cost)
 
 
 def pack_floats(weights: Array, machine: Machine) -> Packed:
-    """From [columns, depth]."""
+    """Pack words of [columns, K]."""
     vectors = panel_vectors(len(weights), machine.lanes, machine.float_rows)
     return Packed(_panels(weights, machine.lanes, vectors), len(weights), vectors)
 
 
-def pack_short_floats(weights: Array, machine: Machine) -> Packed:
-    """From float32 [columns, depth], whose low halves are dropped."""
+def pack_bfloat16_weights(weights: Array, machine: Machine) -> Packed:
+    """Pack float32 of [columns, K] as bfloat16, by dropping the low halves."""
     highs = np.empty(weights.shape, np.uint16)
     np.right_shift(weights.view(np.uint32), 16, out=highs, casting="unsafe")
     return pack_floats(highs.view(np.uint32), machine)
 
 
-def bfloat_words(weights: Array, machine: Machine) -> Array:
-    """The last axis, rounded and padded, as what a lane holds."""
+def bfloat16_words(weights: Array, machine: Machine) -> Array:
+    """Round to bfloat16, and pad and group the last axis into what a lane multiplies at once."""
     from ml_dtypes import bfloat16  # slow to import
 
     length, terms = weights.shape[-1], machine.bfloat_terms
@@ -81,65 +94,75 @@ def bfloat_words(weights: Array, machine: Machine) -> Array:
     return padded.view(f"i{2 * terms}")
 
 
-def pack_codes(codes: Array, scales: Array, span: int, machine: Machine) -> Packed:
-    """From int8 [columns, depth] and float32 [columns, spans]."""
-    words = np.ascontiguousarray(codes).view(">u4").astype(np.uint32)
-    starts = np.arange(0, words.shape[1], span // 4)
-    rows = np.insert(words, starts, np.ascontiguousarray(scales).view(np.uint32), axis=1)
-    vectors = panel_vectors(len(codes), machine.lanes, machine.float_rows)
-    return Packed(_panels(rows, machine.lanes, vectors), len(codes), vectors)
-
-
-def pack_nibbles(
-    codes: PackedInt4, scales: Array, offsets: Array | None, span: int, lanes: int, vectors: int
+def pack_weight_only_int8(
+    stored: Array, scales: Array, block_size: int, machine: Machine
 ) -> Packed:
-    """With float32 [columns, blocks], as product_nibbles.cpp says. The codes keep no other copy."""
-    (columns, depth), blocks, width = codes.shape, scales.shape[1], lanes * vectors
-    count, each = -(-depth // 8), -(-span // 8)
-    places, total = np.arange(count) + np.arange(count) // each + 1, count + blocks
+    """Pack int8 of [columns, K], with each block after its row of float32 scales."""
+    words = np.ascontiguousarray(stored).view(">u4").astype(np.uint32)
+    starts = np.arange(0, words.shape[1], block_size // 4)
+    rows = np.insert(words, starts, np.ascontiguousarray(scales).view(np.uint32), axis=1)
+    vectors = panel_vectors(len(stored), machine.lanes, machine.float_rows)
+    return Packed(_panels(rows, machine.lanes, vectors), len(stored), vectors)
+
+
+def pack_int4(
+    stored: PackedInt4,
+    scales: Array,
+    offsets: Array | None,
+    block_size: int,
+    lanes: int,
+    vectors: int,
+) -> Packed:
+    """Pack int4 weights with float32 of [columns, blocks], as kernels/gemm_int4.cpp describes.
+
+    Afterwards `stored` reads itself from the panels, so that only one copy is in memory.
+    """
+    (columns, k), blocks, width = stored.shape, scales.shape[1], lanes * vectors
+    count, each = -(-k // 8), -(-block_size // 8)
+    word_rows, total = np.arange(count) + np.arange(count) // each + 1, count + blocks
     extra = 0 if offsets is None else offsets.shape[1]
     data = aligned_zeros(round_up(columns, lanes) * (total + extra), np.uint32)
     whole, step = columns // width * width, max(_WORDS_AT_ONCE // (total * width), 1) * width
     parts = [slice(at, min(at + step, whole)) for at in range(0, whole, step)]
 
     def in_panels(part: slice) -> Array:
-        """As [panels, columns, rows]."""
-        own = min(part.stop - part.start, width)
+        """View these columns of the result as [panels, columns, rows]."""
+        used = min(part.stop - part.start, width)
         piece = data[part.start * (total + extra) : round_up(part.stop, lanes) * (total + extra)]
-        return piece.reshape(-1, total + extra, round_up(own, lanes)).transpose(0, 2, 1)[:, :own]
+        return piece.reshape(-1, total + extra, round_up(used, lanes)).transpose(0, 2, 1)[:, :used]
 
     parts += [slice(whole, columns)] * (whole < columns)
     for part in parts:
         panels = in_panels(part)
         shape = *panels.shape[:2], -1
-        panels[..., places] = codes.words(part).reshape(shape)
+        panels[..., word_rows] = stored.words(part).reshape(shape)
         panels[..., : total : each + 1] = scales[part].view(np.uint32).reshape(shape)
         if offsets is not None:
             panels.view(np.float32)[..., total:] = offsets[part].reshape(shape)
-    codes.words = lambda rows: np.concatenate(
-        [in_panels(part)[..., places].reshape(-1, count) for part in parts]
+    stored.words = lambda rows: np.concatenate(
+        [in_panels(part)[..., word_rows].reshape(-1, count) for part in parts]
     )[rows]
     return Packed(data, columns, vectors)
 
 
 def _panels(weights: Array, lanes: int, vectors: int) -> Array:
-    columns, depth = weights.shape
-    data = aligned_zeros(round_up(columns, lanes) * depth, weights.dtype)
+    columns, k = weights.shape
+    data = aligned_zeros(round_up(columns, lanes) * k, weights.dtype)
     for start in range(0, columns, vectors * lanes):
         piece = weights[start : start + vectors * lanes]
         width = round_up(len(piece), lanes)
-        panel = data[start * depth : (start + width) * depth].reshape(depth, width)
+        panel = data[start * k : (start + width) * k].reshape(k, width)
         panel[:, : len(piece)] = piece.T
     return data
 
 
 def folds_zero_points(machine: Machine) -> bool:
-    """Whether a weight less its zero point, which takes nine bits, can be multiplied as it is."""
+    """Return whether the kernels take a weight less its zero point, which needs nine bits."""
     return machine.isa in ("avx2", "avx512")
 
 
 def _as_words(terms: Array, machine: Machine) -> Array:
-    """Int8 weights as what a lane holds: four of them, or two widened ones."""
+    """Group int8 weights into what a lane holds: four of them, or two widened ones."""
     return np.ascontiguousarray(terms, np.int16 if machine.wide_weights else np.int8).view(np.int32)
 
 
@@ -153,14 +176,14 @@ def as_quads(weights: Array, unit: int = 4) -> Array:
     return weights.reshape(*weights.shape[:-1], -1, 4)
 
 
-def pack_bytes(weights: Array, machine: Machine) -> Packed:
-    """From int8 [columns, runs, run length]."""
+def pack_int8(weights: Array, machine: Machine) -> Packed:
+    """Pack int8 of [columns, runs, run length]."""
     quads = as_quads(weights, max(machine.byte_terms, 4))
     return pack_words(_as_words(quads, machine), machine)
 
 
 def pack_words(words: Array, machine: Machine) -> Packed:
-    """From int32 [columns, ...], each what a lane holds of byte weights."""
+    """Pack int32 of [columns, ...], each of which is what a lane holds of integer weights."""
     words = words.reshape(len(words), -1)
     if machine.byte_terms == 8:
         words = words.view(np.int64)
@@ -168,39 +191,60 @@ def pack_words(words: Array, machine: Machine) -> Packed:
     return Packed(_panels(words, machine.lanes, vectors), len(words), vectors)
 
 
-def pack_winograd(weights: Array, side: int, machine: Machine, in_bfloats: bool) -> Packed:
-    """From [columns, 3, 3, channels]."""
+def pack_winograd(weights: Array, side: int, machine: Machine, in_bfloat16: bool) -> Packed:
+    """Transform and pack floats of [columns, 3, 3, channels], for F(side x side, 3x3)."""
     points = np.array(_WINOGRAD_POINTS[side])
-    spans = (points[:, None] - points + np.eye(len(points))).prod(1)
-    spans[0] = 1  # the kernel's input transform has this row's sign
-    transform = np.vstack([np.vander(points, 3, increasing=True) / spans[:, None], [0, 0, 1]])
+    divisors = (points[:, None] - points + np.eye(len(points))).prod(1)
+    divisors[0] = 1  # the kernel's input transform has this row's sign
+    transform = np.vstack([np.vander(points, 3, increasing=True) / divisors[:, None], [0, 0, 1]])
     both_ways = np.kron(transform, transform).astype(np.float32)
     columns, lanes, channels = len(weights), machine.lanes, weights.shape[-1]
-    if in_bfloats:
-        words = bfloat_words(both_ways @ weights.reshape(columns, 9, channels), machine)
+    if in_bfloat16:
+        words = bfloat16_words(both_ways @ weights.reshape(columns, 9, channels), machine)
         return pack_floats(words.reshape(columns, -1), machine)
-    vectors, depth = panel_vectors(columns, lanes, machine.float_rows), len(both_ways) * channels
-    data = aligned_zeros(round_up(columns, lanes) * depth, np.float32)
+    vectors, k = panel_vectors(columns, lanes, machine.float_rows), len(both_ways) * channels
+    data = aligned_zeros(round_up(columns, lanes) * k, np.float32)
     for start in range(0, columns, vectors * lanes):
         piece = weights[start : start + vectors * lanes]
         taps = np.zeros((3, 3, channels, round_up(len(piece), lanes)), np.float32)
         taps[..., : len(piece)] = piece.transpose(1, 2, 3, 0)
-        panel = data[start * depth : (start + taps.shape[-1]) * depth]
+        panel = data[start * k : (start + taps.shape[-1]) * k]
         np.matmul(both_ways, taps.reshape(9, -1), out=panel.reshape(len(both_ways), -1))
     return Packed(data, columns, vectors)
 
 
+def pack_winograd_int8(centred: Array, machine: Machine) -> Packed | None:
+    """Transform int16 weights of [columns, 3, 3, channels], unless one would outgrow int16."""
+    columns, *_, channels = centred.shape
+    both_ways = np.kron(_INT8_WINOGRAD_TRANSFORM, _INT8_WINOGRAD_TRANSFORM).astype(np.float32)
+    transformed = both_ways @ centred.reshape(columns, 9, channels)
+    if max(transformed.max(), -transformed.min()) >= 2**15:
+        return None
+    pairs = np.zeros((columns, len(both_ways), round_up(channels, 2)), np.int16)
+    pairs[..., :channels] = transformed
+    return pack_words(pairs.view(np.int32), machine)
+
+
 def pack_depthwise_floats(weights: Array, machine: Machine) -> Array:
-    """From [channels, taps]."""
+    """Pack weights of [channels, taps]."""
     channels, taps = weights.shape
     data = aligned_zeros(taps * round_up(channels, machine.lanes), np.float32)
     data.reshape(taps, -1)[:, :channels] = weights.T
     return data
 
 
+def depthwise_quads(height: int, width: int) -> tuple[int, int]:
+    """Return the quads that an int8 window's taps fill, and the stride of its rows among them.
+
+    A 3x3 window has a quad for each row, so that an input row is interleaved only once.
+    """
+    stride = 4 if (height, width) == (3, 3) else width
+    return -(-height * stride // 4), stride
+
+
 def _depthwise_words(weights: Array, machine: Machine) -> Array:
-    """From int8 [channels, height, width] to [channels, quads, words]."""
-    by_row = weights.shape[1:] == (3, 3)
+    """Group int8 of [channels, height, width] into [channels, quads, words]."""
+    by_row = depthwise_quads(*weights.shape[1:])[1] != weights.shape[2]
     quads = as_quads(weights if by_row else weights.reshape(len(weights), -1))
     order = [0, 2, 1, 3] if machine.wide_weights else [0, 1, 2, 3]
     return _as_words(quads.reshape(len(weights), -1, 4)[..., order], machine)
@@ -212,10 +256,10 @@ def aligned(array: Array) -> Array:
     return data
 
 
-def pack_depthwise_bytes(
+def pack_depthwise_int8(
     weights: Array, header: Sequence[Array], machine: Machine
 ) -> tuple[Array, int]:
-    """The layout that depthwise_bytes.cpp describes, and its period."""
+    """Return the layout that kernels/depthwise_bytes.cpp describes, and its period."""
     channels, vector_bytes = len(weights), 4 * machine.lanes
     period = channels // gcd(channels, vector_bytes)
     positions = np.arange(period * vector_bytes).reshape(period, -1, 4, 4).transpose(0, 2, 1, 3)

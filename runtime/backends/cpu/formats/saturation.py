@@ -1,7 +1,8 @@
-"""Makes weights safe for the byte multiply-add of x86 that sums each pair of products in 16 bits.
+"""Makes weights safe for x86's `pmaddubsw`, which sums each pair of int8 products in 16 bits.
 
-No input can saturate a pair whose weights of one sign add up to at most 128. Most pairs of a
-trained matrix are that small. The others keep what fits, and leave the rest to extra turns.
+That instruction is quicker than widening to int16, but it saturates. No input can saturate a pair
+whose weights of one sign add up to at most 128, and most pairs of a trained matrix are that small.
+The others keep what fits, and leave the rest to extra k-steps, so the result stays exact.
 """
 
 from typing import NamedTuple
@@ -10,22 +11,22 @@ import numpy as np
 
 from ....network import Array
 
-# With more extra turns than this, for each ordinary one, multiplying 16-bit numbers is quicker.
+# With more extra k-steps than this for each ordinary one, widening to int16 is quicker.
 _MOST_EXTRA = 0.3
 _WEIGHTS_AT_ONCE = 2**17
 
 
 class SplitWeights(NamedTuple):
-    """Int8 weights of [columns, quads, 4], and the extra turns, sorted by vector of columns."""
+    """These are int8 of [columns, quads, 4], and the extra k-steps, by vector of columns."""
 
     kept: Array
     vectors: Array
     quads: Array
-    excess: Array  # [turns, 4 * lanes]
+    excess: Array  # [k-steps, 4 * lanes]
 
 
 def split(weights: Array, lanes: int) -> SplitWeights | None:
-    """From int8 or int16 [columns, quads, 4], or None if too many are large."""
+    """Split int8 or int16 of [columns, quads, 4], unless too many pairs are large."""
     padded = np.zeros((-(-len(weights) // lanes), lanes, *weights.shape[1:]), weights.dtype)
     kept = padded.reshape(-1, *weights.shape[1:])[: len(weights)]
     kept[...] = weights
@@ -51,7 +52,7 @@ def split(weights: Array, lanes: int) -> SplitWeights | None:
 
 
 def _unsafe_quads(weights: Array) -> Array:
-    """From [vectors, lanes, quads, 4] to [vectors, quads]."""
+    """Return which quads could saturate, from [vectors, lanes, quads, 4] to [vectors, quads]."""
     rows = weights.reshape(*weights.shape[:2], -1)
     if weights.dtype == np.int8:
         pairs = rows.view(np.int16)  # quicker than taking every other byte
@@ -64,7 +65,7 @@ def _unsafe_quads(weights: Array) -> Array:
 
 
 def _safe_part(weights: Array) -> Array:
-    """Of pairs along the last axis."""
+    """Return as much of each pair along the last axis as cannot saturate."""
     part = weights.clip(-128, 127)
     first, second = part[:, ::2], part[:, 1::2]
     second[...] = np.maximum(np.minimum(second, 128 - first), -128 - first)

@@ -1,5 +1,6 @@
-// Convolution reads its input in place, through a pointer to each output pixel's window. Where
-// there is padding, a band of rows is first copied into the cache with the padding around it.
+// Convolution as an implicit GEMM: the microkernel reads the input in place, through a pointer to
+// each output pixel's window, so no im2col matrix is made. Where there is padding, a band of rows
+// is first staged: copied into the cache with the padding around it.
 //
 // A convolution, a depthwise one and a pointwise one can run as a chain, a band at a time, so that
 // the two large tensors between them never leave the cache.
@@ -66,21 +67,25 @@ template <class T>
 void conv_band(const ConvArgs& args, const Context& context, int64_t image, Range band,
                Range panels, const Destination& to) {
   const Rows rows = band_rows<T>(args, context, image, band);
-  char* scratch = context.scratch + args.staged_bytes;
-  if (sizeof(T) == 1 && args.coding.bits)
-    multiply_nibbles(rows, args.weights, args.coding, panels, args.epilogue, to);
-  else if (sizeof(T) == 1)
-    multiply_bytes(rows, args.weights, panels, args.epilogue, to, scratch);
-  else if (args.coding.rounds_inputs)
-    multiply_bfloats(rows, args.weights, panels, args.epilogue, to, scratch);
-  else if (args.coding.bits == 16)
-    multiply_short(rows, args.weights, panels, args.epilogue, to,
-                   reinterpret_cast<float*>(scratch));
-  else if (args.coding.bits)
-    multiply_codes(rows, args.weights, args.coding, panels, args.epilogue, to,
-                   reinterpret_cast<float*>(scratch));
-  else
-    multiply_floats(rows, args.weights, panels, args.epilogue, to);
+  char* scratch = context.scratch + args.gemm_scratch;
+  const PanelLayout& layout = args.layout;
+  const RowCopies copies{scratch, layout.copy_run_bytes};
+  float* unpacked = reinterpret_cast<float*>(scratch);
+  switch (layout.microkernel) {
+    case Microkernel::FLOAT32:
+      return multiply_floats(rows, args.weights, panels, args.epilogue, to);
+    case Microkernel::BFLOAT16:
+      return multiply_bfloat16(rows, args.weights, panels, args.epilogue, to, copies);
+    case Microkernel::BFLOAT16_WEIGHTS:
+      return multiply_bfloat16_weights(rows, args.weights, layout, panels, args.epilogue, to,
+                                       unpacked);
+    case Microkernel::WEIGHT_ONLY:
+      return multiply_weight_only(rows, args.weights, layout, panels, args.epilogue, to, unpacked);
+    case Microkernel::INT8:
+      return multiply_int8(rows, args.weights, layout, panels, args.epilogue, to, copies);
+    case Microkernel::INT4:
+      return multiply_int4(rows, args.weights, layout, panels, args.epilogue, to);
+  }
 }
 
 // Computes a depthwise layer's bands, top to bottom.
@@ -99,22 +104,22 @@ class DepthwiseBands {
     const int64_t bottom =
         top + (band.size() - 1) * g.stride_y + (g.kernel_height - 1) * g.dilation_y;
     const Range needed{greater<int64_t>(top, 0), lesser(bottom + 1, g.height)};
-    const int64_t kept = image == image_ ? greater<int64_t>(held_.end - needed.begin, 0) : 0;
+    const int64_t kept = image == image_ ? greater<int64_t>(rows_.end - needed.begin, 0) : 0;
     if (kept)
-      std::memmove(window, window + (needed.begin - held_.begin) * line, kept * line * sizeof(T));
+      std::memmove(window, window + (needed.begin - rows_.begin) * line, kept * line * sizeof(T));
     if (needed.size() > kept) {
       conv_band<T>(*args.source, context, image, {needed.begin + kept, needed.end},
                    {0, panel_count(args.source->weights)}, {window + kept * line, g.channels});
     }
     image_ = needed.size() > 0 ? image : -1;
-    held_ = needed;
+    rows_ = needed;
     depthwise_rows(args, window - needed.begin * line, band, y, context.scratch);
   }
 
  private:
-  // The source's rows that the last band left in the window.
+  // These are the source's rows that the last band left in the window.
   int64_t image_ = -1;
-  Range held_{};
+  Range rows_{};
 };
 
 template <class T, class Out>
@@ -127,7 +132,7 @@ void convolve(const ConvArgs& args, const Context& context, Tile tile) {
   for_bands(all_rows, g.out_height, args.band, [&](int64_t image, Range band) {
     if (args.depthwise) {
       Context rest = context;
-      rest.scratch += round_up(args.band * g.width * g.channels * sizeof(T), 64);
+      rest.scratch += args.depthwise_scratch;
       feeder.compute(*args.depthwise, rest, image, band, reinterpret_cast<T*>(context.scratch));
     }
     const int64_t pixel = (image * g.out_height + band.begin) * g.out_width;
@@ -156,12 +161,32 @@ void depthwise(const DepthwiseArgs& args, const Context& context, Tile tile) {
 
 }  // namespace
 
-NNCLI_KERNEL(conv_floats, ConvArgs) { convolve<float, float>(args, context, tile); }
-NNCLI_KERNEL(conv_bfloats, ConvArgs) { convolve<float, float>(args, context, tile); }
-NNCLI_KERNEL(conv_bytes, ConvArgs) { convolve<uint8_t, uint8_t>(args, context, tile); }
-NNCLI_KERNEL(conv_dynamic, ConvArgs) { convolve<uint8_t, float>(args, context, tile); }
-NNCLI_KERNEL(conv_nibbles, ConvArgs) { convolve<uint8_t, float>(args, context, tile); }
-NNCLI_KERNEL(depthwise_floats, DepthwiseArgs) { depthwise<float>(args, context, tile); }
-NNCLI_KERNEL(depthwise_bytes, DepthwiseArgs) { depthwise<uint8_t>(args, context, tile); }
+// Each algorithm and format has a kernel of its own name, which `nncli profile` shows. A plain GEMM
+// is an image of one column with a 1x1 window. An int32 output is addressed as a float one.
+NNCLI_KERNEL(gemm_float32, ConvArgs) { convolve<float, float>(args, context, tile); }
+NNCLI_KERNEL(gemm_bfloat16, ConvArgs) { convolve<float, float>(args, context, tile); }
+NNCLI_KERNEL(gemm_bfloat16_weights, ConvArgs) { convolve<float, float>(args, context, tile); }
+NNCLI_KERNEL(gemm_weight_only, ConvArgs) { convolve<float, float>(args, context, tile); }
+NNCLI_KERNEL(gemm_int8, ConvArgs) { convolve<uint8_t, uint8_t>(args, context, tile); }
+NNCLI_KERNEL(gemm_dynamic_int8, ConvArgs) { convolve<uint8_t, float>(args, context, tile); }
+NNCLI_KERNEL(gemm_int8_to_int32, ConvArgs) { convolve<uint8_t, float>(args, context, tile); }
+NNCLI_KERNEL(gemm_int4, ConvArgs) { convolve<uint8_t, float>(args, context, tile); }
+
+NNCLI_KERNEL(implicit_gemm_float32, ConvArgs) { convolve<float, float>(args, context, tile); }
+NNCLI_KERNEL(implicit_gemm_bfloat16, ConvArgs) { convolve<float, float>(args, context, tile); }
+NNCLI_KERNEL(implicit_gemm_bfloat16_weights, ConvArgs) {
+  convolve<float, float>(args, context, tile);
+}
+NNCLI_KERNEL(implicit_gemm_weight_only, ConvArgs) { convolve<float, float>(args, context, tile); }
+NNCLI_KERNEL(implicit_gemm_int8, ConvArgs) { convolve<uint8_t, uint8_t>(args, context, tile); }
+NNCLI_KERNEL(implicit_gemm_dynamic_int8, ConvArgs) {
+  convolve<uint8_t, float>(args, context, tile);
+}
+NNCLI_KERNEL(implicit_gemm_int8_to_int32, ConvArgs) {
+  convolve<uint8_t, float>(args, context, tile);
+}
+
+NNCLI_KERNEL(depthwise_float32, DepthwiseArgs) { depthwise<float>(args, context, tile); }
+NNCLI_KERNEL(depthwise_int8, DepthwiseArgs) { depthwise<uint8_t>(args, context, tile); }
 
 }  // namespace NNCLI_ISA

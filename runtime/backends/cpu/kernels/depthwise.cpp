@@ -5,10 +5,11 @@
 namespace NNCLI_ISA {
 namespace {
 
-// Adjacent output rows read the same inputs and weights, which this many find in the first cache.
+// Adjacent output rows read the same inputs and weights, which this many find in the L1 cache.
 constexpr int64_t kMostRows = 8;
 
-// One output row, or with dilation every n-th pixel of it, which makes the taps adjacent again.
+// A line is one output row, or with dilation every n-th pixel of it, which makes the taps adjacent
+// again.
 struct Line {
   const float* x;  // at the first row of taps, and the column of the first output's first tap
   const float* weights;
@@ -33,9 +34,9 @@ void strip(const Lines& lines, int64_t start, int64_t count) {
   const int64_t low = lines.inside.begin - column, high = lines.inside.end - column;
   const Floats floor = splat(epilogue.low), ceiling = splat(epilogue.high);
   const auto compute = [&](const Line& line, int64_t c, int64_t lanes) NNCLI_INLINE_LAMBDA {
-    Floats sums[Width];
+    Floats acc[Width];
     NNCLI_UNROLL
-    for (int i = 0; i < Width; ++i) sums[i] = load(epilogue.bias + c);
+    for (int i = 0; i < Width; ++i) acc[i] = load(epilogue.bias + c);
     const float* x = line.x + column * step + c;
     const float* weights = line.weights + c;
     for (int64_t row = 0; row < line.tap_rows; ++row, x += lines.x_row_stride) {
@@ -53,7 +54,7 @@ void strip(const Lines& lines, int64_t start, int64_t count) {
           NNCLI_UNROLL
           for (int k = 0; k < Taps; ++k)
             if (at >= k && (at - k) % Stride == 0 && (at - k) / Stride < Width)
-              sums[(at - k) / Stride] = fma(value, w[k], sums[(at - k) / Stride]);
+              acc[(at - k) / Stride] = fma(value, w[k], acc[(at - k) / Stride]);
         }
       } else {
         for (int64_t k = 0; k < g.kernel_width; ++k, weights += padded) {
@@ -62,7 +63,7 @@ void strip(const Lines& lines, int64_t start, int64_t count) {
           for (int i = 0; i < Width; ++i) {
             const int64_t at = i * g.stride_x + k * g.dilation_x;
             if (!Edge || (at >= low && at < high))
-              sums[i] = fma(load(x + at * step, lanes), w, sums[i]);
+              acc[i] = fma(load(x + at * step, lanes), w, acc[i]);
           }
         }
       }
@@ -70,7 +71,7 @@ void strip(const Lines& lines, int64_t start, int64_t count) {
     float* y = line.y + start * step + c;
     NNCLI_UNROLL
     for (int i = 0; i < Width; ++i, y += step)
-      if (!Edge || i < count) store(y, clamp(sums[i], floor, ceiling), lanes);
+      if (!Edge || i < count) store(y, clamp(acc[i], floor, ceiling), lanes);
   };
   if (lines.count == 1) {  // the same result, but a loop over one line costs a 3x3 up to a tenth
     const Line line = lines.each[0];

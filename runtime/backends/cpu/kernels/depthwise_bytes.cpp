@@ -1,4 +1,4 @@
-// 8-bit depthwise convolution. Four taps are interleaved so that one dot product sums them.
+// Int8 depthwise convolution. Four taps are interleaved so that one dot product sums them.
 //
 // Rows are staged with their padding, and their columns dealt into one phase for each step of the
 // stride. Every tap of an output row is then a plain run of bytes, whatever the channel count.
@@ -15,24 +15,16 @@ struct Header {
   Floats scales[4], large_bias[4];
 };
 
-struct Staging {
-  int64_t phase_width, phase_bytes, row_bytes;
+// Returns where a tap reads in the staged rows, from the start of an output row's window.
+NNCLI_INLINE int64_t tap_offset(const DepthwiseStaging& staging, const Geometry& g, int64_t y,
+                                int64_t x) {
+  const int64_t column = x * g.dilation_x;
+  return y * g.dilation_y * staging.row_bytes + column % g.stride_x * staging.phase_bytes +
+         column / g.stride_x * g.channels;
+}
 
-  explicit Staging(const Geometry& g)
-      : phase_width(g.out_width + (g.kernel_width - 1) * g.dilation_x / g.stride_x),
-        phase_bytes(phase_width * g.channels),
-        row_bytes(round_up(phase_bytes * g.stride_x, 64) | 64) {
-  }  // an odd count spreads over the cache's sets
-
-  int64_t tap(const Geometry& g, int64_t y, int64_t x) const {
-    const int64_t column = x * g.dilation_x;
-    return y * g.dilation_y * row_bytes + column % g.stride_x * phase_bytes +
-           column / g.stride_x * g.channels;
-  }
-};
-
-void stage(const DepthwiseArgs& args, const Staging& staging, const uint8_t* image, Range rows,
-           uint8_t* to) {
+void stage(const DepthwiseArgs& args, const DepthwiseStaging& staging, const uint8_t* image,
+           Range rows, uint8_t* to) {
   const Geometry g = args.geometry;
   const int64_t top = rows.begin * g.stride_y - g.pad_top, channels = g.channels;
   const int64_t count = (rows.size() - 1) * g.stride_y + (g.kernel_height - 1) * g.dilation_y + 1;
@@ -62,7 +54,7 @@ void stage(const DepthwiseArgs& args, const Staging& staging, const uint8_t* ima
   }
 }
 
-// One vector of every output row in a band.
+// A column is one vector of every output row in a band.
 struct Column {
   const uint8_t* x;
   const Header* header;
@@ -77,13 +69,13 @@ struct Band {
   const WeightQuads* offsets;
 };
 
-NNCLI_INLINE void finish(const Ints (&sums)[4], const Header& header, const Encoder& encoder,
+NNCLI_INLINE void finish(const Ints (&acc)[4], const Header& header, const Encoder& encoder,
                          uint8_t* y, int64_t size) {
-  Ints codes[4];
+  Ints values[4];
   NNCLI_UNROLL
   for (int j = 0; j < 4; ++j)
-    codes[j] = encoder.round(fma(to_floats(sums[j]), header.scales[j], header.large_bias[j]));
-  store(y, encoder.pack_interleaved(codes), size);
+    values[j] = encoder.round(fma(to_floats(acc[j]), header.scales[j], header.large_bias[j]));
+  store(y, encoder.pack_interleaved(values), size);
 }
 
 template <bool Offset>
@@ -92,7 +84,7 @@ void any_window(const Band band, Column column) {
   const Header& header = *column.header;
   for (int64_t row = 0; row < band.rows;
        ++row, column.x += band.x_stride, column.y += band.y_stride) {
-    Ints sums[4] = {header.bias[0], header.bias[1], header.bias[2], header.bias[3]};
+    Ints acc[4] = {header.bias[0], header.bias[1], header.bias[2], header.bias[3]};
     const auto* weights = reinterpret_cast<const WeightQuads*>(&header + 1);
     for (int64_t quad = 0; quad < band.quads; ++quad, weights += 4) {
       const int64_t* at = band.taps + 4 * quad;
@@ -101,11 +93,11 @@ void any_window(const Band band, Column column) {
                  load(column.x + at[3]), x);
       NNCLI_UNROLL
       for (int j = 0; j < 4; ++j) {
-        sums[j] = dot(sums[j], as_quads(x[j]), weights[j]);
-        if (Offset) sums[j] = dot(sums[j], as_quads(x[j]), band.offsets[quad]);
+        acc[j] = dot(acc[j], as_quads(x[j]), weights[j]);
+        if (Offset) acc[j] = dot(acc[j], as_quads(x[j]), band.offsets[quad]);
       }
     }
-    finish(sums, header, encoder, column.y, column.size);
+    finish(acc, header, encoder, column.y, column.size);
   }
 }
 
@@ -118,22 +110,22 @@ void three_by_three(const Band band, Column column) {
   const int64_t second = band.taps[1], third = band.taps[2], step = band.x_stride / Stride;
   const WeightQuads offset = Offset ? band.offsets[0] : WeightQuads{};
   const uint8_t* x = column.x;
-  Ints quads[4], owed[4];
+  Ints quads[4], corrections[4];
   const auto next_row = [&]() NNCLI_INLINE_LAMBDA {
     const Bytes last = load(x + third);
     interleave(load(x), load(x + second), last, last, quads);
     x += step;
     NNCLI_UNROLL
     for (int j = 0; j < 4; ++j)
-      if (Offset) owed[j] = dot(Ints{}, as_quads(quads[j]), offset);
+      if (Offset) corrections[j] = dot(Ints{}, as_quads(quads[j]), offset);
   };
   const auto add = [&](Ints(&to)[4], const Ints(&from)[4], int tap_row) NNCLI_INLINE_LAMBDA {
     NNCLI_UNROLL
     for (int j = 0; j < 4; ++j)
-      to[j] =
-          dot(Offset ? from[j] + owed[j] : from[j], as_quads(quads[j]), weights[4 * tap_row + j]);
+      to[j] = dot(Offset ? from[j] + corrections[j] : from[j], as_quads(quads[j]),
+                  weights[4 * tap_row + j]);
   };
-  Ints one_row[4], two_rows[4], sums[4];
+  Ints one_row[4], two_rows[4], acc[4];
   next_row();
   add(one_row, header.bias, 0);
   if (Stride == 1) {
@@ -147,10 +139,10 @@ void three_by_three(const Band band, Column column) {
       add(two_rows, one_row, 1);
     }
     next_row();
-    add(sums, two_rows, 2);
+    add(acc, two_rows, 2);
     if (Stride == 1) add(two_rows, one_row, 1);
     add(one_row, header.bias, 0);
-    finish(sums, header, encoder, column.y, column.size);
+    finish(acc, header, encoder, column.y, column.size);
   }
 }
 
@@ -168,15 +160,14 @@ auto column_function(const Geometry& g) {
 void depthwise_rows(const DepthwiseArgs& args, const uint8_t* image, Range rows, uint8_t* y,
                     char* scratch) {
   const Geometry& g = args.geometry;
-  const Staging staging(g);
-  const bool by_row = g.kernel_height == 3 && g.kernel_width == 3;
-  const int64_t quads = by_row ? 3 : divide_up(g.kernel_height * g.kernel_width, 4);
-  auto* taps = reinterpret_cast<int64_t*>(scratch);
-  auto* staged = reinterpret_cast<uint8_t*>(scratch + round_up(quads * 4 * sizeof *taps, 64));
+  const DepthwiseStaging staging = args.staging;
+  const int64_t quads = args.quads;
+  auto* taps = reinterpret_cast<int64_t*>(scratch + staging.taps);
+  auto* staged = reinterpret_cast<uint8_t*>(scratch + staging.rows);
   for (int64_t i = 0; i < 4 * quads; ++i) taps[i] = 0;
   for (int64_t tap_y = 0; tap_y < g.kernel_height; ++tap_y)
     for (int64_t tap_x = 0; tap_x < g.kernel_width; ++tap_x)
-      taps[tap_y * (by_row ? 4 : g.kernel_width) + tap_x] = staging.tap(g, tap_y, tap_x);
+      taps[tap_y * args.tap_row_stride + tap_x] = tap_offset(staging, g, tap_y, tap_x);
   stage(args, staging, image, rows, staged);
 
   const int64_t size = g.out_width * g.channels;
@@ -188,7 +179,7 @@ void depthwise_rows(const DepthwiseArgs& args, const uint8_t* image, Range rows,
                   args.epilogue.quantized,
                   static_cast<const WeightQuads*>(args.weight_offsets)};
   const auto compute = args.weight_offsets ? column_function<true>(g) : column_function<false>(g);
-  const int64_t weight_bytes = sizeof(Header) + quads * 4 * sizeof(WeightQuads);
+  const int64_t weight_bytes = args.weight_stride;
   for (int64_t at = 0, vector = 0; at < size;
        at += kBytes, vector = vector + 1 < args.period ? vector + 1 : 0) {
     const char* weights = static_cast<const char*>(args.weights) + vector * weight_bytes;

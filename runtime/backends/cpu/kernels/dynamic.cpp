@@ -1,15 +1,12 @@
-// Quantizes a product's input in each run.
+// Dynamic quantization: each run quantizes the float input of a GEMM, by the range that it has in
+// that run. The range is that of the whole tensor, of a row, or of a block of a row.
 #include "kernel.h"
 
 namespace NNCLI_ISA {
 namespace {
 
-struct Extremes {
-  float low, high;
-};
-
-// Widened to include zero.
-NNCLI_INLINE Extremes extremes_of(const float* x, int64_t length) {
+// Returns the least and the greatest value, widened to include zero.
+NNCLI_INLINE ValueRange range_of(const float* x, int64_t length) {
   Floats lows[2] = {}, highs[2] = {};
   for_vectors<2 * kLanes>(length, [&](int64_t at, int64_t count) NNCLI_INLINE_LAMBDA {
     NNCLI_UNROLL
@@ -24,7 +21,7 @@ NNCLI_INLINE Extremes extremes_of(const float* x, int64_t length) {
 }
 
 RowQuantization quantization_of(const float* x, int64_t length) {
-  const auto [low, high] = extremes_of(x, length);
+  const auto [low, high] = range_of(x, length);
   const float scale = high == low ? 1 : (high - low) / 255;
   return {scale, round_to_ints(splat(lesser(greater(-low / scale, 0.0f), 255.0f)))[0]};
 }
@@ -32,40 +29,40 @@ RowQuantization quantization_of(const float* x, int64_t length) {
 void write(const DynamicQuantizeArgs& args, const Context& context, Range part,
            RowQuantization by) {
   const float* x = context.at<float>(args.x);
-  const QuantizedRange codes{by.zero_point, 0, 255};
-  if (!args.decode)
+  const QuantizedRange range{by.zero_point, 0, 255};
+  if (!args.dequantize)
     return encode(context.at<uint8_t>(args.y) + part.begin, x + part.begin, part.size(), by.scale,
-                  codes);
-  uint8_t held[1024];
-  for (int64_t at = part.begin; at < part.end; at += sizeof held) {
-    const int64_t count = lesser<int64_t>(sizeof held, part.end - at);
-    encode(held, x + at, count, by.scale, codes);
-    decode(context.at<float>(args.y) + at, held, count, by.scale, by.zero_point);
+                  range);
+  uint8_t quantized[1024];
+  for (int64_t at = part.begin; at < part.end; at += sizeof quantized) {
+    const int64_t count = lesser<int64_t>(sizeof quantized, part.end - at);
+    encode(quantized, x + at, count, by.scale, range);
+    decode(context.at<float>(args.y) + at, quantized, count, by.scale, by.zero_point);
   }
 }
 
-// Writes signed codes, and returns their sum. A NaN makes that one too.
-NNCLI_INLINE float encode_signed(uint8_t* y, const float* x, int64_t count, float scale,
-                                 float zero) {
+// Writes int8 values and returns their sum, which is NaN if any input is.
+NNCLI_INLINE float quantize_signed(uint8_t* y, const float* x, int64_t count, float scale,
+                                   float zero) {
   typedef int8_t Narrow __attribute__((vector_size(kLanes)));
   Floats total{};
   for_vectors(count, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
     const Floats steps = load(x + at, n) / scale;
-    const Ints codes = round_to_ints(clamp(steps, -128 - zero, 127 - zero)) + int32_t(zero);
-    const Narrow narrow = __builtin_convertvector(codes, Narrow);
+    const Ints values = round_to_ints(clamp(steps, -128 - zero, 127 - zero)) + int32_t(zero);
+    const Narrow narrow = __builtin_convertvector(values, Narrow);
     std::memcpy(y + at, &narrow, n);
-    total += first_lanes(steps == steps ? to_floats(codes) : steps, n, 0);
+    total += first_lanes(steps == steps ? to_floats(values) : steps, n, 0);
   });
   return sum_of(total);
 }
 
-// In each eight codes, as the weights have them.
-NNCLI_INLINE void put_even_first(uint8_t* codes, int64_t count) {
+// Moves the even values of each eight to the front, which is the order of the int4 weights.
+NNCLI_INLINE void put_even_first(uint8_t* values, int64_t count) {
   typedef uint64_t Longs __attribute__((vector_size(kBytes)));
   for_vectors<kBytes>(count, [=](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
-    Longs v = (Longs)load(codes + at, n), swap = (v ^ v >> 8) & 0x0000FF000000FF00;
+    Longs v = (Longs)load(values + at, n), swap = (v ^ v >> 8) & 0x0000FF000000FF00;
     v ^= swap | swap << 8, swap = (v ^ v >> 16) & 0x00000000FFFF0000;
-    store(codes + at, (Bytes)(v ^ (swap | swap << 16)), n);
+    store(values + at, (Bytes)(v ^ (swap | swap << 16)), n);
   });
 }
 
@@ -74,8 +71,8 @@ NNCLI_INLINE void put_even_first(uint8_t* codes, int64_t count) {
 NNCLI_KERNEL(find_ranges, DynamicQuantizeArgs) {
   for (auto [piece, end] = share(args.pieces, tile); piece < end; ++piece) {
     const Range part = share(args.length, {piece, args.pieces}, 64);
-    context.at<Extremes>(args.ranges)[piece] =
-        extremes_of(context.at<float>(args.x) + part.begin, part.size());
+    context.at<ValueRange>(args.ranges)[piece] =
+        range_of(context.at<float>(args.x) + part.begin, part.size());
   }
 }
 
@@ -93,35 +90,36 @@ NNCLI_KERNEL(quantize_dynamically, DynamicQuantizeArgs) {
 }
 
 NNCLI_KERNEL(quantize_blocks, BlockQuantizeArgs) {
-  const int64_t length = args.length, span = args.span;
+  const int64_t length = args.length, block_size = args.block_size;
   const Range rows = share(args.rows, tile);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const float* x = context.at<float>(args.x) + row * length;
-    uint8_t* codes = args.decode ? reinterpret_cast<uint8_t*>(context.scratch)
-                                 : context.at<uint8_t>(args.y) + row * args.row_bytes;
-    auto* block = reinterpret_cast<BlockQuantization*>(codes + args.depth);
+    uint8_t* values = args.dequantize ? reinterpret_cast<uint8_t*>(context.scratch)
+                                      : context.at<uint8_t>(args.y) + row * args.row_bytes;
+    auto* block = reinterpret_cast<BlockQuantization*>(values + args.padded_length);
     const RowQuantization whole =
         args.by_row ? quantization_of(x, length) : RowQuantization{0, 128};
     const float zero = whole.zero_point - 128;
-    std::memset(codes + args.depth - 8, 0, 8);
-    const auto encode = [&](int64_t at, int64_t count) NNCLI_INLINE_LAMBDA {
+    std::memset(values + args.padded_length - 8, 0, 8);
+    const auto quantize_block = [&](int64_t at, int64_t count) NNCLI_INLINE_LAMBDA {
       Floats sizes{};
       for_vectors(args.by_row ? 0 : count, [&](int64_t i, int64_t n) NNCLI_INLINE_LAMBDA {
         sizes = greater_number(abs(load(x + at + i, n)), sizes);
       });
       const float scale = args.by_row ? whole.scale : max_of(sizes) / 127;
-      const float total = encode_signed(codes + at, x + at, count, scale == 0 ? 1 : scale, zero);
-      *block = total == total ? BlockQuantization{scale, -8 * int32_t(total)}
+      const float total = quantize_signed(values + at, x + at, count, scale == 0 ? 1 : scale, zero);
+      *block = total == total ? BlockQuantization{scale, -kInt4ZeroPoint * int32_t(total)}
                               : BlockQuantization{total, 0};
-      for (int64_t i = at; args.decode && i < at + count; ++i)
-        context.at<float>(args.y)[row * length + i] = int8_t(codes[i]) * block->scale;
+      for (int64_t i = at; args.dequantize && i < at + count; ++i)
+        context.at<float>(args.y)[row * length + i] = int8_t(values[i]) * block->scale;
       ++block;
     };
     int64_t at = 0;
-    for (; span == 32 && at + 32 <= length; at += 32) encode(at, 32);  // the usual span, unrolled
-    for (; at < length; at += span) encode(at, lesser(span, length - at));
+    for (; block_size == 32 && at + 32 <= length; at += 32)
+      quantize_block(at, 32);  // the usual size, unrolled
+    for (; at < length; at += block_size) quantize_block(at, lesser(block_size, length - at));
     *block = {zero * whole.scale, 0};
-    put_even_first(codes, args.depth);
+    put_even_first(values, args.padded_length);
   }
 }
 

@@ -1,30 +1,29 @@
-// Products of two computed tensors. The right side is packed into scratch memory as it is needed.
+// GEMMs of two computed tensors, and attention, which is two of them around a softmax. The right
+// side cannot be packed at load, so it is packed into scratch memory as it is needed.
 #include "product.h"
 #include "rows.h"
 
 namespace NNCLI_ISA {
 namespace {
 
-constexpr int64_t kFewQueries = 4;
-
 // Packs some columns of a matrix as one panel. One of the matrix's strides is 1.
-void pack(float* to, const float* from, const Matrix& matrix, int64_t depth, int64_t columns) {
+void pack(float* to, const float* from, const Matrix& matrix, int64_t k_size, int64_t columns) {
   const int64_t width = round_up(columns, kLanes);
   if (matrix.column_stride != 1) {
     if (width != columns)
-      for (int64_t k = 0; k < depth; ++k) store(to + (k + 1) * width - kLanes, Floats{});
-    return transpose_floats(to, width, from, matrix.column_stride, depth, columns);
+      for (int64_t k = 0; k < k_size; ++k) store(to + (k + 1) * width - kLanes, Floats{});
+    return transpose_floats(to, width, from, matrix.column_stride, k_size, columns);
   }
-  for (int64_t k = 0; k < depth; ++k, to += width, from += matrix.row_stride)
+  for (int64_t k = 0; k < k_size; ++k, to += width, from += matrix.row_stride)
     for_vectors(columns,
                 [&](int64_t at, int64_t count) { store(to + at, load(from + at, count)); });
 }
 
-Panels pack_all(float* to, const float* from, const Matrix& matrix, int64_t depth, int64_t columns,
+Panels pack_all(float* to, const float* from, const Matrix& matrix, int64_t k_size, int64_t columns,
                 int64_t vectors) {
   const int64_t width = vectors * kLanes;
   for (int64_t at = 0; at < columns; at += width)
-    pack(to + at * depth, from + at * matrix.column_stride, matrix, depth,
+    pack(to + at * k_size, from + at * matrix.column_stride, matrix, k_size,
          lesser(width, columns - at));
   return {to, columns, vectors, divide_up(columns, width)};
 }
@@ -109,13 +108,13 @@ NNCLI_KERNEL(pack_weights, PackArgs) {
 }
 
 // The scores of a band of queries stay in the cache, and are never stored as a tensor.
-NNCLI_KERNEL(attention, AttentionArgs) {
+static void attend(const AttentionArgs& args, const Context& context, Tile tile) {
   const Epilogue plain = plain_epilogue();
   const int64_t line = args.line;
-  float* packed_keys = reinterpret_cast<float*>(context.scratch);
-  float* packed_values = packed_keys + args.depth * line;
-  float* scores = packed_values + args.keys * round_up(args.value_depth, kLanes);
-  float* totals = scores + args.band * line;
+  float* packed_keys = context.scratch_at<float>(args.scratch.keys);
+  float* packed_values = context.scratch_at<float>(args.scratch.values);
+  float* scores = context.scratch_at<float>(args.scratch.scores);
+  float* totals = context.scratch_at<float>(args.scratch.totals);
   const Range all_rows = share(iterations(args.loops, args.loops.rank) * args.queries, tile);
   for_bands(all_rows, args.queries, args.queries, [&](int64_t head, Range queries) {
     int64_t offsets[kMaxOperands];
@@ -124,22 +123,22 @@ NNCLI_KERNEL(attention, AttentionArgs) {
       return context.at<float>(m.data) + offsets[operand] + row * m.row_stride;
     };
     const float *k = start(args.k, 2, 0), *v = start(args.v, 3, 0);
-    const bool packs_keys = args.queries > kFewQueries || args.k.row_stride != 1;
-    const bool packs_values = args.queries > kFewQueries || args.v.column_stride != 1;
+    const bool packs_keys = args.packs_keys, packs_values = args.packs_values;
     const Panels keys =
-        pack_all(packed_keys, k, args.k, args.depth, packs_keys * args.keys, args.key_vectors);
+        pack_all(packed_keys, k, args.k, args.head_size, packs_keys * args.keys, args.key_vectors);
     const Panels values = pack_all(packed_values, v, args.v, args.keys,
-                                   packs_values * args.value_depth, args.value_vectors);
+                                   packs_values * args.value_size, args.value_vectors);
     RowCursor cursors[kMaxScoreSteps];
     for (int64_t row = queries.begin; row < queries.end; row += args.band) {
       const int64_t count = lesser(args.band, queries.end - row);
       if (packs_keys)
-        multiply_floats(plain_rows(start(args.q, 1, row), count, args.q.row_stride, args.depth),
+        multiply_floats(plain_rows(start(args.q, 1, row), count, args.q.row_stride, args.head_size),
                         keys, {0, keys.block}, plain, {scores, line});
       for (int64_t i = 0; i < count; ++i) {
-        float* own = scores + i * line;
+        float* row_scores = scores + i * line;
         if (!packs_keys)
-          dot_rows(own, start(args.q, 1, row + i), k, args.keys, args.k.column_stride, args.depth);
+          dot_rows(row_scores, start(args.q, 1, row + i), k, args.keys, args.k.column_stride,
+                   args.head_size);
         totals[i] = 1;
         for (int64_t at = 0; at < args.step_count; ++at) {
           const ScoreArgs& step = args.steps[at];
@@ -148,23 +147,27 @@ NNCLI_KERNEL(attention, AttentionArgs) {
           // After a softmax, a row holds a NaN only if its total is one.
           const bool after_softmax = at && args.steps[at - 1].op == ScoreOp::SOFTMAX;
           if (step.op == ScoreOp::REPLACE_NAN && after_softmax && totals[i] >= 1) continue;
-          if (totals[i] != 1) scale(own, args.keys, 1 / totals[i]);
-          totals[i] = apply(step, context, offset, own, args.keys);
+          if (totals[i] != 1) scale(row_scores, args.keys, 1 / totals[i]);
+          totals[i] = apply(step, context, offset, row_scores, args.keys);
         }
       }
       float* y = start(args.y, 0, row);
       for (int64_t i = 0; i < count && !packs_values; ++i) {
-        std::memset(y + i * args.y.row_stride, 0, args.value_depth * sizeof(float));
+        std::memset(y + i * args.y.row_stride, 0, args.value_size * sizeof(float));
         add_rows(y + i * args.y.row_stride, scores + i * line, v, args.keys, args.v.row_stride,
-                 args.value_depth);
+                 args.value_size);
       }
       if (packs_values)
         multiply_floats(plain_rows(scores, count, line, args.keys), values, {0, values.block},
                         plain, {y, args.y.row_stride});
       for (int64_t i = 0; i < count; ++i)
-        scale(y + i * args.y.row_stride, args.value_depth, 1 / totals[i]);
+        scale(y + i * args.y.row_stride, args.value_size, 1 / totals[i]);
     }
   });
 }
+
+// The two differ in their arguments, and in the name that `nncli profile` shows.
+NNCLI_KERNEL(attention, AttentionArgs) { attend(args, context, tile); }
+NNCLI_KERNEL(attention_gemv, AttentionArgs) { attend(args, context, tile); }
 
 }  // namespace NNCLI_ISA

@@ -1,9 +1,11 @@
+// Convolution by its definition, one output at a time. It runs only where a NaN or an infinity has
+// been seen, so it is written to be plain and not to be fast.
 #include "plain_conv.h"
 
 namespace NNCLI_ISA {
 namespace {
 
-// The input position that a tap reads, or a negative one if there is none.
+// Returns the input position that a tap reads, or a negative one if there is none.
 int64_t source_of(bool transposed, int64_t at, int64_t reach, int64_t stride, int64_t pad) {
   if (!transposed) return at * stride + reach - pad;
   return (at - reach) % stride ? -1 : (at - reach) / stride;
@@ -19,7 +21,7 @@ float plain_sum(const PlainConv& conv, const Geometry& g, const float* x, int64_
     column %= conv.filters;
   }
   x += pixel / g.out_width / g.out_height * g.height * g.width * g.channels;
-  x += column / conv.filters * conv.depth;
+  x += column / conv.filters * conv.channels;
   float sum = 0;
   for (int64_t i = 0; i < g.kernel_height; ++i)
     for (int64_t j = 0; j < g.kernel_width; ++j) {
@@ -29,7 +31,7 @@ float plain_sum(const PlainConv& conv, const Geometry& g, const float* x, int64_
       const float* inputs = x + (row * g.width + at) * g.channels;
       const float* weights =
           conv.weights + column * conv.strides[0] + i * conv.strides[1] + j * conv.strides[2];
-      for (int64_t c = 0; c < conv.depth; ++c)
+      for (int64_t c = 0; c < conv.channels; ++c)
         if (sum += inputs[c]* weights[c* conv.strides[3]]; sum != sum) return sum;
     }
   return sum;

@@ -132,44 +132,45 @@ struct Winograd {
 
   static void run(const WinogradArgs& args, const Context& context, Tile tile) {
     const Geometry& g = args.geometry;
-    // The extra line keeps the planes from falling into the same sets of the cache.
-    const int64_t depth = round_up(g.channels, kLanes), width = args.weights.vectors * kLanes;
-    const int64_t in_plane = args.batch * depth + 16, out_plane = args.batch * width + 16;
-    float* inputs = reinterpret_cast<float*>(context.scratch);
-    float* sums = inputs + N * N * in_plane;
-    char* rounded = reinterpret_cast<char*>(sums + N * N * out_plane);
-    const int64_t words =
-        args.in_bfloats ? round_up(g.channels, greater(kBfloatTerms, 2)) / 2 : g.channels;
+    const WinogradScratch& scratch = args.scratch;
+    const int64_t row_stride = scratch.row_bytes / sizeof(float),
+                  width = args.weights.vectors * kLanes;
+    const int64_t in_plane = scratch.input_plane_bytes / sizeof(float);
+    const int64_t out_plane = scratch.output_plane_bytes / sizeof(float);
+    float* inputs = context.scratch_at<float>(scratch.inputs);
+    float* outputs = context.scratch_at<float>(scratch.outputs);
+    const RowCopies copies{context.scratch + args.copies, args.copy_run_bytes};
+    const int64_t words = args.position_rows;
     const Epilogue plain = plain_epilogue();
     const auto read_patch = [&](Patch patch, int64_t i, bool inside) {
-      (inside ? read<false> : read<true>)(g, context.at<float>(args.x), patch, inputs + i * depth,
-                                          in_plane);
+      (inside ? read<false> : read<true>)(g, context.at<float>(args.x), patch,
+                                          inputs + i * row_stride, in_plane);
     };
     const auto multiply = [&](int64_t panel, Range columns, int64_t count) {
       const int64_t vectors = divide_up(columns.size(), kLanes);
       const float* weights =
           static_cast<const float*>(args.weights.data) + panel * N * N * words * width;
       for (int position = 0; position < N * N; ++position) {
-        const Rows rows = plain_rows(inputs + position * in_plane, count, depth, g.channels);
-        const Panels own{weights, vectors * kLanes, vectors, 1};
-        const Destination to{sums + position * out_plane, width};
+        const Rows rows = plain_rows(inputs + position * in_plane, count, row_stride, g.channels);
+        const Panels one_panel{weights, vectors * kLanes, vectors, 1};
+        const Destination to{outputs + position * out_plane, width};
         weights += words * vectors * kLanes;
-        if (args.in_bfloats)
-          multiply_bfloats(rows, own, {0, 1}, plain, to, rounded, weights);
+        if (copies.run_bytes)
+          multiply_bfloat16(rows, one_panel, {0, 1}, plain, to, copies, weights);
         else
-          multiply_floats(rows, own, {0, 1}, plain, to, weights);
+          multiply_floats(rows, one_panel, {0, 1}, plain, to, weights);
       }
     };
     for_patches<Side>(args, tile, read_patch, multiply, [&](Patch patch, int64_t i, Range columns) {
-      write(args, context, patch, sums + i * width, out_plane, columns);
+      write(args, context, patch, outputs + i * width, out_plane, columns);
     });
   }
 };
 
 }  // namespace
 
-NNCLI_KERNEL(winograd, WinogradArgs) {
-  (args.side == 4 ? Winograd<4>::run : Winograd<2>::run)(args, context, tile);
-}
+NNCLI_KERNEL(winograd_2x2_float32, WinogradArgs) { Winograd<2>::run(args, context, tile); }
+NNCLI_KERNEL(winograd_2x2_bfloat16, WinogradArgs) { Winograd<2>::run(args, context, tile); }
+NNCLI_KERNEL(winograd_4x4_float32, WinogradArgs) { Winograd<4>::run(args, context, tile); }
 
 }  // namespace NNCLI_ISA

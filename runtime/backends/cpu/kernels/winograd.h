@@ -1,18 +1,20 @@
-// The loops that Winograd's float and byte kernels share.
+// The loops that the float and int8 kernels of 2-D Winograd convolution share. Patches are taken in
+// batches that fit the cache: transform the inputs, do one GEMM for each position of the patch,
+// and transform the results back. Nothing transformed is ever stored as a tensor.
 #pragma once
 
 #include "product.h"
 
 namespace NNCLI_ISA {
 
-// A square of outputs.
+// A patch is a square of outputs.
 struct Patch {
   int64_t image, top, left;
 };
 
-// Takes a tile's patches in batches. Each goes through read(patch, place in the batch, whether it
+// Takes a tile's patches in batches. Each goes through read(patch, index in the batch, whether it
 // meets no padding). Then each panel has one multiply(panel, columns, patches in the batch), and
-// write(patch, place, columns) for each patch.
+// write(patch, index, columns) for each patch.
 template <int Side, class Read, class Multiply, class Write>
 NNCLI_INLINE void for_patches(const WinogradArgs& args, Tile tile, Read read, Multiply multiply,
                               Write write) {

@@ -1,4 +1,8 @@
-"""A workload for each layer. Importing a module here registers those that it holds."""
+"""The cpu backend's code for each layer: a workload packs its weights, and adds its steps to plans.
+
+Importing a module here registers the workloads that it holds. They are imported as a model needs
+them, which keeps start-up short.
+"""
 
 from .base import Workload, workload_for
 

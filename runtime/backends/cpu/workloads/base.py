@@ -1,9 +1,14 @@
-"""What the workloads have in common, and the table of them."""
+"""The base of all workloads, and the table from a layer's class to its workload.
+
+A workload's work is in two parts. `prepare` runs once, at load, and packs the weights. `plan` runs
+for each new template, and adds steps whose arguments are plain data, so that no Python runs between
+the kernels.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from ....host.registration import import_until
 from ....memory.store import WeightStore
@@ -15,12 +20,24 @@ from ...views import View
 from ..arguments.storage import float_refusal
 from ..executor import Machine
 from ..planning.planner import Planner
+from .candidates import Candidate, cheapest
 
 L = TypeVar("L", bound=Layer)
 W = TypeVar("W", bound="type[Workload[Any]]")
 
 _WORKLOADS: dict[type[Layer], type[Workload[Any]]] = {}
-_COMMON = "convolution", "movement", "pooling", "resize", "normalization", "small_types"
+# These modules are tried first, in this order, since most models need no others.
+_COMMON = (
+    "convolution",
+    "chain",
+    "movement",
+    "pooling",
+    "padding",
+    "resize",
+    "normalization",
+    "matrix",
+    "small_types",
+)
 
 
 def workload_for(kind: type[Layer]) -> type[Workload[Any]] | None:
@@ -39,10 +56,12 @@ def workload(*kinds: type[Layer]) -> Callable[[W], W]:
 
 
 class Workload(Generic[L]):
-    """Has the store pack a node's weights, and adds the node's steps to each plan."""
+    """A workload has the store pack a node's weights, and adds the node's steps to each plan."""
 
     # Whether `plan` copes with an empty input when the output is not empty.
     takes_empty = False
+    # If there are any, this class only chooses: the cheapest that applies to a node runs it.
+    candidates: ClassVar[Sequence[Candidate]] = ()
 
     def __init__(self, node: Node, machine: Machine, store: WeightStore) -> None:
         self.node, self.machine, self.store = node, machine, store
@@ -67,16 +86,19 @@ class Workload(Generic[L]):
         chosen = layer.product if isinstance(layer, FusedProduct) else node
         found = workload_for(type(chosen.layer))
         assert found
+        if found.candidates:
+            kind: type[Workload[Any]] = cheapest(found.candidates, node, machine).load()
+            return kind(node, machine, store)
         return found.variant(chosen)(node, machine, store)
 
     @classmethod
     def variant(cls, node: Node) -> type[Workload[Any]]:
-        """The class that runs this form of the layer."""
+        """Return the class that runs this form of the layer."""
         return cls
 
     @staticmethod
     def refusal(node: Node) -> str | None:
-        """Why it cannot run the node. By default, it runs whatever decodes to float32."""
+        """Return why it cannot run the node. By default, it runs whatever converts to float32."""
         return float_refusal((node.inputs[0], node.output))
 
     def prepare(self) -> None:
@@ -86,27 +108,27 @@ class Workload(Generic[L]):
         raise NotImplementedError
 
     def suits(self, plan: Planner) -> bool:
-        """For a fused layer: whether its kernel takes this plan's shapes."""
+        """Return whether a fused layer's kernel takes this plan's shapes."""
         return True
 
     def fallback(self, plan: Planner) -> Sequence[Workload[Any]]:
-        """What runs in its place, if it does not suit."""
+        """Return what runs in its place in a plan that it does not suit."""
         assert isinstance(self.layer, Fused)
         return list(map(self.part, self.layer.body.nodes))
 
     def part(self, node: Node) -> Workload[Any]:
-        """The workload of a node within this one."""
+        """Return the workload of a node within this one."""
         if node not in self._parts:
             self._parts[node] = Workload.create(node, self.machine, self.store)
         return self._parts[node]
 
     def inner(self, layer: Layer, *inputs: Tensor | None) -> Workload[Any]:
-        """The workload of another layer, for `applied`."""
+        """Return the workload of another layer, for `applied`."""
         outputs = [Tensor(info) for info in layer.infer(*inputs)]
         return Workload.create(Node(layer, list(inputs), outputs), self.machine, self.store)
 
     def applied(self, plan: Planner, *views: View) -> View:
-        """Add the steps for a view of each computed input, and give the output."""
+        """Add the steps for a view of each computed input, and return the output."""
         node = self.node
         given = dict(zip((t for t in node.operands if t.value is None), views, strict=True))
         resolved = ResolvedTensors(
@@ -119,5 +141,5 @@ class Workload(Generic[L]):
 
 
 def computed(dtype: DType, rank: int) -> Tensor:
-    """An input of an inner layer."""
+    """Return an input for an inner layer, whose sizes each plan gives."""
     return Tensor(TensorInfo(dtype, unknown_sizes(rank)))

@@ -1,11 +1,15 @@
-"""The rarer forms of convolution, composed of the common one or of a matrix product."""
+"""The rarer forms of convolution, composed of the packed one or of a matmul.
+
+They have no kernels of their own, and trade some speed for that: each is a few views and steps
+around a kernel that is tuned already.
+"""
 
 from __future__ import annotations
 
 from functools import cache, partial, reduce
 from itertools import product
 from math import gcd, prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,59 +17,64 @@ from ....network import FLOAT32, DType, Tensor, constant, layers, require
 from ....network.layers import Op, Window
 from ....network.limits import limit
 from ....network.tape import minimum
-from ...sizing import NoPlanError
 from ...views import Sizes, View
 from ..arguments.elementwise_program import ElementwiseProgram
 from ..formats.dynamic import add_rounding
 from ..formats.filters import has_constant_weights
 from ..planning.planner import Planner
 from .base import Workload, computed
+from .candidates import name_steps
 from .elementwise import biased
 from .matrix import add_matmul, summing_type
 from .padding import add_padding
+from .products import divide_up
 
 _MOST_PHASES = 4096
+_MOST_IM2COL_PARTS = 1024
 
 
 class ComposedWorkload(Workload[Any]):
-    """Computes on real values, then adds the bias and clamps."""
+    """This computes on dequantized values, then adds the bias and clamps."""
+
+    name: ClassVar[str]  # of its candidate
 
     def plan(self, plan: Planner) -> None:
+        start = plan.position
         x = plan.real(self.x)
         if dynamic := self.layer.dynamic:
             x = add_rounding(plan, x, dynamic, self.node.operands[1])
-        y = self.sums(plan, plan.cast(x, summing_type(x.dtype)))
+        y = self.multiply(plan, plan.cast(x, summing_type(x.dtype)))
         plan.store(self.y, biased(plan, y, self.node.input(2), self.layer.clamp))
+        name_steps(plan, start, self.name)
 
-    def sums(self, plan: Planner, x: View) -> View:
+    def multiply(self, plan: Planner, x: View) -> View:
         raise NotImplementedError
 
     def weights(self, plan: Planner, x: View) -> View:
         return plan.cast(plan.real(self.node.operands[1]), x.dtype)
 
 
-class ComputedRowsWorkload(ComposedWorkload):
-    """A fully connected layer of integers, or with computed weights."""
+class UnpackedWorkload(ComposedWorkload):
+    """A fully connected layer of integers, or with computed weights, is a matmul."""
 
-    def sums(self, plan: Planner, x: View) -> View:
+    name = "unpacked"
+
+    def multiply(self, plan: Planner, x: View) -> View:
         rows = plan.reshape(x, (prod(x.shape[:-1]), x.shape[-1]))
         y = add_matmul(plan, rows, self.weights(plan, x).transposed((1, 0)))
         return plan.reshape(y, plan.shape(self.y))
 
 
-class UnfoldedWorkload(ComposedWorkload):
-    """Any convolution: each window is copied into a row of a matrix."""
+class Im2colWorkload(ComposedWorkload):
+    """Any convolution is a matmul, once each window is copied into a row of a matrix."""
 
-    def sums(self, plan: Planner, x: View) -> View:
+    name = "im2col"
+
+    def multiply(self, plan: Planner, x: View) -> View:
         layer, weights, shape = self.layer, self.weights(plan, x), plan.shape(self.y)
-        window, groups, (filters, *kernel, depth) = layer.window, layer.groups, weights.shape
-        pads = (
-            0,
-            0,
-            *(n for pair in window.pads(x.shape[1:-1], tuple(kernel)) for n in pair),
-            0,
-            0,
-        )
+        window, groups, (filters, *kernel, channels) = layer.window, layer.groups, weights.shape
+        spatial_pads = window.pads(x.shape[1:-1], tuple(kernel))
+        pads = (0, 0, *(n for pair in spatial_pads for n in pair), 0, 0)
         x = add_padding(plan, x, pads, plan.zero(x.dtype)) if any(pads) else x
         first, *along, last = x.strides
         steps = [
@@ -74,18 +83,36 @@ class UnfoldedWorkload(ComposedWorkload):
             for step, by in zip(along, scale, strict=True)
         ]
         windows = x.with_layout(
-            (groups, *shape[:-1], *kernel, depth), (depth * last, first, *steps, last)
+            (groups, *shape[:-1], *kernel, channels), (channels * last, first, *steps, last)
         )
-        if windows.size * x.dtype.itemsize > limit("tensor_bytes"):
-            raise NoPlanError
-        rows = plan.reshape(windows, (groups, prod(shape[:-1]), prod(kernel) * depth))
-        columns = plan.reshape(weights, (groups, filters // groups, rows.shape[-1]))
-        y = add_matmul(plan, rows, columns.transposed((0, 2, 1)))
-        return plan.reshape(y.transposed((1, 0, 2)), shape)
+        matrices = plan.reshape(weights, (groups, filters // groups, prod(kernel) * channels))
+        matrices = matrices.transposed((0, 2, 1))
+        matrix_bytes, most = windows.size * x.dtype.itemsize, limit("tensor_bytes")
+        if matrix_bytes <= most:
+            return _multiply_windows(plan, windows, matrices, shape)
+        # The im2col matrix is too large, so it is made in parts along the output's longest axis.
+        sizes, y = tuple(map(int, shape)), plan.new(shape, x.dtype)
+        length = max(sizes[:-1])
+        axis, step = sizes.index(length), max(most * length // int(matrix_bytes), 1)
+        step = max(step, divide_up(length, _MOST_IM2COL_PARTS))
+        for start in range(0, length, step):
+            count = min(step, length - start)
+            part, target = windows.sliced(axis + 1, start, count), y.sliced(axis, start, count)
+            plan.copy(_multiply_windows(plan, part, matrices, target.shape), target)
+        return y
 
 
-class VolumeWorkload(ComposedWorkload):
+def _multiply_windows(plan: Planner, windows: View, matrices: View, shape: Sizes) -> View:
+    """Copy each group's windows into an im2col matrix, and multiply that by the group's weights."""
+    groups, k, _ = matrices.shape
+    y = add_matmul(plan, plan.reshape(windows, (groups, prod(shape[:-1]), k)), matrices)
+    return plan.reshape(y.transposed((1, 0, 2)), shape)
+
+
+class PlanesWorkload(ComposedWorkload):
     """A convolution over three axes or more is the sum of one for each tap of the first."""
+
+    name = "planes"
 
     def prepare(self) -> None:
         self.values = np.asarray(self.node.operands[1].real_value(), FLOAT32)
@@ -97,7 +124,7 @@ class VolumeWorkload(ComposedWorkload):
         x = computed(FLOAT32, self.values.ndim - 1)
         self.planes = [self.inner(layer, x, constant(tap)) for tap in self.values.swapaxes(0, 1)]
 
-    def sums(self, plan: Planner, x: View) -> View:
+    def multiply(self, plan: Planner, x: View) -> View:
         window, shape = self.layer.window, plan.shape(self.y)
         pair = window.pads(x.shape[1:-1], self.values.shape[1:-1])[0]
         pads = (0, 0, *pair, *(0, 0) * (len(shape) - 2))
@@ -117,7 +144,7 @@ def _total(count: int) -> ElementwiseProgram:
 
 
 class _Phase(NamedTuple):
-    """Along one axis, the taps that reach the same outputs, last first."""
+    """A phase is the taps along one axis that reach the same outputs, last first."""
 
     first: int
     taps: int
@@ -127,6 +154,8 @@ class _Phase(NamedTuple):
 
 class PhasesWorkload(ComposedWorkload):
     """A transposed convolution is an ordinary one for each position within a stride."""
+
+    name = "phases"
 
     def prepare(self) -> None:
         self.convolutions: dict[tuple[_Phase, ...], Workload[Any]] = {}
@@ -169,7 +198,7 @@ class PhasesWorkload(ComposedWorkload):
             plan, x, taps
         )
 
-    def sums(self, plan: Planner, x: View) -> View:
+    def multiply(self, plan: Planner, x: View) -> View:
         window, y = self.layer.window, plan.new(plan.shape(self.y), x.dtype)
         kernel = tuple(map(int, plan.shape(self.node.operands[1])[1:-1]))
         pads = self.layer.pads_before(x.shape[1:-1], kernel, y.shape[1:-1])

@@ -1,8 +1,13 @@
-"""Products of two computed tensors, and attention."""
+"""Matmuls of two computed tensors, and the attention that is fused from two of them.
+
+Neither side is known at load, so the kernels pack the right one into scratch memory as they go, and
+then use the float32 microkernel of the convolutions. Attention takes a band of queries at a time,
+so that its scores stay in the cache and are never stored as a tensor.
+"""
 
 from collections.abc import Sequence
 from math import prod
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from ....network import FLOAT32, INT32, INT64, DType, Node, layers
 from ....network.layers import fused
@@ -10,14 +15,16 @@ from ....network.layers.fused import ScoreOp, ScoreStep
 from ....network.shapes import broadcast
 from ....network.tape import maximum, recorded, untraced
 from ...views import Sizes, View, merge_axes
+from ..arguments.scratch import ScratchLayout
 from ..arguments.storage import product_refusal
 from ..arguments.structs import MAX_SCORE_STEPS, Activation, Loops, Struct
 from ..executor import Machine
 from ..formats.packing import panel_vectors, round_up
 from ..planning.planner import Planner
 from .base import Workload, workload
-from .integer_products import OnBytesWorkload
-from .products import NEAR_BYTES, divide_up
+from .candidates import NEVER, Candidate, always, cheapest
+from .integer_products import can_narrow
+from .products import L1_BYTES, divide_up
 
 _BAND_BYTES = 256 * 1024
 _SCORE_BYTES = 32 * 1024
@@ -38,7 +45,7 @@ class MatMulArgs(Struct):
     b: Matrix
     loops: Loops
     rows: int
-    depth: int
+    depth: int  # K
     columns: int
     vectors: int
     panels: int  # to pack at once
@@ -47,7 +54,7 @@ class MatMulArgs(Struct):
 
 
 class ScoreArgs(Struct):
-    """A ScoreStep. `rows` runs over the operand, in the order of all the heads' queries."""
+    """This is a ScoreStep. `rows` runs over the operand, in the order of all the heads' queries."""
 
     op: ScoreOp
     number: float
@@ -58,8 +65,17 @@ class ScoreArgs(Struct):
     column_stride: int = 0
 
 
+class AttentionScratch(Struct):
+    """These are the byte offsets of a head's packed keys and values, and of a band's rows."""
+
+    keys: int
+    values: int
+    scores: int
+    totals: int  # what each row of scores has yet to be divided by
+
+
 class AttentionArgs(Struct):
-    """The loops run over the heads. k is [depth, keys], and a row of scores takes `line` floats."""
+    """The loops run over the heads. k is [head size, keys]."""
 
     y: Matrix
     q: Matrix
@@ -70,12 +86,15 @@ class AttentionArgs(Struct):
     steps: Annotated[Sequence[ScoreArgs], MAX_SCORE_STEPS]
     queries: int
     keys: int
-    depth: int
-    value_depth: int
+    head_size: int
+    value_size: int
+    packs_keys: bool
+    packs_values: bool
     key_vectors: int
     value_vectors: int
-    band: int
-    line: int
+    band: int  # queries to take at once
+    line: int  # the floats that a row of scores takes
+    scratch: AttentionScratch
 
 
 def matrix_of(view: View) -> Matrix:
@@ -95,34 +114,42 @@ def with_contiguous_rows(plan: Planner, view: View) -> View:
 
 
 def _right(plan: Planner, view: View) -> View:
-    """With contiguous rows or columns."""
+    """Return a right side whose rows or columns are contiguous."""
     return view if view.strides[-2] == 1 else with_contiguous_rows(plan, view)
 
 
 def panel_width(columns: int, machine: Machine) -> int:
-    """In vectors."""
+    """Return a float32 panel's width in vectors."""
     return _panel_vectors(columns, machine.lanes, machine.float_rows)
 
 
 def summing_type(dtype: DType) -> DType:
-    """Sums of narrower integers wrap alike, once they are cast back."""
+    """Return the dtype to accumulate in. Narrower integers wrap alike, once they are cast back."""
     return dtype if dtype.kind == "f" else INT64 if dtype.itemsize > 4 else INT32
 
 
 def add_matmul(plan: Planner, a: View, b: View) -> View:
-    """Of matrices in a summing type, whose batch axes broadcast."""
+    """Multiply matrices that have an accumulator's dtype, and whose batch axes broadcast."""
     batch: Any = broadcast(a.shape[:-2], b.shape[:-2])
-    (rows, depth), columns, machine = a.shape[-2:], b.shape[-1], plan.machine
+    (rows, k), columns, machine = a.shape[-2:], b.shape[-1], plan.machine
     y, is_float = plan.new((*batch, rows, columns), a.dtype), a.dtype == FLOAT32
     a, b = with_contiguous_rows(plan, a), (_right if is_float else with_contiguous_rows)(plan, b)
+    vectors = panel_width(columns, machine)
+    panel_bytes = 4 * k * vectors * machine.lanes
     args = MatMulArgs(
-        y=matrix_of(y), a=matrix_of(a), b=matrix_of(b), loops=_batch_loops(y, a, b), rows=rows,
-        depth=depth, columns=columns, vectors=panel_width(columns, machine),
-        band=maximum(_BAND_BYTES // (4 * depth), 96), element_bytes=a.dtype.itemsize, panels=1,
-    )  # fmt: skip
-    tiles = plan.tiles(y.size * depth / (24 if is_float else 6), prod(batch) * divide_up(rows, 16))
-    panel_bytes = 4 * depth * args.vectors * machine.lanes
-    args.panels = maximum(NEAR_BYTES // panel_bytes, 1)
+        y=matrix_of(y),
+        a=matrix_of(a),
+        b=matrix_of(b),
+        loops=_batch_loops(y, a, b),
+        rows=rows,
+        depth=k,
+        columns=columns,
+        vectors=vectors,
+        panels=maximum(L1_BYTES // panel_bytes, 1),
+        band=maximum(_BAND_BYTES // (4 * k), 96),
+        element_bytes=a.dtype.itemsize,
+    )
+    tiles = plan.tiles(y.size * k / (24 if is_float else 6), prod(batch) * divide_up(rows, 16))
     scratch = args.panels * panel_bytes
     plan.step("matmul" if is_float else "matmul_integers", args, tiles, scratch)
     return y
@@ -130,14 +157,18 @@ def add_matmul(plan: Planner, a: View, b: View) -> View:
 
 @workload(layers.MatMul)
 class MatMulWorkload(Workload[layers.MatMul]):
+    candidates = (
+        # An int32 matmul of a constant and a tensor that was cast from 8 bits is an int8 GEMM.
+        Candidate("narrowed", can_narrow, 1, "integer_products.NarrowedWorkload"),
+        Candidate("matmul", always, 2, "matrix.UnpackedMatMulWorkload"),
+    )
+
     @staticmethod
     def refusal(node: Node) -> str | None:
         return product_refusal((*node.inputs, node.output))
 
-    @classmethod
-    def variant(cls, node: Node) -> type[Workload[Any]]:
-        return _MatMulOnBytesWorkload.if_suited(node)
 
+class UnpackedMatMulWorkload(Workload[layers.MatMul]):
     def plan(self, plan: Planner) -> None:
         a, b = map(plan.real, self.node.operands)
         a, b = (plan.cast(side, summing_type(a.dtype)) for side in (a, b))
@@ -146,8 +177,37 @@ class MatMulWorkload(Workload[layers.MatMul]):
         plan.store(self.y, plan.reshape(add_matmul(plan, a, b), plan.shape(self.y)))
 
 
-class _MatMulOnBytesWorkload(OnBytesWorkload):
-    general = MatMulWorkload
+class _Operands(NamedTuple):
+    """This is what the choice of an attention kernel depends on."""
+
+    queries: int
+    has_key_rows: bool  # each key is contiguous
+    has_value_rows: bool
+
+
+# Each plan chooses from this table.
+ATTENTION = (
+    # Each head's keys and values are packed into panels, and both matmuls are GEMMs.
+    Candidate("attention", always, 1),
+    # A few queries do not repay packing, so keys or values that are contiguous are read in place.
+    Candidate(
+        "attention_gemv",
+        lambda operands: operands.has_key_rows or operands.has_value_rows,
+        lambda operands: 0.5 if operands.queries <= 4 else NEVER,
+    ),
+)
+
+
+@recorded
+def _choose_attention(machine: Machine, *facts: Any) -> tuple[bool, bool, bool]:
+    """Return whether `attention_gemv` is chosen, and whether the keys and the values are packed.
+
+    The choice is on the tape and sets only arguments, so one template serves every length.
+    """
+    operands = _Operands(*facts)
+    is_gemv = cheapest(ATTENTION, operands, machine).name == "attention_gemv"
+    packs_keys = not (is_gemv and operands.has_key_rows)
+    return is_gemv, packs_keys, not (is_gemv and operands.has_value_rows)
 
 
 @workload(fused.Attention)
@@ -156,7 +216,7 @@ class AttentionWorkload(Workload[fused.Attention]):
         self.first, *_, self.last = self.layer.body.nodes
 
     def suits(self, plan: Planner) -> bool:
-        """The steps may regroup the rows of scores, but nothing may add to them."""
+        """Return whether the steps at most regroup the rows of scores, and add none to them."""
         scores, weights = plan.shape(self.first.output), plan.shape(self.last.operands[0])
         between = [weights, *(plan.shape(step.scores) for step in self.layer.steps)]
         same_rows = all(one[-1:] == scores[-1:] and prod(one) == prod(scores) for one in between)
@@ -170,26 +230,49 @@ class AttentionWorkload(Workload[fused.Attention]):
         q = with_contiguous_rows(plan, self._by_head(plan, self.first, 0))
         k = _right(plan, self._by_head(plan, self.first, 1))
         v = _right(plan, self._by_head(plan, self.last, 1))
-        depth, value_depth, lanes = q.shape[-1], v.shape[-1], self.machine.lanes
-        y = laid_out_like(plan, q, (*heads, queries, value_depth))
+        head_size, value_size, lanes = q.shape[-1], v.shape[-1], self.machine.lanes
+        y = laid_out_like(plan, q, (*heads, queries, value_size))
         steps = [_step(plan, step) for step in self.layer.steps]
         has_sink = any(step.op is ScoreOp.SOFTMAX and step.has_operand for step in steps)
         line = round_up(keys + has_sink, lanes)
-        band = _score_band(line)
+        band, scratch = _score_band(line), ScratchLayout()
+        facts = queries, k.strides[-2] == 1, v.strides[-1] == 1
+        is_gemv, packs_keys, packs_values = _choose_attention(self.machine, *facts)
+        # A template has one name for a step, so with a free number of queries it has the usual one.
+        kernel = "attention_gemv" if is_gemv is True else "attention"
+        layout = AttentionScratch(
+            keys=scratch.add(head_size * line, FLOAT32),
+            values=scratch.add(keys * round_up(value_size, lanes), FLOAT32),
+            scores=scratch.add(band * line, FLOAT32),
+            totals=scratch.add(band, FLOAT32),
+        )
         args = AttentionArgs(
-            y=matrix_of(y), q=matrix_of(q), k=matrix_of(k), v=matrix_of(v), steps=steps,
-            loops=_batch_loops(y, q, k, v), key_vectors=panel_width(keys, self.machine),
-            queries=queries, keys=keys, depth=depth, value_depth=value_depth, band=band, line=line,
-            value_vectors=panel_width(value_depth, self.machine), step_count=len(steps),
-        )  # fmt: skip
-        cycles = prod(heads) * queries * keys * ((depth + value_depth) / 24 + 0.5)
-        scratch = 4 * ((depth + band) * line + keys * round_up(value_depth, lanes) + band)
+            y=matrix_of(y),
+            q=matrix_of(q),
+            k=matrix_of(k),
+            v=matrix_of(v),
+            loops=_batch_loops(y, q, k, v),
+            step_count=len(steps),
+            steps=steps,
+            queries=queries,
+            keys=keys,
+            head_size=head_size,
+            value_size=value_size,
+            packs_keys=packs_keys,
+            packs_values=packs_values,
+            key_vectors=panel_width(keys, self.machine),
+            value_vectors=panel_width(value_size, self.machine),
+            band=band,
+            line=line,
+            scratch=layout,
+        )
+        cycles = prod(heads) * queries * keys * ((head_size + value_size) / 24 + 0.5)
         tiles = plan.tiles(cycles, prod(heads) * divide_up(queries, 32))
-        plan.step("attention", args, tiles, scratch)
+        plan.step(kernel, args, tiles, scratch.size)
         plan.store(self.y, plan.reshape(y, plan.shape(self.y)))
 
     def _by_head(self, plan: Planner, product: Node, side: int) -> View:
-        """One of a product's operands, with the batch axes of the scores."""
+        """Return one of a matmul's operands, with the batch axes of the scores."""
         view = plan.view(product.operands[side])
         matrix, heads = view.shape[-2:], plan.shape(self.first.output)[:-2]
         view = view.broadcast(plan.shape(product.output)[:-2] + matrix)
@@ -202,7 +285,7 @@ def _score_band(line: int) -> int:
 
 
 def laid_out_like(plan: Planner, queries: View, shape: Sizes) -> View:
-    """The heads go back where the queries had them, which is where the next layer wants them."""
+    """Return a new output with its heads where the queries had them, as the next layer wants."""
     last = len(shape) - 1
     order = [*sorted(range(last), key=lambda axis: -untraced(queries.strides[axis])), last]
     y = plan.new(tuple(shape[axis] for axis in order))

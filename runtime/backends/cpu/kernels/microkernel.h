@@ -1,4 +1,7 @@
-// One register tile of a product, and the loops around it. For the product_*.cpp files.
+// What the GEMM microkernels share: the loop over K inside one, the float epilogue, and the loops
+// around it. A microkernel computes a microtile of R rows by V vectors (BLIS's MR x NR), whose
+// accumulators stay in registers through all of K. It is a template, with an instance for every
+// size up to the largest, so that edges need no padding and no slower path.
 #pragma once
 
 #include <type_traits>
@@ -7,7 +10,7 @@
 
 namespace NNCLI_ISA {
 
-struct TileJob {
+struct MicrokernelJob {
   const Rows& rows;
   const Epilogue& epilogue;
   const Destination& destination;
@@ -15,29 +18,30 @@ struct TileJob {
   int32_t row_sums[kMaxRows];
   const char* weights;
   int64_t row, column, columns;
-  // Each turn of the inner loop touches one more piece of the next block of weights.
+  // Each k-step touches one more piece of the next block of weights.
   const char* prefetch;
   int64_t prefetch_step;
   const ExcessProducts* extra;  // as in Panels, or null
-  // Of coded weights:
-  int64_t span;
-  bool has_offsets, has_short_scales;
+  int64_t copy_run_bytes;       // as in RowCopies
+  // These three are as in PanelLayout.
+  int64_t block_size;
+  bool has_offsets, has_bfloat16_scales;
 };
 
-using TileFunction = void (*)(const TileJob&);
+using MicrokernelFunction = void (*)(const MicrokernelJob&);
 
-struct TileTable {
-  TileFunction at[kMaxVectors + 1][kMaxRows + 1];
+struct MicrokernelTable {
+  MicrokernelFunction at[kMaxVectors + 1][kMaxRows + 1];
 };
 
 template <template <int, int> class Shape, int (*MostRows)(int), int V = kMaxVectors,
           int R = kMaxRows>
-constexpr TileTable tile_table(TileTable table = {}) {
+constexpr MicrokernelTable microkernel_table(MicrokernelTable table = {}) {
   if constexpr (R <= MostRows(V)) table.at[V][R] = Shape<R, V>::run;
   if constexpr (R > 1)
-    return tile_table<Shape, MostRows, V, R - 1>(table);
+    return microkernel_table<Shape, MostRows, V, R - 1>(table);
   else if constexpr (V > 1)
-    return tile_table<Shape, MostRows, V - 1, kMaxRows>(table);
+    return microkernel_table<Shape, MostRows, V - 1, kMaxRows>(table);
   else
     return table;
 }
@@ -62,15 +66,15 @@ struct Runs {
   int64_t count, bytes;
 };
 
-// Calls turn(rows, offset) for each `Step` bytes of each run. If there is a `vector_turn`, that
+// Calls k_step(rows, offset) for each `Step` bytes of each run. If there is a `vector_k_step`, that
 // takes a run's whole vectors first.
-template <int R, int V, int Step = 4, class Turn, class VectorTurn = std::nullptr_t>
-NNCLI_INLINE void for_each_k(const TileJob& job, const Runs& runs, Turn turn,
-                            VectorTurn vector_turn = nullptr) {
+template <int R, int V, int Step = 4, class KStep, class VectorKStep = std::nullptr_t>
+NNCLI_INLINE void for_each_k(const MicrokernelJob& job, const Runs& runs, KStep k_step,
+                             VectorKStep vector_k_step = nullptr) {
   const char* x[R];
   NNCLI_UNROLL
   for (int r = 0; r < R; ++r) x[r] = job.starts[r];
-  // A narrow tile has no load to spare, and its weights are few.
+  // A narrow microkernel has no load to spare, and its weights are few.
   constexpr bool kFetch = V > 1;
   const char* prefetch = job.prefetch;
   const int64_t prefetch_step = job.prefetch_step;
@@ -78,55 +82,56 @@ NNCLI_INLINE void for_each_k(const TileJob& job, const Runs& runs, Turn turn,
   do {
     int64_t at = *run;
     const int64_t end = at + run_bytes;
-    if constexpr (!std::is_null_pointer_v<VectorTurn>) {
+    if constexpr (!std::is_null_pointer_v<VectorKStep>) {
       for (; at + kBytes <= end; at += kBytes) {
         asm("" : "+r"(at));
-        vector_turn(x, at);
+        vector_k_step(x, at);
         if (kFetch) __builtin_prefetch(prefetch += prefetch_step * kLanes, 0, 2);
       }
       if (at == end) continue;
     }
     do {
       asm("" : "+r"(at));  // one offset for all rows; the compiler would advance a pointer for each
-      turn(x, at);
+      k_step(x, at);
       if (kFetch) __builtin_prefetch(prefetch += prefetch_step * (Step / 4), 0, 2);
     } while ((at += Step) < end);
   } while (++run != last_run);
 }
 
 #ifdef NNCLI_MULTIPLIES_BY_LANE
-// A turn for each lane of the rows' inputs, from `Lane` on.
+// Takes a k-step for each lane of the rows' inputs, from `Lane` on.
 template <int Lane = 0, class Vector, int R, int V, class T>
-NNCLI_INLINE void lane_turns(Vector (&sums)[R][V], const Vector (&inputs)[R], const T*& weights) {
+NNCLI_INLINE void lane_k_steps(Vector (&acc)[R][V], const Vector (&inputs)[R], const T*& weights) {
   Vector w[V];
   NNCLI_UNROLL
   for (int v = 0; v < V; ++v) w[v] = load(weights + v * kLanes);
   weights += V * kLanes;
-  NNCLI_EACH(r, v) sums[r][v] = multiply_add_lane<Lane>(sums[r][v], inputs[r], w[v]);
-  if constexpr (Lane + 1 < kLanes) lane_turns<Lane + 1>(sums, inputs, weights);
+  NNCLI_EACH(r, v) acc[r][v] = multiply_add_lane<Lane>(acc[r][v], inputs[r], w[v]);
+  if constexpr (Lane + 1 < kLanes) lane_k_steps<Lane + 1>(acc, inputs, weights);
 }
 #endif
 
-// The `vector_turn` of a tile, or null. prepare(vector) gives the inputs as they are multiplied.
+// Returns a microkernel's `vector_k_step`, or null if no instruction multiplies by a lane.
+// prepare(vector) gives the inputs as they are multiplied.
 template <class Vector, int R, int V, class T, class Prepare>
-NNCLI_INLINE auto by_lane(Vector (&sums)[R][V], const T*& weights, Prepare prepare) {
+NNCLI_INLINE auto by_lane(Vector (&acc)[R][V], const T*& weights, Prepare prepare) {
 #ifdef NNCLI_MULTIPLIES_BY_LANE
-  return [&sums, &weights, prepare](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
+  return [&acc, &weights, prepare](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
     Vector inputs[R];
     NNCLI_UNROLL
     for (int r = 0; r < R; ++r) inputs[r] = prepare(load_as<Vector>(x[r] + at));
-    lane_turns(sums, inputs, weights);
+    lane_k_steps(acc, inputs, weights);
   };
 #else
   return nullptr;
 #endif
 }
 
-// For an instruction that takes eight bytes of two rows and of two columns. Meanwhile each vector
-// holds a 2x2 block of sums. An odd last row is paired with itself.
+// Runs through K with an instruction that takes eight bytes of two rows and of two columns.
+// Meanwhile each vector holds a 2x2 block of accumulators. An odd last row is paired with itself.
 template <class Vector, int R, int V, class Multiply>
-NNCLI_INLINE void accumulate_blocks(Vector (&sums)[R][V], const TileJob& job, const Runs& runs,
-                                    Multiply multiply) {
+NNCLI_INLINE void accumulate_blocks(Vector (&acc)[R][V], const MicrokernelJob& job,
+                                    const Runs& runs, Multiply multiply) {
   typedef int64_t Halves __attribute__((vector_size(kBytes)));
   constexpr int kPairs = (R + 1) / 2;
   const auto half_of_each = [](Vector a, Vector b, int half) NNCLI_INLINE_LAMBDA {
@@ -135,12 +140,12 @@ NNCLI_INLINE void accumulate_blocks(Vector (&sums)[R][V], const TileJob& job, co
   Vector blocks[kPairs][2 * V];
   NNCLI_EACH(r, v) {
     if (r % 2) continue;
-    const Vector below = sums[lesser(r + 1, R - 1)][v];
-    blocks[r / 2][2 * v] = half_of_each(sums[r][v], below, 0);
-    blocks[r / 2][2 * v + 1] = half_of_each(sums[r][v], below, 1);
+    const Vector below = acc[lesser(r + 1, R - 1)][v];
+    blocks[r / 2][2 * v] = half_of_each(acc[r][v], below, 0);
+    blocks[r / 2][2 * v + 1] = half_of_each(acc[r][v], below, 1);
   }
   const auto* weights = reinterpret_cast<const int32_t*>(job.weights);
-  const auto turn = [&](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
+  const auto k_step = [&](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
     Ints pairs[kPairs];
     NNCLI_UNROLL
     for (int r = 0; r < R; r += 2)
@@ -153,13 +158,13 @@ NNCLI_INLINE void accumulate_blocks(Vector (&sums)[R][V], const TileJob& job, co
         blocks[p][i] = multiply(blocks[p][i], pairs[p], load(weights));
     }
   };
-  for_each_k<R, V, 8>(job, runs, turn);
-  NNCLI_EACH(r, v) sums[r][v] = half_of_each(blocks[r / 2][2 * v], blocks[r / 2][2 * v + 1], r % 2);
+  for_each_k<R, V, 8>(job, runs, k_step);
+  NNCLI_EACH(r, v) acc[r][v] = half_of_each(blocks[r / 2][2 * v], blocks[r / 2][2 * v + 1], r % 2);
 }
 
 // Wide rows of floats lie too far apart for the processor to foresee them.
 template <int R, int V>
-NNCLI_INLINE void fetch_outputs(const TileJob& job) {
+NNCLI_INLINE void fetch_outputs(const MicrokernelJob& job) {
   const Destination& to = job.destination;
   if (to.stride <= 256) return;
   NNCLI_EACH(r, v) {
@@ -170,8 +175,9 @@ NNCLI_INLINE void fetch_outputs(const TileJob& job) {
   }
 }
 
+// Applies the part of the epilogue that stays in registers, and stores the microtile.
 template <int R, int V>
-NNCLI_INLINE void finish_floats(Floats (&sums)[R][V], const TileJob& job) {
+NNCLI_INLINE void finish_floats(Floats (&acc)[R][V], const MicrokernelJob& job) {
   const Epilogue& epilogue = job.epilogue;
   const int64_t stride = job.destination.stride, offset = job.row * stride + job.column;
   const int64_t last = job.columns - (V - 1) * kLanes;
@@ -179,42 +185,42 @@ NNCLI_INLINE void finish_floats(Floats (&sums)[R][V], const TileJob& job) {
     const float* residual = static_cast<const float*>(job.destination.residual) + offset;
     NNCLI_EACH(r, v) {
       const float* from = residual + r * stride + v * kLanes;
-      sums[r][v] += v < V - 1 ? load(from) : load(from, last);
+      acc[r][v] += v < V - 1 ? load(from) : load(from, last);
     }
   }
   if (const float* slopes = epilogue.slopes) {
     NNCLI_EACH(r, v) {
-      const Floats sum = sums[r][v];
-      sums[r][v] = sum < 0.0f ? sum * load(slopes + job.column + v * kLanes) : sum;
+      const Floats sum = acc[r][v];
+      acc[r][v] = sum < 0.0f ? sum * load(slopes + job.column + v * kLanes) : sum;
     }
   }
   if (epilogue.low != -kInfinity) {
     const Floats low = splat(epilogue.low);
-    NNCLI_EACH(r, v) sums[r][v] = greater(low, sums[r][v]);
+    NNCLI_EACH(r, v) acc[r][v] = greater(low, acc[r][v]);
   }
   if (epilogue.high != kInfinity) {
     const Floats high = splat(epilogue.high);
-    NNCLI_EACH(r, v) sums[r][v] = lesser(high, sums[r][v]);
+    NNCLI_EACH(r, v) acc[r][v] = lesser(high, acc[r][v]);
   }
   float* y = static_cast<float*>(job.destination.y) + offset;
   NNCLI_EACH(r, v) {
     if (v < V - 1)
-      store(y + r * stride + v * kLanes, sums[r][v]);
+      store(y + r * stride + v * kLanes, acc[r][v]);
     else
-      store(y + r * stride + v * kLanes, sums[r][v], last);
+      store(y + r * stride + v * kLanes, acc[r][v], last);
   }
 }
 
-// Walks blocks of panels, then rows, then a block's panels. A panel has `turns` rows.
+// Walks blocks of panels, then rows, then a block's panels.
 // Calls before(job, rows) ahead of a group of rows, and after(job, rows, columns) when the group's
 // part of the block is stored.
 template <class Before, class After>
-NNCLI_INLINE void for_tiles(TileJob& job, const Panels& panels, Range range, const TileTable& table,
-                            int most_rows, int64_t turns, const void* next, Before before,
-                            After after) {
+NNCLI_INLINE void for_microtiles(MicrokernelJob& job, const Panels& panels, Range range,
+                                 const MicrokernelTable& table, int most_rows, int64_t panel_rows,
+                                 const void* next, Before before, After after) {
   const Rows rows = job.rows;
   const int64_t width = panels.vectors * kLanes;
-  const int64_t row_bytes = panels.vectors * kBytes, panel_bytes = turns * row_bytes;
+  const int64_t row_bytes = panels.vectors * kBytes, panel_bytes = panel_rows * row_bytes;
   const int64_t groups = divide_up(rows.count, most_rows);
   // Groups of nearly equal height, since a last one of a row or two would run far below the peak.
   const int64_t short_height = rows.count / groups, tall_groups = rows.count % groups;
@@ -239,7 +245,7 @@ NNCLI_INLINE void for_tiles(TileJob& job, const Panels& panels, Range range, con
         job.column = panel * width;
         job.columns = lesser(width, panels.columns - job.column);
         table.at[uint64_t(job.columns + kLanes - 1) / kLanes][height](job);
-        job.prefetch += job.prefetch_step * turns;
+        job.prefetch += job.prefetch_step * panel_rows;
       }
       after(job, height, Range{block * width, job.column + job.columns});
       job.row += height;
@@ -247,23 +253,23 @@ NNCLI_INLINE void for_tiles(TileJob& job, const Panels& panels, Range range, con
   }
 }
 
-// Multiplies by one panel at a time, which decode(stored, vectors) first writes to `decoded`.
-template <class Decode>
-NNCLI_INLINE void for_decoded_panels(const Rows& rows, const Panels& panels, Range range,
-                                     int64_t turns, const Epilogue& epilogue,
-                                     const Destination& destination, float* decoded,
-                                     Decode decode) {
-  const int64_t width = panels.vectors * kLanes, panel_bytes = turns * panels.vectors * kBytes;
+// Multiplies by one panel at a time, which unpack(stored, vectors) first writes to `unpacked`.
+template <class Unpack>
+NNCLI_INLINE void for_unpacked_panels(const Rows& rows, const Panels& panels, Range range,
+                                      int64_t panel_rows, const Epilogue& epilogue,
+                                      const Destination& destination, float* unpacked,
+                                      Unpack unpack) {
+  const int64_t width = panels.vectors * kLanes, panel_bytes = panel_rows * panels.vectors * kBytes;
   for (int64_t panel = range.begin; panel < range.end; ++panel) {
     const char* stored = static_cast<const char*>(panels.data) + panel * panel_bytes;
-    decode(stored, divide_up(lesser(width, panels.columns - panel * width), kLanes));
+    unpack(stored, divide_up(lesser(width, panels.columns - panel * width), kLanes));
     Panels floats = panels;
-    floats.data = decoded - panel * rows.run_length * width;  // only this panel is read
+    floats.data = unpacked - panel * rows.run_length * width;  // only this panel is read
     multiply_floats(rows, floats, {panel, panel + 1}, epilogue, destination, stored + panel_bytes);
   }
 }
 
-NNCLI_INLINE void activate_tile(const TileJob& job, int rows, Range columns) {
+NNCLI_INLINE void activate_microtile(const MicrokernelJob& job, int rows, Range columns) {
   const int64_t stride = job.destination.stride;
   float* y = static_cast<float*>(job.destination.y) + job.row * stride + columns.begin;
   activate(job.epilogue, y, rows, columns.size(), stride);

@@ -7,13 +7,11 @@
 namespace NNCLI_ISA {
 namespace {
 
-constexpr int kPoints = 8;
-
 NNCLI_INLINE Floats mix(Floats a, float x, Floats b, float y, Floats c) {
   return fma(a, splat(x), fma(b, splat(y), c));
 }
 
-NNCLI_INLINE void transform_input(Floats (&v)[kPoints]) {
+NNCLI_INLINE void transform_input(Floats (&v)[kLinePoints]) {
   const Floats first = fma(v[2] - v[4], splat(5.25f), v[6] - v[0]);
   const Floats last = fma(v[3] - v[5], splat(5.25f), v[7] - v[1]);
   const Floats even[] = {fma(v[4], splat(-4.25f), v[2] + v[6]),
@@ -28,7 +26,7 @@ NNCLI_INLINE void transform_input(Floats (&v)[kPoints]) {
 
 // The outputs replace the first elements.
 template <int Side>
-NNCLI_INLINE void transform_output(Floats (&v)[kPoints]) {
+NNCLI_INLINE void transform_output(Floats (&v)[kLinePoints]) {
   const Floats pairs[2][3] = {{v[1] + v[2], v[3] + v[4], v[5] + v[6]},
                               {v[1] - v[2], v[3] - v[4], v[5] - v[6]}};
   v[0] += pairs[0][0] + pairs[0][1] + pairs[0][2];
@@ -38,7 +36,7 @@ NNCLI_INLINE void transform_output(Floats (&v)[kPoints]) {
   v[Side - 1] += v[7];
 }
 
-// Brings what the next band needs into the cache, a share at a time, between the products.
+// Brings what the next band needs into the cache, a share at a time, between the GEMMs.
 struct Fetcher {
   const float* start;
   int64_t size, done = 0;
@@ -63,21 +61,21 @@ NNCLI_INLINE void read(const Geometry& g, const float* image, int64_t top, float
                        int64_t plane) {
   const int64_t channels = g.channels, step = g.dilation_y, length = g.height;
   for_vectors(channels, [&](int64_t c, int64_t n) NNCLI_INLINE_LAMBDA {
-    Floats v[kPoints];
+    Floats v[kLinePoints];
     NNCLI_UNROLL
-    for (int i = 0; i < kPoints; ++i) {
+    for (int i = 0; i < kLinePoints; ++i) {
       const int64_t at = top + i * step;
       v[i] = !Edge || (at >= 0 && at < length) ? load(image + at * channels + c, n) : Floats{};
     }
     transform_input(v);
     NNCLI_UNROLL
-    for (int i = 0; i < kPoints; ++i) store(to + i * plane + c, v[i]);
+    for (int i = 0; i < kLinePoints; ++i) store(to + i * plane + c, v[i]);
   });
 }
 
 template <int Side>
-NNCLI_INLINE void write(const LineArgs& args, const Context& context, int64_t pixel, int64_t count,
-                        const float* from, int64_t plane, Range columns) {
+NNCLI_INLINE void write(const Winograd1dArgs& args, const Context& context, int64_t pixel,
+                        int64_t count, const float* from, int64_t plane, Range columns) {
   const Epilogue& epilogue = args.epilogue;
   const int64_t width = args.weights.columns, step = args.geometry.dilation_y;
   float* y = context.at<float>(args.y) + pixel * width;
@@ -88,9 +86,9 @@ NNCLI_INLINE void write(const LineArgs& args, const Context& context, int64_t pi
   Floats check{};  // becomes NaN with the first sum that is not finite
   for_vectors(columns.size(), [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
     const int64_t c = columns.begin + at;
-    Floats v[kPoints];
+    Floats v[kLinePoints];
     NNCLI_UNROLL
-    for (int i = 0; i < kPoints; ++i) v[i] = load(from + i * plane + at);
+    for (int i = 0; i < kLinePoints; ++i) v[i] = load(from + i * plane + at);
     transform_output<Side>(v);
     NNCLI_UNROLL
     for (int i = 0; i < Side; ++i) {
@@ -111,18 +109,19 @@ NNCLI_INLINE void write(const LineArgs& args, const Context& context, int64_t pi
 }
 
 template <int Side>
-void convolve(const LineArgs& args, const Context& context, Tile tile) {
+void convolve(const Winograd1dArgs& args, const Context& context, Tile tile) {
   const Geometry& g = args.geometry;
   const int64_t step = g.dilation_y, pieces = args.pieces, parts = args.column_parts;
-  const int64_t depth = round_up(g.channels, kLanes), width = args.weights.vectors * kLanes;
-  // The extra line keeps the planes from falling into the same sets of the cache.
-  const int64_t in_plane = (args.blocks + pieces - 1) * args.phases * depth + 16;
-  const int64_t out_plane = args.blocks * args.phases * width + 16;
-  const int64_t terms = ((kPoints - 1) * pieces + args.has_last) * g.channels;
-  int64_t* runs = reinterpret_cast<int64_t*>(context.scratch);
-  float *inputs = reinterpret_cast<float*>(runs + round_up(pieces, 8)),
-        *sums = inputs + kPoints * in_plane;
-  if (!args.has_last) std::memset(sums + (kPoints - 1) * out_plane, 0, out_plane * sizeof(float));
+  const WinogradScratch& scratch = args.scratch;
+  const int64_t row_stride = scratch.row_bytes / sizeof(float),
+                width = args.weights.vectors * kLanes;
+  const int64_t in_plane = scratch.input_plane_bytes / sizeof(float);
+  const int64_t out_plane = scratch.output_plane_bytes / sizeof(float);
+  int64_t* runs = context.scratch_at<int64_t>(args.runs);
+  float* inputs = context.scratch_at<float>(scratch.inputs);
+  float* outputs = context.scratch_at<float>(scratch.outputs);
+  if (!args.has_last)
+    std::memset(outputs + (kLinePoints - 1) * out_plane, 0, out_plane * sizeof(float));
   const Epilogue plain = plain_epilogue();
   const Range panels = share(panel_count(args.weights), {tile.index % parts, parts});
   const int64_t sets = divide_up(step, args.phases), length = divide_up(g.out_height, Side * step);
@@ -135,16 +134,17 @@ void convolve(const LineArgs& args, const Context& context, Tile tile) {
     for_patches({blocks.begin, blocks.end + pieces - 1}, phases, Side * step,
                 [&](int64_t first, int64_t i) {
                   const int64_t top = first - g.pad_top;
-                  if (top >= 0 && top + (kPoints - 1) * step < g.height)
-                    read<false>(g, image, top, inputs + i * depth, in_plane);
+                  if (top >= 0 && top + (kLinePoints - 1) * step < g.height)
+                    read<false>(g, image, top, inputs + i * row_stride, in_plane);
                   else
-                    read<true>(g, image, top, inputs + i * depth, in_plane);
+                    read<true>(g, image, top, inputs + i * row_stride, in_plane);
                 });
-    for (int64_t i = 0; i < pieces; ++i) runs[i] = i * phases.size() * depth * sizeof(float);
+    for (int64_t i = 0; i < pieces; ++i) runs[i] = i * phases.size() * row_stride * sizeof(float);
     const int64_t next = blocks.end * Side * step, ahead = sets > 1 ? 0 : count * Side;
     const int64_t y_at = (item * g.out_height + next) * args.weights.columns;
     Fetcher fetchers[] = {
-        {image + (next + (kPoints - Side + 4 * (pieces - 1)) * step - g.pad_top) * g.channels,
+        {image + (next + (kLinePoints - Side + kPieceTaps * (pieces - 1)) * step - g.pad_top) *
+                     g.channels,
          ahead * g.channels},
         {context.at<float>(args.y) + y_at, parts > 1 ? 0 : ahead * args.weights.columns},
         {context.at<float>(args.epilogue.residual) + args.epilogue.has_residual * y_at,
@@ -152,21 +152,24 @@ void convolve(const LineArgs& args, const Context& context, Tile tile) {
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       const Range columns{panel * width, lesser((panel + 1) * width, args.weights.columns)};
       const int64_t vectors = divide_up(columns.size(), kLanes);
-      const float* weights = static_cast<const float*>(args.weights.data) + panel * terms * width;
-      for (int point = 0; point < kPoints - !args.has_last; ++point) {
-        for (Fetcher& fetcher : fetchers) fetcher.fetch(panels.size() * (kPoints - 1));
-        const int64_t skipped = point == kPoints - 1 ? pieces - 1 : 0;
-        const Rows rows{inputs + point * in_plane, count,     count, depth * 4, 0, runs + skipped,
-                        pieces - skipped,          g.channels};
-        const Panels own{weights, vectors * kLanes, vectors, 1};
+      const float* weights =
+          static_cast<const float*>(args.weights.data) + panel * args.panel_rows * width;
+      for (int point = 0; point < kLinePoints - !args.has_last; ++point) {
+        for (Fetcher& fetcher : fetchers) fetcher.fetch(panels.size() * (kLinePoints - 1));
+        const int64_t skipped = point == kLinePoints - 1 ? pieces - 1 : 0;
+        const Rows rows{
+            inputs + point * in_plane, count,     count, row_stride * 4, 0, runs + skipped,
+            pieces - skipped,          g.channels};
+        const Panels one_panel{weights, vectors * kLanes, vectors, 1};
         weights += pieces * g.channels * vectors * kLanes;
-        multiply_floats(rows, own, {0, 1}, plain, {sums + point * out_plane, width}, weights);
+        multiply_floats(rows, one_panel, {0, 1}, plain, {outputs + point * out_plane, width},
+                        weights);
       }
       for_patches(blocks, phases, Side * step, [&](int64_t first, int64_t i) {
         const int64_t left = g.out_height - first;
         if (left > 0)
           write<Side>(args, context, item * g.out_height + first,
-                      left > Side * step ? Side : divide_up(left, step), sums + i * width,
+                      left > Side * step ? Side : divide_up(left, step), outputs + i * width,
                       out_plane, columns);
       });
     }
@@ -175,7 +178,7 @@ void convolve(const LineArgs& args, const Context& context, Tile tile) {
 
 }  // namespace
 
-NNCLI_KERNEL(winograd_line, LineArgs) {
+NNCLI_KERNEL(winograd_1d_float32, Winograd1dArgs) {
   (args.side == 4 ? convolve<4> : convolve<6>)(args, context, tile);
 }
 

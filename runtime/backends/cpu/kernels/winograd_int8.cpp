@@ -1,9 +1,9 @@
-// Winograd's F(4x4, 3x3) on bytes, for sets that multiply 16-bit numbers into 32 bits. It is exact.
+// Winograd's F(4x4, 3x3) on int8, for instruction sets that multiply int16 into int32. It is exact.
 //
 // It interpolates at 0, ±1, ±2 and infinity. The weights are scaled to whole numbers, so each
 // result is 576 times its sum, modulo 2^32. That still gives the sum if it is within ±2^25, which
-// workloads/winograd_bytes.py makes sure of.
-#include "byte_epilogue.h"
+// formats/int8.py makes sure of.
+#include "int8_epilogue.h"
 #include "winograd.h"
 
 namespace NNCLI_ISA {
@@ -12,7 +12,7 @@ namespace {
 constexpr int kSide = 4, N = kSide + 2, kShorts = kBytes / 2;
 constexpr uint32_t kInverseOf9 = 0x38E38E39;
 
-// Unsigned, so that they wrap.
+// These are unsigned, so that they wrap.
 typedef uint16_t Shorts __attribute__((vector_size(kBytes), aligned(4)));
 typedef uint32_t Words __attribute__((vector_size(kBytes), aligned(4)));
 
@@ -74,26 +74,26 @@ void read(const WinogradArgs& args, const uint8_t* x, Patch patch, Shorts* to, i
   });
 }
 
-// Multiplies rows of 16-bit numbers, and stores the sums.
+// Multiplies rows of int16, and stores the accumulators.
 template <int R, int V>
-struct PairTile {
-  static void run(const TileJob& job) {
-    Ints sums[R][V];
-    NNCLI_EACH(r, v) sums[r][v] = Ints{};
+struct Int16Microkernel {
+  static void run(const MicrokernelJob& job) {
+    Ints acc[R][V];
+    NNCLI_EACH(r, v) acc[r][v] = Ints{};
     const auto* weights = reinterpret_cast<const int32_t*>(job.weights);
-    const auto turn = [&](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
+    const auto k_step = [&](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
       Ints w[V];
       next_weights(w, weights);
-      NNCLI_EACH(r, v) sums[r][v] = dot_pairs(sums[r][v], splat(load_as<int32_t>(x[r] + at)), w[v]);
+      NNCLI_EACH(r, v) acc[r][v] = dot_pairs(acc[r][v], splat(load_as<int32_t>(x[r] + at)), w[v]);
     };
-    for_each_k<R, V>(job, {kOneRun, 1, 4 * job.rows.run_length}, turn);
+    for_each_k<R, V>(job, {kOneRun, 1, 4 * job.rows.run_length}, k_step);
     const int64_t stride = job.destination.stride;
     Words* y = static_cast<Words*>(job.destination.y) + job.row * stride;
-    NNCLI_EACH(r, v) y[r * stride + v] = (Words)sums[r][v];
+    NNCLI_EACH(r, v) y[r * stride + v] = (Words)acc[r][v];
   }
 };
 
-constexpr TileTable kTiles = tile_table<PairTile, byte_rows>();
+constexpr MicrokernelTable kMicrokernels = microkernel_table<Int16Microkernel, byte_rows>();
 
 void write(const WinogradArgs& args, const Context& context, Patch patch, const Words* from,
            int64_t plane, Range columns) {
@@ -105,7 +105,7 @@ void write(const WinogradArgs& args, const Context& context, Patch patch, const 
   const Destination to{context.at<uint8_t>(args.y), args.weights.columns,
                        epilogue.has_residual ? context.at<uint8_t>(epilogue.residual) : nullptr};
   const Rows unused{};
-  TileJob job{unused, epilogue, to};
+  MicrokernelJob job{unused, epilogue, to};
   for (job.column = columns.begin; job.column < columns.end; job.column += kLanes, ++from) {
     job.columns = lesser<int64_t>(kLanes, columns.end - job.column);
     Words half[kSide][N], v[N];
@@ -121,19 +121,19 @@ void write(const WinogradArgs& args, const Context& context, Patch patch, const 
       NNCLI_UNROLL
       for (int j = 0; j < N; ++j) v[j] = half[i][j];
       transform_output(v);
-      Ints sums[kSide][1];
+      Ints acc[kSide][1];
       NNCLI_UNROLL
       for (int j = 0; j < kSide; ++j)
-        sums[j][0] = (Ints)((Words)((Ints)(v[j] * kInverseOf9) >> 6) + (Words)start);
+        acc[j][0] = (Ints)((Words)((Ints)(v[j] * kInverseOf9) >> 6) + (Words)start);
       job.row = corner + i * g.out_width;
       if (width == kSide) {
-        requantize_tile(sums, job);
+        requantize_microtile(acc, job);
         continue;
       }
       NNCLI_UNROLL
       for (int j = 0; j < kSide - 1; ++j, ++job.row) {
-        Ints one[1][1] = {{sums[j][0]}};
-        if (j < width) requantize_tile(one, job);
+        Ints one[1][1] = {{acc[j][0]}};
+        if (j < width) requantize_microtile(one, job);
       }
     }
   }
@@ -141,36 +141,37 @@ void write(const WinogradArgs& args, const Context& context, Patch patch, const 
 
 }  // namespace
 
-NNCLI_KERNEL(winograd_bytes, WinogradArgs) {
-  // In vectors. The extra ones keep the planes from falling into the same sets of the cache.
-  const int64_t depth = divide_up(args.geometry.channels, kShorts), width = args.weights.vectors;
-  const int64_t in_plane = args.batch * depth + 64 / kBytes,
-                out_plane = args.batch * width + 64 / kBytes;
-  const int64_t pairs = divide_up(args.geometry.channels, 2);
-  Shorts* inputs = reinterpret_cast<Shorts*>(context.scratch);
-  Words* sums = reinterpret_cast<Words*>(inputs + N * N * in_plane);
+NNCLI_KERNEL(winograd_int8, WinogradArgs) {
+  const WinogradScratch& scratch = args.scratch;
+  // These four count vectors.
+  const int64_t row_stride = scratch.row_bytes / kBytes, width = args.weights.vectors;
+  const int64_t in_plane = scratch.input_plane_bytes / kBytes;
+  const int64_t out_plane = scratch.output_plane_bytes / kBytes;
+  const int64_t pairs = args.position_rows;
+  Shorts* inputs = context.scratch_at<Shorts>(scratch.inputs);
+  Words* outputs = context.scratch_at<Words>(scratch.outputs);
   const auto read_patch = [&](Patch patch, int64_t i, bool inside) {
     (inside ? read<false> : read<true>)(args, context.at<uint8_t>(args.x), patch,
-                                        inputs + i * depth, in_plane);
+                                        inputs + i * row_stride, in_plane);
   };
   const auto multiply = [&](int64_t panel, Range columns, int64_t count) {
     const int64_t vectors = divide_up(columns.size(), kLanes);
     const Ints* weights =
         static_cast<const Ints*>(args.weights.data) + panel * N * N * pairs * width;
-    Rows rows{nullptr, count, count, depth * kBytes, 0, kOneRun, 1, pairs};
+    Rows rows{nullptr, count, count, row_stride * kBytes, 0, kOneRun, 1, pairs};
     Destination to{nullptr, width};
-    TileJob job{rows, args.epilogue, to};
+    MicrokernelJob job{rows, args.epilogue, to};
     for (int position = 0; position < N * N; ++position) {
-      const Panels own{weights, vectors * kLanes, vectors, 1};
-      rows.first = inputs + position * in_plane, to.y = sums + position * out_plane;
+      const Panels one_panel{weights, vectors * kLanes, vectors, 1};
+      rows.first = inputs + position * in_plane, to.y = outputs + position * out_plane;
       weights += pairs * vectors;
-      for_tiles(
-          job, own, {0, 1}, kTiles, byte_rows(width), pairs, weights, [](TileJob&, int) {},
-          [](TileJob&, int, Range) {});
+      for_microtiles(
+          job, one_panel, {0, 1}, kMicrokernels, byte_rows(width), pairs, weights,
+          [](MicrokernelJob&, int) {}, [](MicrokernelJob&, int, Range) {});
     }
   };
   for_patches<kSide>(args, tile, read_patch, multiply, [&](Patch patch, int64_t i, Range columns) {
-    write(args, context, patch, sums + i * width, out_plane, columns);
+    write(args, context, patch, outputs + i * width, out_plane, columns);
   });
 }
 
