@@ -37,7 +37,7 @@ set(cpu ${CMAKE_CURRENT_SOURCE_DIR}/runtime/backends/cpu)
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${cpu}/kernels/*.cpp)
 file(GLOB_RECURSE declarations CONFIGURE_DEPENDS ${cpu}/*.py ${cpu}/../../network/layers/*.py)
 # A set with another base compiles only these files, which hold the int8 dot products.
-set(byte_product_sources conv.cpp depthwise_bytes.cpp gemm_int4.cpp gemm_int8.cpp
+set(byte_product_sources conv.cpp depthwise_int8.cpp gemm_int4.cpp gemm_int8.cpp
   peak.cpp table.cpp)
 
 # The kernels' arguments are declared in Python, and each kernel by its NNCLI_KERNEL.
@@ -112,7 +112,7 @@ elseif(targets_arm)
   set_source_files_properties(${cpu}/kernels/gemm_bfloat16.cpp PROPERTIES
     COMPILE_OPTIONS -march=armv8.2-a+bf16 SKIP_PRECOMPILE_HEADERS ON)
   # Or GCC loads the next row's weights early, only to put them on the stack.
-  set_source_files_properties(${cpu}/kernels/depthwise_bytes.cpp PROPERTIES
+  set_source_files_properties(${cpu}/kernels/depthwise_int8.cpp PROPERTIES
     COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre> SKIP_PRECOMPILE_HEADERS ON)
 endif()
 # Plain loops, which the compiler vectorizes.

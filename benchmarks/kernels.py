@@ -13,7 +13,7 @@ import numpy as np
 from nncli.runtime.backends import Call
 from nncli.runtime.backends.cpu import CpuBackend
 from nncli.runtime.backends.reference import evaluate
-from nncli.runtime.execution.program import CompiledGraph
+from nncli.runtime.execution.compiled_graph import CompiledGraph
 from nncli.runtime.network import Builder, Encoding, Quantization, TensorInfo, constant, layers
 from nncli.runtime.options import Options
 

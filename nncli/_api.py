@@ -182,7 +182,7 @@ class Network:
         layout. With `stop_at`, the run ends at that tensor, and returns it as the only output.
         """
         patterns = (tensors,) if isinstance(tensors, str) else tuple(tensors)
-        with self._loading_tracer.held:
+        with self._loading_tracer.mutex:
             tracer = self._tracer(patterns if callback else (), stop_at)
 
         def show(tensor: FileTensor, value: Any) -> object:

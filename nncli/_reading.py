@@ -125,5 +125,5 @@ def _expecting_text(path: Path) -> Iterator[None]:
 @contextmanager
 def quietly() -> Iterator[None]:
     """Hide a decoder's warnings, under a lock, since all threads share Python's list of filters."""
-    with _WARNING_FILTERS.held, warnings.catch_warnings(action="ignore"):
+    with _WARNING_FILTERS.mutex, warnings.catch_warnings(action="ignore"):
         yield

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from ..runtime.network import Builder, LayerError, NodeError, Tensor, TensorInfo, Unknown, Value
 from ..runtime.network.errors import require
-from ..runtime.network.graph import constant, with_value
+from ..runtime.network.graph import array_if_constant, constant, with_value
 from ..runtime.network.layers.deferred import Deferred
 from .unsupported import UnsupportedFormError
 
@@ -43,7 +43,7 @@ def defer(
         values: dict[Tensor | None, Value] = {}
 
         def value_of(tensor: Tensor | None) -> Value:
-            return values.get(tensor, tensor.value) if tensor else None
+            return values[tensor] if tensor in values else array_if_constant(tensor)
 
         for node in late.nodes:
             given = list(map(value_of, node.inputs))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from ..runtime.network import FLOAT32, Builder, DType, Tensor, constant, layers
 from ..runtime.network.limits import spend
-from ..runtime.network.types import is_half
+from ..runtime.network.types import is_16_bit_float
 from .deferral import Inputs
 
 
@@ -20,9 +20,9 @@ class Widener:
 
     def convert(self, net: Builder, convert: Callable[[Inputs], Inputs], inputs: Inputs) -> Inputs:
         """Convert an operator, and do so again on float32 inputs if several of its layers round."""
-        mark, before = len(net.nodes), net.half_roundings
+        mark, before = len(net.nodes), net.narrow_float_roundings
         results = convert(inputs)
-        if net.half_roundings - before < 2 or not (
+        if net.narrow_float_roundings - before < 2 or not (
             _has_16_bit_floats(inputs) and _has_16_bit_floats(results)
         ):
             return results
@@ -35,14 +35,14 @@ class Widener:
         return [_converted(net, new, old.dtype) if new and old else None for new, old in pairs]
 
     def _widened(self, net: Builder, x: Tensor) -> Tensor:
-        if not is_half(x.dtype):
+        if not is_16_bit_float(x.dtype):
             return x
         if x.value is None:
             return _converted(net, x, FLOAT32)
         if x not in self._constants:
             if not x.name:  # The file's size already bounds the copies of its own weights.
                 spend("folded_bytes", 2 * x.value.nbytes, "widening a constant")
-            self._constants[x] = constant(x.value, FLOAT32, name=x.name)
+            self._constants[x] = constant(x.array, FLOAT32, name=x.name)
         return self._constants[x]
 
 
@@ -51,4 +51,4 @@ def _converted(net: Builder, x: Tensor, dtype: DType) -> Tensor:
 
 
 def _has_16_bit_floats(tensors: Inputs) -> bool:
-    return any(tensor and is_half(tensor.dtype) for tensor in tensors)
+    return any(tensor and is_16_bit_float(tensor.dtype) for tensor in tensors)

@@ -92,7 +92,7 @@ class _Pickler(pickle.Pickler):
             case Blob():
                 return Blob, (value.array,)
             case FileWeights(is_packed=True):  # Runs do not read them, so they stay in the file.
-                return FileWeights, (value.place, None, value.facts)
+                return FileWeights, (value.region, None, value.facts)
             case FileWeights():
                 return self._reduce_array(value.array())
             case PackedInt4():

@@ -62,7 +62,7 @@ class GraphFacts:
         for node, _ in self._uses(switch):
             for operand in node.operands if node.layer == layers.Binary(layers.Op.EQUAL) else ():
                 if operand.value is not None and operand.value.size == 1:
-                    return int(operand.value.item())
+                    return int(operand.array.item())
         return None
 
     def becomes_float(self, integers: Tensor) -> bool:

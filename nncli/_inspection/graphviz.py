@@ -58,7 +58,7 @@ def _names(tensors: list[Tensor]) -> list[str]:
 def _caption(node: Node) -> list[str]:
     operators = " + ".join(dict.fromkeys(source.operator for source in node.sources))
     title = f"{node.kind} ({operators})" if operators not in ("", node.kind) else node.kind
-    weights = [str(one.info) for one in node.operands if one.value is not None and one.value.ndim]
+    weights = [str(one.info) for one in node.operands if one.value is not None and one.rank]
     return [title, node.name, *weights]
 
 

@@ -5,7 +5,7 @@ from itertools import count
 
 from .._writing.text import Document
 from ..runtime.backends import Segment
-from ..runtime.loading.fusion import Placement
+from ..runtime.loading.scheduling import Placement
 from ..runtime.network import Graph, Node, Tensor
 from ..runtime.network.layers.fused import Fused, plain_nodes
 

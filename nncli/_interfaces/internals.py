@@ -28,5 +28,5 @@ def load_signature(network: Network, signature: str) -> Network:
 
 def reset_variables(network: Network, names: Container[str]) -> None:
     stream = network._loaded.stream
-    with stream.lock.held:
+    with stream.lock.mutex:
         stream.variables = {k: value for k, value in stream.variables.items() if k not in names}

@@ -32,7 +32,7 @@ class ProgramProfile:
         _profiles.append(self)
 
     def see(self, feeds: Mapping[str, Any], seconds: float) -> None:
-        with self._lock.held:
+        with self._lock.mutex:
             self._calls, self._seconds = self._calls + 1, self._seconds + seconds
             if self._calls % self._stride == 0:
                 self._samples.append(deepcopy(dict(feeds)))

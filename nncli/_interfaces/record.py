@@ -40,7 +40,7 @@ class Record:
         atexit.register(_tell, self._summary)
 
     def see(self, feeds: Mapping[str, Any], seconds: float) -> None:
-        with self._lock.held:
+        with self._lock.mutex:
             self._calls += 1
             if self._calls not in _SAVED_CALLS or self._has_failed:
                 return

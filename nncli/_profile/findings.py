@@ -110,5 +110,5 @@ def _denormals(nodes: list[Node]) -> Iterator[_Finding]:
 
 def _count_denormals(tensor: Tensor) -> int:
     """Count denormals by their bits, since the processor may be set to read them as zero."""
-    bits = np.asarray(tensor.value).view(np.uint32)
+    bits = tensor.array.view(np.uint32)
     return int(np.count_nonzero(((bits & 0x7F800000) == 0) & ((bits & 0x007FFFFF) != 0)))

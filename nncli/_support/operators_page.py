@@ -37,8 +37,7 @@ _LEFT_TO_REFERENCE = """\
 | Rare forms | `LSH_PROJECTION`; GridSample, and MaxPool with indices, over more than 3 spatial axes; a stride, dilation, window or pad beyond 16,777,216 |
 
 A layer that `cpu` accepts runs there for every shape. It needs memory for the largest possible result
-of `NonZero`, `Unique` or a suppression, which counts against the limit `arena_bytes`, and for the im2col
-matrix of a convolution with computed weights, which counts against `tensor_bytes`."""  # noqa: E501 - a table's rows
+of `NonZero`, `Unique` or a suppression, which counts against the limit `arena_bytes`."""  # noqa: E501 - a table's rows
 
 
 def onnx_remark() -> str:

@@ -15,8 +15,8 @@ from .._writing.files import takes_stdout, write_text
 from .._writing.terminal import note
 from .._writing.text import print_report
 from ..runtime import backends
-from ..runtime.loading.fusion import Placement, schedule
 from ..runtime.loading.preparation import ParsedModel, prepare
+from ..runtime.loading.scheduling import Placement, schedule
 from ..runtime.memory.store import WeightStore
 from ..runtime.network import ModelError, Node
 from .options import Loader, dim_option, format_option, loader_options, model_argument, shape_option

@@ -145,7 +145,7 @@ class SubgraphRunner:
         if self._is_allocated and index in self._values:
             return self._values[index]
         if stored := self._tensors.stored(index):
-            return from_text(np.asarray(stored.value))
+            return from_text(stored.array)
         inner = ". An inner tensor needs experimental_preserve_all_tensors, and a name of its own"
         raise ValueError(_UNALLOCATED + inner * self._is_allocated)
 

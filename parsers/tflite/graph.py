@@ -159,7 +159,7 @@ def _as_signed(x: Tensor, operator: str) -> Tensor:
     if x.quantization.zero_point.any() and operator != "CONV_2D":
         return x
     symmetric = replace(x.quantization, zero_point=np.zeros_like(x.quantization.zero_point))
-    return constant(x.value.view(np.int8), None, symmetric, x.name)
+    return constant(x.array.view(np.int8), None, symmetric, x.name)
 
 
 def _deferred(op: Operation, converter: OperatorConverter, inputs: Inputs) -> list[Tensor]:

@@ -83,7 +83,7 @@ class Operation:
     def integers(self, x: Tensor) -> Tensor:
         """Return sizes, axes or indices as int64."""
         require(x.dtype.kind in "iu", f"expected integers, but got {x.info}")
-        return self.cast(x, INT64) if x.value is None else ints(x.value)
+        return self.cast(x, INT64) if x.value is None else ints(x.array)
 
     def vector(self, x: Tensor) -> Tensor:
         """Return integers as a 1-d int64 tensor."""
@@ -98,7 +98,7 @@ class Operation:
         require(x.rank == len(permutation), f"expected rank {len(permutation)}, not {x.info}")
         quantization = x.quantization and x.quantization.transposed(permutation)
         if x.value is not None:
-            return constant(x.value.transpose(permutation), None, quantization, x.name)
+            return constant(x.array.transpose(permutation), None, quantization, x.name)
         encoding = Encoding(x.dtype, quantization) if quantization else None
         return self.net.add(layers.Transpose(permutation), x, encoding=encoding)
 

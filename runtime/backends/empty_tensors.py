@@ -192,7 +192,7 @@ class _Lowering:
             self._fill(node.output, np.zeros((), node.output.real_dtype))
         elif bias.value is not None and IntegerProduct.of(node):
             # Such a bias is requantized as an accumulator is, which rounds unlike its real value.
-            operands = [np.empty(0), np.empty((len(bias.value), 0)), bias.value]
+            operands = [np.empty(0), np.empty((len(bias.array), 0)), bias.array]
             one_row = replace(node, layer=layers.FullyConnected(clamp), inputs=node.inputs[:3])
             self._fill_stored(node.output, np.asarray(evaluate(one_row, operands)[0]))
         elif clamp == UNBOUNDED:

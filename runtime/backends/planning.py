@@ -32,10 +32,6 @@ _KEPT_PLANS, _KEPT_BYTES = 128, 16 * 2**20
 BYTES_TO_MAKE_TAP = 64
 
 
-class EmptyOperandError(Exception):
-    """A workload was given an empty operand that `lower_empty` should have kept from it."""
-
-
 class BoundedCache(dict[Hashable, T]):
     """This dict drops its oldest items while it has too many, or too many bytes.
 
@@ -76,7 +72,7 @@ class PlannedSegment(ABC, Generic[P]):
             return self._plans[key]
         except KeyError:
             pass
-        with self._planning.held:
+        with self._planning.mutex:
             if key not in self._plans:
                 # Each plan is held to the limits on its own.
                 with enforcing(self._options.limits), np.errstate(all="ignore"):

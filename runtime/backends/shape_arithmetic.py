@@ -24,6 +24,7 @@ from ..network import (
     integer_range,
     layers,
 )
+from ..network.graph import array_if_constant
 from ..network.layers import Op
 from ..network.tape import Traced, pinned, recorded
 from ..options import Options
@@ -77,7 +78,7 @@ def evaluated(node: Node, given: Sequence[Tensor | None], options: Options) -> l
         if isinstance(layer, layers.Elementwise):
             results = _by_element(node, operands)
         elif _only_moves(layer) and not any(map(is_traced, parameters)):
-            moved = evaluate(node, [t.value if t else None for t in given], options)
+            moved = evaluate(node, list(map(array_if_constant, given)), options)
             pairs = zip(map(np.asarray, moved), node.outputs, strict=True)
             results = [array_of(x.ravel().tolist(), x.shape, y.dtype) for x, y in pairs]
         else:
@@ -88,7 +89,7 @@ def evaluated(node: Node, given: Sequence[Tensor | None], options: Options) -> l
 
 
 def _plain(tensor: Tensor | None) -> Array | None:
-    return None if tensor is None else np.asarray(tensor.value, tensor.dtype)
+    return None if tensor is None else np.asarray(tensor.array, tensor.dtype)
 
 
 def _only_moves(layer: Layer) -> bool:
@@ -96,7 +97,7 @@ def _only_moves(layer: Layer) -> bool:
 
 
 def _by_element(node: Node, operands: list[Tensor]) -> list[Array] | None:
-    together = np.broadcast(*(np.asarray(tensor.value).astype(object) for tensor in operands))
+    together = np.broadcast(*(tensor.array.astype(object) for tensor in operands))
     if together.size > MOST_TRACED:
         return None
     rows = [row if isinstance(row, tuple) else (row,) for row in together]
@@ -160,7 +161,7 @@ def _as_a_whole(node: Node, given: Sequence[Tensor | None]) -> list[Array] | Non
         node.layer.infer(*inputs)
         return list(map(np.asarray, evaluate(node, list(map(_plain, inputs)))))
 
-    elements = [tuple(np.asarray(t.value).flat) if t and is_traced(t) else None for t in given]
+    elements = [tuple(t.array.flat) if t and is_traced(t) else None for t in given]
     results, arrays = recorded(compute)(*elements), []
     for at, tensor in enumerate(node.outputs):
         shape = pinned(_shape_of(results, at))

@@ -19,7 +19,7 @@ from .shape_arithmetic import evaluated
 
 
 class NoPlanError(Exception):
-    """No plan can hold these shapes: they vary with the data, or need too much room."""
+    """No plan can hold these shapes: they differ by branch or by iteration, or are too large."""
 
 
 class ResolvedTensors(dict[Tensor, Tensor]):
@@ -89,7 +89,7 @@ class ShapeResolver:
         self, node: Node, given: list[Tensor | None]
     ) -> tuple[list[ResolvedTensors | None], list[TensorInfo]]:
         condition, *inputs = filter(None, given)
-        taken = (0, 1) if condition.value is None else (0 if condition.value.item() else 1,)
+        taken = (0, 1) if condition.value is None else (0 if condition.array.item() else 1,)
         found = {at: self._bodies[node][at]._resolve_subgraph(inputs) for at in taken}
         (_, first), (_, last) = found[taken[0]], found[taken[-1]]
         _expect(all(map(_is_like, first, last)))
@@ -166,7 +166,7 @@ def _rule_of(node: Node) -> Hashable:
 def _sizing_key(tensor: Tensor | None) -> Hashable:
     if tensor is None or tensor.value is None:
         return tensor and (identity(tensor.shape),)
-    value = tensor.value
+    value = tensor.array
     return value.shape, identity(value.flat) if value.dtype.hasobject else value.tobytes()
 
 

@@ -76,9 +76,9 @@ def _as_strings(name: str, array: Array) -> Array:
     """Check an array of objects, which may hold anything, and decode those that are bytes."""
     kinds = set(map(type, array.flat))
     for kind in kinds:
-        if not issubclass(kind, str | bytes):
+        if not issubclass(kind, str | bytes | Mapping):  # An ONNX map has this dtype too.
             raise InputError(f"the input '{name}' takes strings, but it holds a {kind.__name__}")
-    if all(issubclass(kind, str) for kind in kinds):
+    if not any(issubclass(kind, bytes) for kind in kinds):
         return array
     try:
         texts = [item.decode() if isinstance(item, bytes) else item for item in array.flat]

@@ -25,8 +25,8 @@ from ..network import Array, Error, InputError, LimitError, Model, Symbol, Tenso
 from ..network.errors import HOW_TO_REPORT, out_of_memory
 from ..network.limits import enforcing
 from ..options import Options
+from .compiled_graph import CompiledGraph
 from .feeds import contradictions, contradicts, ordered_inputs, overrides
-from .program import CompiledGraph
 from .results import deliver_outputs, ordered_targets
 from .state import Stream
 
@@ -134,7 +134,7 @@ class LoadedNetwork:
             if not self.stateful:
                 return self._run(feeds, out, None, call)
             stream = stream or self.stream
-            with stream.lock.held:
+            with stream.lock.mutex:
                 variables = stream.variables.copy()
                 outputs = self._run(feeds, out, variables, call)
                 stream.variables = variables
@@ -189,7 +189,7 @@ class LoadedNetwork:
     def _program_for(self, relaxation: _Relaxation) -> CompiledGraph:
         if not relaxation:
             return self.program
-        with self._compiling.held:
+        with self._compiling.mutex:
             return self._variant(relaxation)
 
     def _bind_plan(

@@ -18,5 +18,5 @@ class Stream:
         self.variables: dict[str, Value] = {}
 
     def reset(self) -> None:
-        with self.lock.held:
+        with self.lock.mutex:
             self.variables = {}

@@ -11,10 +11,10 @@ from .system import after_fork
 
 
 class Lock:
-    """A lock is a reentrant mutex that is renewed after `fork`. Use it as `with lock.held`."""
+    """A lock is a reentrant mutex that is renewed after `fork`. Use it as `with lock.mutex`."""
 
     def __init__(self) -> None:
-        self.held = RLock()
+        self.mutex = RLock()
         _LOCKS.add(self)
 
 
@@ -23,7 +23,7 @@ _LOCKS: WeakSet[Lock] = WeakSet()
 
 def _renew_all() -> None:
     for lock in _LOCKS:
-        lock.held = RLock()
+        lock.mutex = RLock()
 
 
 after_fork(_renew_all)

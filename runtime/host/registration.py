@@ -16,7 +16,7 @@ _IMPORTING = Lock()
 
 def import_until(package: str, common: Sequence[str], is_done: Callable[[], bool]) -> None:
     """Import the package's modules until `is_done`, starting with those that most models need."""
-    with _IMPORTING.held:
+    with _IMPORTING.mutex:
         for name in common:
             if is_done():
                 return

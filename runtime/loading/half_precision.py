@@ -31,7 +31,7 @@ def round_to_half(graph: Graph) -> None:
             return rounded.get(tensor, tensor)
         if tensor.value is not None:
             # Converters saturate constants, such as a mask's lowest float, but keep infinities.
-            value = tensor.value
+            value = tensor.array
             limited = np.where(np.isinf(value), value, np.clip(value, -_LARGEST, _LARGEST))
             rounded[tensor] = constant(limited.astype(_FLOAT16), FLOAT32, name=tensor.name)
         elif tensor in data:

@@ -13,11 +13,12 @@ from typing import TypeAlias
 import numpy as np
 
 from ..backends.reference import evaluate
-from ..memory.owners import allow_for_weights, place_of
-from ..network import Array, Builder, Graph, Model, Node, Shape, Tensor, Value, layers
+from ..memory.owners import allow_for_weights, file_region_of
+from ..network import Builder, Graph, Model, Node, Shape, Tensor, Value, layers
 from ..network.file_tensors import record_origins
 from ..network.file_weights import FileWeights
 from ..network.layers.deferred import Deferred
+from ..network.lazy import Constant
 from ..network.limits import enforcing
 from ..network.packed import FEWEST_PACKED, PackedInt4
 from ..options import Options
@@ -109,9 +110,9 @@ def prepare(
 def leave_weights_in_file(graph: Graph) -> None:
     """Free the large constants that can be read again, in a graph that is kept but not run."""
     for tensor in _constants(graph):
-        region = place_of(tensor)
+        region = file_region_of(tensor)
         if region and region.size >= _LEAST_REREAD_BYTES:
-            tensor.value = FileWeights(region).as_array()
+            tensor.value = FileWeights(region)
 
 
 @contextmanager
@@ -143,14 +144,14 @@ def _multiplies_floats(node: Node) -> bool:
 def _pack_int4_weights(graph: Graph) -> None:
     """Store two values to a byte in 4-bit weights that only float fully connected layers read."""
     # Tensors may share an array. Each is kept here, so that no other array can take its id.
-    packed: dict[int, tuple[Array, PackedInt4 | None]] = {}
+    packed: dict[int, tuple[Constant, PackedInt4 | None]] = {}
     for tensor in graph.weights_of(_multiplies_floats):
         value = tensor.value
         if value is None or value.size < FEWEST_PACKED:
             continue
-        if not tensor.quantization or place_of(tensor):
+        if not tensor.quantization or file_region_of(tensor):
             continue
         if id(value) not in packed:
             packed[id(value)] = value, PackedInt4.of(value)
         if int4 := packed[id(value)][1]:
-            tensor.value, tensor.info = int4.as_array(), tensor.info._replace(dtype=int4.dtype)
+            tensor.value, tensor.info = int4, tensor.info._replace(dtype=int4.dtype)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..network import Array, Graph, Tensor
 from ..network.file_weights import FileBytes, FileRegion, FileWeights
+from ..network.lazy import Constant
 from ..network.limits import spend
 
 # Dequantizing int8 to float32, or Winograd's transform, makes weights this much larger.
@@ -21,7 +22,7 @@ def address_of(array: Array) -> int:
     return address
 
 
-def owner_of(array: Array) -> Any:
+def owner_of(array: Constant) -> Any:
     """Return the array that this one is a view of, or this one if it is no view of an array."""
     while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
         array = array.base
@@ -33,15 +34,12 @@ def is_mapped(array: Array) -> bool:
     return isinstance(owner_of(array).base, mmap.mmap)
 
 
-def place_of(tensor: Tensor) -> FileRegion | None:
+def file_region_of(tensor: Tensor) -> FileRegion | None:
     """Return where a constant can be read again, unless it was computed or decoded."""
     value = tensor.value
-    if value is None:
-        return None
-    owner = owner_of(value)
-    if isinstance(owner, FileWeights):
-        return owner.place
-    if not isinstance(owner, FileBytes):
+    if isinstance(value, FileWeights):
+        return value.region
+    if not isinstance(value, np.ndarray) or not isinstance(owner := owner_of(value), FileBytes):
         return None
     layout = address_of(value) - address_of(owner), value.shape, value.strides, value.dtype
     return FileRegion(owner.file, owner.start, owner.size, *layout)

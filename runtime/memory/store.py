@@ -11,9 +11,10 @@ import numpy as np
 
 from ..network import Array, Graph, Quantization, Tensor, layers
 from ..network.file_weights import FileRegion, FileWeights
+from ..network.lazy import Constant
 from ..network.limits import spend
 from .layout import ALIGNMENT
-from .owners import address_of, is_mapped, place_of
+from .owners import address_of, file_region_of, is_mapped
 
 T = TypeVar("T")
 
@@ -35,7 +36,7 @@ class Blob(Generic[T]):
 class Derived(NamedTuple):
     """This is a constant in one format, with the bytes of the blobs that making it added."""
 
-    constant: Array | None
+    constant: Constant | None
     quantization: Quantization | None
     format: Hashable
     value: Any
@@ -50,7 +51,7 @@ class WeightStore:
 
     def __init__(self) -> None:
         self.held_bytes = 0  # This counts only the blobs.
-        self._from_files: dict[tuple[FileRegion, bool], Array] = {}
+        self._from_files: dict[tuple[FileRegion, bool], Constant] = {}
         self._constants, self._packed = _InternTable(), _InternTable()
         self._blobs: dict[int, Blob[Any]] = {}
         self._derived: dict[Hashable, Derived] = {}
@@ -64,7 +65,7 @@ class WeightStore:
         weights = graph.weights_of(lambda node: isinstance(node.layer, layers.Weighted))
         for tensor in {tensor for node in graph.walk() for tensor in node.operands}:
             value = tensor.value
-            if value is not None and (region := place_of(tensor)):
+            if value is not None and (region := file_region_of(tensor)):
                 is_releasable = tensor in weights and value.nbytes >= _LEAST_RELEASED
                 tensor.value = self._from_file(value, region, is_releasable)
             elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -73,13 +74,13 @@ class WeightStore:
                     seen[key] = value, self._constants.intern(value)
                 tensor.value = seen[key][1]
 
-    def _from_file(self, value: Array, region: FileRegion, is_releasable: bool) -> Array:
+    def _from_file(self, value: Constant, region: FileRegion, is_releasable: bool) -> Constant:
         """Return the store's array for a file region, which identifies it without a comparison."""
         found = self._from_files.get((region, is_releasable))
         if found is not None:
             return found
         if isinstance(value, np.ndarray) and is_releasable:
-            value = FileWeights(region, value).as_array()
+            value = FileWeights(region, value)
         elif isinstance(value, np.ndarray):
             value = self._constants.intern(value)
         return self._from_files.setdefault((region, is_releasable), value)

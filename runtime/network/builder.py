@@ -15,13 +15,13 @@ import numpy as np
 
 from . import layers
 from .errors import LayerError
-from .graph import Graph, Node, Source, Tensor
+from .graph import Graph, Node, Source, Tensor, array_if_constant
 from .layer import Layer
 from .limits import check_limit
 from .quantization import Array, DType, Encoding, integer_range
 from .shapes import Shape, Symbol, is_static
 from .shorthands import Shorthands
-from .types import TensorInfo, Value, is_half
+from .types import TensorInfo, Value, is_16_bit_float
 
 Evaluator: TypeAlias = Callable[[Node, Sequence[Value]], list[Value]]
 
@@ -46,7 +46,7 @@ class Builder(Shorthands):
         self.nodes: list[Node] = []
         self.shapes = shapes or {}
         # This counts the layers so far that round a result to a 16-bit float.
-        self.half_roundings = 0
+        self.narrow_float_roundings = 0
         self._inner_layers = 0
 
     def nested(self) -> Builder:
@@ -69,7 +69,9 @@ class Builder(Shorthands):
                 if encoding is not None:
                     info = TensorInfo(encoding.dtype, info.shape, encoding.quantization)
                 node.outputs.append(Tensor(info))
-                self.half_roundings += is_half(info.dtype) and _is_inner_rounding(layer)
+                self.narrow_float_roundings += is_16_bit_float(info.dtype) and _is_inner_rounding(
+                    layer
+                )
             if self._fold(node):
                 return node.outputs
         except LayerError as error:
@@ -97,9 +99,7 @@ class Builder(Shorthands):
         if not node.outputs or not all(map(_is_small, node.outputs)):
             return False
         if all(tensor.value is not None for tensor in operands):
-            values = self.evaluate(
-                node, [tensor.value if tensor else None for tensor in node.inputs]
-            )
+            values = self.evaluate(node, list(map(array_if_constant, node.inputs)))
             for output, value in zip(node.outputs, values, strict=True):
                 output.value = np.asarray(value).view()
             return True
@@ -117,7 +117,7 @@ class Builder(Shorthands):
             return True
         for output in node.outputs:
             if output.value is not None:  # A tensor is computed or constant, never both.
-                output.sizes, output.value = output.value.astype(object), None
+                output.sizes, output.value = output.array.astype(object), None
         return False
 
     def _trace_sizes(self, node: Node) -> list[Array]:
@@ -127,7 +127,7 @@ class Builder(Shorthands):
             return [np.array(operands[0].shape, object)]
         if any(tensor.value is None and tensor.sizes is None for tensor in operands):
             return []
-        sizes = [t.sizes if t.value is None else t.value.astype(object) for t in operands]
+        sizes = [t.sizes if t.value is None else t.array.astype(object) for t in operands]
         if isinstance(layer, layers.Cast) and layer.to.itemsize >= 4:
             return [np.asarray(sizes[0])]
         if layer in (layers.Binary(layers.Op.ADD), layers.Binary(layers.Op.MUL)):
@@ -140,7 +140,7 @@ class Builder(Shorthands):
             return []
         # Run the layer on each element's position, then look the positions up.
         pool: list[object] = []
-        values = [tensor.value if tensor else None for tensor in node.inputs]
+        values = list(map(array_if_constant, node.inputs))
         for index, array in enumerate(map(np.asarray, sizes[:data_count])):
             positions = np.arange(len(pool), len(pool) + array.size, dtype=node.output.dtype)
             values[index] = positions.reshape(array.shape)
@@ -152,7 +152,7 @@ class Builder(Shorthands):
 def _is_inner_rounding(layer: Layer) -> bool:
     """Return whether the layer rounds, other than to end an operator that widened its inputs."""
     is_last = isinstance(layer, layers.Cast) and layer.implicit
-    return not (layer.moves_data or layer.keeps_halves or is_last)
+    return not (layer.moves_data or layer.keeps_16_bit_floats or is_last)
 
 
 def _fits(sizes: Array, dtype: DType) -> bool:

@@ -1,4 +1,4 @@
-"""Constants that know their place in a model's file, so that a packed one need not be kept."""
+"""Constants that know their region of a model's file, so that a packed one need not be kept."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from .lazy import LazyArray
+from .lazy import Constant, LazyConstant
 from .quantization import Array, DType
 
 T = TypeVar("T")
 
 
 class WeightFile(Protocol):
-    name: str  # as the model has it
+    name: str  # This is the name that the model uses.
     size: int
 
     def read(self, start: int, size: int) -> FileBytes:
@@ -24,7 +24,7 @@ class WeightFile(Protocol):
 
 
 class FileBytes(np.ndarray[Any, np.dtype[np.uint8]]):
-    """A stretch of a file. Constants are plain views of it, and find it as their base."""
+    """These are the bytes of a part of a file. Constants are plain views of them."""
 
     file: WeightFile
     start: int
@@ -43,7 +43,7 @@ class FileBytes(np.ndarray[Any, np.dtype[np.uint8]]):
 
 
 class FileRegion(NamedTuple):
-    """A stretch of a file, and how an array's elements lie within that."""
+    """A region is a part of a file, with the layout of an array's elements within it."""
 
     file: WeightFile
     start: int
@@ -58,34 +58,33 @@ class FileRegion(NamedTuple):
         return np.ndarray(self.shape, self.dtype, data, self.offset, self.strides)
 
 
-class FileWeights(LazyArray):
-    """A product's weights. Once they are packed they are dropped, and read again on demand."""
+class FileWeights(LazyConstant):
+    """These weights are dropped once a backend has packed them, and read again on demand."""
 
     def __init__(
-        self, place: FileRegion, held: Array | None = None, facts: dict[str, Any] | None = None
+        self, region: FileRegion, elements: Array | None = None, facts: dict[str, Any] | None = None
     ) -> None:
-        self.place, self._held, self.facts = place, held, facts or {}
-        self.file, self.shape, self.dtype = place.file, place.shape, place.dtype
-        self.ndim, self.size, self.itemsize = len(self.shape), prod(self.shape), self.dtype.itemsize
-        self.nbytes = self.size * self.itemsize
+        super().__init__(region.shape, region.dtype, prod(region.shape) * region.dtype.itemsize)
+        self.region, self.file = region, region.file
+        self._elements, self.facts = elements, facts or {}
 
     @property
     def is_packed(self) -> bool:
-        return self._held is None
+        return self._elements is None
 
     def array(self) -> Array:
-        held = self._held
-        return self.place.read() if held is None else held
+        elements = self._elements
+        return self.region.read() if elements is None else elements
 
     def release(self) -> None:
         """Drop the elements, now that a backend has them in its own format."""
-        self._held = None
+        self._elements = None
 
 
-def fact_about(weights: Array, find: Callable[[Array], T]) -> T:
+def fact_about(weights: Constant, find: Callable[[Array], T]) -> T:
     """Return `find(weights)`. FileWeights remember it, so that asking again reads no file."""
     if not isinstance(weights, FileWeights):
-        return find(weights)
+        return find(np.asarray(weights))
     if find.__name__ not in weights.facts:
         weights.facts[find.__name__] = find(weights.array())
     fact: T = weights.facts[find.__name__]

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .errors import LayerError, NodeError, require
 from .layer import Layer
-from .lazy import materialized
+from .lazy import Constant, LazyConstant
 from .quantization import Array, DType, Quantization
 from .shapes import Shape, Unknown, axis_of, unknown_sizes
 from .types import FLOAT32, INT64, TensorInfo, Value, kind_of
@@ -45,15 +45,16 @@ class Origin(NamedTuple):
 class Tensor:
     """A tensor is an edge of a graph.
 
-    A constant has a `value`, which in a plan may be an array of traced numbers. A small integer
-    tensor that is computed from shapes may have `sizes`: an object array of its elements as ints
-    and Symbols. A tensor has no `origin` if the file has no counterpart of it, as is so for most
-    that lie between the layers of one operator, or that the optimizer makes.
+    A constant has a `value`, which may be lazy, so its elements are read through `array`. In a plan
+    they may be traced numbers. A small integer tensor that is computed from shapes may have
+    `sizes`: an object array of its elements as ints and Symbols. A tensor has no `origin` if the
+    file has no counterpart of it, as is so for most that lie between the layers of one operator, or
+    that the optimizer makes.
     """
 
     __slots__ = ("info", "name", "origin", "producer", "sizes", "value")
 
-    def __init__(self, info: TensorInfo, name: str = "", value: Array | None = None) -> None:
+    def __init__(self, info: TensorInfo, name: str = "", value: Constant | None = None) -> None:
         self.info = info
         self.name = name
         self.value = value
@@ -93,13 +94,25 @@ class Tensor:
         return len(self.shape)
 
     @property
+    def array(self) -> Array:
+        """Return a constant's stored elements. Raise Unknown for any other tensor."""
+        if (value := self.value) is None:
+            raise Unknown
+        return value.array() if isinstance(value, LazyConstant) else value
+
+    def first_rows(self, count: int) -> Array:
+        """Return the start of a constant's first axis, without unpacking the rest."""
+        value = self.value
+        return value.rows(slice(count)) if isinstance(value, LazyConstant) else self.array[:count]
+
+    @property
     def ints(self) -> tuple[int, ...]:
         """Return a constant's elements as ints. Raise Unknown for any other tensor."""
         if self.value is None:
             raise Unknown
         if self.dtype.kind not in "iub" and self.value.size:
             raise LayerError(f"expected integers, but got {self.info}")
-        numbers = self.value.ravel().tolist()
+        numbers = self.array.ravel().tolist()
         return tuple(map(int, numbers) if self.dtype.kind == "b" else numbers)
 
     @property
@@ -143,9 +156,7 @@ class Tensor:
 
     def real_value(self) -> Array:
         """Return a constant's value, dequantized if it is quantized."""
-        if self.value is None:
-            raise Unknown
-        value: Array = materialized(self.value)
+        value = self.array
         if self.quantization is None:
             return np.asarray(value, self.dtype) if value.dtype.hasobject else value
         return self.quantization.dequantize(value)
@@ -177,6 +188,11 @@ def like(x: Tensor, value: Tensor | float) -> Tensor:
     require(not x.dtype.hasobject, "it does not take strings")
     require(kind_of(x.real_dtype) != "i" or isfinite(value), f"{value} is not an integer")
     return constant(value, x.real_dtype)
+
+
+def array_if_constant(tensor: Tensor | None) -> Array | None:
+    """Return a constant's elements, and None for an omitted or a computed tensor."""
+    return None if tensor is None or tensor.value is None else tensor.array
 
 
 def with_value(tensor: Tensor | None, value: Value) -> Tensor | None:
@@ -257,7 +273,7 @@ class Node:
             if tensor is not None:
                 value = tensor.value
                 shown = value is not None and value.size <= _LONGEST_SHOWN_CONSTANT
-                contents = f" = {value.tolist()}" if shown and value is not None else ""
+                contents = f" = {tensor.array.tolist()}" if shown and value is not None else ""
                 lines.append(f"  {tensor.name or f'input {index}'}: {tensor.info}{contents}")
         return "\n".join(lines)
 

@@ -63,7 +63,7 @@ class Layer:
     # Its results are rounded in ways that differ by backend, so nothing can count on a last bit.
     inexact: ClassVar[bool] = False
     # It reads and writes float16 and bfloat16 as they are, since widening copies a large KV cache.
-    keeps_halves: ClassVar[bool] = False
+    keeps_16_bit_floats: ClassVar[bool] = False
     # Of several nodes that become one, the most important gives the name.
     importance: ClassVar[int] = 2
     makes_sequence: ClassVar[bool] = False

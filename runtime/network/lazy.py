@@ -1,44 +1,36 @@
-"""Constants whose elements are in memory only while something needs them."""
+"""Constants whose elements are in memory only while something needs them.
+
+A lazy constant is not an array. It knows its shape and its size, which is all that most code asks
+of weights. Code that needs the elements asks for them with `Tensor.array`, so each place that
+unpacks or reads a large matrix can be found.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, cast
+from math import prod
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from .quantization import Array
+from .quantization import Array, DType
 
 
-class LazyArray(NDArrayOperatorsMixin, ABC):
-    """It serves as a constant's value, and acts as the array that `array` makes."""
-
-    shape: tuple[int, ...]
+class LazyConstant(ABC):
+    def __init__(self, shape: tuple[int, ...], dtype: DType, nbytes: int) -> None:
+        self.shape, self.dtype, self.size, self.nbytes = shape, dtype, prod(shape), nbytes
 
     @abstractmethod
-    def array(self) -> Array: ...
+    def array(self) -> Array:
+        """Return all the elements."""
 
-    def as_array(self) -> Array:
-        return cast(Array, self)
-
-    def __len__(self) -> int:
-        return self.shape[0]
+    def rows(self, which: slice) -> Array:
+        """Return a range of the first axis."""
+        return self.array()[which]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        # Without this, `np.asarray` would quietly make a scalar that holds the object.
         return np.array(self.array(), dtype, copy=copy or None)
 
-    def __getitem__(self, index: Any) -> Any:
-        return self.array()[index]
 
-    def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return getattr(function, method)(*map(materialized, inputs), **options)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self.array(), name)
-
-
-def materialized(value: Any) -> Any:
-    return value.array() if isinstance(value, LazyArray) else value
+Constant: TypeAlias = Array | LazyConstant

@@ -71,7 +71,7 @@ class Shorthands(ABC):
         order = tuple(permutation)
         per_tensor = x.quantization is None or x.quantization.per_tensor
         if x.value is not None and per_tensor and sorted(order) == list(range(x.rank)):
-            return constant(x.value.transpose(order), quantization=x.quantization, name=x.name)
+            return constant(x.array.transpose(order), quantization=x.quantization, name=x.name)
         return self.add(layers.Transpose(order), x)
 
     def swap_last(self, x: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 
 
-def is_half(dtype: DType) -> bool:
+def is_16_bit_float(dtype: DType) -> bool:
     """Return whether the dtype is float16 or bfloat16."""
     return dtype.itemsize == 2 and kind_of(dtype) == "f"
 

@@ -8,7 +8,7 @@ as the file has them, then the recognition of formulas, then layout, and then fu
 import numpy as np
 
 from ..network import Evaluator, Graph, layers
-from ..network.types import is_half
+from ..network.types import is_16_bit_float
 from ..options import Options
 from . import (
     activations,
@@ -72,7 +72,9 @@ def optimize(graph: Graph, evaluate: Evaluator, options: Options, is_inner: bool
 
 
 def _run_passes(editor: GraphEditor) -> None:
-    if any(is_half(tensor.dtype) for node in editor.graph.nodes for tensor in node.operands):
+    if any(
+        is_16_bit_float(tensor.dtype) for node in editor.graph.nodes for tensor in node.operands
+    ):
         editor.sweep(*activations.GELUS)  # while their constants show how they were rounded
         editor.sweep(*halves.RULES)
     editor.sweep(*dynamic_quantization.RULES)

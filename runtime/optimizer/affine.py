@@ -112,7 +112,7 @@ def _parameters(node: Node) -> tuple[Tensor, Array] | None:
     (x, weights, *_), bias = node.operands, node.input(2)
     if weights.value is None or not x.is_float32 or not node.output.is_float32:
         return None
-    return weights, np.zeros(len(weights.value), np.float32) if bias is None else bias.real_value()
+    return weights, bias.real_value() if bias else np.zeros(weights.value.shape[0], np.float32)
 
 
 def rescaled(

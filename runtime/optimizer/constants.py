@@ -9,6 +9,7 @@ from math import prod
 import numpy as np
 
 from ..network import Layer, Node, constant, is_static, layers
+from ..network.graph import array_if_constant
 from .editor import GraphEditor, Replacement, checking, rule
 
 # A result may have this many elements more than the constants that it is computed from.
@@ -24,7 +25,7 @@ def _folded(editor: GraphEditor, node: Node) -> Replacement:
     if sum(prod(shape) for shape in shapes if is_static(shape)) > limit:
         return None
     node.layer.infer(*node.inputs)  # Workloads count on inputs that the shape rule accepts.
-    results = editor.evaluate(node, [tensor.value if tensor else None for tensor in node.inputs])
+    results = editor.evaluate(node, list(map(array_if_constant, node.inputs)))
     arrays = [result for result in results if isinstance(result, np.ndarray)]
     if len(arrays) < len(results) or sum(array.size for array in arrays) > limit:
         return None

@@ -26,8 +26,8 @@ def _with_constants(editor: GraphEditor, graph: Graph, captured: Sequence[Tensor
 @rule(layers.If)
 @checking
 def inline_known_branch(editor: GraphEditor, node: Node, layer: layers.If) -> Replacement:
-    condition = node.operands[0].value
-    if condition is None or condition.size != 1:
+    condition = node.operands[0].array
+    if condition.size != 1:
         return None
     return inline(editor, layer.then if condition.item() else layer.otherwise, node.inputs[1:])
 

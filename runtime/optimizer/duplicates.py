@@ -16,7 +16,7 @@ _LARGEST_COMPARED = 64
 def _identity(tensor: Tensor | None) -> Hashable:
     if tensor is None or tensor.value is None or tensor.value.size > _LARGEST_COMPARED:
         return tensor
-    return tensor.info, tensor.value.tobytes()
+    return tensor.info, tensor.array.tobytes()
 
 
 def _computation(node: Node) -> Hashable:

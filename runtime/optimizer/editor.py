@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 from warnings import warn
 
-from ..memory.owners import place_of
+from ..memory.owners import file_region_of
 from ..network import Builder, Dim, Evaluator, Graph, Layer, Node, Shape, Tensor, Unknown, layers
 from ..network.errors import HOW_TO_REPORT, InternalWarning, LayerError, NodeError
 from ..network.layers.deferred import Rejected
@@ -85,7 +85,9 @@ class GraphEditor(Builder):
             if self._is_needed(node):
                 self._link(node)
         graph.nodes = [node for node in graph.nodes if node in self._live]
-        stored = sum(t.value.nbytes for t in self._readers if t.value is not None and place_of(t))
+        stored = sum(
+            t.value.nbytes for t in self._readers if t.value is not None and file_region_of(t)
+        )
         self._is_large = stored > _MOST_STORED_BYTES_TO_COPY
 
     def readers(self, tensor: Tensor) -> Collection[Node]:
@@ -101,14 +103,14 @@ class GraphEditor(Builder):
     def is_output(self, tensor: Tensor) -> bool:
         return tensor in self._output_indices
 
-    def sole_reader(self, tensor: Tensor) -> Node | None:
+    def only_reader(self, tensor: Tensor) -> Node | None:
         readers = self.readers(tensor)
         return next(iter(readers)) if len(readers) == 1 and not self.is_output(tensor) else None
 
     def fusable(self, tensor: Tensor, *kinds: type[Layer]) -> tuple[Node, Any] | None:
         """Return the producer and its layer, if that is of these kinds and has only one reader."""
         node = tensor.producer
-        if node and isinstance(node.layer, kinds) and self.sole_reader(tensor):
+        if node and isinstance(node.layer, kinds) and self.only_reader(tensor):
             return node, node.layer
         return None
 
@@ -119,7 +121,7 @@ class GraphEditor(Builder):
 
     def may_copy(self, weights: Tensor) -> bool:
         """Return whether a fusion is worth a changed copy of these weights."""
-        return not (self._is_large and place_of(weights))
+        return not (self._is_large and file_region_of(weights))
 
     def add_like(self, result: Tensor, layer: Layer, *inputs: Tensor | None) -> Tensor:
         """Add a layer whose output has the dtype and quantization of a quantized `result`."""

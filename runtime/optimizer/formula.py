@@ -19,7 +19,7 @@ import numpy as np
 
 from ..network import FLOAT32, UNBOUNDED, Bounds, DType, Layer, Node, Tensor, layers
 from ..network.layers import Function, Op
-from ..network.types import is_half
+from ..network.types import is_16_bit_float
 from .editor import GraphEditor, Replacement, Rule, rule
 from .operands import keeps_shape, scalar
 
@@ -138,7 +138,7 @@ def close(found: float, wanted: float, dtype: DType = FLOAT32) -> bool:
 
     A number that the file could have held exactly must be equal.
     """
-    if is_half(dtype) and not _is_exact_in_float32(wanted):
+    if is_16_bit_float(dtype) and not _is_exact_in_float32(wanted):
         return found == float(np.array(wanted).astype(dtype))
     precise = np.finfo(np.float64 if dtype.itemsize > 4 else np.float32)
     tolerance = 0 if _is_exact_in_float32(wanted) else _MOST_EPSILONS * float(precise.eps)

@@ -8,12 +8,12 @@ is not widened.
 from ..network import FLOAT32, Layer, Node, Tensor, constant, layers
 from ..network.layers.conversion import Bitcast, Conversion
 from ..network.layers.foreign import Opaque
-from ..network.types import is_half
+from ..network.types import is_16_bit_float
 from .editor import GraphEditor, Replacement, rounding, rule
 
 
 def _is_half(tensor: Tensor | None) -> bool:
-    return tensor is not None and is_half(tensor.dtype) and not tensor.info.sequence
+    return tensor is not None and is_16_bit_float(tensor.dtype) and not tensor.info.sequence
 
 
 def _unrounded(tensor: Tensor) -> Tensor | None:
@@ -29,7 +29,7 @@ def _widened(editor: GraphEditor, tensor: Tensor, keeps_rounding: bool) -> Tenso
         return source or editor.add(layers.Cast(FLOAT32), tensor)
     copies = editor.findings[_widened]
     if tensor not in copies:  # Many layers may read one matrix.
-        copies[tensor] = constant(tensor.value, FLOAT32, name=tensor.name)
+        copies[tensor] = constant(tensor.array, FLOAT32, name=tensor.name)
     wide: Tensor = copies[tensor]
     return wide
 
@@ -37,7 +37,7 @@ def _widened(editor: GraphEditor, tensor: Tensor, keeps_rounding: bool) -> Tenso
 def _can_widen(node: Node, layer: Layer) -> bool:
     if not layer.pure or layer.takes_containers or layer.makes_sequence or node.subgraphs:
         return False
-    if isinstance(layer, Bitcast | Conversion | Opaque) or layer.keeps_halves:
+    if isinstance(layer, Bitcast | Conversion | Opaque) or layer.keeps_16_bit_floats:
         return False
     if layer.moves_data or isinstance(layer, layers.ShapeOf):
         computed = [tensor for tensor in node.data if tensor.value is None]

@@ -34,7 +34,7 @@ def _full_shape(tensor: Tensor, rank: int) -> Shape:
 def sink_transpose(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
     """Move a Transpose below its only reader, if the other inputs can follow at no cost."""
     x = next((tensor for tensor in node.data if permutation_of(tensor)), None)
-    if x is None or len(node.outputs) > 1 or not editor.sole_reader(x) or not is_movable(node):
+    if x is None or len(node.outputs) > 1 or not editor.only_reader(x) or not is_movable(node):
         return None
     permutation, rank = permutation_of(x), working_rank(node)
     if permutation is None or len(permutation) != rank:

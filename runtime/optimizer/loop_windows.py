@@ -16,7 +16,7 @@ from ..network.layers import Op, Reduction
 from ..network.shapes import axis_of
 from ..network.subgraphs import build_subgraph, copy_node
 from .editor import GraphEditor, Replacement, checking, rule
-from .loops import add_changed_loop, can_change, is_empty_sequence, sole_join
+from .loops import add_changed_loop, can_change, is_empty_sequence, only_join
 
 # An affine expression has a coefficient for each input of the body, and its constant under None.
 _Affine: TypeAlias = Counter[Tensor | None]
@@ -158,7 +158,7 @@ def _add_versions(
     A sequence that the loop fills is made and joined inside the branches, where `scan_accumulator`
     can see both ends.
     """
-    joins = [sole_join(editor, tensor) for tensor in node.outputs]
+    joins = [only_join(editor, tensor) for tensor in node.outputs]
     passed = (t for t in node.operands if t.value is None and not is_empty_sequence(t))
     captures = list(dict.fromkeys(passed))
 

@@ -67,9 +67,9 @@ def is_empty_sequence(tensor: Tensor | None) -> bool:
     return producer is not None and isinstance(producer.layer, MakeSequence) and not producer.inputs
 
 
-def sole_join(editor: GraphEditor, sequence: Tensor) -> Node | None:
+def only_join(editor: GraphEditor, sequence: Tensor) -> Node | None:
     """Return the node that joins the sequence into a tensor, if nothing else reads it."""
-    reader = editor.sole_reader(sequence)
+    reader = editor.only_reader(sequence)
     return reader if reader and isinstance(reader.layer, JoinSequence) else None
 
 
@@ -139,7 +139,7 @@ class _Accumulator:
 
     def _for_sequence(self) -> dict[Tensor, Tensor] | None:
         editor, rank = self._editor, self._row.rank
-        if join := sole_join(editor, self._last):
+        if join := only_join(editor, self._last):
             # The join holds the rows to one shape, but for the axis along which it concatenates.
             assert isinstance(join.layer, JoinSequence)
             stacks = join.layer.new_axis

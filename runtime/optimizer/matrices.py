@@ -54,7 +54,7 @@ def absorb_transpose(editor: GraphEditor, node: Node, layer: layers.FullyConnect
         return None
     order = inverse(tuple(axis - lead for axis in permutation[lead:]))
     columns = np.arange(k).reshape(tuple(map(known_size, image.shape[lead:]))).transpose(order)
-    reordered = constant(values.take(columns.ravel(), 1), None, weights.quantization)
+    reordered = constant(weights.array.take(columns.ravel(), 1), None, weights.quantization)
     flat = reshaped(editor, source_of(image), x.shape)
     return editor.repeat(node, [flat, reordered, *node.inputs[2:]])
 
@@ -67,7 +67,7 @@ def _can_join(editor: GraphEditor, node: Node, first: Node) -> bool:
     if node.layer != first.layer or node.inputs[0] is not first.inputs[0]:
         return False
     weights, bias, model = node.operands[1], node.input(2), first.operands[1]
-    reader = editor.sole_reader(node.output)
+    reader = editor.only_reader(node.output)
     return (
         _has_plain_rows(weights)
         and editor.may_copy(weights)
@@ -79,7 +79,7 @@ def _can_join(editor: GraphEditor, node: Node, first: Node) -> bool:
 
 
 def _stacked(parts: list[Tensor]) -> Tensor:
-    values = np.concatenate([np.asarray(part.value) for part in parts])
+    values = np.concatenate([part.array for part in parts])
     rows = [(q, known_size(part.shape[0])) for part in parts if (q := part.quantization)]
     if not rows:
         return constant(values)

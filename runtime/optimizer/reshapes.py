@@ -171,7 +171,7 @@ def sink_transpose(editor: GraphEditor, node: Node, layer: Layer) -> Replacement
     source = source_of(x)
     if keeps_order(source.shape, permutation):
         return reshaped(editor, source, result.shape)
-    if not editor.sole_reader(x):
+    if not editor.only_reader(x):
         return None
     assert x.producer
     last = _reshape_first(source.shape, permutation, result.shape)

@@ -14,7 +14,7 @@ _LOOKAHEAD = 8
 
 def _is_row(tensor: Tensor, x: Tensor) -> bool:
     """Return whether the tensor is a constant that varies only along x's last axis."""
-    by_channel = tensor.value is not None and per_channel(tensor.value) is not None
+    by_channel = tensor.value is not None and per_channel(tensor.array) is not None
     return by_channel and keeps_shape(x, tensor)
 
 
@@ -33,7 +33,7 @@ def _treats_rows_alone(node: Node, x: Tensor) -> bool:
 
 def _leads_to_reshape(editor: GraphEditor, x: Tensor) -> bool:
     for _ in range(_LOOKAHEAD):
-        reader = editor.sole_reader(x)
+        reader = editor.only_reader(x)
         if reader and isinstance(reader.layer, layers.Reshaping):
             return True
         if reader is None or _has_two_sources(reader) or not _treats_rows_alone(reader, x):

@@ -68,7 +68,7 @@ def _absorb(editor: GraphEditor, x: Tensor, factor: float) -> Node | None:
     node = x.producer
     if node is None or not isinstance(node.layer, layers.FullyConnected):
         return None
-    shared = not editor.sole_reader(x) and not (part and x is source_of(part))
+    shared = not editor.only_reader(x) and not (part and x is source_of(part))
     if shared or not all(t.is_float32 for t in changed):
         return None
     factors = np.full(known_size(x.shape[-1]), factor, np.float32)
@@ -90,7 +90,7 @@ def _absorb(editor: GraphEditor, x: Tensor, factor: float) -> Node | None:
 def _absorb_opposite(editor: GraphEditor, scaled: Tensor, factor: float) -> Node | None:
     """Absorb the factor on the other side of the matmul that reads `scaled`, as for cached keys."""
     path = [scaled]
-    while (reader := editor.sole_reader(path[-1])) and isinstance(reader.layer, layers.Transpose):
+    while (reader := editor.only_reader(path[-1])) and isinstance(reader.layer, layers.Transpose):
         path.append(reader.output)
     if reader is None or not isinstance(reader.layer, layers.MatMul):
         return None
@@ -113,7 +113,7 @@ def raise_factor(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
         absorber.sources += node.sources
         return x
     # Between a matmul and its mask, the factor is cheaper on the queries than on the scores.
-    found, reader = editor.fusable(x, layers.MatMul), editor.sole_reader(node.output)
+    found, reader = editor.fusable(x, layers.MatMul), editor.only_reader(node.output)
     if found is None or reader is None or reader.layer != layers.Binary(Op.ADD):
         return None
     left, right = found[0].operands

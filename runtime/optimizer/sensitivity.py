@@ -31,7 +31,7 @@ def may_sum_exactly(product: Node) -> bool:
     weights = product.operands[1]
     if weights.value is None or not weights.value.size or not weights.rank:
         return True
-    values, quantization = weights.value[:_SAMPLED_ROWS], weights.quantization
+    values, quantization = weights.first_rows(_SAMPLED_ROWS), weights.quantization
     values = quantization.first_rows(len(values)).dequantize(values) if quantization else values
     rows = values.astype(np.float32).reshape(len(values), -1)
     terms = np.count_nonzero(rows, axis=1)

@@ -41,7 +41,7 @@ def _upsampling(editor: GraphEditor, x: Tensor, filters: int) -> Node | None:
         return None
     before, after, scales = source_of(x).shape[1:-1], x.shape[1:-1], node.input(1)
     if scales is not None and scales.value is not None and not is_static(after):
-        grows = scales.value.prod() >= _LEAST_GROWTH
+        grows = scales.array.prod() >= _LEAST_GROWTH
     else:
         grows = prod(map(typical, after)) >= _LEAST_GROWTH * prod(map(typical, before))
     return node if grows and known_size(x.shape[-1]) >= min(filters, _LEAST_CHANNELS) else None

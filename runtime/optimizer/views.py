@@ -65,7 +65,7 @@ def transposed(
         return x
     if x.value is not None:
         quantization = x.quantization and x.quantization.transposed(permutation)
-        return constant(x.value.transpose(permutation), None, quantization)
+        return constant(x.array.transpose(permutation), None, quantization)
     result = editor.add(layers.Transpose(permutation), x)
     editor.nodes[-1].sources = sources
     return result
@@ -95,7 +95,7 @@ def reshaped(editor: GraphEditor, x: Tensor, shape: Shape) -> Tensor:
         if not is_static(shape):  # Only a run shows whether it fits.
             raise Unknown
         quantization = x.quantization and _reshaped_quantization(x.quantization, x.shape, target)
-        return constant(x.value.reshape(target), None, quantization)
+        return constant(x.array.reshape(target), None, quantization)
     if x.quantization and not x.quantization.per_tensor:
         raise Unknown
     result = editor.add(layers.Reshape(copy_zeros=0 in target), x, ints(target))

@@ -60,7 +60,8 @@ class _Watcher:
         for node in self.segment.nodes:
             assert isinstance(node.layer, Watch)
             (tensor,) = node.operands
-            result = call.callback(node.layer.tensor, _copy(values.get(tensor, tensor.value)))
+            value = values[tensor] if tensor.value is None else tensor.array
+            result = call.callback(node.layer.tensor, _copy(value))
             values.update(dict.fromkeys(node.outputs, result))
         return [values[tensor] for tensor in self.segment.outputs]
 

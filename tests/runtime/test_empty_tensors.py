@@ -10,7 +10,7 @@ import pytest
 
 import nncli
 from nncli.runtime.backends import Call, create, reference
-from nncli.runtime.execution.program import CompiledGraph
+from nncli.runtime.execution.compiled_graph import CompiledGraph
 from nncli.runtime.network import (
     Error,
     Graph,

@@ -13,11 +13,12 @@ from support.onnx_models import MICROSOFT, Fixed, codes, normal, run_peer, save,
 
 
 @pytest.mark.parametrize(("low", "high"), [(-8, 8), (0, 16)])
-def test_packed_weights_act_as_their_array(low, high):
+def test_packed_weights_are_read_back_on_request(low, high):
     array = np.random.default_rng(0).integers(low, high, (9, 21), np.int8)
     packed = PackedInt4.of(array)
-    for read in (np.asarray, lambda x: x[2:5], lambda x: x[3, 4], lambda x: x.T, lambda x: x * 2):
-        np.testing.assert_array_equal(read(packed), read(array))
+    np.testing.assert_array_equal(packed.array(), array)
+    np.testing.assert_array_equal(packed.rows(slice(2, 5)), array[2:5])
+    assert (packed.shape, packed.nbytes) == ((9, 21), 94)
     assert PackedInt4.of(array + 1) is None
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from nncli.runtime.backends import Call, create
 from nncli.runtime.backends.reference import evaluate
-from nncli.runtime.execution.program import CompiledGraph
+from nncli.runtime.execution.compiled_graph import CompiledGraph
 from nncli.runtime.network import Builder, InputError, Symbol, TensorInfo, layers
 from nncli.runtime.options import Options
 

@@ -15,7 +15,7 @@ import pytest
 
 from nncli.runtime.backends import Call, create
 from nncli.runtime.backends.cpu.executor import instruction_sets
-from nncli.runtime.execution.program import CompiledGraph
+from nncli.runtime.execution.compiled_graph import CompiledGraph
 from nncli.runtime.options import Options
 
 from .freed_memory import overwriting_freed_memory

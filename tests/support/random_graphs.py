@@ -12,7 +12,7 @@ import numpy as np
 from nncli.runtime import backends as all_backends
 from nncli.runtime.backends import Call
 from nncli.runtime.backends.reference import evaluate
-from nncli.runtime.execution.program import CompiledGraph
+from nncli.runtime.execution.compiled_graph import CompiledGraph
 from nncli.runtime.network import (
     FLOAT32,
     Builder,

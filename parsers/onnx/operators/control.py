@@ -4,28 +4,14 @@ The outer tensors that a subgraph reads by name become explicit inputs, its capt
 a Loop that gathers one row in each iteration, so backends need only If and Loop.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
 
-from ....runtime.network import BOOL, INT64, Builder, Graph, Tensor, TensorInfo, layers
+from ....runtime.network import Builder, Tensor, layers
 from ....runtime.network.errors import NodeError, require
-from ....runtime.network.layers.control import common_info
 from ....runtime.network.layers.deferred import Expect
+from ....runtime.network.subgraphs import BuildBody, add_loop, build_subgraph
 from ..registry import covered, operator
 from ..scope import GraphAttribute
-
-# A body adds layers to a builder, given its inputs and the stand-ins for its captures.
-_Body: TypeAlias = Callable[[Builder, list[Tensor], Mapping[Tensor, Tensor]], list[Tensor]]
-
-
-def _subgraph(
-    net: Builder, body: _Body, infos: Sequence[TensorInfo], captures: Sequence[Tensor]
-) -> Graph:
-    inner = net.nested()
-    inner.sources = net.sources
-    inputs = [inner.input("", info) for info in infos]
-    captured = {tensor: inner.input(tensor.name, tensor.info) for tensor in captures}
-    return inner.finish(body(inner, inputs, captured))
 
 
 @operator("If")
@@ -39,44 +25,13 @@ def branch(
     subgraphs = []
     for taken, graph in graphs.items():
         try:
-            subgraphs.append(_subgraph(net, graph.add_to, [], captures))
+            subgraphs.append(build_subgraph(net, graph.add_to, [], captures))
         except NodeError as error:
             # A branch that is meant for other shapes is a fault only in a run that takes it.
             cause = f"in the branch that it takes, {error.node} cannot run: {error.cause}"
             net.add_many(Expect(not taken, cause), condition)
             return graphs[not taken].add_to(net, [], {})
     return net.add_many(layers.If(*subgraphs), condition, *captures)
-
-
-def _fixed_sizes(info: TensorInfo) -> list[int | None] | None:
-    return None if info.shape is None else [n if isinstance(n, int) else None for n in info.shape]
-
-
-def repeat(
-    net: Builder,
-    body: _Body,
-    limit: Tensor | None,
-    condition: Tensor | None,
-    carried: Sequence[Tensor],
-    captures: Sequence[Tensor],
-) -> list[Tensor]:
-    """Add a Loop whose body's shapes hold for every iteration.
-
-    The body is built with the first iteration's shapes. Sizes that it changes are freed, and it is
-    built again, until that reaches a fixed point.
-    """
-    captures = list(dict.fromkeys(captures))
-    flag = TensorInfo(BOOL, (1,) * len(condition.info.shape or ()) if condition else ())
-    infos = [common_info(tensor.info, tensor.info) for tensor in carried]
-    while True:
-        parsed = _subgraph(net, body, [TensorInfo(INT64, ()), flag, *infos], captures)
-        require(len(parsed.outputs) > len(carried), "its body gives too few outputs")
-        results = parsed.outputs[1 : 1 + len(carried)]
-        loosened = [common_info(a, b.info) for a, b in zip(infos, results, strict=True)]
-        if list(map(_fixed_sizes, loosened)) == list(map(_fixed_sizes, infos)):
-            layer = layers.Loop(parsed, len(carried))
-            return net.add_many(layer, limit, condition, *carried, *captures)
-        infos = loosened
 
 
 @operator("Loop")
@@ -88,12 +43,12 @@ def loop(
     body: GraphAttribute,
 ) -> list[Tensor]:
     require(limit or condition, "it has no iteration count and no condition, so it never ends")
-    return repeat(net, body.add_to, limit, condition, carried, body.captures)
+    return add_loop(net, body.add_to, limit, condition, carried, body.captures)
 
 
 def _over_rows(
     net: Builder,
-    body: _Body,
+    body: BuildBody,
     states: Sequence[Tensor],
     scanned: Sequence[Tensor],
     captures: Sequence[Tensor],
@@ -107,7 +62,7 @@ def _over_rows(
         rows = [inner.take(outer[tensor], index) for tensor in scanned]
         return [going, *body(inner, carried + rows, outer)]
 
-    return repeat(net, iteration, net.size_of(scanned[0], 0), None, states, [*scanned, *captures])
+    return add_loop(net, iteration, net.size_of(scanned[0], 0), None, states, [*scanned, *captures])
 
 
 def _directed(net: Builder, tensors: Sequence[Tensor], reverse: Sequence[int]) -> list[Tensor]:

@@ -125,7 +125,7 @@ def pad(
         rows[list(axes_of(axes.ints, x.rank))] = np.arange(len(axes.ints))
         pairs = net.take(net.concat([pairs, ints([[0, 0]])]), constant(rows))
     fill = present(fill) if mode == "constant" else None
-    if fill is not None and fill.value is not None and not any(fill.value.tobytes()):
+    if fill is not None and fill.value is not None and not any(fill.array.tobytes()):
         fill = None
     fill = fill and net.scalar(fill)
     return net.add(layers.Pad(choice(layers.PadMode, mode)), x, pairs, fill)

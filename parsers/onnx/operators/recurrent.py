@@ -38,15 +38,15 @@ _Cell: TypeAlias = Callable[[_Direction], list[Tensor]]
 def _part(net: Builder, x: Tensor, index: int) -> Tensor:
     if x.value is None:
         return net.take(x, index)
-    require(x.rank and index < len(x.value), "an input lacks a direction")
-    return constant(x.value[index], x.dtype, name=x.name)
+    require(x.rank and index < len(x.array), "an input lacks a direction")
+    return constant(x.array[index], x.dtype, name=x.name)
 
 
 def _split(net: Builder, x: Tensor, count: int) -> list[Tensor]:
     if x.value is None:
         return net.split(x, 0, count)
-    require(x.rank and len(x.value) % count == 0, f"{x.info} does not hold {count} equal parts")
-    return [constant(part) for part in np.split(x.value, count)]
+    require(x.rank and len(x.array) % count == 0, f"{x.info} does not hold {count} equal parts")
+    return [constant(part) for part in np.split(x.array, count)]
 
 
 def run_directions(

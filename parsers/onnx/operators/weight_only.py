@@ -19,6 +19,7 @@ from ....runtime.network import (
 )
 from ....runtime.network.errors import require
 from ....runtime.network.layers import Op
+from ....runtime.network.lazy import Constant
 from ....runtime.network.packed import FEWEST_PACKED, PackedInt4
 from ....runtime.network.shapes import axis_of
 from ....runtime.network.types import is_float
@@ -47,16 +48,16 @@ def _unpacked(packed: Array, bits: int) -> Array:
     return fields.reshape(*packed.shape[:-1], -1)
 
 
-def quantized_values(rows: Array, bits: int, count: int) -> Array:
+def quantized_values(rows: Array, bits: int, count: int) -> Constant:
     """Return the first `count` quantized values of each row. A large int4 matrix stays packed."""
     in_words = rows.dtype == UINT8 and rows.flags.c_contiguous and rows.shape[1] % 4 == 0
     if bits != 4 or not in_words or not FEWEST_PACKED <= len(rows) * count <= 2 * rows.size:
         return _unpacked(rows, bits)[:, :count]
     words = rows.view("<u4")[:, : -(-count // 8)]
-    return PackedInt4(words.__getitem__, (len(rows), count)).as_array()
+    return PackedInt4(words.__getitem__, (len(rows), count))
 
 
-def in_blocks(quantized: Array, scales: Array, zeros: Array | int, block: int) -> Tensor:
+def in_blocks(quantized: Constant, scales: Array, zeros: Array | int, block: int) -> Tensor:
     """Return a constant matrix with a scale and a zero point for each block of a row."""
     quantization = Quantization.of(scales, zeros, axis=1, block=block)
     return Tensor(TensorInfo(quantized.dtype, quantized.shape, quantization), value=quantized)
@@ -107,7 +108,7 @@ def matmul_n_bits(
         known = len(blocks) == k and 0 <= blocks.min() <= blocks.max() < scale.shape[1]
         require(known, "a group index is missing or out of range")
         weights = constant(
-            (quantized.astype(FLOAT32) - zero[:, blocks]) * scale[:, blocks], FLOAT32
+            (np.asarray(quantized, FLOAT32) - zero[:, blocks]) * scale[:, blocks], FLOAT32
         )
     inputs = net.cast(x, FLOAT32), weights, bias and net.cast(bias, FLOAT32)
     on_bytes = accuracy_level == INT8_ACCURACY and bits <= 4 and weights.quantization

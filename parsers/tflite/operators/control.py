@@ -121,7 +121,7 @@ def _variable(handle: Tensor) -> str:
     require(handle.dtype == STRING, "its first input must be a variable's handle")
     if handle.value is None or handle.rank:
         raise UnsupportedFormError("nncli needs to know its variable before a run")
-    return str(handle.value.item())
+    return str(handle.array.item())
 
 
 @builtin("READ_VARIABLE")

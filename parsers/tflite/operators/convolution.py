@@ -110,7 +110,7 @@ def conv_3d(
 
 def _spatial(op: Operation, shape: Tensor) -> Tensor:
     shape = op.vector(shape)
-    return op.slice(shape, 0, 1, -1) if shape.value is None else ints(shape.value[1:-1])
+    return op.slice(shape, 0, 1, -1) if shape.value is None else ints(shape.array[1:-1])
 
 
 @builtin("TRANSPOSE_CONV")

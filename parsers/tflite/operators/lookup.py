@@ -4,6 +4,7 @@ import numpy as np
 
 from ....runtime.network import FLOAT32, INT32, STRING, Array, Tensor, constant, ints, layers
 from ....runtime.network.errors import require
+from ....runtime.network.graph import array_if_constant
 from ....runtime.network.layers import Function, Op, Reduction, Unary
 from ....runtime.network.layers.hashing import LshProjection
 from ....runtime.network.layers.indexing import Combine, ScatterNd
@@ -26,7 +27,7 @@ def gather(
 @builtin("EMBEDDING_LOOKUP")
 def embedding_lookup(op: Operation, ids: Tensor, table: Tensor) -> Tensor:
     """Gather first, so that only the chosen rows of a quantized table are dequantized."""
-    ids, quantization, stored = op.stored(ids), table.quantization, table.value
+    ids, quantization, stored = op.stored(ids), table.quantization, array_if_constant(table)
     if quantization is None or stored is None or not (quantization.block or quantization.axis == 0):
         return op.add(layers.Gather(), table, ids)
 

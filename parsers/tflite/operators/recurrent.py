@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ....runtime.network import Quantization, Tensor, Unknown, constant, ints, layers, require
+from ....runtime.network import Quantization, Tensor, constant, ints, layers, require
 from ....runtime.network.layers import Op, Reduction
 from ....runtime.network.layers.integer_lstm import IntegerLstm
 from ....runtime.network.layers.recurrent import SIGMOID
@@ -129,9 +129,7 @@ def _stack_real(op: Operation, group: Inputs, as_rows: bool = False) -> Tensor |
 def _stack_quantized(op: Operation, group: Inputs, as_rows: bool = False) -> Tensor | None:
     """Stack the gates' quantized constants, so that each gate keeps its own scale."""
     parts = _gates(group)
-    values = [part.value for part in parts if part.value is not None]
-    if len(values) < len(parts):
-        raise Unknown
+    values = [part.array for part in parts]
     if not parts:
         return None
     require(len({value.shape for value in values}) == 1 and parts[0].rank, "its gates differ")

@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from ...network import Array, Error, LayerError, LimitError, Tensor, Value
+from ...network import Array, Error, LayerError, Tensor, Value
+from ...network.graph import array_if_constant
 from ...network.limits import check_limit, enforcing, limit
 from ...network.tape import Tape
 from ...options import Options
@@ -34,10 +35,6 @@ from .segment_workloads import SegmentWorkloads
 _KEPT_TEMPLATES = 16
 # Beyond this, laying out an arena by a template's order could take longer than doing it anew.
 _MOST_STEPS_ALIVE = 10**8
-_NO_ROOM = (
-    "a layer needs a temporary tensor beyond the limit tensor_bytes, which is {:,}. "
-    "Raise it with --limit tensor_bytes=N, or with limits= in nncli.load"
-)
 
 
 class NativeSegment(PlannedSegment[Plan | None]):
@@ -81,7 +78,7 @@ class NativeSegment(PlannedSegment[Plan | None]):
         return results
 
     def _run_interpreted(self, inputs: Sequence[Value], call: Call) -> list[Value]:
-        with self._planning.held, enforcing(self._options.limits):
+        with self._planning.mutex, enforcing(self._options.limits):
             if self._interpreted is None:
                 assert self._segment.compile_interpreted
                 self._interpreted = self._segment.compile_interpreted()
@@ -134,9 +131,7 @@ class NativeSegment(PlannedSegment[Plan | None]):
         traced = {t: _substituted(t, one, tape.size, tape.input)[1] for t, one in given.items()}
         try:
             template = self._template(tape, traced)
-        except NoPlanError:
-            if not self._segment.compile_interpreted:
-                raise LimitError(_NO_ROOM.format(limit("tensor_bytes"))) from None
+        except NoPlanError:  # Only inlined control flow raises this, and the engine then runs it.
             template = None
         tape.close()
         plan = template and Plan(template, tape.values)
@@ -178,7 +173,7 @@ def _substituted(
     """
     if given is None:
         return None, None
-    value, shape = given.value, given.static_shape
+    value, shape = array_if_constant(given), given.static_shape
     if value is None:
         pairs = zip(shape, declared.info.shape or (None,) * len(shape), strict=True)
         sizes = tuple(n if isinstance(fixed, int) else size(n) for n, fixed in pairs)

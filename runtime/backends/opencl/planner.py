@@ -96,15 +96,15 @@ class ClPlanner(BasePlanner):
     def stored(self, tensor: Tensor) -> Operand:
         """Return the tensor as it is stored, after copying it to the device if need be."""
         if tensor not in self._views:
-            value = self.sized(tensor).value
-            if value is None:
+            resolved = self.sized(tensor)
+            if resolved.value is None:
                 port, node = self._uploads[tensor]
                 target = self.output(tensor)
                 self._add(Transfer(node, "write", port, target), target.view.size, [target])
             elif tensor.value is None:
-                self._views[tensor] = self.constants.store(value)
+                self._views[tensor] = self.constants.store(resolved.array)
             else:
-                self._views[tensor] = self.constants.keep(tensor, "stored", lambda: value)
+                self._views[tensor] = self.constants.keep(tensor, "stored", lambda: tensor.array)
         return Operand(self._views[tensor], tensor.quantization)
 
     def real(self, tensor: Tensor) -> Operand:

@@ -104,4 +104,4 @@ class DeviceSegment(PlannedSegment[ClPlan]):
 
 def _result(tensor: Tensor) -> Array:
     shape: Any = tensor.shape
-    return np.empty(shape, tensor.dtype) if tensor.value is None else tensor.value.copy()
+    return np.empty(shape, tensor.dtype) if tensor.value is None else tensor.array.copy()

@@ -17,7 +17,6 @@ from ...network.graph import with_value
 from ...network.layers.algebra import Determinant, Einsum
 from ...network.layers.deferred import Deferred
 from ...network.layers.fused import Fused
-from ...network.lazy import materialized
 from ...network.limits import check_limit, limit
 from ...options import Options
 from ..backend import NOT_IMPLEMENTED, Backend, Call, Executable, Segment, Timing
@@ -42,9 +41,7 @@ class ReferenceBackend(Backend):
 
 def evaluate(node: Node, inputs: Sequence[Value], options: Options | None = None) -> list[Value]:
     """Compute one node's outputs. Raise LayerError for inputs that it cannot take."""
-    return _apply(
-        node, create_workload(node, options or Options()), list(map(materialized, inputs))
-    )
+    return _apply(node, create_workload(node, options or Options()), inputs)
 
 
 def _apply(node: Node, workload: Workload, inputs: Sequence[Value]) -> list[Value]:
@@ -75,9 +72,7 @@ class _Interpreter:
         self._accepted: dict[Node, list[Shape | None]] = {}
         self._shaped_by_shapes = set(filter(_is_shaped_by_shapes, segment.nodes))
         for node in segment.nodes:
-            self._constants.update(
-                (t, materialized(t.value)) for t in node.operands if t.value is not None
-            )
+            self._constants.update((t, t.array) for t in node.operands if t.value is not None)
             if all(is_static(t.info.shape) for t in (*node.operands, *node.outputs)):
                 self._accepted[node] = [t.info.shape if t else None for t in node.inputs]
             dead = {tensor for tensor in node.operands if last_reader.get(tensor) is node}

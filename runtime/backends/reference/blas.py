@@ -26,14 +26,14 @@ def _libraries() -> Any:
 
 @contextmanager
 def at_most(threads: int) -> Iterator[None]:
-    with _LOCK.held:
+    with _LOCK.mutex:
         if not _running or threads < min(_running):
             _limiters.append(_libraries().limit(limits=threads))
         _running.append(threads)
     try:
         yield
     finally:
-        with _LOCK.held:
+        with _LOCK.mutex:
             _running.remove(threads)
             while _limiters and not _running:
                 _limiters.pop().restore_original_limits()

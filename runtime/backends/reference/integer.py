@@ -59,7 +59,9 @@ class IntegerProduct:
         if product is None or bias is None or bias.value is None or weights is None:
             return product
         return (
-            None if product.could_overflow(product.bias_sums(bias, bias.value)).any() else product
+            None
+            if product.could_overflow(product.quantized_bias(bias, bias.array)).any()
+            else product
         )
 
     def could_overflow(self, starts: Array) -> Array:
@@ -78,7 +80,7 @@ class IntegerProduct:
         if bias.value is None:
             return False
         with np.errstate(all="ignore"):
-            rounded = self.bias_sums(bias, bias.value) * self.multiplier.astype(np.float64)
+            rounded = self.quantized_bias(bias, bias.array) * self.multiplier.astype(np.float64)
             steps = bias.real_value() / self.output.quantization.scale.astype(np.float64)
             return bool(np.allclose(rounded, steps, rtol=1e-6, atol=_MOST_BIAS_ERROR))
 
@@ -101,10 +103,10 @@ class IntegerProduct:
         return np.asarray(self.x.scale * self.weights.scale / self.output.quantization.scale)
 
     @property
-    def code_bounds(self) -> tuple[int, int]:
-        return code_bounds(self.output, self.node.layer.clamp)
+    def quantized_bounds(self) -> tuple[int, int]:
+        return quantized_bounds(self.output, self.node.layer.clamp)
 
-    def bias_sums(self, tensor: Tensor | None, bias: Array | None) -> Array:
+    def quantized_bias(self, tensor: Tensor | None, bias: Array | None) -> Array:
         """Return the bias in the accumulators' scale, in which converters store it already."""
         if tensor is None or bias is None:
             return np.zeros((), np.int64)
@@ -129,10 +131,10 @@ class IntegerProduct:
         total = _PRODUCTS[type(layer)](
             layer, x.astype(np.float64) - self.x.zero_point, centered, *extra
         )
-        return np.asarray(total.astype(np.int64) + self.bias_sums(self.node.input(2), bias))
+        return np.asarray(total.astype(np.int64) + self.quantized_bias(self.node.input(2), bias))
 
 
-def code_bounds(encoding: Encoding, clamp: Bounds) -> tuple[int, int]:
+def quantized_bounds(encoding: Encoding, clamp: Bounds) -> tuple[int, int]:
     """Return the least and the greatest stored integer that a clamp leaves."""
     low, high = sorted(encoding.quantization.quantize(np.array(clamp), encoding.dtype).tolist())
     return low, high
@@ -147,6 +149,8 @@ def integer_product(node: Node, options: Options) -> Callable[..., Array] | None
 
     def run(*arrays: Array) -> Array:
         scaled = np.rint(product.sums(*arrays).astype(np.float32) * product.multiplier)
-        return np.asarray(np.clip(scaled + quantization.zero_point, *product.code_bounds), dtype)
+        return np.asarray(
+            np.clip(scaled + quantization.zero_point, *product.quantized_bounds), dtype
+        )
 
     return run

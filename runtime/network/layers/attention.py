@@ -31,7 +31,7 @@ class Append(Layer):
     index_inputs = (1, 2)
     sizing_inputs = (2,)
     importance = 3
-    keeps_halves = True
+    keeps_16_bit_floats = True
 
     # A sliding-window cache keeps only the latest positions, and needs room for this many.
     window: int = 0
@@ -80,7 +80,7 @@ class CausalAttention(Layer):
     """
 
     index_inputs = (3,)
-    inexact = keeps_halves = True
+    inexact = keeps_16_bit_floats = True
     importance = 4
 
     scale: float

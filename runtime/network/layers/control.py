@@ -94,7 +94,7 @@ class Loop(Control):
         """Return whether nothing but the trip count can end the loop."""
         first, later = inputs[1], self.body.outputs[0]
         conditions = [first] if later is self.body.inputs[1] else [first, later]
-        return first is None or all(t and t.value is not None and t.value.all() for t in conditions)
+        return first is None or all(t and t.value is not None and t.array.all() for t in conditions)
 
     def infer(self, *inputs: Tensor | None) -> list[TensorInfo]:
         body = self.body

@@ -155,7 +155,7 @@ class Attention(Fused):
 class RotaryEmbedding(Fused):
     """A rotary embedding (RoPE) rotates each pair (a, b) to (a cos - b sin, b cos + a sin).
 
-    `join` is the body's Concat. Without `whole`, it takes the two results, and `turned` has those
+    `join` is the body's Concat. Without `whole`, it takes the two results, and `rotated` has those
     as they are before any reshape. With `whole`, the tables span both halves, and the body is whole
     * cos + join(-b, a) * sin.
     """
@@ -165,7 +165,7 @@ class RotaryEmbedding(Fused):
     cosines: Tensor
     sines: Tensor
     join: Node
-    turned: tuple[Tensor, ...] = ()
+    rotated: tuple[Tensor, ...] = ()
     whole: Tensor | None = None
 
 

@@ -192,12 +192,12 @@ class Range(Layer):
             require(bound.value is None or bound.value.size == 1, "it takes three single numbers")
         if start.value is None or step.value is None:
             return (Symbol(),)
-        first, stride = start.value.item(), step.value.item()
+        first, stride = start.array.item(), step.array.item()
         require(stride != 0, "the step is 0")
         if limit.value is None:
             counts_up = (first, stride) == (0, 1) and limit.sizes is not None
             return limit.dims if counts_up else (Symbol(),)
-        last = limit.value.item()
+        last = limit.array.item()
         if all(isinstance(bound, int) for bound in (first, last, stride)):
             return (max(-((first - last) // stride), 0),)
         return (_count(first, last, stride, start.dtype if self.counts_narrowly else None),)

@@ -113,8 +113,7 @@ class Resize(Transposable):
 
 def elements_of(tensor: Tensor) -> list[float]:
     """Return the known scales or bounds. In a plan they stay traced, so that they may change."""
-    value = tensor.value
-    array = value if value is not None and value.dtype.hasobject else tensor.real_value()
+    array = tensor.array if tensor.array.dtype.hasobject else tensor.real_value()
     numbers: list[float] = array.ravel().tolist()
     return numbers
 

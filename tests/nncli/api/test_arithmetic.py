@@ -174,7 +174,7 @@ def test_the_commands_take_a_precision():
         layers = nncli_json("profile", DIGITS_ONNX, "--runs", 1, *options)["layers"]
         return {layer["kernel"].split()[0] for layer in layers}
 
-    assert "winograd" in kernels() - kernels("--precision", "exact")
+    assert any("winograd" in name for name in kernels() - kernels("--precision", "exact"))
     found = nncli_json("compare", DIGITS_ONNX, "--precision", "exact")
     assert [found[side]["settings"] for side in ("baseline", "tested")] == [
         ["cpu"],

@@ -18,7 +18,7 @@ from nncli.runtime.backends import Call, create
 from nncli.runtime.backends.cpu.executor import instruction_sets
 from nncli.runtime.backends.cpu.formats import packing
 from nncli.runtime.execution import loaded_network
-from nncli.runtime.execution.program import CompiledGraph
+from nncli.runtime.execution.compiled_graph import CompiledGraph
 from nncli.runtime.memory.store import WeightStore
 from nncli.runtime.network import Symbol
 from nncli.runtime.options import Options

@@ -9,7 +9,7 @@ from nncli._support.operators_page import onnx_remark, page
 from nncli._support.probes import probes
 from nncli.runtime import backends
 from nncli.runtime.backends import Call
-from nncli.runtime.execution.program import CompiledGraph
+from nncli.runtime.execution.compiled_graph import CompiledGraph
 from nncli.runtime.network import Graph
 from nncli.runtime.options import Options
 from support import tflite_models as tflite

@@ -11,8 +11,8 @@ from ml_dtypes import finfo
 from nncli.runtime.backends import Call, create
 from nncli.runtime.backends.cpu.backend import all_candidates
 from nncli.runtime.backends.reference import evaluate
-from nncli.runtime.execution.program import CompiledGraph
-from nncli.runtime.loading.fusion import fused
+from nncli.runtime.execution.compiled_graph import CompiledGraph
+from nncli.runtime.loading.scheduling import fused
 from nncli.runtime.network import Builder, Error, TensorInfo, constant, layers
 from nncli.runtime.network.layers.fused import ElementwiseChain, Fused
 from nncli.runtime.network.limits import Limits

@@ -29,7 +29,7 @@ from ....network import (
     require,
 )
 from ....network.layers import Function, Op
-from ....network.types import is_half, kind_of
+from ....network.types import is_16_bit_float, kind_of
 from ...views import View
 from ..executor import dtype_of
 from .storage import storage_zero_point
@@ -100,13 +100,13 @@ class Register(NamedTuple):
     dtype: DType
 
 
-def computing_type(dtype: DType) -> DType:
+def compute_dtype(dtype: DType) -> DType:
     """Return the dtype in which the kernels do arithmetic on elements of this one.
 
     They are compiled for a few dtypes only. A narrow integer wraps as it should when the wider
     result is cast back.
     """
-    return FLOAT32 if is_half(dtype) else _WIDER.get(dtype.name, dtype)
+    return FLOAT32 if is_16_bit_float(dtype) else _WIDER.get(dtype.name, dtype)
 
 
 def _scale_and_zero_point(tensor: Tensor) -> dict[str, float]:
@@ -130,13 +130,13 @@ class ElementwiseProgram:
     def of(layer: Layer, *dtypes: DType) -> ElementwiseProgram:
         """Return the program that computes one layer on inputs of these dtypes."""
         program = ElementwiseProgram(*dtypes)
-        return program.giving(program.apply(layer, *program.inputs))
+        return program.finish(program.apply(layer, *program.inputs))
 
     @staticmethod
     def cast(source: DType, target: DType) -> ElementwiseProgram:
         return ElementwiseProgram.of(layers.Cast(target), source)
 
-    def giving(self, result: Register) -> ElementwiseProgram:
+    def finish(self, result: Register) -> ElementwiseProgram:
         """Make this register the output, with a copy unless it was the last one written."""
         if result != self.result or not self._instructions:
             self._add(Opcode.CAST, result.dtype, [result], other_type=type_of(result.dtype))
@@ -155,7 +155,7 @@ class ElementwiseProgram:
     def convert(self, x: Register, dtype: DType) -> Register:
         if x.dtype == dtype:
             return x
-        if FLOAT32 not in (x.dtype, dtype) and (is_half(x.dtype) or is_half(dtype)):
+        if FLOAT32 not in (x.dtype, dtype) and (is_16_bit_float(x.dtype) or is_16_bit_float(dtype)):
             return self.convert(self.convert(x, FLOAT32), dtype)
         return self._add(Opcode.CAST, dtype, [x], other_type=type_of(dtype))
 
@@ -175,7 +175,7 @@ class ElementwiseProgram:
         if not is_float and function in _KEEP_INTEGERS:
             return x
         direct = is_float or function in _ON_INTEGERS
-        wide = self.convert(x, computing_type(x.dtype) if direct else FLOAT64)
+        wide = self.convert(x, compute_dtype(x.dtype) if direct else FLOAT64)
         dtype, fields = BOOL if function in _TESTS else wide.dtype, vars(layer)
         self.cost += 20 if wide.dtype == FLOAT64 else 0.3
         result = self._add(Opcode.UNARY, dtype, [wide], **fields)
@@ -184,7 +184,7 @@ class ElementwiseProgram:
     def binary(self, op: Op, a: Register, b: Register, clamp: Bounds = UNBOUNDED) -> Register:
         dtype, is_float = a.dtype, kind_of(a.dtype) == "f"
         op = _ON_BOOLEANS.get(op, op) if dtype == BOOL else op
-        left = right = computing_type(dtype)
+        left = right = compute_dtype(dtype)
         if op is Op.POW and b.dtype.kind in "iu" and b.dtype != UINT64:
             left, right = FLOAT64 if is_float else INT64, INT64
         elif op is Op.POW and b.dtype == UINT64:
@@ -201,7 +201,7 @@ class ElementwiseProgram:
         return self.convert(result, dtype)
 
     def _clamp(self, x: Register, bounds: Bounds, dtype: DType) -> Register:
-        x = self.convert(x, computing_type(x.dtype))
+        x = self.convert(x, compute_dtype(x.dtype))
         if kind_of(dtype) == "f":
             fields = {"alpha": bounds[0], "beta": bounds[1]}
         else:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ....network import Array, Bounds, Tensor
-from ....network.types import is_half
+from ....network.types import is_16_bit_float
 from ... import element_types
 
 
@@ -21,10 +21,12 @@ def _is_quantized_int16(tensor: Tensor) -> bool:
     return bool(0 < quantization.scale < np.inf and abs(quantization.zero_point) <= 2**15)
 
 
-def has_type(tensor: Tensor) -> bool:
+def has_kernel_dtype(tensor: Tensor) -> bool:
     """Return whether the tensor's dtype is one of the kernels' `Type`s."""
     dtype = tensor.dtype
-    return is_half(dtype) or (dtype.kind in "biuf" and dtype.isbuiltin == 1 and dtype.itemsize <= 8)
+    return is_16_bit_float(dtype) or (
+        dtype.kind in "biuf" and dtype.isbuiltin == 1 and dtype.itemsize <= 8
+    )
 
 
 def float_refusal(tensors: Iterable[Tensor | None]) -> str | None:
@@ -32,13 +34,15 @@ def float_refusal(tensors: Iterable[Tensor | None]) -> str | None:
 
     Besides what every backend converts, this one converts 16-bit floats and quantized int16.
     """
-    others = (t for t in tensors if t and not _is_quantized_int16(t) and not is_half(t.dtype))
+    others = (
+        t for t in tensors if t and not _is_quantized_int16(t) and not is_16_bit_float(t.dtype)
+    )
     return element_types.float_refusal(others)
 
 
 def value_refusal(tensors: Iterable[Tensor | None]) -> str | None:
     """Return the refusal of a workload that takes every `Type`, and what converts to float32."""
-    return float_refusal(t for t in tensors if t and (t.quantization or not has_type(t)))
+    return float_refusal(t for t in tensors if t and (t.quantization or not has_kernel_dtype(t)))
 
 
 def product_refusal(tensors: Iterable[Tensor | None]) -> str | None:
@@ -77,7 +81,7 @@ def to_storage(array: Array) -> Array:
     return np.asarray(array ^ np.int8(-128)) if array.dtype == np.int8 else array
 
 
-def is_table(inputs: Iterable[Tensor], output: Tensor) -> bool:
+def fits_lookup_table(inputs: Iterable[Tensor], output: Tensor) -> bool:
     """Return whether an elementwise function of these tensors fits a table of 256 entries.
 
     It does if it maps one computed 8-bit tensor to another, and all its other inputs are constant

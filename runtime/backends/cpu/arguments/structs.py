@@ -96,7 +96,7 @@ class QuantizedRange(Struct):
         return QuantizedRange(zero_point=storage_zero_point(tensor), low=low, high=high)
 
 
-class ByteSum(Struct):
+class QuantizedAdd(Struct):
     """Two 8-bit tensors are added as a * a_scale + b * b_scale + offset.
 
     That gives the sum in units of the output's scale.
@@ -120,13 +120,13 @@ class ByteSum(Struct):
         return bool(largest < 1024 * output.quantization.scale)
 
     @staticmethod
-    def of(a: Tensor, b: Tensor, output: Tensor, clamp: Bounds, b_sign: int = 1) -> ByteSum:
+    def of(a: Tensor, b: Tensor, output: Tensor, clamp: Bounds, b_sign: int = 1) -> QuantizedAdd:
         assert a.quantization and b.quantization and output.quantization
         a_scale = float(a.quantization.scale / output.quantization.scale)
         b_scale = b_sign * float(b.quantization.scale / output.quantization.scale)
         offset = -(a_scale * storage_zero_point(a) + b_scale * storage_zero_point(b))
         quantized = QuantizedRange.of(output, clamp)
-        return ByteSum(a_scale=a_scale, b_scale=b_scale, offset=offset, quantized=quantized)
+        return QuantizedAdd(a_scale=a_scale, b_scale=b_scale, offset=offset, quantized=quantized)
 
 
 class Epilogue(Struct):
@@ -150,7 +150,7 @@ class Epilogue(Struct):
     activations: Annotated[Sequence[Activation], MAX_ACTIVATIONS] = ()
     # These apply to a quantized output.
     quantized: QuantizedRange | None = None
-    sum: ByteSum | None = None
+    sum: QuantizedAdd | None = None
 
     def adding(self, residual: View | None) -> Epilogue:
         return self if residual is None else self.replace(has_residual=True, residual=residual)

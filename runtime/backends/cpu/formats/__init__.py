@@ -13,7 +13,6 @@ from .int8 import DynamicInt8, Int8, Int8ToInt32
 __all__ = [
     "Bfloat16",
     "Bfloat16Weights",
-    "Bytes",
     "DynamicInt8",
     "Float32",
     "FloatFormat",
@@ -23,5 +22,3 @@ __all__ = [
     "Int8ToInt32",
     "WeightOnly",
 ]
-
-Bytes = Int8

@@ -91,7 +91,7 @@ class ConvArgs(Struct):
 
 
 class DepthwiseStaging(Struct):
-    """The int8 depthwise kernel lays out its scratch memory so; depthwise_bytes.cpp says why."""
+    """The int8 depthwise kernel lays out its scratch memory so; depthwise_int8.cpp says why."""
 
     taps: int  # the byte offset of a table with an int64 for each tap
     rows: int  # the byte offset of the staged rows

@@ -65,7 +65,9 @@ class BlockQuantizeArgs(Struct):
     row_bytes: int
 
 
-def add_codes(plan: Planner, x: View, by_row: bool, dequantize: bool = False) -> tuple[View, View]:
+def add_dynamic_quantize(
+    plan: Planner, x: View, by_row: bool, dequantize: bool = False
+) -> tuple[View, View]:
     """Quantize to uint8. Return that, and a RowQuantization for each row or for the whole."""
     if (key := (x.key, by_row, dequantize)) not in plan.shared:
         x, rows = plan.dense(x), x.size // x.shape[-1] if by_row else 1
@@ -116,4 +118,4 @@ def add_rounding(plan: Planner, x: View, mode: layers.Dynamic, weights: Tensor) 
     """Quantize and dequantize the input, for weights that no integer kernel takes."""
     if mode is layers.Dynamic.PER_BLOCK:
         return add_block_quantize(plan, x, block_size_of(weights), by_row=False, dequantize=True)
-    return add_codes(plan, x, mode is layers.Dynamic.PER_ROW, dequantize=True)[0]
+    return add_dynamic_quantize(plan, x, mode is layers.Dynamic.PER_ROW, dequantize=True)[0]

@@ -126,8 +126,8 @@ class WeightOnly(_CompactWeights):
         value, quantization = weights.value, weights.quantization
         if value is None or quantization is None:
             return False
-        axes = (value.ndim - 1,) if quantization.block else (None, 0)
-        if quantization.axis not in axes or value.itemsize > 1:
+        axes = (len(value.shape) - 1,) if quantization.block else (None, 0)
+        if quantization.axis not in axes or value.dtype.itemsize > 1:
             return False
         splits_a_word = block_size_of(weights) % _INT4S_A_WORD or value.shape[-1] % _INT4S_A_WORD
         if splits_a_word or not _is_fully_connected(node):
@@ -147,9 +147,9 @@ class WeightOnly(_CompactWeights):
     def filters(self) -> Filters:
         value, quantization = self.weights.value, self.weights.quantization
         assert value is not None and quantization
-        columns, k, block_size = len(value), value.shape[-1], block_size_of(self.weights)
+        columns, k, block_size = value.shape[0], value.shape[-1], block_size_of(self.weights)
         zero_points = quantization.zero_point.reshape(-1, -(-k // block_size))
-        centred = value.reshape(columns, k).astype(np.int8)
+        centred = self.weights.array.reshape(columns, k).astype(np.int8)
         centred -= np.repeat(zero_points.astype(np.int8), block_size, 1)[:, :k]  # both wrap alike
         return Filters.of(centred.reshape(value.shape))
 
@@ -165,7 +165,7 @@ class WeightOnly(_CompactWeights):
     def _pack_int4(self, stored: PackedInt4) -> PackedMatrix:
         """Pack weights whose zero point is INT4_ZERO_POINT."""
         scales, lanes = by_block(self.weights)[0], self.machine.lanes
-        vectors = packing.panel_vectors(len(stored), lanes, self.machine.float_rows)
+        vectors = packing.panel_vectors(stored.shape[0], lanes, self.machine.float_rows)
         block_size = block_size_of(self.weights)
         packed = packing.pack_int4(stored, scales, None, block_size, lanes, vectors)
         return self._quantized_matrix(packed, 4)

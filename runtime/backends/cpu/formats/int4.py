@@ -33,7 +33,7 @@ class Int4(Format):
         value, quantization = weights.value, weights.quantization
         if getattr(node.layer, "dynamic", None) not in modes or x.quantization:
             return False
-        if value is None or quantization is None or value.itemsize > 1:
+        if value is None or quantization is None or value.dtype.itemsize > 1:
             return False
         block_size, axes = block_size_of(weights), (1,) if quantization.block else (None, 0)
         if quantization.axis not in axes or block_size > _LARGEST_BLOCK:
@@ -85,7 +85,7 @@ class Int4(Format):
         """Return the sum of each column's dequantized weights."""
         (scales, zero_points), k = by_block(self.weights), stored.shape[1]
         starts = np.arange(0, k, block_size_of(self.weights))
-        by_blocks = np.add.reduceat(stored[:], starts, 1, np.int32)
+        by_blocks = np.add.reduceat(stored.array(), starts, 1, np.int32)
         centred = by_blocks - zero_points * np.diff([*starts, k])
         return np.asarray((centred * scales.astype(float)).sum(1))
 

@@ -17,12 +17,19 @@ from ...reference.integer import IntegerProduct
 from ...views import View
 from ..arguments.scratch import ScratchLayout
 from ..arguments.storage import storage_zero_point
-from ..arguments.structs import ByteSum, Epilogue, ExcessProducts, Geometry, Panels, QuantizedRange
+from ..arguments.structs import (
+    Epilogue,
+    ExcessProducts,
+    Geometry,
+    Panels,
+    QuantizedAdd,
+    QuantizedRange,
+)
 from ..executor import Machine
 from ..planning.planner import Planner
 from . import packing, saturation
 from .base import DepthwiseArgs, DepthwiseStaging, Format, Microkernel, PackedMatrix, for_channels
-from .dynamic import add_codes
+from .dynamic import add_dynamic_quantize
 from .filters import Filters, is_depthwise
 from .packing import CACHE_LINE
 
@@ -135,7 +142,7 @@ class Int8(_Int8Weights):
         """
         product, bias = IntegerProduct.of(self.node), self.bias
         assert product is not None and sums is not None
-        starts = for_channels(product.bias_sums(bias, bias.value if bias else None), channels)
+        starts = for_channels(product.quantized_bias(bias, bias.array if bias else None), channels)
         scales = for_channels(product.multiplier, channels).astype(np.float32)
         is_large, late = product.could_overflow(starts), np.zeros_like(scales)
         with np.errstate(over="ignore"):  # the outputs saturate
@@ -147,7 +154,7 @@ class Int8(_Int8Weights):
         output, add, residual = self.node.output, self.layer.addition, self.layer.residual
         total = None
         if add and residual:
-            total = ByteSum.of(output, residual, add.output, add.layer.clamp)
+            total = QuantizedAdd.of(output, residual, add.output, add.layer.clamp)
         return Epilogue(quantized=QuantizedRange.of(output, self.layer.bounds), sum=total)
 
     def epilogue(self, matrix: PackedMatrix) -> Epilogue:
@@ -239,7 +246,7 @@ class DynamicInt8(_Int8Weights):
         )
 
     def read(self, plan: Planner) -> tuple[View, View]:
-        return add_codes(plan, plan.real(self.x), self.dynamic is layers.Dynamic.PER_ROW)
+        return add_dynamic_quantize(plan, plan.real(self.x), self.dynamic is layers.Dynamic.PER_ROW)
 
 
 class Int8ToInt32(DynamicInt8):

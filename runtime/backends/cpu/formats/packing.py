@@ -259,7 +259,7 @@ def aligned(array: Array) -> Array:
 def pack_depthwise_int8(
     weights: Array, header: Sequence[Array], machine: Machine
 ) -> tuple[Array, int]:
-    """Return the layout that kernels/depthwise_bytes.cpp describes, and its period."""
+    """Return the layout that kernels/depthwise_int8.cpp describes, and its period."""
     channels, vector_bytes = len(weights), 4 * machine.lanes
     period = channels // gcd(channels, vector_bytes)
     positions = np.arange(period * vector_bytes).reshape(period, -1, 4, 4).transpose(0, 2, 1, 3)

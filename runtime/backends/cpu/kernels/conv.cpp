@@ -4,7 +4,7 @@
 //
 // A convolution, a depthwise one and a pointwise one can run as a chain, a band at a time, so that
 // the two large tensors between them never leave the cache.
-#include "product.h"
+#include "gemm.h"
 
 namespace NNCLI_ISA {
 namespace {
@@ -73,7 +73,7 @@ void conv_band(const ConvArgs& args, const Context& context, int64_t image, Rang
   float* unpacked = reinterpret_cast<float*>(scratch);
   switch (layout.microkernel) {
     case Microkernel::FLOAT32:
-      return multiply_floats(rows, args.weights, panels, args.epilogue, to);
+      return multiply_float32(rows, args.weights, panels, args.epilogue, to);
     case Microkernel::BFLOAT16:
       return multiply_bfloat16(rows, args.weights, panels, args.epilogue, to, copies);
     case Microkernel::BFLOAT16_WEIGHTS:

@@ -31,13 +31,13 @@ void write(const DynamicQuantizeArgs& args, const Context& context, Range part,
   const float* x = context.at<float>(args.x);
   const QuantizedRange range{by.zero_point, 0, 255};
   if (!args.dequantize)
-    return encode(context.at<uint8_t>(args.y) + part.begin, x + part.begin, part.size(), by.scale,
-                  range);
+    return quantize_values(context.at<uint8_t>(args.y) + part.begin, x + part.begin, part.size(),
+                           by.scale, range);
   uint8_t quantized[1024];
   for (int64_t at = part.begin; at < part.end; at += sizeof quantized) {
     const int64_t count = lesser<int64_t>(sizeof quantized, part.end - at);
-    encode(quantized, x + at, count, by.scale, range);
-    decode(context.at<float>(args.y) + at, quantized, count, by.scale, by.zero_point);
+    quantize_values(quantized, x + at, count, by.scale, range);
+    dequantize_values(context.at<float>(args.y) + at, quantized, count, by.scale, by.zero_point);
   }
 }
 

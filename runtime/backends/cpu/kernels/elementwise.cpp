@@ -31,12 +31,12 @@ void run(const ProgramArgs& args, const Context& context, const void** registers
       case Opcode::SELECT: select(instruction.type, operands); break;
       case Opcode::CAST: cast(instruction.type, instruction.other_type, operands); break;
       case Opcode::DEQUANTIZE:
-        decode(static_cast<float*>(target), static_cast<const uint8_t*>(operands.a), count,
-               instruction.alpha, instruction.beta);
+        dequantize_values(static_cast<float*>(target), static_cast<const uint8_t*>(operands.a),
+                          count, instruction.alpha, instruction.beta);
         break;
       case Opcode::QUANTIZE:
-        encode(static_cast<uint8_t*>(target), static_cast<const float*>(operands.a), count,
-               instruction.alpha, {int32_t(instruction.beta), 0, 255});
+        quantize_values(static_cast<uint8_t*>(target), static_cast<const float*>(operands.a), count,
+                        instruction.alpha, {int32_t(instruction.beta), 0, 255});
         break;
       case Opcode::BINARY:
         if (!binary(instruction, operands)) return context.fail();

@@ -31,8 +31,8 @@ constexpr MicrokernelTable kMicrokernels = microkernel_table<Float32Microkernel,
 
 }  // namespace
 
-void multiply_floats(const Rows& rows, const Panels& panels, Range range, const Epilogue& epilogue,
-                     const Destination& destination, const void* next) {
+void multiply_float32(const Rows& rows, const Panels& panels, Range range, const Epilogue& epilogue,
+                      const Destination& destination, const void* next) {
   MicrokernelJob job{rows, epilogue, destination};
   for_microtiles(
       job, panels, range, kMicrokernels, float_rows(panels.vectors),

@@ -8,9 +8,9 @@ namespace NNCLI_ISA {
 
 // Does the arithmetic of a separate quantized Add, without the trip through memory.
 template <int R, int V>
-NNCLI_INLINE void add_residual(Ints (&values)[R][V], const Encoder& encoder,
+NNCLI_INLINE void add_residual(Ints (&values)[R][V], const Quantizer& encoder,
                                const MicrokernelJob& job, int64_t offset) {
-  const ByteSum sum = job.epilogue.sum;
+  const QuantizedAdd sum = job.epilogue.sum;
   const QuantizedRange range = job.epilogue.quantized;
   const uint8_t* residual = static_cast<const uint8_t*>(job.destination.residual) + offset;
   const int64_t stride = job.destination.stride, last = job.columns - (V - 1) * kLanes;
@@ -25,7 +25,7 @@ NNCLI_INLINE void add_residual(Ints (&values)[R][V], const Encoder& encoder,
 }
 
 template <int R, int V>
-NNCLI_INLINE void store_quantized(const Ints (&values)[R][V], const Encoder& encoder,
+NNCLI_INLINE void store_quantized(const Ints (&values)[R][V], const Quantizer& encoder,
                                   const MicrokernelJob& job, int64_t offset) {
   const int64_t stride = job.destination.stride, columns = job.columns;
   uint8_t* y = static_cast<uint8_t*>(job.destination.y) + offset;
@@ -67,13 +67,13 @@ NNCLI_INLINE void requantize_microtile(Ints (&acc)[R][V], const MicrokernelJob& 
   const Epilogue& epilogue = job.epilogue;
   const float *scales = epilogue.scales + job.column, *bias = epilogue.bias + job.column;
   const int64_t offset = job.row * job.destination.stride + job.column;
-  const Encoder encoder(epilogue.quantized);
+  const Quantizer encoder(epilogue.quantized);
   NNCLI_EACH(r, v) {
     const Floats scale = load(scales + v * kLanes);
     acc[r][v] = encoder.round(fma(to_floats(acc[r][v]), scale, load(bias + v * kLanes)));
   }
   if (!job.destination.residual) return store_quantized(acc, encoder, job, offset);
-  const Encoder final(epilogue.sum.quantized);
+  const Quantizer final(epilogue.sum.quantized);
   add_residual(acc, final, job, offset);
   store_quantized(acc, final, job, offset);
 }

@@ -46,8 +46,8 @@ void copy_block(int64_t size, void* to, const void* from, int64_t rows, int64_t 
 void depthwise_rows(const DepthwiseArgs&, const float* image, Range rows, float* y, char* scratch);
 
 // These quantize to and dequantize from 8-bit values in storage form. They are in quantize.cpp.
-void encode(uint8_t* y, const float* x, int64_t size, float scale, QuantizedRange);
-void decode(float* y, const uint8_t* x, int64_t size, float scale, int32_t zero_point);
+void quantize_values(uint8_t* y, const float* x, int64_t size, float scale, QuantizedRange);
+void dequantize_values(float* y, const uint8_t* x, int64_t size, float scale, int32_t zero_point);
 
 // Writes e^(beta (x - max)) for each value, and returns their sum. It is in softmax.cpp.
 float exponentiate(float* to, const float* from, int64_t length, float beta);
@@ -167,12 +167,12 @@ NNCLI_INLINE void for_sheets(const Loops& loops, Tile tile, Body body) {
 }
 
 // This rounds values that are already scaled, adds the zero point, clamps, and packs them as bytes.
-struct Encoder {
+struct Quantizer {
   Floats ceiling;
   Bytes floor;
   int zero_point;
 
-  NNCLI_INLINE explicit Encoder(QuantizedRange range)
+  NNCLI_INLINE explicit Quantizer(QuantizedRange range)
       : ceiling(splat(float(range.high - range.zero_point))),
         floor(splat(uint8_t(range.low))),
         zero_point(range.zero_point) {}
@@ -187,7 +187,7 @@ struct Encoder {
 
   // Stores `size` quantized values, given scaled(start, count) for each vector.
   template <class Scaled>
-  NNCLI_INLINE void encode(uint8_t* to, int64_t size, Scaled scaled) const {
+  NNCLI_INLINE void quantize_values(uint8_t* to, int64_t size, Scaled scaled) const {
     for_vectors<kBytes>(size, [&](int64_t at, int64_t count) NNCLI_INLINE_LAMBDA {
       Ints rounded[4] = {};
       NNCLI_UNROLL
@@ -204,7 +204,7 @@ inline void activate(const Epilogue& epilogue, float* y, int64_t rows, int64_t c
     NNCLI_BASE::activate(epilogue.activations[i], y, y, rows, columns, stride);
 }
 
-// Computes some output rows, the first of which goes to `y`. It is in depthwise_bytes.cpp.
+// Computes some output rows, the first of which goes to `y`. It is in depthwise_int8.cpp.
 void depthwise_rows(const DepthwiseArgs&, const uint8_t* image, Range rows, uint8_t* y,
                     char* scratch);
 

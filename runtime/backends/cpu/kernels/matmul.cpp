@@ -1,6 +1,6 @@
 // GEMMs of two computed tensors, and attention, which is two of them around a softmax. The right
 // side cannot be packed at load, so it is packed into scratch memory as it is needed.
-#include "product.h"
+#include "gemm.h"
 #include "rows.h"
 
 namespace NNCLI_ISA {
@@ -95,8 +95,8 @@ NNCLI_KERNEL(matmul, MatMulArgs) {
       const int64_t columns = lesser(width, args.columns - at);
       const Panels panels = pack_all(packed, b + at * args.b.column_stride, args.b, args.depth,
                                      columns, args.vectors);
-      multiply_floats(plain_rows(a, band.size(), args.a.row_stride, args.depth), panels,
-                      {0, panels.block}, plain, {y + at, args.y.row_stride});
+      multiply_float32(plain_rows(a, band.size(), args.a.row_stride, args.depth), panels,
+                       {0, panels.block}, plain, {y + at, args.y.row_stride});
     }
   });
 }
@@ -132,8 +132,9 @@ static void attend(const AttentionArgs& args, const Context& context, Tile tile)
     for (int64_t row = queries.begin; row < queries.end; row += args.band) {
       const int64_t count = lesser(args.band, queries.end - row);
       if (packs_keys)
-        multiply_floats(plain_rows(start(args.q, 1, row), count, args.q.row_stride, args.head_size),
-                        keys, {0, keys.block}, plain, {scores, line});
+        multiply_float32(
+            plain_rows(start(args.q, 1, row), count, args.q.row_stride, args.head_size), keys,
+            {0, keys.block}, plain, {scores, line});
       for (int64_t i = 0; i < count; ++i) {
         float* row_scores = scores + i * line;
         if (!packs_keys)
@@ -158,8 +159,8 @@ static void attend(const AttentionArgs& args, const Context& context, Tile tile)
                  args.value_size);
       }
       if (packs_values)
-        multiply_floats(plain_rows(scores, count, line, args.keys), values, {0, values.block},
-                        plain, {y, args.y.row_stride});
+        multiply_float32(plain_rows(scores, count, line, args.keys), values, {0, values.block},
+                         plain, {y, args.y.row_stride});
       for (int64_t i = 0; i < count; ++i)
         scale(y + i * args.y.row_stride, args.value_size, 1 / totals[i]);
     }

@@ -6,7 +6,7 @@
 
 #include <type_traits>
 
-#include "product.h"
+#include "gemm.h"
 
 namespace NNCLI_ISA {
 
@@ -265,7 +265,7 @@ NNCLI_INLINE void for_unpacked_panels(const Rows& rows, const Panels& panels, Ra
     unpack(stored, divide_up(lesser(width, panels.columns - panel * width), kLanes));
     Panels floats = panels;
     floats.data = unpacked - panel * rows.run_length * width;  // only this panel is read
-    multiply_floats(rows, floats, {panel, panel + 1}, epilogue, destination, stored + panel_bytes);
+    multiply_float32(rows, floats, {panel, panel + 1}, epilogue, destination, stored + panel_bytes);
   }
 }
 

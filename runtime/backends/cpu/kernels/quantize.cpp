@@ -4,14 +4,15 @@
 
 namespace NNCLI_ISA {
 
-static void add_bytes(const ByteSum& sum, uint8_t* y, const uint8_t* a, const uint8_t* b,
+static void add_bytes(const QuantizedAdd& sum, uint8_t* y, const uint8_t* a, const uint8_t* b,
                       int64_t size) {
   const Floats a_scale = splat(sum.a_scale), b_scale = splat(sum.b_scale),
                offset = splat(sum.offset);
-  Encoder(sum.quantized).encode(y, size, [=](int64_t at, int64_t count) NNCLI_INLINE_LAMBDA {
-    return fma(to_floats(widen(a + at, count)), a_scale,
-               fma(to_floats(widen(b + at, count)), b_scale, offset));
-  });
+  Quantizer(sum.quantized)
+      .quantize_values(y, size, [=](int64_t at, int64_t count) NNCLI_INLINE_LAMBDA {
+        return fma(to_floats(widen(a + at, count)), a_scale,
+                   fma(to_floats(widen(b + at, count)), b_scale, offset));
+      });
 }
 
 NNCLI_KERNEL(sum_bytes, ElementwiseArgs) {
@@ -26,18 +27,18 @@ NNCLI_KERNEL(sum_bytes, ElementwiseArgs) {
   });
 }
 
-void encode(uint8_t* y, const float* x, int64_t size, float scale, QuantizedRange range) {
-  Encoder(range).encode(y, size,
-                        [=](int64_t at, int64_t count) { return load(x + at, count) / scale; });
+void quantize_values(uint8_t* y, const float* x, int64_t size, float scale, QuantizedRange range) {
+  Quantizer(range).quantize_values(
+      y, size, [=](int64_t at, int64_t count) { return load(x + at, count) / scale; });
 }
 
 NNCLI_KERNEL(quantize, MapArgs) {
   const Range part = share(args.size, tile, 64);
-  encode(context.at<uint8_t>(args.y) + part.begin, context.at<float>(args.x) + part.begin,
-         part.size(), args.scale, args.quantized);
+  quantize_values(context.at<uint8_t>(args.y) + part.begin, context.at<float>(args.x) + part.begin,
+                  part.size(), args.scale, args.quantized);
 }
 
-void decode(float* y, const uint8_t* x, int64_t size, float scale, int32_t zero_point) {
+void dequantize_values(float* y, const uint8_t* x, int64_t size, float scale, int32_t zero_point) {
   for_vectors(size, [=](int64_t at, int64_t n) {
     store(y + at, to_floats(widen(x + at, n) - zero_point) * scale, n);
   });
@@ -45,8 +46,9 @@ void decode(float* y, const uint8_t* x, int64_t size, float scale, int32_t zero_
 
 NNCLI_KERNEL(dequantize, MapArgs) {
   const Range part = share(args.size, tile, 64);
-  decode(context.at<float>(args.y) + part.begin, context.at<uint8_t>(args.x) + part.begin,
-         part.size(), args.scale, args.quantized.zero_point);
+  dequantize_values(context.at<float>(args.y) + part.begin,
+                    context.at<uint8_t>(args.x) + part.begin, part.size(), args.scale,
+                    args.quantized.zero_point);
 }
 
 // Quantized int16 tensors have only these two kernels. Layers compute on them in float32.

@@ -5,7 +5,7 @@
 // LSTM's gates are in the order input, forget, cell, output; a GRU's are update, reset, candidate.
 #include "../simd/math.h"
 #include "fold.h"
-#include "product.h"
+#include "gemm.h"
 
 namespace NNCLI_ISA {
 namespace {
@@ -41,8 +41,8 @@ struct TimeStep {
     const int64_t blocks = divide_up(count, panels.block);
     for (int64_t at = 0; at < blocks; ++at) {
       const int64_t first = (time % 2 ? blocks - 1 - at : at) * panels.block;
-      multiply_floats(plain_rows(state, part.size(), weights.depth, weights.depth), panels,
-                      {first, lesser(first + panels.block, count)}, epilogue, to);
+      multiply_float32(plain_rows(state, part.size(), weights.depth, weights.depth), panels,
+                       {first, lesser(first + panels.block, count)}, epilogue, to);
     }
     for (int64_t row = 0; bias && row < part.size(); ++row)
       add(static_cast<float*>(to.y) + row * to.stride, bias, weights.columns);

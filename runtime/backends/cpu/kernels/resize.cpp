@@ -36,8 +36,7 @@ NNCLI_KERNEL(resize_linear, ResizeArgs) {
               int64_t buffered[2] = {-1, -1};
               // The two rows of a pair are the same or adjacent, so their parity picks a buffer.
               const auto stretched = [&](int64_t row) {
-                float* to = reinterpret_cast<float*>(context.scratch) +
-                            row % 2 * (round_up(line, kLanes) + kLanes);
+                float* to = context.scratch_at<float>(row % 2 ? args.odd_row : args.even_row);
                 if (buffered[row % 2] == row) return to;
                 buffered[row % 2] = row;
                 const float* x =

@@ -2,7 +2,7 @@
 //
 // All of it is constant data, since no code compiled for the set may run before the processor is
 // known to have it.
-#include "product.h"
+#include "gemm.h"
 
 // kernels.inc has an entry for each NNCLI_KERNEL.
 #define NNCLI_ENTRY(space, name, Args)          \

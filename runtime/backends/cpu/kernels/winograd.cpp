@@ -158,7 +158,7 @@ struct Winograd {
         if (copies.run_bytes)
           multiply_bfloat16(rows, one_panel, {0, 1}, plain, to, copies, weights);
         else
-          multiply_floats(rows, one_panel, {0, 1}, plain, to, weights);
+          multiply_float32(rows, one_panel, {0, 1}, plain, to, weights);
       }
     };
     for_patches<Side>(args, tile, read_patch, multiply, [&](Patch patch, int64_t i, Range columns) {

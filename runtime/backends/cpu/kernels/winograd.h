@@ -3,7 +3,7 @@
 // and transform the results back. Nothing transformed is ever stored as a tensor.
 #pragma once
 
-#include "product.h"
+#include "gemm.h"
 
 namespace NNCLI_ISA {
 

@@ -2,7 +2,7 @@
 // is cut into pieces of four taps. Each meets the next patch, so they share the transformed input.
 // With a dilation, a patch takes every so many pixels, and there is one for each phase.
 #include "plain_conv.h"
-#include "product.h"
+#include "gemm.h"
 
 namespace NNCLI_ISA {
 namespace {
@@ -162,8 +162,8 @@ void convolve(const Winograd1dArgs& args, const Context& context, Tile tile) {
             pieces - skipped,          g.channels};
         const Panels one_panel{weights, vectors * kLanes, vectors, 1};
         weights += pieces * g.channels * vectors * kLanes;
-        multiply_floats(rows, one_panel, {0, 1}, plain, {outputs + point * out_plane, width},
-                        weights);
+        multiply_float32(rows, one_panel, {0, 1}, plain, {outputs + point * out_plane, width},
+                         weights);
       }
       for_patches(blocks, phases, Side * step, [&](int64_t first, int64_t i) {
         const int64_t left = g.out_height - first;

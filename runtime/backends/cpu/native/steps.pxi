@@ -87,7 +87,7 @@ cdef class Steps:
         self.steps.push_back(step)
         self.labels.append(label)
 
-    def aim(self, Py_ssize_t step, Py_ssize_t target):
+    def set_jump_target(self, Py_ssize_t step, Py_ssize_t target):
         """Set the step at which the run goes on when this one jumps."""
         self.steps.at(step).target = target
 

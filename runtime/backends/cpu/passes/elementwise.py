@@ -11,7 +11,7 @@ from ....network.layers.fused import ElementwiseChain, body_of
 from ....network.shapes import fits
 from ...backend import Segment
 from ...element_types import is_bytes
-from ..arguments.storage import has_type, is_table
+from ..arguments.storage import fits_lookup_table, has_kernel_dtype
 from ..arguments.structs import MAX_OPERANDS
 from .readers import Readers
 
@@ -35,7 +35,7 @@ def _table_chain(last: Node, readers: Readers) -> set[Node]:
     found: set[Node] = set()
     if _fits_table(last) and is_bytes(last.output):
         for chain, inputs in _chains(last, readers, _fits_table, 2 * _MAX_LAYERS):
-            found = chain if is_table(inputs, last.output) else found
+            found = chain if fits_lookup_table(inputs, last.output) else found
     return found
 
 
@@ -55,7 +55,7 @@ def _fits_program(node: Node) -> bool:
     kinds = layers.Unary | layers.Binary | layers.Select | layers.Cast
     tensors = *node.operands, *node.outputs
     return isinstance(node.layer, kinds) and all(
-        has_type(t) and not t.quantization for t in tensors
+        has_kernel_dtype(t) and not t.quantization for t in tensors
     )
 
 

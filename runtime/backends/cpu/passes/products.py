@@ -13,8 +13,8 @@ from ....network import UNBOUNDED, Array, Node, Tensor, layers
 from ....network.layers import Function, Op
 from ....network.layers.fused import DepthwiseChain, FusedProduct, body_of
 from ....network.shapes import fits
-from ..arguments.structs import MAX_ACTIVATIONS, ByteSum
-from ..formats import Bytes
+from ..arguments.structs import MAX_ACTIVATIONS, QuantizedAdd
+from ..formats import Int8
 from ..formats.filters import is_depthwise, is_packed
 from .readers import Readers
 
@@ -61,7 +61,7 @@ def _with_residual(fused: FusedProduct, result: Tensor, add: Node) -> FusedProdu
     if None in (result.info.shape, other.info.shape) or not fits(result.shape, other.shape):
         return None
     tensors = *add.operands, add.output
-    if ByteSum.suits(result, other, add.output) and Bytes.takes(fused.product):
+    if QuantizedAdd.suits(result, other, add.output) and Int8.takes(fused.product):
         return replace(fused, addition=add, residual=other)
     if all(t.is_float32 for t in tensors) and fused.bounds == UNBOUNDED:
         return replace(fused, addition=add, residual=other, bounds=add.layer.clamp)
@@ -113,7 +113,7 @@ def _can_feed(first: FusedProduct, node: Node) -> bool:
     layer, before, (x, weights, *_) = node.layer, first.product.layer, node.operands
     assert isinstance(layer, layers.Conv) and isinstance(before, layers.Conv)
     tensors = first.product.operands[0], x, node.output
-    on_bytes = Bytes.takes(first.product) and Bytes.takes(node)
+    on_bytes = Int8.takes(first.product) and Int8.takes(node)
     same_dtypes = on_bytes or all(t.is_float32 for t in tensors)
     if x is not first.body.outputs[0] or not same_dtypes:
         return False

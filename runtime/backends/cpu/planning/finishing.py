@@ -112,11 +112,8 @@ def _export(plan: Planner, tensor: Tensor) -> _Output:
     """
     known = plan.sized(tensor)
     if known.value is not None:
-        return (
-            _array(tuple(known.value.flat), known.value.shape, tensor.dtype)
-            if is_traced(known)
-            else known.value
-        )
+        array = known.array
+        return _array(tuple(array.flat), array.shape, tensor.dtype) if is_traced(known) else array
     plan.node = tensor.producer or plan.node
     view = result = plan.view(tensor)
     size = view.size * view.dtype.itemsize

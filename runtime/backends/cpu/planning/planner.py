@@ -18,7 +18,7 @@ from ....network import FLOAT32, INT64, UNBOUNDED, Array, DType, Node, Tensor
 from ....network.layers.fused import Fused, plain_nodes
 from ....network.limits import limit
 from ....network.tape import recorded, same_sizes
-from ....network.types import is_half
+from ....network.types import is_16_bit_float
 from ...element_types import is_bytes
 from ...planning import BasePlanner
 from ...shape_arithmetic import is_traced
@@ -167,10 +167,10 @@ class Planner(BasePlanner):
         view = self.views.get(tensor)
         if view is not None:
             return view
-        if (value := tensor.value) is not None:
+        if tensor.value is not None:
             store = self._store
             view = store.derive(
-                tensor, "storage form", lambda: view_of(store.hold(to_storage(value)))
+                tensor, "storage form", lambda: view_of(store.hold(to_storage(tensor.array)))
             )
         elif tensor in self.inputs:
             view = self.inputs[tensor] = self.new(self.shape(tensor), tensor.dtype)
@@ -178,7 +178,7 @@ class Planner(BasePlanner):
             if tensor.dtype == _INT8:
                 view = self.map("flip_sign", view, self.new(view.shape, _INT8), 0.03)
         else:
-            known = np.asarray(self.resolved[tensor].value)
+            known = self.resolved[tensor].array
             numbers = tuple(known.flat) if is_traced(self.resolved[tensor]) else known
             view = self.constant(tensor.dtype, known.shape, _in_storage_form, numbers, tensor.dtype)
         self.views[tensor] = view
@@ -187,7 +187,7 @@ class Planner(BasePlanner):
     def real(self, tensor: Tensor) -> View:
         """Return the tensor as float32 if it is quantized or a 16-bit float, or else as it is."""
         quantization, store, key = tensor.quantization, self._store, (tensor, FLOAT32)
-        if quantization is None and not is_half(tensor.dtype):
+        if quantization is None and not is_16_bit_float(tensor.dtype):
             return self.view(tensor)
         if tensor.value is not None:
             return store.derive(tensor, "real", lambda: view_of(store.hold(_real_value(tensor))))
@@ -274,7 +274,7 @@ class Planner(BasePlanner):
 
     def close_loop(self, start: int) -> None:
         """Make the last step jump back to `start`, and keep alive what the loop reads."""
-        self.steps.aim(self.position - 1, start)
+        self.steps.set_jump_target(self.position - 1, start)
         self.loops.append(self.node)
         for buffer in self.buffers:
             if buffer.first < start <= buffer.last:

@@ -18,7 +18,7 @@ from ..arguments.structs import Struct
 from ..planning.planner import Planner
 from .base import Workload, workload
 from .elementwise import apply
-from .matrix import add_matmul, summing_type
+from .matrix import accumulator_dtype, add_matmul
 from .reduction import add_reduce
 
 
@@ -64,7 +64,7 @@ class EinsumWorkload(Workload[algebra.Einsum]):
 
     def plan(self, plan: Planner) -> None:
         views, result = list(map(plan.real, self.node.operands)), self.layer.result
-        views = [plan.cast(view, summing_type(views[0].dtype)) for view in views]
+        views = [plan.cast(view, accumulator_dtype(views[0].dtype)) for view in views]
         rest = list(map(_Operand.of, views, self.layer.terms))
         total = rest.pop(0)
         while rest:

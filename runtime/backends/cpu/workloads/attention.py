@@ -10,7 +10,7 @@ from typing import Annotated, Final
 from ....network import FLOAT32, INT64, Node, Tensor, require
 from ....network.layers import attention
 from ....network.tape import maximum
-from ....network.types import is_half
+from ....network.types import is_16_bit_float
 from ...views import View
 from ..arguments.scratch import ScratchLayout
 from ..arguments.storage import float_refusal
@@ -133,7 +133,7 @@ class CausalAttentionWorkload(Workload[attention.CausalAttention]):
     def plan(self, plan: Planner) -> None:
         layer, (query, key, value, lengths, *_) = self.layer, self.node.operands
         q = plan.real(query)
-        k, v = (plan.view(x) if is_half(x.dtype) else plan.real(x) for x in (key, value))
+        k, v = (plan.view(x) if is_16_bit_float(x.dtype) else plan.real(x) for x in (key, value))
         batch, heads, steps, key_size = q.shape
         _, groups, capacity, value_size = v.shape
         y, sinks = laid_out_like(plan, q, plan.shape(self.y)), self.node.inputs[4]

@@ -58,8 +58,6 @@ def workload(*kinds: type[Layer]) -> Callable[[W], W]:
 class Workload(Generic[L]):
     """A workload has the store pack a node's weights, and adds the node's steps to each plan."""
 
-    # Whether `plan` copes with an empty input when the output is not empty.
-    takes_empty = False
     # If there are any, this class only chooses: the cheapest that applies to a node runs it.
     candidates: ClassVar[Sequence[Candidate]] = ()
 

@@ -25,7 +25,7 @@ from ..planning.planner import Planner
 from .base import Workload, computed
 from .candidates import name_steps
 from .elementwise import biased
-from .matrix import add_matmul, summing_type
+from .matrix import accumulator_dtype, add_matmul
 from .padding import add_padding
 from .products import divide_up
 
@@ -43,7 +43,7 @@ class ComposedWorkload(Workload[Any]):
         x = plan.real(self.x)
         if dynamic := self.layer.dynamic:
             x = add_rounding(plan, x, dynamic, self.node.operands[1])
-        y = self.multiply(plan, plan.cast(x, summing_type(x.dtype)))
+        y = self.multiply(plan, plan.cast(x, accumulator_dtype(x.dtype)))
         plan.store(self.y, biased(plan, y, self.node.input(2), self.layer.clamp))
         name_steps(plan, start, self.name)
 
@@ -140,7 +140,7 @@ class PlanesWorkload(ComposedWorkload):
 @cache
 def _total(count: int) -> ElementwiseProgram:
     program = ElementwiseProgram(*[FLOAT32] * count)
-    return program.giving(reduce(partial(program.binary, Op.ADD), program.inputs))
+    return program.finish(reduce(partial(program.binary, Op.ADD), program.inputs))
 
 
 class _Phase(NamedTuple):

@@ -13,7 +13,7 @@ from ....network.layers.deferred import Expect
 from ...element_types import type_refusal
 from ...sizing import NoPlanError, ResolvedTensors
 from ...views import View
-from ..arguments.storage import has_type
+from ..arguments.storage import has_kernel_dtype
 from ..arguments.structs import Struct
 from ..planning.planner import Planner
 from .base import Workload, workload
@@ -47,7 +47,6 @@ class StackArgs(Struct):
 
 
 class ControlWorkload(Workload[L]):
-    takes_empty = True
     # Each of these adds a subgraph's steps, and returns its outputs.
     bodies: list[Callable[[Planner, ResolvedTensors, Sequence[View]], list[View]]]
 
@@ -80,7 +79,7 @@ class IfWorkload(ControlWorkload[layers.If]):
             for result, output in zip(body(plan, resolved, inputs), outputs, strict=True):
                 plan.copy(result, output)
             earlier, jump = jump, _jump(plan) if body is self.bodies[0] else -1
-            plan.steps.aim(earlier, plan.position)
+            plan.steps.set_jump_target(earlier, plan.position)
 
 
 @workload(layers.Loop)
@@ -118,7 +117,7 @@ class LoopWorkload(ControlWorkload[layers.Loop]):
             )
         conditions = [_condition(plan, later)] if len(states) > layer.carried else []
         _carry(plan, [*conditions, *results[: layer.carried]], states)
-        plan.steps.aim(start, plan.position)
+        plan.steps.set_jump_target(start, plan.position)
         plan.step(
             "next_iteration",
             IterationArgs(iteration=iteration, trip_count=trip_count, goes_on=goes_on),
@@ -163,11 +162,9 @@ def _carry(plan: Planner, results: list[View], states: list[View]) -> None:
 
 @workload(Expect)
 class ExpectWorkload(Workload[Expect]):
-    takes_empty = True
-
     @staticmethod
     def refusal(node: Node) -> str | None:
-        return None if has_type(node.operands[0]) else type_refusal(node.operands[0])
+        return None if has_kernel_dtype(node.operands[0]) else type_refusal(node.operands[0])
 
     def plan(self, plan: Planner) -> None:
         require(prod(plan.shape(self.x)) == 1, "a condition must have one element")

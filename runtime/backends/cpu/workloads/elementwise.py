@@ -14,13 +14,18 @@ from ....network.layers import Function, Op
 from ....network.layers.fused import ElementwiseChain
 from ....network.shapes import broadcast
 from ....network.tape import same_sizes
-from ....network.types import is_half
+from ....network.types import is_16_bit_float
 from ...element_types import is_bytes, type_refusal
 from ...reference import evaluate
 from ...views import View
 from ..arguments.elementwise_program import FLOAT64, ElementwiseProgram
-from ..arguments.storage import is_dequantized_on_read, is_table, sign_offset, value_refusal
-from ..arguments.structs import ByteSum, Epilogue
+from ..arguments.storage import (
+    fits_lookup_table,
+    is_dequantized_on_read,
+    sign_offset,
+    value_refusal,
+)
+from ..arguments.structs import Epilogue, QuantizedAdd
 from ..planning.planner import Planner
 from .base import Workload, workload
 
@@ -50,13 +55,13 @@ class ElementwiseWorkload(Workload[L]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         x, y = node.operands[0], node.output
-        if x.dtype == FLOAT64 and is_half(y.dtype):
+        if x.dtype == FLOAT64 and is_16_bit_float(y.dtype):
             return "it would round float64 twice"
         return value_refusal((*node.operands, y))
 
     @classmethod
     def variant(cls, node: Node) -> type[Workload[L]]:
-        return LookupTableWorkload if is_table(node.operands, node.output) else cls
+        return LookupTableWorkload if fits_lookup_table(node.operands, node.output) else cls
 
     def prepare(self) -> None:
         nodes = self.layer.body.nodes if isinstance(self.layer, ElementwiseChain) else [self.node]
@@ -76,7 +81,7 @@ class ElementwiseWorkload(Workload[L]):
             result = program.quantize(result, self.y)
         elif self.y.quantization:
             result = program.convert(result, FLOAT32)
-        program.giving(result)
+        program.finish(result)
 
     def plan(self, plan: Planner) -> None:
         inputs = [
@@ -92,7 +97,7 @@ class ElementwiseWorkload(Workload[L]):
 class QuantizeConversionWorkload(Workload[L]):
     @classmethod
     def variant(cls, node: Node) -> type[Workload[L]]:
-        return LookupTableWorkload if is_table(node.operands, node.output) else cls
+        return LookupTableWorkload if fits_lookup_table(node.operands, node.output) else cls
 
     def plan(self, plan: Planner) -> None:
         plan.store(self.y, plan.real(self.x))
@@ -104,7 +109,7 @@ class LookupTableWorkload(Workload[L]):
     def prepare(self) -> None:
         (self.source,) = {tensor for tensor in self.node.operands if tensor.value is None}
         every_value = (np.arange(256) - sign_offset(self.source)).astype(self.source.dtype)
-        inputs = [every_value if t is self.source else t.value for t in self.node.operands]
+        inputs = [every_value if t is self.source else t.array for t in self.node.operands]
         results = np.ravel(np.asarray(evaluate(self.node, inputs)[0])).astype(int)
         self.table = self.store.hold((results + sign_offset(self.y)).astype(np.uint8))
 
@@ -156,10 +161,10 @@ class ComplexPartWorkload(Workload[layers.Unary]):
 class BinaryWorkload(ElementwiseWorkload[layers.Binary]):
     def plan(self, plan: Planner) -> None:
         (a, b), op = self.node.operands, self.layer.op
-        on_bytes = op in (Op.ADD, Op.SUB) and ByteSum.suits(a, b, self.y)
+        on_bytes = op in (Op.ADD, Op.SUB) and QuantizedAdd.suits(a, b, self.y)
         if on_bytes and same_sizes(plan.shape(a), plan.shape(b)):
             views = [plan.output(self.y), plan.dense(plan.view(a)), plan.dense(plan.view(b))]
-            total = ByteSum.of(a, b, self.y, self.layer.clamp, 1 if op is Op.ADD else -1)
+            total = QuantizedAdd.of(a, b, self.y, self.layer.clamp, 1 if op is Op.ADD else -1)
             plan.elementwise("sum_bytes", views, 0.2, epilogue=Epilogue(sum=total))
         else:
             super().plan(plan)

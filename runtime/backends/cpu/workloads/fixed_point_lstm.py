@@ -100,7 +100,7 @@ class FixedPointLstmWorkload(Workload[IntegerLstm]):
         narrow = {t.dtype.name for t in (x, weights, recurrent, hidden, projection, *results) if t}
         if narrow != {"int8"} or {t.dtype.name for t in (cell, last_cell) if t} != {"int16"}:
             return "it needs int8 data and an int16 cell"
-        longest = max(max(np.asarray(matrix.value).shape) for matrix in node.operands[1:3])
+        longest = max(max(matrix.array.shape) for matrix in node.operands[1:3])
         return None if longest < 2**15 else "the cell is too large"
 
     def prepare(self) -> None:
@@ -111,7 +111,7 @@ class FixedPointLstmWorkload(Workload[IntegerLstm]):
         # With layer normalization, the bias is added after it instead.
         self.args = self._gate_arguments(scales, None if norms else bias)
         if peepholes:
-            self.args.peepholes = self._pack(np.asarray(peepholes.value), np.int32)
+            self.args.peepholes = self._pack(peepholes.array, np.int32)
             self.args.from_cell = self._pack_multipliers(zip(*scales.from_cell, strict=True), 3)
         if norms:
             self._add_layer_norm(scales, norms, bias)
@@ -131,7 +131,7 @@ class FixedPointLstmWorkload(Workload[IntegerLstm]):
         return self._pack(_value_or_zero(bias) - zero_point * matrix.sum(1, np.int64), np.int32)
 
     def _gate_arguments(self, scales: Cell, bias: Tensor | None) -> FixedPointLstmArgs:
-        weights, recurrent = (np.asarray(tensor.value) for tensor in self.node.operands[1:3])
+        weights, recurrent = (tensor.array for tensor in self.node.operands[1:3])
         sigmoid, tanh, cell_tanh = (self._pack(table, np.int16) for table in scales.tables())
         return FixedPointLstmArgs(
             weights=self._pack(weights, np.int8),
@@ -153,7 +153,7 @@ class FixedPointLstmWorkload(Workload[IntegerLstm]):
 
     def _add_layer_norm(self, scales: Cell, norms: Tensor, bias: Tensor | None) -> None:
         args, rows = self.args, self.node.operands[1].static_size(0)
-        args.norms = self._pack(np.asarray(norms.value), np.int32)
+        args.norms = self._pack(norms.array, np.int32)
         args.norm_bias = self._pack(np.broadcast_to(_value_or_zero(bias), rows), np.int32)
         from_norm = fixed_point.QuantizedMultiplier.of(scales.norm_scales * 2**12)
         args.from_norm = self._pack_multipliers(from_norm, 4)
@@ -161,7 +161,7 @@ class FixedPointLstmWorkload(Workload[IntegerLstm]):
         args.least_variances = self._pack(least_variances, np.int32)
 
     def _add_projection(self, scales: Cell, projection: Tensor, bias: Tensor | None) -> None:
-        args, matrix = self.args, np.asarray(projection.value)
+        args, matrix = self.args, projection.array
         args.projection = self._pack(matrix, np.int8)
         args.projection_bias = self._pack_bias(bias, matrix, scales.inner_zero + 128)
         args.projected = _multiplier(scales.projected)

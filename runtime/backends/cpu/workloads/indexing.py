@@ -9,10 +9,11 @@ from math import prod
 from typing import Annotated, Any, NamedTuple
 
 from ....network import INT32, INT64, Node, Tensor, layers, require
+from ....network.graph import array_if_constant
 from ....network.layers import Op, indexing
 from ....network.layers.indexing import Combine
 from ...views import Sizes, View, dense_strides, merge_axes
-from ..arguments.elementwise_program import computing_type
+from ..arguments.elementwise_program import compute_dtype
 from ..arguments.storage import value_refusal
 from ..arguments.structs import MAX_RANK, Loops, Struct, Type, type_of
 from ..planning.planner import Planner
@@ -146,7 +147,7 @@ def add_take(plan: Planner, x: View, axis: int, indices: View, batch: int = 0) -
 class GatherWorkload(MovementWorkload[layers.Gather]):
     def move(self, plan: Planner, x: View, shape: Sizes) -> View:
         axis, indices = self.layer.axis % len(x.shape), self.node.operands[1]
-        known = plan.sized(indices).value
+        known = array_if_constant(plan.sized(indices))
         # A single known index needs only a view.
         if known is not None and known.size == 1 and -x.shape[axis] <= known.item() < x.shape[axis]:
             index = known.item() + x.shape[axis] * (known.item() < 0)
@@ -205,7 +206,7 @@ class ScatterWorkload(Workload[indexing.ScatterElements | indexing.ScatterNd]):
             t.quantization for t in (*tensors, self.y)
         )
         x, items = map(plan.view if only_moves else plan.real, tensors)
-        dtype = x.dtype if only_moves else computing_type(x.dtype)
+        dtype = x.dtype if only_moves else compute_dtype(x.dtype)
         y = self._scattered(plan, plan.cast(x, dtype), plan.cast(items, dtype))
         if combine is Combine.MEAN:
             one = plan.cast(plan.number(1, INT32), dtype)

@@ -66,17 +66,17 @@ def _centred(x: Tensor) -> Centred | None:
     ):
         return None
     if zero.value is not None:
-        return Centred(stored, zero) if low <= zero.value.item() <= high else None
+        return Centred(stored, zero) if low <= zero.array.item() <= high else None
     source = _uncast(zero)
     return Centred(stored, source) if source and source.dtype == stored.dtype else None
 
 
 def _int8_weights(node: Node) -> Tensor | None:
     """Return the weights as quantized int8 with a filter in each row, if they fit."""
-    values = node.operands[1].value
-    if values is None or not values.size or node.operands[1].dtype != INT32:
+    weights = node.operands[1]
+    if weights.value is None or not weights.value.size or weights.dtype != INT32:
         return None
-    values = values.T if isinstance(node.layer, layers.MatMul) else values
+    values = weights.array.T if isinstance(node.layer, layers.MatMul) else weights.array
     rows = values.reshape(len(values), -1)
     zeros = np.where(rows.max(1) > 127, 127 - rows.max(1), np.maximum(-128 - rows.min(1), 0))
     stored = rows + zeros[:, None]

@@ -123,7 +123,7 @@ def panel_width(columns: int, machine: Machine) -> int:
     return _panel_vectors(columns, machine.lanes, machine.float_rows)
 
 
-def summing_type(dtype: DType) -> DType:
+def accumulator_dtype(dtype: DType) -> DType:
     """Return the dtype to accumulate in. Narrower integers wrap alike, once they are cast back."""
     return dtype if dtype.kind == "f" else INT64 if dtype.itemsize > 4 else INT32
 
@@ -171,7 +171,7 @@ class MatMulWorkload(Workload[layers.MatMul]):
 class UnpackedMatMulWorkload(Workload[layers.MatMul]):
     def plan(self, plan: Planner) -> None:
         a, b = map(plan.real, self.node.operands)
-        a, b = (plan.cast(side, summing_type(a.dtype)) for side in (a, b))
+        a, b = (plan.cast(side, accumulator_dtype(a.dtype)) for side in (a, b))
         a = plan.reshape(a, (1, a.size)) if len(a.shape) == 1 else a
         b = plan.reshape(b, (b.size, 1)) if len(b.shape) == 1 else b
         plan.store(self.y, plan.reshape(add_matmul(plan, a, b), plan.shape(self.y)))

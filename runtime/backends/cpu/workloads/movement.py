@@ -11,7 +11,7 @@ import numpy as np
 from ....network import Layer, Node, Tensor, layers
 from ....network.layers import conversion
 from ...element_types import is_movable, type_refusal
-from ...movement import VIEWS, keeps_encoding, moved_tensors, parts_of, stored_refusal, viewed
+from ...movement import VIEWS, keeps_encoding, movement_refusal, parts_of, stored_refusal, viewed
 from ...sizing import given_inputs
 from ...views import Sizes, View, dense_strides
 from ..arguments.storage import float_refusal
@@ -27,7 +27,7 @@ class MovementWorkload(Workload[L]):
 
     @staticmethod
     def refusal(node: Node) -> str | None:
-        return stored_refusal(node) if keeps_encoding(node) else float_refusal(moved_tensors(node))
+        return movement_refusal(node, float_refusal)
 
     def prepare(self) -> None:
         self.moves_stored_values = keeps_encoding(self.node)

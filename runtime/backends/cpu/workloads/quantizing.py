@@ -6,7 +6,7 @@ point are then views of the record that those steps write.
 
 from ....network import FLOAT32, INT32, Node, layers
 from ..arguments.storage import float_refusal
-from ..formats.dynamic import add_codes
+from ..formats.dynamic import add_dynamic_quantize
 from ..planning.planner import Planner
 from .base import Workload, workload
 
@@ -18,7 +18,7 @@ class DynamicQuantizeWorkload(Workload[layers.DynamicQuantize]):
         return float_refusal(node.inputs)
 
     def plan(self, plan: Planner) -> None:
-        quantized, record = add_codes(plan, plan.real(self.x), by_row=False)
+        quantized, record = add_dynamic_quantize(plan, plan.real(self.x), by_row=False)
         scale = record._replace(dtype=FLOAT32, shape=(), strides=())
         zero_point = scale._replace(dtype=INT32, base=FLOAT32.itemsize)
         for tensor, view in zip(self.node.outputs, (quantized, scale, zero_point), strict=True):

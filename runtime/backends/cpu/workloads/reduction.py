@@ -12,7 +12,7 @@ from ....network.layers import Function, Op, Reduction, indexing
 from ....network.shapes import axis_of
 from ...sizing import given_inputs
 from ...views import Sizes, View
-from ..arguments.elementwise_program import FLOAT64, UINT64, computing_type
+from ..arguments.elementwise_program import FLOAT64, UINT64, compute_dtype
 from ..arguments.storage import is_dequantized_on_read, storage_zero_point, value_refusal
 from ..arguments.structs import Struct, Type, type_of
 from ..planning.planner import Planner
@@ -70,7 +70,7 @@ def _add_axis_step(
 
 
 def add_reduce(plan: Planner, reduction: Reduction, x: View, axes: list[int], shape: Sizes) -> View:
-    """Add a step that reduces x, whose dtype is a `computing_type`, and return the result."""
+    """Add a step that reduces x, whose dtype is a `compute_dtype`, and return the result."""
     kernel, y = "reduce" if x.dtype == FLOAT32 else "reduce_any", plan.new(shape, x.dtype)
     return _add_axis_step(
         plan, kernel, x, axes, y, 0.12, reduction=reduction, type=type_of(x.dtype)
@@ -102,7 +102,7 @@ class ReduceWorkload(Workload[layers.Reduce]):
             plan.store(self.y, add_byte_reduce(plan, reduction, self.x, axes, shape))
             return
         x = plan.real(self.x)
-        dtype = computing_type(x.dtype)
+        dtype = compute_dtype(x.dtype)
         if x.dtype == BOOL:
             y = add_reduce(plan, _ON_BOOLEANS.get(reduction, Reduction.MAX), x, axes, shape)
         elif reduction is Reduction.MEAN and dtype != FLOAT32:
@@ -121,7 +121,7 @@ class CumulativeWorkload(Workload[indexing.Cumulative]):
 
     def plan(self, plan: Planner) -> None:
         x, layer = plan.real(self.x), self.layer
-        x = plan.cast(x, computing_type(x.dtype))
+        x = plan.cast(x, compute_dtype(x.dtype))
         axis = axis_of(int(plan.sized(self.node.operands[1]).integer), len(x.shape))
         y = plan.new(x.shape, x.dtype)
         fields = {

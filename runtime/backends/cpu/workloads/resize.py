@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 
 from ....memory.store import Blob
-from ....network import BOOL, Array, Node, layers, require
+from ....network import BOOL, FLOAT32, Array, Node, layers, require
 from ....network.layers import Coordinates, Interpolation
 from ....network.layers.resize import elements_of
 from ....network.tape import recorded
@@ -17,6 +17,7 @@ from ...element_types import is_movable
 from ...planning import BYTES_TO_MAKE_TAP
 from ...reference.resize import Taps, axis_taps
 from ...views import View
+from ..arguments.scratch import ScratchLayout
 from ..arguments.structs import Geometry, Int32, Struct
 from ..executor import dtype_of
 from ..planning.planner import Planner
@@ -38,6 +39,9 @@ class ResizeArgs(Struct):
     geometry: Geometry
     rows: Blob[Tap]
     columns: Blob[Tap]
+    # A linear resize keeps two source rows, stretched to the new width, at these scratch offsets.
+    even_row: int = 0
+    odd_row: int = 0
 
 
 class ResampleArgs(Struct):
@@ -145,6 +149,10 @@ class ResizeWorkload(Workload[layers.Resize]):
         rows, columns = (plan.table(_pairs, one) for one in [*taps, None][:2])
         args = ResizeArgs(x=x, y=y, geometry=geometry, rows=rows, columns=columns)
         tiles = plan.tiles(0.25 * y.size, prod(before) * sizes[0])
-        scratch = 0 if nearest else 8 * (geometry.out_width * channels + 64)
-        plan.step("resize_nearest" if nearest else "resize_linear", args, tiles, scratch)
+        scratch = ScratchLayout()
+        if not nearest:
+            # The kernel stores whole vectors, which may reach past the row's end.
+            floats = geometry.out_width * channels + plan.machine.lanes
+            args.even_row, args.odd_row = scratch.add(floats, FLOAT32), scratch.add(floats, FLOAT32)
+        plan.step("resize_nearest" if nearest else "resize_linear", args, tiles, scratch.size)
         return y

@@ -30,10 +30,10 @@ class RotaryEmbeddingWorkload(Workload[fused.RotaryEmbedding]):
                 full = (view.broadcast(y.shape) for view in (plan.view(layer.whole), cos, sin))
                 x, c, s = (parts_of(view, axis, shapes)[half] for view in full)
                 _rotate(plan, op, target, x, c, partners, s)
-            elif reshaped := target.reshaped(plan.shape(layer.turned[half])):
+            elif reshaped := target.reshaped(plan.shape(layer.rotated[half])):
                 _rotate(plan, op, reshaped, features, cos, partners, sin)
             else:
-                rotated = plan.new(plan.shape(layer.turned[half]))
+                rotated = plan.new(plan.shape(layer.rotated[half]))
                 _rotate(plan, op, rotated, features, cos, partners, sin)
                 plan.copy(plan.reshape(rotated, target.shape), target)
         for part, target in zip(layer.join.operands[2:], targets[2:], strict=True):

@@ -14,7 +14,7 @@ import numpy as np
 from ....network import BOOL, INT64, DType, Layer, Node, layers, require
 from ....network.layers import indexing
 from ...views import View
-from ..arguments.elementwise_program import computing_type
+from ..arguments.elementwise_program import compute_dtype
 from ..arguments.scratch import ScratchLayout
 from ..arguments.storage import value_refusal
 from ..arguments.structs import MAX_RANK, Struct, Type, type_of
@@ -66,7 +66,7 @@ class NonZeroArgs(Struct):
 
 def _comparable(dtype: DType) -> DType:
     """Return the dtype of 4 or 8 bytes in which the kernels compare this one."""
-    return computing_type(np.dtype(np.int16) if dtype.itemsize == 1 else dtype)
+    return compute_dtype(np.dtype(np.int16) if dtype.itemsize == 1 else dtype)
 
 
 def _widened(plan: Planner, x: View) -> View:

@@ -15,7 +15,7 @@ from ....network.types import kind_of
 from ...reference import evaluate
 from ...views import View
 from ..arguments.elementwise_program import ElementwiseProgram
-from ..arguments.storage import has_type, to_storage
+from ..arguments.storage import has_kernel_dtype, to_storage
 from ..planning.planner import Planner, view_of
 from .base import Workload, workload
 from .elementwise import ElementwiseWorkload
@@ -25,7 +25,7 @@ _UINT8 = np.dtype(np.uint8)
 
 
 def _is_small(tensor: Tensor) -> bool:
-    return tensor.dtype.itemsize == 1 and not has_type(tensor) and not tensor.quantization
+    return tensor.dtype.itemsize == 1 and not has_kernel_dtype(tensor) and not tensor.quantization
 
 
 @workload(layers.Cast)
@@ -45,7 +45,7 @@ class CastWorkload(Workload[layers.Cast]):
     @classmethod
     def variant(cls, node: Node) -> type[Workload[layers.Cast]]:
         tensors = node.operands[0], node.output
-        plain = all(_is_small(t) or (has_type(t) and not t.quantization) for t in tensors)
+        plain = all(_is_small(t) or (has_kernel_dtype(t) and not t.quantization) for t in tensors)
         return cls if plain and any(map(_is_small, tensors)) else ElementwiseWorkload.variant(node)
 
     def prepare(self) -> None:
@@ -79,4 +79,4 @@ def _top_bits() -> ElementwiseProgram:
     bits, mask, shift = program.inputs
     carried = program.binary(Op.ADD, program.binary(Op.AND, bits, mask), mask)
     top = program.binary(Op.SHIFT_RIGHT, program.binary(Op.OR, bits, carried), shift)
-    return program.giving(program.binary(Op.AND, top, mask))
+    return program.finish(program.binary(Op.AND, top, mask))

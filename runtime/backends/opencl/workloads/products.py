@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....network import Array, Node, Tensor
+from ....network.graph import array_if_constant
 from ...element_types import float_refusal
 from ...reference.integer import IntegerProduct
 from ...views import Sizes, View
@@ -54,7 +55,7 @@ class ClProductWorkload(ClWorkload):
         if integers is None:
             arrays = [np.asarray(bias.real_value() if bias else 0, np.float32)]
         else:
-            sums = integers.bias_sums(bias, bias.value if bias else None)
+            sums = integers.quantized_bias(bias, array_if_constant(bias))
             arrays = [sums.astype(np.int32), integers.multiplier, integers.weights.zero_point]
         return [np.broadcast_to(array, prod(shape)).reshape(shape) for array in arrays]
 
@@ -64,7 +65,7 @@ class ClProductWorkload(ClWorkload):
     def target(self, plan: ClPlanner) -> Operand:
         """Return where the kernel writes. Float results are quantized afterwards, if need be."""
         if self.integers:
-            return plan.result(self.node)._replace(clamp=self.integers.code_bounds)
+            return plan.result(self.node)._replace(clamp=self.integers.quantized_bounds)
         return plan.new(plan.shape(self.y), name=self.y.name)._replace(clamp=self.layer.clamp)
 
     def launch(
@@ -111,7 +112,7 @@ class ClFilteredWorkload(ClProductWorkload):
         weights, bias = node.operands[1], node.input(2)
         if weights.value is None or (bias and bias.value is None):
             return "it needs constant weights and bias"
-        if weights.value.ndim > 4 or not weights.value.size:
+        if weights.rank > 4 or not weights.value.size:
             return "it needs weights with one or two spatial axes, and none empty"
         if getattr(node.layer, "dynamic", None):
             return "it does not quantize dynamically"
@@ -120,7 +121,7 @@ class ClFilteredWorkload(ClProductWorkload):
     def __init__(self, node: Node, constants: Constants) -> None:
         super().__init__(node, constants)
         weights = node.operands[1]
-        values: Any = weights.value if self.integers else weights.real_value()
+        values = weights.array if self.integers else weights.real_value()
         self.taps = values.shape[1:-1]
         groups = getattr(self.layer, "groups", 1)
         self.depthwise = groups == len(values) > 1 and values.shape[-1] == 1

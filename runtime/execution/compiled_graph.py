@@ -11,9 +11,10 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ..backends import Backend, Call, Executable, Segment
-from ..loading.fusion import EngineStage, Schedule, SegmentStage, schedule
+from ..loading.scheduling import EngineStage, Schedule, SegmentStage, schedule
 from ..memory.store import WeightStore
 from ..network import Array, Graph, Node, Tensor, UnsupportedError, Value, check_limit, layers
+from ..network.graph import array_if_constant
 from ..network.limits import limit
 from .control import CONTROL, Run
 
@@ -52,7 +53,7 @@ class CompiledGraph:
             for stage in scheduled.stages
         ]
         self._results = self._slots_of(scheduled.outputs)
-        self._constants: list[Value] = [tensor.value if tensor else None for tensor in self._slots]
+        self._constants: list[Value] = list(map(array_if_constant, self._slots))
         self._tensors = {slot: tensor for tensor, slot in self._slots.items() if tensor}
         last_reader = {slot: stage for stage in self._stages for slot in stage.reads}
         for slot in last_reader.keys() - self._results:

@@ -40,16 +40,17 @@ namespace NNCLI_BASE {
 
 // Computes the columns of a range of panels. The weights at `next`, if any, are fetched into the
 // cache during the last ones.
-void multiply_floats(const Rows&, const Panels&, Range panels, const Epilogue&, const Destination&,
-                     const void* next = nullptr);
+void multiply_float32(const Rows&, const Panels&, Range panels, const Epilogue&, const Destination&,
+                      const void* next = nullptr);
 
-// These two are as multiply_floats, for rows of one run. `unpacked` has room for one float32 panel.
+// These two are as multiply_float32, for rows of one run. `unpacked` has room for one float32
+// panel.
 void multiply_weight_only(const Rows&, const Panels&, const PanelLayout&, Range panels,
                           const Epilogue&, const Destination&, float* unpacked);
 void multiply_bfloat16_weights(const Rows&, const Panels&, const PanelLayout&, Range panels,
                                const Epilogue&, const Destination&, float* unpacked);
 
-// This is as multiply_floats, with both sides rounded to bfloat16.
+// This is as multiply_float32, with both sides rounded to bfloat16.
 void multiply_bfloat16(const Rows&, const Panels&, Range panels, const Epilogue&,
                        const Destination&, RowCopies, const void* next = nullptr);
 
@@ -59,7 +60,7 @@ namespace NNCLI_ISA {
 
 using NNCLI_BASE::multiply_bfloat16;
 using NNCLI_BASE::multiply_bfloat16_weights;
-using NNCLI_BASE::multiply_floats;
+using NNCLI_BASE::multiply_float32;
 using NNCLI_BASE::multiply_weight_only;
 
 constexpr int kMaxRows = 8;
@@ -114,11 +115,11 @@ inline int64_t panel_count(const Panels& panels) {
   return divide_up(panels.columns, panels.vectors * kLanes);
 }
 
-// This is as multiply_floats, for uint8 rows. They are copied only if the weights are int16.
+// This is as multiply_float32, for uint8 rows. They are copied only if the weights are int16.
 void multiply_int8(const Rows&, const Panels&, const PanelLayout&, Range panels, const Epilogue&,
                    const Destination&, RowCopies);
 
-// This is as multiply_floats, for rows as BlockQuantizeArgs describes them.
+// This is as multiply_float32, for rows as BlockQuantizeArgs describes them.
 void multiply_int4(const Rows&, const Panels&, const PanelLayout&, Range panels, const Epilogue&,
                    const Destination&);
 

@@ -69,7 +69,7 @@ struct Band {
   const WeightQuads* offsets;
 };
 
-NNCLI_INLINE void finish(const Ints (&acc)[4], const Header& header, const Encoder& encoder,
+NNCLI_INLINE void finish(const Ints (&acc)[4], const Header& header, const Quantizer& encoder,
                          uint8_t* y, int64_t size) {
   Ints values[4];
   NNCLI_UNROLL
@@ -80,7 +80,7 @@ NNCLI_INLINE void finish(const Ints (&acc)[4], const Header& header, const Encod
 
 template <bool Offset>
 void any_window(const Band band, Column column) {
-  const Encoder encoder(band.quantized);
+  const Quantizer encoder(band.quantized);
   const Header& header = *column.header;
   for (int64_t row = 0; row < band.rows;
        ++row, column.x += band.x_stride, column.y += band.y_stride) {
@@ -104,7 +104,7 @@ void any_window(const Band band, Column column) {
 // Walks down the column, so that each input row is interleaved once for all outputs that use it.
 template <int Stride, bool Offset>
 void three_by_three(const Band band, Column column) {
-  const Encoder encoder(band.quantized);
+  const Quantizer encoder(band.quantized);
   const Header& header = *column.header;
   const auto* weights = reinterpret_cast<const WeightQuads*>(&header + 1);
   const int64_t second = band.taps[1], third = band.taps[2], step = band.x_stride / Stride;
