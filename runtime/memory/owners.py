@@ -12,6 +12,7 @@ from ..network import Array, Graph, Tensor
 from ..network.file_weights import FileBytes, FileRegion, FileWeights
 from ..network.lazy import Constant
 from ..network.limits import spend
+from ..network.pages import AnonymousMapping
 
 # Dequantizing int8 to float32, or Winograd's transform, makes weights this much larger.
 _USUAL_GROWTH = 4
@@ -31,7 +32,8 @@ def owner_of(array: Constant) -> Any:
 
 def is_mapped(array: Array) -> bool:
     """Return whether the array lies in a memory-mapped file."""
-    return isinstance(owner_of(array).base, mmap.mmap)
+    base = owner_of(array).base
+    return isinstance(base, mmap.mmap) and not isinstance(base, AnonymousMapping)
 
 
 def file_region_of(tensor: Tensor) -> FileRegion | None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from .lazy import Constant, LazyConstant
+from .pages import huge_zeros
 from .quantization import Array, DType
 
 T = TypeVar("T")
@@ -31,7 +32,7 @@ class FileBytes(np.ndarray[Any, np.dtype[np.uint8]]):
 
     @classmethod
     def empty(cls, file: WeightFile, start: int, size: int) -> FileBytes:
-        made = cls((size,), np.uint8)
+        made = cls((size,), np.uint8, huge_zeros(size))
         made.file, made.start = file, start
         return made
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..network import UNBOUNDED, Array, Bounds, Layer, Node, Quantization, Tensor, constant, layers
 from ..network.layers import Function, Op
+from ..network.pages import empty_like
 from .editor import GraphEditor, Replacement, rounding, rule
 from .operands import constant_operand, keeps_shape, per_channel, scalar
 from .sensitivity import is_moderate, is_sensitive, may_rework, may_sum_exactly
@@ -83,9 +84,10 @@ def affine_before(editor: GraphEditor, x: Tensor) -> Affine | None:
 
 def _times(weights: Array, factors: Array) -> Tensor | None:
     """Return the scaled weights, or None if one overflows."""
+    scaled = empty_like(weights, np.result_type(weights, factors))
     try:
         with np.errstate(over="raise"):
-            return constant(weights * factors)
+            return constant(np.multiply(weights, factors, out=scaled))
     except FloatingPointError:
         return None
 

@@ -17,7 +17,9 @@ from ....memory.layout import ALIGNMENT
 from ....memory.owners import address_of
 from ....network import Array
 from ....network.packed import PackedInt4
+from ....network.pages import huge_zeros
 from ..executor import Machine
+from .copying import copy_into
 
 # The kernels take int4 weights as unsigned, less this.
 INT4_ZERO_POINT: Final = 8
@@ -25,6 +27,7 @@ INT4_ZERO_POINT: Final = 8
 CACHE_LINE = 64
 
 _WORDS_AT_ONCE = 2**17
+_CHANNELS_AT_ONCE = 8
 _WINOGRAD_POINTS = {2: [0, 1, -1], 4: [0, sqrt(2), -sqrt(2), sqrt(0.5), -sqrt(0.5)]}
 # This is 24 times the usual transform of a filter. The last row is a quarter of that, to fit int16,
 # and the kernel makes up for it.
@@ -45,6 +48,8 @@ def round_up(size: int, unit: int) -> int:
 
 def aligned_zeros(count: int, dtype: DTypeLike) -> Array:
     size = count * np.dtype(dtype).itemsize
+    if pages := huge_zeros(size):
+        return np.frombuffer(pages, dtype)
     raw = np.zeros(size + ALIGNMENT, np.uint8)
     start = -address_of(raw) % ALIGNMENT
     return raw[start : start + size].view(dtype)
@@ -74,7 +79,7 @@ def panel_vectors(columns: int, lanes: int, microkernel_rows: tuple[int, ...]) -
 def pack_floats(weights: Array, machine: Machine) -> Packed:
     """Pack words of [columns, K]."""
     vectors = panel_vectors(len(weights), machine.lanes, machine.float_rows)
-    return Packed(_panels(weights, machine.lanes, vectors), len(weights), vectors)
+    return Packed(_panels(weights, vectors, machine), len(weights), vectors)
 
 
 def pack_bfloat16_weights(weights: Array, machine: Machine) -> Packed:
@@ -102,7 +107,7 @@ def pack_weight_only_int8(
     starts = np.arange(0, words.shape[1], block_size // 4)
     rows = np.insert(words, starts, np.ascontiguousarray(scales).view(np.uint32), axis=1)
     vectors = panel_vectors(len(stored), machine.lanes, machine.float_rows)
-    return Packed(_panels(rows, machine.lanes, vectors), len(stored), vectors)
+    return Packed(_panels(rows, vectors, machine), len(stored), vectors)
 
 
 def pack_int4(
@@ -145,14 +150,16 @@ def pack_int4(
     return Packed(data, columns, vectors)
 
 
-def _panels(weights: Array, lanes: int, vectors: int) -> Array:
-    columns, k = weights.shape
-    data = aligned_zeros(round_up(columns, lanes) * k, weights.dtype)
-    for start in range(0, columns, vectors * lanes):
-        piece = weights[start : start + vectors * lanes]
-        width = round_up(len(piece), lanes)
-        panel = data[start * k : (start + width) * k].reshape(k, width)
-        panel[:, : len(piece)] = piece.T
+def _panels(weights: Array, vectors: int, machine: Machine) -> Array:
+    (columns, k), width = weights.shape, vectors * machine.lanes
+    data = aligned_zeros(round_up(columns, machine.lanes) * k, weights.dtype)
+    whole = columns - columns % width
+    if whole:
+        panels = data[: whole * k].reshape(whole // width, k, width)
+        copy_into(panels, weights[:whole].reshape(len(panels), width, k).swapaxes(1, 2), machine)
+    if rest := columns - whole:
+        last = data[whole * k :].reshape(k, round_up(rest, machine.lanes))
+        copy_into(last[:, :rest], weights[whole:].T, machine)
     return data
 
 
@@ -188,7 +195,7 @@ def pack_words(words: Array, machine: Machine) -> Packed:
     if machine.byte_terms == 8:
         words = words.view(np.int64)
     vectors = panel_vectors(len(words), machine.lanes, machine.byte_rows)
-    return Packed(_panels(words, machine.lanes, vectors), len(words), vectors)
+    return Packed(_panels(words, vectors, machine), len(words), vectors)
 
 
 def pack_winograd(weights: Array, side: int, machine: Machine, in_bfloat16: bool) -> Packed:
@@ -198,18 +205,30 @@ def pack_winograd(weights: Array, side: int, machine: Machine, in_bfloat16: bool
     divisors[0] = 1  # the kernel's input transform has this row's sign
     transform = np.vstack([np.vander(points, 3, increasing=True) / divisors[:, None], [0, 0, 1]])
     both_ways = np.kron(transform, transform).astype(np.float32)
-    columns, lanes, channels = len(weights), machine.lanes, weights.shape[-1]
+    columns, channels = len(weights), weights.shape[-1]
     if in_bfloat16:
         words = bfloat16_words(both_ways @ weights.reshape(columns, 9, channels), machine)
         return pack_floats(words.reshape(columns, -1), machine)
-    vectors, k = panel_vectors(columns, lanes, machine.float_rows), len(both_ways) * channels
+    return pack_transformed(weights.reshape(columns, 9, channels), both_ways, machine)
+
+
+def pack_transformed(weights: Array, transform: Array, machine: Machine) -> Packed:
+    """Pack floats of [columns, taps, channels], with `transform` applied along the taps.
+
+    It goes one panel at a time, so that the larger, transformed weights are written only once.
+    """
+    (columns, taps, channels), lanes, rows = weights.shape, machine.lanes, len(transform)
+    vectors, k = panel_vectors(columns, lanes, machine.float_rows), rows * channels
     data = aligned_zeros(round_up(columns, lanes) * k, np.float32)
+    # A matmul of few channels stays in the cache, and is too small for BLAS to wake its threads.
+    blocks = channels // gcd(channels, _CHANNELS_AT_ONCE)
     for start in range(0, columns, vectors * lanes):
         piece = weights[start : start + vectors * lanes]
-        taps = np.zeros((3, 3, channels, round_up(len(piece), lanes)), np.float32)
-        taps[..., : len(piece)] = piece.transpose(1, 2, 3, 0)
-        panel = data[start * k : (start + taps.shape[-1]) * k]
-        np.matmul(both_ways, taps.reshape(9, -1), out=panel.reshape(len(both_ways), -1))
+        width = round_up(len(piece), lanes)
+        plain = np.zeros((taps, channels, width), np.float32)
+        copy_into(plain[..., : len(piece)], piece.transpose(1, 2, 0), machine)
+        panel = data[start * k : (start + width) * k].reshape(rows, blocks, -1).swapaxes(0, 1)
+        np.matmul(transform, plain.reshape(taps, blocks, -1).swapaxes(0, 1), out=panel)
     return Packed(data, columns, vectors)
 
 

@@ -65,8 +65,8 @@ class Winograd1d(Algorithm):
     def _pack(self) -> Panels:
         weights = self.format.filters().weights
         taps = weights.reshape(len(weights), self.taps, -1)
-        transformed = np.matmul(self._transform(), taps).reshape(len(taps), -1)
-        return self.format.panels(packing.pack_floats(transformed, self.format.machine))
+        packed = packing.pack_transformed(taps, self._transform(), self.format.machine)
+        return self.format.panels(packed)
 
     def _transform(self) -> Array:
         """Return the matrix from the taps to each point's pieces."""
