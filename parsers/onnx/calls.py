@@ -35,7 +35,7 @@ def check_expansion(graph: onnx.GraphProto, functions: Functions) -> None:
             count += 1
             if bodies and (called := bodies.get((node.domain, node.op_type, node.overload))):
                 calls.append(called)
-            for attribute in node.attribute:
+            for attribute in node.attribute[:]:
                 if attribute.HasField("g"):
                     calls += [_CalledBody("", attribute.g.node)] * _CONVERSIONS.get(node.op_type, 1)
         return count, calls

@@ -1,46 +1,55 @@
 """Reads an ONNX file without passing its weights through protobuf, which would copy them twice.
 
 It walks protobuf's wire format just far enough to cut the raw data out of the main graph's
-initializers. The library parses the rest.
+large initializers. The library parses the rest.
 """
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
 
 from ...runtime.network import Array
 from ...runtime.network.errors import UnreadableError
 from ..files import ModelFiles
-from ..stored import BufferedBytes
+from ..stored import CHUNK_BYTES, BufferedBytes, OnDisk, Stored
 from .tensors import to_array
 
 _VARINT, _LENGTH_PREFIXED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
+_LONGEST_VARINT = 10
 
 
 class _WireField(NamedTuple):
     """A wire field says where one protobuf field, and its payload, lie in the file."""
 
-    number: int
     start: int
     payload: int
     end: int
 
 
-# These are a model without its initializers, and each initializer with the field of its raw data.
+# These are a model without its initializers, and each initializer with any raw data cut from it.
 _Parts = tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, _WireField | None]]]
 
 
 def read_model(files: ModelFiles) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """Return the model without its main graph's initializers, and those as arrays by name."""
-    stored, (model, tensors) = files.model, _read(files)
+    model, tensors = _read(files)
     weights = {}
     for tensor, field in tensors:
-        raw = None if field is None else stored.copy(field.payload, field.end - field.payload)
+        raw = None if field is None else _raw_data(files.model, field)
         weights[tensor.name] = to_array(tensor, files, raw)
     return model, weights
+
+
+def _raw_data(stored: Stored, field: _WireField) -> Array:
+    """Return an aligned copy. One from a disk knows its place there, and so need not be kept."""
+    start, size = field.payload, field.end - field.payload
+    if isinstance(stored, OnDisk):
+        return np.asarray(stored.read(start, size))
+    return stored.copy(start, size)
 
 
 def read_outline(files: ModelFiles) -> onnx.ModelProto:
@@ -85,45 +94,54 @@ def _split(data: BufferedBytes) -> _Parts:
         number = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
         rest, initializers = _without(data, graph.payload, graph.end, number)
         model.graph.MergeFromString(rest)
-        for field in initializers:
-            number = onnx.TensorProto.RAW_DATA_FIELD_NUMBER
-            rest, raw = _without(data, field.payload, field.end, number)
-            tensors.append((onnx.TensorProto.FromString(rest), raw[-1] if raw else None))
+        tensors += [_initializer(data, field) for field in initializers]
     if not model.graph.output:
         raise DecodeError("there is no graph")
     return model, tensors
+
+
+def _initializer(
+    data: BufferedBytes, field: _WireField
+) -> tuple[onnx.TensorProto, _WireField | None]:
+    if field.end - field.payload < CHUNK_BYTES:
+        return onnx.TensorProto.FromString(bytes(data[field.payload : field.end])), None
+    rest, raw = _without(data, field.payload, field.end, onnx.TensorProto.RAW_DATA_FIELD_NUMBER)
+    return onnx.TensorProto.FromString(rest), raw[-1] if raw else None
 
 
 def _without(
     data: BufferedBytes, start: int, end: int, number: int
 ) -> tuple[bytes, list[_WireField]]:
     """Return a message's bytes without one of its fields, and each occurrence of that field."""
-    fields = list(_fields(data, start, end))
-    rest = b"".join(data[field.start : field.end] for field in fields if field.number != number)
-    return rest, [field for field in fields if field.number == number]
+    found = list(_fields(data, start, end, number))
+    edges = [start, *(at for field in found for at in (field.start, field.end)), end]
+    gaps = zip(edges[::2], edges[1::2], strict=True)
+    return b"".join(data[first:last] for first, last in gaps if first < last), found
 
 
-def _fields(data: BufferedBytes, start: int, end: int) -> Iterator[_WireField]:
+def _fields(data: BufferedBytes, start: int, end: int, wanted: int) -> Iterator[_WireField]:
     while start < end:
-        tag, payload = _varint(data, start)
+        head = data[start : start + 2 * _LONGEST_VARINT]
+        tag, payload = _varint(head, 0)
         number, wire_type = divmod(tag, 8)
         if wire_type == _LENGTH_PREFIXED:
-            length, payload = _varint(data, payload)
-            stop = payload + length
+            length, payload = _varint(head, payload)
+            size = payload + length
         elif wire_type == _VARINT:
-            stop = _varint(data, payload)[1]
+            size = _varint(head, payload)[1]
         else:
-            stop = payload + _FIXED_WIDTHS.get(wire_type, end)
-        if not number or stop > end:
+            size = payload + _FIXED_WIDTHS.get(wire_type, end)
+        if not number or start + size > end:
             raise DecodeError("a field runs past its message")
-        yield _WireField(number, start, payload, stop)
-        start = stop
+        if number == wanted:
+            yield _WireField(start, start + payload, start + size)
+        start += size
 
 
-def _varint(data: BufferedBytes, at: int) -> tuple[int, int]:
+def _varint(data: memoryview, at: int) -> tuple[int, int]:
     """Return the varint at this offset, and the offset of its end."""
     value = 0
-    for index, byte in enumerate(data[at : at + 10]):
+    for index, byte in enumerate(data[at : at + _LONGEST_VARINT]):
         value |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
             return value, at + index + 1

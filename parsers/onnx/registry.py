@@ -12,12 +12,12 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
-from ...runtime.network import Array, Builder, Tensor, require
+from ...runtime.network import Array, Builder, LayerError, Tensor, require
 from ..unsupported import UnsupportedFormError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -63,13 +63,13 @@ class Converter:
     def _arguments(self, inputs: list[Tensor | None]) -> list[Tensor | None]:
         while inputs and inputs[-1] is None:
             inputs.pop()
-        parameters = list(_signature(self.function).parameters.values())[1:]
-        named = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-        rest = [p for p in parameters if p.kind is p.VAR_POSITIONAL] * len(inputs)
-        covered(rest or len(inputs) <= len(named), f"it with more than {len(named)} inputs")
-        inputs += [None] * (len(named) - len(inputs))
-        for index, (tensor, parameter) in enumerate(zip(inputs, named + rest, strict=False)):
-            require(tensor or parameter.annotation is not Tensor, f"its input {index} is missing")
+        required, rest_is_required = _inputs(self.function)
+        if rest_is_required is None:
+            covered(len(inputs) <= len(required), f"it with more than {len(required)} inputs")
+        inputs += [None] * (len(required) - len(inputs))
+        for index, tensor in enumerate(inputs):
+            if tensor is None and (required[index] if index < len(required) else rest_is_required):
+                raise LayerError(f"its input {index} is missing")
         return inputs
 
     def _keywords(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -81,11 +81,18 @@ class Converter:
                 typed = _has_type(value, parameters[keyword].annotation)
                 require(typed, f"its attribute '{name}' has the wrong type")
                 keywords[keyword] = value
-        for name, p in parameters.items():
-            require(
-                name in keywords or p.default is not p.empty, f"its attribute '{name}' is missing"
-            )
+        for name in _required_attributes(*self.shares, self.function):
+            require(name in keywords, f"its attribute '{name}' is missing")
         return keywords
+
+
+@cache
+def _inputs(function: Callable[..., Any]) -> tuple[list[bool], bool | None]:
+    """Return whether each named input is required, and whether `*inputs` are, if it has those."""
+    parameters = list(_signature(function).parameters.values())[1:]
+    named = [p.annotation is Tensor for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+    rest = (p.annotation is Tensor for p in parameters if p.kind is p.VAR_POSITIONAL)
+    return named, next(rest, None)
 
 
 @cache
@@ -94,16 +101,28 @@ def _attributes(*functions: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name != "outputs"}
 
 
+@cache
+def _required_attributes(*functions: Callable[..., Any]) -> list[str]:
+    return [name for name, p in _attributes(*functions).items() if p.default is p.empty]
+
+
 def _has_type(value: Any, annotation: Any) -> bool:
+    # A list attribute's items are all of one type.
+    item: type | None = type(value[0]) if isinstance(value, list) and value else None
+    kind: type = type(value)
+    return _is_of_type(kind, item, annotation)
+
+
+@cache
+def _is_of_type(kind: type, item: type | None, annotation: Any) -> bool:
     origin, parts = get_origin(annotation) or annotation, get_args(annotation)
     if origin in (Union, UnionType):
-        return value is not None and any(_has_type(value, part) for part in parts)
+        return kind is not NoneType and any(_is_of_type(kind, item, part) for part in parts)
     if origin is Sequence:
-        # A list attribute's items are all of one type.
-        return isinstance(value, list) and all(_has_type(item, parts[0]) for item in value[:1])
+        return kind is list and (item is None or _is_of_type(item, None, parts[0]))
     if annotation == Array:
-        return isinstance(value, np.ndarray)
-    return isinstance(value, (int, float) if origin is float else origin)
+        return issubclass(kind, np.ndarray)
+    return issubclass(kind, (int, float) if origin is float else origin)
 
 
 def present(x: Tensor | None) -> Tensor | None:
@@ -149,8 +168,11 @@ def operator(
 
 
 def find_converter(name: str, opset: int) -> Converter | None:
-    versions = CONVERTERS.get(name, {})
-    return versions.get(max((since for since in versions if since <= opset), default=0))
+    versions, latest = CONVERTERS.get(name, {}), 0
+    for since in versions:
+        if latest < since <= opset:
+            latest = since
+    return versions.get(latest)
 
 
 @cache

@@ -35,7 +35,7 @@ def check_attributes(node: onnx.NodeProto, opset: int, all_known: bool) -> None:
 
     With `all_known`, also refuse one that the schema lacks, since no converter will.
     """
-    for attribute in node.attribute:
+    for attribute in node.attribute[:]:
         expected = _attribute_types(node.op_type, opset, node.domain).get(attribute.name)
         if expected is None and all_known and find_schema(node, opset):
             raise UnsupportedFormError(f"nncli does not cover its attribute '{attribute.name}'")

@@ -4,6 +4,7 @@ Sizes and offsets are checked first, because the file is not trusted. Raw data i
 lies, unless it is packed or not aligned.
 """
 
+from functools import cache
 from math import prod
 
 import numpy as np
@@ -32,6 +33,12 @@ def as_text(value: str | bytes) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+@cache
+def _is_packed(dtype: DType) -> bool:
+    return dtype.name.startswith(_PACKED)
+
+
+@cache
 def to_dtype(code: int) -> DType:
     try:
         return np.dtype(helper.tensor_dtype_to_np_dtype(code))
@@ -83,17 +90,19 @@ def to_type(info: TensorInfo) -> onnx.TypeProto:
 def to_array(tensor: onnx.TensorProto, model: ModelFiles, raw: Array | None = None) -> Array:
     """Return a tensor's value. If `raw` is given, it stands in for the tensor's raw data."""
     try:
-        dtype = to_dtype(tensor.data_type)
-        require(min(tensor.dims, default=0) >= 0, "a size is negative")
-        check_limit("rank", len(tensor.dims), f"the tensor '{tensor.name}'")
-        count = prod(tensor.dims)
+        dtype, shape = to_dtype(tensor.data_type), tuple(tensor.dims[:])
+        require(min(shape, default=0) >= 0, "a size is negative")
+        check_limit("rank", len(shape), f"the tensor '{tensor.name}'")
+        count = prod(shape)
         if not count:  # The other sizes cost the file nothing, so they could be huge.
-            check_array(tensor.dims, np.uint8, f"the tensor '{tensor.name}'")
+            check_array(shape, np.uint8, f"the tensor '{tensor.name}'")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raw = _external(tensor, model, count * dtype.itemsize)
+        elif raw is None and tensor.HasField("raw_data") and not _is_packed(dtype):
+            raw = np.frombuffer(tensor.raw_data, np.uint8)
         if raw is None:
             return _decoded(tensor)
-        if dtype.name.startswith(_PACKED):
+        if _is_packed(dtype):
             model.count_decoding(tensor.name, raw.size, count)
             stored = {"data_type": tensor.data_type, "dims": tensor.dims, "raw_data": raw.tobytes()}
             return _decoded(onnx.TensorProto(**stored))
@@ -102,10 +111,11 @@ def to_array(tensor: onnx.TensorProto, model: ModelFiles, raw: Array | None = No
         require(raw.size == needed, f"it has {raw.size} bytes where its shape needs {needed}")
     except LayerError as error:
         raise ModelError(f"the tensor '{tensor.name}' cannot be read: {error}") from None
-    array = raw.view(dtype).reshape(tuple(tensor.dims))
-    if not array.flags.aligned:
-        model.count_decoding(tensor.name, raw.size, raw.size)
-    return np.require(array, requirements="A")
+    array = raw.view(dtype).reshape(shape)
+    if array.flags.aligned:
+        return array
+    model.count_decoding(tensor.name, raw.size, raw.size)
+    return array.copy()
 
 
 def _decoded(tensor: onnx.TensorProto) -> Array:

@@ -210,7 +210,9 @@ def test_a_signature_that_is_loaded_later_comes_from_the_same_bytes():
         overwritten.get_signature_runner("b")
 
 
-@pytest.mark.parametrize("write", [write_tflite, write_external_tflite, write_external_onnx])
+@pytest.mark.parametrize(
+    "write", [write_tflite, write_external_tflite, write_onnx, write_external_onnx]
+)
 def test_an_entry_has_what_runs_read_and_no_stored_copy_of_packed_weights(
     write, tmp_path, monkeypatch
 ):
