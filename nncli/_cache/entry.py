@@ -7,10 +7,11 @@ format version. The model's files are checked by their contents, and never by a 
 from __future__ import annotations
 
 import json
+import os
 import pickle
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -139,7 +140,17 @@ def _version() -> str:
     """Return a hash of nncli's code, since a checkout changes under one version number."""
     package = Path(__file__).parents[1]
     digest = xxh3_128(f"{sys.version} {np.__version__}".encode())
-    sources = [path for name in _SOURCES for path in sorted((package / name).rglob("*.py"))]
-    for path in (*sources, Path(executor.__file__)):
-        digest.update(path.read_bytes())
+    sources = [path for name in _SOURCES for path in sorted(_modules_in(package / name))]
+    for path in (*sources, executor.__file__):
+        with open(path, "rb", buffering=0) as file:
+            digest.update(file.read())
     return digest.hexdigest()
+
+
+def _modules_in(folder: Path | str) -> Iterator[str]:
+    """Yield the paths of the Python files. `Path.rglob` would take longer than hashing them."""
+    for entry in os.scandir(folder):
+        if entry.name.endswith(".py"):
+            yield entry.path
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _modules_in(entry.path)

@@ -7,6 +7,7 @@ exit code here, and only a bug in nncli shows a traceback.
 import atexit
 import gc
 import io
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -34,6 +35,7 @@ _COMMANDS = {
     "backends": "List the backends, and what each can run on here.",
     "cache": "List or clear the cache of loaded networks.",
 }
+_BLAS_TIMEOUT = "OPENBLAS_THREAD_TIMEOUT"
 
 
 class _Commands(click.Group):
@@ -65,7 +67,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         with _one_message():
-            reading = _import_for_good("nncli._reading")  # It brings NumPy, which --help skips.
+            with _idle_blas_threads_asleep():
+                reading = _import_for_good("nncli._reading")  # It brings NumPy, which --help skips.
             with reading.protecting_reads():
                 return super().invoke(ctx)
 
@@ -84,6 +87,23 @@ def _import_for_good(name: str) -> ModuleType:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextmanager
+def _idle_blas_threads_asleep() -> Iterator[None]:
+    """Have an OpenBLAS that is loaded within this block put its idle threads to sleep soon.
+
+    NumPy's import starts them, and each would spin for a tenth of a second on a core that loading
+    needs. OpenBLAS reads the setting once. It is then removed, or `exec` would pass it on.
+    """
+    if _BLAS_TIMEOUT in os.environ:
+        yield
+        return
+    os.environ[_BLAS_TIMEOUT] = "20"  # They spin for 2^20 cycles.
+    try:
+        yield
+    finally:
+        del os.environ[_BLAS_TIMEOUT]
 
 
 @contextmanager
