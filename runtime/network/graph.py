@@ -234,12 +234,12 @@ class Node:
     @property
     def operands(self) -> list[Tensor]:
         """Return the inputs that are not omitted."""
-        return [tensor for tensor in self.inputs if tensor is not None]
+        return [*filter(None, self.inputs)]
 
     @property
     def data(self) -> list[Tensor]:
         """Return the inputs that hold data, as opposed to parameters such as axes."""
-        return [tensor for tensor in self.inputs[self.layer.data_inputs] if tensor is not None]
+        return [*filter(None, self.inputs[self.layer.data_inputs])]
 
     @property
     def mixed_axes(self) -> tuple[int, ...]:

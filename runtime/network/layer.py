@@ -8,7 +8,7 @@ change in them. What a layer computes is defined by its workload in the referenc
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import FrozenInstanceError, dataclass
+from dataclasses import MISSING, FrozenInstanceError, dataclass, fields
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 from .errors import LayerError
@@ -28,11 +28,16 @@ T = TypeVar("T")
 def with_parameters(cls: type[T]) -> type[T]:
     """Make a layer class a frozen dataclass whose fields are its parameters.
 
-    Only `__init__` is generated. `Layer` has the other methods, since generating them for each kind
-    would slow every start.
+    No method is generated. `Layer` has them all, since compiling them for each kind would slow
+    every start.
     """
     cls.__doc__ = cls.__doc__ or cls.__name__  # Otherwise `dataclass` would generate one.
-    return dataclass(eq=False, repr=False)(cls)
+    kind: Any = dataclass(init=False, eq=False, repr=False)(cls)
+    parameters = fields(kind)
+    kind._defaults = {one.name: one.default for one in parameters}
+    kind._positional = tuple(one.name for one in parameters if not one.kw_only)
+    kind._required = tuple(one.name for one in parameters if one.default is MISSING)
+    return cls
 
 
 @with_parameters
@@ -75,6 +80,21 @@ class Layer:
     takes: ClassVar[str] = "if"
     # An input may be a sequence, or an optional that is empty.
     takes_containers: ClassVar[bool] = False
+
+    # `with_parameters` sets these for each kind.
+    _defaults: ClassVar[dict[str, object]]
+    _positional: ClassVar[tuple[str, ...]]
+    _required: ClassVar[tuple[str, ...]]
+
+    def __init__(self, *arguments: object, **keywords: object) -> None:
+        values = vars(self)
+        values.update(self._defaults)
+        values.update(zip(self._positional, arguments, strict=False), **keywords)
+        if len(arguments) > len(self._positional) or len(values) > len(self._defaults):
+            raise TypeError(f"{type(self).__name__} takes only ({', '.join(self._defaults)})")
+        for name in self._required:
+            if values[name] is MISSING:
+                raise TypeError(f"{type(self).__name__} needs its parameter '{name}'")
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in vars(self):

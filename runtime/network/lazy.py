@@ -7,7 +7,7 @@ unpacks or reads a large matrix can be found.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from math import prod
 from typing import Any, TypeAlias
 
@@ -16,7 +16,9 @@ import numpy as np
 from .quantization import Array, DType
 
 
-class LazyConstant(ABC):
+class LazyConstant:
+    """This is not an `ABC`, whose `isinstance` would slow each look at a constant."""
+
     def __init__(self, shape: tuple[int, ...], dtype: DType, nbytes: int) -> None:
         self.shape, self.dtype, self.size, self.nbytes = shape, dtype, prod(shape), nbytes
 

@@ -34,7 +34,7 @@ def kind_of(dtype: DType) -> str:
 
 
 def is_float(dtype: DType) -> bool:
-    return "float" in dtype.name
+    return kind_of(dtype) == "f"
 
 
 def is_16_bit_float(dtype: DType) -> bool:
@@ -63,11 +63,11 @@ class TensorInfo(NamedTuple):
 
         A size of 0 counts as 1, since strides and loops still span the other axes.
         """
-        size = self.dtype.itemsize
-        for count in self.shape or ():
+        size, shape = self.dtype.itemsize, self.shape or ()
+        for count in shape:
             if isinstance(count, int) and count:
                 size *= abs(count)
-        if len(self.shape or ()) > limit("rank"):
-            check_limit("rank", len(self.shape or ()), what)
+        if len(shape) > limit("rank"):
+            check_limit("rank", len(shape), what)
         if size > limit("tensor_bytes"):
             check_limit("tensor_bytes", size, f"{what}, {self},")

@@ -17,10 +17,13 @@ _LARGEST_GROWTH = 1 << 18
 
 
 def _folded(editor: GraphEditor, node: Node) -> Replacement:
-    values = [tensor.value for tensor in node.operands if tensor.value is not None]
-    if len(values) < len(node.operands) or not node.layer.pure or node.subgraphs:
+    limit = _LARGEST_GROWTH
+    for tensor in node.operands:
+        if tensor.value is None:
+            return None
+        limit += tensor.value.size
+    if not node.layer.pure or node.subgraphs:
         return None
-    limit = sum(value.size for value in values) + _LARGEST_GROWTH
     shapes = [output.info.shape for output in node.outputs]
     if sum(prod(shape) for shape in shapes if is_static(shape)) > limit:
         return None

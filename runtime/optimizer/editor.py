@@ -158,8 +158,10 @@ class GraphEditor(Builder):
             if kind not in by_kind:
                 by_kind[kind] = [one.rewrite for one in rules if issubclass(kind, one.kinds)]
             rewrites = [_infer_again, *by_kind[kind]] if node in self._stale else by_kind[kind]
-            if any(self._attempt(rewrite, node) for rewrite in rewrites):
-                pending.extend(reversed(self.nodes))
+            for rewrite in rewrites:
+                if self._attempt(rewrite, node):
+                    pending.extend(reversed(self.nodes))
+                    break
             else:
                 kept.append(node)
         self.graph.nodes = [node for node in kept if node in self._live]
@@ -253,8 +255,10 @@ class GraphEditor(Builder):
                 del self._readers[tensor]
 
     def _is_needed(self, node: Node) -> bool:
-        read = any(self._readers.get(t) or t in self._output_indices for t in node.outputs)
-        return read or _must_run(node)
+        for tensor in node.outputs:
+            if self._readers.get(tensor) or tensor in self._output_indices:
+                return True
+        return _must_run(node)
 
     def _remove(self, root: Node, suspects: list[Node]) -> list[Node]:
         """Remove the root, and every node that nothing needs without it."""

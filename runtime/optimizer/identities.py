@@ -33,7 +33,8 @@ def neutral_operand(editor: GraphEditor, node: Node, layer: layers.Binary) -> Re
         x, other = other, x
     if other.value is None or not _same_type(x, node.output) or not keeps_shape(x, other):
         return None
-    if not (other.real_value() == _NEUTRAL[layer.op]).all():
+    values, neutral = other.real_value(), _NEUTRAL[layer.op]
+    if (values.size and values.flat[0] != neutral) or not (values == neutral).all():
         return None
     if layer.clamp == UNBOUNDED:
         return x

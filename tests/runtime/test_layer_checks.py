@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nncli.runtime.network import LayerError, constant, ints
-from nncli.runtime.network.layers import Reduction
+from nncli.runtime.network.layers import Reduction, Transpose
 from nncli.runtime.network.layers.attention import Append
 from nncli.runtime.network.layers.tabular import CouplePairs, Trees
 
@@ -29,3 +29,12 @@ LEAF = ones(1, dtype=np.int32), ones(1)
 def test_inputs_that_do_not_fit_are_refused(layer, inputs, cause):
     with pytest.raises(LayerError, match=cause):
         layer.infer(*inputs)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keywords", "cause"),
+    [((), {}, "needs its parameter"), (((0,), 1), {}, "takes only"), (((0,),), {"x": 1}, "only")],
+)
+def test_a_layer_takes_exactly_its_parameters(arguments, keywords, cause):
+    with pytest.raises(TypeError, match=cause):
+        Transpose(*arguments, **keywords)
