@@ -21,6 +21,7 @@ from ..network.layers.deferred import Deferred
 from ..network.lazy import Constant
 from ..network.limits import enforcing
 from ..network.packed import FEWEST_PACKED, PackedInt4
+from ..optimizer import optimize
 from ..options import Options
 
 Parse: TypeAlias = Callable[[Builder], Model]
@@ -88,8 +89,6 @@ def prepare(
     `shapes` replaces the declared shapes of the named inputs. With `will_run`, no later write to
     the model's files can reach the result.
     """
-    from ..optimizer import optimize  # A network from the cache does without it.
-
     fold = partial(evaluate, options=options)
     with _loading(options):
         model = _parse(parse, Builder(fold, shapes, will_run))

@@ -76,7 +76,9 @@ class Filters(NamedTuple):
     def sums(self) -> Array:
         """Return the sum of each filter's weights, less their zero point."""
         matrix = self.matrix
-        return np.asarray(matrix.sum(1, np.int64) - matrix.shape[1] * self.zero_points)
+        # NumPy sums in int32 twice as quickly, and so few weights of nine bits cannot overflow it.
+        totals = matrix.sum(1, np.int32 if matrix.shape[1] < 2**23 else np.int64).astype(np.int64)
+        return np.asarray(totals - matrix.shape[1] * self.zero_points)
 
 
 def as_subpixel(filters: Filters, strides: tuple[int, ...], dilations: tuple[int, ...]) -> Filters:
