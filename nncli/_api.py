@@ -339,6 +339,7 @@ def options_for(
         Rounding(rounding),
         exact=exact,
         bfloat16=precision == "bfloat16",
+        int16=precision == "int16",
         strict=strict,
         device=device,
         limits=allowed,

@@ -9,7 +9,7 @@ from enum import Enum
 
 from .network.limits import Limits
 
-PRECISIONS = ("float32", "exact", "bfloat16")
+PRECISIONS = ("float32", "exact", "int16", "bfloat16")
 
 
 class Rounding(Enum):
@@ -29,6 +29,8 @@ class Options:
     exact: bool = False
     # Convolutions and matmuls round their operands to bfloat16, if the processor multiplies that.
     bfloat16: bool = False
+    # They scale their operands to int16, wherever that is faster.
+    int16: bool = False
     # A run refuses an input whose shape contradicts the declared one.
     strict: bool = False
     # Weights and tensors are rounded to float16, to show what such hardware would lose.

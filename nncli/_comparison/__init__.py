@@ -201,7 +201,7 @@ def _usual_tolerance(baseline: Side, tested: Side, expected: Observed, found: Ob
         dtypes.clear()
     if tested.options.bfloat16:
         dtypes.add("bfloat16")
-    if tested.options.half_precision:
+    if tested.options.half_precision or tested.options.int16:  # They lose about as much.
         dtypes.add("float16")
     return tolerance_of(dtypes)
 

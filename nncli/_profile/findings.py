@@ -9,6 +9,7 @@ from .._writing.cells import listed, quoted
 from .._writing.text import Document, counted
 from ..runtime import backends
 from ..runtime.backends.backend import Copy
+from ..runtime.backends.cpu import CpuBackend
 from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.network import FLOAT32, Graph, Node, Tensor, layers
 
@@ -17,6 +18,8 @@ Rows: TypeAlias = dict[Node, Document]
 
 # A stretch of float layers between quantized ones is an island if it is at most this long.
 _LONGEST_ISLAND = 8
+# A lower precision is suggested if it would save this share of the time.
+_WORTH_SAVING = 0.15
 
 
 def find(network: LoadedNetwork, rows: Rows) -> list[Document]:
@@ -29,6 +32,7 @@ def find(network: LoadedNetwork, rows: Rows) -> list[Document]:
         *_needless_conversions(network.model.graph, rows),
         *_transposes(rows),
         *_denormals(nodes),
+        *_int16_gain(network, rows, total),
     ):
         names = list(dict.fromkeys(node.name for node in affected))
         time = sum(
@@ -94,6 +98,24 @@ def _transposes(rows: Rows) -> Iterator[_Finding]:
         if any("conv" in operator or "pool" in operator for operator in operators):
             advice += " Convolutions run channels-last here, so an NCHW input or output needs one."
         yield "transposes", left, what, advice
+
+
+def _int16_gain(network: LoadedNetwork, rows: Rows, total: float) -> Iterator[_Finding]:
+    options = network.options
+    if options.int16 or options.exact or options.backends[0] != "cpu":
+        return
+    cpu = backends.create("cpu", options)
+    assert isinstance(cpu, CpuBackend)
+    speedups = {node: cpu.int16_speedup(node, row["kernel"]) for node, row in rows.items()}
+    saved = sum(rows[node]["time_ms"] * (1 - 1 / speedup) for node, speedup in speedups.items())
+    if saved > _WORTH_SAVING * total:
+        affected = [node for node, speedup in speedups.items() if speedup > 1]
+        advice = (
+            f"With --precision int16 the model should take about {saved / total:.0%} less time. "
+            "`nncli compare MODEL --precision int16` shows what that does to its results."
+        )
+        what = f"The arithmetic is float32 in {counted(len(affected), 'large layer')}"
+        yield "precision", affected, what, advice
 
 
 def _denormals(nodes: list[Node]) -> Iterator[_Finding]:

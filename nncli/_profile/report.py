@@ -94,7 +94,7 @@ def _layer(index: int, layer: LayerProfile, runs: int, peaks: dict[str, float]) 
 
 def _arithmetic(timing: Timing) -> str:
     on_bytes = bool(timing.inputs) and timing.inputs[0].dtype.itemsize == 1
-    on_floats = any(name in timing.kernel for name in ("float", "weight_only", "matmul"))
+    on_floats = any(name in timing.kernel for name in ("float", "int16", "weight_only", "matmul"))
     is_dynamic = getattr(timing.layer.layer, "dynamic", None) and not on_floats
     return "int8" if on_bytes or is_dynamic else "float32"
 

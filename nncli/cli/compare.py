@@ -127,6 +127,7 @@ def _settings(side: Side) -> list[str]:
         f"{options.rounding.value} rounding": options.rounding is not Rounding.FLOAT,
         "unoptimized": not options.optimize,
         "exact": options.exact,
+        "int16": options.int16,
         "bfloat16": options.bfloat16,
         "float16": options.half_precision,
     }

@@ -145,8 +145,8 @@ def loader_options_with(precisions: Sequence[str], explanation: str) -> Callable
 
 loader_options = loader_options_with(
     PRECISIONS,
-    "exact leaves out the optimizations that change a result's last digits. bfloat16 multiplies "
-    "with fewer digits, which is faster on some processors.",
+    "exact leaves out the optimizations that change a result's last digits. int16 and bfloat16 "
+    "multiply with fewer digits, which is faster on many processors.",
 )
 
 shape_option = click.option(

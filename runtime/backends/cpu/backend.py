@@ -7,12 +7,13 @@ kernels, and the threads) and the arenas. Whether it runs a node is the node's w
 import os
 import warnings
 
-from ...network import InputError, Node
+from ...network import InputError, Node, layers
 from ...network.errors import PrecisionWarning
 from ...options import Options
 from ..backend import Backend, Executable, Segment
 from ..element_types import compiled_refusal
 from .executor import Machine, Runner
+from .formats import int16
 from .passes import fuse
 from .segment import NativeSegment
 from .workloads import workload_for
@@ -29,13 +30,19 @@ class CpuBackend(Backend):
         self.machine = _forcing(forced, options.threads) if forced else Machine(options.threads)
         self.machine.is_exact = options.exact
         self.machine.uses_bfloats = options.bfloat16 and self.machine.bfloat_terms > 0
+        self.machine.uses_int16 = options.int16 and self.machine.isa in int16.INSTRUCTION_SETS
         if options.bfloat16 and not self.machine.uses_bfloats:
-            cause = f"the {self.machine.isa} kernels have no bfloat16 products on this processor"
-            warnings.warn(f"{cause}, so they compute in float32", PrecisionWarning, stacklevel=2)
+            self._warn_of_float32("have no bfloat16 products on this processor")
+        if options.int16 and not self.machine.uses_int16:
+            self._warn_of_float32("would gain nothing from int16")
         # The network cache keeps packed weights under this name, so it has all that decides them.
         self.weight_layout = self.machine.isa + " bfloat16" * self.machine.uses_bfloats
         self.weight_layout += "".join(f" forced {name}" for name in forced)
         self._runner = Runner(self.machine)  # segments run one after another, so they share arenas
+
+    def _warn_of_float32(self, cause: str) -> None:
+        text = f"the {self.machine.isa} kernels {cause}, so they compute in float32"
+        warnings.warn(text, PrecisionWarning, stacklevel=3)
 
     def refusal(self, node: Node) -> str | None:
         return compiled_refusal(node, self.options, workload_for(type(node.layer)))
@@ -49,7 +56,23 @@ class CpuBackend(Backend):
 
         return peak_macs_per_second(self.machine)
 
+    def int16_speedup(self, node: Node, kernel: str) -> float:
+        """Estimate how much faster the int16 precision would run a node than this kernel did."""
+        is_weighted = isinstance(node.layer, layers.Weighted)
+        if not is_weighted or self.machine.isa not in int16.INSTRUCTION_SETS:
+            return 1
+        if "gemm_float32" in kernel and getattr(node.layer, "groups", 1) == 1:
+            return max(int16.speedup_of(node, self.machine), 1)
+        if kernel.startswith(("winograd_2x2_float32", "winograd_4x4_float32")):
+            filters, *_, channels = node.operands[1].static_shape
+            return max(int16.speedup(self.machine, filters, channels, channels), 1)
+        return 1
+
     def fuse(self, segment: Segment) -> None:
+        if self.machine.uses_int16:
+            from .passes.sensitivity import sensitive_tensors
+
+            self.machine.sensitive_tensors.update(sensitive_tensors(segment, self.options))
         fuse(segment, self.options.exact)
 
     def compile(self, segment: Segment) -> Executable:
@@ -67,6 +90,7 @@ def all_candidates() -> dict[str, Candidate]:
         convolution.ConvTransposeWorkload.candidates,
         convolution.FullyConnectedWorkload.candidates,
         matrix.MatMulWorkload.candidates,
+        matrix.MATMUL,
         matrix.ATTENTION,
     )
     return {candidate.name: candidate for table in tables for candidate in table}

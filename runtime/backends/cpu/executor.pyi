@@ -22,6 +22,8 @@ class Machine:
     has_safe_quads: bool
     is_exact: bool  # If it is set, no algorithm may change where a result is rounded.
     uses_bfloats: bool
+    uses_int16: bool
+    sensitive_tensors: set[Any]  # The layers that compute these do not use int16.
     bfloat_terms: int  # One instruction adds this many bfloat16 products to a lane, or 0.
     byte_terms: int
     byte_shift: int

@@ -103,7 +103,8 @@ cdef class Machine:
     cdef readonly int bfloat_terms
     cdef public double cycles_to_share, bytes_to_chain, bytes_to_split
     cdef readonly bint wide_weights, has_safe_quads
-    cdef public bint separates_buffers, is_exact, uses_bfloats
+    cdef public bint separates_buffers, is_exact, uses_bfloats, uses_int16
+    cdef readonly set sensitive_tensors
     cdef readonly tuple float_rows, byte_rows
 
     def __init__(self, int threads):
@@ -121,7 +122,7 @@ cdef class Machine:
         self.bfloat_terms = chosen.bfloat_terms * has_bfloats()
         self.float_rows = tuple([chosen.float_rows[i] for i in range(5)])
         self.byte_rows = tuple([chosen.byte_rows[i] for i in range(5)])
-        self.kernels = {}
+        self.kernels, self.sensitive_tensors = {}, set()
         cdef const NamedKernel* entry = chosen.kernels
         while entry.name:
             self.kernels[entry.name.decode()] = <uintptr_t>entry

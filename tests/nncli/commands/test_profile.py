@@ -7,7 +7,9 @@ from itertools import pairwise
 
 import pytest
 
+from nncli.runtime.backends.cpu.executor import instruction_sets
 from support.commands import DIGITS_ONNX, DIGITS_TFLITE, nncli, nncli_json, refusal, write_model
+from support.onnx_models import Fixed, normal, save, single_node
 
 DIGIT_MACS = [16 * 16 * 16 * 9, 8 * 8 * 32 * 9 * 16, 512 * 10]
 
@@ -206,3 +208,15 @@ def test_a_baseline_must_be_a_profile(tmp_path, text):
     assert "old.json' is not" in refusal(
         "profile", DIGITS_ONNX, "--baseline", tmp_path / "old.json"
     )
+
+
+@pytest.mark.skipif("avx2" not in instruction_sets(), reason="int16 needs AVX2")
+def test_it_says_when_int16_would_pay(tmp_path, monkeypatch):
+    monkeypatch.setenv("NNCLI_ISA", "avx2")
+    path = save(single_node("MatMul", normal(64, 512), Fixed(normal(512, 512)))[0], tmp_path)
+
+    def kinds(*options):
+        profile = nncli_json("profile", path, "--runs", 3, *options)
+        return [finding["kind"] for finding in profile["findings"]]
+
+    assert (kinds(), kinds("--precision", "int16")) == (["precision"], [])

@@ -18,7 +18,7 @@ from nncli.runtime.network.layers.fused import ElementwiseChain, Fused
 from nncli.runtime.network.limits import Limits
 from nncli.runtime.network.shapes import unknown_sizes
 from nncli.runtime.options import Options
-from support import cpu_cases, general_cases  # noqa: F401 - they add to CASES
+from support import cpu_cases, gemm_cases, general_cases  # noqa: F401 - they add to CASES
 from support.case_maker import CASES, Maker, make_case
 from support.each_set import SETS, kernels_of
 from support.random_graphs import run
@@ -120,6 +120,7 @@ def test_every_kernel_is_held_to_the_reference(isa, on_cpu, monkeypatch):
     unseen = set(backend.machine.kernels) - {"peak_floats", "peak_bytes"}
     unseen -= {"next_key", "draw"}  # test_random.py has those
     unseen -= set(BFLOAT16_KERNELS)  # they have tests of their own below
+    unseen -= {name for name in unseen if name.endswith("_int16")}  # test_int16.py has those
     if isa not in ("avx2", "avx512"):
         unseen -= {"winograd_int8"}
     for seed, (name, dtype) in itertools.product(range(60), TYPED_CASES):
@@ -139,7 +140,7 @@ def shows(candidate, kernels):
     return any(re.fullmatch(pattern, kernel) for kernel in kernels)
 
 
-@pytest.mark.parametrize("candidate", sorted(set(all_candidates()) - {"bfloat16"}))
+@pytest.mark.parametrize("candidate", sorted(set(all_candidates()) - {"bfloat16", "int16"}))
 def test_a_forced_candidate_agrees_with_reference(candidate, request, monkeypatch):
     """Hold it to all that it claims to apply to, and not only to where it is the cheapest."""
     if candidate == "winograd_int8" and "avx2" not in SETS:

@@ -31,11 +31,13 @@ T = TypeVar("T")
 
 
 class Microkernel(Enum):
-    """Each of these has a file of its name, such as kernels/gemm_int8.cpp."""
+    """Each of these is in a file such as kernels/gemm_int8.cpp."""
 
     FLOAT32 = auto()
     BFLOAT16 = auto()
+    INT16 = auto()
     BFLOAT16_WEIGHTS = auto()
+    FLOAT16_WEIGHTS = auto()
     WEIGHT_ONLY = auto()
     INT8 = auto()
     INT4 = auto()
@@ -48,6 +50,9 @@ class PanelLayout(Struct):
     panel_rows: int  # each has 32 bits for a column
     # If this is not 0, the microkernel reads converted copies of A's rows, with runs of this size.
     copy_run_bytes: int = 0
+    # For int16, a copy is one run. This many are made at a time, with their scales at this offset.
+    copy_rows: int = 0
+    row_scales: int = 0
     # For weight-only and int4 weights, each block of k-steps is a row of scales and then rows of
     # weights. A word has its first int8 in its top bits, or its int4s as PackedInt4 has them.
     bits: int = 0
@@ -142,7 +147,7 @@ class PackedMatrix(NamedTuple):
     @property
     def prepares_rows(self) -> bool:
         """Return whether the rows of A are summed or converted again for each block of panels."""
-        return bool(self.offsets or self.layout.copy_run_bytes)
+        return bool(self.offsets or (self.layout.copy_run_bytes and not self.layout.copy_rows))
 
 
 class Format(ABC):

@@ -1,10 +1,11 @@
 """The formats whose accumulators are float32.
 
-They take any layer that the integer formats do not, by dequantizing it first. Two of them keep the
-weights of a large fully connected layer small, since with few rows such a GEMM only waits for
+They take any layer that the integer formats do not, by dequantizing it first. Three of them keep
+the weights of a large fully connected layer small, since with few rows such a GEMM only waits for
 memory.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from .filters import Filters, block_size_of, by_block
 from .packing import INT4_ZERO_POINT
 
 _INT4S_A_WORD = 8
+_LARGEST_FLOAT16 = 65504
 
 
 class FloatFormat(Format):
@@ -102,17 +104,26 @@ class Bfloat16Weights(_CompactWeights):
 
     @staticmethod
     def takes(node: Node) -> bool:
-        weights = node.operands[1]
-        value = weights.value
-        if value is None or not weights.is_float32 or weights.quantization:
-            return False
-        if value.shape[-1] % 2 or not _is_fully_connected(node):
-            return False
-        return fact_about(value, _fits_bfloat16)
+        return _takes_16_bit_weights(node, _fits_bfloat16)
 
     def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
         packed = packing.pack_bfloat16_weights(filters.matrix, self.machine)
         return self._matrix(packed, filters, run_length, Microkernel.BFLOAT16_WEIGHTS)
+
+
+class Float16Weights(_CompactWeights):
+    """The weights are float32 that float16 holds exactly, as Whisper's are."""
+
+    name = "float16_weights"
+
+    @staticmethod
+    def takes(node: Node) -> bool:
+        return _takes_16_bit_weights(node, _fits_float16)
+
+    def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
+        narrowed = filters.matrix.astype(np.float16).view(np.uint16)
+        packed = packing.pack_floats(narrowed, self.machine)
+        return self._matrix(packed, filters, run_length, Microkernel.FLOAT16_WEIGHTS)
 
 
 class WeightOnly(_CompactWeights):
@@ -183,6 +194,31 @@ class WeightOnly(_CompactWeights):
             microkernel_rows=self.machine.float_rows[packed.vectors],
             streamed_bytes=4 * k * packed.columns,
         )
+
+
+def _takes_16_bit_weights(node: Node, fits: Callable[[Array], bool]) -> bool:
+    weights = node.operands[1]
+    value = weights.value
+    if value is None or not weights.is_float32 or value.shape[-1] % 2:
+        return False
+    return _is_fully_connected(node) and fact_about(value, fits)
+
+
+def _fits_float16(weights: Array) -> bool:
+    """Test a few filters at a time, which settles it at once for most models.
+
+    A finite float16 has 11 significant bits, and is a multiple of 2^-24.
+    """
+    step = max(2**16 // weights[0].size, 1)
+    for start in range(0, len(weights), step):
+        part = weights[start : start + step]
+        if np.bitwise_or.reduce(part.view(np.uint32), None) & 0x1FFF:
+            return False
+        if not np.abs(part).max() <= _LARGEST_FLOAT16:
+            return False
+        if not np.array_equal(units := part * 2**24, np.rint(units)):
+            return False
+    return True
 
 
 def _fits_bfloat16(weights: Array) -> bool:

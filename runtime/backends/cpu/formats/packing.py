@@ -198,14 +198,18 @@ def pack_words(words: Array, machine: Machine) -> Packed:
     return Packed(_panels(words, vectors, machine), len(words), vectors)
 
 
-def pack_winograd(weights: Array, side: int, machine: Machine, in_bfloat16: bool) -> Packed:
-    """Transform and pack floats of [columns, 3, 3, channels], for F(side x side, 3x3)."""
+def winograd_transform(side: int) -> Array:
+    """Return the matrix from a filter's nine taps to the positions of F(side x side, 3x3)."""
     points = np.array(_WINOGRAD_POINTS[side])
     divisors = (points[:, None] - points + np.eye(len(points))).prod(1)
     divisors[0] = 1  # the kernel's input transform has this row's sign
     transform = np.vstack([np.vander(points, 3, increasing=True) / divisors[:, None], [0, 0, 1]])
-    both_ways = np.kron(transform, transform).astype(np.float32)
-    columns, channels = len(weights), weights.shape[-1]
+    return np.kron(transform, transform).astype(np.float32)
+
+
+def pack_winograd(weights: Array, side: int, machine: Machine, in_bfloat16: bool) -> Packed:
+    """Transform and pack floats of [columns, 3, 3, channels]."""
+    both_ways, columns, channels = winograd_transform(side), len(weights), weights.shape[-1]
     if in_bfloat16:
         words = bfloat16_words(both_ways @ weights.reshape(columns, 9, channels), machine)
         return pack_floats(words.reshape(columns, -1), machine)

@@ -4,7 +4,7 @@
 //
 // A convolution, a depthwise one and a pointwise one can run as a chain, a band at a time, so that
 // the two large tensors between them never leave the cache.
-#include "gemm.h"
+#include "int16.h"
 
 namespace NNCLI_ISA {
 namespace {
@@ -76,9 +76,13 @@ void conv_band(const ConvArgs& args, const Context& context, int64_t image, Rang
       return multiply_float32(rows, args.weights, panels, args.epilogue, to);
     case Microkernel::BFLOAT16:
       return multiply_bfloat16(rows, args.weights, panels, args.epilogue, to, copies);
+    case Microkernel::INT16:
+      return NNCLI_BASE::multiply_as_int16(multiply_int16, rows, args.weights, layout, panels,
+                                           args.epilogue, to, scratch);
     case Microkernel::BFLOAT16_WEIGHTS:
-      return multiply_bfloat16_weights(rows, args.weights, layout, panels, args.epilogue, to,
-                                       unpacked);
+    case Microkernel::FLOAT16_WEIGHTS:
+      return multiply_16_bit_weights(rows, args.weights, layout, panels, args.epilogue, to,
+                                     unpacked);
     case Microkernel::WEIGHT_ONLY:
       return multiply_weight_only(rows, args.weights, layout, panels, args.epilogue, to, unpacked);
     case Microkernel::INT8:
@@ -165,7 +169,9 @@ void depthwise(const DepthwiseArgs& args, const Context& context, Tile tile) {
 // is an image of one column with a 1x1 window. An int32 output is addressed as a float one.
 NNCLI_KERNEL(gemm_float32, ConvArgs) { convolve<float, float>(args, context, tile); }
 NNCLI_KERNEL(gemm_bfloat16, ConvArgs) { convolve<float, float>(args, context, tile); }
+NNCLI_KERNEL(gemm_int16, ConvArgs) { convolve<float, float>(args, context, tile); }
 NNCLI_KERNEL(gemm_bfloat16_weights, ConvArgs) { convolve<float, float>(args, context, tile); }
+NNCLI_KERNEL(gemm_float16_weights, ConvArgs) { convolve<float, float>(args, context, tile); }
 NNCLI_KERNEL(gemm_weight_only, ConvArgs) { convolve<float, float>(args, context, tile); }
 NNCLI_KERNEL(gemm_int8, ConvArgs) { convolve<uint8_t, uint8_t>(args, context, tile); }
 NNCLI_KERNEL(gemm_dynamic_int8, ConvArgs) { convolve<uint8_t, float>(args, context, tile); }
@@ -174,7 +180,11 @@ NNCLI_KERNEL(gemm_int4, ConvArgs) { convolve<uint8_t, float>(args, context, tile
 
 NNCLI_KERNEL(implicit_gemm_float32, ConvArgs) { convolve<float, float>(args, context, tile); }
 NNCLI_KERNEL(implicit_gemm_bfloat16, ConvArgs) { convolve<float, float>(args, context, tile); }
+NNCLI_KERNEL(implicit_gemm_int16, ConvArgs) { convolve<float, float>(args, context, tile); }
 NNCLI_KERNEL(implicit_gemm_bfloat16_weights, ConvArgs) {
+  convolve<float, float>(args, context, tile);
+}
+NNCLI_KERNEL(implicit_gemm_float16_weights, ConvArgs) {
   convolve<float, float>(args, context, tile);
 }
 NNCLI_KERNEL(implicit_gemm_weight_only, ConvArgs) { convolve<float, float>(args, context, tile); }

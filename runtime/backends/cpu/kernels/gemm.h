@@ -47,8 +47,8 @@ void multiply_float32(const Rows&, const Panels&, Range panels, const Epilogue&,
 // panel.
 void multiply_weight_only(const Rows&, const Panels&, const PanelLayout&, Range panels,
                           const Epilogue&, const Destination&, float* unpacked);
-void multiply_bfloat16_weights(const Rows&, const Panels&, const PanelLayout&, Range panels,
-                               const Epilogue&, const Destination&, float* unpacked);
+void multiply_16_bit_weights(const Rows&, const Panels&, const PanelLayout&, Range panels,
+                             const Epilogue&, const Destination&, float* unpacked);
 
 // This is as multiply_float32, with both sides rounded to bfloat16.
 void multiply_bfloat16(const Rows&, const Panels&, Range panels, const Epilogue&,
@@ -58,8 +58,8 @@ void multiply_bfloat16(const Rows&, const Panels&, Range panels, const Epilogue&
 
 namespace NNCLI_ISA {
 
+using NNCLI_BASE::multiply_16_bit_weights;
 using NNCLI_BASE::multiply_bfloat16;
-using NNCLI_BASE::multiply_bfloat16_weights;
 using NNCLI_BASE::multiply_float32;
 using NNCLI_BASE::multiply_weight_only;
 

@@ -1,6 +1,6 @@
 // GEMMs of two computed tensors, and attention, which is two of them around a softmax. The right
 // side cannot be packed at load, so it is packed into scratch memory as it is needed.
-#include "gemm.h"
+#include "int16.h"
 #include "rows.h"
 
 namespace NNCLI_ISA {
@@ -101,6 +101,33 @@ NNCLI_KERNEL(matmul, MatMulArgs) {
   });
 }
 
+// One row of a meets each element of b once, so packing b would only read it twice. The tiles share
+// the columns.
+NNCLI_KERNEL(gemv, MatMulArgs) {
+  constexpr int64_t kRowsAtOnce = 8;  // The processor can prefetch this many streams.
+  const int64_t groups = divide_up(args.columns, kLanes);
+  const Range all = share(iterations(args.loops, args.loops.rank) * groups, tile);
+  for_bands(all, groups, args.band, [&](int64_t item, Range band) {
+    int64_t offsets[kMaxOperands];
+    locate(args.loops, args.loops.rank, item, offsets);
+    const int64_t first = band.begin * kLanes,
+                  count = lesser(band.end * kLanes, args.columns) - first;
+    const float* a = context.at<float>(args.a.data) + offsets[1];
+    const float* b = context.at<float>(args.b.data) + offsets[2] + first * args.b.column_stride;
+    float* sums = context.scratch_at<float>(0);
+    if (args.b.row_stride == 1) {
+      dot_rows(sums, a, b, count, args.b.column_stride, args.depth);
+    } else {
+      std::memset(sums, 0, count * sizeof(float));
+      const int64_t step = count > 8 * kLanes ? kRowsAtOnce : args.depth;
+      for (int64_t k = 0; k < args.depth; k += step)
+        add_rows(sums, a + k, b + k * args.b.row_stride, lesser(step, args.depth - k),
+                 args.b.row_stride, count);
+    }
+    std::memcpy(context.at<float>(args.y.data) + offsets[0] + first, sums, count * sizeof(float));
+  });
+}
+
 NNCLI_KERNEL(pack_weights, PackArgs) {
   const Weights& to = args.target;
   pack_all(context.at<float>(to.data), context.at<float>(args.source.data), args.source, to.depth,
@@ -108,7 +135,8 @@ NNCLI_KERNEL(pack_weights, PackArgs) {
 }
 
 // The scores of a band of queries stay in the cache, and are never stored as a tensor.
-static void attend(const AttentionArgs& args, const Context& context, Tile tile) {
+void attend_with(MultiplyInt16 multiply_int16, const AttentionArgs& args, const Context& context,
+                 Tile tile) {
   const Epilogue plain = plain_epilogue();
   const int64_t line = args.line;
   float* packed_keys = context.scratch_at<float>(args.scratch.keys);
@@ -128,13 +156,21 @@ static void attend(const AttentionArgs& args, const Context& context, Tile tile)
         pack_all(packed_keys, k, args.k, args.head_size, packs_keys * args.keys, args.key_vectors);
     const Panels values = pack_all(packed_values, v, args.v, args.keys,
                                    packs_values * args.value_size, args.value_vectors);
+    // A head whose keys or values cannot be quantized has that matmul in float32.
+    const bool int16_keys = args.rounds_keys && quantize_panels(keys, args.head_size);
+    const bool int16_values = args.rounds_values && quantize_panels(values, args.keys);
+    const auto multiply = [&](const Rows& rows, const Panels& panels, const Destination& to,
+                              const PanelLayout* int16) {
+      if (!int16) return multiply_float32(rows, panels, {0, panels.block}, plain, to);
+      multiply_as_int16(multiply_int16, rows, panels, *int16, {0, panels.block}, plain, to,
+                        context.scratch + args.scratch.copies);
+    };
     RowCursor cursors[kMaxScoreSteps];
     for (int64_t row = queries.begin; row < queries.end; row += args.band) {
       const int64_t count = lesser(args.band, queries.end - row);
       if (packs_keys)
-        multiply_float32(
-            plain_rows(start(args.q, 1, row), count, args.q.row_stride, args.head_size), keys,
-            {0, keys.block}, plain, {scores, line});
+        multiply(plain_rows(start(args.q, 1, row), count, args.q.row_stride, args.head_size), keys,
+                 {scores, line}, int16_keys ? &args.key_layout : nullptr);
       for (int64_t i = 0; i < count; ++i) {
         float* row_scores = scores + i * line;
         if (!packs_keys)
@@ -159,8 +195,8 @@ static void attend(const AttentionArgs& args, const Context& context, Tile tile)
                  args.value_size);
       }
       if (packs_values)
-        multiply_float32(plain_rows(scores, count, line, args.keys), values, {0, values.block},
-                         plain, {y, args.y.row_stride});
+        multiply(plain_rows(scores, count, line, args.keys), values, {y, args.y.row_stride},
+                 int16_values ? &args.value_layout : nullptr);
       for (int64_t i = 0; i < count; ++i)
         scale(y + i * args.y.row_stride, args.value_size, 1 / totals[i]);
     }
@@ -168,7 +204,7 @@ static void attend(const AttentionArgs& args, const Context& context, Tile tile)
 }
 
 // The two differ in their arguments, and in the name that `nncli profile` shows.
-NNCLI_KERNEL(attention, AttentionArgs) { attend(args, context, tile); }
-NNCLI_KERNEL(attention_gemv, AttentionArgs) { attend(args, context, tile); }
+NNCLI_KERNEL(attention, AttentionArgs) { attend_with(nullptr, args, context, tile); }
+NNCLI_KERNEL(attention_gemv, AttentionArgs) { attend_with(nullptr, args, context, tile); }
 
 }  // namespace NNCLI_ISA

@@ -23,6 +23,7 @@ struct MicrokernelJob {
   int64_t prefetch_step;
   const ExcessProducts* extra;  // as in Panels, or null
   int64_t copy_run_bytes;       // as in RowCopies
+  const float* row_scales;      // as in Int16Rows
   // These three are as in PanelLayout.
   int64_t block_size;
   bool has_offsets, has_bfloat16_scales;

@@ -1,5 +1,6 @@
 // Winograd's F(2x2, 3x3) and F(4x4, 3x3). The larger one interpolates at 0, ±√2, ±1/√2 and
 // infinity, which keeps its error near that of a direct sum.
+#include "int16.h"
 #include "plain_conv.h"
 #include "winograd.h"
 
@@ -130,7 +131,9 @@ struct Winograd {
                               offset / pixel + i / width * g.out_width + i % width, c);
   }
 
-  static void run(const WinogradArgs& args, const Context& context, Tile tile) {
+  // With `multiply_int16`, each plane is quantized in place when its batch meets the first panel.
+  static void run(const WinogradArgs& args, const Context& context, Tile tile,
+                  MultiplyInt16 multiply_int16 = nullptr) {
     const Geometry& g = args.geometry;
     const WinogradScratch& scratch = args.scratch;
     const int64_t row_stride = scratch.row_bytes / sizeof(float),
@@ -142,7 +145,9 @@ struct Winograd {
     const RowCopies copies{context.scratch + args.copies, args.copy_run_bytes};
     const int64_t words = args.position_rows;
     const Epilogue plain = plain_epilogue();
+    bool is_quantized = false;
     const auto read_patch = [&](Patch patch, int64_t i, bool inside) {
+      is_quantized = false;
       (inside ? read<false> : read<true>)(g, context.at<float>(args.x), patch,
                                           inputs + i * row_stride, in_plane);
     };
@@ -155,11 +160,19 @@ struct Winograd {
         const Panels one_panel{weights, vectors * kLanes, vectors, 1};
         const Destination to{outputs + position * out_plane, width};
         weights += words * vectors * kLanes;
-        if (copies.run_bytes)
+        if (multiply_int16) {
+          float* scales = context.scratch_at<float>(args.copies) + position * args.batch;
+          const Int16Rows rounded{reinterpret_cast<char*>(inputs + position * in_plane),
+                                  scratch.row_bytes, scales};
+          if (!is_quantized) quantize_rows(rows, {0, count}, rounded);
+          multiply_int16(rounded, count, g.channels, one_panel, words, {0, 1}, plain, to, weights);
+        } else if (copies.run_bytes) {
           multiply_bfloat16(rows, one_panel, {0, 1}, plain, to, copies, weights);
-        else
+        } else {
           multiply_float32(rows, one_panel, {0, 1}, plain, to, weights);
+        }
       }
+      is_quantized = true;
     };
     for_patches<Side>(args, tile, read_patch, multiply, [&](Patch patch, int64_t i, Range columns) {
       write(args, context, patch, outputs + i * width, out_plane, columns);
@@ -168,6 +181,11 @@ struct Winograd {
 };
 
 }  // namespace
+
+void winograd_with(MultiplyInt16 multiply, int side, const WinogradArgs& args,
+                   const Context& context, Tile tile) {
+  (side == 2 ? Winograd<2>::run : Winograd<4>::run)(args, context, tile, multiply);
+}
 
 NNCLI_KERNEL(winograd_2x2_float32, WinogradArgs) { Winograd<2>::run(args, context, tile); }
 NNCLI_KERNEL(winograd_2x2_bfloat16, WinogradArgs) { Winograd<2>::run(args, context, tile); }

@@ -19,7 +19,7 @@ sizes and the instruction set, and never on a timing or the number of threads.
 
 from collections.abc import Callable
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....network import Node, layers
 from ....network.layers.fused import FusedProduct
@@ -29,13 +29,16 @@ from ..formats import (
     Bfloat16,
     Bfloat16Weights,
     DynamicInt8,
+    Float16Weights,
     Float32,
     FloatFormat,
     Format,
     Int4,
     Int8,
     Int8ToInt32,
+    Int16,
     WeightOnly,
+    int16,
 )
 from ..formats.filters import has_constant_weights, is_depthwise, is_packed
 from .base import Workload, workload
@@ -43,7 +46,16 @@ from .candidates import NEVER, Candidate, always, cheapest
 from .integer_products import can_narrow
 from .products import Convolution, divide_up
 
-# Formats. The subject is the node, and a cost is the bits of a weight.
+# Formats. The subject is a `_Layer`, and a cost is the bits of a weight.
+
+
+class _Layer(NamedTuple):
+    node: Node
+    machine: Machine
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        return self.node.operands[1].static_shape
 
 
 def _has_integer_output(node: Node) -> bool:
@@ -51,51 +63,65 @@ def _has_integer_output(node: Node) -> bool:
     return bool(node.operands[0].quantization) and (Int8.takes(node) or Int8ToInt32.takes(node))
 
 
-def _float_format(format: type[Format], cost: float | Callable[[Node], float]) -> Candidate:
-    def applies(node: Node) -> bool:
-        return format.takes(node) and not _has_integer_output(node)
+def _integer_format(format: type[Format], bits: int) -> Candidate:
+    return Candidate(format.name, lambda layer: format.takes(layer.node), bits, format)
+
+
+def _float_format(
+    format: type[Format],
+    cost: float | Callable[[_Layer], float],
+    is_allowed: Callable[[_Layer], bool] = always,
+) -> Candidate:
+    def applies(layer: _Layer) -> bool:
+        node = layer.node
+        return is_allowed(layer) and format.takes(node) and not _has_integer_output(node)
 
     return Candidate(format.name, applies, cost, format)
 
 
-def _weight_shape(node: Node) -> tuple[int, ...]:
-    weights = node.operands[1].value
-    assert weights is not None
-    return weights.shape
-
-
-def _if_large(bits: int) -> Callable[[Node], float]:
+def _if_large(bits: int) -> Callable[[_Layer], float]:
     """Count only for weights that outgrow the cache as float32, which is quicker to multiply."""
-    return lambda node: bits if prod(_weight_shape(node)) >= 2**17 else NEVER
+    return lambda layer: bits if prod(layer.weight_shape) >= 2**17 else NEVER
 
 
-def _bfloat16_cost(node: Node) -> float:
+def _bfloat16_cost(layer: _Layer) -> float:
     """Rule out a narrow or short GEMM, where rounding the input costs more than it saves."""
-    columns, *window = _weight_shape(node)
+    columns, *window = layer.weight_shape
     return 16 if columns > 16 and prod(window) >= 16 else NEVER
+
+
+def _int16_cost(layer: _Layer) -> float:
+    """Do likewise. Otherwise it comes before 16-bit weights, whose arithmetic is slower."""
+    return 15 if layer.machine.uses_int16 and int16.speedup_of(*layer) > int16.WORTHWHILE else NEVER
+
+
+def _may_use_int16(layer: _Layer) -> bool:
+    return layer.machine.uses_int16 and layer.node.output not in layer.machine.sensitive_tensors
 
 
 FORMATS = (
     # The input, the weights and the output are all quantized to 8 bits.
-    Candidate("int8", Int8.takes, 8, Int8),
+    _integer_format(Int8, 8),
     # The same, but the output is the int32 accumulators. Only `narrowed` makes such nodes.
-    Candidate("int8_to_int32", Int8ToInt32.takes, 8, Int8ToInt32),
+    _integer_format(Int8ToInt32, 8),
     # The model has each run quantize a float input, and the weights fit 4 bits, or else 8.
-    Candidate("int4", Int4.takes, 4, Int4),
-    Candidate("dynamic_int8", DynamicInt8.takes, 8, DynamicInt8),
+    _integer_format(Int4, 4),
+    _integer_format(DynamicInt8, 8),
     # A fully connected layer has quantized weights, and its input stays float.
     _float_format(WeightOnly, _if_large(8)),
     # The user asked for that precision, the processor has it, and the layer has one group.
-    _float_format(Bfloat16, _bfloat16_cost),
-    # A fully connected layer has float32 weights that bfloat16 holds exactly.
+    _float_format(Bfloat16, _bfloat16_cost, lambda layer: layer.machine.uses_bfloats),
+    # The same holds, and no floor, root or the like depends on the output's last bits.
+    _float_format(Int16, _int16_cost, _may_use_int16),
+    # A fully connected layer has float32 weights that bfloat16 holds exactly, or else float16.
     _float_format(Bfloat16Weights, _if_large(16)),
+    _float_format(Float16Weights, _if_large(16)),
     _float_format(Float32, 32),
 )
 
 
 def format_for(node: Node, machine: Machine) -> type[Format]:
-    without = "" if machine.uses_bfloats else Bfloat16.name
-    return cheapest(FORMATS, node, machine, without).load()
+    return cheapest(FORMATS, _Layer(node, machine), machine).load()
 
 
 # Algorithms. The subject is a `Convolution`, and a cost is a time relative to `implicit_gemm`.
@@ -130,12 +156,16 @@ def _winograd_2d_cost(conv: Convolution, side: int) -> float:
         too_large = side == 4 and conv.filters * conv.channels > 256 * 128
         return NEVER if too_large else positions / (9 * side**2)
     # These are cycles for one channel and one filter. A core does 32 multiply-adds in a cycle, and
-    # a weight takes 0.4 to come from memory. bfloat16 halves both, but F(4x4) stays in float32.
+    # a weight takes 0.4 to come from memory. 16 bits lower both, where they can be used.
     height, width = conv.output_sizes
-    speed = 2 if isinstance(conv.format, Bfloat16) else 1
-    implicit_gemm = 9 * max(height * width / 32, 0.4) / speed
+    direct_speed, gemm_speed = 1.0, 1.0
+    if isinstance(conv.format, Bfloat16):
+        direct_speed, gemm_speed = 2, 2 if side == 2 else 1
+    elif isinstance(conv.format, Int16):
+        direct_speed, gemm_speed = int16.speedup_of(conv.node, conv.machine), conv.winograd_speedup
+    implicit_gemm = 9 * max(height * width / 32, 0.4) / direct_speed
     patches = divide_up(height, side) * divide_up(width, side)
-    gemms = positions * max(patches / 32, 0.4) / (speed if side == 2 else 1)
+    gemms = positions * max(patches / 32, 0.4) / gemm_speed
     transforms = patches * positions * 0.25 * (1 / conv.channels + 1 / conv.filters)
     return (gemms + transforms) / implicit_gemm
 
@@ -155,13 +185,16 @@ def _winograd_int8_cost(conv: Convolution) -> float:
 
 def _takes_winograd_1d(conv: Convolution) -> bool:
     is_line = min(conv.kernel) == 1 and max(conv.kernel) >= 3
-    is_float32 = isinstance(conv.format, Float32) and _may_reorder_floats(conv)
+    # It stays in float32 with the int16 precision, since it saves as much as that would.
+    is_float32 = isinstance(conv.format, Float32 | Int16) and _may_reorder_floats(conv)
     return is_line and conv.strides == (1, 1) and conv.groups == 1 and is_float32
 
 
 def _winograd_1d_cost(conv: Convolution) -> float:
     is_short = conv.output_sizes is not None and prod(conv.output_sizes) <= FEWEST_1D_OUTPUTS
-    return NEVER if is_short or min(conv.filters, conv.channels) < 16 else 0.5
+    # The transformed weights and the stored ones together take 3.7 times the memory.
+    is_heavy = conv.filters * conv.channels * max(conv.kernel) > 2**20
+    return NEVER if is_short or is_heavy or min(conv.filters, conv.channels) < 16 else 0.5
 
 
 ALGORITHMS = (

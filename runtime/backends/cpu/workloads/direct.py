@@ -68,6 +68,7 @@ class _MatrixSizes(NamedTuple):
     panel_count: int
     block: int
     input_bytes: int
+    rounds_rows: bool  # Each tile then rounds all the rows that it reads.
 
 
 class PackedGemm:
@@ -83,7 +84,12 @@ class PackedGemm:
         block = max((L2_BYTES // 2 if is_large else L1_BYTES) * panel_count // streamed, 1)
         self.panels = matrix.panels.replace(block=block)
         self._sizes = _MatrixSizes(
-            matrix.microkernel_rows, streamed, panel_count, block, format.input_bytes
+            matrix.microkernel_rows,
+            streamed,
+            panel_count,
+            block,
+            format.input_bytes,
+            bool(matrix.layout.copy_rows),
         )
 
     def cycles(self, geometry: Geometry) -> float:
@@ -198,7 +204,7 @@ def _divide(
     if not is_fed and matrix.streamed_bytes > 2 * rows * g.out_width * pixel_bytes:
         # Each thread streams its own share of the weights, which outweigh the input.
         parts = tiling.tiles(work, matrix.panel_count)
-        parts = min(parts, threads) if is_copied else parts
+        parts = min(parts, threads) if is_copied or matrix.rounds_rows else parts
         tiles = parts * max(min(threads // parts, tiles), 1) if parts > 1 else tiles
     line = g.input_width() * pixel_bytes
     band, work = _band(matrix, g, line * g.stride_y, is_copied), work / parts

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from math import prod
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
+
 from ....network import FLOAT32, INT32, INT64, DType, Node, layers
 from ....network.layers import fused
 from ....network.layers.fused import ScoreOp, ScoreStep
@@ -19,6 +21,8 @@ from ..arguments.scratch import ScratchLayout
 from ..arguments.storage import product_refusal
 from ..arguments.structs import MAX_SCORE_STEPS, Activation, Loops, Struct
 from ..executor import Machine
+from ..formats import int16
+from ..formats.base import Microkernel, PanelLayout
 from ..formats.packing import panel_vectors, round_up
 from ..planning.planner import Planner
 from .base import Workload, workload
@@ -47,10 +51,10 @@ class MatMulArgs(Struct):
     rows: int
     depth: int  # K
     columns: int
-    vectors: int
-    panels: int  # to pack at once
-    band: int
-    element_bytes: int
+    band: int  # The rows to take at once, or for `gemv` the vectors of columns.
+    vectors: int = 0
+    panels: int = 0  # to pack at once
+    element_bytes: int = 0
 
 
 class ScoreArgs(Struct):
@@ -72,6 +76,7 @@ class AttentionScratch(Struct):
     values: int
     scores: int
     totals: int  # what each row of scores has yet to be divided by
+    copies: int = 0  # a band's queries or scores, as int16
 
 
 class AttentionArgs(Struct):
@@ -95,6 +100,11 @@ class AttentionArgs(Struct):
     band: int  # queries to take at once
     line: int  # the floats that a row of scores takes
     scratch: AttentionScratch
+    # These say which of the two matmuls are in int16, and how their rows are then copied.
+    rounds_keys: bool = False
+    rounds_values: bool = False
+    key_layout: PanelLayout | None = None
+    value_layout: PanelLayout | None = None
 
 
 def matrix_of(view: View) -> Matrix:
@@ -128,11 +138,46 @@ def accumulator_dtype(dtype: DType) -> DType:
     return dtype if dtype.kind == "f" else INT64 if dtype.itemsize > 4 else INT32
 
 
+# Each plan chooses from this table. The subject is the output's view.
+MATMUL = (
+    # The right side is packed into panels, a few at a time, for the GEMM microkernel.
+    Candidate("matmul", always, 2),
+    # With one row or one column, nothing is read twice, so both sides are read in place.
+    Candidate("gemv", lambda y: y.dtype == FLOAT32 and 1 in y.shape[-2:], 1),
+)
+
+
+def _swap_last(view: View) -> View:
+    rank = len(view.shape)
+    return view.transposed((*range(rank - 2), rank - 1, rank - 2))
+
+
+def _add_gemv(plan: Planner, y: View, a: View, b: View) -> None:
+    """Multiply one row by a matrix, for each item of the batch. y's row is contiguous."""
+    a, b, lanes = with_contiguous_rows(plan, a), _right(plan, b), plan.machine.lanes
+    (k, columns), band = b.shape[-2:], L1_BYTES // (8 * lanes)
+    args = MatMulArgs(
+        y=matrix_of(y),
+        a=matrix_of(a),
+        b=matrix_of(b),
+        loops=_batch_loops(y, a, b),
+        rows=1,
+        depth=k,
+        columns=columns,
+        band=band,
+    )
+    tiles = plan.tiles(y.size * k / 6, prod(y.shape[:-2]) * divide_up(columns, 4 * lanes))
+    plan.step("gemv", args, tiles, scratch=4 * band * lanes)
+
+
 def add_matmul(plan: Planner, a: View, b: View) -> View:
     """Multiply matrices that have an accumulator's dtype, and whose batch axes broadcast."""
     batch: Any = broadcast(a.shape[:-2], b.shape[:-2])
     (rows, k), columns, machine = a.shape[-2:], b.shape[-1], plan.machine
     y, is_float = plan.new((*batch, rows, columns), a.dtype), a.dtype == FLOAT32
+    if cheapest(MATMUL, y, machine).name == "gemv":
+        _add_gemv(plan, *((y, a, b) if rows == 1 else map(_swap_last, (y, b, a))))
+        return y
     a, b = with_contiguous_rows(plan, a), (_right if is_float else with_contiguous_rows)(plan, b)
     vectors = panel_width(columns, machine)
     panel_bytes = 4 * k * vectors * machine.lanes
@@ -266,6 +311,13 @@ class AttentionWorkload(Workload[fused.Attention]):
             line=line,
             scratch=layout,
         )
+        if (
+            self.machine.uses_int16
+            and self.y not in self.machine.sensitive_tensors
+            and is_gemv is not True
+        ):
+            kernel = "attention_int16"
+            _round_to_int16(args, scratch, self.machine)
         cycles = prod(heads) * queries * keys * ((head_size + value_size) / 24 + 0.5)
         tiles = plan.tiles(cycles, prod(heads) * divide_up(queries, 32))
         plan.step(kernel, args, tiles, scratch.size)
@@ -277,6 +329,30 @@ class AttentionWorkload(Workload[fused.Attention]):
         matrix, heads = view.shape[-2:], plan.shape(self.first.output)[:-2]
         view = view.broadcast(plan.shape(product.output)[:-2] + matrix)
         return plan.reshape(view, heads + matrix)
+
+
+def _round_to_int16(args: AttentionArgs, scratch: ScratchLayout, machine: Machine) -> None:
+    """Have the kernel multiply in int16, wherever that pays."""
+    queries, keys = args.queries, args.keys
+    args.rounds_keys = _pays_in_int16(machine, args.packs_keys, queries, keys, args.head_size)
+    args.rounds_values = _pays_in_int16(machine, args.packs_values, queries, args.value_size, keys)
+    # The int16 microkernel has fewer widths, and the float32 one serves any of them.
+    args.key_vectors = _panel_vectors(args.keys, machine.lanes, machine.byte_rows)
+    args.value_vectors = _panel_vectors(args.value_size, machine.lanes, machine.byte_rows)
+    layouts, size = [], 0
+    for k in (args.head_size, args.keys):
+        fields, copy_bytes = int16.row_copies(k, args.band, machine)
+        layouts.append(PanelLayout(microkernel=Microkernel.INT16, panel_rows=k, **fields))
+        size = maximum(size, copy_bytes)
+    args.key_layout, args.value_layout = layouts
+    args.scratch.copies = scratch.add(size, np.uint8)
+
+
+@recorded
+def _pays_in_int16(machine: Machine, is_packed: bool, rows: int, columns: int, k: int) -> bool:
+    """Return whether enough rows share the right side to repay rounding it in each run."""
+    is_possible = is_packed and rows >= 48 and 16 <= k <= int16.MAX_K
+    return is_possible and int16.speedup(machine, columns, k, k) > int16.WORTHWHILE
 
 
 @recorded

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from ....network import is_static, layers
 from ...views import Sizes, View
 from ..arguments.structs import Geometry
-from ..formats import Format
+from ..formats import Format, Int16, int16
 from ..formats.filters import Filters
 from ..planning.planner import Planner
 
@@ -48,6 +48,15 @@ class Convolution:
     def has_explicit_padding(self) -> bool:
         """Return whether the layer states a padding. One that keeps the size is not counted."""
         return isinstance(self.window.padding, tuple) and any(map(any, self.window.padding))
+
+    @property
+    def winograd_speedup(self) -> float:
+        """Return what int16 gains in Winograd's GEMMs, whose K is the channels, or 1 if nothing."""
+        if not isinstance(self.format, Int16):
+            return 1
+        speedup = int16.speedup(self.machine, self.filters, self.channels, self.channels)
+        # Rounding costs more there, since the kernel does only a few rows at a time.
+        return speedup if speedup > 1.15 else 1
 
     def planar(self, values: Sequence[int], filler: int, first: int = 0) -> Sizes:
         """Insert `filler` for the new axis, if there is one. The spatial axes start at `first`."""

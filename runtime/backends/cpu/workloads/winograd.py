@@ -13,7 +13,7 @@ from ....network.tape import recorded
 from ...views import View
 from ..arguments.scratch import ScratchLayout
 from ..arguments.structs import Epilogue, Geometry, Panels, Struct
-from ..formats import Bfloat16, Int8, packing
+from ..formats import Bfloat16, Int8, Int16, int16, packing
 from ..formats.base import row_copy_bytes
 from ..formats.packing import CACHE_LINE
 from ..planning.planner import Planner
@@ -62,6 +62,7 @@ class WinogradArgs(Struct):
     scratch: WinogradScratch | None = None
     plain: PlainConv | None = None  # for a float patch that holds a NaN or an infinity
     # bfloat16 rounds the microkernel's rows into scratch memory, at this offset and of this size.
+    # int16 keeps the scales of all its rows at that offset.
     copies: int = 0
     copy_run_bytes: int = 0
     input_zero_point: int = 0  # for int8
@@ -91,9 +92,14 @@ class _Winograd(Algorithm):
         args.epilogue, scratch = args.epilogue.adding(residual), ScratchLayout()
         inputs, outputs = (batch, self._input_row_bytes), (batch, self._output_row_bytes)
         args.scratch = reserve_planes(scratch, self._positions, inputs, outputs)
-        copy_bytes = row_copy_bytes(self._microkernel_rows, args.copy_run_bytes, plan.machine)
-        args.copies = scratch.add(copy_bytes, np.uint8)
+        args.copies = scratch.add(self._copy_bytes(batch), np.uint8)
         plan.step(self._kernel, args, tiles, scratch.size)
+
+    def _copy_bytes(self, batch: int) -> int:
+        machine = self.conv.machine
+        if self._kernel.endswith(Int16.name):
+            return 4 * (self._positions * batch + machine.lanes)
+        return row_copy_bytes(self._microkernel_rows, self._args.copy_run_bytes, machine)
 
     def _tiles(self, plan: Planner, g: Geometry) -> tuple[int, int, int]:
         weights, lanes, rows = self._args.weights, plan.machine.lanes, self._microkernel_rows
@@ -143,9 +149,14 @@ class _FloatWinograd(_Winograd):
         # A side of 4 would multiply the error of bfloat16 too much, so it stays in float32.
         if isinstance(format, Bfloat16) and side == 2:
             copy_run_bytes = format.copy_run_bytes(conv.channels)
+        dtype = format.name if copy_run_bytes or conv.winograd_speedup > 1 else "float32"
 
         def pack() -> Panels:
             weights, in_bfloat16 = format.filters().weights, bool(copy_run_bytes)
+            if dtype == "int16":
+                taps = weights.reshape(conv.filters, 9, conv.channels)
+                transformed = packing.winograd_transform(side) @ taps
+                return format.panels(int16.pack_int16(transformed, conv.machine))
             return format.panels(packing.pack_winograd(weights, side, conv.machine, in_bfloat16))
 
         args = WinogradArgs(
@@ -154,8 +165,8 @@ class _FloatWinograd(_Winograd):
             plain=PlainConv.of(format, (3, 3)),
             copy_run_bytes=copy_run_bytes,
         )
-        kernel = f"winograd_{side}x{side}_{'bfloat16' if copy_run_bytes else 'float32'}"
-        super().__init__(conv, kernel, args, conv.machine.float_rows)
+        rows = conv.machine.byte_rows if dtype == "int16" else conv.machine.float_rows
+        super().__init__(conv, f"winograd_{side}x{side}_{dtype}", args, rows)
 
 
 class Winograd2x2(_FloatWinograd):
