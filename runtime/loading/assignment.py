@@ -4,7 +4,8 @@ The nodes are taken in running order, and the first of these rules that fits a n
 
 1. An If or a Loop is inlined in a segment of the first backend, as jumps between its steps, if that
    backend can do so and each subgraph fits one segment. Any other control flow, and every layer
-   with state, is run by the engine in Python, between two segments.
+   with state, is run by the engine in Python, between two segments. variables.py has already moved
+   the layers with state to the graph's ends, where it could.
 2. Shape arithmetic is a pure node whose operands the plan knows. It stays with the current backend
    where that is possible, so that it does not cut the segment. A backend that plans folds it, which
    means that it is evaluated for each new set of input shapes, and not in each run.
@@ -122,10 +123,10 @@ class _Assigner:
             bodies.append(body)
             needed += [known[tensor] for tensor in body.key_inputs]
         # A known condition leaves one branch to plan, and a trip count sizes the scan outputs.
-        if first := node.inputs[0]:
-            is_if = isinstance(layer, layers.If)
-            if self._is_known(first) if is_if else _has_scan_outputs(node):
-                needed.append(first)
+        first = node.inputs[0]
+        is_known_branch = isinstance(layer, layers.If) and first and self._is_known(first)
+        if first and (is_known_branch or _has_scan_outputs(node)):
+            needed.append(first)
         self._append(self._backends[0], node, needed)
         self._segment.bodies[node] = bodies
         if _has_data_dependent_shape(node):
@@ -156,7 +157,12 @@ class _Assigner:
         return can_fold(node) and (reads_only_a_shape(node) or all(known))
 
     def _is_known(self, tensor: Tensor) -> bool:
-        """Return whether the current segment's plan can know the tensor's value."""
+        """Return whether the current segment's plan can know the tensor's value.
+
+        It knows constants and what it folds. Of the tensors that come from outside, it may know the
+        small integers that derive from shapes, or from inputs that decide a shape. It never knows
+        what depends on the data, unless a node's shape forces `_append` to make that a key input.
+        """
         if tensor.value is not None or tensor in self._folded:
             return True
         return tensor not in self._computed and tensor in self._plan_time.possible_keys
@@ -255,8 +261,10 @@ def _can_be_jumps(node: Node, layer: layers.If | layers.Loop) -> bool:
     trip_count, condition, *values = node.inputs
     if condition and not (_is_boolean(condition) and _is_boolean(layer.body.outputs[0])):
         return False
-    # Scan outputs get their memory in advance, which takes an integer trip count.
-    if trip_count.dtype.kind != "i" if trip_count else layer.has_scan_outputs:
+    if trip_count is not None and trip_count.dtype.kind != "i":
+        return False
+    # Scan outputs get their memory in advance, which takes a trip count.
+    if trip_count is None and layer.has_scan_outputs:
         return False
     # A carried value that enters with a static shape and loses it in the body is growing.
     return all(

@@ -46,7 +46,8 @@ from .candidates import NEVER, Candidate, always, cheapest
 from .integer_products import can_narrow
 from .products import Convolution, divide_up
 
-# Formats. The subject is a `_Layer`, and a cost is the bits of a weight.
+# Formats. The subject is a `_Layer`, and a cost is about the bits of a weight. Of equal costs, the
+# first in the table wins.
 
 
 class _Layer(NamedTuple):
@@ -91,7 +92,7 @@ def _bfloat16_cost(layer: _Layer) -> float:
 
 
 def _int16_cost(layer: _Layer) -> float:
-    """Do likewise. Otherwise it comes before 16-bit weights, whose arithmetic is slower."""
+    """Rule out a GEMM that would gain little. The 15 puts it before the float 16-bit weights."""
     return 15 if layer.machine.uses_int16 and int16.speedup_of(*layer) > int16.WORTHWHILE else NEVER
 
 
@@ -109,9 +110,10 @@ FORMATS = (
     _integer_format(DynamicInt8, 8),
     # A fully connected layer has quantized weights, and its input stays float.
     _float_format(WeightOnly, _if_large(8)),
-    # The user asked for that precision, the processor has it, and the layer has one group.
+    # These two are never the default. The user asked for that precision, the processor has it, and
+    # the layer has one group.
     _float_format(Bfloat16, _bfloat16_cost, lambda layer: layer.machine.uses_bfloats),
-    # The same holds, and no floor, root or the like depends on the output's last bits.
+    # int16 also needs that no floor, root or the like depends on the output's last bits.
     _float_format(Int16, _int16_cost, _may_use_int16),
     # A fully connected layer has float32 weights that bfloat16 holds exactly, or else float16.
     _float_format(Bfloat16Weights, _if_large(16)),
@@ -125,6 +127,7 @@ def format_for(node: Node, machine: Machine) -> type[Format]:
 
 
 # Algorithms. The subject is a `Convolution`, and a cost is a time relative to `implicit_gemm`.
+# A 1-D convolution is seen as a 2-D one whose other axis has size 1.
 
 # With no more outputs than this, the larger weights of 1-D Winograd cost more than they save.
 FEWEST_1D_OUTPUTS = 48
@@ -156,16 +159,20 @@ def _winograd_2d_cost(conv: Convolution, side: int) -> float:
         too_large = side == 4 and conv.filters * conv.channels > 256 * 128
         return NEVER if too_large else positions / (9 * side**2)
     # These are cycles for one channel and one filter. A core does 32 multiply-adds in a cycle, and
-    # a weight takes 0.4 to come from memory. 16 bits lower both, where they can be used.
+    # a weight takes 0.4 cycles to come from memory. 16 bits lower both, where they can be used.
+    # Transforming one position of a patch takes 0.25 cycles for each channel and for each filter.
     height, width = conv.output_sizes
-    direct_speed, gemm_speed = 1.0, 1.0
+    direct_speed, winograd_speed = 1.0, 1.0
     if isinstance(conv.format, Bfloat16):
-        direct_speed, gemm_speed = 2, 2 if side == 2 else 1
+        direct_speed, winograd_speed = 2, 2 if side == 2 else 1
     elif isinstance(conv.format, Int16):
-        direct_speed, gemm_speed = int16.speedup_of(conv.node, conv.machine), conv.winograd_speedup
+        direct_speed, winograd_speed = (
+            int16.speedup_of(conv.node, conv.machine),
+            conv.winograd_speedup,
+        )
     implicit_gemm = 9 * max(height * width / 32, 0.4) / direct_speed
     patches = divide_up(height, side) * divide_up(width, side)
-    gemms = positions * max(patches / 32, 0.4) / gemm_speed
+    gemms = positions * max(patches / 32, 0.4) / winograd_speed
     transforms = patches * positions * 0.25 * (1 / conv.channels + 1 / conv.filters)
     return (gemms + transforms) / implicit_gemm
 
