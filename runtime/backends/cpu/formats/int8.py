@@ -52,6 +52,23 @@ def signed_zero_points(weights: Tensor) -> Array:
     return weights.quantization.zero_point.ravel() - 128 * (weights.dtype == np.uint8)
 
 
+def _by_columns(weights: Array) -> Array:
+    """Order the taps of [channels, 3, 3] or [channels, 5, 5] for a kernel that stages nothing."""
+    columns = weights.transpose(0, 2, 1)
+    if weights.shape[1] == 3:
+        return columns
+    taps = np.hstack([columns[..., :4].reshape(len(weights), -1), weights[:, 4, ::-1]])
+    return taps.reshape(weights.shape)
+
+
+def _in_five_pairs(weights: Array) -> Array:
+    """Make [channels, 3, 3] into the quads that `slide_3x3` in depthwise_int8.cpp describes."""
+    quads = np.zeros((len(weights), 3, 4), weights.dtype)
+    quads[..., :3] = weights
+    quads[:, 1, 3], quads[:, 0, 1] = weights[:, 0, 1], 0
+    return quads
+
+
 class _Int8Weights(Format):
     input_bytes, macs_a_lane = 1, 6
 
@@ -171,14 +188,34 @@ class Int8(_Int8Weights):
             scales=self.by_column(scales, columns),
         )
 
+    def _reads_in_place(self) -> bool:
+        """Return whether the depthwise kernel takes a pixel at a time, and stages nothing."""
+        assert isinstance(self.node.layer, layers.Conv)
+        window, kernel = self.node.layer.window, self.weights.shape[1:-1]
+        channels, size = self.weights.static_size(0), 4 * self.machine.lanes
+        if kernel not in ((3, 3), (5, 5)) or window.dilations[1] > 1 or window.strides[1] > 2:
+            return False
+        # Staging costs least for a 3x3 window at stride 1, and there beats a large overlap.
+        stages_well = kernel == (3, 3) and window.strides[1] == 1
+        overlaps_much = packing.round_up(channels, size) > 1.4 * channels
+        return channels >= size and not (stages_well and overlaps_much)
+
     def pack_depthwise(self, filters: Filters) -> DepthwiseArgs:
         machine, store = self.machine, self.store
         filters = filters.centred() if packing.folds_zero_points(machine) else filters
         weights, offset = filters.weights[..., 0], -filters.zero_points[0]
-        header = self._by_channel(filters.channels, filters.sums())
+        header, kernel = self._by_channel(filters.channels, filters.sums()), weights.shape[1:]
+        if self._reads_in_place():
+            channels, size = len(weights), 4 * machine.lanes
+            starts = np.minimum(np.arange(0, channels, size), channels - size)
+            order = np.add.outer(starts, np.arange(size)).ravel()
+            weights = _by_columns(weights[order])
+            header = header[0][order], header[1][order], header[2][order]
+        if kernel == (3, 3) and machine.wide_weights:
+            weights = _in_five_pairs(weights)
         data, period = packing.pack_depthwise_int8(weights, header, machine)
-        offsets = packing.pack_depthwise_offsets(offset, weights.shape[1:], machine)
-        quads, tap_row_stride = packing.depthwise_quads(*weights.shape[1:])
+        offsets = packing.pack_depthwise_offsets(offset, kernel, machine)
+        quads, tap_row_stride = packing.depthwise_quads(*kernel)
         return DepthwiseArgs(
             weights=store.pack(data),
             epilogue=self._requantization(),
@@ -191,6 +228,9 @@ class Int8(_Int8Weights):
         )
 
     def depthwise_staging(self, g: Geometry, band: int) -> tuple[DepthwiseStaging, int]:
+        if self._reads_in_place():  # only a row of padding is made
+            unstaged = DepthwiseStaging(taps=0, rows=0, row_bytes=0, phase_width=0, phase_bytes=0)
+            return unstaged, g.width * g.channels
         phase_width = g.out_width + (g.kernel_width - 1) * g.dilation_x // g.stride_x
         phase_bytes, scratch = phase_width * g.channels, ScratchLayout()
         # An odd count of lines spreads the rows over the cache's sets.
