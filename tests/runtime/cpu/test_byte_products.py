@@ -68,3 +68,56 @@ def test_a_bias_that_fills_32_bits_keeps_its_layer_on_bytes(kernel, groups, on_c
     assert "dequantize" not in kernels_of(graph, [x], create("cpu", Options(1)))
     for label, (got,) in on_cpu(graph, [x]):
         assert (got == np.resize([178, 78, 131], 12)).all(), label
+
+
+def assert_exact(layer, shape, weight_shape, zero, on_cpu):
+    """Compare with the reference on random bytes, under scales that float32 applies exactly."""
+    rng = np.random.default_rng(0)
+    x, weights = (rng.integers(0, 256, size, np.uint8) for size in (shape, weight_shape))
+    scales = 2.0 ** -rng.integers(9, 12, len(weights))
+    bias = -128 * (weights.reshape(len(weights), -1).astype(int) - zero).sum(1)
+    maker = Maker(0, "uint8")
+    operands = (
+        maker.given(x, Quantization.of(1, 5)),
+        constant(weights, None, Quantization.of(scales, zero, 0)),
+        constant(bias, np.int32),
+    )
+    encoding = Encoding(np.dtype(np.uint8), Quantization.of(1, 128))
+    graph = maker.net.finish([maker.net.add(layer, *operands, encoding=encoding)])
+    (wanted,) = run(graph, [x])
+    assert np.ptp(wanted) > 20
+    for label, (got,) in on_cpu(graph, [x]):
+        np.testing.assert_array_equal(got, wanted, str(label))
+
+
+@pytest.mark.parametrize("zero", [128, 119])
+@pytest.mark.parametrize("kernel", [3, 5])
+@pytest.mark.parametrize("channels", [3, 12, 16, 30, 72, 100])
+@pytest.mark.parametrize(
+    ("size", "strides", "dilations", "pads"),
+    [
+        ((5, 7), (1, 1), (1, 1), ((1, 1), (1, 1))),
+        ((6, 4), (1, 1), (2, 1), ((0, 5), (0, 0))),
+        ((2, 1), (1, 1), (1, 1), ((4, 0), (1, 1))),
+        ((7, 12), (2, 2), (1, 1), ((0, 1), (0, 1))),
+        ((8, 3), (3, 2), (1, 1), ((1, 1), (5, 4))),
+        ((5, 9), (1, 3), (1, 2), ((1, 1), (2, 2))),
+    ],
+)
+def test_depthwise_on_bytes_is_exact_staged_and_in_place(
+    size, strides, dilations, pads, channels, kernel, zero, on_cpu
+):
+    pads = tuple((before + kernel - 3, after + kernel - 3) for before, after in pads)
+    layer = layers.Conv(layers.Window(strides, dilations, pads), channels)
+    assert_exact(layer, (2, *size, channels), (channels, kernel, kernel, 1), zero, on_cpu)
+
+
+@pytest.mark.parametrize("zero", [128, 119])
+@pytest.mark.parametrize(("kernel", "channels"), [(1, 8), (1, 70), (3, 3)])
+@pytest.mark.parametrize("filters", [3, 8, 16, 24, 44, 48, 80, 128, 136])
+def test_a_short_k_of_bytes_is_exact_for_every_width_of_the_last_panel(
+    filters, kernel, channels, zero, on_cpu
+):
+    """The rows do not fill a whole number of microtiles either."""
+    layer = layers.Conv(layers.Window((1, 1), (1, 1), layers.Same.UPPER))
+    assert_exact(layer, (1, 11, 13, channels), (filters, kernel, kernel, channels), zero, on_cpu)

@@ -7,6 +7,9 @@
 namespace NNCLI_ISA {
 namespace {
 
+// `multiply_short` takes a K up to the first, if there are enough rows for its overlap to be cheap.
+constexpr int64_t kShortK = 192, kManyRows = 48;
+
 template <int R, int V>
 struct Int8Microkernel {
   static void run(const MicrokernelJob& job) {
@@ -18,11 +21,7 @@ struct Int8Microkernel {
       fetch_outputs<R, V>(job);
       dynamic += job.row * dynamic_stride;
     }
-    if constexpr (kByteBlocks) {
-      start(acc, job);
-      accumulate_blocks(acc, job, {job.rows.runs, job.rows.run_count, job.rows.run_length},
-                        [](Ints acc, Ints x, Ints w) { return multiply_add(acc, x, w); });
-    } else if (kHasSafeQuads && job.extra) {
+    if (kHasSafeQuads && job.extra) {
       accumulate_apart<kHasSafeQuads>(acc, job);
     } else if constexpr (kRegisters < 32) {
       accumulate_apart<false>(acc, job);
@@ -73,6 +72,16 @@ struct Int8Microkernel {
   template <bool Safe>
   static NNCLI_INLINE void accumulate(Ints (&acc)[R][V], const MicrokernelJob& job) {
     start(acc, job);
+    if constexpr (kByteBlocks) {
+      accumulate_blocks(acc, job, {job.rows.runs, job.rows.run_count, job.rows.run_length},
+                        [](Ints acc, Ints x, Ints w) { return multiply_add(acc, x, w); });
+    } else {
+      accumulate_words<Safe>(acc, job);
+    }
+  }
+
+  template <bool Safe>
+  static NNCLI_INLINE void accumulate_words(Ints (&acc)[R][V], const MicrokernelJob& job) {
     const Rows& rows = job.rows;
     const Runs runs = kWideWeights && !Safe ? Runs{kOneRun, 1, rows.run_count * job.copy_run_bytes}
                                             : Runs{rows.runs, rows.run_count, rows.run_length};
@@ -168,6 +177,77 @@ NNCLI_INLINE void widen_rows(MicrokernelJob& job, int count, char* to) {
   }
 }
 
+// Computes a GEMM with a short K, whose epilogue only requantizes. There a call for each microtile,
+// with its tests of what the epilogue has, would take up to a third of the time. So this has the
+// loops around the microkernel too. The last group of rows overlaps the one before it.
+template <int V, bool Safe>
+void multiply_short(MicrokernelJob& shared, const Panels& panels, int64_t panel_rows, Range range,
+                    RowCopies copies) {
+  constexpr int R = byte_rows(V);
+  if constexpr (R > 0) {
+    // Unlike the originals, these copies cannot be aliased by a store of bytes.
+    const Rows rows = shared.rows;
+    const Destination to{shared.destination.y, shared.destination.stride};
+    const ExcessProducts extra = panels.extra;
+    Epilogue epilogue{};
+    epilogue.integer_bias = shared.epilogue.integer_bias;
+    epilogue.weight_offsets = shared.epilogue.weight_offsets;
+    epilogue.scales = shared.epilogue.scales;
+    epilogue.bias = shared.epilogue.bias;
+    epilogue.quantized = shared.epilogue.quantized;
+    MicrokernelJob job{rows, epilogue, to};
+    job.extra = &extra;
+    job.prefetch = static_cast<const char*>(panels.data);
+    job.copy_run_bytes = copies.run_bytes;
+    const int64_t panel_bytes = panel_rows * V * kBytes, columns = panels.columns;
+    const char* first_panel = static_cast<const char*>(panels.data) + range.begin * panel_bytes;
+    // With few registers, the constants had better stay in memory than push out accumulators.
+    const Quantizer kept(epilogue.quantized), *encoder = &kept;
+    if (kRegisters < 32) asm("" : "+r"(encoder) : "m"(kept));
+    const char* line = static_cast<const char*>(rows.first);
+    for (int64_t x = 0; job.row < rows.count; job.row += R) {
+      if (job.row + R > rows.count) {
+        job.row = rows.count - R;
+        x = job.row % rows.width;
+        line = static_cast<const char*>(rows.first) + job.row / rows.width * rows.line_bytes;
+      }
+      NNCLI_UNROLL
+      for (int r = 0; r < R; ++r) {
+        job.starts[r] = line + x * rows.pixel_bytes;
+        if (++x == rows.width) x = 0, line += rows.line_bytes;
+      }
+      sum_rows(job, R);
+      if (kWideWeights && !Safe) widen_rows(job, R, copies.data);
+      job.weights = first_panel;
+      for (int64_t panel = range.begin; panel < range.end; ++panel, job.weights += panel_bytes) {
+        job.column = panel * V * kLanes;
+        job.columns = lesser<int64_t>(V * kLanes, columns - job.column);
+        if (job.columns <= (V - 1) * kLanes) {  // the last panel is narrower
+          std::memcpy(shared.starts, job.starts, R * sizeof(char*));
+          std::memcpy(shared.row_sums, job.row_sums, R * sizeof(int32_t));
+          shared.weights = shared.prefetch = job.weights;
+          shared.row = job.row, shared.column = job.column, shared.columns = job.columns;
+          kMicrokernels.at[divide_up(job.columns, kLanes)][R](shared);
+          break;
+        }
+        Ints acc[R][V];
+        Int8Microkernel<R, V>::template accumulate<Safe>(acc, job);
+        if constexpr (Safe) Int8Microkernel<R, V>::add_excess_products(acc, job);
+        requantize(acc, *encoder, job);
+        store_quantized(acc, *encoder, job, job.row * to.stride + job.column);
+      }
+    }
+  }
+}
+
+template <bool Safe>
+auto short_function(int64_t vectors) {
+  return vectors == 1   ? multiply_short<1, Safe>
+         : vectors == 2 ? multiply_short<2, Safe>
+         : vectors == 3 ? multiply_short<3, Safe>
+                        : multiply_short<4, Safe>;
+}
+
 }  // namespace
 
 void multiply_int8(const Rows& rows, const Panels& panels, const PanelLayout& layout, Range range,
@@ -176,6 +256,14 @@ void multiply_int8(const Rows& rows, const Panels& panels, const PanelLayout& la
   const bool widens = kWideWeights && copies.run_bytes;
   job.copy_run_bytes = copies.run_bytes;
   job.extra = panels.extra.starts ? &panels.extra : nullptr;
+  const bool only_requantizes =
+      epilogue.scales && !destination.quantization && !destination.residual;
+  const bool is_short = rows.run_count * rows.run_length <= kShortK && rows.count >= kManyRows;
+  if (only_requantizes && is_short && range.size() <= panels.block) {
+    const auto compute = job.extra ? short_function<kHasSafeQuads>(panels.vectors)
+                                   : short_function<false>(panels.vectors);
+    return compute(job, panels, layout.panel_rows, range, copies);
+  }
   const auto prepare = [=](MicrokernelJob& job, int count) NNCLI_INLINE_LAMBDA {
     sum_rows(job, count);
     if (widens) widen_rows(job, count, copies.data);

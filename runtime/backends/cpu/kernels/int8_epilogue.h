@@ -39,7 +39,8 @@ NNCLI_INLINE void store_quantized(const Ints (&values)[R][V], const Quantizer& e
     }
     return;
   }
-  if (V < 4 && columns == V * kLanes) {  // others share the packing, and have stores of one size
+  // Others share the packing, and have stores of one size.
+  const auto store_parts = [&](int size) NNCLI_INLINE_LAMBDA {
     constexpr int kTogether = 4 / V;
     NNCLI_UNROLL
     for (int first = 0; first < R; first += kTogether) {
@@ -50,11 +51,13 @@ NNCLI_INLINE void store_quantized(const Ints (&values)[R][V], const Quantizer& e
       NNCLI_UNROLL
       for (int r = 0; r < kTogether; ++r) {
         const char* part = reinterpret_cast<const char*>(&packed) + r * V * kLanes;
-        if (first + r < R) std::memcpy(y + (first + r) * stride, part, V * kLanes);
+        if (first + r < R) std::memcpy(y + (first + r) * stride, part, size);
       }
     }
-    return;
-  }
+  };
+  constexpr bool kMasksStores = kBytes == 64;
+  if (V < 4 - kMasksStores && columns == V * kLanes) return store_parts(V * kLanes);
+  if (V < 3 && kLanes == 16 && columns == V * kLanes - 8) return store_parts(V * kLanes - 8);
   NNCLI_UNROLL
   for (int r = 0; r < R; ++r) {
     const Ints four[4] = {values[r][0], values[r][1 % V], values[r][2 % V], values[r][3 % V]};
@@ -63,15 +66,21 @@ NNCLI_INLINE void store_quantized(const Ints (&values)[R][V], const Quantizer& e
 }
 
 template <int R, int V>
-NNCLI_INLINE void requantize_microtile(Ints (&acc)[R][V], const MicrokernelJob& job) {
-  const Epilogue& epilogue = job.epilogue;
-  const float *scales = epilogue.scales + job.column, *bias = epilogue.bias + job.column;
-  const int64_t offset = job.row * job.destination.stride + job.column;
-  const Quantizer encoder(epilogue.quantized);
+NNCLI_INLINE void requantize(Ints (&acc)[R][V], const Quantizer& encoder,
+                             const MicrokernelJob& job) {
+  const float *scales = job.epilogue.scales + job.column, *bias = job.epilogue.bias + job.column;
   NNCLI_EACH(r, v) {
     const Floats scale = load(scales + v * kLanes);
     acc[r][v] = encoder.round(fma(to_floats(acc[r][v]), scale, load(bias + v * kLanes)));
   }
+}
+
+template <int R, int V>
+NNCLI_INLINE void requantize_microtile(Ints (&acc)[R][V], const MicrokernelJob& job) {
+  const Epilogue& epilogue = job.epilogue;
+  const int64_t offset = job.row * job.destination.stride + job.column;
+  const Quantizer encoder(epilogue.quantized);
+  requantize(acc, encoder, job);
   if (!job.destination.residual) return store_quantized(acc, encoder, job, offset);
   const Quantizer final(epilogue.sum.quantized);
   add_residual(acc, final, job, offset);
