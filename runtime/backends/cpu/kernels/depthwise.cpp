@@ -8,6 +8,13 @@ namespace {
 // Adjacent output rows read the same inputs and weights, which this many find in the L1 cache.
 constexpr int64_t kMostRows = 8;
 
+// Small Arm cores issue in order, so there a load must come well before its first use.
+#ifdef __aarch64__
+constexpr int kLoadsAhead = 2;
+#else
+constexpr int kLoadsAhead = 0;
+#endif
+
 // A line is one output row, or with dilation every n-th pixel of it, which makes the taps adjacent
 // again.
 struct Line {
@@ -33,6 +40,13 @@ void strip(const Lines& lines, int64_t start, int64_t count) {
   const int64_t column = start * (Stride ? Stride : g.stride_x);
   const int64_t low = lines.inside.begin - column, high = lines.inside.end - column;
   const Floats floor = splat(epilogue.low), ceiling = splat(epilogue.high);
+  constexpr int kColumns = (Width - 1) * Stride + Taps, kAhead = Edge ? 0 : kLoadsAhead;
+  int64_t offsets[kColumns + 1];
+  _Pragma("GCC unroll 32")
+  for (int at = 0; kAhead && at < kColumns; ++at) {
+    offsets[at] = at * step * sizeof(float);
+    asm("" : "+r"(offsets[at]));  // or the compiler adds them up again for each row
+  }
   const auto compute = [&](const Line& line, int64_t c, int64_t lanes) NNCLI_INLINE_LAMBDA {
     Floats acc[Width];
     NNCLI_UNROLL
@@ -44,17 +58,27 @@ void strip(const Lines& lines, int64_t start, int64_t count) {
         Floats w[Taps];
         NNCLI_UNROLL
         for (int k = 0; k < Taps; ++k, weights += padded) w[k] = load(weights);
+        Floats values[kColumns];
         const float* from = x;
         _Pragma("GCC unroll 32")
-        for (int at = 0; at < (Width - 1) * Stride + Taps; ++at, from += step) {
-          asm("" : "+r"(from));  // or the compiler keeps a pointer for each column, on the stack
-          if (Edge && (at < low || at >= high)) continue;
-          Floats value = load(from, lanes);
-          NNCLI_IN_REGISTER(value);
+        for (int next = 0; next < kColumns + kAhead; ++next, from += step) {
+          if (!kAhead) {
+            asm("" : "+r"(from));  // or the compiler keeps a pointer for each column, on the stack
+            if (Edge && (next < low || next >= high)) continue;
+            values[next] = load(from, lanes);
+            NNCLI_IN_REGISTER(values[next]);
+          } else if (next < kColumns) {
+            const char* address = reinterpret_cast<const char*>(x) + offsets[next];
+            values[next] = load(reinterpret_cast<const float*>(address), lanes);
+          }
+          const int at = next - kAhead;
           NNCLI_UNROLL
-          for (int k = 0; k < Taps; ++k)
-            if (at >= k && (at - k) % Stride == 0 && (at - k) / Stride < Width)
-              acc[(at - k) / Stride] = fma(value, w[k], acc[(at - k) / Stride]);
+          for (int k = 0; k < Taps; ++k) {
+            if (at < k || (at - k) % Stride || (at - k) / Stride >= Width) continue;
+            Floats& output = acc[(at - k) / Stride];
+            output = fma(values[at], w[k], output);
+            if (kAhead) NNCLI_IN_REGISTER(output);  // or GCC moves it between registers
+          }
         }
       } else {
         for (int64_t k = 0; k < g.kernel_width; ++k, weights += padded) {

@@ -120,6 +120,33 @@ struct Int4Microkernel {
     NNCLI_UNROLL
     for (int line = 0; line < V * kBytes && R < kNibbleRows; line += 64)
       __builtin_prefetch(weights + kAhead + line);  // few rows wait for the memory
+#ifdef NNCLI_HAS_DOT_BY_LANE
+    Ints inputs[R], even[V], odd[V], low_halves = splat(0x0F0F0F0F);
+    asm("" : "+w"(low_halves));  // or GCC makes it anew for each use
+    NNCLI_UNROLL
+    for (int r = 0; r < R; ++r)  // GCC would spend an instruction on clearing the unused half
+      asm("ldr %d0, %1" : "=w"(inputs[r]) : "m"(*reinterpret_cast<const char (*)[8]>(x[r] + at)));
+    // A core that issues in order waits for a result that is used at once. So all the weights are
+    // taken apart first, if there are registers for that.
+    constexpr int kTogether = R * V < 12 ? V : 1;
+    NNCLI_UNROLL
+    for (int first = 0; first < V; first += kTogether) {
+      NNCLI_UNROLL
+      for (int v = first; v < first + kTogether; ++v) odd[v] = load_as<Ints>(weights + v * kBytes);
+      NNCLI_UNROLL
+      for (int v = first; v < first + kTogether; ++v) {
+        even[v] = odd[v] & low_halves;
+        NNCLI_IN_REGISTER(even[v]);
+        asm volatile("ushr %0.16b, %0.16b, 4" : "+w"(odd[v]));
+      }
+      NNCLI_EACH(r, v) {
+        if (v / kTogether == first) parts[r][v] = dot_by_lane<0>(parts[r][v], inputs[r], even[v]);
+      }
+      NNCLI_EACH(r, v) {
+        if (v / kTogether == first) parts[r][v] = dot_by_lane<1>(parts[r][v], inputs[r], odd[v]);
+      }
+    }
+#else
     NNCLI_UNROLL
     for (int half = 0; half < 2; ++half) {
       Ints w[V];
@@ -131,6 +158,7 @@ struct Int4Microkernel {
       NNCLI_EACH(r, v)
         parts[r][v] = dot_nibbles(parts[r][v], w[v], splat(load_as<int32_t>(x[r] + at + 4 * half)));
     }
+#endif
     weights += V * kBytes;
   }
 };

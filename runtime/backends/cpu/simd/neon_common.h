@@ -53,6 +53,18 @@ NNCLI_INLINE Floats multiply_add_lane(Floats sums, Floats x, Floats w) {
   return vfmaq_laneq_f32(sums, w, x, Lane);
 }
 
+// Adds the products of each lane's four int8 weights and one lane's four int8 inputs. This is
+// assembly, because GCC copies some accumulators around the intrinsic. It is volatile, or Clang
+// would load the weights of later k-steps early, and spill.
+#ifdef __ARM_FEATURE_DOTPROD
+#define NNCLI_HAS_DOT_BY_LANE
+template <int Lane>
+NNCLI_INLINE Ints dot_by_lane(Ints sums, Ints x, Ints w) {
+  asm volatile("sdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sums) : "w"(w), "w"(x), "n"(Lane));
+  return sums;
+}
+#endif
+
 NNCLI_INLINE Floats zip_low(Floats a, Floats b) { return vzip1q_f32(a, b); }
 NNCLI_INLINE Floats zip_high(Floats a, Floats b) { return vzip2q_f32(a, b); }
 

@@ -21,12 +21,9 @@ NNCLI_INLINE Ints dot(Ints sums, Quads x, WeightQuads w) {
 constexpr int kTermsInLane = 4;
 NNCLI_INLINE Ints multiply_add(Ints sums, Quads x, Ints w) { return dot(sums, x, w); }
 
-// This is assembly, because GCC copies some accumulators around the intrinsic. It is volatile, or
-// Clang would load the weights of later k-steps early, and spill.
 template <int Lane>
 NNCLI_INLINE Ints multiply_add_lane(Ints sums, Quads x, Ints w) {
-  asm volatile("sdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sums) : "w"(w), "w"(x), "n"(Lane));
-  return sums;
+  return dot_by_lane<Lane>(sums, x, w);
 }
 
 }  // namespace NNCLI_ISA
