@@ -14,7 +14,16 @@ from nncli.runtime.backends import Call
 from nncli.runtime.backends.cpu import CpuBackend
 from nncli.runtime.backends.reference import evaluate
 from nncli.runtime.execution.compiled_graph import CompiledGraph
-from nncli.runtime.network import Builder, Encoding, Quantization, TensorInfo, constant, layers
+from nncli.runtime.network import (
+    Array,
+    Builder,
+    Encoding,
+    Graph,
+    Quantization,
+    TensorInfo,
+    constant,
+    layers,
+)
 from nncli.runtime.options import Options
 
 # Each has the image's side, its channels, the filters, the window's side, and the groups.
@@ -37,7 +46,9 @@ def macs_per_second(
     side, channels, filters, window, groups = sizes
     rng, net = np.random.default_rng(0), Builder(evaluate)
     quantization = Quantization.of(0.01) if dtype == "int8" else None
-    image = rng.integers(-100, 100, (1, side, side, channels)).astype(dtype)
+    # An int8 input and output would each take a pass to become uint8, as no inner layer's do.
+    image = rng.integers(0, 200, (1, side, side, channels))
+    image = image.astype("uint8" if quantization else dtype)
     # As in a trained layer, few weights are large. On avx2 the speed depends on that.
     weights = rng.normal(0, 32, (filters, window, window, channels // groups)).clip(-127, 127)
     y = net.add(
@@ -46,9 +57,27 @@ def macs_per_second(
         constant(weights, dtype, quantization),
         encoding=Encoding(image.dtype, quantization) if quantization else None,
     )
-    program, call = CompiledGraph(net.finish([y]), [backend]), Call({}, [])
+    return best_rate(backend, net.finish([y]), image)
+
+
+def int4_macs_per_second(backend: CpuBackend, rows: int, block: int) -> float:
+    """Time a fully connected layer with int4 weights, and the quantizing of its input."""
+    k, columns = 1024, 1536
+    rng, net = np.random.default_rng(0), Builder(evaluate)
+    x = rng.normal(size=(rows, k)).astype(np.float32)
+    quantization = Quantization.of(rng.uniform(1, 2, (columns, k // block)), 0, 1, block)
+    y = net.add(
+        layers.FullyConnected(dynamic=layers.Dynamic.PER_BLOCK),
+        net.input("x", TensorInfo(x.dtype, x.shape)),
+        constant(rng.integers(-8, 8, (columns, k)), "int8", quantization),
+    )
+    return best_rate(backend, net.finish([y]), x)
+
+
+def best_rate(backend: CpuBackend, graph: Graph, x: Array) -> float:
+    program, call = CompiledGraph(graph, [backend]), Call({}, [])
     for _ in range(RUNS):
-        program.run([image], call)
+        program.run([x], call)
     return max(timing.macs / timing.seconds for timing in call.timings or ())
 
 
@@ -58,6 +87,10 @@ def main() -> None:
         print(f"{dtype} on {backend.machine.isa}: the peak is {peak / 1e9:.0f} GMAC/s")
         for name, sizes in LAYERS.items():
             rate = macs_per_second(backend, dtype, sizes)
+            print(f"  {name:30} {rate / 1e9:5.0f} GMAC/s {rate / peak:5.0%}")
+        for block in (32, 128) if dtype == "int8" else ():
+            name = f"int4 prefill, blocks of {block}"
+            rate = int4_macs_per_second(backend, 128, block)
             print(f"  {name:30} {rate / 1e9:5.0f} GMAC/s {rate / peak:5.0%}")
         print(f"  {'depthwise, by the side':22}", *(f"{side:5}" for side, _ in IMAGES))
         rates = []
