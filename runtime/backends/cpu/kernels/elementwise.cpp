@@ -4,15 +4,10 @@
 // register, so that the operations themselves only ever see dense arrays.
 #include "elementwise.h"
 
+#include "dense_blocks.h"
+
 namespace NNCLI_ISA {
 namespace {
-
-// This records where a register's block was copied from. A broadcast input is the same for many
-// blocks, and so is copied only once.
-struct Origin {
-  const char* start = nullptr;
-  int64_t rows, columns;
-};
 
 char* register_memory(const Context& context, int index) {
   return context.scratch + index * kRegisterBytes;
@@ -48,36 +43,11 @@ void run(const ProgramArgs& args, const Context& context, const void** registers
 }  // namespace
 
 NNCLI_KERNEL(elementwise, ProgramArgs) {
-  const void* registers[kMaxRegisters];
-  Origin origins[kMaxOperands];
-  for_sheets(args.loops, tile, [&](const Sheet& sheet) {
-    const bool whole_rows = sheet.rows == 1 || sheet.row_strides[0] == sheet.columns;
-    const int64_t height = whole_rows ? greater<int64_t>(kRegisterLength / sheet.columns, 1) : 1;
-    for (int64_t row = 0; row < sheet.rows; row += height) {
-      for (int64_t column = 0; column < sheet.columns; column += kRegisterLength) {
-        const int64_t rows = lesser(height, sheet.rows - row);
-        const int64_t columns = lesser<int64_t>(kRegisterLength, sheet.columns - column);
-        const auto start = [&](int i) {
-          const int64_t at = row * sheet.row_strides[i] + column * sheet.column_strides[i];
-          return context.at<char>(args.operands[i]) +
-                 (sheet.offsets[i] + at) * args.element_bytes[i];
-        };
-        for (int i = 1; i <= args.input_count; ++i) {
-          const int64_t down = sheet.row_strides[i], across = sheet.column_strides[i];
-          const char* from = start(i);
-          const bool dense = (across == 1 || columns == 1) && (rows == 1 || down == columns);
-          registers[i - 1] = dense ? from : register_memory(context, i - 1);
-          Origin& origin = origins[i];
-          if (dense || (origin.start == from && origin.rows >= rows && origin.columns == columns))
-            continue;
-          copy_block(args.element_bytes[i], register_memory(context, i - 1), from, rows, columns,
-                     down, across);
-          origin = {from, rows, columns};
-        }
-        run(args, context, registers, start(0), rows * columns);
-      }
-    }
-  });
+  for_dense_blocks(args.loops, args.operands, args.element_bytes, args.input_count, context.scratch,
+                   kRegisterBytes, context, tile,
+                   [&](void* y, const void** registers, int64_t count) {
+                     run(args, context, registers, y, count);
+                   });
 }
 
 }  // namespace NNCLI_ISA

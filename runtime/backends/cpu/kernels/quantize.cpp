@@ -1,6 +1,6 @@
 // Implements the elementwise kernels of quantized tensors: quantizing, dequantizing, adding, and
 // looking up in a table. Every 8-bit value here is in storage form, and so unsigned.
-#include "kernel.h"
+#include "dense_blocks.h"
 
 namespace NNCLI_ISA {
 
@@ -16,15 +16,14 @@ static void add_bytes(const QuantizedAdd& sum, uint8_t* y, const uint8_t* a, con
 }
 
 NNCLI_KERNEL(sum_bytes, ElementwiseArgs) {
-  for_sheets(args.loops, tile, [&](const Sheet& sheet) {
-    for (int64_t row = 0; row < sheet.rows; ++row) {
-      const auto at = [&](int i) {
-        return context.at<uint8_t>(args.operands[i]) + sheet.offsets[i] +
-               row * sheet.row_strides[i];
-      };
-      add_bytes(args.epilogue.sum, at(0), at(1), at(2), sheet.columns);
-    }
-  });
+  alignas(64) char copies[2][kRegisterLength];
+  const int32_t element_bytes[] = {1, 1, 1};
+  for_dense_blocks(args.loops, args.operands, element_bytes, 2, copies[0], kRegisterLength, context,
+                   tile, [&](void* y, const void** inputs, int64_t count) {
+                     add_bytes(args.epilogue.sum, static_cast<uint8_t*>(y),
+                               static_cast<const uint8_t*>(inputs[0]),
+                               static_cast<const uint8_t*>(inputs[1]), count);
+                   });
 }
 
 void quantize_values(uint8_t* y, const float* x, int64_t size, float scale, QuantizedRange range) {

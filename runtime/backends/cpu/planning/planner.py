@@ -17,7 +17,7 @@ from ....memory.store import Blob, WeightStore
 from ....network import FLOAT32, INT64, UNBOUNDED, Array, DType, Node, Tensor
 from ....network.layers.fused import Fused, plain_nodes
 from ....network.limits import limit
-from ....network.tape import recorded, same_sizes
+from ....network.tape import exceeds, recorded, same_sizes
 from ....network.types import is_16_bit_float
 from ...element_types import is_bytes
 from ...planning import BasePlanner
@@ -34,6 +34,7 @@ from .tiling import Tiling
 _INT8 = np.dtype(np.int8)
 # A copy with more loops than a step has is made in parts.
 _MOST_COPIES = 256
+_SMALL_SHEET, _MANY_SHEETS = 100, 32
 
 
 class Planner(BasePlanner):
@@ -113,6 +114,10 @@ class Planner(BasePlanner):
             return y
         views = [y, *(self._contiguous_or_constant(view).broadcast(shape) for view in inputs)]
         sizes, layouts = merge_axes(shape, [view.strides for view in views])
+        if _has_many_small_sheets(sizes):
+            # The program would start anew for each sheet, which costs more than these copies.
+            views = [self.dense(view) if any(view.strides) else view for view in views]
+            sizes, layouts = merge_axes(shape, [view.strides for view in views])
         args = program.arguments(views, Loops.of(sizes, layouts, 2))
         tiles = self.tiles(y.size * program.cost, y.size)
         self.step("elementwise", args, tiles, program.scratch, "an integer is divided by zero")
@@ -308,6 +313,13 @@ def _real_value(tensor: Tensor) -> Array:
 def view_of(blob: Blob[Any]) -> View:
     shape = blob.array.shape
     return View(Buffer(0, 0, True, blob), 0, blob.array.dtype, shape, dense_strides(shape))
+
+
+def _has_many_small_sheets(sizes: list[int]) -> bool:
+    """Return whether the last two loops cover few elements, and the others repeat them often."""
+    if len(sizes) < 3 or exceeds(sizes[-2] * sizes[-1], _SMALL_SHEET):
+        return False
+    return exceeds(prod(sizes[:-2]), _MANY_SHEETS)
 
 
 def _has_whole_runs(strides: list[int], length: int) -> bool:

@@ -13,7 +13,6 @@ from ....network import FLOAT32, UNBOUNDED, Bounds, Layer, Node, Tensor, layers
 from ....network.layers import Function, Op
 from ....network.layers.fused import ElementwiseChain
 from ....network.shapes import broadcast
-from ....network.tape import same_sizes
 from ....network.types import is_16_bit_float
 from ...element_types import is_bytes, type_refusal
 from ...reference import evaluate
@@ -161,9 +160,9 @@ class ComplexPartWorkload(Workload[layers.Unary]):
 class BinaryWorkload(ElementwiseWorkload[layers.Binary]):
     def plan(self, plan: Planner) -> None:
         (a, b), op = self.node.operands, self.layer.op
-        on_bytes = op in (Op.ADD, Op.SUB) and QuantizedAdd.suits(a, b, self.y)
-        if on_bytes and same_sizes(plan.shape(a), plan.shape(b)):
-            views = [plan.output(self.y), plan.dense(plan.view(a)), plan.dense(plan.view(b))]
+        if op in (Op.ADD, Op.SUB) and QuantizedAdd.suits(a, b, self.y):
+            y = plan.output(self.y)
+            views = [y, *(plan.dense(plan.view(x)).broadcast(y.shape) for x in (a, b))]
             total = QuantizedAdd.of(a, b, self.y, self.layer.clamp, 1 if op is Op.ADD else -1)
             plan.elementwise("sum_bytes", views, 0.2, epilogue=Epilogue(sum=total))
         else:
