@@ -3,6 +3,7 @@
 // The variance takes a second pass over the centered values, since the one-pass formula cancels
 // badly. Where the mean dwarfs the spread, a further pass corrects the mean's own rounding error.
 #include "fold.h"
+#include "short_rows.h"
 
 namespace NNCLI_ISA {
 namespace {
@@ -38,6 +39,37 @@ struct Columns {
   }
 };
 
+// Rows of up to so many elements are transposed.
+constexpr int64_t kWidestNormalized = 24;
+
+// Normalizes each column of [length, count] on its own. It always corrects the mean.
+void normalize_each_column(const NormalizeArgs& args, float* y, const float* x, int64_t count,
+                           const float* scale, const float* shift) {
+  const int64_t length = args.length;
+  for_vectors(count, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
+    Floats mean{}, correction{};
+    const auto centered = [&](int64_t i) NNCLI_INLINE_LAMBDA {
+      return load(x + i * count + at, n) - mean - correction;
+    };
+    const auto average = [&](auto function) NNCLI_INLINE_LAMBDA {
+      Floats total{};
+      for (int64_t i = 0; i < length; ++i) total += function(centered(i));
+      return total / float(length);
+    };
+    if (args.center) {
+      mean = average([](Floats v) { return v; });
+      correction = average([](Floats v) { return v; });
+    }
+    const Floats factor = 1 / sqrt(average([](Floats v) { return v * v; }) + args.epsilon);
+    for (int64_t i = 0; i < length; ++i) {
+      Floats v = centered(i) * factor;
+      if (scale) v *= scale[i];
+      if (shift) v += shift[i];
+      store(y + i * count + at, v, n);
+    }
+  });
+}
+
 }  // namespace
 
 NNCLI_KERNEL(normalize, NormalizeArgs) {
@@ -45,6 +77,14 @@ NNCLI_KERNEL(normalize, NormalizeArgs) {
   const int64_t length = args.length;
   const float* scale = args.has_scale ? context.at<float>(args.scale) : nullptr;
   const float* shift = args.has_shift ? context.at<float>(args.shift) : nullptr;
+  if (args.rows >= kLanes && length <= kWidestNormalized)
+    return for_transposed_rows(context.at<float>(args.x), args.rows, length, tile,
+                               [&](const float* block, int64_t first, int64_t count) {
+                                 alignas(64) float results[kBlockElements];
+                                 normalize_each_column(args, results, block, count, scale, shift);
+                                 store_rows(context.at<float>(args.y) + first * length, results,
+                                            length, count);
+                               });
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const float* x = context.at<float>(args.x) + row * length;
     float* y = context.at<float>(args.y) + row * length;

@@ -1,4 +1,4 @@
-// Implements ArgMax, ArgMin, TopK, Unique and NonZero.
+// Implements TopK, Unique and NonZero.
 //
 // TopK and Unique compare integer keys that sort as the values do, so one sort serves every dtype.
 // The standard algorithms are safe here, unlike in other kernels: they are instantiated for types
@@ -15,75 +15,6 @@ template <class Body>
 void with_wide_type(Type type, Body body) {
   with_type(type, [&](auto zero) {
     if constexpr (sizeof zero > 1) body(zero);
-  });
-}
-
-// Returns whether `later` replaces `best`, for numbers or vectors. As in NumPy, NaN is the extreme.
-template <class V>
-NNCLI_INLINE auto wins(V later, V best, bool largest, bool last) {
-  const V a = largest ? later : best, b = largest ? best : later;
-  return last ? (later != later) | (a >= b) : (best == best) & ((later != later) | (a > b));
-}
-
-template <class T>
-struct Lanes {
-  typedef T Values __attribute__((vector_size(kBytes)));
-  using Indices = decltype(Values() < Values());
-  static constexpr int64_t kCount = kBytes / sizeof(T);
-  Values best;
-  Indices found{};
-
-  // Finds each lane's extreme among `count` vectors.
-  template <bool Largest, bool Last>
-  NNCLI_INLINE void search(const T* x, int64_t count, int64_t stride) {
-    best = load_as<Values>(x);
-    Indices at{};
-    for (int64_t i = 1; i < count; ++i) {
-      const Values later = load_as<Values>(x + i * stride);
-      const auto better = wins(later, best, Largest, Last);
-      at += 1;
-      best = better ? later : best, found = better ? at : found;
-    }
-  }
-
-  Lanes(const SearchArgs& args, const T* x, int64_t count, int64_t stride) {
-    if (args.largest)
-      args.last ? search<true, true>(x, count, stride) : search<true, false>(x, count, stride);
-    else
-      args.last ? search<false, true>(x, count, stride) : search<false, false>(x, count, stride);
-  }
-};
-
-template <class T>
-int64_t extreme_of(const SearchArgs& args, const T* x) {
-  constexpr int64_t kCount = Lanes<T>::kCount;
-  const int64_t vectors = args.inner == 1 && args.length >= 4 * kCount ? args.length / kCount : 0;
-  int64_t found = 0;
-  const auto consider = [&](int64_t at) {
-    const int64_t early = lesser(at, found), late = greater(at, found);
-    found =
-        wins(x[late * args.inner], x[early * args.inner], args.largest, args.last) ? late : early;
-  };
-  if (vectors) {
-    const Lanes<T> lanes(args, x, vectors, kCount);
-    for (int lane = 0; lane < kCount; ++lane) consider(lanes.found[lane] * kCount + lane);
-  }
-  for (int64_t at = vectors * kCount; at < args.length; ++at) consider(at);
-  return found;
-}
-
-template <class T>
-void find_extremes(const SearchArgs& args, const Context& context, Tile tile) {
-  constexpr int64_t kCount = Lanes<T>::kCount;
-  const int64_t inner = args.inner;
-  for_bands(share(args.outer * inner, tile), inner, inner, [&](int64_t outer, Range part) {
-    const T* x = context.at<T>(args.x) + outer * args.length * inner;
-    int64_t *y = context.at<int64_t>(args.indices) + outer * inner, at = part.begin;
-    for (; at + kCount <= part.end; at += kCount) {
-      const Lanes<T> lanes(args, x + at, args.length, inner);
-      for (int lane = 0; lane < kCount; ++lane) y[at + lane] = lanes.found[lane];
-    }
-    for (; at < part.end; ++at) y[at] = extreme_of(args, x + at);
   });
 }
 
@@ -115,26 +46,10 @@ static_assert(sizeof(Candidate) == kSortEntryBytes);
 // far, and prunes them by quickselect when they fill the capacity. Most vectors are skipped whole.
 template <class T>
 void top_k_of_row(const SearchArgs& args, const T* x, Candidate* kept) {
-  using Values = typename Lanes<T>::Values;
-  constexpr int64_t kCount = Lanes<T>::kCount;
+  typedef T Values __attribute__((vector_size(kBytes)));
+  constexpr int64_t kCount = kBytes / sizeof(T);
   const int64_t wanted = args.count, capacity = args.capacity;
   int64_t size = 0, at = 0;
-  // A short row takes an insertion sort, which has few branches to mispredict.
-  if (wanted <= 4 && args.length <= 64) {
-    for (; at < args.length; ++at) {
-      Candidate next{key_of(x[at], args.largest), at};
-      bool placed = false;
-      for (int64_t i = 0; i < size; ++i) {
-        const Candidate entry = kept[i];
-        placed |= next.key < entry.key;
-        const uint64_t swap = -uint64_t(placed), key = (entry.key ^ next.key) & swap,
-                       index = (entry.index ^ next.index) & swap;
-        kept[i].key ^= key, next.key ^= key, kept[i].index ^= index, next.index ^= index;
-      }
-      if (size < wanted) kept[size++] = next;
-    }
-    return;
-  }
   for (; at < lesser(capacity, args.length); ++at) kept[size++] = {key_of(x[at], args.largest), at};
   while (at < args.length) {
     std::nth_element(kept, kept + wanted - 1, kept + size);
@@ -220,10 +135,6 @@ void find_distinct(const UniqueArgs& unique, const Context& context) {
 }
 
 }  // namespace
-
-NNCLI_KERNEL(arg_extreme, SearchArgs) {
-  with_wide_type(args.type, [&](auto zero) { find_extremes<decltype(zero)>(args, context, tile); });
-}
 
 NNCLI_KERNEL(top_k, SearchArgs) {
   Candidate* kept = reinterpret_cast<Candidate*>(context.scratch);

@@ -5,11 +5,12 @@ into that form as they are, and any others are first transposed to the end.
 """
 
 from math import prod
-from typing import Any
+from typing import Any, Final
 
 from ....network import BOOL, FLOAT32, INT64, Node, Tensor, layers
 from ....network.layers import Function, Op, Reduction, indexing
 from ....network.shapes import axis_of
+from ....network.tape import exceeds
 from ...sizing import given_inputs
 from ...views import Sizes, View
 from ..arguments.elementwise_program import FLOAT64, UINT64, compute_dtype
@@ -20,6 +21,8 @@ from .base import Workload, workload
 from .elementwise import apply
 from .products import divide_up
 
+# The kernels transpose rows of up to so many elements themselves: see kernels/short_rows.h.
+WIDEST_TRANSPOSED_ROW: Final = 128
 _ON_BOOLEANS = {Reduction.PRODUCT: Reduction.MIN, Reduction.MIN: Reduction.MIN}
 
 
@@ -130,8 +133,19 @@ class CumulativeWorkload(Workload[indexing.Cumulative]):
             "exclusive": layer.exclusive,
             "reverse": layer.reverse,
         }
-        _add_axis_step(plan, "accumulate", x, [axis], y, 1, **fields)
+        kernel = "accumulate_floats" if x.dtype == FLOAT32 else "accumulate"
+        _add_axis_step(plan, kernel, x, [axis], y, 1, **fields)
         plan.store(self.y, y)
+
+
+def _suits_softmax_without_moving(plan: Planner, x: View, axes: list[int]) -> bool:
+    """Return whether the kernel can fill its lanes with the axis where it is."""
+    if not x.is_dense or axes in ([], [len(x.shape) - 1]):
+        return False
+    inner = prod(x.shape[axes[0] + 1 :])
+    if exceeds(inner, plan.machine.lanes - 1):
+        return True
+    return not exceeds(x.shape[axes[0]] * inner, WIDEST_TRANSPOSED_ROW)
 
 
 @workload(layers.Softmax)
@@ -141,7 +155,9 @@ class SoftmaxWorkload(Workload[layers.Softmax]):
         # The kernel subtracts the maximum before it scales, which suits only a positive beta.
         if not beta > 0:
             x, beta = apply(plan, layers.Unary(Function.LINEAR, beta, -0.0), x), 1
-        x, back = moved_last(plan, x, mixed_axes(plan, self.node))
+        axes, back = mixed_axes(plan, self.node), list(range(len(x.shape)))
+        if not _suits_softmax_without_moving(plan, x, axes):
+            (x, back), axes = moved_last(plan, x, axes), back[-1:]
         y = plan.new(x.shape)
-        _add_axis_step(plan, "softmax", x, [len(back) - 1], y, 0.6, beta=beta, log=self.layer.log)
+        _add_axis_step(plan, "softmax", x, axes, y, 0.6, beta=beta, log=self.layer.log)
         plan.store(self.y, y.transposed(back))

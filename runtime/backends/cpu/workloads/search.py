@@ -1,8 +1,9 @@
 """Runs ArgMax, ArgMin, TopK, Unique and NonZero.
 
-Narrow dtypes are widened first, so the kernels compare only elements of 4 and 8 bytes. The outputs
-of Unique and NonZero have sizes that depend on the data: they get room for the worst case, and the
-kernel reports how much it filled.
+Narrow dtypes are widened first, so the kernels compare only elements of 4 and 8 bytes. The search
+for a few extremes also takes 8-bit values as they are stored, since they sort as their real values
+do. The outputs of Unique and NonZero have sizes that depend on the data: they get room for the
+worst case, and the kernel reports how much it filled.
 """
 
 from collections.abc import Sequence
@@ -11,21 +12,25 @@ from typing import Annotated, Any, Final, TypeVar
 
 import numpy as np
 
-from ....network import BOOL, INT64, DType, Layer, Node, layers, require
+from ....network import BOOL, INT64, DType, Layer, Node, Tensor, layers, require
 from ....network.layers import indexing
-from ...views import View
+from ....network.tape import exceeds
+from ...element_types import is_bytes
+from ...views import Sizes, View
 from ..arguments.elementwise_program import compute_dtype
 from ..arguments.scratch import ScratchLayout
 from ..arguments.storage import value_refusal
 from ..arguments.structs import MAX_RANK, Struct, Type, type_of
 from ..planning.planner import Planner
 from .base import Workload, workload
-from .reduction import mixed_axes, moved_last
+from .reduction import WIDEST_TRANSPOSED_ROW, mixed_axes, moved_last
 
 L = TypeVar("L", bound=Layer)
 
 # TopK and Unique sort pairs of a 64-bit key and a 64-bit index.
 SORT_ENTRY_BYTES: Final = 16
+# TopK keeps up to so many extremes in each lane.
+MOST_EXTREMES: Final = 8
 
 
 class SearchArgs(Struct):
@@ -41,7 +46,7 @@ class SearchArgs(Struct):
     inner: int
     values: View | None = None
     indices: View
-    count: int = 1  # This is TopK's k.
+    count: int = 0  # This is the number of extremes: TopK's k, or 1.
     capacity: int = 0  # TopK collects this many candidates before it prunes them to k.
     largest: bool = False
     last: bool = False  # If it is set, the last of equal extremes wins.
@@ -73,10 +78,30 @@ def _widened(plan: Planner, x: View) -> View:
     return plan.cast(x, _comparable(x.dtype))
 
 
+def _sorts_as_stored(x: Tensor) -> bool:
+    """Return whether the tensor is 8-bit, and distinct stored values have distinct real ones."""
+    if not x.quantization:
+        return x.dtype in (np.int8, np.uint8)
+    return is_bytes(x) and float(x.quantization.scale) * 255 < float(np.finfo(np.float32).max)
+
+
 def _search_arguments(plan: Planner, x: View, axis: int, **fields: Any) -> SearchArgs:
     outer, inner = prod(x.shape[:axis]), prod(x.shape[axis + 1 :])
     fields |= {"outer": outer, "length": x.shape[axis], "inner": inner}
     return SearchArgs(x=plan.dense(x), type=type_of(x.dtype), **fields)
+
+
+def _add_extremes(
+    plan: Planner, kernel: str, x: View, axis: int, shape: Sizes, **fields: Any
+) -> View:
+    """Add a step that finds extremes along the axis, and return their indices."""
+    require(x.shape[axis] < 2**31, "the cpu backend cannot index so long an axis")
+    y = plan.new(shape, INT64)
+    args = _search_arguments(plan, x, axis, indices=y, **fields)
+    plan.step(
+        kernel, args, plan.tiles(0.4 * x.size * args.count + 4 * y.size, args.outer * args.inner)
+    )
+    return y
 
 
 class SearchWorkload(Workload[L]):
@@ -88,18 +113,29 @@ class SearchWorkload(Workload[L]):
 @workload(layers.ArgExtreme)
 class ArgExtremeWorkload(SearchWorkload[layers.ArgExtreme]):
     def plan(self, plan: Planner) -> None:
-        x, (axis,) = _widened(plan, plan.real(self.x)), mixed_axes(plan, self.node)
-        require(x.shape[axis] < 2**31, "the cpu backend cannot index so long an axis")
-        y, layer = plan.new(plan.shape(self.y), INT64), self.layer
-        args = _search_arguments(plan, x, axis, indices=y, largest=layer.largest, last=layer.last)
-        plan.step("arg_extreme", args, plan.tiles(0.3 * x.size + 20 * y.size, y.size))
-        plan.store(self.y, y)
+        x = plan.view(self.x) if _sorts_as_stored(self.x) else _widened(plan, plan.real(self.x))
+        (axis,), layer = mixed_axes(plan, self.node), self.layer
+        fields = {"count": 1, "largest": layer.largest, "last": layer.last}
+        plan.store(
+            self.y, _add_extremes(plan, "arg_extreme", x, axis, plan.shape(self.y), **fields)
+        )
+
+
+def _suits_top_few(shape: Sizes, axis: int, count: int) -> bool:
+    """Return whether each search can have a lane. A long row is better served by a threshold."""
+    if count > MOST_EXTREMES:
+        return False
+    is_last = axis == len(shape) - 1 or prod(shape[axis + 1 :]) == 1
+    return count == 1 or not is_last or not exceeds(shape[axis], WIDEST_TRANSPOSED_ROW)
 
 
 @workload(indexing.TopK)
 class TopKWorkload(SearchWorkload[indexing.TopK]):
     def plan(self, plan: Planner) -> None:
         axis, shape = self.layer.axis % len(plan.shape(self.x)), plan.shape(self.y)
+        if _suits_top_few(plan.shape(self.x), axis, shape[axis]):
+            self._plan_few(plan, axis, shape)
+            return
         x, back = moved_last(plan, _widened(plan, plan.real(self.x)), [axis])
         count, largest = shape[axis], self.layer.largest
         values, indices = (plan.new((*x.shape[:-1], count), t) for t in (x.dtype, INT64))
@@ -110,6 +146,15 @@ class TopKWorkload(SearchWorkload[indexing.TopK]):
         plan.step("top_k", args, tiles, SORT_ENTRY_BYTES * (args.capacity + self.machine.lanes))
         for tensor, view in zip(self.node.outputs, (values, indices), strict=True):
             plan.store(tensor, view.transposed(back))
+
+    def _plan_few(self, plan: Planner, axis: int, shape: Sizes) -> None:
+        values, indices = self.node.outputs
+        as_stored = _sorts_as_stored(self.x) and self.x.info.encoding == values.info.encoding
+        x = plan.view(self.x) if as_stored else _widened(plan, plan.real(self.x))
+        found = plan.new(shape, x.dtype)
+        fields = {"values": found, "count": shape[axis], "largest": self.layer.largest}
+        plan.store(indices, _add_extremes(plan, "top_few", x, axis, shape, **fields))
+        plan.store(values, found)
 
 
 @workload(indexing.Unique)
