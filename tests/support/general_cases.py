@@ -22,7 +22,7 @@ from nncli.runtime.network.layers.attention import Append, CausalAttention
 from nncli.runtime.network.layers.conversion import Bitcast
 from nncli.runtime.network.layers.deferred import Expect
 from nncli.runtime.network.layers.detection import SelectBoxes
-from nncli.runtime.network.layers.tabular import Trees
+from nncli.runtime.network.layers.tabular import CouplePairs, Trees
 
 from .case_maker import CHANNELS, case
 
@@ -118,7 +118,7 @@ def casts_at_32_bits(m):
 @case("float32")
 def elementwise_chain(m):
     """Build a chain that may span several blocks, with inputs that broadcast in every way."""
-    shape = m.pick(m.shape(), (3, 2500), (70, 33))
+    shape = m.pick(m.shape(), (3, 2500), (70, 33), (40, 3, 5))
     values = [m.view(shape)]
     for _ in range(m.pick(2, 5, 24)):
         other = m.pick(*values, m.view(tuple(m.pick(n, 1) for n in shape)))
@@ -162,6 +162,100 @@ def search(m):
     results = m.net.add_many(indexing.TopK(axis, m.pick(True, False)), x, k)
     extremes = [layers.ArgExtreme(largest, axis, last=last) for largest, last in np.ndindex(2, 2)]
     return [*results, *(m.net.add(one, x) for one in extremes), m.net.add(indexing.NonZero(), x)]
+
+
+def _many_rows(m):
+    """Return [outer, length, inner], with more short rows than a vector or a block holds."""
+    return (
+        m.pick(15, 16, 37, 300, 1100),
+        m.pick(1, 2, 3, 4, 5, 16, 21, 33, 65),
+        m.pick(1, 1, 2, 3, 7),
+    )
+
+
+@case("float32")
+def search_in_many_rows(m):
+    """Search values that have ties, both zeros, infinities and NaN."""
+    dtype = m.pick(*NUMBERS, *FLOATS[2:] * 3)
+    x = m.given(values := numbers(m, _many_rows(m), dtype, m.pick(None, 3)))
+    if dtype in FLOATS:
+        is_special = m.rng.random(values.shape) < m.pick(0.05, 0.5, 1)
+        specials = m.pick((0, -0.0), (0, -0.0, np.inf, -np.inf, np.nan, -np.nan))
+        m.feeds[-1][is_special] = m.rng.choice(specials, is_special.sum())
+    extremes = [layers.ArgExtreme(largest, 1, last=last) for largest, last in np.ndindex(2, 2)]
+    k = ints([min(m.pick(1, 1, 2, 8, 9), x.shape[1])])
+    top = m.net.add_many(indexing.TopK(1, m.pick(True, False)), x, k)
+    return [*top, *(m.net.add(layer, x) for layer in extremes)]
+
+
+@case()
+def reduce_many_rows(m):
+    x, kinds = m.input(_many_rows(m)), ("MEAN", "SUM", "MAX", "MIN")
+    if not m.quantized:
+        m.feeds[0][m.rng.random(x.shape) < m.pick(0, 0.02)] = np.nan
+    results = [m.add(layers.Reduce(layers.Reduction[kind]), x, ints([1])) for kind in kinds]
+    encodings = [m.pick(x.info.encoding, m.encoding()), TensorInfo(INT64, ()).encoding]
+    return [*results, *m.net.add_many(indexing.TopK(1, True), x, ints([1]), encodings=encodings)]
+
+
+@case("float32")
+def softmax_in_many_rows(m):
+    x = m.input(m.pick(_many_rows(m), _many_rows(m), (2, m.pick(3, 150), m.pick(16, 21, 70))))
+    m.feeds[0][m.rng.random(x.shape) < 0.01] = m.pick(0, np.nan, np.inf, -np.inf)
+    return m.add(layers.Softmax(1, m.pick(True, False), m.pick(1.0, 0.4)), x)
+
+
+@case("float32")
+def normalize_many_rows(m):
+    x = m.input(_many_rows(m)[:2])
+    m.feeds[0][0] = 1234.567  # This row has no variance.
+    factors = (m.pick(None, constant(m.normal(x.shape[-1]))) for _ in "ab")
+    return m.add(layers.Normalize((-1,), 1e-3, m.pick(True, False)), x, *factors)
+
+
+@case("float32")
+def accumulate_many_rows(m):
+    shape = m.pick(_many_rows(m), _many_rows(m), (2, 5, m.pick(63, 64, 300)))
+    x = m.given(m.rng.uniform(0.8, 1.2, shape).astype(np.float32))
+    return m.net.add(indexing.Cumulative(*map(bool, m.sizes(3, 0, 1))), x, ints(1))
+
+
+@case("float32")
+def copies_of_any_width(m):
+    """Copy elements of each size, with sides around a tile's, a vector's and a cache line's."""
+    sides = 2, 3, 4, 7, 15, 16, 17, 33, 70, 131
+    shape, dtype = (m.pick(1, 5, 150), m.pick(*sides), m.pick(*sides[:9])), m.pick(*INTEGERS)
+    x = m.given(numbers(m, m.pick(shape, shape[::-1]), dtype))
+    column = m.given(numbers(m, (*x.shape[:2], 1), dtype))
+    every = m.pick(1, 2, 3)
+    return [
+        *(m.net.add(layers.Transpose(order), x) for order in ((0, 2, 1), (1, 0, 2), (2, 0, 1))),
+        m.net.add(layers.Slice(), x, *map(ints, ([1], [999], [m.pick(1, 2)], [every]))),
+        m.net.add(layers.Tile(), x, ints(m.sizes(3, 1, 2))),
+        m.net.add(layers.Broadcast(), column, ints(x.shape)),
+    ]
+
+
+@case()
+def separable_pool(m):
+    """Pool few channels or under a large window, in rows that may outgrow the kernel's line."""
+    kernel = m.pick((2, 2), (3, 3), (5, 5), (13, 13), (1, 4), m.sizes(2, 1, 7))
+    window, (height, width) = m.window(kernel, ceil=m.pick(True, False))
+    channels, extra = m.pick((1, 0), (1, 300), (2, 70), (3, 40), (3, 2500), (24, 9), (520, 60))
+    x = m.input((m.pick(1, 2), height, width + extra, channels))
+    if not m.quantized:
+        m.feeds[0][m.rng.random(x.shape) < m.pick(0, 0.003)] = np.nan
+    pooling = m.pick(layers.Pooling.MAX, layers.Pooling.AVERAGE)
+    layer = layers.Pool(pooling, kernel, window, m.pick(True, False), m.clamp())
+    return m.net.add(layer, x, encoding=x.info.encoding)
+
+
+@case("float32")
+def couple_pairs(m):
+    classes = m.pick(2, 3, 5, 12)
+    pairs = m.rng.uniform(1e-7, 1 - 1e-7, (m.pick(1, 9), classes * (classes - 1) // 2))
+    pairs[0, 0] = m.pick(1e-7, 0.5, np.nan)
+    return m.net.add(CouplePairs(classes), m.given(pairs.astype(m.pick(*FLOATS[2:]))))
 
 
 @case("float32")
