@@ -9,6 +9,8 @@ namespace {
 
 // `multiply_short` takes a K up to the first, if there are enough rows for its overlap to be cheap.
 constexpr int64_t kShortK = 192, kManyRows = 48;
+// With few registers, the code for the weights' zero point makes it spill accumulators.
+constexpr bool kShortHasOffsets = kRegisters == 32;
 
 template <int R, int V>
 struct Int8Microkernel {
@@ -191,7 +193,7 @@ void multiply_short(MicrokernelJob& shared, const Panels& panels, int64_t panel_
     const ExcessProducts extra = panels.extra;
     Epilogue epilogue{};
     epilogue.integer_bias = shared.epilogue.integer_bias;
-    epilogue.weight_offsets = shared.epilogue.weight_offsets;
+    if (kShortHasOffsets) epilogue.weight_offsets = shared.epilogue.weight_offsets;
     epilogue.scales = shared.epilogue.scales;
     epilogue.bias = shared.epilogue.bias;
     epilogue.quantized = shared.epilogue.quantized;
@@ -216,7 +218,7 @@ void multiply_short(MicrokernelJob& shared, const Panels& panels, int64_t panel_
         job.starts[r] = line + x * rows.pixel_bytes;
         if (++x == rows.width) x = 0, line += rows.line_bytes;
       }
-      sum_rows(job, R);
+      if (kShortHasOffsets) sum_rows(job, R);
       if (kWideWeights && !Safe) widen_rows(job, R, copies.data);
       job.weights = first_panel;
       for (int64_t panel = range.begin; panel < range.end; ++panel, job.weights += panel_bytes) {
@@ -224,7 +226,7 @@ void multiply_short(MicrokernelJob& shared, const Panels& panels, int64_t panel_
         job.columns = lesser<int64_t>(V * kLanes, columns - job.column);
         if (job.columns <= (V - 1) * kLanes) {  // the last panel is narrower
           std::memcpy(shared.starts, job.starts, R * sizeof(char*));
-          std::memcpy(shared.row_sums, job.row_sums, R * sizeof(int32_t));
+          if (kShortHasOffsets) std::memcpy(shared.row_sums, job.row_sums, R * sizeof(int32_t));
           shared.weights = shared.prefetch = job.weights;
           shared.row = job.row, shared.column = job.column, shared.columns = job.columns;
           kMicrokernels.at[divide_up(job.columns, kLanes)][R](shared);
@@ -256,8 +258,9 @@ void multiply_int8(const Rows& rows, const Panels& panels, const PanelLayout& la
   const bool widens = kWideWeights && copies.run_bytes;
   job.copy_run_bytes = copies.run_bytes;
   job.extra = panels.extra.starts ? &panels.extra : nullptr;
-  const bool only_requantizes =
-      epilogue.scales && !destination.quantization && !destination.residual;
+  const bool only_requantizes = epilogue.scales && !destination.quantization &&
+                                !destination.residual &&
+                                (kShortHasOffsets || !epilogue.weight_offsets);
   const bool is_short = rows.run_count * rows.run_length <= kShortK && rows.count >= kManyRows;
   if (only_requantizes && is_short && range.size() <= panels.block) {
     const auto compute = job.extra ? short_function<kHasSafeQuads>(panels.vectors)
