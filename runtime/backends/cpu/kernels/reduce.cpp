@@ -1,7 +1,7 @@
 // Reduces and accumulates along one axis in float32. A reduction may read quantized 8-bit values.
 //
-// A long contiguous axis is summed in vectors, whose lanes are combined at the end. Otherwise each
-// lane has its own output. integers.cpp has the other dtypes.
+// A long contiguous axis is summed in vectors, whose lanes are combined at the end. So is a long
+// axis over few columns. Otherwise each lane has its own output. integers.cpp has the other dtypes.
 #include "fold.h"
 #include "short_rows.h"
 
@@ -21,6 +21,8 @@ void reduce_with(const AxisArgs args, const T* x, float* y, Tile tile, float sta
   const bool is_mean = args.reduction == Reduction::MEAN;
   const auto reduce_columns = [&](float* to, const T* from, int64_t stride, int64_t columns) {
     for_vectors(columns, [&](int64_t at, int64_t n) NNCLI_INLINE_LAMBDA {
+      // The last vector overlaps the one before, since a partial one is slow without AVX-512.
+      if (n < kLanes && columns > kLanes) at = columns - kLanes, n = kLanes;
       const auto fetch = [=](int64_t i) { return read(from + i * stride + at, n); };
       Floats total = fetch(0);
       if (length > 4)
@@ -39,6 +41,22 @@ void reduce_with(const AxisArgs args, const T* x, float* y, Tile tile, float sta
           if (inner > 1) store_rows(to, totals, inner, count);
         });
   const Range part = share(args.outer * vectors, tile);
+  if (inner > 1 && inner < kLanes && length >= 2 * kLanes) {
+    // A vector takes as many rows of few columns as it holds, and they are combined at the end.
+    const int64_t width = length * inner, span = kLanes / inner * inner;
+    const int64_t steps = (width - kLanes) / span + 1, rest = width - steps * span;
+    for (int64_t outer = part.begin; outer < part.end; ++outer) {
+      const T* from = x + outer * width;
+      Floats total = fold_vectors(
+          {0, steps}, start, [=](int64_t i) { return read(from + i * span, kLanes); }, combine);
+      if (rest) total = combine(total, first_lanes(read(from + steps * span, rest), rest, start));
+      float lanes[2 * kLanes];
+      store(lanes, total), store(lanes + kLanes, total);
+      for (int64_t at = inner; at < span; at += inner) total = combine(total, load(lanes + at));
+      store(y + outer * inner, is_mean ? total / float(length) : total, inner);
+    }
+    return;
+  }
   if (inner > 1)
     return for_bands(part, vectors, vectors, [&](int64_t outer, Range band) {
       const int64_t at = band.begin * kLanes, columns = lesser(band.size() * kLanes, inner - at);
