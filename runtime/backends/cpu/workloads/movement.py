@@ -8,13 +8,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from ....network import Layer, Node, Tensor, layers
+from ....network import Array, Layer, Node, Tensor, constant, layers
 from ....network.layers import conversion
-from ...element_types import is_movable, type_refusal
+from ...element_types import is_bytes, is_movable, type_refusal
 from ...movement import VIEWS, keeps_encoding, movement_refusal, parts_of, stored_refusal, viewed
 from ...sizing import given_inputs
 from ...views import Sizes, View, dense_strides
-from ..arguments.storage import float_refusal
+from ..arguments.storage import float_refusal, sign_offset
 from ..planning.planner import Planner
 from .base import Workload, workload
 
@@ -64,12 +64,40 @@ class SplitWorkload(MovementWorkload[layers.Split]):
 
 @workload(layers.Concat)
 class ConcatWorkload(MovementWorkload[layers.Concat]):
+    """Where all tensors are 8-bit, an input with another encoding is requantized by a table."""
+
+    def prepare(self) -> None:
+        super().prepare()
+        inputs, y = self.node.operands, self.y
+        self.on_bytes = all(map(is_bytes, (*inputs, y)))
+        self.tables = {
+            x: self.store.hold(_requantizing_table(x, y))
+            for x in inputs
+            if self.on_bytes and x.info.encoding != y.info.encoding
+        }
+
+    def read(self, plan: Planner, tensor: Tensor) -> View:
+        if tensor not in self.tables:
+            return plan.view(tensor) if self.on_bytes else super().read(plan, tensor)
+        x = plan.view(tensor)
+        y = plan.new(x.shape, self.y.dtype)
+        return y if 0 in x.shape else plan.map("look_up", x, y, 0.3, table=self.tables[tensor])
+
     def move(self, plan: Planner, x: View, shape: Sizes) -> View:
         y, inputs = plan.new(shape, x.dtype), self.node.operands
         parts = parts_of(y, self.layer.axis, list(map(plan.shape, inputs)))
-        for tensor, part in zip(inputs, parts, strict=True):
-            plan.copy(self.read(plan, tensor), part)
+        for index, (tensor, part) in enumerate(zip(inputs, parts, strict=True)):
+            plan.copy(self.read(plan, tensor) if index else x, part)
         return y
+
+
+@np.errstate(over="ignore")
+def _requantizing_table(x: Tensor, y: Tensor) -> Array:
+    """Return y's stored integer for each of x's, both in storage form."""
+    assert y.quantization
+    every_value = constant(np.arange(256) - sign_offset(x), x.dtype, x.quantization)
+    results = y.quantization.quantize(every_value.real_value(), y.dtype)
+    return np.asarray(results.astype(int) + sign_offset(y), np.uint8)
 
 
 @workload(conversion.Bitcast)
