@@ -28,7 +28,7 @@ _LEFT_TO_REFERENCE = """\
 | --- | --- |
 | Strings | All |
 | Sequences and optionals | All |
-| Maps, categories and image files | `MapValues`, `Lookup`, `DecodeImage`, and `CouplePairs`, which gives a support vector classifier's probabilities |
+| Maps, categories and image files | `MapValues`, `Lookup` and `DecodeImage` |
 | Plugins | Each operator that you supply as a NumPy function |
 | float64 | Products, which an RBF kernel has too, convolutions, recurrent cells, pools, resizing, sampling, softmax, norms, DFT, suppression, and casts to 16-bit floats |
 | Complex numbers | All but moving complex64, and its real part, imaginary part and size |

@@ -79,6 +79,10 @@ def _declarations() -> tuple[list[str], list[str]]:
     """Return the lines of arguments.h, and a row of fields.inc for each field."""
     backend = _statements(_CPU)
     enums = _subclasses([*_statements(_CPU.parents[1] / "network" / "layers"), *backend], "Enum")
+    for name, one in _subclasses(backend, "Struct").items():
+        for field, _, default in _annotated(one.body):
+            is_zero = default is None or not ast.literal_eval(default)
+            assert is_zero, f"{name}.{field} has a default, but a field that is left out is zero"
     structs = {
         name: [_field(field, annotation, enums) for field, annotation, _ in _annotated(one.body)]
         for name, one in _subclasses(backend, "Struct").items()
