@@ -27,3 +27,11 @@ def matmul_of_a_vector(m):
     rows, columns = m.pick((1, other), (other, 1))
     a, b = m.view((*batch, rows, depth)), m.view((*m.pick(batch, ()), depth, columns))
     return m.add(layers.MatMul(), a, b)
+
+
+@case("float32", "uint8")
+def conv_with_rows_far_apart(m):
+    """Make rows so wide that a band is shorter than the dilation."""
+    window = layers.Window((m.pick(1, 2), 1), (m.pick(3, 7, 20), 1), layers.Same.UPPER)
+    x = m.input((1, m.pick(9, 23), m.pick(300, 700), 12))
+    return m.add(layers.Conv(window), x, *m.filters(x, (5, m.pick(2, 3, 5), 1, 12)))

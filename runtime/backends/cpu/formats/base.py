@@ -82,6 +82,9 @@ class ConvArgs(Struct):
     band: int  # output rows to compute at once
     column_parts: int = 0  # tiles that share the same rows
     staged_width: int = 0  # if not 0, each band is first copied, with its padding, at this width
+    # The staged rows of successive taps start this far apart. It is less than the dilation where
+    # that would skip rows which the band does not read.
+    staged_pitch: int = 0
     input_zero_point: Int32
     # If set, the input is this layer's output, computed a band at a time.
     depthwise: Indirect[DepthwiseArgs] | None = None

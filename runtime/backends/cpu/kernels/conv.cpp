@@ -16,9 +16,11 @@ void stage(const ConvArgs& args, const T* image, Range rows, uint8_t* to, uint8_
   const int64_t left = lesser(g.pad_left, args.staged_width);
   const int64_t inside = lesser(g.width, args.staged_width - left);
   const int64_t top = rows.begin * g.stride_y - g.pad_top;
-  const int64_t bottom =
-      top + (rows.size() - 1) * g.stride_y + (g.kernel_height - 1) * g.dilation_y;
-  for (int64_t y = top; y <= bottom; ++y, to += line) {
+  const int64_t pitch = args.staged_pitch, last_tap = g.kernel_height - 1;
+  const int64_t last = (rows.size() - 1) * g.stride_y + last_tap * pitch;
+  const int64_t skipped = g.dilation_y - pitch;
+  for (int64_t row = 0; row <= last; ++row, to += line) {
+    const int64_t y = top + row + (skipped ? lesser(row / pitch, last_tap) * skipped : 0);
     if (y < 0 || y >= g.height) {
       fill_bytes(to, blank, line);
       continue;

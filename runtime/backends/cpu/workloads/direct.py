@@ -153,10 +153,13 @@ class PackedGemm:
         )
         size, scratch = self.format.input_bytes, ScratchLayout()
         row_stride, pixel_stride = g.input_width() * g.channels, g.channels
+        tap_pitch = g.dilation_y
         if isinstance(source, Stage) or self._needs_staging(g, source):
+            if not isinstance(source, Stage):
+                args.staged_width = g.input_width()
+                args.staged_pitch = tap_pitch = _staged_pitch(g, band)
             # The band comes first. An int8 microkernel reads a little past its end.
-            scratch.add(g.input_rows(band) * row_stride * size + CACHE_LINE, np.uint8)
-            args.staged_width = 0 if isinstance(source, Stage) else g.input_width()
+            scratch.add(_staged_rows(g, band, tap_pitch) * row_stride * size + CACHE_LINE, np.uint8)
         else:
             _, row_stride, pixel_stride, _ = source.strides
             source.buffer.overread |= self.format.overreads(matrix)
@@ -169,7 +172,7 @@ class PackedGemm:
             args.x_batch_stride, args.x_row_stride, args.x_pixel_stride, _ = source.strides
         args.gemm_scratch = scratch.add(self.format.gemm_scratch(matrix), np.uint8)
         across = g.kernel_width * g.channels // matrix.run_length
-        down, right = g.dilation_y * row_stride * size, g.dilation_x * pixel_stride * size
+        down, right = tap_pitch * row_stride * size, g.dilation_x * pixel_stride * size
         args.runs = plan.table(_run_offsets, matrix.run_count, matrix.passes, across, down, right)
         return args, scratch.size
 
@@ -180,6 +183,16 @@ class PackedGemm:
             return True
         broken_runs = self.matrix.run_length > g.channels and x.strides[2] != g.channels
         return broken_runs or (x.buffer.external and self.format.overreads(self.matrix))
+
+
+def _staged_pitch(g: Geometry, band: int) -> int:
+    """Return how far apart the taps' staged rows start, which leaves out those that none reads."""
+    pitch: int = minimum(g.dilation_y, (band - 1) * g.stride_y + 1) if g.dilation_y > 1 else 1
+    return pitch
+
+
+def _staged_rows(g: Geometry, band: int, pitch: int) -> int:
+    return (band - 1) * g.stride_y + (g.kernel_height - 1) * pitch + 1
 
 
 def _run_offsets(count: int, passes: int, across: int, down: int, right: int) -> Array:
@@ -209,7 +222,7 @@ def _divide(
     line = g.input_width() * pixel_bytes
     band, work = _band(matrix, g, line * g.stride_y, is_copied), work / parts
     if is_copied:  # copying a wide window's padding may outweigh its arithmetic
-        work += g.input_rows(band) * line * rows / band / 16
+        work += _staged_rows(g, band, _staged_pitch(g, band)) * line * rows / band / 16
     return max(tiles, parts * tiling.slices(work, rows)), parts, band
 
 
