@@ -109,7 +109,7 @@ def test_tensors_between_segments_count_together(tmp_path, backends):
 
 def test_each_thread_has_scratch_memory(tmp_path):
     x, weights = normal(1, 1, 4, 4), normal(1, 1, 2, 2)
-    conv = make_node("Conv", ["x", "w"], ["y"], dilations=[500] * 2, pads=[250] * 4)
+    conv = make_node("Conv", ["x", "w"], ["y"], dilations=[1, 60_000], pads=[0, 30_000] * 2)
     path = save(make_model([conv], {"x": x}, ["y"], {"w": weights}), tmp_path)
     nncli.load(path, threads=1, limits={"arena_bytes": 2**21}).run({"x": x})
     with refused("arena_bytes"):
