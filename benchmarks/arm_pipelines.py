@@ -74,8 +74,8 @@ def compile_commands(compiler: str, folder: Path) -> dict[tuple[str, str], list[
         "Python_EXECUTABLE": sys.executable,
         "TARGET_PYTHON_HEADERS": sysconfig.get_path("include"),  # which no kernel includes
     }
-    output_of(["cmake", "-S", ROOT, "-B", folder, *(f"-D{k}={v}" for k, v in options.items())])
-    output_of(["cmake", "--build", folder, "--target", "declare"])
+    output_of(["cmake", f"-S{ROOT}", f"-B{folder}", *(f"-D{k}={v}" for k, v in options.items())])
+    output_of(["cmake", "--build", str(folder), "--target", "declare"])
     commands = {}
     for entry in json.loads((folder / "compile_commands.json").read_text()):
         if isa := re.search(r"-DNNCLI_ISA=(\w+)", entry["command"]):
@@ -145,7 +145,7 @@ def shortest_cycle(blocks: list[Block], edges: set[Edge], start: int) -> Block:
 
     A compiler puts the code for a rare case out of line, and jumps back from there.
     """
-    paths, seen = [(0, 0, start, Block())], set()
+    paths, seen = [(0, 0, start, Block())], set[int]()
     while paths:
         *_, at, path = heapq.heappop(paths)
         if at == start and seen:

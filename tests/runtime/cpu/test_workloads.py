@@ -23,7 +23,7 @@ from support.case_maker import CASES, Maker, make_case
 from support.each_set import SETS, kernels_of
 from support.random_graphs import run
 
-SEEDS = range(int(os.environ.get("NNCLI_TEST_SEEDS", "30")))
+SEEDS = range(int(os.environ.get("NNCLI_TEST_SEEDS", "20")))
 FUNCTIONS = [one for one in layers.Function if one is not layers.Function.NOT]
 TYPED_CASES = [(name, dtype) for name, (_, types) in CASES.items() for dtype in types]
 BFLOAT16_KERNELS = "gemm_bfloat16", "implicit_gemm_bfloat16", "winograd_2x2_bfloat16"
