@@ -70,10 +70,6 @@ def schedule(
     return Schedule(graph.inputs, graph.outputs, stages, border, assignment.refused)
 
 
-def fused(graph: Graph, backends: Sequence[Backend]) -> Graph:
-    return schedule(graph, backends, WeightStore()).as_graph()[0]
-
-
 def _fused_stages(
     assignment: Assignment, backends: Sequence[Backend], store: WeightStore
 ) -> Iterator[SegmentStage | EngineStage]:

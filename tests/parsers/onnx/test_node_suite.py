@@ -13,7 +13,7 @@ import nncli
 from support.onnx_models import save
 
 CASES = 2228
-# Each pattern, and how many cases it matches. docs/onnx.md gives the reasons.
+# Each pattern, and how many cases it matches. docs/reference/formats.md gives the reasons.
 LEFT_OUT = {
     "adagrad.*|adam.*|.*momentum.*": 7,
     "training_dropout(_default)?(_mask)?": 4,

@@ -12,7 +12,8 @@ from nncli.runtime.backends import Call, create
 from nncli.runtime.backends.cpu.backend import all_candidates
 from nncli.runtime.backends.reference import evaluate
 from nncli.runtime.execution.compiled_graph import CompiledGraph
-from nncli.runtime.loading.scheduling import fused
+from nncli.runtime.loading.scheduling import schedule
+from nncli.runtime.memory.store import WeightStore
 from nncli.runtime.network import Builder, Error, TensorInfo, constant, layers
 from nncli.runtime.network.layers.fused import ElementwiseChain, Fused
 from nncli.runtime.network.limits import Limits
@@ -30,6 +31,10 @@ BFLOAT16_KERNELS = "gemm_bfloat16", "implicit_gemm_bfloat16", "winograd_2x2_bflo
 # These are the cases that have a layer with candidates.
 CHOOSING = "conv|winograd|depthwise|weight|fully_connected|products|matmul|attention"
 CHOOSING_CASES = [(name, dtype) for name, dtype in TYPED_CASES if re.search(CHOOSING, name)]
+
+
+def fused(graph, backends):
+    return schedule(graph, backends, WeightStore()).as_graph()[0]
 
 
 def assert_agrees(got, wanted, quantized, label):

@@ -40,7 +40,7 @@ _SMALL_SHEET, _MANY_SHEETS = 100, 32
 class Planner(BasePlanner):
     """A planner collects the steps and the buffers of one plan.
 
-    Sizes may be traced, so a workload follows the rules in docs/adding-an-operator.md.
+    Sizes may be traced, so a workload follows docs/development/adding-an-operator.md.
     """
 
     resolved: ResolvedTensors
