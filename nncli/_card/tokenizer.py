@@ -54,12 +54,29 @@ def load_tokenizer(folder: ModelFolder, source: str, packed: Sequence[str] = ())
 
 def named_tokens(settings: Settings) -> dict[str, str]:
     """Return the special tokens of a tokenizer's settings, by keys such as pad_token."""
-    values = {
-        key: value.get("content") if isinstance(value, dict) else value
-        for key, value in settings.values.items()
-        if key.endswith("_token")
-    }
-    return {key: value for key, value in values.items() if isinstance(value, str)}
+    named = {key: value for key, value in settings.values.items() if key.endswith("_token")}
+    named |= settings.part("extra_special_tokens").values
+    return {key: text for key, value in named.items() if (text := _token_text(value))}
+
+
+def special_tokens(folder: ModelFolder) -> dict[str, Any]:
+    """Return the special tokens of both files that may name them, as a chat template gets them.
+
+    As in transformers, special_tokens_map.json outranks only settings of the older form.
+    """
+    settings = read_settings(folder, "tokenizer_config.json")
+    files = [settings, read_settings(folder, "special_tokens_map.json")]
+    found: dict[str, Any] = {}
+    for file in reversed(files) if "added_tokens_decoder" in settings.values else files:
+        found |= named_tokens(file)
+        if isinstance(unnamed := file.values.get("additional_special_tokens"), list):
+            found["additional_special_tokens"] = list(filter(None, map(_token_text, unnamed)))
+    return found
+
+
+def _token_text(token: object) -> str | None:
+    text = token.get("content") if isinstance(token, dict) else token
+    return text if isinstance(text, str) else None
 
 
 def _library() -> Any:

@@ -4,7 +4,7 @@ A chat template may rewrite earlier turns, so the whole chat is tokenized again 
 cache is kept up to the first token that differs.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from time import perf_counter
 
 from .._writing.text import Document
@@ -23,9 +23,10 @@ class Conversation:
         sampler: Sampler,
         max_tokens: int,
         messages: list[dict[str, str]] | None,
+        stop_strings: Collection[str] = (),
     ) -> None:
         self._generator, self._text, self._sampler = generator, text, sampler
-        self._max_tokens, self._messages = max_tokens, messages
+        self._max_tokens, self._messages, self._stop_strings = max_tokens, messages, stop_strings
         self._context = generator._decoder.new_context()
 
     def answer(self, prompt: str, show: Callable[[str], None]) -> Document:
@@ -47,13 +48,16 @@ class Conversation:
                 tokens.append(token)
                 yield token
 
-        for piece in text.stream(ids, timed()):
+        stream = text.stream(ids, self._stop_strings)
+        for piece in stream.pieces(timed()):
             show(piece)
             pieces.append(piece)
         first = stamps[1] if tokens else perf_counter()
         if asked:
             self._messages = [*asked, {"role": "assistant", "content": "".join(pieces)}]
-        if len(tokens) == self._max_tokens:
+        if stream.stopped_at:
+            stopped_by = "stop_string"
+        elif len(tokens) == self._max_tokens:
             stopped_by = "max_tokens"
         elif len(ids) + len(tokens) - 1 == generator.context_length:
             stopped_by = "context_length"

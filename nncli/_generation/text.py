@@ -5,21 +5,26 @@ The template is code that comes with the model, so it runs in Jinja's sandbox.
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Sequence
 from datetime import datetime
+from functools import cached_property
+from threading import Lock
 from typing import Any, NoReturn
 
 from .._card.generation import read_chat
-from .._card.tokenizer import NEEDS_EXTRA, load_tokenizer
+from .._card.tokenizer import NEEDS_EXTRA, load_tokenizer, special_tokens
 from .._inputs.tokens import checked_text, encode, enough_of
 from .._model_folder import ModelFolder
-from ..runtime.network import InputError, ModelError
+from ..runtime.network import Error, InputError, ModelError
+from .text_stream import TextStream
 
 # Unicode keeps these for a program's own use. They bracket a special token that a user has typed.
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
 
 
 class TextCodec:
+    """A text codec has one model's tokenizer and chat template. Threads may share it."""
+
     def __init__(self, folder: ModelFolder, context_length: int | None) -> None:
         if folder.read("tokenizer.json") is None:
             raise ModelError(
@@ -28,7 +33,11 @@ class TextCodec:
         self._tokenizer, self._room = load_tokenizer(folder, "tokenizer.json"), context_length
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._source, _, self._named_tokens = read_chat(folder)
+        self._source, self._named_tokens = read_chat(folder).template, special_tokens(folder)
+        added = self._tokenizer.get_added_tokens_decoder()
+        self._special = {index: token.content for index, token in added.items() if token.special}
+        # Whether special tokens are recognized is a setting of the tokenizer, and not of a call.
+        self._encoding = Lock()
 
     @property
     def has_template(self) -> bool:
@@ -39,19 +48,22 @@ class TextCodec:
         end = self._tokenizer.token_to_id(self._named_tokens.get("eos_token", ""))
         return [] if end is None else [end]
 
-    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
-        if len(enough_of(self._tokenizer, text, self._room)) < len(text):
-            raise InputError(
-                f"the prompt has {len(text):,} characters, which is far past the context length "
-                f"of {self._room:,} tokens"
-            )
-        ids: list[int] = encode(self._tokenizer, text, add_special_tokens=add_special_tokens).ids
-        return ids
+    def encode(self, text: str) -> list[int]:
+        return self._encode(text, add_special_tokens=True, is_literal=False)
+
+    def _encode(self, text: str, add_special_tokens: bool, is_literal: bool) -> list[int]:
+        with self._encoding:
+            self._tokenizer.encode_special_tokens = is_literal
+            if len(enough_of(self._tokenizer, text, self._room)) < len(text):
+                raise InputError(
+                    f"the prompt has {len(text):,} characters, which is far past the context "
+                    f"length of {self._room:,} tokens"
+                )
+            return list(encode(self._tokenizer, text, add_special_tokens=add_special_tokens).ids)
 
     def encode_chat(self, messages: list[dict[str, str]]) -> list[int]:
         """Return a chat's tokens. A special token in a message stays text, so it ends no turn."""
-        added = self._tokenizer.get_added_tokens_decoder().values()
-        special = sorted((token.content for token in added if token.special), key=len, reverse=True)
+        special = sorted(self._special.values(), key=len, reverse=True)
         pattern = re.compile("|".join(map(re.escape, special)) or "(?!)")
 
         def bracketed(content: str) -> str:
@@ -61,11 +73,11 @@ class TextCodec:
         marked = [message | {"content": bracketed(message["content"])} for message in messages]
         ids: list[int] = []
         for at, part in enumerate(re.split(f"[{_OPEN}{_CLOSE}]", self._rendered(marked))):
-            self._tokenizer.encode_special_tokens = bool(at % 2)
-            ids += self.encode(part, add_special_tokens=False)
+            ids += self._encode(part, add_special_tokens=False, is_literal=bool(at % 2))
         return ids
 
-    def _rendered(self, messages: list[dict[str, str]]) -> str:
+    @cached_property
+    def _template(self) -> Any:
         try:
             from jinja2.sandbox import ImmutableSandboxedEnvironment
         except ImportError:
@@ -73,31 +85,33 @@ class TextCodec:
         sandbox = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        sandbox.filters["tojson"] = lambda value, **style: json.dumps(
-            value, **{"ensure_ascii": False} | style
+        sandbox.filters["tojson"] = lambda value, ensure_ascii=False, **style: json.dumps(
+            value, ensure_ascii=ensure_ascii, **style
         )
+        # These tags mark the answers for training.
+        source = re.sub(r"\{%(-?)\s*(?:end)?generation\s*(-?)%\}", r"{#\1 \2#}", str(self._source))
+        return sandbox.from_string(source)
+
+    def _rendered(self, messages: list[dict[str, str]]) -> str:
+        """Render the template with the names that transformers gives it."""
         values: dict[str, Any] = {
             "messages": messages,
+            "tools": None,
+            "documents": None,
             "add_generation_prompt": True,
             "raise_exception": _refuse,
             "strftime_now": lambda form: datetime.now().strftime(form),
-            **self._named_tokens,
         }
-        # These tags mark the answers for training.
-        source = re.sub(r"\{%(-?)\s*(?:end)?generation\s*(-?)%\}", r"{#\1 \2#}", str(self._source))
         try:
-            return sandbox.from_string(source).render(values)
-        except InputError:
+            return str(self._template.render(self._named_tokens | values))
+        except Error:
             raise
         except Exception as error:  # It is the model's code, and may raise anything.
             raise ModelError(f"the model's chat template failed: {error}") from None
 
-    def stream(self, prompt: list[int], tokens: Iterable[int]) -> Iterator[str]:
-        """Yield pieces of text, each as soon as its last character is whole."""
-        from tokenizers.decoders import DecodeStream
-
-        stream = DecodeStream(ids=prompt[-8:], skip_special_tokens=True)
-        return filter(None, (stream.step(self._tokenizer, token) for token in tokens))
+    def stream(self, prompt: Sequence[int] = (), stop_strings: Collection[str] = ()) -> TextStream:
+        """Start the text that continues a prompt. Without a prompt, it has no leading space."""
+        return TextStream(self._tokenizer, self._special, prompt, stop_strings)
 
 
 def _refuse(message: object) -> NoReturn:
