@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ..parsers import Request
+from ..parsers.flatbuffer import DamageError
 from ..parsers.tflite.excerpt import write_excerpt
-from ..parsers.tflite.flatbuffer import DamageError
 from ..parsers.tflite.schema import File
 from ..parsers.tflite.tensors import TensorParser
 from ..parsers.unsupported import UnsupportedFormError

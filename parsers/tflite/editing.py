@@ -19,9 +19,9 @@ import flatbuffers
 import numpy as np
 
 from ...runtime.network import ModelError
+from ..flatbuffer import FlatTable, span
 from ..stored import BufferedBytes, Stored
 from .fields import Field, FieldKind, table_type, union_member
-from .flatbuffer import FlatTable, span
 
 _IDENTIFIER = b"TFL3"
 # LiteRT's kernels read weights where they lie in the file.

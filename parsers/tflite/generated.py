@@ -11,7 +11,7 @@ from importlib.util import find_spec, module_from_spec
 from typing import Any, NamedTuple
 
 from ...runtime.network import Array
-from .flatbuffer import FlatTable
+from ..flatbuffer import FlatTable
 
 
 @cache

@@ -29,9 +29,9 @@ from ...runtime.network import (
 from ...runtime.network.errors import LayerError, require
 from ...runtime.network.shapes import unknown_sizes
 from ..deferral import Inputs, defer
+from ..flatbuffer import DamageError
 from ..unsupported import UnsupportedFormError
 from ..widening import Widener
-from .flatbuffer import DamageError
 from .operation import Operation
 from .operators import find_converter
 from .operators.registry import OperatorConverter

@@ -9,8 +9,8 @@ import numpy as np
 
 from ...runtime.network import Model, check_limit
 from ...runtime.network.model import BoxForm, Calibration, PortMetadata
+from ..flatbuffer import DamageError, FlatTable
 from ..stored import BufferedBytes, InMemory, StoredReader
-from .flatbuffer import DamageError, FlatTable
 from .schema import File
 
 _TEXT_FIELDS = {"name": 0, "description": 1, "version": 2, "author": 4, "license": 5}

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from ...runtime.network import Builder, InputError, Model, ModelError
 from ..files import ModelFiles
+from ..flatbuffer import DamageError
 from ..request import Request
 from .calls import check_expansion
-from .flatbuffer import DamageError
 from .graph import SubgraphParser
 from .metadata import add_metadata
 from .schema import File, Signature, Subgraph

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ..flatbuffer import DamageError, FlatTable
 from ..unsupported import UnsupportedFormError
-from .flatbuffer import DamageError, FlatTable
 from .generated import GeneratedTable, schema_class, table_layout
 from .schema import NEWER_OPTIONS, OperatorEntry
 

@@ -14,9 +14,9 @@ import numpy as np
 from ...runtime.network import Array, ModelError, check_limit
 from ..expansion import Growth
 from ..files import ModelFiles
+from ..flatbuffer import DamageError, FlatTable, check_span, span
 from ..stored import BufferedBytes, Stored
 from ..unsupported import UnsupportedFormError
-from .flatbuffer import DamageError, FlatTable, check_span, span
 from .generated import enum_names
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...runtime.network import Array
 from ...runtime.network.allocation import check_array
-from .flatbuffer import DamageError
+from ..flatbuffer import DamageError
 from .schema import Level, Sparsity
 
 

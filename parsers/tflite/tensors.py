@@ -16,7 +16,7 @@ from ...runtime.network.allocation import check_array
 from ...runtime.network.errors import ModelError
 from ...runtime.network.types import STRING, TensorInfo
 from ..expansion import check_constant
-from .flatbuffer import DamageError, span
+from ..flatbuffer import DamageError, span
 from .schema import Blocks, File, Subgraph, TensorEntry
 from .sparse import densify
 

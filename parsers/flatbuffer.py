@@ -16,12 +16,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...runtime.network import Array
-from ..stored import CHUNK_BYTES, BufferedBytes
+from ..runtime.network import Array
+from .stored import CHUNK_BYTES, BufferedBytes
 
 Bytes: TypeAlias = memoryview | BufferedBytes
 
-_INTEGERS = {code: Struct("<" + code) for code in "bBHiIQ"}
+_INTEGERS = {code: Struct("<" + code) for code in "bBHiIqQ"}
 _UINT16, _INT32, _UINT32 = _INTEGERS["H"], _INTEGERS["i"], _INTEGERS["I"]
 # No table of the schema has more fields than this.
 _MOST_FIELDS = 32
@@ -118,6 +118,17 @@ class FlatTable:
         start, size = self.vector(field)
         self._spend(start, size)
         return str(span(self.data, start, size), "utf-8", "replace")
+
+    def strings(self, field: int) -> list[bytes]:
+        start, count = self.vector(field)
+        self._spend(start, 4 * count)
+        found = []
+        for pointer in range(start, start + 4 * count, 4):
+            at = pointer + _unpack(self.data, _UINT32, pointer)[0]
+            size = _unpack(self.data, _UINT32, at)[0]
+            self._spend(at + 4, size)
+            found.append(bytes(span(self.data, at + 4, size)))
+        return found
 
     def array(self, field: int, dtype: DTypeLike) -> Array:
         start, count = self.vector(field)

@@ -3,8 +3,8 @@
 import flatbuffers
 import pytest
 
+from nncli.parsers.flatbuffer import DamageError, FlatTable
 from nncli.parsers.stored import CHUNK_BYTES, BufferedBytes, InMemory
-from nncli.parsers.tflite.flatbuffer import DamageError, FlatTable
 
 WIDE, NAME, SIZES = 2**40 + 5, "conv", (3, -1, 7)
 
