@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..runtime.network import InputError
 from .contents import Content, Encoded, InputData, Say, TableColumn
-from .files import read_file
+from .files import identify, read_file
 from .names import member_names
 
 
@@ -47,12 +47,18 @@ class NamedPorts(NamedTuple):
             raise InputError(f"the model has no {self.role} '{name}'; it {verb} {listed}")
         return None, Path(text)
 
-    def assign(self, files: Sequence[tuple[str | None, Path]], say: Say) -> dict[str, InputData]:
+    def assign(
+        self, files: Sequence[tuple[str | None, Path | Encoded]], say: Say
+    ) -> dict[str, InputData]:
         """Read the files, by port. Those without a name go to the ports that are left, in order."""
         sources: dict[str, InputData] = {}
         unnamed: list[InputData] = []
-        for name, path in files:
-            for target, content in self._contents(name, path, say):
+        for name, file in files:
+            if isinstance(file, Encoded):
+                path, data = file.path, identify(file)
+            else:
+                path, data = file, read_file(file, self.role)
+            for target, content in self._by_port(name, path, data, say):
                 if target in sources:
                     raise InputError(f"the {self.role} '{target}' is given twice")
                 if target is None:
@@ -73,9 +79,10 @@ class NamedPorts(NamedTuple):
             raise InputError(f"'{tables[0]}' has no column for {', '.join(map(repr, absent))}")
         return sources | dict(zip(left, unnamed, strict=False))
 
-    def _contents(self, name: str | None, path: Path, say: Say) -> list[tuple[str | None, Content]]:
+    def _by_port(
+        self, name: str | None, path: Path, arrays: Content | dict[str, Content], say: Say
+    ) -> list[tuple[str | None, Content]]:
         """Return what the file holds, each part with its port if that is known."""
-        arrays = read_file(path, self.role)
         kind = "arrays"
         if self.columns and name is None and isinstance(arrays, Encoded) and arrays.kind == "text":
             from .columns import read_columns

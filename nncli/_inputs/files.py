@@ -48,7 +48,12 @@ def read_file(path: Path, role: str = "input") -> Content | dict[str, Content]:
         return {f"arr_{index}": array for index, array in enumerate(arrays)}
     if not os.path.lexists(path) and (typed := _typed_values(path)) is not None:
         return typed
-    file, suffix = open_file(path), path.suffix.lower()
+    return identify(open_file(path))
+
+
+def identify(file: Encoded) -> Content | dict[str, Content]:
+    """Return a file's data. If the file is whole in memory, its path is only a name."""
+    path, suffix = file.path, file.path.suffix.lower()
     if suffix in _RAW_SUFFIXES:
         return file._replace(kind="raw")
     if file.head.startswith((_NPY_MAGIC, *_ZIP_MAGIC)):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,6 +24,11 @@ from .request import FileSet, InputRequest, Named, file_set, input_ports
 from .samples import Sample, SampleOrigin, numbered
 from .sounds import fixed_length, sounds_in
 from .texts import TYPED, texts_in, typed_texts
+
+Sources: TypeAlias = Callable[[], Mapping[str, InputData]]
+
+UNDECODED = "undecoded"
+_LONG_VIDEO_BYTES = 2**23
 
 
 class SampleReader:
@@ -49,38 +55,56 @@ class SampleReader:
         protect(path for path in given if isinstance(path, Path))
         if (found := file_set(files, request, self._say)) is None:
             return None, self.of_files(files, request)
-        before, (port, _), after = (
-            files[: found.position],
-            files[found.position],
-            files[found.position + 1 :],
-        )
-        each = (
-            self.of_files([*before, (port, x), *after], request, str(x)) for x in track(found.items)
-        )
+        each = (self.of_files(found.inputs_with(x), request, str(x)) for x in track(found.items))
         return found, chain.from_iterable(each)
+
+    def sources(
+        self, files: Sequence[tuple[str | None, Path | Encoded]], request: InputRequest
+    ) -> dict[str, InputData]:
+        """Open one run's files, and add the request's texts."""
+        sources = self.ports.assign(files, self._say)
+        if not request.texts:
+            return sources
+        texts = typed_texts(request.texts, request.pairs, self._card.answers_questions)
+        return self.with_texts(sources, texts)
 
     def of_files(
         self, files: Sequence[Named], request: InputRequest, file: str | None = None
     ) -> Iterator[Sample]:
-        def samples() -> Iterator[Sample]:
-            sources = self.ports.assign(files, self._say)
-            if request.texts:
-                texts = typed_texts(request.texts, request.pairs, self._card.answers_questions)
-                sources = self.with_texts(sources, texts)
-            yield from self._samples(sources, file)
+        return self.of_sources(lambda: self.sources(files, request), file)
 
-        return numbered(samples(), file)
-
-    def of_sources(self, sources: Callable[[], Mapping[str, InputData]]) -> Iterator[Sample]:
+    def of_sources(self, sources: Sources, file: str | None = None) -> Iterator[Sample]:
         """Make samples of what `sources` returns.
 
         It is called when the first sample is wanted, so that its failure becomes a sample too.
         """
 
         def samples() -> Iterator[Sample]:
-            yield from self._samples(sources(), None)
+            yield from self._samples(sources(), file)
 
-        return numbered(samples(), None)
+        return numbered(samples(), file)
+
+    def undecoded(self, sources: Sources, file: str | None = None) -> Iterator[Sample]:
+        """Do as `of_sources`, but leave the decoding to another process, in an UNDECODED sample.
+
+        Texts and long videos are decoded all the same, so that their parts can be shared out.
+        """
+
+        def samples() -> Iterator[Sample]:
+            found = self._with_sentences(sources())
+            if any(self._has_many_parts(Sample(UNDECODED, found, port)) for port in found):
+                yield from self._samples(found, file)
+            else:
+                whole = {name: source.in_memory() for name, source in found.items()}
+                yield Sample(UNDECODED, whole, place=SampleOrigin(file))
+
+        return numbered(samples(), file)
+
+    def _has_many_parts(self, sample: Sample) -> bool:
+        content = sample.content
+        if isinstance(content, Encoded) and content.kind == "media" and not content.is_whole:
+            return content.path.stat().st_size > _LONG_VIDEO_BYTES and self._are_images(sample)
+        return isinstance(content, Iterator)
 
     def with_texts(
         self, sources: Mapping[str, InputData], texts: Iterator[Text]

@@ -39,6 +39,9 @@ class Recording:
             raise InputError(f"the sound '{path}' has no samples at {rate} Hz")
         self._buffer = first
 
+    def __reduce__(self) -> tuple[type["Recording"], tuple[object, ...]]:
+        return Recording, (self.path, self.rate, [self.head()], self.steps)
+
     def head(self, length: int | None = None) -> Array:
         """Return the next samples, or else all, without consuming them. They may be too few."""
         blocks, buffered = [self._buffer], len(self._buffer)

@@ -47,9 +47,15 @@ class FileSet(NamedTuple):
 
     root: Path
     items: list[Path]
-    # This is the index of that --input.
+    # These are all the --input files, and the index of that one.
+    inputs: Sequence[Named]
     position: int
     is_folder: bool
+
+    def inputs_with(self, item: Path) -> list[Named]:
+        """Return the files of one item's run."""
+        inputs = enumerate(self.inputs)
+        return [(port, item if at == self.position else path) for at, (port, path) in inputs]
 
     def relative(self, item: Path) -> Path:
         return Path(os.path.relpath(item, self.root))
@@ -70,7 +76,7 @@ def file_set(files: Sequence[Named], request: InputRequest, say: Say) -> FileSet
     ]
     protect(items)
     root = Path(os.path.commonpath([x.absolute().parent for x in paths])) if more else paths[0]
-    return FileSet(root, items, positions[0], not more)
+    return FileSet(root, items, files, positions[0], not more)
 
 
 class Notes:
@@ -78,6 +84,8 @@ class Notes:
 
     def __init__(self, say: Say) -> None:
         self._say, self._warnings = say, 0
+        # This counts the warnings that were not passed on.
+        self.withheld = 0
         self._said: set[str] = set()
         self.is_first = True
 
@@ -85,10 +93,11 @@ class Notes:
         is_warning = message.startswith("Warning")
         self._warnings += is_warning
         is_wanted = self._warnings <= _MOST_WARNINGS if is_warning else self.is_first
+        self.withheld += is_warning and not is_wanted
         if is_wanted and message not in self._said:
             self._said.add(message)
             self._say(message)
 
     def finish(self) -> None:
-        if self._warnings > _MOST_WARNINGS:
-            self._say(f"There were {self._warnings - _MOST_WARNINGS} more warnings.")
+        if self.withheld:
+            self._say(f"There were {self.withheld} more warnings.")

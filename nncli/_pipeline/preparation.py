@@ -5,6 +5,7 @@ This needs no loaded network, so commands that run a model in other ways, such a
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 
 from .._card import Fact, ModelCard
@@ -62,6 +63,19 @@ class Preparation:
                 yield from self._facts_for(kind)
             except Error as error:
                 yield error
+
+    def side_files(self) -> dict[str, bytes]:
+        """Read each file beside the model that a sample may need, and return them all by name.
+
+        A fault in one is left for the sample that does need it.
+        """
+        list(self.facts())
+        for kind in Task.takes:
+            with suppress(Error):
+                self.task(kind)
+        with suppress(Error):
+            self.card.read_files()
+        return self.card.folder.contents
 
     def _facts_for(self, kind: str | None) -> Iterator[Fact]:
         if kind is None:

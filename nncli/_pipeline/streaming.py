@@ -79,12 +79,60 @@ def outcomes_of(
             yield outcome
 
 
+def pools_of(samples: Iterable[Sample], preparation: Preparation) -> Iterator[list[Sample]]:
+    """Group texts as `outcomes_of` does, and give any other sample a pool of its own.
+
+    A text's batch can change its last digits. So pools that run elsewhere must be these ones.
+    """
+    for are_texts, group in groupby(samples, lambda sample: sample.kind == "text"):
+        if are_texts:
+            yield from ([job.outcome.sample for job in x] for x in _pools(group, preparation))
+        else:
+            yield from ([sample] for sample in group)
+
+
+def outcomes_of_pool(
+    texts: Sequence[Sample], preparation: Preparation, engine: Engine
+) -> Iterator[Outcome]:
+    return _Loop(preparation, engine).drain([_job(text, preparation) for text in texts])
+
+
 class _Job(NamedTuple):
     """A job is a text that waits in a pool. Each of its pieces gets a run, or it gets an error."""
 
     outcome: Outcome
     pieces: list[Sample]
     runs: dict[int, Run]
+
+
+def _job(sample: Sample, preparation: Preparation) -> _Job:
+    try:
+        pieces = list(preparation.pieces(sample))
+    except (Error, MemoryError) as error:
+        return _Job(Outcome(replace(sample, error=error)), [], {})
+    tokens = len({index for one in pieces for index in one.content.indices})
+    return _Job(Outcome(sample, tokens=tokens), pieces, {})
+
+
+def _pools(texts: Iterable[Sample], preparation: Preparation) -> Iterator[list[_Job]]:
+    """Tokenize texts pool by pool, so that memory does not grow with their number."""
+    pool: list[_Job] = []
+    card, room, tokens = preparation.card, _FIRST_POOL, 0
+    most_tokens = min(_POOL_TOKENS, _POOL_BYTES // max(batches.bytes_per_token(card), 1))
+    for sample in texts:
+        pool.append(job := _job(sample, preparation))
+        tokens += batch_shape(card)[1] or job.outcome.tokens
+        has_others = _has_others(sample)
+        if len(pool) >= room or (sample.is_last if has_others else tokens >= most_tokens):
+            yield pool
+            pool, room, tokens = [], room if has_others else min(4 * room, _LARGEST_POOL), 0
+    if pool:
+        yield pool
+
+
+def _has_others(text: Sample) -> bool:
+    """Return whether another input's rows may belong to the texts, which then keep their order."""
+    return len(text.sources) > 1
 
 
 class _Loop:
@@ -144,29 +192,11 @@ class _Loop:
         } | task.results(answer)
 
     def texts(self, samples: Iterable[Sample]) -> Iterator[Outcome]:
-        """Run texts pool by pool, so that memory does not grow with their number."""
-        pool: list[_Job] = []
-        room, tokens = _FIRST_POOL, 0
-        most_tokens = min(_POOL_TOKENS, _POOL_BYTES // max(batches.bytes_per_token(self._card), 1))
-        for sample in samples:
-            pool.append(job := self._job(sample))
-            tokens += batch_shape(self._card)[1] or job.outcome.tokens
-            # The rows of another input may belong to the texts, so those stay in their order.
-            has_others = len(sample.sources) > 1
-            if len(pool) >= room or (sample.is_last if has_others else tokens >= most_tokens):
-                yield from self._drain(pool, has_others)
-                room, tokens = room if has_others else min(4 * room, _LARGEST_POOL), 0
-        yield from self._drain(pool, False)
+        for pool in _pools(samples, self._preparation):
+            yield from self.drain(pool)
 
-    def _job(self, sample: Sample) -> _Job:
-        try:
-            pieces = list(self._preparation.pieces(sample))
-        except (Error, MemoryError) as error:
-            return _Job(Outcome(replace(sample, error=error)), [], {})
-        tokens = len({index for one in pieces for index in one.content.indices})
-        return _Job(Outcome(sample, tokens=tokens), pieces, {})
-
-    def _drain(self, pool: list[_Job], in_order: bool) -> Iterator[Outcome]:
+    def drain(self, pool: list[_Job]) -> Iterator[Outcome]:
+        in_order = _has_others(pool[-1].outcome.sample)
         card, waiting = self._card, [(job, at) for job in pool for at in range(len(job.pieces))]
         if not waiting:
             groups: Iterable[Sequence[int]] = ()

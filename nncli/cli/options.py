@@ -6,7 +6,7 @@ Related options reach a command as one dataclass, which keeps its signature shor
 import runpy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -78,10 +78,16 @@ def bundle(keyword: str, kind: Any, *options: Callable[[Any], Any]) -> Callable[
             given = kind(**{name: arguments.pop(name) for name in names})
             command(**{keyword: given}, **arguments)
 
-        decorated: Command = bundled
+        return _together(*options)(bundled)
+
+    return decorate
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
         for option in reversed(options):
-            decorated = option(decorated)
-        return decorated
+            command = option(command)
+        return command
 
     return decorate
 
@@ -194,18 +200,18 @@ def card_options(command: Command) -> Command:
     return bundled
 
 
-_INPUTS = (
-    click.option(
-        "--input",
-        "-i",
-        "files",
-        type=ANY_FILE,
-        multiple=True,
-        metavar="[NAME=]FILE",
-        help="An image, a sound, a video, an array (.npy, .npz, .pb, .json, .csv, .txt, .bin), a "
-        "file of sentences, a folder of those, or numbers as in sr=16000. Repeatable. Without "
-        "any, the model gets random data.",
-    ),
+_INPUT = click.option(
+    "--input",
+    "-i",
+    "files",
+    type=ANY_FILE,
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="An image, a sound, a video, an array (.npy, .npz, .pb, .json, .csv, .txt, .bin), a "
+    "file of sentences, a folder of those, or numbers as in sr=16000. Repeatable. Without "
+    "any, the model gets random data.",
+)
+_PREPARING = (
     shape_option,
     dim_option,
     click.option(
@@ -239,15 +245,17 @@ _INPUTS = (
         type=click.Choice(["tokens", "padding"]),
         help="What a 1 marks in a text's mask, where its name leaves that open.",
     ),
-    click.option(
-        "--seed",
-        type=click.IntRange(min=0),
-        default=0,
-        show_default=True,
-        metavar="N",
-        help="The seed of random inputs.",
-    ),
 )
+_SEED = click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="The seed of random inputs.",
+)
+_INPUTS = _INPUT, *_PREPARING, _SEED
+preparing_options = _together(*_PREPARING)
 
 _TEXTS = (
     click.option(
@@ -274,6 +282,64 @@ input_options_without_text = bundle("request", InputRequest, *_INPUTS)
 
 labels_option = click.option(
     "--labels", type=FILE, help="Class names: one on each line, CSV or JSON."
+)
+
+
+class _TaskChoice(click.Choice):  # type: ignore[type-arg]
+    """Listing the tasks imports them all, so this waits until --task or --help needs the list."""
+
+    def __init__(self) -> None:
+        self.case_sensitive = True
+
+    @cached_property
+    def choices(self) -> tuple[str, ...]:  # type: ignore[override]
+        from .._tasks import task_types
+
+        return tuple(task_types())
+
+
+answer_options = _together(
+    click.option("--windows", is_flag=True, help="Run even a short sound piece by piece."),
+    click.option(
+        "--hop",
+        type=click.IntRange(1, 2**31),
+        metavar="N",
+        help="The samples from one window's start to the next; by default, a window's length.",
+    ),
+    click.option(
+        "--carry",
+        multiple=True,
+        metavar="OUTPUT=INPUT",
+        help="A state that goes from one window to the next, if nncli does not find it. "
+        "Repeatable.",
+    ),
+    click.option(
+        "--pooling",
+        type=click.Choice(["mean", "cls", "max", "lasttoken"]),
+        help="How a text's tokens become one embedding; by default, as the model's files say.",
+    ),
+    click.option("--prompt", metavar="NAME", help="One of an embedding model's prompts, as query."),
+    click.option(
+        "--task",
+        type=_TaskChoice(),
+        help="What the model is for; by default, what its files and its outputs say.",
+    ),
+    labels_option,
+    click.option(
+        "--top",
+        type=click.IntRange(min=0),
+        default=5,
+        show_default=True,
+        metavar="N",
+        help="How many of a classifier's best classes to show.",
+    ),
+    click.option(
+        "--min-score",
+        type=click.FloatRange(0, 1),
+        metavar="X",
+        help="The score that a box, a pixel of a one-class mask, or a sound's window must reach; "
+        "by default 0.5.",
+    ),
 )
 
 cache_option = click.option(

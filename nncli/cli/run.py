@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import click
@@ -13,18 +12,17 @@ from .._running.engines import Watching, WatchingEngine
 from .._running.gates import Expectations
 from .._running.job import RunJob, Saving
 from .._running.layout import DEFAULT_DUMP, ROW_FORMS
-from .._tasks import task_types
 from .exits import CHECK_FAILED, UNUSABLE
 from .headings import CommandWithHeadings
 from .options import (
     ANY_FILE,
     CardOptions,
     Loader,
+    answer_options,
     bundle,
     cache_option,
     card_options,
     input_options,
-    labels_option,
     loader_options,
     model_argument,
 )
@@ -95,17 +93,6 @@ _gate_options = bundle(
 )
 
 
-class _TaskChoice(click.Choice):  # type: ignore[type-arg]
-    """Listing the tasks imports them all, so this waits until --task or --help needs the list."""
-
-    def __init__(self) -> None:
-        self.case_sensitive = True
-
-    @cached_property
-    def choices(self) -> tuple[str, ...]:  # type: ignore[override]
-        return tuple(task_types())
-
-
 class _RunCommand(CommandWithHeadings):
     """This command takes the words after an --input's file as more files, as a wildcard gives."""
 
@@ -129,46 +116,7 @@ class _RunCommand(CommandWithHeadings):
 @click.command(cls=_RunCommand, context_settings={"allow_extra_args": True})
 @model_argument
 @input_options
-@click.option("--windows", is_flag=True, help="Run even a short sound piece by piece.")
-@click.option(
-    "--hop",
-    type=click.IntRange(1, 2**31),
-    metavar="N",
-    help="The samples from one window's start to the next; by default, a window's length.",
-)
-@click.option(
-    "--carry",
-    multiple=True,
-    metavar="OUTPUT=INPUT",
-    help="A state that goes from one window to the next, if nncli does not find it. Repeatable.",
-)
-@click.option(
-    "--pooling",
-    type=click.Choice(["mean", "cls", "max", "lasttoken"]),
-    help="How a text's tokens become one embedding; by default, as the model's files say.",
-)
-@click.option("--prompt", metavar="NAME", help="One of an embedding model's prompts, as query.")
-@click.option(
-    "--task",
-    type=_TaskChoice(),
-    help="What the model is for; by default, what its files and its outputs say.",
-)
-@labels_option
-@click.option(
-    "--top",
-    type=click.IntRange(min=0),
-    default=5,
-    show_default=True,
-    metavar="N",
-    help="How many of a classifier's best classes to show.",
-)
-@click.option(
-    "--min-score",
-    type=click.FloatRange(0, 1),
-    metavar="X",
-    help="The score that a box, a pixel of a one-class mask, or a sound's window must reach; "
-    "by default 0.5.",
-)
+@answer_options
 @card_options
 @_saving_options
 @_watching_options
