@@ -45,13 +45,20 @@ def determinant(layer: Determinant, x: Array) -> Array:
 def dft(layer: Dft, x: Array, length: Array | None = None) -> Array:
     axis, size = layer.axis % x.ndim, None if length is None else length.item()
     wide = x.astype(np.float64)
-    if layer.one_sided and not layer.inverse and x.shape[-1] == 1:
-        bins = np.fft.rfft(wide[..., 0], size, axis)
-        return np.stack([bins.real, bins.imag], -1)
-    signal = wide[..., 0] + 1j * (wide[..., 1] if x.shape[-1] == 2 else 0)
+    signal = wide[..., 0] + 1j * wide[..., 1] if x.shape[-1] == 2 else wide[..., 0]
     if layer.inverse and layer.one_sided:
         return np.fft.irfft(signal, size, axis)[..., None]
-    spectrum = (np.fft.ifft if layer.inverse else np.fft.fft)(signal, size, axis)
-    if layer.one_sided:
-        spectrum = spectrum.take(np.arange(spectrum.shape[axis] // 2 + 1), axis)
+    if layer.inverse:
+        spectrum = np.fft.ifft(signal, size, axis)
+    else:
+        spectrum = _forward_dft(signal, size, axis, layer.one_sided)
+        norm = np.abs(wide[(slice(None),) * axis + (slice(size),)]).sum(-1).sum(axis, keepdims=True)
+        spectrum = np.where(spectrum == 0, norm * 2.0**-53, spectrum)
     return np.stack([spectrum.real, spectrum.imag], -1)
+
+
+def _forward_dft(signal: Array, size: int | None, axis: int, one_sided: bool) -> Array:
+    if one_sided and signal.dtype.kind == "f":
+        return np.fft.rfft(signal, size, axis)
+    spectrum = np.fft.fft(signal, size, axis)
+    return spectrum.take(np.arange(spectrum.shape[axis] // 2 + 1), axis) if one_sided else spectrum

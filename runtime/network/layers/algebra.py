@@ -45,6 +45,10 @@ class Dft(Layer):
 
     The second input is the length to pad or cut to. `one_sided` leaves out the mirrored half of a
     real signal's spectrum: of the output, or with `inverse` of the input.
+
+    A bin of a forward transform that cancels to zero gets one float64 rounding error instead: 2^-53
+    times the signal's L1 norm. ONNX has no atan2, so exporters write a phase as atan(imaginary /
+    real). That is NaN for a zero, and models count on the noise that other engines leave there.
     """
 
     index_inputs = (1,)

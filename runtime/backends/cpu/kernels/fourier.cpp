@@ -1,22 +1,27 @@
 // Computes DFTs by Stockham's mixed-radix FFT, and by Bluestein's method for large prime factors.
 //
 // Stockham's form alternates between two arrays, and so needs no bit-reversal pass. The element
-// type is a template parameter: a vector, with one signal in each lane, or a float for one signal.
+// type is a template parameter: a vector, with one signal in each lane, or a scalar for one signal.
+//
+// The arithmetic is float64. An FFT's error is relative to the whole signal, so in float32 the
+// quiet bins would be noise, and models take their phases and logarithms.
 #include "kernel.h"
 
 namespace NNCLI_ISA {
 namespace {
 
+typedef double Doubles __attribute__((vector_size(sizeof(Floats))));
+
 template <class V>
-struct __attribute__((packed, aligned(4))) Complex {
+struct __attribute__((packed, aligned(8))) Complex {
   V re, im;
   NNCLI_INLINE Complex operator+(Complex o) const { return {re + o.re, im + o.im}; }
   NNCLI_INLINE Complex operator-(Complex o) const { return {re - o.re, im - o.im}; }
-  NNCLI_INLINE Complex operator*(Complex<float> o) const {
+  NNCLI_INLINE Complex operator*(Complex<double> o) const {
     return {re * o.re - im * o.im, re * o.im + im * o.re};
   }
 };
-using Root = Complex<float>;
+using Root = Complex<double>;
 
 // Runs one pass of butterflies, which splits `stride` interleaved transforms of `length` by
 // `radix`. A template argument of 0 serves any odd radix.
@@ -83,15 +88,35 @@ void transform_by_bluestein(C*& data, C*& spare, int64_t length, int64_t size, c
   for (int64_t i = 0; i < length; ++i) data[i] = C{data[i].re, -data[i].im} * chirp[i];
 }
 
+// Returns the L1 norm of each lane's signal, which bounds every bin.
+template <class V>
+V norm_of(const Complex<V>* data, int64_t length) {
+  V norm{};
+  for (int64_t i = 0; i < length; ++i) {
+    const V re = data[i].re, im = data[i].im;
+    norm += (re < 0 ? -re : re) + (im < 0 ? -im : im);
+  }
+  return norm;
+}
+
+// Gives `residue` to each bin that has cancelled to zero. The Dft layer says why.
+template <class V>
+void fill_cancelled(Complex<V>* bins, int64_t count, V residue) {
+  for (int64_t i = 0; i < count; ++i) {
+    const V re = bins[i].re, im = bins[i].im;
+    bins[i].re = (re == 0) & (im == 0) ? residue : re;
+  }
+}
+
 template <class V>
 void transform_all(const FourierArgs& args, const Context& context, Tile tile) {
   using C = Complex<V>;
-  constexpr int kWidth = sizeof(V) / 4;
+  constexpr int kWidth = sizeof(V) / sizeof(double);
   const int64_t length = args.length, inner = args.inner, half = length / 2;
   const int64_t x_used = lesser(args.x_length, args.mirrored ? half + 1 : length);
   const Root* roots = reinterpret_cast<const Root*>(args.table);
   const Range signals = share(args.outer * inner, tile, kWidth);
-  const float sign = args.inverse ? -1 : 1, scale = args.inverse ? 1.0f / length : 1;
+  const double sign = args.inverse ? -1 : 1, scale = args.inverse ? 1.0 / length : 1;
   C *data = context.scratch_at<C>(0), *spare = context.scratch_at<C>(args.spare_offset);
   for (int64_t first = signals.begin; first < signals.end; first += kWidth) {
     const int64_t count = lesser<int64_t>(kWidth, signals.end - first);
@@ -99,25 +124,28 @@ void transform_all(const FourierArgs& args, const Context& context, Tile tile) {
     const auto for_samples = [&](Ref tensor, int64_t size, int64_t used, int64_t parts, auto body) {
       for (int64_t lane = 0; lane < count; ++lane) {
         const int64_t signal = first + lane, start = signal / inner * size * inner + signal % inner;
-        float *sample = context.at<float>(tensor) + start * parts, *element = (float*)data + lane;
+        float* sample = context.at<float>(tensor) + start * parts;
+        double* element = (double*)data + lane;
         for (int64_t i = 0; i < used; ++i)
           body(sample + i * inner * parts, element + i * 2 * kWidth);
       }
     };
     std::memset(static_cast<void*>(data), 0, length * sizeof(C));
     for_samples(args.x, args.x_length, x_used, args.x_parts,
-                [&](const float* sample, float* element) {
+                [&](const float* sample, double* element) {
                   element[0] = sample[0];
                   if (args.x_parts == 2) element[kWidth] = sign * sample[1];
                 });
     for (int64_t i = half + 1; args.mirrored && i < length; ++i)
       data[i] = {data[length - i].re, -data[length - i].im};
+    const V norm = norm_of(data, x_used);
     if (args.size == length)
       transform(data, spare, length, roots);
     else
       transform_by_bluestein(data, spare, length, args.size, roots);
+    if (!args.inverse) fill_cancelled<V>(data, args.y_length, norm * 0x1p-53);
     for_samples(args.y, args.y_length, args.y_length, args.y_parts,
-                [&](float* sample, const float* element) {
+                [&](float* sample, const double* element) {
                   sample[0] = scale * element[0];
                   if (args.y_parts == 2) sample[1] = sign * scale * element[kWidth];
                 });
@@ -127,7 +155,7 @@ void transform_all(const FourierArgs& args, const Context& context, Tile tile) {
 }  // namespace
 
 NNCLI_KERNEL(fourier, FourierArgs) {
-  (args.in_lanes ? transform_all<Floats> : transform_all<float>)(args, context, tile);
+  (args.in_lanes ? transform_all<Doubles> : transform_all<double>)(args, context, tile);
 }
 
 }  // namespace NNCLI_ISA

@@ -1,4 +1,4 @@
-"""Runs the discrete Fourier transform, as a mixed-radix Stockham FFT.
+"""Runs the discrete Fourier transform, as a mixed-radix Stockham FFT in float64.
 
 Models mostly transform many short frames, so each signal takes a vector lane, and the butterflies
 need no shuffles. The twiddle factors depend on the length, and so belong to the plan.
@@ -44,7 +44,7 @@ class FourierArgs(Struct):
     mirrored: bool  # If it is set, x is half of a real signal's spectrum.
     in_lanes: bool
     # The FFTs have this size. The table has their roots of unity and, for Bluestein's method, the
-    # chirp and then the chirp's spectrum.
+    # chirp and then the chirp's spectrum. The kernel reads it as complex128, which it is.
     size: int
     table: Blob[np.float32]
     spare_offset: int  # Scratch has the signals at its start, and a second array for them here.
@@ -65,7 +65,7 @@ def _table(length: int, size: int) -> Array:
         chirp = np.exp(-1j * np.pi * (np.arange(length) ** 2 % (2 * length)) / length)
         wrapped = np.concatenate([chirp, np.zeros(size - 2 * length + 1), chirp[:0:-1]])
         parts += [chirp, np.fft.fft(wrapped.conj()) / size]
-    return np.concatenate(parts).astype(np.complex64)
+    return np.concatenate(parts)
 
 
 @workload(Dft)
@@ -77,11 +77,11 @@ class FourierWorkload(Workload[Dft]):
         length = y.shape[axis] if mirrored else x.shape[axis]
         length = plan.sized(given).integer if (given := self.node.input(1)) else length
         size = recorded(_fft_size)(length)
-        plan.reserve(64 * size)
+        plan.reserve(128 * size)
         in_lanes = size <= _LONGEST_IN_LANES and outer * inner > 1
-        lanes = self.machine.lanes if in_lanes else 1
+        lanes = self.machine.lanes // 2 if in_lanes else 1
         scratch = ScratchLayout()
-        scratch.add(size * lanes, np.complex64)
+        scratch.add(size * lanes, np.complex128)
         args = FourierArgs(
             x=x,
             y=y,
@@ -97,7 +97,7 @@ class FourierWorkload(Workload[Dft]):
             in_lanes=in_lanes,
             size=size,
             table=plan.table(_table, length, size),
-            spare_offset=scratch.add(size * lanes, np.complex64),
+            spare_offset=scratch.add(size * lanes, np.complex128),
         )
         groups = divide_up(outer * inner, lanes)
         plan.step("fourier", args, plan.tiles(groups * size * 60, groups), scratch.size)
