@@ -11,6 +11,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -250,6 +251,7 @@ def load(
     precision: str = "float32",
     strict: bool = True,
     cache: str | os.PathLike[str] | None = None,
+    seed: int | None = None,
 ) -> Network:
     """Read a TFLite or ONNX file, from its path or its bytes, and prepare it to run.
 
@@ -262,7 +264,7 @@ def load(
     convolutions and matmuls round their inputs and weights to that, if the processor has it. A run
     refuses an input whose shape contradicts the declared one, unless `strict` is false. `cache` is
     a folder that keeps loaded networks, so that the next load is quick. It defaults to NNCLI_CACHE;
-    "" turns it off.
+    "" turns it off. With a `seed`, random operators give the same series of runs after each load.
     """
     if backends is not None and not isinstance(backends, str):
         backends = list(backends)
@@ -274,6 +276,7 @@ def load(
         "limits": _snapshot(limits),
         "precision": precision,
         "strict": strict,
+        "seed": seed,
     }
     if isinstance(path, bytes | bytearray | memoryview):
         request = Request(Path(IN_MEMORY), signature, _OPERATORS, {IN_MEMORY: bytes(path)})
@@ -313,6 +316,7 @@ def options_for(
     limits: Mapping[str, int] | None = None,
     precision: str = "float32",
     strict: bool = False,
+    seed: int | None = None,
 ) -> Options:
     if threads is not None and threads < 1:
         raise InputError(f"threads must be at least 1, not {threads}")
@@ -325,6 +329,8 @@ def options_for(
         raise InputError(
             f"there is no precision '{precision}'; choose from {', '.join(PRECISIONS)}"
         )
+    if seed is not None and not isinstance(seed, Integral):
+        raise InputError(f"the seed must be a whole number, not {seed!r}")
     if isinstance(backends, str):
         backends = backends.split(",")
     names = Options.backends if backends is None else tuple(dict.fromkeys(backends))
@@ -342,6 +348,7 @@ def options_for(
         int16=precision == "int16",
         strict=strict,
         device=device,
+        seed=None if seed is None else int(seed),
         limits=allowed,
     )
 

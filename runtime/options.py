@@ -37,4 +37,6 @@ class Options:
     half_precision: bool = False
     # This picks one of a backend's devices, by its index or by part of its name.
     device: int | str | None = None
+    # The random layers that have no seed of their own get theirs from this one.
+    seed: int | None = None
     limits: Limits = field(default_factory=Limits)

@@ -7,6 +7,7 @@ A tool that needs several graphs of one file makes a `ParsedModel`, and each sta
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -94,6 +95,8 @@ def prepare(
         model = _parse(parse, Builder(fold, shapes, will_run))
         for transform in transforms:
             model = transform(model, Builder(fold))
+        if options.seed is not None:
+            _seed_random_layers(model.graph, options.seed)
         if options.optimize:
             allow_for_weights("folded_bytes", model.graph)
             model.graph = optimize(model.graph, fold, options)
@@ -126,6 +129,16 @@ def _parse(parse: Parse, net: Builder) -> Model:
     if not isinstance(parse, ParsedModel):
         record_origins(model)
     return model
+
+
+def _seed_random_layers(graph: Graph, seed: int) -> None:
+    """Give each random layer that has no seed a different one."""
+    from ..network.layers.random import Random
+
+    seeds = np.random.default_rng(seed % 2**64)
+    for node in graph.walk():
+        if isinstance(node.layer, Random) and node.layer.seed is None:
+            node.layer = replace(node.layer, seed=int(seeds.integers(2**63)))
 
 
 def _constants(graph: Graph) -> set[Tensor]:

@@ -12,6 +12,7 @@ from . import (
     clamps,
     constants,
     control_flow,
+    denormals,
     duplicates,
     dynamic_quantization,
     halves,
@@ -64,7 +65,7 @@ def run_sweeps(editor: GraphEditor) -> None:
         editor.sweep(*activations.GELUS)  # while their constants show how they were rounded
         editor.sweep(*halves.RULES)
     editor.sweep(*dynamic_quantization.RULES)
-    editor.sweep(*_QUANTIZE)
+    editor.sweep(*_QUANTIZE, denormals.keep_epsilon)
     editor.sweep(*_TIDY, duplicates.merger(), *_RECOGNIZE)
     editor.sweep(*reshapes.RULES, *rows.RULES)
     if any(isinstance(node.layer, layers.Transpose) for node in editor.graph.nodes):
