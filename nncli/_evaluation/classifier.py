@@ -5,24 +5,30 @@ Items go through the same pipeline as in `nncli run`, so the accuracy is that of
 
 from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from .._card import ModelCard
 from .._card.scores import ranked
-from .._inputs import InputRequest, Sample, Say
-from .._inputs.contents import Text, is_prose
-from .._pipeline import PlainEngine, Preparation, outcomes_of
+from .._inputs import InputRequest, Say
+from .._inputs.contents import InputData, Text, is_prose
+from .._pipeline import Outcome, Preparation, outcomes_of
 from .._reading import decode, read_bytes
+from .._running.engines import WatchingEngine
+from .._tasks import Answer
 from .._tasks.classes import Classes, Classification
-from ..runtime.execution.loaded_network import LoadedNetwork
-from ..runtime.network import STRING, Array, InputError
+from ..runtime.network import STRING, Array, Error, InputError
 from .classes import match_classes
 from .data import Item, LabelledData
+
+if TYPE_CHECKING:
+    from .._cluster import Cluster
 
 _TOP = 5
 
@@ -30,10 +36,11 @@ _TOP = 5
 class Guess(NamedTuple):
     # These are the true class and the best one, each in the data's first spelling if it has one.
     label: str
-    name: str
+    predicted: str
     score: float
-    is_right: bool
-    is_in_top: bool
+    in_top1: bool
+    in_top5: bool
+    time_ms: float
 
 
 @dataclass
@@ -43,14 +50,16 @@ class Counts:
     in_top: int = 0
     # This counts each pair of a true class and a wrong guess.
     confused: Counter[tuple[str, str]] = field(default_factory=Counter)
+    times_ms: "array[float]" = field(default_factory=lambda: array("f"))
 
     def add(self, guess: Guess) -> None:
         label = guess.label
         self.items[label] += 1
-        self.right[label] += guess.is_right
-        self.in_top += guess.is_in_top
-        if not guess.is_right:
-            self.confused[label, guess.name] += 1
+        self.right[label] += guess.in_top1
+        self.in_top += guess.in_top5
+        if not guess.in_top1:
+            self.confused[label, guess.predicted] += 1
+        self.times_ms.append(guess.time_ms)
 
 
 class Classifier:
@@ -62,21 +71,21 @@ class Classifier:
     def __init__(
         self,
         name: str,
-        network: LoadedNetwork,
+        engine: WatchingEngine,
         card: ModelCard,
         size: int,
         request: InputRequest,
         say: Say,
     ) -> None:
         self.name, self.size, self._card = name, size, card
-        self._engine, self._preparation = PlainEngine(network), Preparation(card, say)
+        self._engine, self._preparation = engine, Preparation(card, say)
         self.say, self._say = self._preparation.say, say
         self._shared = list(map(self._preparation.reader.ports.split, request.files))
         self.takes_text = bool(card.ids) or any(x.dtype == STRING for x in card.inputs.values())
         self._output = self._scores_output()
         self._indices: dict[str, set[int]] = {}
         self._names: list[str] = []
-        self.counts, self.seconds = Counts(), array("f")
+        self.counts = Counts()
 
     def _scores_output(self) -> str:
         task = Classification.find(
@@ -88,38 +97,30 @@ class Classifier:
             )
         return task.output
 
-    def scores(self, item: Item) -> Array:
-        """Return an item's scores. One of several windows or frames gets the mean of theirs."""
-        total, count, seconds = np.zeros(1), 0, 0.0
-        for outcome in outcomes_of(self._samples(item), self._preparation, self._engine):
-            if error := outcome.sample.error:
-                raise error
-            if not isinstance(outcome.answer, Classes):
-                raise InputError("it holds several items, and has one label")
-            total, count, seconds = (
-                total + outcome.answer.scores,
-                count + 1,
-                seconds + outcome.seconds,
-            )
-        self.seconds.append(seconds / count)
-        scores: Array = total / count
-        if len(scores) > 1:
-            return scores
-        if not 0 <= scores[0] <= 1:
-            raise InputError(f"the only score, {scores[0]:.4g}, is not a probability")
-        return np.array([1 - scores[0], scores[0]])
+    def outcomes(self, items: Iterable[Item], cluster: "Cluster | None") -> Iterator[Outcome]:
+        """Yield the items' outcomes. Each item runs alone, so that its time is a latency."""
+        preparation, reader = self._preparation, self._preparation.reader
+        read = reader.undecoded if cluster else reader.of_sources
+        streams = (read(partial(self._sources, item)) for item in items)
+        if cluster is None:
+            return chain.from_iterable(outcomes_of(x, preparation, self._engine) for x in streams)
+        from .._cluster import RemotePipeline
 
-    def _samples(self, item: Item) -> Iterator[Sample]:
+        remote = RemotePipeline(cluster, preparation, self._engine.loader(cluster.threads))
+        return remote.outcomes_of([sample] for samples in streams for sample in samples)
+
+    def identity(self) -> tuple[object, ...]:
+        return self._engine.identity(), self._preparation.identity()
+
+    def _sources(self, item: Item) -> dict[str, InputData]:
         reader, content = self._preparation.reader, item.content
         if isinstance(content, Path) and self._card.ids and content.suffix.lower() == ".txt":
             text = decode(content, read_bytes(content))  # It is a document, and not a text a line.
             content = text if is_prose(text) else content
         if isinstance(content, Path):
-            return reader.of_files([(None, content.absolute()), *self._shared], InputRequest())
-        texts = iter([Text(content, item.pair)])
-        return reader.of_sources(
-            lambda: reader.with_texts(reader.ports.assign(self._shared, self.say), texts)
-        )
+            return reader.ports.assign([(None, content.absolute()), *self._shared], self.say)
+        shared = reader.ports.assign(self._shared, self.say)
+        return reader.with_texts(shared, iter([Text(content, item.pair)]))
 
     def find_classes(self, count: int, data: LabelledData) -> None:
         """Match the data's classes, after the first item. A failure here holds for every item."""
@@ -137,14 +138,31 @@ class Classifier:
             for index in indices:
                 self._names[index] = name
 
-    def guess(self, scores: Array, label: str) -> Guess:
+    def guess(self, scores: Array, label: str, seconds: float) -> Guess:
         names, true = self._names, self._indices[label]
         if len(scores) != len(names):
             raise InputError(
                 f"'{self._output}' has {len(scores)} scores for it, and not {len(names)}"
             )
         if np.isnan(scores).any():
-            return Guess(names[min(true)], "NaN", np.nan, False, False)
+            return Guess(names[min(true)], "NaN", np.nan, False, False, seconds * 1e3)
         best = ranked(scores)[:_TOP].tolist()
         hits = best[0] in true, not true.isdisjoint(best)
-        return Guess(names[min(true)], names[best[0]], float(scores[best[0]]), *hits)
+        return Guess(names[min(true)], names[best[0]], float(scores[best[0]]), *hits, seconds * 1e3)
+
+
+def mean_scores(answers: Sequence[Answer | Error | MemoryError | None]) -> Array:
+    """Return an item's scores. One of several windows or frames gets the mean of theirs."""
+    total = np.zeros(1)
+    for answer in answers:
+        if isinstance(answer, Exception):
+            raise answer
+        if not isinstance(answer, Classes):
+            raise InputError("it holds several items, and has one label")
+        total = total + answer.scores
+    scores: Array = total / len(answers)
+    if len(scores) > 1:
+        return scores
+    if not 0 <= scores[0] <= 1:
+        raise InputError(f"the only score, {scores[0]:.4g}, is not a probability")
+    return np.array([1 - scores[0], scores[0]])

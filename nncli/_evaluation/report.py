@@ -32,8 +32,8 @@ def describe(evaluation: Evaluation, least: float | None) -> Document:
 
 def _model(classifier: Classifier) -> Document:
     counts, total = classifier.counts, classifier.counts.items.total()
-    seconds = classifier.seconds[1:] or classifier.seconds  # The first run also plans.
-    median, slow = (np.percentile(seconds, [50, 90]) * 1e3).tolist()
+    times = counts.times_ms[1:] or counts.times_ms  # The first run also plans.
+    median, slow = np.percentile(times, [50, 90]).tolist()
     return {
         "model": classifier.name,
         "top1": _share(counts.right.total(), total),

@@ -106,6 +106,11 @@ class ExpectedRows:
         self._folder = max(folders, key=found.__getitem__)
         self._reached = dict.fromkeys(self._rows, 0)
 
+    def count_as_checked(self, item: Path, rows: int) -> None:
+        """Count the rows of a file that an interrupted run has checked."""
+        if (key := self._key(self._folder, item)) in self._rows:
+            self._reached[key] = rows
+
     def shortfall(self) -> str | None:
         """Say which of the saved rows no sample has come for."""
         short = [file for file, count in self._reached.items() if count < len(self._rows[file])]

@@ -4,7 +4,7 @@ Every format and gate reads this one report. Of many texts it keeps running summ
 values only of tensors that are small or wanted, so that memory stays bounded.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from math import prod
@@ -162,6 +162,15 @@ class Report:
         is_plain = answer is None or isinstance(self.answers[0], Tensors)
         return {"answer": None if answer is None or is_plain else answer.to_json(), **self.document}
 
+    def alone(self, model: str) -> Document:
+        """Return the JSON of a run that has only this report."""
+        document = {"model": model, **self.with_answer()}
+        if self.texts:
+            from .similarities import describe_texts
+
+            document |= describe_texts(self.texts, self.answers)
+        return document
+
     def origin(self) -> Document:
         """Return the file and, if the report is on a part of that, which part."""
         origin = self.sample.place._asdict()
@@ -193,6 +202,25 @@ class Report:
         best = (output["top"][0] for output in outputs if output["top"])
         named = ", ".join(f"{one['label'] or one['index']} ({one['score']:.2f})" for one in best)
         return named or "; ".join(map(in_words, outputs))
+
+
+def reports_of(
+    outcomes: Iterable[Outcome],
+    card: ModelCard,
+    is_wanted: Callable[[str], bool],
+    joins_texts: bool,
+) -> Iterator[Report]:
+    """Yield a report for each outcome, or one for a file's texts, up to the first error."""
+    report = None
+    for outcome in outcomes:
+        joins = joins_texts and outcome.sample.kind == "text"
+        if not (joins and outcome.sample.index):
+            report = Report(card, outcome, is_wanted, joins)
+        elif report:
+            report.add(outcome)
+        if report and (outcome.sample.is_last or report.sample.error or not joins):
+            yield report
+            report = None
 
 
 def _gives_sound(card: ModelCard, outcome: Outcome) -> bool:

@@ -4,13 +4,10 @@ A CSV's first line must name every column, and a later row may add one. So such 
 temporary file and not in memory.
 """
 
-import json
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from tempfile import TemporaryFile
+from collections.abc import Callable
 from textwrap import indent
 
-from .._writing.files import is_stream, writing
+from .._writing.row_files import RowFile, Spool
 from .._writing.terminal import emit, note
 from .._writing.text import csv_cell, csv_line, json_line, json_text
 from .report import Report
@@ -68,45 +65,16 @@ class FileTable:
         Page().table(columns, map(list, cells))
 
 
-class _Spool:
-    """A spool keeps rows on the disk, since a later one may add a column to the CSV."""
-
-    def __init__(self, form: str) -> None:
-        self._form, self.count = form, 0
-        self._file = TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115 - `lines` closes it
-        self.keys: dict[str, None] = {}
-
-    def add(self, report: Report) -> None:
-        if self._form == "jsonl":
-            self._file.write(json_line(report.row()))
-        else:
-            cells = cells_of(report, report.row())
-            self.keys |= dict.fromkeys(cells)
-            texts = {key: str(csv_cell(x)) for key, x in cells.items() if x is not None}
-            self._file.write(json.dumps(texts) + "\n")
-        self.count += 1
-
-    def lines(self) -> Iterator[str]:
-        with self._file as file:
-            file.seek(0)
-            if self._form == "jsonl":
-                yield from file
-            elif self.count:
-                yield csv_line(map(csv_cell, self.keys))
-                for line in file:
-                    yield csv_line(map(json.loads(line).get, self.keys))
-
-
 class CsvLines:
     """This sink prints at once from the first row that `is_typical` of the columns to come."""
 
     def __init__(self, is_typical: Callable[[Report], bool]) -> None:
-        self._is_typical, self._spool = is_typical, _Spool("csv")
+        self._is_typical, self._spool = is_typical, Spool("csv")
         self._keys: dict[str, None] | None = None
 
     def add(self, report: Report) -> None:
         if self._keys is None:
-            self._spool.add(report)
+            self._spool.add(cells_of(report, report.row()))
             if not report.sample.error and self._is_typical(report):
                 self.finish(True)
             return
@@ -121,24 +89,18 @@ class CsvLines:
 
     def finish(self, is_whole: bool) -> None:
         if self._keys is None:
-            self._keys = self._spool.keys
+            self._keys = dict.fromkeys(self._spool.keys)
             for line in self._spool.lines():
                 emit(line)
 
 
-class RowFile(_Spool):
-    """This sink saves rows. An unfinished run saves them beside the path, and not in it."""
+class SavedRows:
+    def __init__(self, file: RowFile) -> None:
+        self._file = file
 
-    def __init__(self, path: Path, form: str) -> None:
-        super().__init__(form)
-        self._path = path
+    def add(self, report: Report) -> None:
+        row = report.row()
+        self._file.add(cells_of(report, row) if self._file.form == "csv" else row)
 
     def finish(self, is_whole: bool) -> None:
-        path = self._path
-        if not (is_whole or self.count):
-            return
-        if not (is_whole or is_stream(path)):
-            path = path.with_stem(f"{path.stem}.partial")
-        with writing(path) as file:
-            file.writelines(line.encode() for line in self.lines())
-        note(f"Saved the {'' if is_whole else 'finished '}rows in '{path}'.")
+        self._file.finish(is_whole)

@@ -4,22 +4,24 @@ The whole matrix grows with the square of the count, so nearest neighbours are f
 time.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .._card.scores import unit_length
+from .._tasks import Answer
 from .._tasks.embedding import Embedding
 from .._writing.text import Document
 from ..runtime.network import Array
-from .report import Report
 
 # For more texts than this, the JSON gives only each one's nearest.
 _MOST_IN_JSON = 1000
 _ROWS_AT_ONCE = 256
 
 
-def unit_vectors(report: Report) -> Array | None:
+def unit_vectors(answers: Sequence[Answer]) -> Array | None:
     """Return a row for each text, if there are several and they have embeddings."""
-    vectors = [answer.vector for answer in report.answers if isinstance(answer, Embedding)]
+    vectors = [answer.vector for answer in answers if isinstance(answer, Embedding)]
     return unit_length(np.array(vectors)) if vectors[1:] else None
 
 
@@ -35,8 +37,8 @@ def nearest(units: Array, count: int) -> list[Document]:
     return found
 
 
-def describe_texts(report: Report) -> Document:
-    units, texts = unit_vectors(report), report.texts
+def describe_texts(texts: Sequence[Document], answers: Sequence[Answer]) -> Document:
+    units = unit_vectors(answers)
     others = [None] * len(texts) if units is None else nearest(units, len(units))
     return {
         "texts": [text | {"nearest": other} for text, other in zip(texts, others, strict=True)],

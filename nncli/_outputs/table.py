@@ -49,7 +49,7 @@ def _show_answer(page: Page, answer: Answer) -> None:
 def _show_texts(page: Page, report: Report) -> None:
     from .similarities import nearest, unit_vectors
 
-    texts, units = report.texts[:_SHOWN_ROWS], unit_vectors(report)
+    texts, units = report.texts[:_SHOWN_ROWS], unit_vectors(report.answers)
     rows: list[Document] = [
         {"": at, **{key.title(): text[key] for key in ("text", "pair") if key in text}}
         for at, text in enumerate(texts, 1)

@@ -6,6 +6,8 @@ A row for each window would be thousands of lines, most of them the same as the 
 from math import prod
 from typing import NamedTuple
 
+from .._card import Flags
+from .._inputs import Sample
 from .._tasks.classes import Classes
 from .._writing.text import Document
 from .report import Report
@@ -85,6 +87,13 @@ class Timeline:
         if self._detects:
             where = "In these stretches" if stretches else "In no window"
             page.lines(f"{where} the score reaches --min-score, which is {self._min_score:g}.")
+
+
+def timeline_for(flags: Flags, only_input: Sample | None) -> Timeline | None:
+    """Return a timeline if the user asks for windows, or a single input starts with one."""
+    if flags.windows or flags.hop or (only_input and only_input.place.end is not None):
+        return Timeline(0.5 if flags.min_score is None else flags.min_score)
+    return None
 
 
 def _goes_on(last: _Entry, entry: _Entry, detects: bool) -> bool:

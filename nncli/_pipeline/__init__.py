@@ -1,6 +1,23 @@
 """Take samples to answers, in the one loop that Python's callers and the commands share."""
 
 from .preparation import Preparation
-from .streaming import Computed, Outcome, PlainEngine, outcomes_of
+from .streaming import (
+    Computed,
+    Engine,
+    Outcome,
+    PlainEngine,
+    outcomes_of,
+    outcomes_of_pools,
+    pools_of,
+)
 
-__all__ = ["Computed", "Outcome", "PlainEngine", "Preparation", "outcomes_of"]
+__all__ = [
+    "Computed",
+    "Engine",
+    "Outcome",
+    "PlainEngine",
+    "Preparation",
+    "outcomes_of",
+    "outcomes_of_pools",
+    "pools_of",
+]

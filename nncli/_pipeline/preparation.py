@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
+from xxhash import xxh3_128_hexdigest
+
 from .._card import Fact, ModelCard
 from .._inputs import InputRequest, Inputs, Notes, Sample, Say
 from .._inputs.feeding import inputs_for
@@ -70,12 +72,17 @@ class Preparation:
         A fault in one is left for the sample that does need it.
         """
         list(self.facts())
-        for kind in Task.takes:
+        for kind in ("image", "sound", "array", *["text"] * bool(self.card.ids)):
             with suppress(Error):
                 self.task(kind)
         with suppress(Error):
             self.card.read_files()
         return self.card.folder.contents
+
+    def identity(self) -> tuple[object, ...]:
+        """Return what decides how samples are prepared and answered, the same in any process."""
+        files = self.side_files()
+        return self.card.flags, [(name, xxh3_128_hexdigest(files[name])) for name in sorted(files)]
 
     def _facts_for(self, kind: str | None) -> Iterator[Fact]:
         if kind is None:

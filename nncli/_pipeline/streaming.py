@@ -11,6 +11,7 @@ from itertools import groupby
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
+from .._card import ModelCard
 from .._inputs import Inputs, Sample
 from .._inputs.sounds import Sound
 from .._inputs.tokens import batch_shape
@@ -19,7 +20,7 @@ from .._tasks import Answer, Run, Task
 from .._writing.text import Document
 from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.execution.state import Stream
-from ..runtime.network import Error, Value
+from ..runtime.network import Error, Model, Value
 from . import batches
 from .preparation import Preparation
 
@@ -38,6 +39,7 @@ class Computed(NamedTuple):
 
 
 class Engine(Protocol):
+    model: Model
     # This tells whether several texts may share a run.
     takes_batches: bool
 
@@ -46,7 +48,7 @@ class Engine(Protocol):
 
 class PlainEngine:
     def __init__(self, network: LoadedNetwork) -> None:
-        self._network, self.takes_batches = network, True
+        self._network, self.model, self.takes_batches = network, network.model, True
 
     def run(self, feeds: Mapping[str, Any], stream: Stream) -> Computed:
         return Computed(self._network.run(feeds, None, stream))
@@ -79,22 +81,31 @@ def outcomes_of(
             yield outcome
 
 
-def pools_of(samples: Iterable[Sample], preparation: Preparation) -> Iterator[list[Sample]]:
+def pools_of(samples: Iterable[Sample], card: ModelCard) -> Iterator[list[Sample]]:
     """Group texts as `outcomes_of` does, and give any other sample a pool of its own.
 
-    A text's batch can change its last digits. So pools that run elsewhere must be these ones.
+    A text's batch can change its last digits. So a run that is spread or resumed keeps these pools.
     """
+    silent = Preparation(card)  # Running a text says again what preparing it does.
     for are_texts, group in groupby(samples, lambda sample: sample.kind == "text"):
         if are_texts:
-            yield from ([job.outcome.sample for job in x] for x in _pools(group, preparation))
+            yield from ([job.outcome.sample for job in x] for x in _pools(group, silent))
         else:
             yield from ([sample] for sample in group)
 
 
-def outcomes_of_pool(
-    texts: Sequence[Sample], preparation: Preparation, engine: Engine
+def outcomes_of_pools(
+    pools: Iterable[Sequence[Sample]], preparation: Preparation, engine: Engine
 ) -> Iterator[Outcome]:
-    return _Loop(preparation, engine).drain([_job(text, preparation) for text in texts])
+    loop = _Loop(preparation, engine)
+    for pool in pools:
+        if pool[0].kind == "text":
+            outcomes = loop.drain([_job(text, preparation) for text in pool])
+        else:
+            outcomes = map(loop.one, pool)
+        for outcome in outcomes:
+            preparation.say.is_first &= outcome.answer is None
+            yield outcome
 
 
 class _Job(NamedTuple):

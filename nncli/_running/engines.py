@@ -6,10 +6,11 @@ it is needed, and timing always uses the network.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
+from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from ..parsers import Request, parse
 from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.execution.state import Stream
 from ..runtime.network import InputError, TensorInfo, Value
+from ..runtime.network.limits import Limits
 from ..runtime.options import Options
 
 if TYPE_CHECKING:
@@ -33,16 +35,16 @@ _FEWEST_RUNS, _MOST_RUNS = 5, 100
 
 @dataclass(frozen=True)
 class Watching:
-    dumps: Sequence[str]
-    stop_at: str | None
-    check_finite: bool
+    dumps: Sequence[str] = ()
+    stop_at: str | None = None
+    check_finite: bool = False
 
 
 class WatchingEngine:
     def __init__(
         self, source: Request, options: Options, cache: str | None, watching: Watching
     ) -> None:
-        self._load = partial(load_network, source, options, cache)
+        self._source, self._options, self._cache = source, options, cache
         self.watching, self._tracer = watching, None
         if watching.dumps or watching.stop_at is not None or watching.check_finite:
             from ..runtime.profiling.tracing import Tracer
@@ -55,7 +57,21 @@ class WatchingEngine:
 
     @cached_property
     def _network(self) -> LoadedNetwork:
-        return self._load()
+        return load_network(self._source, self._options, self._cache)
+
+    def loader(self, threads: int) -> Callable[[], WatchingEngine]:
+        """Return a function that loads this engine again. Its pickle holds the model's files."""
+        source, options = self._source, replace(self._options, threads=threads)
+        path, files = Path(source.path.name), source.files.contents()
+        copy = Request(path, source.signature, source.operators.used, files)
+        return partial(WatchingEngine, copy, options, None, self.watching)
+
+    def identity(self) -> tuple[object, ...]:
+        """Return what decides this engine's results, which is the same in any process."""
+        source, options = self._source, self._options
+        digests = sorted(stored.digest() for stored in source.files.opened.values())
+        options = replace(options, threads=1, limits=Limits())
+        return digests, source.signature, options, self.watching
 
     def unload(self) -> None:
         """Free the network's memory, for saving and showing the results."""

@@ -67,6 +67,11 @@ class Gates:
         for rows in self.saved_rows:
             report.checks += rows.check(item, report, asked.atol, asked.rtol)
 
+    def count_as_checked(self, item: Path, count: int) -> None:
+        assert self.files
+        for rows in self.saved_rows:
+            rows.count_as_checked(self.files.relative(item), count)
+
     def check_tensors(self, results: Mapping[str, Result], files: Sequence[str]) -> list[Document]:
         return checks.check_expected(results, files, self._asked.atol, self._asked.rtol, self._say)
 

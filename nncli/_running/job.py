@@ -1,28 +1,36 @@
 """Run a request's samples, and send each report through the gates and on to the sinks.
 
-One report is in memory at a time. The code that saves and draws is imported only if an option asks
-for it, since a short run is mostly start-up.
+One report is in memory at a time. The code that saves, draws and spreads is imported only if an
+option asks for it, since a short run is mostly start-up.
 """
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .._card import ModelCard
-from .._inputs import InputRequest
+from .._inputs import InputRequest, Sample
 from .._outputs.checks import check_in_words
-from .._outputs.report import Report
-from .._pipeline import Outcome, Preparation, outcomes_of
+from .._outputs.report import Report, reports_of
+from .._pipeline import Outcome, Preparation, outcomes_of, outcomes_of_pools, pools_of
 from .._writing.files import takes_stdout
 from .._writing.progress import with_progress
 from .._writing.terminal import note
 from .._writing.text import counted
-from ..runtime.network import Error
+from ..runtime.network import Error, InputError
 from .engines import WatchingEngine
 from .gates import Expectations, Gates
 from .layout import layout_for
-from .sinks import sinks_for
+from .sinks import row_files_for, sinks_for
+
+if TYPE_CHECKING:
+    from .._cluster import Cluster
+    from .._writing.row_files import RowFile
 
 _PARTS = {"sound": "window", "image": "frame", "text": "text"}
 
@@ -33,6 +41,7 @@ class Saving:
     targets: Sequence[str]
     dequantize: bool
     draw: Path | None
+    resume: bool
 
 
 @dataclass
@@ -58,11 +67,11 @@ class RunJob:
         self._card = card = _for_drawing(card) if saving.draw else card
         self._engine, self._saving, self._tally = engine, saving, Tally()
         self._preparation = preparation = Preparation(card, note)
-        files, samples = preparation.reader.read(request, lambda x: with_progress(x, len(x)))
+        files, samples = preparation.reader.read(request)
         first = next(samples)
         if first.error and not files:
             raise first.error
-        self._files, self._first, self._samples = files, first, chain([first], samples)
+        self._request, self._files, self._first = request, files, first
 
         self._gates = gates = Gates(expectations, files, engine, preparation.say)
         dumps = bool(engine.watching.dumps)
@@ -82,14 +91,73 @@ class RunJob:
             self._drawings = Drawings(saving.draw, files, layout.has_rows)
         paths = [saving.draw, *(Path(one.rpartition("=")[2]) for one in layout.tensor_files)]
         shown = None if takes_stdout(paths) else form
-        self._sinks = sinks_for(model, card, first, files, layout, shown)
+        row_files = []
+        if layout.row_files:
+            job = engine.identity(), preparation.identity(), request, expectations
+            row_files = row_files_for(layout.row_files, job)
+        self._sinks = sinks_for(model, card, first, files, layout, row_files, shown)
+        self._samples, self._finished_files = chain([first], samples), 0
+        # A run that goes on from within a file has these instead of its samples.
+        self._pools: Iterator[list[Sample]] | None = None
+        if saving.resume:
+            self._resume(row_files)
 
-    def run(self) -> Tally:
-        outcomes = outcomes_of(self._samples, self._preparation, self._engine)
-        if self._first.is_part and not self._files:
+    def _resume(self, row_files: Sequence[RowFile]) -> None:
+        from .resuming import Resumption
+
+        if self._collection or not (row_files and self._layout.has_rows):
+            raise InputError(
+                "--resume needs the rows of several files, texts or frames in --output "
+                "rows.jsonl, and no tensors to be saved or checked whole"
+            )
+        resumption, files, kind = Resumption(row_files), self._files, self._first.kind
+        if files and (kind != "text" or self._layout.joins_texts):
+            resumption.keep_files(files)
+        elif kind != "sound":  # A recording starts again, since its state is not in the rows.
+            self._pools = resumption.keep_pools(pools_of(self._samples, self._card))
+        resumption.apply()
+        for file, count in resumption.counts.items() if files else ():
+            self._gates.count_as_checked(Path(file), count)
+        rows, self._finished_files = resumption.rows, resumption.finished
+        errors, failures = sum(x.has_error for x in rows), sum(x.has_failed for x in rows)
+        self._tally = Tally(len(rows), errors, failures)
+
+    def _outcomes(self, cluster: Cluster | None) -> Iterator[Outcome]:
+        preparation, engine, files, first = (
+            self._preparation,
+            self._engine,
+            self._files,
+            self._first,
+        )
+        if cluster and not files and (first.kind == "sound" or not first.is_part):
+            note("One sample or recording cannot be spread, so it runs here.")
+            cluster = None
+        samples: Iterable[Sample] = self._samples
+        if files and (cluster or self._finished_files):
+            reader = preparation.reader
+            read = reader.undecoded if cluster else reader.of_sources
+            samples = chain.from_iterable(
+                read(partial(reader.sources, files.inputs_with(item), self._request), str(item))
+                for item in files.items[self._finished_files :]
+            )
+        if cluster:
+            from .._cluster import RemotePipeline
+
+            load = engine.loader(cluster.threads)
+            remote = RemotePipeline(cluster, preparation, load, bool(self._drawings))
+            return remote.outcomes_of(self._pools or pools_of(samples, self._card))
+        if self._pools:
+            return outcomes_of_pools(self._pools, preparation, engine)
+        return outcomes_of(samples, preparation, engine)
+
+    def run(self, cluster: Cluster | None = None) -> Tally:
+        outcomes, layout = self._outcomes(cluster), self._layout
+        if self._files:
+            outcomes = _counting_files(outcomes, len(self._files.items) - self._finished_files)
+        elif self._first.is_part:
             outcomes = with_progress(outcomes, None)
         try:
-            for report in self._reports(outcomes):
+            for report in reports_of(outcomes, self._card, self._is_wanted, layout.joins_texts):
                 self._judge(report)
                 self._save(report)
                 for sink in self._sinks:
@@ -105,19 +173,6 @@ class RunJob:
 
     def _is_wanted(self, name: str) -> bool:
         return self._gates.expects or bool(self._targets and self._targets.wants(name))
-
-    def _reports(self, outcomes: Iterable[Outcome]) -> Iterator[Report]:
-        report = None
-        for outcome in outcomes:
-            joins = self._layout.joins_texts and outcome.sample.kind == "text"
-            if report and joins and outcome.sample.index:
-                report.add(outcome)
-            else:
-                report = Report(self._card, outcome, self._is_wanted, joins)
-            if report.sample.error and not self._layout.has_rows:
-                raise report.sample.error
-            if outcome.sample.is_last or not joins:
-                yield report
 
     def _judge(self, report: Report) -> None:
         """Check, draw and count a report. If there are rows, a failure is just one more row."""
@@ -164,6 +219,16 @@ class RunJob:
         for verdict in verdicts:
             note(check_in_words(verdict))
             tally.failures += not verdict["passed"]
+
+
+def _counting_files(outcomes: Iterable[Outcome], count: int) -> Iterator[Outcome]:
+    """Show the progress by the files that are done, since a cluster is sent many ahead."""
+    remaining = iter(outcomes)
+    for _ in with_progress(range(count), count):
+        for outcome in remaining:
+            yield outcome
+            if outcome.sample.is_last:
+                break
 
 
 def _for_drawing(card: ModelCard) -> ModelCard:

@@ -1,7 +1,9 @@
 """Choose where a run's reports go: to a table, a stream or files."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 from .._card import ModelCard
 from .._inputs import Sample
@@ -14,6 +16,9 @@ from .._writing.files import check_output, form_of, is_stdout
 from .._writing.terminal import note
 from .._writing.text import print_json
 from .layout import ROW_FORMS, ReportLayout
+
+if TYPE_CHECKING:
+    from .._writing.row_files import RowFile
 
 _ROW_SUFFIXES = ".csv", ".jsonl"
 
@@ -33,24 +38,18 @@ def sinks_for(
     first: Sample,
     files: FileSet | None,
     layout: ReportLayout,
+    row_files: Sequence["RowFile"],
     form: str | None,
 ) -> list[Sink]:
     """Make the sinks. `form` is None if a saved file goes to stdout instead of the report."""
     if not (layout.has_rows or layout.row_files or form in ROW_FORMS):
         return [_OneReport(model, form)]
-    from .._outputs.row_writers import CsvLines, FileTable, JsonDocument, JsonLines, RowFile
-    from .._outputs.timeline import Timeline
+    from .._outputs.row_writers import CsvLines, FileTable, JsonDocument, JsonLines, SavedRows
+    from .._outputs.timeline import timeline_for
 
-    sinks: list[Sink] = []
-    for path in layout.row_files:
-        file_form = form_of(check_output(path, _ROW_SUFFIXES), _ROW_SUFFIXES)[1:]
-        if is_stdout(path):
-            form = file_form
-        else:
-            sinks.append(RowFile(path, file_form))
-    flags, timeline = card.flags, None
-    if flags.windows or flags.hop or (first.place.end is not None and not files):
-        timeline = Timeline(0.5 if flags.min_score is None else flags.min_score)
+    sinks: list[Sink] = list(map(SavedRows, row_files))
+    form = next((_form_of(path) for path in layout.row_files if is_stdout(path)), form)
+    timeline = timeline_for(card.flags, None if files else first)
     if form == "jsonl":
         sinks.append(JsonLines())
     elif form == "csv":
@@ -62,6 +61,18 @@ def sinks_for(
     elif not (layout.row_files or layout.tensor_files):
         sinks.append(timeline or FileTable())
     return sinks
+
+
+def row_files_for(paths: Sequence[Path], job: object) -> list["RowFile"]:
+    from .._writing.row_files import RowFile
+
+    return [
+        RowFile(path, _form_of(path), job) for path in dict.fromkeys(paths) if not is_stdout(path)
+    ]
+
+
+def _form_of(path: Path) -> str:
+    return form_of(check_output(path, _ROW_SUFFIXES), _ROW_SUFFIXES)[1:]
 
 
 def _is_typical(card: ModelCard, files: FileSet | None, report: Report) -> bool:
@@ -93,12 +104,7 @@ class _OneReport:
 
             show(report)
         elif self._form == "json":
-            document = {"model": self._model, **report.with_answer()}
-            if report.texts:
-                from .._outputs.similarities import describe_texts
-
-                document |= describe_texts(report)
-            print_json(document)
+            print_json(report.alone(self._model))
         else:
             for check in report.checks:
                 note(check_in_words(check))

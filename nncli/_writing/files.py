@@ -45,14 +45,14 @@ def is_stdout(path: Path) -> bool:
 def check_writable(path: Path) -> None:
     """Fail now as `writing` would, and leave nothing behind."""
     if not is_stream(path):
-        with _explaining(path), _draft(path):
+        with explaining_writes(path), _draft(path):
             pass
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     """Open a file whose contents reach the path once they are complete."""
-    with _explaining(path):
+    with explaining_writes(path):
         if is_stream(path):
             buffer = io.BytesIO()
             yield buffer
@@ -68,7 +68,7 @@ def writing(path: Path) -> Iterator[BinaryIO]:
 
 
 def make_folder(path: Path) -> None:
-    with _explaining(path):
+    with explaining_writes(path):
         path.mkdir(parents=True, exist_ok=True)
 
 
@@ -86,7 +86,7 @@ def _descriptor(path: Path) -> int | None:
 
 
 @contextmanager
-def _explaining(path: Path) -> Iterator[None]:
+def explaining_writes(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -4,20 +4,23 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from .._api import load_network
 from .._evaluation import report
 from .._evaluation.classifier import Classifier
 from .._evaluation.data import Columns, read_data
 from .._evaluation.evaluation import Evaluation
 from .._inputs import InputRequest
 from .._model_folder import ModelFolder
-from .._writing.progress import with_progress
+from .._running.engines import Watching, WatchingEngine
+from .._writing.files import is_stdout
+from .._writing.row_files import RowFile
 from .._writing.terminal import note
 from .._writing.text import Document, print_report
 from ..parsers import weight_files
+from .cluster_options import cluster_options, resume_option
 from .exits import CHECK_FAILED, UNUSABLE
 from .headings import CommandWithHeadings
 from .option_values import SHARE
@@ -32,6 +35,10 @@ from .options import (
     labels_option,
     loader_options,
 )
+from .output_files import OutputFile
+
+if TYPE_CHECKING:
+    from .._cluster import Cluster
 
 
 @click.command(cls=CommandWithHeadings)
@@ -53,10 +60,19 @@ from .options import (
     metavar="SHARE",
     help="Fail if a model's top-1 accuracy is below this, such as 95%.",
 )
+@click.option(
+    "--output",
+    "-o",
+    type=OutputFile(".jsonl"),
+    metavar="FILE.jsonl",
+    help="Save a row for each item, with what each model takes it for.",
+)
+@resume_option
 @input_options_without_text
 @labels_option
 @card_options
 @loader_options
+@cluster_options
 @cache_option
 @format_option
 def evaluate(
@@ -66,9 +82,12 @@ def evaluate(
     label_column: str | None,
     pair_column: str | None,
     min_accuracy: float | None,
+    output: Path | None,
+    resume: bool,
     request: InputRequest,
     described: CardOptions,
     loader: Loader,
+    cluster: "Cluster | None",
     cache: str | None,
     form: str,
 ) -> None:
@@ -79,12 +98,22 @@ def evaluate(
     """
     if min_accuracy is not None and min_accuracy > 1:
         raise click.BadParameter("it cannot be over 100%", param_hint="--min-accuracy")
+    if resume and not output:
+        raise click.UsageError("--resume needs the rows in a file: --output rows.jsonl")
+    if output and is_stdout(output):
+        raise click.UsageError("the report goes to stdout, so --output needs a file")
     described = replace(described, flags=replace(described.flags, task="classes"))
     classifiers = [_classifier(model, request, described, loader, cache) for model in models]
     takes_text = any(one.takes_text for one in classifiers)
     labelled = read_data(data, Columns(data_column, label_column, pair_column), takes_text, note)
-    evaluation = Evaluation(classifiers, labelled)
-    evaluation.run(with_progress(labelled.items(), labelled.classes.total()))
+    row_file = None
+    if output:
+        job = [one.identity() for one in classifiers], request, data_column, pair_column
+        row_file = RowFile(output, "jsonl", job)
+    evaluation = Evaluation(classifiers, labelled, row_file)
+    if resume:
+        evaluation.resume()
+    evaluation.run(cluster)
     document: Document = {"data": str(data), **report.describe(evaluation, min_accuracy)}
     print_report(document, form, report.show)
     if evaluation.errors:
@@ -98,6 +127,6 @@ def _classifier(
 ) -> Classifier:
     folder = ModelFolder(model)
     path = folder.model
-    network = load_network(loader.request(path), loader.options, cache)
+    engine = WatchingEngine(loader.request(path), loader.options, cache, Watching())
     size = sum((path.parent / name).stat().st_size for name in (path.name, *weight_files(path)))
-    return Classifier(model, network, described.card(network.model, folder), size, request, note)
+    return Classifier(model, engine, described.card(engine.model, folder), size, request, note)

@@ -9,6 +9,7 @@ _HEADINGS = {
     "Sound": "--rate --windows --hop --carry",
     "Text": "--text --pair --tokenizer --truncate --mask-marks --pooling --prompt",
     "Results": "--format --task --labels --top --min-score --output --dequantize",
+    "Long jobs": "--workers --scheduler --resume",
     "Checks": "--expect --atol --rtol --max-ms --check-finite --baseline --max-slowdown",
     "Inside the model": "--dump --stop-at",
     "Loading": "--backend --device --threads --precision --rounding --signature --plugin --limit "

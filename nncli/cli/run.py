@@ -3,6 +3,7 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,6 +13,7 @@ from .._running.engines import Watching, WatchingEngine
 from .._running.gates import Expectations
 from .._running.job import RunJob, Saving
 from .._running.layout import DEFAULT_DUMP, ROW_FORMS
+from .cluster_options import cluster_options, resume_option
 from .exits import CHECK_FAILED, UNUSABLE
 from .headings import CommandWithHeadings
 from .options import (
@@ -26,6 +28,9 @@ from .options import (
     loader_options,
     model_argument,
 )
+
+if TYPE_CHECKING:
+    from .._cluster import Cluster
 
 _AT_LEAST_0 = click.FloatRange(min=0)
 
@@ -50,6 +55,7 @@ _saving_options = bundle(
         help="Draw a detector's boxes or a segmenter's mask on the input image. For several "
         "images or frames, name a folder.",
     ),
+    resume_option,
 )
 
 _watching_options = bundle(
@@ -122,6 +128,7 @@ class _RunCommand(CommandWithHeadings):
 @_watching_options
 @_gate_options
 @loader_options
+@cluster_options
 @cache_option
 @click.option(
     "--format",
@@ -139,6 +146,7 @@ def run(
     watching: Watching,
     expectations: Expectations,
     loader: Loader,
+    cluster: "Cluster | None",
     cache: str | None,
     form: str,
 ) -> None:
@@ -151,11 +159,13 @@ def run(
         raise click.UsageError("--atol and --rtol need --expect")
     if expectations.max_ms is not None and watching.stop_at is not None:
         raise click.UsageError("--max-ms times the whole model, so it cannot go with --stop-at")
+    if expectations.max_ms is not None and cluster:
+        raise click.UsageError("--max-ms times the model here, so it cannot go with a cluster")
     if watching.stop_at is not None:  # An inner tensor is no answer.
         described = replace(described, flags=replace(described.flags, task="tensors"))
     folder = ModelFolder(model)
     engine = WatchingEngine(loader.request(folder.model), loader.options, cache, watching)
     card = described.card(engine.model, folder)
-    tally = RunJob(model, card, engine, request, expectations, saving, form).run()
+    tally = RunJob(model, card, engine, request, expectations, saving, form).run(cluster)
     if tally.errors or tally.failures:
         sys.exit(UNUSABLE if tally.errors else CHECK_FAILED)

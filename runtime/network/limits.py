@@ -70,6 +70,10 @@ _OUTSIDE = enforcing(Limits())
 _IN_FORCE = ContextVar("limits", default=_OUTSIDE)
 
 
+def limits_in_force() -> Limits:
+    return _IN_FORCE.get().limits
+
+
 def limit(name: str) -> int:
     """Return the value of a limit that is in force."""
     value: int = getattr(_IN_FORCE.get().limits, name)

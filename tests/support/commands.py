@@ -59,3 +59,10 @@ def write_model(folder, graph, rename=None, **metadata):
 def write_identity(folder, tensor, **keywords):
     """A model whose output shows what its input was given."""
     return write_model(folder, f"({tensor} x) => ({tensor} y) {{ y = Identity(x) }}", **keywords)
+
+
+def without_times(document):
+    if isinstance(document, dict):
+        kept = document.keys() - {"time_ms", "latency_ms"}
+        return {key: without_times(value) for key, value in document.items() if key in kept}
+    return list(map(without_times, document)) if isinstance(document, list) else document
