@@ -21,7 +21,6 @@ _TFLITE_MAGIC = b"TFL3"
 # These formats are mistaken for models. Each row has the offset of a magic number, the magic
 # number, and what to tell the user.
 _OTHER_FORMATS = (
-    (4, b"ORTM", "in ONNX Runtime's own .ort format; use the .onnx file that it was made from"),
     (0, b"version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"),
     (0, b"PK\x03\x04", "a ZIP archive, such as a checkpoint; unpack it, or export it to ONNX"),
     (0, b"GGUF", f"a GGUF file, which holds no graph; find the original, and {HOW_TO_EXPORT}"),

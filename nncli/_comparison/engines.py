@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..parsers.files import ModelFiles
 from ..runtime.network import InputError, Model
 
 Arrays: TypeAlias = dict[str, Any]
@@ -46,6 +47,8 @@ def _run_onnxruntime(job: EngineJob) -> tuple[Arrays, Arrays]:
     import onnx
     import onnxruntime
 
+    from ..parsers.onnx.file import read_whole
+
     def run(model: str | bytes) -> Arrays:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = job.threads, 4
@@ -61,7 +64,7 @@ def _run_onnxruntime(job: EngineJob) -> tuple[Arrays, Arrays]:
         return values
 
     outputs = run(str(job.path))
-    proto = onnx.load(job.path, "protobuf", load_external_data=False)
+    proto = read_whole(ModelFiles(job.path))
     computed = {name for node in proto.graph.node for name in node.output} - outputs.keys()
     wanted = [name for name in job.tensors if name in computed]
     proto.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, wanted))

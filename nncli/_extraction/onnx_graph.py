@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ..parsers.files import ModelFiles
-from ..parsers.onnx.file import tensors_in
+from ..parsers.onnx.file import read_whole, tensors_in
 from ..parsers.onnx.tensors import to_array
 from ..runtime.network import Array, InputError
 from .cut import Cut, Operator
@@ -19,7 +19,7 @@ _LARGEST_FILE = 2**31 - 2**20  # This is protobuf's limit, less room for the nod
 
 class OnnxGraph:
     def __init__(self, files: ModelFiles) -> None:
-        self._files, self._model = files, onnx.ModelProto.FromString(files.model.whole())
+        self._files, self._model = files, read_whole(files)
         self.operators = [
             Operator(list(filter(None, _reads(node))), list(filter(None, node.output)))
             for node in self._model.graph.node

@@ -1,7 +1,7 @@
 """Reads an ONNX file without passing its weights through protobuf, which would copy them twice.
 
 It walks protobuf's wire format just far enough to cut the raw data out of the main graph's
-large initializers. The library parses the rest.
+large initializers. The library parses the rest. A .ort file is translated to the same parts.
 """
 
 from collections.abc import Iterable, Iterator
@@ -30,23 +30,22 @@ class _WireField(NamedTuple):
     end: int
 
 
-# These are a model without its initializers, and each initializer with any raw data cut from it.
-_Parts = tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, _WireField | None]]]
+# These are a model without its initializers, and each of them with where its raw data was cut out.
+_Parts = tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, range | None]]]
 
 
 def read_model(files: ModelFiles) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """Return the model without its main graph's initializers, and those as arrays by name."""
     model, tensors = _read(files)
     weights = {}
-    for tensor, field in tensors:
-        raw = None if field is None else _raw_data(files.model, field)
+    for tensor, span in tensors:
+        raw = None if span is None else _raw_data(files.model, span.start, len(span))
         weights[tensor.name] = to_array(tensor, files, raw)
     return model, weights
 
 
-def _raw_data(stored: Stored, field: _WireField) -> Array:
+def _raw_data(stored: Stored, start: int, size: int) -> Array:
     """Return an aligned copy. One from a disk knows its place there, and so need not be kept."""
-    start, size = field.payload, field.end - field.payload
     if isinstance(stored, OnDisk):
         return np.asarray(stored.read(start, size))
     return stored.copy(start, size)
@@ -55,6 +54,16 @@ def _raw_data(stored: Stored, field: _WireField) -> Array:
 def read_outline(files: ModelFiles) -> onnx.ModelProto:
     """Return the model without its main graph's initializers."""
     return _read(files)[0]
+
+
+def read_whole(files: ModelFiles) -> onnx.ModelProto:
+    """Return the model as one message, for a tool that edits it. External data stays outside."""
+    model, tensors = _read(files)
+    for tensor, span in tensors:
+        model.graph.initializer.append(tensor)
+        if span is not None:
+            model.graph.initializer[-1].raw_data = files.model.copy(span.start, len(span)).tobytes()
+    return model
 
 
 def onnx_weight_files(files: ModelFiles) -> list[str]:
@@ -77,7 +86,15 @@ def tensors_in(messages: Iterable[Message]) -> Iterator[onnx.TensorProto]:
                 pending += [value] if isinstance(value, Message) else value
 
 
+def is_ort_format(files: ModelFiles) -> bool:
+    return files.model.size >= 8 and files.model.copy(4, 4).tobytes() == b"ORTM"
+
+
 def _read(files: ModelFiles) -> _Parts:
+    if is_ort_format(files):
+        from .ort_format import read_ort_format
+
+        return read_ort_format(files)
     try:
         return _split(BufferedBytes(files.model))
     except DecodeError:
@@ -100,13 +117,11 @@ def _split(data: BufferedBytes) -> _Parts:
     return model, tensors
 
 
-def _initializer(
-    data: BufferedBytes, field: _WireField
-) -> tuple[onnx.TensorProto, _WireField | None]:
+def _initializer(data: BufferedBytes, field: _WireField) -> tuple[onnx.TensorProto, range | None]:
     if field.end - field.payload < CHUNK_BYTES:
         return onnx.TensorProto.FromString(bytes(data[field.payload : field.end])), None
     rest, raw = _without(data, field.payload, field.end, onnx.TensorProto.RAW_DATA_FIELD_NUMBER)
-    return onnx.TensorProto.FromString(rest), raw[-1] if raw else None
+    return onnx.TensorProto.FromString(rest), range(raw[-1].payload, raw[-1].end) if raw else None
 
 
 def _without(

@@ -340,7 +340,7 @@ def test_a_blank_first_label_is_a_class_unless_there_is_none_for_it(tmp_path, la
 @pytest.mark.parametrize(
     ("contents", "named"),
     [
-        (b"\x14\0\0\0ORTM" + bytes(40), ".ort format"),
+        (b"\x14\0\0\0ORTM" + bytes(40), ".ort file 'model' is damaged"),
         (b"version https://git-lfs.x/spec", "Git LFS"),
     ],
 )
