@@ -11,7 +11,6 @@ from ..network.layers import Function, Op
 from .editor import GraphEditor, Replacement, rule
 from .operands import scalar
 
-_FLOAT64 = np.dtype(np.float64)
 _LEAST_NORMAL = float(np.finfo(np.float32).smallest_normal)
 
 
@@ -39,7 +38,7 @@ def keep_epsilon(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
         return None
 
     def widened(tensor: Tensor) -> Tensor:
-        return editor.cast(tensor, _FLOAT64)
+        return editor.cast(tensor, np.dtype(np.float64))
 
     inputs = [
         editor.add(guard.layer, *map(widened, guard.operands))

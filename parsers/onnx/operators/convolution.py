@@ -123,6 +123,19 @@ def conv_transpose(
     return net.channels_first(result, rank)
 
 
+@operator(MICROSOFT + "ConvTransposeWithDynamicPads", shares=(conv_transpose, window))
+def conv_transpose_with_pads(
+    net: Builder,
+    x: Tensor,
+    weights: Tensor,
+    padding: Tensor | None = None,
+    bias: Tensor | None = None,
+    **attributes: Any,
+) -> Tensor:
+    attributes["pads"] = padding.ints if padding else ()
+    return conv_transpose(net, x, weights, bias, **attributes)
+
+
 def pool(
     net: Builder,
     pooling: Pooling,
@@ -160,6 +173,14 @@ def max_pool(
     rank = len(kernel_shape) + 2
     layer = PoolIndices(tuple(kernel_shape), window(rank - 2, **geometry), bool(storage_order))
     return [largest, net.channels_first(net.add(layer, net.channels_last(x, rank)), rank)]
+
+
+@operator(MICROSOFT + "NhwcMaxPool", shares=(window,))
+def channels_last_max_pool(
+    net: Builder, x: Tensor, *, kernel_shape: Sequence[int], **geometry: Any
+) -> Tensor:
+    sliding = window(len(kernel_shape), **geometry)
+    return net.add(layers.Pool(Pooling.MAX, tuple(kernel_shape), sliding), x)
 
 
 @operator("LpPool", shares=(window,))

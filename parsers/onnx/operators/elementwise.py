@@ -102,7 +102,8 @@ def is_inf(
     return net.binary(Op.AND, infinite, signed)
 
 
-@operator("Identity")
+# A model that was saved from a session on a GPU has these copies between the devices.
+@operator("Identity", "MemcpyFromHost", "MemcpyToHost")
 def identity(net: Builder, x: Tensor) -> Tensor:
     return x
 

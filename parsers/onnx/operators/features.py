@@ -237,8 +237,9 @@ def zip_map(
 ) -> Tensor:
     class_labels(classlabels_int64s, classlabels_strings)
     keys: tuple[int | str, ...] = (*classlabels_int64s, *classlabels_strings)
-    require(x.rank in (1, 2) and x.dtype == FLOAT32, "it needs rows of float32")
-    rows = net.unsqueeze(x, 0) if x.rank == 1 else x
-    rows = net.reshape(rows, 0, len(keys))
+    # It cannot wait for a run to tell the rank, since the maps must be known as such at load.
+    is_rows = x.info.shape is None or x.rank in (1, 2)
+    require(is_rows and x.dtype == FLOAT32, "it needs rows of float32")
+    (rows,) = net.split(net.add(layers.Flatten(-1), x), 1, [len(keys)])  # This checks the count.
     reason = "nncli gives maps only as a model's outputs"
     return net.add(Maps("ZipMap", (rows.info,), reason, keys), rows)

@@ -3,13 +3,16 @@
 OneHot, Trilu and EyeLike have no layer of their own, and compare ranges of indices instead.
 """
 
+from math import inf
+
 from ....runtime.network import INT64, Builder, Tensor, constant, ints, require
 from ....runtime.network.graph import like
-from ....runtime.network.layers import Op, indexing
+from ....runtime.network.layers import Op, Reduction, indexing
 from ....runtime.network.layers.indexing import Combine
 from ....runtime.network.shapes import axis_of
 from ..registry import MICROSOFT, choice, operator
 from ..tensors import to_dtype
+from .movement import windows
 
 
 @operator("GatherElements")
@@ -87,6 +90,25 @@ def compress(net: Builder, x: Tensor, condition: Tensor, *, axis: int | None = N
 @operator("Unique")
 def unique(net: Builder, x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tensor]:
     return net.add_many(indexing.Unique(axis, bool(sorted)), x)
+
+
+@operator(MICROSOFT + "Unique")
+def unique_in_order(net: Builder, x: Tensor) -> list[Tensor]:
+    values, _, inverse, counts = unique(net, x, sorted=0)
+    return [values, inverse, counts]
+
+
+@operator(MICROSOFT + "NGramRepeatBlock")
+def block_repeated_ngrams(net: Builder, ids: Tensor, scores: Tensor, *, ngram_size: int) -> Tensor:
+    """Give a score of minus infinity to each token that would complete an n-gram a second time."""
+    require(ngram_size > 0 and ids.rank == scores.rank == 2, "it needs a size, and two matrices")
+    ngrams = windows(net, ids, 1, ngram_size, 1)
+    beginnings, ending = net.cut(ngrams, 2, 0, -1), net.cut(net.cut(ngrams, 1, -1), 2, 1)
+    repeats = net.reduce(Reduction.MIN, net.binary(Op.EQUAL, beginnings, ending), [2], keep=False)
+    ceilings = net.where(repeats, like(scores, -inf), inf)
+    return net.add(
+        indexing.ScatterElements(1, Combine.MIN), scores, net.take(ngrams, -1, 2), ceilings
+    )
 
 
 # `stash_type` only permits less precision.

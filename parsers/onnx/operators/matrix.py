@@ -1,16 +1,20 @@
-"""Converts GEMM, matmul, Einsum and the determinant.
+"""Converts GEMM, matmul, Einsum, distances, the determinant and the inverse.
 
 A Gemm with constant float weights becomes a fully connected layer, whose weights a backend can pack
 at load.
 """
 
+from math import inf
 from string import ascii_letters
 from typing import Any
 
+import numpy as np
+
 from ....runtime.network import FLOAT32, Builder, Tensor, layers, require
-from ....runtime.network.layers.algebra import Determinant, Einsum
+from ....runtime.network.layers import Function, Reduction
+from ....runtime.network.layers.algebra import Determinant, Einsum, Inverse
 from ....runtime.network.types import is_float
-from ..registry import MICROSOFT, operator
+from ..registry import MICROSOFT, choice, operator
 from .elementwise import activated
 
 
@@ -106,6 +110,31 @@ def fused_matmul(
 @operator("Det")
 def determinant(net: Builder, x: Tensor) -> Tensor:
     return net.add(Determinant(), x)
+
+
+@operator(MICROSOFT + "Inverse")
+def inverse(net: Builder, x: Tensor) -> Tensor:
+    return net.add(Inverse(), x)
+
+
+def squared_distances(net: Builder, a: Tensor, b: Tensor) -> Tensor:
+    """Return the squared distance from each row of a to each row of b, as |a|² + |b|² - 2ab.
+
+    That is a small difference of large terms, so it is computed and returned in float64.
+    """
+    wide = np.dtype(np.float64)
+    a, b = net.cast(a, wide), net.swap_last(net.cast(b, wide))
+    norms = [net.reduce(Reduction.SUM, net.times(x, x), [axis]) for x, axis in ((a, 1), (b, 0))]
+    squares = net.plus(net.plus(*norms), net.add(layers.MatMul(), net.times(a, -2), b))
+    return net.unary(Function.CLAMP, squares, 0.0, inf)
+
+
+@operator(MICROSOFT + "CDist")
+def distances(net: Builder, a: Tensor, b: Tensor, *, metric: str = "sqeuclidean") -> Tensor:
+    require(a.rank == b.rank == 2 and a.dtype == b.dtype, "it needs two matrices of one type")
+    takes_root = choice({"sqeuclidean": False, "euclidean": True}, metric)
+    squares = squared_distances(net, a, b)
+    return net.cast(net.unary(Function.SQRT, squares) if takes_root else squares, a.dtype)
 
 
 @operator("Einsum")

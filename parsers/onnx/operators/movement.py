@@ -11,9 +11,9 @@ import numpy as np
 from ....runtime.network import Builder, Tensor, constant, ints, layers, require
 from ....runtime.network.graph import like
 from ....runtime.network.layers import END, Reduction
-from ....runtime.network.shapes import axes_of
+from ....runtime.network.shapes import axes_of, axis_of
 from ....runtime.network.shorthands import Size
-from ..registry import choice, operator, present
+from ..registry import MICROSOFT, choice, operator, present
 
 
 @operator("Shape")
@@ -50,6 +50,7 @@ def unsqueeze_1(net: Builder, x: Tensor, *, axes: Sequence[int]) -> Tensor:
 
 
 @operator("Unsqueeze", since=13)
+@operator(MICROSOFT + "ExpandDims")
 def unsqueeze(net: Builder, x: Tensor, axes: Tensor) -> Tensor:
     return net.add(layers.Unsqueeze(), x, axes)
 
@@ -109,6 +110,7 @@ def pad_2(
 
 
 @operator("Pad", since=11)
+@operator(MICROSOFT + "Pad")
 def pad(
     net: Builder,
     x: Tensor,
@@ -144,6 +146,21 @@ def expand(net: Builder, x: Tensor, target: Tensor) -> Tensor:
 @operator("Gather")
 def gather(net: Builder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return net.take(x, indices, axis)
+
+
+def windows(net: Builder, x: Tensor, axis: int, size: Size, step: Size) -> Tensor:
+    """Replace an axis with two: the windows that fit along it, and the elements of each."""
+    size, step = (n if isinstance(n, Tensor) else ints(n) for n in (size, step))
+    count = net.divide(net.plus(net.minus(net.size_of(x, axis), size), step), step)
+    starts = net.unsqueeze(net.times(net.count_up(count), step), 1)
+    return net.take(x, net.plus(starts, net.count_up(size)), axis)
+
+
+@operator(MICROSOFT + "UnfoldTensor")
+def unfold(net: Builder, x: Tensor, *, size: int, dim: int = -1, step: int = 1) -> Tensor:
+    require(min(size, step) > 0, "the size and the step must be positive")
+    axis = axis_of(dim, x.rank)
+    return net.move_axis(windows(net, x, axis, size, step), axis + 1, -1)
 
 
 @operator("DepthToSpace")

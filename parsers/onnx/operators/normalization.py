@@ -186,7 +186,7 @@ def skip_rms_normalization(
     return [result, net.expand(like(inverse, 0), net.shape_of(inverse)), inverse, total]
 
 
-@operator("MeanVarianceNormalization")
+@operator("MeanVarianceNormalization", since=9)
 def mean_variance_normalization(
     net: Builder, x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Tensor:

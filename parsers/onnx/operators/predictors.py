@@ -14,12 +14,12 @@ import numpy as np
 
 from ....runtime.network import FLOAT32, STRING, Array, Builder, Tensor, constant, layers, require
 from ....runtime.network.allocation import check_array
-from ....runtime.network.layers import Function, Op, Reduction
+from ....runtime.network.layers import Function, Op
 from ....runtime.network.layers.tabular import CouplePairs
 from ..registry import ML, covered, operator
+from .matrix import squared_distances
 
 TRANSFORMS = "NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"
-_FLOAT64 = np.dtype(np.float64)
 
 
 def as_rows(net: Builder, x: Tensor) -> Tensor:
@@ -134,11 +134,8 @@ def _kernel(
     require(len(kernel_params) == 3, "its kernel needs gamma, coef0 and a degree")
     gamma, offset, degree = kernel_params
     if kernel_type == "RBF":
-        # The square of a distance is a small difference of large terms, so it needs float64.
-        rows, wide = net.cast(as_rows(net, net.cast(x, FLOAT32)), _FLOAT64), vectors.astype(float)
-        squares = net.reduce(Reduction.SUM, net.times(rows, rows), [1])
-        squares = net.plus(squares, constant(np.square(wide).sum(1)))
-        squares = net.plus(squares, net.add(layers.MatMul(), rows, constant(-2 * wide.T)))
+        rows = as_rows(net, net.cast(x, FLOAT32))
+        squares = squared_distances(net, rows, constant(vectors))
         return net.unary(Function.EXP, net.times(net.cast(squares, FLOAT32), -gamma))
     products = _linear(net, x, vectors, ())
     if kernel_type == "LINEAR":

@@ -173,7 +173,7 @@ def _centered(net: Builder, values: Tensor, zero: Tensor | None, trailing_axes: 
     return net.minus(net.cast(values, INT32), zero and net.cast(zero, INT32))
 
 
-@operator("MatMulInteger")
+@operator("MatMulInteger", MICROSOFT + "MatMulInteger16")
 def matmul_integer(
     net: Builder, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:

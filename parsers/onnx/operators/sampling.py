@@ -1,7 +1,7 @@
 """Converts the operators that read or write an image at chosen coordinates.
 
-Col2Im, MaxUnpool and DeformConv are rare, so they are composed of scatters, GridSample and a
-matmul.
+Col2Im, MaxUnpool, CropAndResize and DeformConv are rare, so they are composed of gathers, scatters,
+GridSample and a matmul.
 """
 
 from collections.abc import Sequence
@@ -13,9 +13,17 @@ import numpy as np
 from ....runtime.network import INT64, Array, Builder, Tensor, constant, layers, require
 from ....runtime.network.allocation import check_array
 from ....runtime.network.graph import like
-from ....runtime.network.layers import Interpolation, Pooling, Reduction, Window, sampling
+from ....runtime.network.layers import (
+    Function,
+    Interpolation,
+    Op,
+    Pooling,
+    Reduction,
+    Window,
+    sampling,
+)
 from ....runtime.network.layers.detection import NonMaxSuppression
-from ....runtime.network.layers.indexing import Combine, ScatterElements
+from ....runtime.network.layers.indexing import Combine, GatherNd, ScatterElements
 from ..registry import MICROSOFT, choice, operator, present
 from .convolution import window
 
@@ -35,6 +43,77 @@ def grid_sample(
         interpolation, choice(sampling.Outside, padding_mode), bool(align_corners)
     )
     return net.channels_first(net.add(layer, net.channels_last(x, x.rank), grid), x.rank)
+
+
+@operator("AffineGrid")
+def affine_grid(net: Builder, theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
+    """Transform each pixel's coordinates. The standard's own function fails on an axis of 1."""
+    axes = size.static_size(0) - 2
+    require(axes in (2, 3), "it needs the size of an image or of a volume")
+    matrices = net.reshape(net.widened(theta), 0, *[1] * axes, axes, axes + 1)
+    grid = net.take(matrices, axes, -1)
+    for axis in range(axes):
+        count = net.take(size, 2 + axis)
+        pixels, span = (net.cast(n, grid.dtype) for n in (net.count_up(count), count))
+        # They are measured from the far edge, where ONNX Runtime puts a single aligned pixel.
+        offsets = net.plus(net.minus(pixels, span), 1 if align_corners else 0.5)
+        span = net.binary(Op.MAX, net.minus(span, 1), 1) if align_corners else span
+        coordinates = net.plus(net.divide(net.times(offsets, 2), span), 1)
+        coordinates = net.unsqueeze(coordinates, *range(1, 1 + axes - axis))
+        grid = net.plus(grid, net.times(coordinates, net.take(matrices, axes - 1 - axis, -1)))
+    return net.narrowed(grid, theta.dtype)
+
+
+def _crop_coordinates(net: Builder, boxes: Tensor, axis: int, count: int, last: Tensor) -> Tensor:
+    """Return [boxes, count] coordinates that run from each box's one edge to the other."""
+    first, final = (net.times(net.cut(boxes, 1, at, at + 1), last) for at in (axis, axis + 2))
+    if count == 1:
+        return net.times(net.plus(first, final), 0.5)
+    step = net.divide(net.minus(final, first), count - 1)
+    inner = net.plus(first, net.times(net.cast(net.count_up(count - 1), boxes.dtype), step))
+    # The final one is exact, since a rounding could put it outside the image.
+    return net.concat([inner, final], 1)
+
+
+@operator(MICROSOFT + "CropAndResize")
+def crop_and_resize(
+    net: Builder,
+    x: Tensor,
+    boxes: Tensor,
+    batches: Tensor,
+    size: Tensor,
+    *,
+    mode: str = "bilinear",
+    extrapolation_value: float = 0.0,
+) -> Tensor:
+    """Sample each box, which is y1, x1, y2, x2 in fractions of the image, as TensorFlow does."""
+    require(len(size.ints) == 2 and min(size.ints) > 0, "it needs a positive height and width")
+    is_nearest = choice({"bilinear": False, "nearest": True}, mode)
+    image, inside, axes = net.channels_last(x, 4), constant(True), []
+    for axis, count in enumerate(size.ints):
+        last = net.cast(net.minus(net.size_of(x, 2 + axis), 1), boxes.dtype)
+        exact = net.unsqueeze(_crop_coordinates(net, boxes, axis, count, last), 2 - axis, 3)
+        within = net.binary(Op.GREATER_EQUAL, exact, 0), net.binary(Op.LESS_EQUAL, exact, last)
+        inside = net.binary(Op.AND, inside, is_within := net.binary(Op.AND, *within))
+        axes.append(net.where(is_within, exact, 0))
+
+    def pixels(*coordinates: Tensor) -> Tensor:
+        parts = net.unsqueeze(batches, 1, 2, 3), *coordinates
+        indices = [net.expand(net.cast(part, INT64), net.shape_of(inside)) for part in parts]
+        return net.add(GatherNd(), image, net.concat(indices, 3))
+
+    def interpolated(*whole: Tensor) -> Tensor:
+        """Interpolate along the axes after those whose whole coordinates are given."""
+        if len(whole) == len(axes):
+            return pixels(*whole)
+        exact = axes[len(whole)]
+        if is_nearest:
+            return interpolated(*whole, net.unary(Function.FLOOR, net.plus(exact, 0.5)))
+        floor, ceiling = net.unary(Function.FLOOR, exact), net.unary(Function.CEIL, exact)
+        low, high = interpolated(*whole, floor), interpolated(*whole, ceiling)
+        return net.plus(low, net.times(net.minus(high, low), net.minus(exact, floor)))
+
+    return net.channels_first(net.where(inside, interpolated(), extrapolation_value), 4)
 
 
 @operator("RoiAlign", since=16)

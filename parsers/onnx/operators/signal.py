@@ -10,6 +10,7 @@ from ....runtime.network.allocation import check_array
 from ....runtime.network.layers.algebra import Dft
 from ..registry import operator
 from ..tensors import to_dtype
+from .movement import windows
 
 
 @operator("DFT")
@@ -55,9 +56,7 @@ def stft(
     samples = net.size_of(signal, 1)
     length = length or (net.size_of(window, 0) if window else samples)
     length, step = (net.cast(net.scalar(tensor), INT64) for tensor in (length, step))
-    count = net.plus(net.divide(net.minus(samples, length), step), 1)
-    starts = net.unsqueeze(net.times(net.count_up(count), step), 1)
-    frames = net.take(signal, net.plus(starts, net.count_up(length)), 1)
+    frames = windows(net, signal, 1, length, step)
     if window is not None:
         frames = net.times(frames, net.unsqueeze(window, 1))
     return net.add(Dft(2, one_sided=bool(onesided)), frames)

@@ -1,4 +1,4 @@
-"""Converts the operators on strings, and the n-gram counts of TfIdfVectorizer."""
+"""Converts the operators on strings, which scikit-learn's text pipelines are made of."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -7,7 +7,8 @@ import numpy as np
 
 from ....runtime.network import FLOAT32, Builder, Tensor, constant, require
 from ....runtime.network.layers import Op, text
-from ..registry import choice, covered, operator
+from ....runtime.network.layers.murmur import MurmurHash
+from ..registry import MICROSOFT, choice, covered, operator
 
 _CASES = {"NONE": None, "LOWER": "lower", "UPPER": "upper"}
 
@@ -22,6 +23,31 @@ def string_split(
     net: Builder, x: Tensor, *, delimiter: str = "", maxsplit: int = -1
 ) -> list[Tensor]:
     return net.add_many(text.SplitStrings(delimiter or None, maxsplit), x)
+
+
+@operator(MICROSOFT + "Tokenizer")
+def tokenizer(
+    net: Builder,
+    x: Tensor,
+    *,
+    mark: int,
+    mincharnum: int,
+    pad_value: str,
+    separators: Sequence[str] = (),
+    tokenexp: str = "",
+) -> Tensor:
+    require(separators or tokenexp, "it needs separators, or an expression for the tokens")
+    require(mincharnum > 0, "its mincharnum must be positive")
+    # These two forms ask for single characters, line breaks included.
+    if list(separators) == [""] or (not separators and tokenexp == "."):
+        separators, tokenexp = (), "(?s)."
+    layer = text.Tokenize(tuple(separators), tokenexp, mincharnum, bool(mark), pad_value)
+    return net.add(layer, x)
+
+
+@operator(MICROSOFT + "MurmurHash3")
+def murmur_hash(net: Builder, x: Tensor, *, seed: int = 0, positive: int = 1) -> Tensor:
+    return net.add(MurmurHash(seed, signed=not positive), x)
 
 
 @operator("StringNormalizer")

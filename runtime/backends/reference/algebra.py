@@ -1,4 +1,4 @@
-"""These workloads compute Einsum, determinants and Fourier transforms with NumPy's own routines."""
+"""These workloads compute the rarer linear algebra and Fourier transforms with NumPy's routines."""
 
 from collections.abc import Sequence
 from math import prod
@@ -7,7 +7,7 @@ import numpy as np
 
 from ...network import Array
 from ...network.allocation import check_array
-from ...network.layers.algebra import Determinant, Dft, Einsum
+from ...network.layers.algebra import Determinant, Dft, Einsum, Inverse
 from .registry import workload
 
 
@@ -39,6 +39,12 @@ def _check_steps(layer: Einsum, inputs: Sequence[Array], steps: list[tuple[int, 
 @workload(Determinant)
 def determinant(layer: Determinant, x: Array) -> Array:
     return np.asarray(np.linalg.det(x))
+
+
+@workload(Inverse)
+def inverse(layer: Inverse, x: Array) -> Array:
+    singular = np.linalg.slogdet(x).sign[..., None, None] == 0
+    return np.where(singular, np.nan, np.linalg.inv(np.where(singular, np.eye(x.shape[-1]), x)))
 
 
 @workload(Dft)

@@ -1,5 +1,7 @@
 """These workloads work on strings, which are Python objects, one at a time."""
 
+from itertools import chain
+
 import numpy as np
 
 from ...network import STRING, Array, require
@@ -17,10 +19,30 @@ def full_match(layer: text.FullMatch, x: Array) -> Array:
 @workload(text.SplitStrings)
 def split_strings(layer: text.SplitStrings, x: Array) -> tuple[Array, Array]:
     rows = [string.split(layer.delimiter, layer.most_splits) for string in x.flat]
+    return _padded(rows, "", x.shape), np.array(list(map(len, rows))).reshape(x.shape)
+
+
+def _padded(rows: list[list[str]], padding: str, shape: tuple[int, ...]) -> Array:
     width = max(map(len, rows), default=0)
-    check_array((x.size, width), STRING, "the parts of the strings")
-    parts = np.array([row + [""] * (width - len(row)) for row in rows], STRING)
-    return parts.reshape(*x.shape, width), np.array(list(map(len, rows))).reshape(x.shape)
+    check_array((len(rows), width), STRING, "the parts of the strings")
+    parts = np.array([row + [padding] * (width - len(row)) for row in rows], STRING)
+    return parts.reshape(*shape, width)
+
+
+@workload(text.Tokenize)
+def tokenize(layer: text.Tokenize, x: Array) -> Array:
+    least = layer.least_length
+    if layer.separators:
+        rows = [[string] for string in x.flat]
+        for separator in (Pattern(pattern, longest=True) for pattern in layer.separators):
+            splits = (chain.from_iterable(map(separator.split, row)) for row in rows)
+            rows = [[part for part in parts if len(part) >= least] for parts in splits]
+    else:
+        token = Pattern(layer.token, longest=True)
+        rows = [list(token.find_all(string, least)) for string in x.flat]
+    if layer.marks and any(rows):
+        rows = [["\x02", *row, "\x03"] for row in rows]
+    return _padded(rows, layer.padding, x.shape)
 
 
 @workload(text.NormalizeWords)

@@ -1,4 +1,4 @@
-"""These layers are the rarer linear algebra: Einsum, determinants and Fourier transforms."""
+"""These layers are the rarer linear algebra: Einsum, determinants, inverses and DFTs."""
 
 from string import ascii_letters
 
@@ -37,6 +37,17 @@ class Determinant(Layer):
     def shape(self, x: Tensor) -> Shape:
         require(x.rank >= 2 and not differ(*x.shape[-2:]), "it needs square matrices")
         return x.shape[:-2]
+
+
+@with_parameters
+class Inverse(Layer):
+    """This layer inverts each matrix of the last two axes. A singular one gives NaNs."""
+
+    takes = "f"
+
+    def shape(self, x: Tensor) -> Shape:
+        Determinant().shape(x)
+        return x.shape
 
 
 @with_parameters

@@ -41,6 +41,28 @@ class SplitStrings(Layer):
 
 
 @with_parameters
+class Tokenize(Layer):
+    """This layer cuts each string into tokens, along a new last axis that is filled with `padding`.
+
+    Tokens are what is left once each of `separators` has split the string in order, or without any
+    the matches of `token`. All are RE2's patterns, of which the longest match counts. With `marks`,
+    the control characters STX and ETX stand around each string's tokens, unless no string has any.
+    """
+
+    takes = "s"
+    sizing_inputs = (0,)
+
+    separators: tuple[str, ...]
+    token: str
+    least_length: int
+    marks: bool
+    padding: str
+
+    def shape(self, x: Tensor) -> Shape:
+        return (*x.shape, Symbol())
+
+
+@with_parameters
 class NormalizeWords(Layer):
     """This layer drops stop words from one row, and changes the case.
 
