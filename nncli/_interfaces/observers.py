@@ -6,16 +6,19 @@ A network that nobody observes is called directly, so it pays nothing for this.
 import os
 from collections.abc import Callable, Mapping
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeAlias
 
 from .._api import Network
+
+Run: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
 
 # `nncli exec` sets these, so they reach the program's own subprocesses too.
 PROFILE, RECORD = "NNCLI_EXEC_PROFILE", "NNCLI_EXEC_RECORD"
 
 
-def observed(network: Network) -> Callable[..., dict[str, Any]]:
-    """Return what to call in place of `network.run`."""
+def observed(network: Network, runner: Run | None = None) -> Run:
+    """Return what to call in place of `runner`, which is `network.run` by default."""
+    plain_run = runner or network.run
     observers: list[Callable[[Mapping[str, Any], float], None]] = []
     if os.environ.get(PROFILE):
         from .profile import ProgramProfile
@@ -26,12 +29,12 @@ def observed(network: Network) -> Callable[..., dict[str, Any]]:
 
         observers.append(Record(network, folder).see)
 
-    def run(feeds: Mapping[str, Any], **keywords: Any) -> dict[str, Any]:
+    def run(feeds: Mapping[str, Any]) -> dict[str, Any]:
         start = perf_counter()
-        outputs = network.run(feeds, **keywords)
+        outputs = plain_run(feeds)
         seconds = perf_counter() - start
         for see in observers:
             see(feeds, seconds)
         return outputs
 
-    return run if observers else network.run
+    return run if observers else plain_run

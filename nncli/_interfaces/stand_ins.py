@@ -2,14 +2,26 @@
 
 `nncli exec` puts `path/` first on Python's path, so that a program's imports, and those of its
 subprocesses, find the small modules there. Each of those calls `stand_in_for`.
+
+If the peer is installed, its other modules stay visible, since libraries import its tools for
+quantizing and editing models. They are pure Python, and run any model through the stand-in. The
+peer's compiled modules are kept out, so its own engine never computes a result.
 """
 
 import sys
+from collections.abc import Sequence
 from importlib import import_module
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
+from types import ModuleType
+
+from .shadowing import dependencies_visible
 
 # This maps each name that a program may import to the module of nncli that it gets.
 _MODULES = {
     "onnxruntime": "onnxruntime",
+    "onnxruntime.backend": "onnxruntime.backend",
+    "onnxruntime.backend.backend": "onnxruntime.backend",
+    "onnxruntime.backend.backend_rep": "onnxruntime.backend",
     "onnxruntime.capi": "onnxruntime.capi",
     "onnxruntime.capi.onnxruntime_pybind11_state": "onnxruntime.capi.onnxruntime_pybind11_state",
     "onnxruntime.capi._pybind_state": "onnxruntime.capi.onnxruntime_pybind11_state",
@@ -21,10 +33,46 @@ _MODULES = {
 
 def stand_in_for(package: str) -> None:
     """Register nncli's modules under a package's names, while its stand-in is being imported."""
-    sys.modules[package].__path__ = []
     for name, target in _MODULES.items():
         if name.partition(".")[0] == package:
-            sys.modules[name] = module = import_module(f"nncli.{target}")
+            sys.modules[name] = module = interface(target)
             parent, _, last = name.rpartition(".")
             if parent:
                 setattr(sys.modules[parent], last, module)
+    stand_in = sys.modules[package]
+    stand_in.__path__ = [*getattr(stand_in, "__path__", ()), *_installed_folders(package)]
+    sys.meta_path.insert(0, _CompiledModuleGuard(package))
+
+
+def interface(name: str) -> ModuleType:
+    """Import one of nncli's interfaces, whatever modules the program has of its own."""
+    with dependencies_visible():
+        return import_module(f"nncli.{name}")
+
+
+def _installed_folders(package: str) -> Sequence[str]:
+    """Return the folders of the real package. A stand-in is a plain module, and has none."""
+    for entry in sys.path:
+        spec = PathFinder.find_spec(package, [entry])
+        if spec and spec.loader and spec.submodule_search_locations:
+            return spec.submodule_search_locations
+    return ()
+
+
+class _CompiledModuleGuard:
+    """This finder refuses the extension modules of one package, and finds nothing itself."""
+
+    def __init__(self, package: str) -> None:
+        self._prefix = f"{package}."
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name.startswith(self._prefix) else None
+        if spec and isinstance(spec.loader, ExtensionFileLoader):
+            raise ImportError(
+                f"'{name}' is compiled code of the engine that nncli stands in for; run this "
+                "program without `nncli exec` to use it",
+                name=name,
+            )
+        return None

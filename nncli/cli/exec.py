@@ -43,8 +43,8 @@ def exec(
     """Run a Python program, with nncli in place of ONNX Runtime and LiteRT.
 
     PROGRAM is a Python file, or a command that a package has installed. Its imports of onnxruntime,
-    ai_edge_litert and tflite_runtime get nncli's interfaces. All that follows PROGRAM is passed
-    to it, and the exit status is its own.
+    ai_edge_litert and tflite_runtime get nncli's interfaces, and so does tf.lite.Interpreter. All
+    that follows PROGRAM is passed to it, and the exit status is its own.
     """
     target = ["-m", program] if is_module else ["--", _script(program)]
     paths = filter(None, (str(_STAND_INS), os.environ.get("PYTHONPATH")))

@@ -1,5 +1,19 @@
 """Offers LiteRT's Python interpreter, on nncli: `from nncli.litert import Interpreter`."""
 
-from ._interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate
+from ._interpreter import (
+    Delegate,
+    Interpreter,
+    InterpreterWithCustomOps,
+    OpResolverType,
+    SignatureRunner,
+    load_delegate,
+)
 
-__all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
+__all__ = [
+    "Delegate",
+    "Interpreter",
+    "InterpreterWithCustomOps",
+    "OpResolverType",
+    "SignatureRunner",
+    "load_delegate",
+]

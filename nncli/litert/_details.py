@@ -1,4 +1,4 @@
-"""Describes a file's tensors in LiteRT's terms.
+"""Describes a file's tensors and operators in LiteRT's terms.
 
 It reads them from the file, since LiteRT lists tensors that nncli's graph does not have.
 """
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..parsers.tflite.schema import TensorEntry
+from ..parsers.tflite.schema import Subgraph, TensorEntry
 from ..parsers.tflite.tensors import element_type
 from ..runtime.network import Array
 
@@ -31,7 +31,7 @@ def describe(entry: TensorEntry, index: int, shape: tuple[int, ...] | None) -> d
         "index": index,
         "shape": np.array(shape, np.int32),
         "shape_signature": np.array(entry.signature or shape, np.int32),
-        "dtype": np.bytes_ if entry.type == _STRING else element_type(entry).type,
+        "dtype": _scalar_type(entry),
         "quantization": (float(scales[0]), int(zero_points[0])) if is_per_tensor else (0.0, 0),
         "quantization_parameters": {
             "scales": np.array(scales, np.float32),
@@ -39,8 +39,47 @@ def describe(entry: TensorEntry, index: int, shape: tuple[int, ...] | None) -> d
             "quantized_dimension": axis,
             "block_size": blocks.size if blocks else 0,
         },
-        "sparsity_parameters": {},
+        "sparsity_parameters": _sparsity(entry),
     }
+
+
+def _sparsity(entry: TensorEntry) -> dict[str, Any]:
+    if (sparsity := entry.sparsity()) is None:
+        return {}
+    levels = [
+        {"format": 0, "dense_size": size}
+        if segments is None
+        else {
+            "format": 1,
+            "array_segments": np.array(segments, np.int32),
+            "array_indices": np.array(indices, np.int32),
+        }
+        for size, segments, indices in sparsity.levels
+    ]
+    result = {"traversal_order": np.array(sparsity.order, np.int32), "dim_metadata": levels}
+    if sparsity.block_axes:
+        result["block_map"] = np.array(sparsity.block_axes, np.int32)
+    return result
+
+
+def describe_operator(graph: Subgraph, index: int) -> dict[str, Any]:
+    operator = graph.operators[index]
+
+    def types(indices: tuple[int, ...]) -> list[type]:
+        return [_scalar_type(graph.tensor(at)) for at in indices if at != -1]
+
+    return {
+        "index": index,
+        "op_name": operator.name,
+        "inputs": np.array(operator.inputs, np.int32),
+        "outputs": np.array(operator.outputs, np.int32),
+        "operand_types": types(operator.inputs),
+        "result_types": types(operator.outputs),
+    }
+
+
+def _scalar_type(entry: TensorEntry) -> type:
+    return np.bytes_ if entry.type == _STRING else element_type(entry).type
 
 
 def blank(entry: TensorEntry, shape: tuple[int, ...]) -> Array:

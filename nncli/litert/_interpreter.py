@@ -7,26 +7,32 @@ import os
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from .._api import Network, load
 from .._interfaces.internals import files_of, format_of, load_signature
-from ..parsers.tflite.schema import File, Signature
+from .._interfaces.shadowing import dependencies_visible
+from ..parsers.tflite.schema import File
 from ..runtime.network import Array, Error, UnsupportedError
-from ._details import describe
-from ._subgraph import SubgraphRunner
+from ._details import describe, describe_operator
+from ._subgraph import SubgraphRunner, check_index
 
 
 class OpResolverType(Enum):
-    """These choose among LiteRT's kernels, and have no effect here."""
+    """These choose among LiteRT's kernels. BUILTIN_REF asks for their fixed-point rounding."""
 
     AUTO, BUILTIN, BUILTIN_REF, BUILTIN_WITHOUT_DEFAULT_DELEGATES = range(4)
 
 
-def load_delegate(library: str, options: object = None) -> NoReturn:
-    raise ValueError(f"Failed to load delegate from {library}: nncli takes no delegates")
+class Delegate:
+    def __init__(self, library: str, options: object = None) -> None:
+        raise ValueError(f"Failed to load delegate from {library}: nncli takes no delegates")
+
+
+def load_delegate(library: str, options: object = None) -> Delegate:
+    return Delegate(library, options)
 
 
 class Interpreter:
@@ -48,11 +54,24 @@ class Interpreter:
             raise ValueError("Can't both provide `model_path` and `model_content`")
         if not (source := model_content or (model_path and os.path.abspath(model_path))):
             raise ValueError("`model_path` or `model_content` must be specified.")
+        resolver = getattr(experimental_op_resolver_type, "name", None)
+        if resolver not in OpResolverType.__members__:
+            raise ValueError(
+                f"Unrecognized passed in op resolver type: {experimental_op_resolver_type}"
+            )
+        if not isinstance(num_threads, int | None):
+            raise ValueError("type of num_threads should be int")
         if num_threads is not None and num_threads < 1:
             raise ValueError("num_threads should >= 1")
         if experimental_delegates:
             raise ValueError("nncli takes no delegates")
-        self._network = _loaded(partial(load, source, threads=num_threads or 1, strict=False))
+        rounding = "tflite-micro" if resolver == "BUILTIN_REF" else "float"
+        self._network = _loaded(
+            partial(load, source, threads=num_threads or 1, rounding=rounding, strict=False)
+        )
+        self.experimental_compress_quantization_zero_points = (
+            experimental_compress_quantization_zero_points
+        )
         self._keeps_all = experimental_preserve_all_tensors
         self._file = File(files_of(self._network))
         self._main = SubgraphRunner(self._network, self._file, 0, self._keeps_all)
@@ -85,26 +104,55 @@ class Interpreter:
         self._main.reset()
 
     def get_input_details(self) -> list[dict[str, Any]]:
-        return list(map(self._main.details, self._main.inputs))
+        return [self._get_tensor_details(index, 0) for index in self._main.inputs]
 
     def get_output_details(self) -> list[dict[str, Any]]:
-        return list(map(self._main.details, self._main.outputs))
+        return [self._get_tensor_details(index, 0) for index in self._main.outputs]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
         if not 0 <= subgraph_index < self.num_subgraphs():
             raise ValueError(f"subgraph_index is out of range: {subgraph_index}")
-        entries = self._file.subgraph(subgraph_index).tensors
-        if loaded := self._subgraphs.get(subgraph_index):
-            return list(map(loaded.details, range(len(entries))))
-        return [describe(entry, index, None) for index, entry in enumerate(entries)]
+        count = len(self._file.subgraph(subgraph_index).tensors)
+        return [self._get_tensor_details(index, subgraph_index) for index in range(count)]
+
+    # Programs call LiteRT's underscored methods too, since nothing else lists the operators.
+    def _get_tensor_details(self, tensor_index: int, subgraph_index: int) -> dict[str, Any]:
+        index, entries = int(tensor_index), self._file.subgraph(subgraph_index).tensors
+        check_index(index, entries)
+        loaded = self._subgraphs.get(subgraph_index)
+        details = describe(entries[index], index, loaded.shape(index) if loaded else None)
+        parameters = details["quantization_parameters"]
+        if self.experimental_compress_quantization_zero_points:
+            zero_points = parameters["zero_points"]
+            if (zero_points == zero_points[:1]).all():
+                parameters["zero_points"] = zero_points[:1]
+        return details
+
+    def _get_op_details(self, op_index: int) -> dict[str, Any]:
+        graph = self._file.subgraph(0)
+        if not 0 <= op_index < len(graph.operators):
+            raise ValueError("Invalid node index")
+        return describe_operator(graph, int(op_index))
+
+    def _get_ops_details(self) -> list[dict[str, Any]]:
+        return list(map(self._get_op_details, range(len(self._file.subgraph(0).operators))))
+
+    def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
+        return {
+            key: {
+                "inputs": dict(sorted(signature.inputs.items())),
+                "outputs": dict(sorted(signature.outputs.items())),
+            }
+            for key, signature in self._file.signatures.items()
+        }
 
     def num_subgraphs(self) -> int:
         return self._file.subgraph_count
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         return {
-            key: {"inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
-            for key, signature in self._file.signatures.items()
+            key: {side: list(indices) for side, indices in ports.items()}
+            for key, ports in self._get_full_signature_list().items()
         }
 
     def get_signature_runner(self, signature_key: str | None = None) -> "SignatureRunner":
@@ -114,23 +162,34 @@ class Interpreter:
                 f"SignatureDef signature_key is None and model has {len(keys)} Signatures. "
                 "None is only allowed when the model has 1 SignatureDef"
             )
-        key = keys[0] if signature_key is None else signature_key
-        if key not in keys:
-            raise ValueError(f'Invalid signature_key provided: "{key}".')
-        signature = self._file.signatures[key]
-        if (number := signature.subgraph) not in self._subgraphs:
+        return SignatureRunner(self, keys[0] if signature_key is None else signature_key)
+
+    def _runner_for(self, key: str) -> SubgraphRunner:
+        if (number := self._file.signatures[key].subgraph) not in self._subgraphs:
             network = _loaded(partial(load_signature, self._network, key))
             self._subgraphs[number] = SubgraphRunner(network, self._file, number, self._keeps_all)
-        return SignatureRunner(self._subgraphs[number], signature)
+        return self._subgraphs[number]
+
+
+class InterpreterWithCustomOps(Interpreter):
+    def __init__(self, custom_op_registerers: Sequence[object] | None = None, **rest: Any) -> None:
+        if custom_op_registerers:
+            raise ValueError(
+                "nncli takes no compiled operators; supply each one with nncli.register_operator"
+            )
+        super().__init__(**rest)
 
 
 class SignatureRunner:
     """A runner, from `get_signature_runner`, is called with a signature's inputs as keywords."""
 
-    def __init__(self, subgraph: SubgraphRunner, signature: Signature) -> None:
-        self._subgraph = subgraph
-        self._inputs = dict(sorted(signature.inputs.items()))
-        self._outputs = dict(sorted(signature.outputs.items()))
+    def __init__(self, interpreter: Interpreter, signature_key: str) -> None:
+        ports = interpreter._get_full_signature_list().get(signature_key)
+        if ports is None:
+            raise ValueError(f'Invalid signature_key provided: "{signature_key}".')
+        self._interpreter, self._subgraph = interpreter, interpreter._runner_for(signature_key)
+        self._subgraph_index = interpreter._file.signatures[signature_key].subgraph
+        self._inputs, self._outputs = ports["inputs"], ports["outputs"]
 
     def __call__(self, /, **inputs: Any) -> dict[str, Array]:
         if len(inputs) != len(self._inputs):
@@ -150,15 +209,20 @@ class SignatureRunner:
         return {name: subgraph.view(index).copy() for name, index in self._outputs.items()}
 
     def get_input_details(self) -> dict[str, dict[str, Any]]:
-        return {name: self._subgraph.details(index) for name, index in self._inputs.items()}
+        return self._details(self._inputs)
 
     def get_output_details(self) -> dict[str, dict[str, Any]]:
-        return {name: self._subgraph.details(index) for name, index in self._outputs.items()}
+        return self._details(self._outputs)
+
+    def _details(self, indices: dict[str, int]) -> dict[str, dict[str, Any]]:
+        details = self._interpreter._get_tensor_details
+        return {name: details(index, self._subgraph_index) for name, index in indices.items()}
 
 
 def _loaded(loader: Callable[[], Network]) -> Network:
     try:
-        network = loader()
+        with dependencies_visible():
+            network = loader()
     except Error as error:
         raise (RuntimeError if isinstance(error, UnsupportedError) else ValueError)(
             error

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from .._api import Network, Port
-from .._interfaces.internals import reset_variables
+from .._interfaces.internals import get_variable, reset_variables, set_variable
 from .._interfaces.observers import observed
-from ..parsers.tflite.schema import File
+from ..parsers.tflite.schema import File, TensorEntry
 from ..parsers.tflite.tensors import TensorParser
 from ..runtime.network import Array, Error
-from ._details import blank, describe, from_text, to_text
+from ._details import blank, from_text, to_text
 
 _UNALLOCATED = "Tensor data is null. Run allocate_tensors() first"
 
@@ -23,23 +23,29 @@ _UNALLOCATED = "Tensor data is null. Run allocate_tensors() first"
 class SubgraphRunner:
     def __init__(self, network: Network, file: File, number: int, keeps_all: bool) -> None:
         self._network, self._run, self._keeps_all = network, observed(network), keeps_all
-        self._file, self._number, graph = file, number, file.subgraph(number)
+        graph = file.subgraph(number)
         self._entries, self._tensors = graph.tensors, TensorParser(file, graph)
         self.inputs, self.outputs = graph.inputs, graph.outputs
         self._names = dict(zip(self.inputs, (port.name for port in network.inputs), strict=True))
         self._output_names = [port.name for port in network.outputs]
         self._shapes = {index: self._entries[index].shape for index in self.inputs}
         self._values: dict[int, Array] = {}
+        self._variables = {
+            index: file.variable_name(number, index)
+            for index, entry in enumerate(self._entries)
+            if entry.is_variable and index not in self.inputs
+        }
+        # These variables have been handed to the caller, who may write to them until the next run.
+        self._lent: dict[int, Array] = {}
         self._is_allocated = False
         # This is set while the outputs' shapes may differ from the file's or the last run's.
         self._is_resized = False
         self._tried: set[tuple[bool, ...]] = set()
 
-    def details(self, index: int) -> dict[str, Any]:
+    def shape(self, index: int) -> tuple[int, ...]:
         if index in self.outputs and self._is_resized and self._is_allocated:
             self._size_outputs()
-        known = self._values[index].shape if index in self._values else None
-        return describe(self._entries[index], index, self._shapes.get(index, known))
+        return self._shapes.get(index, self._values.get(index, self._entries[index]).shape)
 
     def resize(self, index: int, sizes: Sequence[int], strict: bool) -> None:
         self._check_input(index)
@@ -87,24 +93,24 @@ class SubgraphRunner:
 
     def reset(self) -> None:
         """Reset the variable tensors. As in LiteRT, resource variables are left alone."""
-        indices = [index for index, entry in enumerate(self._entries) if entry.is_variable]
-        if indices:
-            names = {self._file.variable_name(self._number, index) for index in indices}
-            reset_variables(self._network, names)
+        self._lent.clear()
+        reset_variables(self._network, set(self._variables.values()))
 
     def set(self, index: int, value: Any) -> None:
-        self._check_input(index)
+        if index not in self._variables:
+            self._check_input(index)
         if not self._is_allocated:
             raise ValueError(
                 "Cannot set tensor: Tensor is unallocated. Try calling allocate_tensors() first"
             )
-        given, target = np.asarray(value), self._values[index]
+        given, target = np.asarray(value), self.view(index)
+        name = self._entries[index].name
         if given.dtype != target.dtype and not (
             target.dtype.hasobject and given.dtype.kind in "SU"
         ):
             raise ValueError(
                 f"Cannot set tensor: Got value of type {given.dtype.name.upper()} but expected "
-                f"type {target.dtype.name.upper()} for input {index}, name: {self._names[index]} "
+                f"type {target.dtype.name.upper()} for input {index}, name: {name} "
             )
         if given.shape != target.shape:
             raise ValueError(
@@ -115,6 +121,9 @@ class SubgraphRunner:
     def invoke(self) -> None:
         if not self._is_allocated:
             raise RuntimeError("Invoke called on model that is not ready.")
+        while self._lent:
+            index, value = self._lent.popitem()
+            set_variable(self._network, self._variables[index], value.copy())
         try:
             run = self._trace if self._keeps_all else self._run
             outputs = run(self._feeds())
@@ -139,9 +148,11 @@ class SubgraphRunner:
         return self._network.trace(feeds, keep)
 
     def view(self, index: int) -> Array:
-        self._check_index(index)
+        check_index(index, self._entries)
+        if self._is_allocated and index in self._variables:
+            return self._lend(index)
         if self._is_allocated and index in self.outputs and index not in self._values:
-            self._values[index] = blank(self._entries[index], tuple(self.details(index)["shape"]))
+            self._values[index] = blank(self._entries[index], self.shape(index))
         if self._is_allocated and index in self._values:
             return self._values[index]
         if stored := self._tensors.stored(index):
@@ -149,15 +160,25 @@ class SubgraphRunner:
         inner = ". An inner tensor needs experimental_preserve_all_tensors, and a name of its own"
         raise ValueError(_UNALLOCATED + inner * self._is_allocated)
 
-    def _check_index(self, index: int) -> None:
-        if not 0 <= index < len(self._entries):
-            count = len(self._entries)
-            raise ValueError(f"Invalid tensor index {index} exceeds max tensor index {count}")
+    def _lend(self, index: int) -> Array:
+        if index not in self._lent:
+            value = get_variable(self._network, self._variables[index])
+            self._lent[index] = np.array(
+                self._tensors.blank(index).array if value is None else value
+            )
+        return self._lent[index]
 
     def _check_input(self, index: int) -> None:
         if index not in self._names:
-            self._check_index(index)
-            raise ValueError(f"nncli sets and resizes only inputs, and tensor {index} is not one")
+            check_index(index, self._entries)
+            raise ValueError(
+                f"nncli resizes only inputs, and sets only those and variables, not tensor {index}"
+            )
+
+
+def check_index(index: int, entries: Sequence[TensorEntry]) -> None:
+    if not 0 <= index < len(entries):
+        raise ValueError(f"Invalid tensor index {index} exceeds max tensor index {len(entries)}")
 
 
 def _mismatch(given: Array, target: Array) -> str:

@@ -1,94 +1,10 @@
-"""Offers ONNX Runtime's interface for inference, on nncli: `import nncli.onnxruntime as ort`."""
+"""Offers ONNX Runtime's interface for inference, on nncli: `import nncli.onnxruntime as ort`.
+
+As in ONNX Runtime, the names are gathered in `capi`, where programs look for them too.
+"""
 
 from . import capi
-from ._binding import IOBinding
-from ._declarations import ModelMetadata, NodeArg
-from ._environment import (
-    __version__,
-    disable_telemetry_events,
-    enable_telemetry_events,
-    get_all_providers,
-    get_available_providers,
-    get_build_info,
-    get_device,
-    get_version_string,
-    has_collective_ops,
-    preload_dlls,
-    print_debug_info,
-    set_default_logger_severity,
-    set_default_logger_verbosity,
-    set_global_thread_pool_sizes,
-    set_seed,
-)
-from ._errors import (
-    EngineError,
-    EPFail,
-    Fail,
-    InvalidArgument,
-    InvalidGraph,
-    InvalidProtobuf,
-    ModelLoadCanceled,
-    ModelLoaded,
-    ModelRequiresCompilation,
-    NoModel,
-    NoSuchFile,
-    NotFound,
-    NotImplemented,
-    RuntimeException,
-)
-from ._options import (
-    ExecutionMode,
-    ExecutionOrder,
-    GraphOptimizationLevel,
-    OrtAllocatorType,
-    OrtMemType,
-    RunOptions,
-    SessionOptions,
-)
-from ._session import InferenceSession
-from ._values import OrtValue
+from ._environment import __version__ as __version__
+from .capi.onnxruntime_pybind11_state import *  # noqa: F403
 
-__all__ = [
-    "EPFail",
-    "EngineError",
-    "ExecutionMode",
-    "ExecutionOrder",
-    "Fail",
-    "GraphOptimizationLevel",
-    "IOBinding",
-    "InferenceSession",
-    "InvalidArgument",
-    "InvalidGraph",
-    "InvalidProtobuf",
-    "ModelLoadCanceled",
-    "ModelLoaded",
-    "ModelMetadata",
-    "ModelRequiresCompilation",
-    "NoModel",
-    "NoSuchFile",
-    "NodeArg",
-    "NotFound",
-    "NotImplemented",
-    "OrtAllocatorType",
-    "OrtMemType",
-    "OrtValue",
-    "RunOptions",
-    "RuntimeException",
-    "SessionOptions",
-    "__version__",
-    "capi",
-    "disable_telemetry_events",
-    "enable_telemetry_events",
-    "get_all_providers",
-    "get_available_providers",
-    "get_build_info",
-    "get_device",
-    "get_version_string",
-    "has_collective_ops",
-    "preload_dlls",
-    "print_debug_info",
-    "set_default_logger_severity",
-    "set_default_logger_verbosity",
-    "set_global_thread_pool_sizes",
-    "set_seed",
-]
+__all__ = [name for name in vars(capi.onnxruntime_pybind11_state) if not name.startswith("_")]

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..runtime.network import Array
+from ._devices import check_device
 from ._environment import ignore
 from ._errors import Fail, InvalidArgument
-from ._values import OrtValue, array_at, check_device
+from ._values import OrtValue, array_at
+
+__all__ = ["IOBinding", "SessionIOBinding"]
 
 
 class IOBinding:
@@ -92,6 +95,9 @@ class IOBinding:
                 np.copyto(bound[name], result)
             else:
                 self._outputs[name] = OrtValue(result)
+
+
+SessionIOBinding = IOBinding
 
 
 def _check_target(name: str, target: Array, result: Any) -> None:

@@ -16,6 +16,8 @@ from ..parsers.onnx.tensors import as_text, to_info
 from ..runtime.network import DType
 from ._options import SessionOptions
 
+__all__ = ["ModelMetadata", "NodeArg"]
+
 Sizes: TypeAlias = list[int | str | None]
 
 _NO_VERSION = 2**63 - 1
@@ -52,10 +54,10 @@ def element_code(dtype: DType) -> int:
 
 
 def tensor_type(dtype: DType) -> str:
-    return f"tensor({_element_name(element_code(dtype))})"
+    return f"tensor({element_name(element_code(dtype))})"
 
 
-def _element_name(code: int) -> str:
+def element_name(code: int) -> str:
     return str(onnx.TensorProto.DataType.Name(code)).lower()
 
 
@@ -68,9 +70,9 @@ def _type_name(declared: onnx.TypeProto) -> str:
             return f"seq({_type_name(declared.sequence_type.elem_type)})"
         case "map_type":
             keys, values = declared.map_type.key_type, declared.map_type.value_type
-            return f"map({_element_name(keys)},{_type_name(values)})"
+            return f"map({element_name(keys)},{_type_name(values)})"
     code = declared.tensor_type.elem_type
-    return f"tensor({_element_name(code)})" if code else ""
+    return f"tensor({element_name(code)})" if code else ""
 
 
 class Declarations:

@@ -1,7 +1,26 @@
 """ONNX Runtime's exceptions, which programs catch by name and may match by their status text."""
 
 # ruff: noqa: N818 - the names are ONNX Runtime's
-from typing import ClassVar, Self
+from typing import ClassVar, NoReturn, Self
+
+from ..runtime.network import Error, InputError
+
+__all__ = [
+    "EPFail",
+    "EngineError",
+    "Fail",
+    "InvalidArgument",
+    "InvalidGraph",
+    "InvalidProtobuf",
+    "ModelLoadCanceled",
+    "ModelLoaded",
+    "ModelRequiresCompilation",
+    "NoModel",
+    "NoSuchFile",
+    "NotFound",
+    "NotImplemented",
+    "RuntimeException",
+]
 
 
 class _Status(Exception):
@@ -66,3 +85,11 @@ class ModelRequiresCompilation(_Status):
 
 class NotFound(_Status):
     code = "14 : NOT_FOUND"
+
+
+def translated(error: Error) -> Exception:
+    return (InvalidArgument if isinstance(error, InputError) else Fail).of(error)
+
+
+def refuse(feature: str) -> NoReturn:
+    raise NotImplemented.of(f"nncli does not support {feature}")

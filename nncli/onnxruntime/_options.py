@@ -1,25 +1,51 @@
 """The options of a session and of a run.
 
 Most of them tune ONNX Runtime's own engine, and are accepted without effect. One that would change
-the results is refused.
+the results is honoured if nncli has its like, and is otherwise refused.
 """
 
+import os
+import platform
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NoReturn
+from typing import Any, Self
 
-from . import _errors
+import numpy as np
+
+from ..runtime.network import Array
 from ._environment import ignore
+from ._errors import refuse
 
-# Each of these asks for other numbers than the model's own, unless it is "0".
-_CHANGE_RESULTS = (
-    "optimization.enable_gelu_approximation",
-    "session.enable_quant_qdq_cleanup",
-    "mlas.qnbit.force_fp32",
-    "session.moe.offload.min_expert_weight",
-    "session.moe.offload.skip_tail_cold_only",
-    "session.moe.offload.tail_substitution_threshold",
-)
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "RunOptions",
+    "SessionOptions",
+]
+
+WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+# With any other value than this one, an entry changes a result or asks for a file.
+_ONLY_VALUES = {
+    "ep.context_enable": "0",
+    "optimization.enable_gelu_approximation": "0",
+    "session.compile_only": "0",
+    "session.enable_quant_qdq_cleanup": "0",
+    "session.gqa_value_layout": "BNSH",
+    "session.moe.offload.min_expert_weight": "0",
+    "session.moe.offload.skip_tail_cold_only": "0",
+    "session.moe.offload.tail_substitution_threshold": "0",
+}
+# Each of these keeps in float what would be computed on integers, as the precision "exact" does.
+_EXACT_ENTRIES = {
+    ("mlas.qnbit.force_fp32", "1"),
+    ("session.disable_quant_qdq", "1"),
+    ("session.qdq_matmulnbits_accuracy_level", "0"),
+    ("session.qdq_matmulnbits_accuracy_level", "1"),
+}
+_BFLOAT16_ON_ARM = "mlas.enable_gemm_fastmath_arm64_bfloat16"
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -33,18 +59,6 @@ class ExecutionMode(IntEnum):
 
 class ExecutionOrder(IntEnum):
     DEFAULT, PRIORITY_BASED, MEMORY_EFFICIENT = 0, 1, 2
-
-
-class OrtAllocatorType(IntEnum):
-    INVALID, ORT_DEVICE_ALLOCATOR, ORT_ARENA_ALLOCATOR = -1, 0, 1
-
-
-class OrtMemType(IntEnum):
-    CPU_INPUT, CPU_OUTPUT, CPU, DEFAULT = -2, -1, -1, 0
-
-
-def _refuse(what: str) -> NoReturn:
-    raise _errors.NotImplemented.of(f"nncli does not support {what}")
 
 
 @dataclass(slots=True, eq=False)
@@ -62,8 +76,6 @@ class _Options:
 
 @dataclass(slots=True, eq=False)
 class SessionOptions(_Options):
-    """Of these options, only `intra_op_num_threads` and free sizes' overrides have an effect."""
-
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -79,6 +91,10 @@ class SessionOptions(_Options):
     use_per_session_threads: bool = True
     _sizes_by_name: dict[str, int] = field(default_factory=dict)
     _sizes_by_denotation: dict[str, int] = field(default_factory=dict)
+    # Each value comes with whether the model must have an initializer of its name.
+    _initializers: dict[str, tuple[Array, bool]] = field(default_factory=dict)
+    _weight_files: dict[str, bytes] = field(default_factory=dict)
+    _providers: list[str] = field(default_factory=list)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         self._sizes_by_name[name] = size
@@ -87,24 +103,63 @@ class SessionOptions(_Options):
         self._sizes_by_denotation[denotation.lower()] = size
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        if key in _CHANGE_RESULTS and value != "0":
-            _refuse(f"'{key}', which changes results")
+        if value != _ONLY_VALUES.get(key, value):
+            refuse(f"'{key}' with the value '{value}'")
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
         return self._entry(key)
 
     def has_providers(self) -> bool:
-        return False
+        return bool(self._providers)
 
-    def add_initializer(self, *arguments: object) -> None:
-        _refuse("replacing a model's weights through its options")
+    def add_provider(self, name: str, options: dict[str, str]) -> None:
+        self._providers.append(name)
+
+    def add_provider_for_devices(self, devices: Sequence[Any], options: dict[str, str]) -> None:
+        self._providers += (device.ep_name for device in devices)
+
+    def add_initializer(self, name: str, value: Any) -> None:
+        self._add_initializer(name, value, must_exist=False)
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[Any]) -> None:
+        for name, value in zip(names, values, strict=True):
+            self._add_initializer(name, value, must_exist=True)
+
+    def _add_initializer(self, name: str, value: Any, must_exist: bool) -> None:
+        if name in self._initializers:
+            raise RuntimeError(f"An OrtValue for this name has already been added: {name}")
+        self._initializers[name] = np.asarray(value), must_exist
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            self._weight_files[os.path.normpath(name)] = bytes(buffer)[:length]
 
     def register_custom_ops_library(self, path: str) -> None:
-        _refuse("libraries of operators; supply each one with nncli.register_operator")
+        refuse("libraries of operators; supply each one with nncli.register_operator")
 
-    add_external_initializers = add_external_initializers_from_files_in_memory = add_initializer
-    set_provider_selection_policy = set_load_cancellation_flag = ignore
+    set_provider_selection_policy = set_provider_selection_policy_delegate = ignore
+    set_load_cancellation_flag = ignore
+
+    def _snapshot(self) -> Self:
+        """Return a copy that later changes do not reach. It shares the weights."""
+        snapshot = copy(self)
+        for name in SessionOptions.__dataclass_fields__:
+            setattr(snapshot, name, copy(getattr(self, name)))
+        return snapshot
+
+    def _keywords(self) -> dict[str, Any]:
+        """Return the keywords of `nncli.load` that these options stand for."""
+        is_plain = self.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL
+        is_arm = platform.machine().lower() in ("aarch64", "arm64")
+        precision = "float32"
+        if is_plain or _EXACT_ENTRIES & self._entries.items():
+            precision = "exact"
+        elif is_arm and self._entries.get(_BFLOAT16_ON_ARM) == "1":
+            precision = "bfloat16"
+        return {"threads": max(self.intra_op_num_threads, 0) or None, "precision": precision}
 
 
 @dataclass(slots=True, eq=False)
@@ -121,4 +176,4 @@ class RunOptions(_Options):
         return self._entry(key)
 
     def add_active_adapter(self, adapter: object) -> None:
-        _refuse("adapters")
+        refuse("adapters")

@@ -2,24 +2,30 @@
 
 import os
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from .._api import Network, load
-from .._interfaces.internals import format_of
+from .._interfaces.internals import files_of
 from .._interfaces.observers import observed
+from .._interfaces.shadowing import dependencies_visible
 from ..runtime.execution.workers import submit
-from ..runtime.network import Error, InputError
-from ..runtime.network.errors import UnreadableError
+from ..runtime.network import Error
 from . import _errors
 from ._binding import IOBinding
 from ._declarations import Declarations, ModelMetadata, NodeArg
+from ._devices import OrtEpDevice, OrtMemoryInfo
 from ._environment import PROVIDER, ignore
 from ._feeds import FeedChecker
+from ._loading import load_model
 from ._options import RunOptions, SessionOptions
+from ._profiling import SessionTrace
+from ._saving import save_model
 from ._values import OrtValue
+
+__all__ = ["InferenceSession"]
 
 
 class InferenceSession:
@@ -34,18 +40,25 @@ class InferenceSession:
         if not isinstance(path_or_bytes, str | os.PathLike | bytes):
             raise TypeError(f"Unable to load from type '{type(path_or_bytes)}'")
         # Libraries read these two, although they are private.
-        is_bytes = isinstance(path_or_bytes, bytes)
-        self._model_path = None if is_bytes else os.fspath(path_or_bytes)
-        self._model_bytes = path_or_bytes if is_bytes else None
-        self._options = options = deepcopy(sess_options) if sess_options else SessionOptions()
-        self.set_providers(providers, provider_options)
+        source = os.fspath(path_or_bytes)
+        self._model_path = source if isinstance(source, str) else None
+        self._model_bytes = source if isinstance(source, bytes) else None
+        self._options = options = sess_options._snapshot() if sess_options else SessionOptions()
+        self.set_providers(providers or options._providers, provider_options)
+        trace = SessionTrace(options.profile_file_prefix) if options.enable_profiling else None
+        with dependencies_visible():
+            network = load_model(source, options)
         if options.optimized_model_filepath:
-            warnings.warn("nncli writes no optimized_model_filepath", stacklevel=2)
-        if options.enable_profiling:
-            warnings.warn("nncli writes no profile; use `nncli exec --profile`", stacklevel=2)
-        network = _load(path_or_bytes, max(options.intra_op_num_threads, 0) or None)
-        self._declared = Declarations(network, options)
-        self._checked, self._run = FeedChecker(self._declared), observed(network)
+            try:
+                save_model(files_of(network), options)
+            except Error as error:
+                raise _errors.Fail.of(error) from error
+        if trace:
+            trace.add_session_event("session_initialization")
+            weakref.finalize(self, trace.end)
+        self._trace, self._declared = trace, Declarations(network, options)
+        self._run = observed(network, partial(trace.run, network) if trace else None)
+        self._checked = FeedChecker(self._declared)
         self._output_names = [output.name for output in self._declared.outputs]
 
     def run(
@@ -65,8 +78,7 @@ class InferenceSession:
         try:
             outputs = self._run(feeds)
         except Error as error:
-            kind = _errors.InvalidArgument if isinstance(error, InputError) else _errors.Fail
-            raise kind.of(error) from error
+            raise _errors.translated(error) from error
         return [outputs[name] for name in output_names or self._output_names]
 
     def run_async(
@@ -138,21 +150,23 @@ class InferenceSession:
                 )
 
     def end_profiling(self) -> str:
-        return ""
+        """Write the profile and return its path, which is "" if there is none to write."""
+        return self._trace.end() if self._trace else ""
 
-    disable_fallback = enable_fallback = ignore
+    def get_profiling_start_time_ns(self) -> int:
+        return self._trace.start_time_ns if self._trace else 0
 
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [OrtMemoryInfo() for _ in self._declared.inputs]
 
-def _load(source: str | os.PathLike[str] | bytes, threads: int | None) -> Network:
-    if not isinstance(source, bytes) and not os.path.isfile(source):
-        raise _errors.NoSuchFile.of(f"Load model from {source} failed. File doesn't exist")
-    try:
-        network = load(source, threads=threads, strict=False)
-    except UnreadableError as error:
-        raise _errors.InvalidProtobuf.of(error) from error
-    except Error as error:
-        kind = _errors.InvalidArgument if isinstance(error, InputError) else _errors.Fail
-        raise kind.of(error) from error
-    if format_of(network) != "onnx":
-        raise _errors.InvalidProtobuf.of("the model is a TFLite file, not an ONNX one")
-    return network
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [OrtMemoryInfo() for _ in self._declared.outputs]
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        return [OrtEpDevice() for _ in self._declared.inputs]
+
+    def get_tuning_results(self) -> list[dict[str, Any]]:
+        return []
+
+    create_ortvalue_from_shape_and_type = OrtValue.ortvalue_from_shape_and_type
+    disable_fallback = enable_fallback = set_ep_dynamic_options = set_tuning_results = ignore

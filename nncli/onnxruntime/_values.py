@@ -10,11 +10,9 @@ import onnx
 
 from ..runtime.network import Array, DType
 from ._declarations import element_code, tensor_type
+from ._devices import OrtMemoryInfo, check_device
 
-
-def check_device(device_type: str) -> None:
-    if device_type.lower() != "cpu":
-        raise RuntimeError(f"nncli cannot hold a value on the device '{device_type}'")
+__all__ = ["OrtValue", "copy_tensors"]
 
 
 def dtype_of(element_type: Any) -> DType:
@@ -58,8 +56,9 @@ class OrtValue:
         device_type: str = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,
+        memory_info: OrtMemoryInfo | None = None,
     ) -> Self:
-        check_device(device_type)
+        check_device(memory_info.name if memory_info else device_type)
         return cls(np.zeros(shape, dtype_of(element_type)))
 
     @classmethod
@@ -118,3 +117,8 @@ class OrtValue:
     def is_tensor_sequence(self) -> bool:
         is_list = isinstance(self._value, list)
         return is_list and all(isinstance(item, np.ndarray) for item in self._value)
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None = None) -> None:
+    for source, target in zip(src, dst, strict=True):
+        target.update_inplace(source)

@@ -1,4 +1,4 @@
-"""Provides the module path under which ONNX Runtime's users find its exceptions."""
+"""Provides the path of ONNX Runtime's compiled module, where its users find the exceptions."""
 
 from . import onnxruntime_pybind11_state
 

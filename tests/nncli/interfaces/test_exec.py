@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -110,3 +111,61 @@ def test_a_failure_to_record_does_not_stop_the_program(tmp_path):
 def test_nncli_is_never_its_own_baseline(tmp_path):
     done = execute(tmp_path, "", "-m", "nncli", "compare", DIGITS_ONNX, "--against", "onnxruntime")
     assert (done.returncode, "is nncli itself" in done.stderr) == (2, True)
+
+
+def test_the_peers_tools_are_visible_and_their_engines_are_not(tmp_path):
+    source = """
+import re, sys, pytest
+from ai_edge_litert import schema_py_generated
+from onnxruntime.backend.backend import OnnxRuntimeBackend
+from onnxruntime.datasets import get_example
+from onnxruntime.quantization import calibrate
+from onnxruntime.transformers.fusion_options import FusionOptions
+assert calibrate.onnxruntime.__name__ == "nncli.onnxruntime"
+assert OnnxRuntimeBackend.__module__ == "nncli.onnxruntime.backend"
+with pytest.raises(ImportError, match="without `nncli exec`"):
+    import ai_edge_litert._pywrap_litert_interpreter_wrapper
+files = [getattr(module, "__file__", None) or "" for module in list(sys.modules.values())]
+print([file for file in files if re.search("(onnxruntime|litert).*[.]so$", file)])
+"""
+    done = execute(tmp_path, source, "app.py")
+    assert (done.returncode, done.stdout) == (0, "[]\n"), done.stderr
+
+
+def test_a_program_keeps_its_own_modules_of_the_formats_names(tmp_path):
+    (tmp_path / "onnx.py").write_text("import onnxruntime\nmine = True")
+    (tmp_path / "tflite").mkdir()
+    (tmp_path / "tflite" / "__init__.py").write_text("mine = True")
+    source = f"import onnx{CALLS}import onnx as again, tflite; print(again is onnx, tflite.mine)"
+    done = execute(tmp_path, source, "app.py")
+    assert (done.returncode, done.stdout) == (0, "done\nTrue True\n"), done.stderr
+
+
+def test_tensorflow_gets_the_interpreter_and_is_otherwise_itself(tmp_path):
+    (lite := tmp_path / "site" / "tensorflow" / "lite").mkdir(parents=True)
+    (lite.parent / "__init__.py").write_text("from . import lite\nkeras = 'real'")
+    (lite / "__init__.py").write_text("Interpreter = TFLiteConverter = 'real'")
+    (lite.parent.parent / "sitecustomize.py").write_text("print('customized')")
+    source = (
+        "import tensorflow as tf; print(tf.keras, tf.lite.TFLiteConverter, tf.lite.Interpreter)"
+    )
+    done = execute(tmp_path, source, "app.py", env=os.environ | {"PYTHONPATH": "site"})
+    assert done.stdout.endswith(
+        "customized\nreal real <class 'nncli.litert._interpreter.Interpreter'>\n"
+    )
+
+
+@pytest.mark.skipif(bool(find_spec("tensorflow")), reason="TensorFlow is installed")
+def test_a_missing_tensorflow_is_found_only_by_who_wants_the_interpreter(tmp_path):
+    (tmp_path / "probe.py").write_text(
+        "import importlib.util as u; print(u.find_spec('tensorflow'))"
+    )
+    source = """
+import probe, tensorflow as tf
+from tensorflow.lite.python.interpreter import Interpreter
+print(tf.lite.Interpreter is Interpreter, Interpreter.__module__)
+tf.keras
+"""
+    done = execute(tmp_path, source, "app.py")
+    assert done.stdout == "None\nTrue nncli.litert._interpreter\n"
+    assert "supplies only tf.lite, not tf.keras" in done.stderr

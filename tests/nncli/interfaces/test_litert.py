@@ -44,9 +44,12 @@ def allocated(litert, contents, **keywords):
     return interpreter
 
 
-def test_the_details_are_the_peers():
-    mine, theirs = (module.Interpreter(str(DIGITS_TFLITE)) for module in (ours, peer))
-    for method in ("get_input_details", "get_output_details", "get_tensor_details"):
+@pytest.mark.parametrize("compress", [False, True])
+def test_the_details_are_the_peers(compress):
+    keywords = {"experimental_compress_quantization_zero_points": compress}
+    mine, theirs = (module.Interpreter(str(DIGITS_TFLITE), **keywords) for module in (ours, peer))
+    methods = "get_input_details", "get_output_details", "get_tensor_details", "_get_ops_details"
+    for method in methods:
         assert_equal(getattr(mine, method)(), getattr(theirs, method)())
 
 
@@ -129,6 +132,9 @@ def test_a_signature_runner_resizes_by_itself(litert):
     assert interpreter.get_signature_list() == {
         "main": {"inputs": ["rows"], "outputs": ["negated"]}
     }
+    assert interpreter._get_full_signature_list() == {
+        "main": {"inputs": {"rows": 0}, "outputs": {"negated": 3}}
+    }
     runner = interpreter.get_signature_runner()
     assert runner.get_input_details()["rows"]["name"] == "x"
     assert_equal(runner(rows=X), {"negated": -2 * X})
@@ -179,6 +185,49 @@ def test_recurrent_state_lasts_until_it_is_reset(litert):
         interpreter.invoke()
         seen.append(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]).item())
     assert_allclose(seen, [1, 2, 3, 4, 1, 2])
+
+
+def test_recurrent_state_can_be_read_and_set(litert):
+    one = np.ones((1, 1), np.float32)
+    cell = Op(
+        "RNN", [fed(one), one, one, [0.0], state((1, 1))], result(shape=(1, 1)), options("RNN")
+    )
+    interpreter = allocated(litert, pack(assemble(Graph(cell))))
+    index = interpreter._get_ops_details()[0]["inputs"][-1]
+
+    def step():
+        interpreter.set_tensor(0, one)
+        interpreter.invoke()
+        return interpreter.get_tensor(index).item()
+
+    assert (interpreter.get_tensor(index).item(), step(), step()) == (0, 1, 2)
+    interpreter.set_tensor(index, 10 * one)
+    assert (interpreter.get_tensor(index).item(), step()) == (10, 11)
+    interpreter.tensor(index)()[...] = 20
+    assert step() == 21
+    interpreter.set_tensor(index, one)
+    interpreter.reset_all_variables()
+    assert step() == 1
+
+
+def test_the_reference_kernels_round_in_fixed_point():
+    image = np.random.default_rng(0).integers(-128, 128, (1, 16, 16, 1), np.int8)
+
+    def tensors(litert):
+        interpreter = allocated(
+            litert,
+            DIGITS_TFLITE.read_bytes(),
+            experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
+            experimental_preserve_all_tensors=True,
+        )
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], image)
+        interpreter.invoke()
+        operators = [one for one in interpreter._get_ops_details() if one["op_name"] == "CONV_2D"]
+        return [interpreter.get_tensor(one["outputs"][0]) for one in operators]
+
+    expected = tensors(peer)
+    assert len(expected) > 1
+    assert_equal(tensors(ours), expected)
 
 
 def test_strings_are_bytes(litert):

@@ -1,15 +1,18 @@
 """Each test with `ort` runs on nncli's interface, and on ONNX Runtime itself."""
 
 import importlib
+import json
 import threading
 
 import numpy as np
 import onnx.parser
+import onnxruntime as peer
 import pytest
 from numpy.testing import assert_array_equal
 
 import nncli.onnxruntime as ours
 from support.commands import DIGITS_TFLITE
+from support.onnx_models import normal
 
 HEADER = '<ir_version: 8, opset_import: ["": 18, "ai.onnx.ml": 3], {}> scaled '
 SCALE = """(float[N, 3] x, float[3] w) => (float[N, 3] y, float[N, 3] z) <float[3] w = {1, 2, 3}>
@@ -226,7 +229,9 @@ def test_an_asynchronous_run_calls_back(ort):
 @pytest.mark.parametrize(
     "use",
     [
-        lambda options: options.add_initializer("w", ours.OrtValue.ortvalue_from_numpy(X)),
+        lambda options: options.add_session_config_entry("session.gqa_value_layout", "BNHS"),
+        lambda options: ours.LoraAdapter(),
+        lambda options: ours.SparseTensor.sparse_coo_from_numpy(),
         lambda options: options.register_custom_ops_library("operators.so"),
         lambda options: options.add_session_config_entry(
             "optimization.enable_gelu_approximation", "1"
@@ -236,3 +241,119 @@ def test_an_asynchronous_run_calls_back(ort):
 def test_nncli_refuses_an_option_that_would_change_results(use):
     with pytest.raises(ours.NotImplemented, match="nncli does not support"):
         use(ours.SessionOptions())
+
+
+def test_every_public_name_exists_and_enums_have_their_values():
+    for name, theirs in vars(peer).items():
+        if not name.startswith("_") and callable(theirs):
+            assert name in ours.__all__
+            members = getattr(getattr(ours, name), "__members__", {})
+            assert not members or members == {k: v.value for k, v in theirs.__members__.items()}
+
+
+def test_devices_and_allocators(ort):
+    (device,) = [one for one in ort.get_ep_devices() if one.ep_name == "CPUExecutionProvider"]
+    assert device.device.type == ort.OrtHardwareDeviceType.CPU
+    arena = ort.OrtArenaCfg({"max_mem": 1 << 20})
+    assert (arena.max_mem, ort.OrtArenaCfg(0, 1, 64, -1).initial_chunk_size_bytes) == (1 << 20, 64)
+    options = ort.SessionOptions()
+    options.add_provider_for_devices([device], {})
+    session = ort.InferenceSession(model(), options)
+    assert [one.name for one in session.get_output_memory_infos()] == ["Cpu", "Cpu"]
+    assert ort.OrtDevice.make("cpu", 0).device_type() == 0
+
+
+@pytest.fixture
+def external(tmp_path):
+    """This is the path of a model whose weights are in weights.bin."""
+    built = onnx.ModelProto.FromString(
+        model("(float[N, 3] x) => (float[N, 3] y) { y = Mul(x, w) }")
+    )
+    built.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1, 2, 3]), "w"))
+    (path := tmp_path / "source" / "model.onnx").parent.mkdir()
+    onnx.save(built, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    return path
+
+
+def test_weights_may_come_through_the_options(ort, errors, external):
+    weights = np.float32([7, 8, 9])
+    value, folder = ort.OrtValue.ortvalue_from_numpy(weights), str(external.parent)
+
+    def result(source, method, *arguments):
+        getattr(options := ort.SessionOptions(), method)(*arguments)
+        return ort.InferenceSession(source, options).run(None, {"x": X})[0]
+
+    key, contents = "session.model_external_initializers_file_folder_path", external.read_bytes()
+    assert_array_equal(result(contents, "add_session_config_entry", key, folder), Y)
+    assert_array_equal(result(external, "add_initializer", "unused", value), Y)
+    assert_array_equal(result(external, "add_initializer", "w", value), X * weights)
+    assert_array_equal(result(contents, "add_external_initializers", ["w"], [value]), X * weights)
+    in_memory = "add_external_initializers_from_files_in_memory", ["./weights.bin"], [weights], [12]
+    assert_array_equal(result(contents, *in_memory), X * weights)
+    for name, given in (("unused", value), ("w", ort.OrtValue.ortvalue_from_numpy(X))):
+        with pytest.raises(errors.Fail):
+            result(contents, "add_external_initializers", [name], [given])
+
+
+@pytest.mark.parametrize("data_file", ["", "saved.data"])
+def test_the_saved_model_has_the_sessions_weights_wherever_it_lies(external, tmp_path, data_file):
+    options, saved = ours.SessionOptions(), tmp_path / "saved.onnx"
+    options.optimized_model_filepath, prefix = str(saved), "session.optimized_model_external_"
+    options.add_session_config_entry(prefix + "initializers_file_name", data_file)
+    options.add_session_config_entry(prefix + "initializers_min_size_in_bytes", "4")
+    for name, expected in (("unused", Y), ("w", X * X[1])):
+        options.add_initializer(name, ours.OrtValue.ortvalue_from_numpy(X[1]))
+        ours.InferenceSession(external, options)
+        assert_array_equal(peer.InferenceSession(saved).run(None, {"x": X}), [expected])
+    assert (tmp_path / "saved.data").exists() == bool(data_file)
+    options.optimized_model_filepath = str(tmp_path / "saved.ort")
+    with pytest.raises(ours.NotImplemented, match=r"writing the \.ort format"):
+        ours.InferenceSession(external, options)
+
+
+def test_a_profile_is_a_trace_of_the_runs(ort, tmp_path):
+    options = ort.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+    session = ort.InferenceSession(model("(float[2, 3] x) => (y) { [flip] y = Neg(x) }"), options)
+    for _ in range(2):
+        assert_array_equal(session.run(None, {"x": X}), [-X])
+    with open(session.end_profiling()) as file:
+        events = json.load(file)
+    assert [event["name"] for event in events].count("model_run") == 2
+    nodes = [(e["name"], e["args"]) for e in events if e["cat"] == "Node"]
+    assert [(name, args["op_name"]) for name, args in nodes] == [("flip_kernel_time", "Neg")] * 2
+    assert nodes[0][1]["output_type_shape"] == [{"float": [2, 3]}]
+    assert session.get_profiling_start_time_ns() > 0
+    assert session.end_profiling() == ort.InferenceSession(model()).end_profiling() == ""
+
+
+def test_a_seed_repeats_the_runs_of_later_sessions(ort, monkeypatch):
+    monkeypatch.setattr("nncli.onnxruntime._environment.seed", None)
+    noisy = model("(float[2, 3] x) => (a, b) { a = RandomNormalLike(x)  b = RandomNormalLike(x) }")
+
+    def draws(seed):
+        ort.set_seed(seed)
+        session = ort.InferenceSession(noisy)
+        return np.array([session.run(None, {"x": X}) for _ in range(2)])
+
+    assert_array_equal(draws(3), draws(3))
+    assert len(np.unique([draws(3), draws(-4)])) == 2 * 4 * X.size
+
+
+def test_without_optimization_no_rounding_moves(ort):
+    graph = """(float[256] x) => (y) <float a = {3.3}, float b = {0.7}>
+        { t = Mul(x, a)  y = Div(t, b) }"""
+    options, x = ort.SessionOptions(), normal(256)
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (y,) = ort.InferenceSession(model(graph), options).run(None, {"x": x})
+    assert_array_equal(y, x * np.float32(3.3) / np.float32(0.7))
+
+
+def test_the_backend_interface(ort):
+    backend = importlib.import_module(f"{ort.__name__}.backend")
+    assert (backend.supports_device("CPU"), backend.supports_device("CUDA")) == (True, False)
+    prepared = backend.prepare(onnx.ModelProto.FromString(model()), intra_op_num_threads=1)
+    assert_array_equal(prepared.run([X]), [Y, -X])
+    assert_array_equal(backend.run(model(), X, "CPU"), [Y, -X])
+    with pytest.raises(RuntimeError, match="not permitted"):
+        backend.prepare(model(), optimized_model_filepath="elsewhere.onnx")
