@@ -38,6 +38,7 @@ from ..network.layers import Function, Pooling, Reduction, algebra, detection, i
 from ..network.layers.attention import Append, CausalAttention
 from ..network.layers.deferred import Expect
 from ..network.layers.integer_lstm import IntegerLstm
+from ..network.layers.linear_attention import LinearAttention
 from ..network.layers.random import Random
 from ..network.layers.tabular import Trees
 from ..network.shapes import unknown_sizes
@@ -172,6 +173,9 @@ class _Lowering:
             case IntegerLstm():
                 require(self._shape(node.operands[1])[0], "the cell has no units")
                 self.nodes.append(node)
+            case LinearAttention():  # There are no tokens, or else the state is empty too.
+                self._fill(node.outputs[0], 0)
+                self._broadcast(node.operands[3], node.outputs[1])
             case layers.Recurrent():
                 self._recurrent(layer)
             case _ if layer.moves_data or isinstance(layer, _TAKING_EMPTY):

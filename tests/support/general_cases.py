@@ -18,10 +18,12 @@ from nncli.runtime.network import (
     layers,
 )
 from nncli.runtime.network.layers import Function, Op, algebra, indexing, sampling
+from nncli.runtime.network.layers.alignment import DynamicTimeWarping
 from nncli.runtime.network.layers.attention import Append, CausalAttention
 from nncli.runtime.network.layers.conversion import Bitcast
 from nncli.runtime.network.layers.deferred import Expect
 from nncli.runtime.network.layers.detection import SelectBoxes
+from nncli.runtime.network.layers.linear_attention import LinearAttention
 from nncli.runtime.network.layers.tabular import CouplePairs, Trees
 
 from .case_maker import CHANNELS, case
@@ -653,3 +655,28 @@ def trees(m):
         constant(m.normal(3 * size), dtype),
     )
     return m.net.add(Trees(count, features, columns, how), x, *tables)
+
+
+@case("float32")
+def linear_attention(m):
+    batch, time, (key_size, size) = (
+        m.pick(1, 2),
+        m.pick(0, 1, 1, 5),
+        m.rng.choice(CHANNELS, 2).tolist(),
+    )
+    queries, keys, heads = m.pick((1, 1, 1), (4, 2, 2), (2, 2, 6), (3, 1, 3))
+    query, value = m.view((batch, time, queries, key_size)), m.view((batch, time, heads, size))
+    key = m.given(m.normal((batch, time, keys, key_size), key_size**-0.5))
+    decay, rate = (
+        m.pick(None, m.given(m.rng.random((batch, time, heads, count), np.float32)))
+        for count in (m.pick(1, key_size), 1)
+    )
+    state = m.view((batch, heads, key_size, size))
+    return m.net.add_many(LinearAttention(), query, key, value, state, decay, rate)
+
+
+@case("float32")
+def dynamic_time_warping(m):
+    costs = m.normal(m.sizes(2, 1, 20)).round(m.pick(0, 5))
+    costs[m.rng.random(costs.shape) < m.pick(0, 0, 0.05)] = m.pick(np.nan, np.inf)
+    return m.net.add(DynamicTimeWarping(), m.given(costs))
