@@ -70,12 +70,18 @@ class Repository:
 
         Offline, the cache remembers what was absent. A mirror may say so only in its listing.
         """
-        from huggingface_hub import _CACHED_NO_EXIST, list_repo_files, try_to_load_from_cache
+        from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
 
         kind, revision = self._type, self._revision
         cached = try_to_load_from_cache(self._id, name, revision=revision, repo_type=kind)
         if cached is _CACHED_NO_EXIST:
             return True
+        return name not in (self.listing() or [name])
+
+    def listing(self) -> list[str]:
+        """Return the names of all files, or none if the hub does not give them."""
+        from huggingface_hub import list_repo_files
+
         with suppress(Exception):  # If this fails too, the caller reports the first failure.
-            self._listing = list_repo_files(self._id, revision=revision, repo_type=kind)
-        return self._listing is not None and name not in self._listing
+            self._listing = list_repo_files(self._id, revision=self._revision, repo_type=self._type)
+        return self._listing or []

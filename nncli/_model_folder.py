@@ -2,13 +2,16 @@
 
 The side files are read on demand and then kept. So a model on the hub downloads only what is used,
 and a pickled pipeline can carry the same files in memory.
+
+An encoder-decoder is several files. Its decoder counts as the model, and the others are found by
+that one's name, so that they are of the same variant.
 """
 
 import json
 import os
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,9 +19,16 @@ from typing import Any
 from ._hub import Repository, is_address
 from ._reading import protect, protect_lazily, read_bytes
 from .parsers import HOW_TO_EXPORT, weight_files
-from .runtime.network import ModelError
+from .runtime.network import InputError, ModelError
 
-_USUAL_FILES = "model.onnx", "onnx/model.onnx", "decoder_model_merged.onnx", "model.tflite"
+# These are Optimum's names for a model's file, the best first. A variant adds to them.
+_MERGED, _WITH_PAST, _FIRST_DECODER = (
+    "decoder_model_merged",
+    "decoder_with_past_model",
+    "decoder_model",
+)
+_STEMS = "model", _MERGED, _WITH_PAST, _FIRST_DECODER
+_DECODER = re.compile(rf"({_MERGED}|{_WITH_PAST}|{_FIRST_DECODER})(_\w+)?\.onnx")
 _SUFFIXES = ".onnx", ".tflite"
 _CHECKPOINTS = ".safetensors", ".gguf", ".bin", ".pt", ".pth"
 _GENAI_SETTINGS = "genai_config.json"
@@ -27,26 +37,78 @@ _GENAI_SETTINGS = "genai_config.json"
 class ModelFolder:
     """A model folder is located by its path, a model's file, or the hf:// address of either.
 
-    Without a location, `contents` are all the files that there are.
+    A `variant` is the end of the files' names, as in model_quantized.onnx. Without a location,
+    `contents` are all the files that there are.
     """
 
     def __init__(
-        self, location: str | os.PathLike[str] | None, contents: Mapping[str, bytes] | None = None
+        self,
+        location: str | os.PathLike[str] | None,
+        contents: Mapping[str, bytes] | None = None,
+        variant: str | None = None,
     ) -> None:
-        self._location = location
+        self._location, self._variant = location, variant
         self._repository = Repository(str(location)) if is_address(location) else None
         self._contents: dict[str, bytes | None] = dict(contents or {})
+        if variant is not None and not (isinstance(variant, str) and re.fullmatch(r"\w+", variant)):
+            raise InputError(f"the variant must be a word, such as quantized, not {variant!r}")
+        if variant and self.names_a_file:
+            raise InputError(f"a variant is chosen among a folder's files, but '{location}' is one")
+
+    @property
+    def names_a_file(self) -> bool:
+        """Return whether the location is one file, and not a folder or a repository."""
+        if hub := self._repository:
+            return hub.path.endswith(_SUFFIXES)
+        return self._location is not None and os.path.isfile(self._location)
 
     @cached_property
     def model(self) -> Path:
         """Return the model's file. One on the hub is downloaded, with its weights."""
         assert self._location is not None
-        if hub := self._repository:
-            path, folder = hub.fetch(self._name_on_hub), posixpath.dirname(self._name_on_hub)
+        if self._repository:
+            return self._with_weights(self._name_on_hub)
+        return self._with_weights(_on_disk(self._location, self._variant))
+
+    @cached_property
+    def encoder(self) -> Path | None:
+        """Return the encoder's file, if the model is the decoder of an encoder-decoder."""
+        return self._other_part("encoder_model")
+
+    @cached_property
+    def first_decoder(self) -> Path | None:
+        """Return the file for an answer's first token, if the model's is only for later ones."""
+        if not self.model.name.startswith(_WITH_PAST):
+            return None
+        if (path := self._other_part(_FIRST_DECODER)) is None:
+            raise ModelError(
+                f"'{self.model}' needs the {_FIRST_DECODER}.onnx of its export beside it"
+            )
+        return path
+
+    def _other_part(self, stem: str) -> Path | None:
+        """Return another file of a decoder's export, of the same variant or else of none."""
+        if self._location is None or not (decoder := _DECODER.fullmatch(self.model.name)):
+            return None
+        for name in dict.fromkeys([f"{stem}{decoder[2] or ''}.onnx", f"{stem}.onnx"]):
+            if hub := self._repository:
+                name_on_hub = posixpath.join(posixpath.dirname(self._name_on_hub), name)
+                if hub.find(name_on_hub):
+                    return self._with_weights(name_on_hub)
+            elif os.path.lexists(path := self.model.with_name(name)):
+                return self._with_weights(path)
+        return None
+
+    def _with_weights(self, file: Path | str) -> Path:
+        """Return a model's file, given its path or its name on the hub, and protect its weights."""
+        if isinstance(file, str):
+            assert self._repository
+            path = self._repository.fetch(file)
             for name in weight_files(path):
-                hub.fetch(posixpath.normpath(posixpath.join(folder, name)))
+                beside = posixpath.join(posixpath.dirname(file), name)
+                self._repository.fetch(posixpath.normpath(beside))
         else:
-            path = _on_disk(self._location)
+            path = file
         protect([path])
         protect_lazily(lambda: (path.parent / name for name in weight_files(path)))
         return path
@@ -55,10 +117,12 @@ class ModelFolder:
     def _name_on_hub(self) -> str:
         hub = self._repository
         assert hub
-        if hub.path.endswith(_SUFFIXES):
+        if self.names_a_file:
             return hub.path
-        if found := _usual_file(lambda name: hub.find(posixpath.join(hub.path, name))):
+        if found := _usual_file(lambda x: hub.find(posixpath.join(hub.path, x)), self._variant):
             return posixpath.join(hub.path, found)
+        if self._variant:
+            raise _no_variant(self._location, self._variant, hub.listing())
         if hub.path and hub.find(hub.path):
             return hub.path
         raise ModelError(
@@ -103,21 +167,26 @@ def parse_json(name: object, contents: bytes, kind: type) -> Any:
     return parsed
 
 
-def _on_disk(location: str | os.PathLike[str]) -> Path:
+def _on_disk(location: str | os.PathLike[str], variant: str | None) -> Path:
     path = Path(location).absolute()
     if not os.path.lexists(path):
         _refuse_address(str(location))
     if not os.path.isdir(path):
         return path
-    if found := _usual_file(lambda name: path / name if (path / name).is_file() else None):
+    if found := _usual_file(lambda x: path / x if (path / x).is_file() else None, variant):
         return path / found
     files = sorted(x for folder in (path, path / "onnx") for x in folder.glob("[!.]*"))
     models = [file for file in files if file.suffix.lower() in _SUFFIXES]
+    names = [file.name for file in models]
+    if variant:
+        raise _no_variant(location, variant, names)
+    if len(variants := _variants_among(names)) == 1 and any(map(_DECODER.fullmatch, names)):
+        return _on_disk(location, variants[0])
     if len(models) == 1:
         return models[0]
     if models:
-        names = ", ".join(f"'{file.relative_to(path)}'" for file in models[:8])
-        raise ModelError(f"'{location}' has no model.onnx; name the model's file, among {names}")
+        shown = ", ".join(f"'{file.relative_to(path)}'" for file in models[:8])
+        raise ModelError(f"'{location}' has no model.onnx; name the model's file, among {shown}")
     others = [f", only '{file.name}'" for file in files if file.suffix.lower() in _CHECKPOINTS]
     raise ModelError(
         f"'{location}' has no model.onnx{''.join(others[-1:])}; name the model's file, or "
@@ -136,11 +205,29 @@ def _refuse_address(text: str) -> None:
         raise ModelError(f"there is no file '{text}'; for a model on the hub, write hf://{text}")
 
 
-def _usual_file(find: Callable[[str], Path | None]) -> str | None:
+def _variants_among(names: Iterable[str]) -> list[str]:
+    pattern = rf"(?:onnx/)?(?:{'|'.join(_STEMS)})(?:_(\w+))?\.onnx"
+    matches = filter(None, (re.fullmatch(pattern, name) for name in names))
+    return sorted({match[1] for match in matches if match[1]})
+
+
+def _no_variant(location: object, variant: str, names: Iterable[str]) -> ModelError:
+    others = ", ".join(_variants_among(names))
+    remedy = (
+        f"choose from {others}, or leave the variant out" if others else "leave the variant out"
+    )
+    return ModelError(f"'{location}' has no model whose name ends in _{variant}.onnx; {remedy}")
+
+
+def _usual_file(find: Callable[[str], Path | None], variant: str | None) -> str | None:
     """Return the name of the model that a folder stands for."""
+    ending = f"_{variant}.onnx" if variant else ".onnx"
+    usual = [f"{folder}{stem}{ending}" for stem in _STEMS for folder in ("", "onnx/")]
+    if variant:
+        return next(filter(find, usual), None)
     path = find(_GENAI_SETTINGS)
     named = parse_json(path, read_bytes(path), dict) if path else None
     for key in ("model", "decoder", "filename"):
         named = named.get(key) if isinstance(named, dict) else None
-    names = [named] if isinstance(named, str) and named == Path(named).name else _USUAL_FILES
-    return next(filter(find, names), None)
+    names = [named] if isinstance(named, str) and named == Path(named).name else []
+    return next(filter(find, names or [*usual, "model.tflite"]), None)

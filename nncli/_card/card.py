@@ -17,10 +17,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .._model_folder import ModelFolder
-from ..runtime.generation.ports import DecoderPorts, ports_if_decoder
+from ..runtime.generation.ports import DecoderPorts
 from ..runtime.network import InputError, Model, ModelError, Symbol, Tensor, TensorInfo
 from ..runtime.network.model import PortMetadata
 from . import sounds
+from .decoders import ports_if_decoder
 from .facts import ASSUMED, GRAPH, METADATA, NAME, Fact, Flags, Settings, read_settings
 from .graph import Ending, GraphFacts, ending_of
 from .labels import Labels, configured_labels, fitted_labels, packed_labels, read_labels
@@ -332,12 +333,8 @@ class ModelCard:
         if self.decoder:
             from .generation import read_chat, read_generation
 
-            generation, chat = read_generation(self.folder), read_chat(self.folder)
-            if context := generation.context:
-                yield Fact(None, "context", f"{context.tokens} tokens", context.source)
-            for token, source in generation.stop_tokens.items():
-                yield Fact(None, "stop token", str(token), source)
-            if chat.template:
+            yield from read_generation(self.folder).facts
+            if (chat := read_chat(self.folder)).template:
                 yield Fact(None, "chat template", f"{len(chat.template)} characters", chat.source)
 
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..runtime.generation.decoder import Decoder
-from ..runtime.generation.ports import ports_if_decoder
+from .._card.decoders import decoder_ports, ports_if_decoder
+from ..runtime.generation.decoding import Decoding
+from ..runtime.generation.loading import Decoders, ModelFile
 from ..runtime.generation.sampling import Sampler
 from ..runtime.network import Array
 from .points import Point
@@ -28,11 +29,15 @@ class TokenAgreement:
 
 def own_text(side: Side, ids: Array, seed: int) -> Array:
     """Continue each row's first token as the model would, since random ids are a poor test."""
-    decoder, sampler, text = Decoder(side.parse, side.options), Sampler(1, seed=seed), ids.copy()
-    for row in text:
-        context = decoder.new_context()
-        for at in range(1, len(row)):
-            row[at] = sampler.choose(context.read([int(row[at - 1])]))
+    decoders = Decoders(ModelFile(side.parse), decoder_ports, side.options, ids.shape[-1])
+    decoder, text = decoders.for_length(ids.shape[-1]), ids.copy()
+    sampler, states = (
+        Sampler(Decoding(temperature=1, seed=seed)),
+        [decoder.new_state() for _ in ids],
+    )
+    for at in range(1, ids.shape[-1]):
+        decoder.read([(state, [int(row[at - 1])]) for state, row in zip(states, text, strict=True)])
+        text[:, at] = [sampler.choose(state.logits) for state in states]
     return text
 
 

@@ -1,121 +1,137 @@
-"""The public Generator, which continues a list of token ids.
+"""The public Generator, which answers lists of token ids.
 
-It picks the kind of decoder by the file, and reads the stop tokens and the context length from the
-settings beside it.
+It checks each call's arguments at once, and lays them over the decoding that the model's files ask
+for. The work is done when an answer is first asked for a token.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from numbers import Integral
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from math import inf
+from numbers import Integral, Real
+from typing import Any, TypedDict, Unpack
 
-from .._api import load_network, options_for, request_for
-from .._cache import CacheFolder, entry_for
-from .._card.generation import read_generation
+from .._api import options_for
+from .._cache import CacheFolder
 from .._model_folder import ModelFolder
-from ..parsers import parse, signature_names
-from ..runtime.generation.decoder import Decoder, DecoderState
-from ..runtime.generation.sampling import Sampler, check_count
-from ..runtime.generation.signatures import SignatureDecoder
+from ..runtime.generation.decoding import Decoding
+from ..runtime.generation.scheduler import Generation, running_together
 from ..runtime.network import InputError
 from ..runtime.options import Options
+from .model import LanguageModel
 
-# The cache starts with room for so many new tokens, and doubles when it is full.
-_USUAL_ANSWER = 1024
+
+class DecodingOptions(TypedDict, total=False):
+    """These keywords outrank the model's files. None leaves the choice to those."""
+
+    max_tokens: int | None
+    min_tokens: int | None
+    stop_tokens: Iterable[int] | None
+    first_token: int | None
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    min_p: float | None
+    seed: int | None
+    num_beams: int | None
+    length_penalty: float | None
+    repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    no_repeat_ngram_size: int | None
+    logit_bias: Mapping[int, float] | None
 
 
 class Generator:
     """A generator is a loaded language model. `nncli.load_generator` makes one.
 
-    Any number of generations may run at once. They share the weights, and nothing else.
+    Any number of generations may run at once, on any threads. They share the model's steps.
     """
 
     __module__ = "nncli"
 
     def __init__(self, folder: ModelFolder, options: Options, cache: CacheFolder = None) -> None:
-        self._decoder = _decoder_in(folder.model, options, cache)
-        context, stops = read_generation(folder)
-        stated, self._stop_tokens = context.tokens if context else None, tuple(stops)
-        self._context_length = min(filter(None, (stated, self._decoder.room)), default=None)
+        self._model = LanguageModel(folder, options, cache)
 
     @property
     def context_length(self) -> int | None:
-        """Return the most tokens that the model can read, if its settings say."""
-        return self._context_length
+        """Return the most tokens that a prompt may have, if there is a known limit."""
+        return self._model.prompt_limit
 
-    def generate(
-        self,
-        ids: Iterable[int],
-        *,
-        max_tokens: int | None = None,
-        stop_tokens: Iterable[int] | None = None,
-        temperature: float | None = None,
-        top_p: float | None = None,
-        top_k: int | None = None,
-        seed: int | None = None,
-    ) -> Iterator[int]:
-        """Yield the tokens that follow `ids`, as they come. By default each is the likeliest one.
+    @property
+    def is_encoder_decoder(self) -> bool:
+        """Return whether an encoder reads the prompt, so that the answer does not continue it."""
+        return self._model.encoder is not None
 
-        It ends before one of `stop_tokens`, which are the model's own by default, after
-        `max_tokens`, or when the context is full.
+    @property
+    def stop_tokens(self) -> tuple[int, ...]:
+        """Return the tokens that end an answer, by the model's files."""
+        return tuple(self._model.decoding.stop_tokens)
+
+    @property
+    def max_tokens(self) -> int | None:
+        """Return the length that the model's files limit an answer to, if they do."""
+        return self._model.decoding.max_tokens
+
+    def generate(self, ids: Iterable[int], **options: Unpack[DecodingOptions]) -> Generation:
+        """Return an iterator of the answer's tokens, which are chosen as the model's files say.
+
+        It ends before one of `stop_tokens`, after `max_tokens`, or when the context is full.
         """
-        sampler = Sampler(temperature, top_p, top_k, seed)
-        return self._continue(self._decoder.new_context(), ids, sampler, max_tokens, stop_tokens)
+        model, prompt, source = self._model, _tokens("the prompt", ids), None
+        if model.encoder:
+            prompt, source = [model.start_token], model.text_source(prompt)
+        return model.start(prompt, self._decoding(len(prompt), options), source)
 
-    def _continue(
-        self,
-        context: DecoderState,
-        ids: Iterable[int],
-        sampler: Sampler,
-        max_tokens: int | None = None,
-        stop_tokens: Iterable[int] | None = None,
-    ) -> Iterator[int]:
-        """Check the arguments and start generating. What the context has read is not read again."""
-        prompt, size = _tokens("the prompt", ids), self._decoder.vocabulary
-        stops = set(
-            self._stop_tokens if stop_tokens is None else _tokens("stop_tokens", stop_tokens)
+    def generate_many(
+        self, prompts: Iterable[Iterable[int]], **options: Unpack[DecodingOptions]
+    ) -> list[list[int]]:
+        """Return what `generate` gives for each prompt, computed together."""
+        if not isinstance(prompts, Iterable) or isinstance(prompts, str | bytes):
+            raise InputError("the prompts must be a list of lists of token ids")
+        if options.get("stop_tokens") is not None:  # An iterator must serve every prompt.
+            options["stop_tokens"] = _tokens("stop_tokens", options["stop_tokens"])
+        generations = [self.generate(ids, **options) for ids in prompts]
+        return list(map(list, running_together(generations)))
+
+    def _decoding(self, start: int, options: DecodingOptions) -> Decoding:
+        """Return the decoding for an answer that begins at this position."""
+        for name in options.keys() - DecodingOptions.__annotations__.keys():
+            raise TypeError(f"generate() got an unexpected keyword argument '{name}'")
+        usual = self._model.decoding
+        given: dict[str, Any] = {name: x for name, x in options.items() if x is not None}
+        if given.keys() & {"temperature", "top_k", "top_p", "min_p"}:
+            given = {"temperature": usual.temperature or 1.0, "num_beams": 1} | given
+        if "min_tokens" in given:
+            given["min_length"] = 0
+        if "stop_tokens" in given:
+            given["stop_tokens"] = _tokens("stop_tokens", given["stop_tokens"])
+        if (first := given.pop("first_token", None)) is not None:
+            given["forced_tokens"] = {
+                **usual.forced_tokens,
+                start: self._known("first_token", first),
+            }
+        if (biases := given.pop("logit_bias", None)) is not None:
+            given["biases"] = [*usual.biases, *self._biases(biases)]
+        return replace(usual, **given)
+
+    def _biases(self, biases: Mapping[int, float]) -> list[tuple[list[int], float]]:
+        is_valid = isinstance(biases, Mapping) and all(
+            isinstance(x, Real) and (x == -inf or abs(float(x)) < 1e30) for x in biases.values()
         )
-        check_count("max_tokens", max_tokens, 0)
-        if not prompt:
-            raise InputError("the prompt is empty; it needs at least one token")
-        if unknown := [token for token in prompt if not 0 <= token < (size or 2**31)]:
-            raise InputError(
-                f"the model has no token {unknown[0]}" + f"; it has {size}" * bool(size)
-            )
-        count = 2**62 if max_tokens is None else int(max_tokens)
-        if (length := self._context_length) is not None:
-            if len(prompt) > length:
-                raise InputError(
-                    f"the prompt has {len(prompt):,} tokens, but the context length is {length:,}"
-                )
-            count = min(count, length - len(prompt) + 1)
-        return _generate(context, prompt, sampler, count, stops)
+        if not is_valid:
+            raise InputError("logit_bias must be a dict from a token id to a number")
+        return [([self._known("logit_bias", token)], bias) for token, bias in biases.items()]
+
+    def _known(self, what: str, token: object) -> int:
+        if not (
+            isinstance(token, Integral) and 0 <= int(token) < (self._model.vocabulary or 2**31)
+        ):
+            raise InputError(f"{what} has {token!r}, which is no token id of the model")
+        return int(token)
 
 
-def _decoder_in(path: Path, options: Options, cache: CacheFolder) -> Decoder | SignatureDecoder:
-    request = request_for(path)
-    if names := signature_names(path):
-        return SignatureDecoder(
-            names, lambda name: load_network(request.for_signature(name), options, cache)
-        )
-    return Decoder(partial(parse, request), options, entry_for(request, cache, "generate"))
-
-
-def _generate(
-    context: DecoderState, prompt: list[int], sampler: Sampler, count: int, stops: set[int]
-) -> Iterator[int]:
-    unread = context.rewind_for(prompt)
-    context.reserve(len(prompt) + min(count, _USUAL_ANSWER))
-    for _ in range(count):
-        token = sampler.choose(context.read(unread))
-        if token in stops:
-            return
-        yield token
-        unread = [token]
-
-
-def _tokens(what: str, ids: Iterable[int]) -> list[int]:
+def _tokens(what: str, ids: Any) -> list[int]:
     is_list = (
         isinstance(ids, Iterable)
         and not isinstance(ids, str | bytes)
@@ -130,15 +146,17 @@ def _tokens(what: str, ids: Iterable[int]) -> list[int]:
 def load_generator(
     path: str | os.PathLike[str],
     *,
+    variant: str | None = None,
     threads: int | None = None,
     backends: Sequence[str] | None = None,
     limits: Mapping[str, int] | None = None,
     precision: str = "float32",
     cache: str | os.PathLike[str] | None = None,
 ) -> Generator:
-    """Read a decoder-only model, from its folder, its file, or the hf:// address of either.
+    """Read a language model, from its folder, its decoder's file, or the hf:// address of either.
 
-    The options are those of `load`.
+    `variant` picks a folder's files by the end of their names, as "quantized" picks
+    decoder_model_merged_quantized.onnx. The other options are those of `load`.
     """
     options = options_for(threads, backends, limits=limits, precision=precision)
-    return Generator(ModelFolder(path), options, cache)
+    return Generator(ModelFolder(path, variant=variant), options, cache)

@@ -48,6 +48,11 @@ class TextCodec:
         end = self._tokenizer.token_to_id(self._named_tokens.get("eos_token", ""))
         return [] if end is None else [end]
 
+    def token_named(self, name: str) -> int:
+        if (token := self._tokenizer.token_to_id(checked_text(name))) is None:
+            raise InputError(f"the model's tokenizer has no token '{name}'")
+        return int(token)
+
     def encode(self, text: str) -> list[int]:
         return self._encode(text, add_special_tokens=True, is_literal=False)
 

@@ -8,14 +8,7 @@ from collections.abc import Collection
 import numpy as np
 
 from .._card.sizes import Sizes
-from ..runtime.generation.ports import (
-    CACHE_POSITIONS,
-    FIXED,
-    MASK,
-    POSITIONS,
-    USES_CACHE,
-    DecoderPorts,
-)
+from ..runtime.generation.ports import Companion, DecoderPorts
 from ..runtime.network import Array, Model
 from .arrays import check_size
 
@@ -31,13 +24,14 @@ def companions(
         if one.axis is not None
     ]
     past = next(filter(None, timed), 0)
-    usual: dict[str, tuple[tuple[int, ...], Array | int]] = {
-        MASK: ((batch, past + count), 1),
-        POSITIONS: ((batch, count), past + np.arange(count)),
-        CACHE_POSITIONS: ((count,), past + np.arange(count)),
-        USES_CACHE: ((1,), past > 0),
+    by_role: dict[Companion, tuple[tuple[int, ...], Array | int]] = {
+        Companion.MASK: ((batch, past + count), 1),
+        Companion.POSITIONS: ((batch, count), past + np.arange(count)),
+        Companion.CACHE_POSITIONS: ((count,), past + np.arange(count)),
+        Companion.USES_CACHE: ((1,), past > 0),
+        Companion.ZEROS: ((batch, count), 0),
     }
-    usual |= {name: ((batch, count), value) for name, value in FIXED.items()}
+    usual = {name: by_role[role] for name, role in ports.companions.items()}
     for cache in ports.caches:
         usual[cache.past] = (
             tuple(

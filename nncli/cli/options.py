@@ -342,6 +342,13 @@ answer_options = _together(
     ),
 )
 
+variant_option = click.option(
+    "--variant",
+    metavar="NAME",
+    help="Take a folder's files whose names end in this, such as quantized, q4 or fp16. By "
+    "default the float ones are taken.",
+)
+
 cache_option = click.option(
     "--cache",
     type=click.Path(readable=False),

@@ -3,10 +3,8 @@
 import sys
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 import click
-import numpy as np
 
 from .._api import load_network
 from .._inputs import InputRequest
@@ -20,9 +18,6 @@ from .._profile import wording as profile_text
 from .._writing.files import takes_stdout, write_text
 from .._writing.terminal import emit, note
 from .._writing.text import Document, csv_text, json_line, print_json
-from ..runtime.generation.decoder import Decoder
-from ..runtime.generation.ports import MASK, ports_if_decoder
-from ..runtime.network import Model
 from ..runtime.profiling.profiler import measure, measure_callers, measure_peaks
 from .exits import CHECK_FAILED
 from .headings import CommandWithHeadings
@@ -150,14 +145,13 @@ def profile(
     network = load_network(loader.request(path), loader.options, cache)
     load_seconds = perf_counter() - start
     inputs = Preparation(described.card(network.model, folder), note).first_inputs(request)
-    context = None
-    feeds, prompt = inputs.feeds, _prompt(network.model, inputs.feeds)
+    decoder = None
+    feeds, prompt = inputs.feeds, decoders.prompt_in(network.model, inputs.feeds)
     if prompt:  # A language model is measured as `generate` runs it.
         parse, options = network.parse, network.options
         del network
-        context = Decoder(parse, options).new_context()
-        context.reserve(len(prompt) + 1)
-        network, feeds = context.decoder.network, context.feeds(prompt)
+        decoder = decoders.load_decoder(parse, options, prompt)
+        network, feeds = decoder.network, decoder.feeds((decoder.new_state(), prompt))
     with inputs.explaining_guesses():
         measured = measure(network, feeds, warmup, runs)
         load = concurrency and measure_callers(network, feeds, concurrency, warmup, runs)
@@ -172,10 +166,9 @@ def profile(
         **report.describe(measured, network, peaks),
         "concurrency": report.describe_load(load) if load else None,
     }
-    if context:
-        context.read(prompt)
+    if decoder:
         document["prompt_tokens_per_second"] = 1e3 * len(prompt) / document["latency_ms"]["median"]
-        document["token"] = decoders.describe_token(context, peaks, warmup, runs)
+        document["token"] = decoders.describe_token(decoder, prompt, peaks, warmup, runs)
     if baseline and old:
         for condition in baselines.other_conditions(old, document):
             note(f"Warning: {condition}.")
@@ -209,17 +202,6 @@ def _print(document: Document, form: str | None, details: bool, everything: bool
         baselines.show(baseline)
     elif baseline:
         note(" ".join(baselines.in_words(baseline)))
-
-
-def _prompt(model: Model, feeds: dict[str, Any]) -> list[int]:
-    """Return the token ids, if these are a language model's inputs for one sequence's start."""
-    ports = ports_if_decoder(model)
-    if ports is None or np.shape(feeds[ports.ids])[:-1] != (1,) or not np.all(feeds.get(MASK, 1)):
-        return []
-    is_start = not any(
-        np.size(feeds[cache.past]) for cache in ports.caches if cache.axis is not None
-    )
-    return list(feeds[ports.ids][0].tolist()) if is_start else []
 
 
 def _save(path: Path, text: str, what: str) -> None:

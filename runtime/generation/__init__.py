@@ -1,5 +1,6 @@
-"""Runs a decoder-only language model: prefill of a prompt, then decode, a token at a time.
+"""Runs a language model for many sequences at once. It knows token ids and KV caches, but no text.
 
-It knows token ids and KV caches, but no text. `decoder.py` serves models whose caches grow, as ONNX
-exports have them, and `signatures.py` serves TFLite's caches of a fixed size.
+A decoder reads tokens into the state of each sequence, and gives logits. A search chooses tokens
+from those, and the scheduler steps all the searches together. docs/development/generation.md has
+the design.
 """

@@ -1,147 +1,145 @@
-"""A loaded decoder whose KV caches grow, and the state of each sequence that it reads.
+"""The interface of a loaded decoder and a sequence's state, and the decoder that suits any graph.
 
-The decoder holds only weights and plans, so sequences can share it. A sequence's caches are arrays
-with spare room, which each run writes into. Their room doubles when it runs out, so the cost of
-copying them is amortized.
+A decoder holds the weights and the plans, and all of its sequences share it. A state only grows.
+To go back, or to go two ways, is to fork it. Only one thread at a time may use either.
 """
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from ..execution.loaded_network import CacheEntry, LoadedNetwork
-from ..loading.preparation import Parse
-from ..network import Array, check_limit
-from ..options import Options
-from .ports import CACHE_POSITIONS, FIXED, POSITIONS, USES_CACHE
-from .rewriting import PAST_LENGTH, GrowCachesInPlace, Rewritten
+from ..execution.loaded_network import LoadedNetwork
+from ..network import Array
+from .encoder import Encoder, EncoderInput
+from .ports import Companion
+from .rewriting import DecoderModel
 
 # Prefill reads so many tokens at a time, which bounds the memory of a run.
 CHUNK = 256
-_LEAST_ROOM = 256
+# A piece is a state, and the tokens that it is to read next.
+Piece: TypeAlias = tuple["DecoderState", Sequence[int]]
 
 
-class DecoderState(ABC):
+class DecoderState:
     """A decoder state is one sequence: the tokens that have been read, and their caches."""
 
-    def __init__(self) -> None:
+    def __init__(self, decoder: Decoder, caches: dict[str, Array], encoded: Any = None) -> None:
+        self.decoder, self.caches, self.encoded = decoder, caches, encoded
         self.tokens: list[int] = []
-
-    @abstractmethod
-    def read(self, ids: Sequence[int]) -> Array:
-        """Read more tokens, and return the logits of the token that follows them."""
-
-    def reserve(self, count: int) -> None:  # noqa: B027
-        """Make room for so many tokens, if the cache can grow."""
-
-    def rewind_for(self, ids: Sequence[int]) -> list[int]:
-        """Keep the prefix that the state shares with these tokens, and return the rest.
-
-        The last token is always returned, since reading it gives the next logits.
-        """
-        pairs = enumerate(zip(self.tokens, ids[:-1], strict=False))
-        most = min(len(self.tokens), len(ids) - 1)
-        self._keep(next((at for at, (old, new) in pairs if old != new), most))
-        return list(ids[len(self.tokens) :])
-
-    def _keep(self, count: int) -> None:
-        del self.tokens[count:]
-
-
-class Decoder:
-    """A decoder is a network loaded for generation. Many sequences may use it at once."""
-
-    room: int | None = None  # The file sets no limit on the number of tokens.
-
-    def __init__(self, parse: Parse, options: Options, entry: CacheEntry | None = None) -> None:
-        transforms = [GrowCachesInPlace(options)]
-        self.network = LoadedNetwork(parse, options, entry=entry, transforms=transforms)
-        assert isinstance(self.network.model, Rewritten)
-        self.ports, self.in_place = self.network.model.ports, self.network.model.in_place
-        self.inputs = self.network.model.feedable
-        size = (self.network.model.graph.outputs[0].info.shape or (None,))[-1]
-        self.vocabulary = size if isinstance(size, int) else None
-
-    def new_context(self) -> "GrowingContext":
-        return GrowingContext(self)
-
-
-class GrowingContext(DecoderState):
-    """A growing context is the state of one sequence that a `Decoder` reads."""
-
-    def __init__(self, decoder: Decoder) -> None:
-        super().__init__()
-        self.decoder = decoder
-        self._clear()
-
-    def _clear(self) -> None:
-        inputs, self._room = self.decoder.inputs, 0
-        self._feeds = {
-            one.past: np.zeros(one.shape, inputs[one.past].dtype)
-            for one in self.decoder.ports.caches
-        }
-        self.tokens.clear()
+        # These score the token that follows. The caller may change them.
+        self.logits: Array = np.zeros(0, np.float32)
 
     @property
     def cache_bytes(self) -> int:
-        """Return the bytes of the caches that are in use, without their spare room."""
-        inputs, count = self.decoder.inputs, len(self.tokens)
-        return sum(
-            int(np.prod(one.holding(count))) * inputs[one.past].dtype.itemsize
-            for one in self.decoder.ports.caches
-        )
+        """Return the bytes of the caches that are in use, without any spare room."""
+        return sum(cache.nbytes for cache in self.caches.values())
 
-    def _keep(self, count: int) -> None:
-        if count < len(self.tokens) and len(self.decoder.in_place) < len(self.decoder.ports.caches):
-            self._clear()
-        super()._keep(count)
+    def reusable(self, count: int) -> int:
+        """Return how many tokens a fork can keep, of the first `count`."""
+        if self.decoder.can_rewind:
+            return min(count, len(self.tokens))
+        return len(self.tokens) if count >= len(self.tokens) else 0
 
-    def reserve(self, count: int) -> None:
-        """Make room for so many tokens. The new pages take no memory until they are written."""
-        if count <= self._room:
-            return
-        room, used = max(count, 2 * self._room, _LEAST_ROOM), len(self.tokens)
-        for cache in self.decoder.ports.caches:
-            if cache.past in self.decoder.in_place:
-                old, shape = self._feeds[cache.past], cache.holding(room)
-                check_limit(
-                    "tensor_bytes", int(np.prod(shape)) * old.itemsize, f"the cache '{cache.past}'"
-                )
-                new = np.zeros(shape, old.dtype)
-                new[:, :, :used] = old[:, :, :used]
-                self._feeds[cache.past] = new
-        self._room = room
+    def fork(self, count: int) -> Self:
+        """Return a separate state that has read the first tokens, which must be reusable."""
+        forked = copy(self)
+        forked.tokens = self.tokens[:count]
+        return forked
 
-    def read(self, ids: Sequence[int]) -> Array:
-        self.reserve(len(self.tokens) + len(ids))
-        caches, in_place = self.decoder.ports.caches, self.decoder.in_place
-        fed_back = [cache.past for cache in caches if cache.past not in in_place]
-        for start in range(0, len(ids), CHUNK):
-            chunk = ids[start : start + CHUNK]
-            logits, *presents = self.decoder.network.run(self.feeds(chunk)).values()
-            self._feeds.update(zip(fed_back, map(np.asarray, presents), strict=True))
-            self.tokens += chunk
-        return np.ravel(np.asarray(logits))
+    def note(self, ids: Sequence[int], logits: Any) -> None:
+        """Record that these tokens have been read."""
+        self.logits = np.asarray(logits, np.float32).ravel()
+        self.tokens += ids
 
-    def feeds(self, ids: Sequence[int]) -> dict[str, Array]:
-        """Return the inputs of the run that reads these tokens next."""
-        inputs, first = self.decoder.inputs, len(self.tokens)
-        positions = range(first, first + len(ids))
-        values: dict[str, Any] = {
-            self.decoder.ports.ids: [ids],
-            PAST_LENGTH: first,
-            POSITIONS: [positions],
-            CACHE_POSITIONS: positions,
-            USES_CACHE: [first > 0],
-        }
-        for name in FIXED.keys() & inputs.keys():
-            declared = inputs[name].shape or ()
-            shape = (1, len(ids)) if len(declared) == 2 else declared
-            values[name] = np.full([n if isinstance(n, int) else 1 for n in shape], FIXED[name])
-        return self._feeds | {
-            name: np.array(value, inputs[name].dtype)
-            for name, value in values.items()
-            if name in inputs
-        }
+
+class Decoder(ABC):
+    """A decoder is a network that is loaded for generation."""
+
+    # A piece should have at most this many tokens.
+    chunk = CHUNK
+    # This tells that the caches of a text hold those of each of its prefixes.
+    can_rewind = False
+    # It can read this many tokens of a sequence, if there is a limit apart from the settings'.
+    room: int | None = None
+
+    def __init__(self, network: LoadedNetwork, logits: str) -> None:
+        self.network, model = network, network.model
+        size = (model.graph.outputs[model.output_names.index(logits)].info.shape or (None,))[-1]
+        self.vocabulary = size if isinstance(size, int) else None
+
+    @abstractmethod
+    def new_state(self, given: EncoderInput | None = None) -> DecoderState:
+        """Start a sequence. The first that is given an encoder's input runs the encoder."""
+
+    @abstractmethod
+    def read(self, pieces: Sequence[Piece]) -> None:
+        """Have each state read its tokens, and set its logits."""
+
+
+class GraphDecoder(Decoder):
+    """This is the base of the decoders that run one `DecoderModel`."""
+
+    def __init__(self, network: LoadedNetwork) -> None:
+        assert isinstance(network.model, DecoderModel)
+        self.ports, self.switches = network.model.ports, network.model.switches
+        super().__init__(network, self.ports.logits)
+        self.encoder: Encoder | None = None
+        self._inputs = network.model.feedable
+        self._takes_one_token = (self._inputs[self.ports.ids].shape or ())[1:] == (1,)
+
+    @abstractmethod
+    def feeds(self, piece: Piece) -> dict[str, Array]:
+        """Return the inputs of a run that reads one piece."""
+
+    def _empty_caches(self) -> dict[str, Array]:
+        caches = (cache for cache in self.ports.caches if cache.past in self._inputs)
+        return {x.past: np.zeros(x.shape, self._inputs[x.past].dtype) for x in caches}
+
+
+class CopyingDecoder(GraphDecoder):
+    """This decoder runs the graph as it is, for one sequence at a time, and feeds its caches back.
+
+    It serves the graphs whose caches cannot be paged. Each token copies all the earlier ones.
+    """
+
+    def __init__(self, network: LoadedNetwork) -> None:
+        super().__init__(network)
+        # The branch with a past may have been traced on one token, and then has no causal mask. So
+        # the other branch reads a whole prompt, and this one only ever gets a single token.
+        self._is_merged = bool(self.ports.with_role(Companion.USES_CACHE))
+        self._takes_one_token |= bool(self.ports.cross_inputs)
+        if self._is_merged or not self.ports.caches:
+            self.chunk = 2**31
+
+    def new_state(self, given: EncoderInput | None = None) -> DecoderState:
+        if given and self.encoder and given.results is None:
+            encoded = self.encoder.encode(given)
+            given.results = encoded, self.encoder.project(encoded)
+        return DecoderState(self, self._empty_caches(), given and given.results)
+
+    def read(self, pieces: Sequence[Piece]) -> None:
+        pasts = [cache.past for cache in self.ports.caches]
+        for state, ids in pieces:
+            is_stepwise = self._takes_one_token or (self._is_merged and state.tokens)
+            for part in ([token] for token in ids) if is_stepwise else [ids]:
+                logits, *presents = self.network.run(self.feeds((state, part))).values()
+                state.caches = dict(zip(pasts, map(np.asarray, presents), strict=True))
+                state.note(part, logits)
+
+    def feeds(self, piece: Piece) -> dict[str, Array]:
+        (state, ids), ports, length = piece, self.ports, 0
+        # Without caches, each run reads the whole text.
+        first, ids = (len(state.tokens), ids) if ports.caches else (0, [*state.tokens, *ids])
+        feeds = state.caches | {ports.ids: np.array([ids], self._inputs[ports.ids].dtype)}
+        if state.encoded:
+            encoded, cross = state.encoded
+            feeds |= cross | ({ports.encoded: encoded} if ports.encoded else {})
+            length = encoded.shape[1]
+        for name, companion in ports.companions.items():
+            feeds[name] = companion.value_for(self._inputs[name], first, len(ids), length)
+        return feeds

@@ -1,187 +1,131 @@
-"""The transform that rewrites a decoder for one sequence, whose KV caches grow in place.
+"""Transforms and helpers that prepare an exported decoder for generation.
 
-An exported decoder takes each cache whole and gives a longer copy, so every token would copy all
-the earlier ones. Here the mask and each such cache are first computed from one new input, the
-number of tokens so far, which keeps the graph's meaning. Rules then remove what reads them whole.
-Where no such reader is left, no shape depends on that number, and a token needs no plan of its own.
+Every decoder loses the outputs that generation does not read, such as attention maps. A merged one
+is two traces under one If: the first reads a whole prompt, and computes the keys and values of
+cross attention; the other continues from a cache, and may be right only for one token at a time.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from ..network import (
-    INT64,
-    Builder,
-    Graph,
-    Layer,
-    Model,
-    Node,
-    Symbol,
-    Tensor,
-    TensorInfo,
-    constant,
-    ints,
-    layers,
-)
-from ..network.layers.attention import Append, AppendInPlace, CausalAttention
-from ..optimizer.editor import GraphEditor, Replacement, Rule, rule
+from ..network import Builder, Graph, Model, Node, Tensor, constant, layers
+from ..network.layers import Op
+from ..optimizer.control_flow import inline_known_branch
+from ..optimizer.editor import GraphEditor
+from ..optimizer.operands import scalar
 from ..options import Options
-from .ports import MASK, Cache, DecoderPorts, decoder_ports
+from .example import Example, UnsuitableError
+from .ports import Companion, DecoderPorts, PortReader
 
-PAST_LENGTH = "tokens so far"
-_FLOAT16 = np.dtype(np.float16)
+_ORDERINGS = Op.LESS, Op.LESS_EQUAL, Op.GREATER, Op.GREATER_EQUAL
 
 
 @dataclass(eq=False, kw_only=True)
-class Rewritten(Model):
-    """A rewritten model gives the last token's logits, then each cache that is not `in_place`."""
+class DecoderModel(Model):
+    """A decoder model gives logits, and then each cache that is fed back."""
 
     ports: DecoderPorts
-    # These name the inputs that have spare room, which a run writes its new keys or values into.
-    in_place: set[str]
+    # A text of one of these lengths takes other weights than a shorter one, for all of its tokens.
+    switches: list[int] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> dict[str, Tensor]:
+        return dict(zip(self.input_names, self.graph.inputs, strict=True))
+
+    def fields_with(self, graph: Graph, output_names: list[str]) -> dict[str, Any]:
+        """Return the fields of this model with another graph, whose inputs have their names."""
+        names = [tensor.name for tensor in graph.inputs]
+        return vars(self) | {"graph": graph, "input_names": names, "output_names": output_names}
 
 
 @dataclass(frozen=True)
-class GrowCachesInPlace:
-    """This transform prepares a decoder for generation. It refuses any other model."""
+class PrepareDecoder:
+    """This transform makes a `DecoderModel` for texts of some length, and refuses other models."""
 
+    read_ports: PortReader
     options: Options
+    length: int
+    # Without this, a merged decoder that has no encoder keeps both of its branches.
+    takes_branch_with_past: bool
 
-    def __call__(self, model: Model, net: Builder) -> Rewritten:
-        graph, ports = model.graph, decoder_ports(model)
-        GraphEditor(graph, net.evaluate, self.options).sweep(_join_before_widening)
-        inputs = dict(zip(model.input_names, graph.inputs, strict=True))
-        outputs = dict(zip(model.output_names, graph.outputs, strict=True))
-        growing = {c.past: outputs[c.present] for c in ports.caches if _grows(c, inputs, outputs)}
-        copied = [cache.present for cache in ports.caches if cache.past not in growing]
+    def __call__(self, model: Model, net: Builder) -> DecoderModel:
+        ports = self.read_ports(model)
+        keep_outputs(model, [ports.logits, *(cache.present for cache in ports.caches)])
+        fields: dict[str, Any] = vars(model) | {"overridable": {}}
+        decoder = DecoderModel(**fields, ports=ports)
+        if self.takes_branch_with_past or ports.cross_inputs:
+            take_branch(model, ports, True, net, self.options)
+        self._fix_switches(decoder, net)
+        return decoder
 
-        # Compute the old inputs from the new ones, ahead of all the graph's nodes.
-        past_length = net.input(PAST_LENGTH, TensorInfo(INT64, ()))
-        total_length = net.plus(past_length, net.size_of(inputs[ports.ids], 1))
-        if mask := inputs.pop(MASK, None):
-            _define(net, mask, net.expand(constant(1, mask.dtype), 1, total_length))
-        may_narrow = not self.options.exact and _is_quantized(graph)
-        buffers: dict[Tensor, Tensor] = {}
-        for name, present in growing.items():
-            past = inputs[name]
-            batch, heads, _, head_size = past.shape
-            narrows = may_narrow and past.is_float32 and _is_only_attended(graph, present)
-            dtype = _FLOAT16 if narrows else past.dtype
-            buffer = net.input(name, TensorInfo(dtype, (batch, heads, Symbol(), head_size)))
-            _define(net, past, net.cast(net.cut(buffer, 2, 0, past_length), past.dtype))
-            inputs[name] = buffers[past] = buffer
-        graph.nodes = [*net.nodes, *graph.nodes]
-        graph.inputs = [*inputs.values(), past_length]
+    def _fix_switches(self, model: DecoderModel, net: Builder) -> None:
+        """Settle each choice of weights by the text's length, as LongRoPE has for its tables.
 
-        logits = _last_logits(net.nested(), graph, outputs[ports.logits])
-        graph.outputs = [logits, *(outputs[name] for name in copied)]
-        GraphEditor(graph, net.evaluate, self.options).sweep(
-            _appending_rule(set(growing.values()), buffers, past_length, total_length),
-            _mask_rule(mask, total_length),
-        )
-        fields: dict[str, Any] = vars(model) | {
-            "input_names": [*inputs, PAST_LENGTH],
-            "output_names": [ports.logits, *copied],
-            "overridable": {},
-        }
-        return Rewritten(**fields, ports=ports, in_place=set(growing))
+        Left in the graph, it would see only the length so far, and a prompt's first pieces would
+        get the weights of a short text.
+        """
+        example, fixed = Example(model.graph, model.inputs, model.ports, net.evaluate), {}
+        choices = (node.operands[0] for node in model.graph.nodes if _chooses_constants(node))
+        for condition in dict.fromkeys(choices):
+            if (bound := _compared_number(condition)) is None:
+                continue
+            try:
+                holds = example.function([condition]).compiled()
+                # The length may be given as the last position, and either side may have the bound.
+                values = {n: holds(n - 1)[0] for n in range(max(bound - 1, 1), bound + 3)}
+            except UnsuitableError:
+                continue
+            for length, value in values.items():
+                if value.size == 1 and value != values.get(length - 1, value):
+                    model.switches.append(length)
+                    fixed[condition] = constant(value if self.length >= length else ~value)
+        model.switches.sort()
+        _substitute(model.graph, fixed)
 
 
-def _last_logits(net: Builder, graph: Graph, logits: Tensor) -> Tensor:
-    """Add a slice of the last position to the graph, so that the optimizer can skip the others."""
-    if len(logits.info.shape or ()) == 2:
-        return logits
-    net.sources = logits.producer.sources if logits.producer else ()
-    last = net.cut(logits, 1, -1)
-    graph.nodes += net.nodes
-    return last
+def _chooses_constants(node: Node) -> bool:
+    is_choice = isinstance(node.layer, layers.If | layers.Select)
+    return is_choice and all(tensor.value is not None for tensor in node.operands[1:])
 
 
-def _appending_rule(
-    presents: set[Tensor], buffers: dict[Tensor, Tensor], past_length: Tensor, total_length: Tensor
-) -> Rule:
-    """Return a rule that writes new keys and values into the buffer that stands for their cache."""
-
-    @rule(Append, layers.Concat)
-    def append_in_place(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
-        if node.output not in presents or not layer.pure:
-            return None
-        if isinstance(layer, Append):
-            new, starts, _, past = node.operands
-            buffer = buffers[past]
-            return editor.add(AppendInPlace(), editor.cast(new, buffer.dtype), starts, None, buffer)
-        past, new = node.operands
-        grown = editor.add(AppendInPlace(), new, editor.sizes(past_length), None, buffers[past])
-        return editor.cut(grown, 2, 0, total_length)
-
-    return append_in_place
-
-
-def _mask_rule(mask: Tensor | None, total_length: Tensor) -> Rule:
-    """Return a rule that takes the shape and the sum of the mask, all ones, from its length."""
-
-    @rule(layers.ShapeOf, layers.Reduce)
-    def count_mask(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
-        if node.inputs[0] is not mask:
-            return None
-        if not isinstance(layer, layers.Reduce):
-            return editor.sizes(1, total_length)
-        axes = node.input(1)
-        if layer.reduction is not layers.Reduction.SUM or not axes:
-            return None
-        if axes.ints not in ((1,), (-1,)):
-            return None
-        count = editor.add(layers.Reshape(), total_length, ints([1] * node.output.rank))
-        return editor.cast(count, node.output.dtype)
-
-    return count_mask
-
-
-@rule(layers.Concat)
-def _join_before_widening(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
-    """Join a float16 cache in float16, where a parser has widened its whole operator to float32."""
-    casts = [x.producer for x in node.operands if x.producer and _is_implicit_cast(x.producer)]
-    parts = [cast.operands[0] for cast in casts if cast.operands[0].dtype == _FLOAT16]
-    narrowed = [one.output for one in editor.readers(node.output) if _is_implicit_cast(one)]
-    if len(parts) < len(node.operands) or [x.dtype for x in narrowed] != [_FLOAT16]:
+def _compared_number(condition: Tensor) -> int | None:
+    """Return the count that a condition compares one number with, if it is such a condition."""
+    node = condition.producer
+    if node is None or getattr(node.layer, "op", None) not in _ORDERINGS:
         return None
-    joined = editor.add(layer, *parts)
-    return {narrowed[0]: joined, node.output: editor.cast(joined, node.output.dtype)}
+    if condition.info.shape not in ((), (1,)):
+        return None
+    return next((int(n) for n in map(scalar, node.operands) if n and 1 < n < 2**24), None)
 
 
-def _is_implicit_cast(node: Node) -> bool:
-    return isinstance(node.layer, layers.Cast) and node.layer.implicit
+def keep_last_logits(model: Model, net: Builder) -> Model:
+    """Slice out the last position's logits, so that the optimizer can skip the others."""
+    model.graph.outputs[0] = last_logits(net, model.graph.outputs[0])
+    model.graph.nodes += net.nodes
+    return model
 
 
-def _define(net: Builder, old: Tensor, new: Tensor) -> None:
-    """Make the builder's last node, which gives `new`, compute the former input `old` instead."""
-    node = net.nodes[-1]
-    assert node.output is new
-    node.outputs, old.producer = [old], node
+def last_logits(net: Builder, logits: Tensor) -> Tensor:
+    net.sources = logits.producer.sources if logits.producer else ()
+    return logits if len(logits.info.shape or ()) == 2 else net.cut(logits, 1, -1)
 
 
-def _grows(cache: Cache, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> bool:
-    """Return whether the cache's output is its input, followed by the new keys or values."""
-    past, node = inputs[cache.past], outputs[cache.present].producer
-    if node is None or cache.axis != 2 or len(cache.shape) != 4:
-        return False
-    if isinstance(node.layer, Append):
-        return node.inputs[3] is past and node.inputs[2] is not None
-    joins = isinstance(node.layer, layers.Concat) and node.layer.axis in (2, -2)
-    return joins and len(node.inputs) == 2 and node.inputs[0] is past
+def keep_outputs(model: Model, names: Sequence[str]) -> None:
+    outputs = dict(zip(model.output_names, model.graph.outputs, strict=True))
+    model.output_names, model.graph.outputs = list(names), [outputs[name] for name in names]
 
 
-def _is_quantized(graph: Graph) -> bool:
-    return any(
-        isinstance(node.layer, layers.Product) and node.operands[1].quantization
-        for node in graph.nodes
-    )
+def take_branch(
+    model: Model, ports: DecoderPorts, has_past: bool, net: Builder, options: Options
+) -> None:
+    """Replace a merged decoder's If with one of its branches."""
+    for name in ports.with_role(Companion.USES_CACHE):
+        flag = model.graph.inputs[model.input_names.index(name)]
+        _substitute(model.graph, {flag: constant([has_past], flag.dtype)})
+        GraphEditor(model.graph, net.evaluate, options).sweep(inline_known_branch)
 
 
-def _is_only_attended(graph: Graph, present: Tensor) -> bool:
-    """Return whether only CausalAttention reads the cache, which it can do in float16."""
-    readers = [node for node in graph.nodes if present in node.inputs]
-    is_appended = present.producer is not None and isinstance(present.producer.layer, Append)
-    return is_appended and all(isinstance(node.layer, CausalAttention) for node in readers)
+def _substitute(graph: Graph, replacements: Mapping[Tensor, Tensor]) -> None:
+    for node in graph.nodes:
+        node.inputs = [tensor and replacements.get(tensor, tensor) for tensor in node.inputs]

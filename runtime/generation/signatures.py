@@ -2,22 +2,49 @@
 
 Such a file has a `decode` signature for one token, and `prefill` signatures for fixed numbers of
 them. A prompt is padded to a prefill's length, or is decoded token by token if that costs less.
+The signatures share one weight store, and write into the same caches.
 """
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from typing import Self
 
 import numpy as np
 
 from ..execution.loaded_network import LoadedNetwork
-from ..network import Array
-from .decoder import CHUNK, DecoderState
+from ..memory.store import WeightStore
+from ..network import Array, Builder, Model
+from ..network.layers.indexing import ScatterNd, ScatterNdInPlace
+from ..network.types import is_float
+from ..options import Options
+from .decoder import CHUNK, Decoder, DecoderState, Piece
+from .encoder import EncoderInput
+from .loading import ModelFile
 from .ports import NoDecoderError
+from .rewriting import keep_outputs
 
 _TOKENS, _POSITIONS, _MASK, _LOGITS = "tokens", "input_pos", "mask", "logits"
 _CACHE = re.compile("kv_cache_[kv]_[0-9]+")
 # A prefill run costs about as much as decoding this share of its tokens one by one.
 _LEAST_SHARE = 1 / 8
+
+
+def _update_caches_in_place(model: Model, net: Builder) -> Model:
+    """Have each cache that is only updated written where it is, and drop its output."""
+    graph, kept = model.graph, list(model.output_names)
+    outputs = dict(zip(model.output_names, graph.outputs, strict=True))
+    for name, cache in zip(model.input_names, graph.inputs, strict=True):
+        if not _CACHE.fullmatch(name):
+            continue
+        if name not in outputs:
+            raise NoDecoderError(f"its cache '{name}' needs an output of the same name")
+        update, readers = outputs[name].producer, [x for x in graph.nodes if cache in x.inputs]
+        is_only_reader = update and readers == [update] and update.inputs[0] is cache
+        if update and is_only_reader and update.layer == ScatterNd() and is_float(cache.dtype):
+            update.layer = ScatterNdInPlace()
+            kept.remove(name)
+    keep_outputs(model, kept)
+    return model
 
 
 class _Signature:
@@ -27,8 +54,7 @@ class _Signature:
         self.caches = list(filter(_CACHE.fullmatch, self.inputs))
         if unknown := self.inputs.keys() - {_TOKENS, _POSITIONS, _MASK, *self.caches}:
             raise NoDecoderError(f"nncli cannot fill the input '{min(unknown)}' of '{name}'")
-        has_all = self.caches and {_TOKENS, _POSITIONS} <= self.inputs.keys()
-        if not has_all or not set(self.caches) <= set(model.output_names):
+        if not (self.caches and {_TOKENS, _POSITIONS} <= self.inputs.keys()):
             raise NoDecoderError(f"'{name}' needs {_TOKENS}, {_POSITIONS} and a cache")
         self.shapes = {key: _fixed(key, info.shape) for key, info in self.inputs.items()}
         self.length = self.shapes[_TOKENS][-1]
@@ -64,45 +90,56 @@ def _fixed(name: str, shape: Iterable[object] | None) -> tuple[int, ...]:
     return sizes
 
 
-class SignatureDecoder:
-    """A signature decoder loads `decode` and one prefill, since each packs its own weights."""
+class _SignatureState(DecoderState):
+    def fork(self, count: int) -> Self:
+        forked = super().fork(count)
+        forked.caches = {name: cache.copy() for name, cache in self.caches.items()}
+        return forked
 
-    def __init__(self, names: Sequence[str], load: Callable[[str], LoadedNetwork]) -> None:
+
+class SignatureDecoder(Decoder):
+    """A signature decoder loads `decode` and one prefill, and reads one sequence at a time."""
+
+    can_rewind = True
+
+    def __init__(
+        self, names: Sequence[str], file_for: Callable[[str], ModelFile], options: Options
+    ) -> None:
+        store = WeightStore()
+
+        def load(name: str) -> _Signature:
+            network = file_for(name).load("generate", options, store, _update_caches_in_place)
+            return _Signature(name, network)
+
         if "decode" not in names:
             raise NoDecoderError("it needs a signature named 'decode'")
-        self.decode = _Signature("decode", load("decode"))
-        model = self.decode.network.model
-        if _LOGITS not in model.output_names or self.decode.length != 1:
+        self.decode = load("decode")
+        if _LOGITS not in self.decode.network.model.output_names or self.decode.length != 1:
             raise NoDecoderError(f"'decode' must take one token, and give '{_LOGITS}'")
-        size = model.graph.outputs[model.output_names.index(_LOGITS)].shape[-1]
-        self.vocabulary, self.room = size if isinstance(size, int) else None, self.decode.room
+        super().__init__(self.decode.network, _LOGITS)
         found = filter(None, (re.fullmatch("prefill_?([0-9]{0,9})", name) for name in names))
         best = min(found, key=lambda name: abs(int(name[1] or 0) - CHUNK), default=None)
-        self.prefill = _Signature(best[0], load(best[0])) if best else self.decode
+        self.prefill = load(best[0]) if best else self.decode
+        # The signatures know how to cut a prompt, and a piece would end in a decode step.
+        self.room = self.chunk = self.decode.room
 
-    def new_context(self) -> DecoderState:
-        return _SignatureContext(self)
+    def new_state(self, given: EncoderInput | None = None) -> DecoderState:
+        decode = self.decode
+        caches = {x: np.zeros(decode.shapes[x], decode.inputs[x].dtype) for x in decode.caches}
+        return _SignatureState(self, caches)
+
+    def read(self, pieces: Sequence[Piece]) -> None:
+        for state, ids in pieces:
+            prefill, end = self.prefill, len(state.tokens) + len(ids)
+            while (left := end - len(state.tokens)) > 1:
+                fits = len(state.tokens) + prefill.length <= prefill.room
+                pays = left - 1 >= _LEAST_SHARE * prefill.length
+                _run(prefill if fits and pays else self.decode, state, ids[-left:-1])
+            _run(self.decode, state, ids[-1:])
 
 
-class _SignatureContext(DecoderState):
-    def __init__(self, decoder: SignatureDecoder) -> None:
-        super().__init__()
-        self._decoder, decode = decoder, decoder.decode
-        self._caches = {
-            name: np.zeros(decode.shapes[name], decode.inputs[name].dtype) for name in decode.caches
-        }
-
-    def read(self, ids: Sequence[int]) -> Array:
-        prefill, end = self._decoder.prefill, len(self.tokens) + len(ids)
-        while (left := end - len(self.tokens)) > 1:
-            fits = len(self.tokens) + prefill.length <= prefill.room
-            pays = left - 1 >= _LEAST_SHARE * prefill.length
-            self._run(prefill if fits and pays else self._decoder.decode, ids[-left:-1])
-        return np.ravel(self._run(self._decoder.decode, ids[-1:]))
-
-    def _run(self, signature: _Signature, ids: Sequence[int]) -> Array:
-        ids = ids[: signature.length]
-        results = signature.network.run(self._caches | signature.feeds(ids, len(self.tokens)))
-        self._caches = {name: np.asarray(results[name]) for name in self._caches}
-        self.tokens += ids
-        return np.asarray(results.get(_LOGITS))
+def _run(signature: _Signature, state: DecoderState, ids: Sequence[int]) -> None:
+    ids = ids[: signature.length]
+    results = signature.network.run(state.caches | signature.feeds(ids, len(state.tokens)))
+    state.caches = {name: np.asarray(results.get(name, x)) for name, x in state.caches.items()}
+    state.note(ids, results.get(_LOGITS, ()))

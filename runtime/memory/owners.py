@@ -7,12 +7,14 @@ import mmap
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..network import Array, Graph, Tensor
 from ..network.file_weights import FileBytes, FileRegion, FileWeights
 from ..network.lazy import Constant
 from ..network.limits import spend
-from ..network.pages import AnonymousMapping
+from ..network.pages import AnonymousMapping, huge_zeros
+from .layout import ALIGNMENT
 
 # Dequantizing int8 to float32, or Winograd's transform, makes weights this much larger.
 _USUAL_GROWTH = 4
@@ -21,6 +23,15 @@ _USUAL_GROWTH = 4
 def address_of(array: Array) -> int:
     address: int = array.__array_interface__["data"][0]
     return address
+
+
+def aligned_zeros(count: int, dtype: DTypeLike) -> Array:
+    size = count * np.dtype(dtype).itemsize
+    if pages := huge_zeros(size):
+        return np.frombuffer(pages, dtype)
+    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -address_of(raw) % ALIGNMENT
+    return raw[start : start + size].view(dtype)
 
 
 def owner_of(array: Constant) -> Any:

@@ -6,10 +6,14 @@ import pytest
 
 import nncli
 from nncli._api import parser_for
-from nncli.runtime.generation.decoder import CHUNK, Decoder
+from nncli._card.decoders import decoder_ports
+from nncli.runtime.generation.decoder import CHUNK, CopyingDecoder
+from nncli.runtime.generation.decoding import Decoding
+from nncli.runtime.generation.loading import Decoders, ModelFile
 from nncli.runtime.generation.sampling import Sampler
 from nncli.runtime.options import Options
 from support.decoders import (
+    CONTEXT,
     FAMILIES,
     LAYERS,
     WORDS,
@@ -24,13 +28,14 @@ TEXT = np.random.default_rng(1).integers(WORDS, size=CHUNK + 50).tolist()
 
 
 def decoder_in(folder, **options):
-    return Decoder(parser_for(folder / "model.onnx"), Options(**{"threads": 2} | options))
+    file = ModelFile(parser_for(folder / "model.onnx"))
+    return Decoders(file, decoder_ports, Options(**{"threads": 2} | options), CONTEXT).first
 
 
-def assert_reads(context, expected, ends, atol):
+def assert_reads(state, expected, ends, atol):
     for end in ends:
-        logits = context.read(TEXT[len(context.tokens) : end])
-        np.testing.assert_allclose(logits, expected[end - 1], atol=atol, rtol=0)
+        state.decoder.read([(state, TEXT[len(state.tokens) : end])])
+        np.testing.assert_allclose(state.logits, expected[end - 1], atol=atol, rtol=0)
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16", "int8", "int4"])
@@ -39,32 +44,32 @@ def assert_reads(context, expected, ends, atol):
 def test_each_family(family, form, precision, tmp_path):
     expected = peer_logits(save_decoder(tmp_path, family, form, precision), TEXT[:30])
     decoder = decoder_in(tmp_path)
-    assert len(decoder.in_place) == 2 * LAYERS
+    assert len(decoder.pool.infos) == 2 * LAYERS
     # The logits reach 4, where float16 has steps of 0.004. A quantized model's cache is float16.
     atol = 1e-4 if precision == "float32" else 0.03 if precision == "float16" else 0.005
-    assert_reads(decoder.new_context(), expected, [9, 10, 11, 12, 29, 30], atol)
+    assert_reads(decoder.new_state(), expected, [9, 10, 11, 12, 29, 30], atol)
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_long_text_is_read_in_chunks_and_its_cache_grows(form, tmp_path):
     expected = peer_logits(save_decoder(tmp_path, "qwen", form), TEXT)
     decoder = decoder_in(tmp_path)
-    assert_reads(decoder.new_context(), expected, [CHUNK + 20, CHUNK + 21], 1e-4)
-    assert_reads(decoder.new_context(), expected, range(CHUNK - 2, CHUNK + 3), 1e-4)
+    assert_reads(decoder.new_state(), expected, [CHUNK + 20, CHUNK + 21], 1e-4)
+    assert_reads(decoder.new_state(), expected, range(CHUNK - 2, CHUNK + 3), 1e-4)
 
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("options", [{"backends": ("reference",)}, {"optimize": False}])
 def test_it_means_the_same_without_the_native_code_or_the_optimizer(form, options, tmp_path):
     expected = peer_logits(save_decoder(tmp_path, "gemma", form), TEXT[:12])
-    assert_reads(decoder_in(tmp_path, **options).new_context(), expected, [10, 11, 12], 1e-4)
+    assert_reads(decoder_in(tmp_path, **options).new_state(), expected, [10, 11, 12], 1e-4)
 
 
 def test_a_cache_of_one_window_is_given_room_for_it(tmp_path):
     expected = peer_logits(save_decoder(tmp_path, "gemma"), TEXT[:30])
     model = save_decoder(tmp_path, "gemma", "windowed")
     assert_reads(
-        decoder_in(tmp_path).new_context(), expected, [2, 3, 4, 5, 6, 7, 20, 21, 22, 30], 1e-4
+        decoder_in(tmp_path).new_state(), expected, [2, 3, 4, 5, 6, 7, 20, 21, 22, 30], 1e-4
     )
     network, feeds = nncli.load(tmp_path / "model.onnx"), whole_text(model, TEXT[:3])
     for room in (9, 8, 7, 6, 5):
@@ -77,20 +82,44 @@ def test_a_cache_of_one_window_is_given_room_for_it(tmp_path):
             network.run(short)
 
 
-@pytest.mark.parametrize("in_place", [True, False])
-def test_rewinding_keeps_only_what_two_texts_share(in_place, tmp_path):
+@pytest.mark.parametrize("form", [*FORMS, "windowed"])
+def test_sequences_of_any_lengths_share_a_run(form, tmp_path):
+    model = save_decoder(tmp_path, "gemma")
+    save_decoder(tmp_path, "gemma", form)
+    decoder, texts = decoder_in(tmp_path), [TEXT[:120], TEXT[7:60], TEXT[3:9]]
+    expected, states = [peer_logits(model, x) for x in texts], [decoder.new_state() for _ in texts]
+    for ends in ([47, 1, 2], [48, 50, 3], [49, 51, 4], [120, 52, 5]):
+        steps = list(zip(states, texts, expected, ends, strict=True))
+        decoder.read([(state, text[len(state.tokens) : end]) for state, text, _, end in steps])
+        for state, _, logits, end in steps:
+            np.testing.assert_allclose(state.logits, logits[end - 1], atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [6, 48, 50])
+def test_a_fork_and_its_parent_go_their_own_ways(count, tmp_path):
+    model, decoder = save_decoder(tmp_path), decoder_in(tmp_path)
+    parent, other = decoder.new_state(), [*TEXT[:count], 1, 2, 3]
+    decoder.read([(parent, TEXT[:50])])
+    fork = parent.fork(count)
+    decoder.read([(fork, other[count:]), (parent, TEXT[50:52])])
+    np.testing.assert_allclose(fork.logits, peer_logits(model, other)[-1], atol=1e-4)
+    assert_reads(parent, peer_logits(model, TEXT[:53]), [53], 1e-4)
+
+
+def test_a_cache_that_cannot_be_paged_is_fed_back(tmp_path):
     model = save_decoder(tmp_path, form="spelled")
-    if not in_place:
-        join = next(node for node in model.graph.node if node.output[0] == "present.0.key")
-        join.input.insert(0, "nothing")
-        nothing = np.zeros((1, 2, 0, 16), np.float32)
-        model.graph.initializer.append(onnx.numpy_helper.from_array(nothing, "nothing"))
-        onnx.save(model, tmp_path / "model.onnx")
-    context, other = decoder_in(tmp_path).new_context(), [*TEXT[:6], 1, 2, 3]
-    context.read(TEXT[:12])
-    unread = context.rewind_for(other)
-    assert unread == (other[6:] if in_place else other)
-    np.testing.assert_allclose(context.read(unread), peer_logits(model, other)[-1], atol=1e-4)
+    expected = peer_logits(model, TEXT[:12])
+    join = next(node for node in model.graph.node if node.output[0] == "present.0.key")
+    join.output[0] = "joined"
+    negated = [("joined", "negated"), ("negated", "present.0.key")]
+    at = list(model.graph.node).index(join) + 1
+    for x, y in reversed(negated):
+        model.graph.node.insert(at, onnx.helper.make_node("Neg", [x], [y]))
+    onnx.save(model, tmp_path / "model.onnx")
+    state = decoder_in(tmp_path, optimize=False).new_state()
+    assert isinstance(state.decoder, CopyingDecoder)
+    assert_reads(state, expected, [9, 10, 12], 1e-4)
+    assert (state.reusable(11), state.reusable(12)) == (0, 12)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -113,16 +142,17 @@ def test_a_loop_around_run_leaves_the_earlier_caches_alone(form, tmp_path):
         ({}, [0, 1, 0, 0]),
         ({"temperature": 1}, [0.15, 0.5, 0.05, 0.3]),
         ({"temperature": 0.5}, np.square([0.15, 0.5, 0.05, 0.3]) / 0.365),
-        ({"top_k": 2}, [0, 5 / 8, 0, 3 / 8]),
-        ({"top_p": 0.79}, [0, 5 / 8, 0, 3 / 8]),
-        ({"top_p": 0.81}, [3 / 19, 10 / 19, 0, 6 / 19]),
-        ({"top_p": 0.01}, [0, 1, 0, 0]),
+        ({"temperature": 1, "top_k": 2}, [0, 5 / 8, 0, 3 / 8]),
+        ({"temperature": 1, "top_p": 0.79}, [0, 5 / 8, 0, 3 / 8]),
+        ({"temperature": 1, "top_p": 0.81}, [3 / 19, 10 / 19, 0, 6 / 19]),
+        ({"temperature": 1, "top_p": 0.01}, [0, 1, 0, 0]),
+        ({"temperature": 1, "min_p": 0.5}, [0, 5 / 8, 0, 3 / 8]),
         ({"temperature": 1e-300}, [0, 1, 0, 0]),
         ({"temperature": 0, "top_k": 3}, [0, 1, 0, 0]),
     ],
 )
 def test_tokens_are_drawn_by_their_odds(options, shares):
-    sampler, logits = Sampler(**options, seed=0), np.log([0.15, 0.5, 0.05, 0.3]) + 50
+    sampler, logits = Sampler(Decoding(**options, seed=0)), np.log([0.15, 0.5, 0.05, 0.3]) + 50
     counts = np.bincount([sampler.choose(logits) for _ in range(2000)], minlength=4)
     np.testing.assert_allclose(counts / 2000, shares, atol=0.03)
     assert not counts[np.equal(shares, 0)].any()
@@ -130,4 +160,4 @@ def test_tokens_are_drawn_by_their_odds(options, shares):
 
 def test_no_token_is_chosen_from_logits_with_a_nan():
     with pytest.raises(nncli.ModelError, match="a logit of nan"):
-        Sampler().choose(np.array([3, np.nan, 1]))
+        Sampler(Decoding()).choose(np.array([3, np.nan, 1]))

@@ -40,11 +40,19 @@ def generator(*lengths, mask="mask", decode="decode"):
 @pytest.mark.parametrize("prefills", [(), (4, 16)])
 @pytest.mark.parametrize("ends", [[1, 2, 3], [17, 18], [5, 6, 30, 31], [30, 39, 40], [40]])
 def test_a_prompt_of_any_length_is_read_in_runs_of_fixed_ones(ends, prefills):
-    context = generator(*prefills)._decoder.new_context()
-    context.read(TEXT[::-1][:9])
-    for end in ends:
-        logits = context.read(context.rewind_for(TEXT[:end]))
-        np.testing.assert_allclose(logits, TABLE[TEXT[:end]].mean(0), atol=1e-6)
+    model = generator(*prefills)._model
+    model.logits(TEXT[::-1][:9])
+    for end in [*ends, *ends[:1]]:
+        np.testing.assert_allclose(model.logits(TEXT[:end]), TABLE[TEXT[:end]].mean(0), atol=1e-6)
+
+
+def test_the_signatures_share_their_weights_and_write_into_one_cache():
+    decoder = generator(16)._model._scheduler._decoder_for(1)
+    assert decoder.prefill.network.store is decoder.decode.network.store
+    state = decoder.new_state()
+    (cache,) = state.caches.values()
+    decoder.read([(state, TEXT[:20])])
+    np.testing.assert_array_equal(cache[0, 0, :20], TABLE[TEXT[:20]])
 
 
 def test_the_cache_sets_the_context_length():

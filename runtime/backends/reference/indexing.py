@@ -76,6 +76,12 @@ def scatter_nd(layer: indexing.ScatterNd, x: Array, indices: Array, updates: Arr
     return _scatter(layer.combine, x, _tuple_coordinates(x, indices), updates)
 
 
+@workload(indexing.ScatterNdInPlace, stored=True)
+def scatter_nd_in_place(layer: indexing.ScatterNd, x: Array, indices: Array, new: Array) -> Array:
+    x[...] = scatter_nd(layer, x, indices, new)
+    return x
+
+
 @workload(indexing.TopK)
 def top_k(layer: indexing.TopK, x: Array, k: Array) -> tuple[Array, Array]:
     keys = x

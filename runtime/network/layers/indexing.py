@@ -108,6 +108,18 @@ class ScatterNd(Layer):
         return x.shape
 
 
+@with_parameters
+class ScatterNdInPlace(ScatterNd):
+    """This ScatterNd writes into the caller's input, and gives that as its result."""
+
+    pure = False
+    has_effect = True
+
+    @property
+    def kind(self) -> str:
+        return "ScatterNd"
+
+
 def _check_updates(x: Tensor, updates: Tensor, expected: Shape) -> None:
     require(kind_of(x.real_dtype) == kind_of(updates.real_dtype), "the inputs' types differ")
     shape = updates.info.shape

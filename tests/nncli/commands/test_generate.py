@@ -179,7 +179,7 @@ def test_a_template_runs_in_a_sandbox(folder, greedy, template, cause):
 
 
 def test_what_is_missing_is_named(folder, greedy, monkeypatch):
-    assert "no decoder-only language model" in refusal("generate", DIGITS_ONNX, "w11")
+    assert "no language model that can generate" in refusal("generate", DIGITS_ONNX, "w11")
     assert "has no model.onnx" in refusal("generate", folder.parent, "w11")
     assert "context length is 400" in refusal("generate", folder, "w11 " * CONTEXT)
     (folder / "config.json").write_text("{")

@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ....memory.layout import ALIGNMENT
-from ....memory.owners import address_of
+from ....memory.owners import aligned_zeros
 from ....network import Array
 from ....network.packed import PackedInt4
-from ....network.pages import huge_zeros
 from ..executor import Machine
 from .copying import copy_into
 
@@ -44,15 +43,6 @@ class Packed(NamedTuple):
 
 def round_up(size: int, unit: int) -> int:
     return (size + (unit - 1)) // unit * unit
-
-
-def aligned_zeros(count: int, dtype: DTypeLike) -> Array:
-    size = count * np.dtype(dtype).itemsize
-    if pages := huge_zeros(size):
-        return np.frombuffer(pages, dtype)
-    raw = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -address_of(raw) % ALIGNMENT
-    return raw[start : start + size].view(dtype)
 
 
 def per_column(values: ArrayLike, columns: int, dtype: DTypeLike) -> Array:

@@ -1,10 +1,13 @@
-// Computes causal grouped-query attention over a KV cache, and appends to that cache.
+// Computes grouped-query attention over a dense or a paged KV cache, and appends to that cache.
 //
 // Keys are taken a block at a time, and only those that a query can see. There are two algorithms.
 // Prefill uses an online softmax, as FlashAttention does, with one query in each lane. Keys and
 // values are then the broadcast side of each GEMM, so they need no packing, and the softmax needs
 // no reduction across lanes. Decode has too few queries to fill the lanes. It takes dot products
 // with the cache's rows, and is bound by the speed at which memory gives them.
+//
+// Generation gives each token as an item of the batch. So neighbouring items that read the same
+// blocks are taken together, as a run: a piece of a prompt, or the beams of one encoder's output.
 #include "../simd/math.h"
 #include "elementwise.h"
 #include "fold.h"
@@ -24,28 +27,64 @@ char* start_of(const Heads& x, const Context& context, int64_t item, int64_t hea
   return context.at<char>(x.data) + offset * bytes_of(x.type);
 }
 
-// A group is the query heads that share one head of keys and values. Its rows are the queries, with
-// the head varying fastest and then time.
+// Returns an item's blocks, or null if any of those that its length needs is outside the pool.
+const int64_t* blocks_of(const Paging& paging, const Context& context, int64_t item,
+                         int64_t length) {
+  const int64_t offset = context.at<int64_t>(paging.offsets)[item];
+  if (offset < 0 || offset > paging.table_size) return nullptr;
+  if (length > (paging.table_size - offset) * kKeyBlock) return nullptr;
+  const int64_t* blocks = context.at<int64_t>(paging.table) + offset;
+  for (int64_t i = 0; i * kKeyBlock < length; ++i)
+    if (blocks[i] < 0 || blocks[i] >= paging.pool_size) return nullptr;
+  return blocks;
+}
+
+// Returns how many keys to take from `first` on, which end with its block at the latest.
+int64_t block_size(int64_t first, int64_t end) {
+  return lesser(kKeyBlock - first % kKeyBlock, end - first);
+}
+
+// A group is the query heads of a run that share one head of keys and values. Its rows are the
+// queries, with the head varying fastest and then the token.
 struct Group {
   const CausalArgs& args;
   const Context& context;
-  int64_t item, index, length;
+  int64_t item, tokens, length;  // These are the run's first item, its size, and its last length.
+  const int64_t* blocks;         // It is null for a dense cache.
+  int64_t index;
 
+  int64_t rows() const { return tokens * args.group_size; }
   int64_t head(int64_t row) const { return index * args.group_size + row % args.group_size; }
   float* at(const Heads& x, int64_t row) const {
-    return reinterpret_cast<float*>(start_of(x, context, item, head(row), row / args.group_size));
+    const int64_t token = row / args.group_size;
+    return reinterpret_cast<float*>(
+        start_of(x, context, item + token / args.steps, head(row), token % args.steps));
   }
   float sink(int64_t row) const { return context.at<float>(args.sinks)[head(row)]; }
 
   // Returns the keys that a query sees, under the causal mask and the sliding window.
   Range visible(int64_t row) const {
-    const int64_t end = greater<int64_t>(length - args.steps, 0) + row / args.group_size + 1;
+    const int64_t end =
+        args.is_causal ? greater<int64_t>(length - tokens, 0) + row / args.group_size + 1 : length;
     return {lesser(greater<int64_t>(end - args.window, 0), length), lesser(end, length)};
+  }
+
+  // Adds a query's bias, times `factor`, to its scores for these keys.
+  void add_bias(float* scores, int64_t stride, int64_t row, Range keys, float factor) const {
+    const float* bias = context.at<float>(args.bias) + head(row) * args.distances;
+    const int64_t position = visible(row).end - 1;
+    for (int64_t key = keys.begin; key < lesser(keys.end, position + 1); ++key, scores += stride)
+      *scores += factor * bias[lesser(position - key, args.distances - 1)];
+  }
+
+  const char* address(const Heads& x, int64_t key) const {
+    return blocks ? start_of(x, context, blocks[key / kKeyBlock], index, key % kKeyBlock)
+                  : start_of(x, context, item, index, key);
   }
 
   // Returns a block of keys or values as float32, widened into scratch if they have 16 bits.
   const float* block(const Heads& x, int64_t first, int64_t count, float* widened) const {
-    const char* from = start_of(x, context, item, index, first);
+    const char* from = address(x, first);
     if (x.type == Type::FLOAT32) return reinterpret_cast<const float*>(from);
     cast(x.type, Type::FLOAT32, {widened, from, nullptr, nullptr, count * x.size});
     return widened;
@@ -55,10 +94,39 @@ struct Group {
   Lookahead ahead(const Heads& x, int64_t next, Range all, const Heads* then) const {
     if (next >= all.end && !then) return {};
     const Heads& source = next < all.end ? x : *then;
-    return {start_of(source, context, item, index, next < all.end ? next : all.begin),
+    return {address(source, next < all.end ? next : all.begin),
             source.size * bytes_of(source.type)};
   }
 };
+
+// Calls body(the first group of a run) for each run, or fails at one that does not fit the cache.
+template <class Body>
+void for_runs(const CausalArgs& args, const Context& context, Body body) {
+  const int64_t* lengths = context.at<int64_t>(args.lengths);
+  const int64_t* offsets = context.at<int64_t>(args.paging.offsets);
+  const auto continues = [&](int64_t item) {
+    return args.is_paged && args.steps == 1 && offsets[item] == offsets[item - 1] &&
+           lengths[item] == lengths[item - 1] + args.is_causal;
+  };
+  for (int64_t first = 0, end = 0; first < args.batch; first = end) {
+    do {
+      if (lengths[end] < 0 || lengths[end] > lesser<int64_t>(args.capacity, INT32_MAX))
+        return context.fail(lengths[end]);
+    } while (++end < args.batch && continues(end));
+    const int64_t length = lengths[end - 1];
+    const int64_t* blocks =
+        args.is_paged ? blocks_of(args.paging, context, first, length) : nullptr;
+    if (args.is_paged && !blocks) return context.fail(length);
+    body(Group{args, context, first, (end - first) * args.steps, length, blocks, 0});
+  }
+}
+
+// The two algorithms round differently. In generation every piece of a prompt takes the same one,
+// however short, so that its results do not depend on how much of the prompt was in the cache.
+bool is_prefill(const Group& group) {
+  const bool is_prompt = group.args.is_paged && group.args.is_causal;
+  return group.tokens > 1 && (is_prompt || 2 * group.rows() >= kWidth);
+}
 
 // Computes c[r] = c[r] * rescale + the sum over k of a[r, k] * b[k], for R rows of kWidth columns.
 // Without `rescale`, it starts from zero.
@@ -124,11 +192,13 @@ void attend_prefill(const Group& group, Range rows) {
     maxima[lane] = greater(kLowest, sink), totals[lane] = sink > kLowest;
   }
   std::memset(accumulators, 0, value_size * kWidth * sizeof(float));
-  for (int64_t first = earliest.begin; first < latest.end; first += kKeyBlock) {
-    const int64_t count = lesser(kKeyBlock, latest.end - first);
+  for (int64_t first = earliest.begin, count; first < latest.end; first += count) {
+    count = block_size(first, latest.end);
     multiply(scores, count, group.block(args.k, first, count, widened), key_size, 1, queries,
              key_size, nullptr);
     if (args.softcap) soft_cap(scores, count * kWidth, args.softcap * kLog2E);
+    for (int lane = 0; args.distances && lane < rows.size(); ++lane)
+      group.add_bias(scores + lane, kWidth, rows.begin + lane, {first, first + count}, kLog2E);
     const bool needs_mask = first < latest.begin || first + count > earliest.end;
     for (int at = 0; at < kWidth; at += kLanes) {
       float* column = scores + at;
@@ -163,12 +233,14 @@ void attend_prefill(const Group& group, Range rows) {
   }
 }
 
-// Attends for a few heads at one position. They share each block while it is in the cache.
+// Attends for a few queries that see the same keys. They share each block while it is in the cache.
 void attend_decode(const Group& group, Range rows) {
   const CausalArgs& args = group.args;
   const int64_t key_size = args.q.size, value_size = args.v.size;
   const Range visible = group.visible(rows.begin);
-  const int64_t length = greater<int64_t>(visible.size(), 0), line = round_up(length + 1, kLanes);
+  // A block's scores are written as whole vectors, from wherever in the line they start.
+  const int64_t length = greater<int64_t>(visible.size(), 0);
+  const int64_t line = round_up(length + kLanes, kLanes);
   float* widened = group.context.scratch_at<float>(args.widened_offset);
   float* scores = group.context.scratch_at<float>(args.scores_offset);
   float *queries[kDecodeQueries], *results[kDecodeQueries], totals[kDecodeQueries];
@@ -177,8 +249,8 @@ void attend_decode(const Group& group, Range rows) {
   // Calls body(query, its scores, block, keys in the block, what to prefetch) for each pair of a
   // block and a query.
   const auto for_blocks = [&](const Heads& x, const Heads* then, auto body) NNCLI_INLINE_LAMBDA {
-    for (int64_t first = visible.begin; first < visible.end; first += kKeyBlock) {
-      const int64_t count = lesser(kKeyBlock, visible.end - first);
+    for (int64_t first = visible.begin, count; first < visible.end; first += count) {
+      count = block_size(first, visible.end);
       const float* block = group.block(x, first, count, widened);
       Lookahead ahead = group.ahead(x, first + count, visible, then);
       ahead.step = round_up(divide_up(ahead.step, rows.size()), 16);
@@ -195,6 +267,7 @@ void attend_decode(const Group& group, Range rows) {
     const float factor = args.softcap ? args.scale / args.softcap : args.scale;
     for_vectors(length, [=](int64_t at, int64_t) { store(row + at, load(row + at) * factor); });
     if (args.softcap) soft_cap(row, length, args.softcap);
+    if (args.distances) group.add_bias(row, 1, rows.begin + i, visible, 1);
     // The sink is one more score, which adds to the total but has no value.
     row[length] = args.has_sinks ? greater(kLowest, group.sink(rows.begin + i)) : kLowest;
     totals[i] = exponentiate(row, row, length + 1, 1);
@@ -213,27 +286,29 @@ void attend_decode(const Group& group, Range rows) {
 }  // namespace
 
 NNCLI_KERNEL(causal_attention, CausalArgs) {
-  const int64_t rows = args.steps * args.group_size, groups = args.batch * args.groups;
-  const auto with_group = [&](int64_t index, auto body) {
-    const int64_t item = index / args.groups, length = context.at<int64_t>(args.lengths)[item];
-    if (length < 0 || length > lesser<int64_t>(args.capacity, INT32_MAX))
-      return context.fail(length);
-    body(Group{args, context, item, index % args.groups, length});
-  };
-  if (args.steps == 1 || 2 * rows < kWidth)
-    return for_bands(share(groups * rows, tile), args.group_size, kDecodeQueries,
-                     [&](int64_t line, Range heads) {
-                       const int64_t first = line % args.steps * args.group_size;
-                       with_group(line / args.steps, [&](const Group& group) {
-                         attend_decode(group, {first + heads.begin, first + heads.end});
-                       });
-                     });
-  // Later queries see more keys, so the bands are dealt to the tiles round-robin.
-  const int64_t bands = divide_up(rows, kWidth);
-  for (int64_t at = tile.index; at < groups * bands; at += tile.count)
-    with_group(at / bands, [&](const Group& group) {
-      attend_prefill(group, {at % bands * kWidth, lesser((at % bands + 1) * kWidth, rows)});
+  int64_t bands = 0, decode_rows = 0;
+  for_runs(args, context, [&](Group group) {
+    if (!is_prefill(group)) return void(decode_rows += args.groups * group.rows());
+    // Later queries see more keys, so the bands are dealt to the tiles round-robin.
+    for (; group.index < args.groups; ++group.index)
+      for (int64_t row = 0; row < group.rows(); row += kWidth)
+        if (bands++ % tile.count == tile.index)
+          attend_prefill(group, {row, lesser(row + kWidth, group.rows())});
+  });
+  if (!decode_rows) return;
+  // This tile's share is counted from the start of the present run.
+  Range part = share(decode_rows, tile);
+  for_runs(args, context, [&](Group group) {
+    if (is_prefill(group)) return;
+    const int64_t rows = group.rows(), alike = args.is_causal ? args.group_size : rows;
+    const Range within{greater<int64_t>(part.begin, 0), lesser(part.end, args.groups * rows)};
+    for_bands(within, alike, kDecodeQueries, [&](int64_t line, Range band) {
+      const int64_t first = line * alike % rows;
+      group.index = line * alike / rows;
+      attend_decode(group, {first + band.begin, first + band.end});
     });
+    part = {part.begin - args.groups * rows, part.end - args.groups * rows};
+  });
 }
 
 NNCLI_KERNEL(append, AppendArgs) {
@@ -244,14 +319,28 @@ NNCLI_KERNEL(append, AppendArgs) {
     if (start < 0 || start > args.cache_length || start > args.capacity - args.steps)
       return context.fail(start);
     char* y = start_of(args.y, context, item, head, 0);
-    if (!args.in_place && start)
-      std::memcpy(y, start_of(args.cache, context, item, head, 0), start * row);
+    if (start) std::memcpy(y, start_of(args.cache, context, item, head, 0), start * row);
     for (int64_t time = 0; time < args.steps; ++time)
       std::memcpy(y + (start + time) * row, start_of(args.appended, context, item, head, time),
                   row);
-    if (!args.in_place)
-      std::memset(y + (start + args.steps) * row, 0, (args.capacity - start - args.steps) * row);
+    std::memset(y + (start + args.steps) * row, 0, (args.capacity - start - args.steps) * row);
   }
+}
+
+NNCLI_KERNEL(paged_append, PagedAppendArgs) {
+  const Heads& pool = args.pool;
+  for_bands(share(args.batch * args.heads, tile), args.heads, args.heads,
+            [&](int64_t item, Range heads) {
+              const int64_t length = context.at<int64_t>(args.lengths)[item];
+              const int64_t* blocks = blocks_of(args.paging, context, item, length);
+              if (length < args.steps || !blocks) return context.fail(length);
+              for (int64_t head = heads.begin; head < heads.end; ++head)
+                for (int64_t time = 0, at = length - args.steps; at < length; ++time, ++at) {
+                  char* to = start_of(pool, context, blocks[at / kKeyBlock], head, at % kKeyBlock);
+                  const char* from = start_of(args.appended, context, item, head, time);
+                  cast(Type::FLOAT32, pool.type, {to, from, nullptr, nullptr, pool.size});
+                }
+            });
 }
 
 }  // namespace NNCLI_ISA

@@ -1,7 +1,8 @@
 """Runs a decoder's attention over its KV cache, and appends to that cache.
 
 The kernel reads the cache in place, in float32 or in 16 bits. It takes each sequence's length as
-data, so one plan serves every token until the cache's capacity grows.
+data, so one plan serves every token until the cache's capacity grows. One kernel serves a dense
+cache and a paged one, since it takes the keys a block at a time from either.
 """
 
 from collections.abc import Sequence
@@ -21,12 +22,14 @@ from .matrix import laid_out_like, with_contiguous_rows
 
 # The kernel takes this many keys at a time.
 CAUSAL_KEY_BLOCK: Final = 48
+assert CAUSAL_KEY_BLOCK == attention.BLOCK_TOKENS
 # In prefill each query has a lane, in at most this many vectors.
 MAX_QUERY_VECTORS: Final = 3
 # In decode, this many query heads share a pass over the cache.
 DECODE_QUERIES: Final = 4
 
 _NO_WINDOW = 2**62
+_BAD_LENGTH = "the length {} does not fit the cache"
 
 
 class Heads(Struct):
@@ -50,7 +53,25 @@ class AppendArgs(Struct):
     steps: int
     cache_length: int
     capacity: int  # This is y's size along time.
-    in_place: bool
+
+
+class Paging(Struct):
+    """This says which blocks of a pool each item has."""
+
+    offsets: View
+    table: View
+    table_size: int
+    pool_size: int
+
+
+class PagedAppendArgs(Struct):
+    pool: Heads
+    appended: Heads
+    lengths: View
+    paging: Paging
+    batch: int
+    heads: int
+    steps: int
 
 
 class CausalArgs(Struct):
@@ -71,6 +92,11 @@ class CausalArgs(Struct):
     window: int
     scale: float
     softcap: float
+    is_causal: bool = False
+    is_paged: bool = False
+    paging: Paging | None = None
+    bias: View | None = None
+    distances: int = 0  # Each head has a bias for this many.
     # These are the offsets of the arrays in scratch.
     queries_offset: int = 0
     accumulators_offset: int = 0
@@ -91,12 +117,22 @@ def _positions(plan: Planner, tensor: Tensor) -> View:
     return plan.dense(plan.cast(plan.view(tensor), INT64))
 
 
+def _paging(plan: Planner, pool: View, offsets: Tensor, table: Tensor) -> Paging:
+    require(pool.is_dense, "a paged cache must be dense")
+    return Paging(
+        offsets=_positions(plan, offsets),
+        table=_positions(plan, table),
+        table_size=plan.shape(table)[0],
+        pool_size=pool.shape[0],
+    )
+
+
 def _unquantized_refusal(tensors: Sequence[Tensor | None]) -> str | None:
     quantized = any(tensor and tensor.quantization for tensor in tensors)
     return "it takes no quantized tensors" if quantized else float_refusal(tensors)
 
 
-@workload(attention.Append, attention.AppendInPlace)
+@workload(attention.Append)
 class AppendWorkload(Workload[attention.Append]):
     @staticmethod
     def refusal(node: Node) -> str | None:
@@ -104,9 +140,7 @@ class AppendWorkload(Workload[attention.Append]):
 
     def plan(self, plan: Planner) -> None:
         appended, past = plan.view(self.x), self.node.inputs[3]
-        cache, in_place = plan.view(past) if past else None, not self.layer.pure
-        y = plan.views[self.y] = cache if cache and in_place else plan.output(self.y)
-        require(y.is_dense, "a cache that grows in place must be dense")
+        cache, y = plan.view(past) if past else None, plan.output(self.y)
         batch, heads, steps, _ = appended.shape
         args = AppendArgs(
             y=_heads(plan, y),
@@ -118,14 +152,37 @@ class AppendWorkload(Workload[attention.Append]):
             steps=steps,
             cache_length=cache.shape[2] if cache else 0,
             capacity=y.shape[2],
-            in_place=in_place,
         )
-        tiles = plan.tiles(0.3 * (appended.size if in_place else y.size), batch * heads)
+        tiles = plan.tiles(0.3 * y.size, batch * heads)
         plan.step("append", args, tiles, fault="the position {} does not fit the cache")
 
 
-@workload(attention.CausalAttention)
-class CausalAttentionWorkload(Workload[attention.CausalAttention]):
+@workload(attention.PagedAppend)
+class PagedAppendWorkload(Workload[attention.PagedAppend]):
+    @staticmethod
+    def refusal(node: Node) -> str | None:
+        return _unquantized_refusal(node.inputs[:2])
+
+    def plan(self, plan: Planner) -> None:
+        _, new, lengths, offsets, table = self.node.operands
+        pool = plan.views[self.y] = plan.view(self.x)
+        appended = plan.real(new)
+        batch, heads, steps, _ = appended.shape
+        args = PagedAppendArgs(
+            pool=_heads(plan, pool),
+            appended=_heads(plan, appended),
+            lengths=_positions(plan, lengths),
+            paging=_paging(plan, pool, offsets, table),
+            batch=batch,
+            heads=heads,
+            steps=steps,
+        )
+        tiles = plan.tiles(0.3 * appended.size, batch * heads)
+        plan.step("paged_append", args, tiles, fault=_BAD_LENGTH)
+
+
+@workload(attention.CausalAttention, attention.PagedAttention)
+class CacheAttentionWorkload(Workload[attention.CacheAttention]):
     @staticmethod
     def refusal(node: Node) -> str | None:
         return _unquantized_refusal([*node.inputs[:3], node.inputs[4], node.output])
@@ -153,11 +210,19 @@ class CausalAttentionWorkload(Workload[attention.CausalAttention]):
             window=_NO_WINDOW if layer.window is None else min(layer.window, _NO_WINDOW),
             scale=layer.scale,
             softcap=layer.softcap,
+            is_causal=True,
         )
+        if isinstance(layer, attention.PagedAttention):
+            *_, offsets, table, bias = self.node.inputs
+            assert offsets and table
+            args.is_paged, args.paging = True, _paging(plan, k, offsets, table)
+            args.is_causal, args.capacity = layer.is_causal, args.paging.table_size * capacity
+            if bias:
+                args.bias, args.distances = plan.dense(plan.real(bias)), plan.shape(bias)[1]
         rows = batch * heads * steps
-        tiles = plan.tiles(rows * capacity * (key_size + value_size) / 16, rows)
+        tiles = plan.tiles(rows * args.capacity * (key_size + value_size) / 16, rows)
         scratch = self._lay_out_scratch(args)
-        plan.step("causal_attention", args, tiles, scratch, "the length {} does not fit the cache")
+        plan.step("causal_attention", args, tiles, scratch, _BAD_LENGTH)
         plan.store(self.y, y)
 
     def _lay_out_scratch(self, args: CausalArgs) -> int:
@@ -171,6 +236,6 @@ class CausalAttentionWorkload(Workload[attention.CausalAttention]):
             CAUSAL_KEY_BLOCK * maximum(args.k.size, args.v.size), FLOAT32
         )
         # Prefill keeps the scores of one block. Decode keeps whole rows, each with its sink.
-        scores = maximum(CAUSAL_KEY_BLOCK * queries, DECODE_QUERIES * (args.capacity + lanes))
+        scores = maximum(CAUSAL_KEY_BLOCK * queries, DECODE_QUERIES * (args.capacity + 2 * lanes))
         args.scores_offset = scratch.add(scores, FLOAT32)
         return scratch.size

@@ -194,7 +194,7 @@ class ReverseSequenceWorkload(MovementWorkload[indexing.ReverseSequence]):
         return y
 
 
-@workload(indexing.ScatterElements, indexing.ScatterNd)
+@workload(indexing.ScatterElements, indexing.ScatterNd, indexing.ScatterNdInPlace)
 class ScatterWorkload(Workload[indexing.ScatterElements | indexing.ScatterNd]):
     @staticmethod
     def refusal(node: Node) -> str | None:
@@ -215,9 +215,11 @@ class ScatterWorkload(Workload[indexing.ScatterElements | indexing.ScatterNd]):
         plan.store(self.y, y)
 
     def _scattered(self, plan: Planner, x: View, items: View) -> View:
-        layer, y = self.layer, plan.new(x.shape, x.dtype)
+        layer, y = self.layer, x
         indices = _indices(plan, self.node.operands[1])
-        plan.copy(x, y)
+        if not isinstance(layer, indexing.ScatterNdInPlace):
+            y = plan.new(x.shape, x.dtype)
+            plan.copy(x, y)
         if isinstance(layer, indexing.ScatterElements):
             addressing = _by_elements(y, items, indices, layer.axis)
         else:

@@ -1,0 +1,93 @@
+"""Loads the networks of an ONNX language model: its decoder, and any encoder.
+
+A decoder's caches are paged if its graph allows that. Otherwise the file is loaded again as it is.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from ..execution.loaded_network import CacheEntry, LoadedNetwork
+from ..loading.preparation import Parse, Transform
+from ..memory.store import WeightStore
+from ..network import Model
+from ..options import Options
+from .decoder import CopyingDecoder, GraphDecoder
+from .encoder import CutOutProjection, Encoder, KeepEncoded
+from .example import UnsuitableError
+from .paged import PagedDecoder
+from .paging import PageCaches, PagedModel
+from .ports import EncoderPorts, NoDecoderError, PortReader
+from .rewriting import PrepareDecoder, keep_last_logits
+
+# Masks are measured for texts of this length, if no file states the context length.
+USUAL_ROOM = 2**15
+
+
+class ModelFile(NamedTuple):
+    parse: Parse
+    # This gives the file's entry in the network cache, for a purpose that it is loaded for.
+    entry_for: Callable[[str], CacheEntry | None] = lambda purpose: None
+
+    def load(
+        self, purpose: str, options: Options, store: WeightStore | None, *transforms: Transform
+    ) -> LoadedNetwork:
+        entry = self.entry_for(purpose)
+        return LoadedNetwork(self.parse, options, store=store, entry=entry, transforms=transforms)
+
+
+class Decoders:
+    """These are the decoders of one file: one for each range of lengths that has its own weights.
+
+    Nearly every model has only the `first`. Another is loaded when a text first needs it.
+    """
+
+    def __init__(
+        self, file: ModelFile, read_ports: PortReader, options: Options, room: int = USUAL_ROOM
+    ) -> None:
+        self._load = partial(_load_decoder, file, read_ports, options, room)
+        self.first = self._load(1, None)
+        self._by_least_length = {1: self.first}
+
+    def for_length(self, length: int) -> GraphDecoder:
+        least = max((one for one in self.first.switches if one <= length), default=1)
+        if least not in self._by_least_length:
+            self._by_least_length[least] = self._load(least, self.first.network.store)
+        return self._by_least_length[least]
+
+
+def _load_decoder(
+    file: ModelFile,
+    read_ports: PortReader,
+    options: Options,
+    room: int,
+    length: int,
+    store: WeightStore | None,
+) -> GraphDecoder:
+    load = partial(file.load, f"generate {length} to {room}", options, store)
+    prepare = partial(PrepareDecoder, read_ports, options, length)
+    try:
+        network = load(prepare(True), PageCaches(options, room))
+    except UnsuitableError:
+        network = None  # The second load waits until the first one's graph is freed.
+    network = network or load(prepare(False), keep_last_logits)
+    return (PagedDecoder if isinstance(network.model, PagedModel) else CopyingDecoder)(network)
+
+
+def load_encoder(
+    file: ModelFile,
+    read_encoder_ports: Callable[[Model], EncoderPorts],
+    first_decoder: ModelFile,
+    read_ports: PortReader,
+    decoder: GraphDecoder,
+) -> Encoder:
+    """Load the encoder that feeds a decoder, and the projection that `first_decoder` has in it."""
+    options, ports, projection = decoder.network.options, decoder.ports, None
+    if not (ports.encoded or ports.cross_inputs):
+        raise NoDecoderError("its decoder has no input for the encoder's output")
+    if ports.cross_inputs:
+        pools = decoder.cross_pool.infos if isinstance(decoder, PagedDecoder) else {}
+        purpose = f"project into {[(name, pool.dtype.name) for name, pool in pools.items()]}"
+        transform = CutOutProjection(read_ports, options, ports, pools)
+        projection = first_decoder.load(purpose, options, None, transform)
+    return Encoder(file.load("encode", options, None, KeepEncoded(read_encoder_ports)), projection)
