@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import nncli
 from support.commands import write_model
+from support.onnx_models import normal
 
 LEVELS = np.float32([[0.05582524463534355], [1], [-3e-3], [700]])
 each_backend = pytest.mark.parametrize("backend", ["cpu", "reference"])
@@ -31,6 +32,17 @@ def test_a_steady_signal_has_a_phase_and_its_quiet_bins(tmp_path, backend, size,
         assert (np.square(real) + np.square(imaginary) > 0).all()
         exact = np.fft.rfft((signal * window).astype(float)) / levels
         assert_allclose((real + 1j * imaginary)[:, 0] / levels.astype(float), exact, 1e-6, 1e-12)
+
+
+@each_backend
+@pytest.mark.parametrize("size", [20, 37, 74])
+@pytest.mark.parametrize("rows", [1, 30])
+def test_a_negative_real_bin_has_a_phase_of_plus_pi(tmp_path, backend, size, rows):
+    signal = normal(rows, size) - 2 - (-1) ** np.arange(size, dtype="f")
+    real, imaginary = spectrum(tmp_path, backend, signal, np.ones(size, "f"))
+    bins = [0] if size % 2 else [0, -1]
+    assert (real[..., bins] < 0).all()
+    assert ((imaginary[..., bins] > 0) & (imaginary[..., bins] < 1e-12)).all()
 
 
 @each_backend

@@ -59,7 +59,9 @@ def dft(layer: Dft, x: Array, length: Array | None = None) -> Array:
     else:
         spectrum = _forward_dft(signal, size, axis, layer.one_sided)
         norm = np.abs(wide[(slice(None),) * axis + (slice(size),)]).sum(-1).sum(axis, keepdims=True)
-        spectrum = np.where(spectrum == 0, norm * 2.0**-53, spectrum)
+        direction = np.where(spectrum == 0, 1, 1j)
+        is_on_cut = (spectrum.imag == 0) & (spectrum.real <= 0)
+        spectrum = np.where(is_on_cut, spectrum + direction * norm * 2.0**-53, spectrum)
     return np.stack([spectrum.real, spectrum.imag], -1)
 
 

@@ -57,9 +57,10 @@ class Dft(Layer):
     The second input is the length to pad or cut to. `one_sided` leaves out the mirrored half of a
     real signal's spectrum: of the output, or with `inverse` of the input.
 
-    A bin of a forward transform that cancels to zero gets one float64 rounding error instead: 2^-53
-    times the signal's L1 norm. ONNX has no atan2, so exporters write a phase as atan(imaginary /
-    real). That is NaN for a zero, and models count on the noise that other engines leave there.
+    ONNX has no atan2, so exporters write a phase as atan(imaginary / real), and correct it by the
+    parts' signs. That is NaN at zero, and -pi on the negative real axis, where the model was
+    trained with 0 and +pi. So a forward transform adds one rounding error, 2^-53 times the signal's
+    L1 norm, to the real part of a zero bin, and to the imaginary part of a negative real one.
     """
 
     index_inputs = (1,)

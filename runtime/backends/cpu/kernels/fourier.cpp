@@ -99,12 +99,13 @@ V norm_of(const Complex<V>* data, int64_t length) {
   return norm;
 }
 
-// Gives `residue` to each bin that has cancelled to zero. The Dft layer says why.
+// Moves the bins at zero and on the negative real axis off it. The Dft layer says why.
 template <class V>
-void fill_cancelled(Complex<V>* bins, int64_t count, V residue) {
+void settle_phases(Complex<V>* bins, int64_t count, V residue) {
   for (int64_t i = 0; i < count; ++i) {
     const V re = bins[i].re, im = bins[i].im;
     bins[i].re = (re == 0) & (im == 0) ? residue : re;
+    bins[i].im = (re < 0) & (im == 0) ? residue : im;
   }
 }
 
@@ -143,7 +144,11 @@ void transform_all(const FourierArgs& args, const Context& context, Tile tile) {
       transform(data, spare, length, roots);
     else
       transform_by_bluestein(data, spare, length, args.size, roots);
-    if (!args.inverse) fill_cancelled<V>(data, args.y_length, norm * 0x1p-53);
+    if (args.x_parts == 1) {  // These two bins of a real signal are real, whatever was rounded.
+      data[0].im = V{};
+      if (length % 2 == 0) data[half].im = V{};
+    }
+    if (!args.inverse) settle_phases<V>(data, args.y_length, norm * 0x1p-53);
     for_samples(args.y, args.y_length, args.y_length, args.y_parts,
                 [&](float* sample, const double* element) {
                   sample[0] = scale * element[0];
