@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from ._tasks.classes import Classes
     from ._tasks.embedding import Embedding
     from ._tasks.entities import Entities
+    from ._tasks.generated_text import GeneratedText
     from ._tasks.masks import Mask
     from ._tasks.questions import Span
-    from ._tasks.speech import Transcript
     from ._tasks.task import Answer, Series, Tensors
+    from ._tasks.transcript import Transcript
     from .runtime.network import Error, InputError, ModelError, UnsupportedError
 
     __version__: str
@@ -30,10 +31,11 @@ else:
         "_tasks.classes": "Classes",
         "_tasks.embedding": "Embedding",
         "_tasks.entities": "Entities",
+        "_tasks.generated_text": "GeneratedText",
         "_tasks.masks": "Mask",
         "_tasks.questions": "Span",
-        "_tasks.speech": "Transcript",
         "_tasks.task": "Answer Series Tensors",
+        "_tasks.transcript": "Transcript",
         "runtime.network.errors": "Error InputError ModelError UnsupportedError",
     }
 
@@ -62,6 +64,7 @@ __all__ = [
     "Embedding",
     "Entities",
     "Error",
+    "GeneratedText",
     "Generator",
     "InputError",
     "Mask",

@@ -86,6 +86,16 @@ class ModelFolder:
             )
         return path
 
+    @property
+    def is_encoder_decoder(self) -> bool:
+        """Return whether this stands for all parts of one. A part that is named stands alone."""
+        return not self.names_a_file and self.encoder is not None
+
+    @property
+    def first_model(self) -> Path:
+        """Return the file of the model that takes the user's data."""
+        return self.encoder if self.encoder and self.is_encoder_decoder else self.model
+
     def _other_part(self, stem: str) -> Path | None:
         """Return another file of a decoder's export, of the same variant or else of none."""
         if self._location is None or not (decoder := _DECODER.fullmatch(self.model.name)):

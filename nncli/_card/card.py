@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from .images import ImageInput
     from .sentence_modules import SentenceModules
     from .texts import Alphabet, TextInput
+    from .whisper import WhisperSettings
 
 T = TypeVar("T")
 
@@ -78,10 +79,11 @@ class ModelCard:
     @cached_property
     def _preprocessor(self) -> Settings:
         """Read the preprocessor's settings, which newer transformers save in the processor's."""
-        if settings := read_settings(self.folder, "preprocessor_config.json"):
-            return settings
-        whole = read_settings(self.folder, "processor_config.json")
-        return whole.part("image_processor") or whole.part("feature_extractor")
+        if not (settings := read_settings(self.folder, "preprocessor_config.json")):
+            whole = read_settings(self.folder, "processor_config.json")
+            settings = whole.part("image_processor") or whole.part("feature_extractor")
+        is_spectrogram = bool(self.with_role(Role.SPECTROGRAM))
+        return sounds.with_whisper_defaults(settings, self._config) if is_spectrogram else settings
 
     @cached_property
     def head(self) -> str:
@@ -123,6 +125,8 @@ class ModelCard:
             with suppress(ModelError):  # Random data needs none of an image's steps.
                 if shape := self.image(name).usual_shape(self.known(name)):
                     return shape
+        if self.roles.get(name) is Role.SPECTROGRAM and self.log_mel:
+            return 1, self.log_mel.bands, self.log_mel.frames
         return self.model.example_shapes.get(name)
 
     def known(self, name: str) -> Known:
@@ -169,6 +173,11 @@ class ModelCard:
     def describes_sound(self) -> bool:
         return "sampling_rate" in self._preprocessor.values
 
+    @cached_property
+    def log_mel(self) -> sounds.LogMel | None:
+        """Return the spectrogram that the model takes, if it is Whisper's."""
+        return sounds.read_log_mel(self._preprocessor) if self.with_role(Role.SPECTROGRAM) else None
+
     def sound(self, name: str) -> sounds.SoundInput:
         def read() -> sounds.SoundInput:
             settings = self._preprocessor
@@ -182,6 +191,7 @@ class ModelCard:
                 source,
                 settings.source if normalizes else None,
                 self.roles.get(name) is Role.SPECTROGRAM or sounds.takes_spectrogram(settings),
+                self.log_mel if self.roles.get(name) is Role.SPECTROGRAM else None,
             )
 
         return self._once(("sound", name), read)
@@ -280,6 +290,12 @@ class ModelCard:
 
         return read_alphabet(self.folder)
 
+    @cached_property
+    def whisper(self) -> WhisperSettings:
+        from .whisper import read_whisper
+
+        return read_whisper(self.folder, self._config)
+
     # The whole
 
     @cached_property
@@ -313,7 +329,7 @@ class ModelCard:
         assert name
         if kind == "text":
             yield from self.text.facts()
-        elif kind == "sound" and self.sound(name).takes_spectrogram:
+        elif kind == "sound" and self.sound(name).takes_spectrogram and not self.log_mel:
             yield Fact(name, "sound", "a spectrogram, which nncli does not compute", GRAPH)
         elif kind == "sound":
             yield from self.sound(name).facts()

@@ -60,6 +60,9 @@ class Flags:
     truncate: bool = False
     # A 1 in a text's mask marks "tokens" or "padding".
     mask_marks: str | None = None
+    language: str | None = None
+    # This tells that the model is the encoder of an encoder-decoder, which is loaded whole.
+    has_decoder: bool = False
 
 
 class Settings:

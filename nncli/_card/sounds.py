@@ -1,12 +1,12 @@
 """Work out how an input holds a sound: its axes, its rate, and the state between its windows.
 
-Only waveforms are fed. An input that takes a spectrogram is recognized, so that a sound for it is
-refused and not reshaped into nonsense.
+A sound is fed as its waveform, or as Whisper's log-mel spectrogram. An input that takes any other
+spectrogram is recognized, so that a sound for it is refused and not reshaped into nonsense.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..runtime.network import InputError, Model, TensorInfo
 from ..runtime.network.shapes import differ
@@ -18,6 +18,33 @@ HIGHEST_RATE = 10**6
 USUAL_RATE = 16000
 # Beside a free axis, a fixed one that is this short holds features and not samples.
 _MOST_FEATURES = 512
+_WHISPER_EXTRACTOR = "WhisperFeatureExtractor"
+# These have each setting's default, and the most that it may be.
+_WHISPER_SETTINGS = {
+    "sampling_rate": (USUAL_RATE, HIGHEST_RATE),
+    "feature_size": (80, 1024),
+    "n_fft": (400, 4096),
+    "hop_length": (160, 4096),
+    "chunk_length": (30, 600),
+}
+
+
+class LogMel(NamedTuple):
+    """This describes Whisper's spectrogram: a window of `frames`, one every `hop` samples."""
+
+    rate: int
+    bands: int
+    fft_size: int
+    hop: int
+    frames: int
+    source: str
+
+    @property
+    def samples(self) -> int:
+        return self.frames * self.hop
+
+    def seconds(self, frames: int) -> float:
+        return frames * self.hop / self.rate
 
 
 @dataclass(frozen=True)
@@ -30,6 +57,7 @@ class SoundInput:
     # This is the file that asks for a mean of 0 and a variance of 1, if one does.
     normalized_by: str | None
     takes_spectrogram: bool
+    log_mel: LogMel | None
 
     def time_axis(self, shape: Known) -> int | None:
         """Return None if this shape holds no waveform."""
@@ -44,6 +72,9 @@ class SoundInput:
     def facts(self) -> Iterator[Fact]:
         rate = f"{self.rate or USUAL_RATE} Hz"
         yield Fact(self.port, "sample rate", rate, self.rate_source or ASSUMED)
+        if spec := self.log_mel:
+            shape = f"{spec.bands} bands over {spec.seconds(spec.frames):g} seconds"
+            yield Fact(self.port, "values", f"a log-mel spectrogram of {shape}", spec.source)
         if self.normalized_by:
             yield Fact(self.port, "values", "a mean of 0 and a variance of 1", self.normalized_by)
 
@@ -53,6 +84,31 @@ def takes_spectrogram(preprocessor: Settings) -> bool:
     keys = "n_fft", "num_mel_bins", "hop_length", "fft_window_size"
     has_bands = preprocessor.get("feature_size", 1) > 1 or any(map(preprocessor.values.get, keys))
     return "sampling_rate" in preprocessor.values and has_bands
+
+
+def with_whisper_defaults(preprocessor: Settings, config: Settings) -> Settings:
+    """Complete the settings of Whisper's feature extractor. Without any, config.json stands in."""
+    if not preprocessor and config.get("model_type", "") == "whisper":
+        stated = {"feature_extractor_type": _WHISPER_EXTRACTOR}
+        bands = {"feature_size": config.values.get("num_mel_bins")}
+        preprocessor = Settings(config.source, stated | bands)
+    if preprocessor.values.get("feature_extractor_type") != _WHISPER_EXTRACTOR:
+        return preprocessor
+    defaults = {key: default for key, (default, _) in _WHISPER_SETTINGS.items()}
+    return Settings(preprocessor.source, defaults | preprocessor.values)
+
+
+def read_log_mel(preprocessor: Settings) -> LogMel | None:
+    if preprocessor.values.get("feature_extractor_type") != _WHISPER_EXTRACTOR:
+        return None
+    for key, (_, most) in _WHISPER_SETTINGS.items():
+        if not 0 < preprocessor.get(key, 0.0) <= most:
+            raise preprocessor.refusal(key)
+    rate, bands, fft_size, hop = (preprocessor.get(key, 0) for key in list(_WHISPER_SETTINGS)[:4])
+    frames = round(preprocessor.get("chunk_length", 0.0) * rate) // hop
+    if not frames or 2 * hop > fft_size:
+        raise preprocessor.refusal("hop_length")
+    return LogMel(rate, bands, fft_size, hop, frames, preprocessor.source)
 
 
 def as_rate(value: Any, what: str) -> int:

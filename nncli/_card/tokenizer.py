@@ -74,6 +74,12 @@ def special_tokens(folder: ModelFolder) -> dict[str, Any]:
     return found
 
 
+def tidies_spaces(folder: ModelFolder) -> bool:
+    """Return whether decoded text loses the spaces before punctuation and contractions."""
+    settings = read_settings(folder, "tokenizer_config.json")
+    return settings.values.get("clean_up_tokenization_spaces") is True
+
+
 def _token_text(token: object) -> str | None:
     text = token.get("content") if isinstance(token, dict) else token
     return text if isinstance(text, str) else None

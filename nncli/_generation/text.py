@@ -12,7 +12,7 @@ from threading import Lock
 from typing import Any, NoReturn
 
 from .._card.generation import read_chat
-from .._card.tokenizer import NEEDS_EXTRA, load_tokenizer, special_tokens
+from .._card.tokenizer import NEEDS_EXTRA, load_tokenizer, special_tokens, tidies_spaces
 from .._inputs.tokens import checked_text, encode, enough_of
 from .._model_folder import ModelFolder
 from ..runtime.network import Error, InputError, ModelError
@@ -20,6 +20,7 @@ from .text_stream import TextStream
 
 # Unicode keeps these for a program's own use. They bracket a special token that a user has typed.
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
+_LOOSE_SPACES = r" (?=[.?!,]|' |n't|'m|'s|'ve|'re)|(?<= ') "
 
 
 class TextCodec:
@@ -34,6 +35,7 @@ class TextCodec:
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._source, self._named_tokens = read_chat(folder).template, special_tokens(folder)
+        self._is_tidied = tidies_spaces(folder)
         added = self._tokenizer.get_added_tokens_decoder()
         self._special = {index: token.content for index, token in added.items() if token.special}
         # Whether special tokens are recognized is a setting of the tokenizer, and not of a call.
@@ -113,6 +115,11 @@ class TextCodec:
             raise
         except Exception as error:  # It is the model's code, and may raise anything.
             raise ModelError(f"the model's chat template failed: {error}") from None
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """Return a whole text, tidied as transformers does where the settings ask for that."""
+        text: str = self._tokenizer.decode(tokens)
+        return re.sub(_LOOSE_SPACES, "", text) if self._is_tidied else text
 
     def stream(self, prompt: Sequence[int] = (), stop_strings: Collection[str] = ()) -> TextStream:
         """Start the text that continues a prompt. Without a prompt, it has no leading space."""

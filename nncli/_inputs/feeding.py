@@ -50,6 +50,8 @@ class _Feeder:
                 self._add(name, path, fitted)
             elif isinstance(content, Sound):
                 self._add_sound(name, path, content, samples[0])
+            elif isinstance(content, Fitted):
+                self._add(name, path, content)
             elif isinstance(content, Tokens):
                 self._add_texts(name, path, samples)
             elif not isinstance(content, Drawn):
@@ -70,6 +72,8 @@ class _Feeder:
             raise InputError("--mean and --std apply to images, and no --input is one")
         if (flags.windows or flags.hop or flags.carry) and not inputs.rate:
             raise InputError("--windows, --hop and --carry apply to a sound, and no --input is one")
+        if flags.language and not (flags.has_decoder and self._card.log_mel):
+            raise InputError("--language applies only to transcribing with Whisper")
         if (flags.has_tokenizer or flags.prompt) and not inputs.spans:
             raise InputError("--tokenizer and --prompt need --text, or an --input that has texts")
 

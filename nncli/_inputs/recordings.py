@@ -55,6 +55,10 @@ class Recording:
             self._buffer = np.concatenate(blocks)
         return self._buffer[:length]
 
+    def skip(self, length: int) -> None:
+        self.head(length)
+        self._buffer = self._buffer[length:]
+
     def windows(self, length: int, hop: int, context: int = 0) -> Iterator[SoundWindow]:
         """Yield windows of `length` samples, one every `hop`.
 
@@ -69,7 +73,7 @@ class Recording:
             yield SoundWindow(samples, start, start + len(samples) - context, is_last)
             if is_last:
                 return
-            self._buffer = self._buffer[hop:]
+            self.skip(hop)
 
 
 def read_recording(file: Encoded, card: ModelCard, given_rate: int | None) -> Recording:

@@ -54,6 +54,8 @@ def time_axis(path: Path, spec: SoundInput, shape: Known) -> int:
 
 
 def fixed_length(path: Path, card: ModelCard, name: str) -> int | None:
+    if spec := card.sound(name).log_mel:
+        return spec.samples
     shape = card.known(name) or (1, None)
     return shape[time_axis(path, card.sound(name), shape)]
 
@@ -92,6 +94,11 @@ def _detects_voice(card: ModelCard, carried: Collection[str]) -> bool:
 
 
 def fit_sound(path: Path, sound: Sound, spec: SoundInput, known: Known) -> Fitted:
+    if spec.log_mel:
+        from .spectrograms import SpectrogramReader
+
+        recording = Recording(path, sound.rate, [sound.window.samples], sound.steps)
+        return SpectrogramReader(recording, spec.log_mel).window().features
     shape, samples, steps = list(known or (1, None)), sound.window.samples, sound.steps.copy()
     axis = time_axis(path, spec, known)
     is_stereo = samples.shape[1] == shape.count(2) + 1 == 2

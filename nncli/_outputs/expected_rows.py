@@ -199,7 +199,7 @@ def _is_row(row: Any, is_csv: bool) -> bool:
     lists = [row.get("outputs"), row.get("tensors")]
     entries = (x for one in lists for x in (one if isinstance(one, list) else [None]))
     are_named = all(isinstance(x, dict) and isinstance(x.get("name"), str) for x in entries)
-    return is_csv or (are_named and bool(row.get("error") or lists[0]))
+    return is_csv or (are_named and bool(row.get("error") or lists[0] or row.get("answer")))
 
 
 def _result_cells(cells: Document) -> Document:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
 
-from .._api import Network, load
+from .._api import Network, load, options_for
 from .._card import Fact, Flags, ModelCard, card_with_files
 from .._card.sentence_modules import POOLINGS
 from .._card.sounds import USUAL_RATE, as_rate
@@ -34,9 +34,12 @@ from .streaming import PlainEngine, outcomes_of
 if TYPE_CHECKING:
     from PIL import Image
 
+    from .._generation.encoder_decoder import EncoderDecoder
+
     One: TypeAlias = os.PathLike[str] | str | tuple[str, str] | Image.Image | Array | dict[str, Any]
 
-_PICKLE_VERSION = 1
+# Only the pipeline of an encoder-decoder needs the second version.
+_PICKLE_VERSION = 2
 # This stands for a file's name in the messages about a sample that has none.
 _GIVEN = Path("the sample")
 
@@ -44,13 +47,15 @@ _GIVEN = Path("the sample")
 class Pipeline:
     """A pipeline is a model that takes samples and gives answers. `nncli.pipeline` makes one.
 
-    Any number of threads may use it at once.
+    Any number of threads may use it at once. Of an encoder-decoder, `network` is the encoder.
     """
 
     __module__ = "nncli"  # Pickles name it by its public name.
 
-    def __init__(self, network: Network, card: ModelCard) -> None:
-        self.network, self._card = network, card
+    def __init__(
+        self, network: Network, card: ModelCard, encoder_decoder: EncoderDecoder | None = None
+    ) -> None:
+        self.network, self._card, self._encoder_decoder = network, card, encoder_decoder
         self._preparation = Preparation(self._card)
         # Reading all the files now reports their faults at once, and makes a pickle complete.
         self.facts: list[Fact] = []
@@ -73,8 +78,8 @@ class Pipeline:
         return next(answers) if _is_one(samples) else answers
 
     def stream(self, samples: One | Iterable[One]) -> Iterator[Any]:
-        """Give an answer for each frame, window or line as it comes, and never a `Series`."""
-        return (answer for _, answer in self._answers(self._many(samples)))
+        """Give an answer for each frame, window, line or spoken segment as it comes."""
+        return (answer for _, answer in self._answers(self._many(samples), in_parts=True))
 
     def _many(self, samples: Any) -> Iterable[Any]:
         if _is_one(samples):
@@ -94,10 +99,13 @@ class Pipeline:
                 yield Series(parts, place=origin) if sample.is_part else answer
                 parts = []
 
-    def _answers(self, given: Iterable[Any]) -> Iterator[tuple[Sample, Answer]]:
+    def _answers(
+        self, given: Iterable[Any], in_parts: bool = False
+    ) -> Iterator[tuple[Sample, Answer]]:
         loaded = self.network._loaded
+        engine = PlainEngine(loaded, self._encoder_decoder)
         samples = chain.from_iterable(map(self._samples, given))
-        outcomes = outcomes_of(samples, self._preparation, PlainEngine(loaded))
+        outcomes = outcomes_of(samples, self._preparation, engine, in_parts)
         while True:
             # The limits hold for nncli's own work, and not for the caller's between two answers.
             with enforcing(loaded.options.limits):
@@ -107,7 +115,9 @@ class Pipeline:
             if outcome.answer is None:
                 assert outcome.sample.error
                 raise outcome.sample.error
-            yield outcome.sample, outcome.answer
+            assert outcome.task
+            if outcome.is_partial or not (in_parts and outcome.task.generates):
+                yield outcome.sample, outcome.answer
 
     def _samples(self, given: Any) -> Iterator[Sample]:
         reader = self._preparation.reader
@@ -160,19 +170,45 @@ class Pipeline:
     def __getstate__(self) -> dict[str, Any]:
         """Return the state as plain values. Users store it, so each version must stay readable."""
         card = self._card
-        return {
-            "version": _PICKLE_VERSION,
-            "network": self.network,
-            "files": card.folder.contents,
-            "flags": asdict(card.flags),
-        }
+        saved = {"files": card.folder.contents, "flags": asdict(card.flags)}
+        if not self._encoder_decoder:
+            return {"version": 1, "network": self.network, **saved}
+        models, options = self._encoder_decoder.saved(), self.network._options
+        return {"version": 2, "encoder_decoder": models, "options": options, **saved}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         if saved["version"] > _PICKLE_VERSION:
             raise ModelError("this pipeline was pickled by a newer nncli; upgrade to read it")
-        network, folder = saved["network"], ModelFolder(None, saved["files"])
+        network, whole, folder = saved.get("network"), None, ModelFolder(None, saved["files"])
+        if network is None:
+            from .._generation.encoder_decoder import EncoderDecoder
+
+            whole = EncoderDecoder.restored(
+                saved["encoder_decoder"], options_for(**saved["options"])
+            )
+            network = _encoder_of(whole, saved["options"])
         card = ModelCard(network._loaded.model, folder, Flags(**saved["flags"]))
-        Pipeline.__init__(self, network, card)
+        Pipeline.__init__(self, network, card, whole)
+
+
+def _encoder_of(model: EncoderDecoder, options: dict[str, Any]) -> Network:
+    assert model.requests.encoder
+    network = Network(model.encoder)
+    network._request, network._options = model.requests.encoder, options
+    return network
+
+
+def _load(folder: ModelFolder, keywords: dict[str, Any]) -> tuple[Network, EncoderDecoder | None]:
+    """Load a folder's model, or else its encoder-decoder, with the keywords of `load`."""
+    if not folder.is_encoder_decoder:
+        return load(folder.model, **keywords), None
+    from .._generation.encoder_decoder import EncoderDecoder
+
+    options: dict[str, Any] = {"strict": True} | {
+        k: x for k, x in keywords.items() if k not in ("cache", "signature")
+    }
+    whole = EncoderDecoder(folder, options_for(**options), keywords.get("cache"))
+    return _encoder_of(whole, options), whole
 
 
 def _is_one(given: object) -> bool:
@@ -218,6 +254,8 @@ def pipeline(
     truncate: bool = False,
     mask_marks: str | None = None,
     stored_integers: bool = False,
+    language: str | None = None,
+    variant: str | None = None,
     **load_options: Any,
 ) -> Pipeline:
     """Load a model with the files beside it, from its folder, its file or its hf:// address.
@@ -230,8 +268,11 @@ def pipeline(
             raise InputError(f"there is no {name} '{value}'; choose from {', '.join(known)}")
     if top < 0:
         raise InputError(f"top must be at least 0, not {top}")
-    folder = ModelFolder(None if isinstance(model, bytes) else model)
-    network = load(model if isinstance(model, bytes) else folder.model, **load_options)
+    if isinstance(model, bytes):
+        folder, network, whole = ModelFolder(None), load(model, **load_options), None
+    else:
+        folder = ModelFolder(model, variant=variant)
+        network, whole = _load(folder, load_options)
     tokenizer_file = None if tokenizer is None else Path(tokenizer)
     label_file, names = (
         (Path(labels), None) if isinstance(labels, str | os.PathLike) else (None, labels)
@@ -250,6 +291,8 @@ def pipeline(
         prompt=prompt,
         truncate=truncate,
         mask_marks=mask_marks,
+        language=language,
+        has_decoder=bool(whole),
     )
     card = card_with_files(network._loaded.model, folder, flags, tokenizer_file, label_file)
-    return Pipeline(network, card)
+    return Pipeline(network, card, whole)

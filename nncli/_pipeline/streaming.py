@@ -5,11 +5,13 @@ sound's state is carried from window to window. A sample's error becomes its out
 goes on.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from time import perf_counter
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from .._card import ModelCard
 from .._inputs import Inputs, Sample
@@ -23,6 +25,9 @@ from ..runtime.execution.state import Stream
 from ..runtime.network import Error, Model, Value
 from . import batches
 from .preparation import Preparation
+
+if TYPE_CHECKING:
+    from .._generation.encoder_decoder import EncoderDecoder
 
 # Texts are read ahead and sorted in pools. The first is small, so that answers start at once.
 _FIRST_POOL, _LARGEST_POOL = 32, 1024
@@ -42,12 +47,17 @@ class Engine(Protocol):
     model: Model
     # This tells whether several texts may share a run.
     takes_batches: bool
+    # If `model` is an encoder, this has it together with its decoder.
+    encoder_decoder: EncoderDecoder | None
 
     def run(self, feeds: Mapping[str, Any], stream: Stream) -> Computed: ...
 
 
 class PlainEngine:
-    def __init__(self, network: LoadedNetwork) -> None:
+    def __init__(
+        self, network: LoadedNetwork, encoder_decoder: EncoderDecoder | None = None
+    ) -> None:
+        self.encoder_decoder = encoder_decoder
         self._network, self.model, self.takes_batches = network, network.model, True
 
     def run(self, feeds: Mapping[str, Any], stream: Stream) -> Computed:
@@ -68,14 +78,17 @@ class Outcome:
     checks: list[Document] = field(default_factory=list)
     seconds: float = 0.0
     tokens: int = 0
+    # A partial outcome has only a part of an answer that is being generated.
+    is_partial: bool = False
 
 
 def outcomes_of(
-    samples: Iterable[Sample], preparation: Preparation, engine: Engine
+    samples: Iterable[Sample], preparation: Preparation, engine: Engine, with_parts: bool = False
 ) -> Iterator[Outcome]:
-    loop = _Loop(preparation, engine)
-    for are_texts, group in groupby(samples, lambda sample: sample.kind == "text"):
-        for outcome in loop.texts(group) if are_texts else map(loop.one, group):
+    """Yield each sample's outcome, and `with_parts`, the partial ones that lead up to it."""
+    loop = _Loop(preparation, engine, with_parts)
+    for are_pooled, group in groupby(samples, loop.is_pooled):
+        for outcome in loop.texts(group) if are_pooled else loop.one_by_one(group):
             if outcome.answer is not None:
                 preparation.say.is_first = False
             yield outcome
@@ -99,10 +112,10 @@ def outcomes_of_pools(
 ) -> Iterator[Outcome]:
     loop = _Loop(preparation, engine)
     for pool in pools:
-        if pool[0].kind == "text":
+        if loop.is_pooled(pool[0]):
             outcomes = loop.drain([_job(text, preparation) for text in pool])
         else:
-            outcomes = map(loop.one, pool)
+            outcomes = loop.one_by_one(pool)
         for outcome in outcomes:
             preparation.say.is_first &= outcome.answer is None
             yield outcome
@@ -149,23 +162,52 @@ def _has_others(text: Sample) -> bool:
 class _Loop:
     """A loop has the state of one stream of samples, which no other thread shares."""
 
-    def __init__(self, preparation: Preparation, engine: Engine) -> None:
+    def __init__(self, preparation: Preparation, engine: Engine, with_parts: bool = False) -> None:
+        self._with_parts = with_parts
         self._preparation, self._card, self._engine = preparation, preparation.card, engine
         self._stream = Stream()
         # These are the feeds that one window of a sound leaves for the next.
         self._carried: dict[str, Value] = {}
 
-    def one(self, sample: Sample) -> Outcome:
-        outcome = Outcome(sample)
-        if not (sample.kind == "sound" and sample.index):
-            self._stream.reset()
-            self._carried = {}
-        try:
-            pieces = self._preparation.pieces(sample)
-            self._finish(outcome, (self._run_piece(piece, outcome) for piece in pieces))
-        except (Error, MemoryError) as error:
-            return Outcome(replace(sample, error=error))
-        return outcome
+    def is_pooled(self, sample: Sample) -> bool:
+        return sample.kind == "text" and not self._card.flags.has_decoder
+
+    def one_by_one(self, samples: Iterable[Sample]) -> Iterator[Outcome]:
+        for sample in samples:
+            outcome = Outcome(sample)
+            if not (sample.kind == "sound" and sample.index):
+                self._stream.reset()
+                self._carried = {}
+            try:
+                pieces = self._preparation.pieces(sample)
+                if self._preparation.task(sample.kind).generates:
+                    yield from self._generate(outcome, next(pieces))
+                else:
+                    self._finish(outcome, (self._run_piece(piece, outcome) for piece in pieces))
+            except (Error, MemoryError) as error:
+                outcome = Outcome(replace(sample, error=error))
+            yield outcome
+
+    def _generate(self, outcome: Outcome, piece: Sample) -> Iterator[Outcome]:
+        """Fill in the outcome of a sample whose answer a decoder writes, and yield any parts."""
+
+        def feed(one: Sample) -> dict[str, Any]:
+            outcome.inputs = self._preparation.inputs([one])
+            return outcome.inputs.feeds
+
+        assert self._engine.encoder_decoder
+        outcome.task = task = self._preparation.task(piece.kind)
+        parts, start = list[Answer](), perf_counter()
+        for part in task.generate(piece, self._engine.encoder_decoder, feed):
+            parts.append(part)
+            if self._with_parts:
+                outcome.seconds += perf_counter() - start
+                yield Outcome(outcome.sample, task, part, is_partial=True)
+                start = perf_counter()
+        outcome.seconds += perf_counter() - start
+        outcome.answer = task.whole(parts)
+        outcome.answer.place = outcome.sample.place
+        outcome.tokens = len(piece.content.indices) if piece.kind == "text" else 0
 
     def _run_piece(self, piece: Sample, outcome: Outcome) -> Run:
         inputs = self._preparation.inputs([piece])

@@ -14,7 +14,8 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from .._api import load_network
+from .._api import load_network, request_for
+from .._model_folder import ModelFolder
 from .._outputs.checks import FiniteCheck
 from .._pipeline import Computed
 from .._results import results_of
@@ -26,6 +27,7 @@ from ..runtime.network.limits import Limits
 from ..runtime.options import Options
 
 if TYPE_CHECKING:
+    from .._generation.encoder_decoder import EncoderDecoder
     from ..runtime.network.file_tensors import FileTensor
 
 # Runs for --max-ms go on for this long, within these bounds.
@@ -39,14 +41,26 @@ class Watching:
     stop_at: str | None = None
     check_finite: bool = False
 
+    @property
+    def is_on(self) -> bool:
+        return bool(self.dumps) or self.stop_at is not None or self.check_finite
+
 
 class WatchingEngine:
+    """With an `encoder_decoder`, which is loaded already, the source is that of its encoder."""
+
     def __init__(
-        self, source: Request, options: Options, cache: str | None, watching: Watching
+        self,
+        source: Request,
+        options: Options,
+        cache: str | None,
+        watching: Watching,
+        encoder_decoder: EncoderDecoder | None = None,
     ) -> None:
+        self.encoder_decoder = encoder_decoder
         self._source, self._options, self._cache = source, options, cache
         self.watching, self._tracer = watching, None
-        if watching.dumps or watching.stop_at is not None or watching.check_finite:
+        if watching.is_on:
             from ..runtime.profiling.tracing import Tracer
 
             patterns = [*watching.dumps, *["*"] * watching.check_finite]
@@ -57,11 +71,15 @@ class WatchingEngine:
 
     @cached_property
     def _network(self) -> LoadedNetwork:
+        if self.encoder_decoder:
+            return self.encoder_decoder.encoder
         return load_network(self._source, self._options, self._cache)
 
     def loader(self, threads: int) -> Callable[[], WatchingEngine]:
         """Return a function that loads this engine again. Its pickle holds the model's files."""
         source, options = self._source, replace(self._options, threads=threads)
+        if self.encoder_decoder:
+            return partial(_restored, self.encoder_decoder.saved(), options)
         path, files = Path(source.path.name), source.files.contents()
         copy = Request(path, source.signature, source.operators.used, files)
         return partial(WatchingEngine, copy, options, None, self.watching)
@@ -69,7 +87,8 @@ class WatchingEngine:
     def identity(self) -> tuple[object, ...]:
         """Return what decides this engine's results, which is the same in any process."""
         source, options = self._source, self._options
-        digests = sorted(stored.digest() for stored in source.files.opened.values())
+        requests = self.encoder_decoder.requests if self.encoder_decoder else [source]
+        digests = sorted(x.digest() for one in requests if one for x in one.files.opened.values())
         options = replace(options, threads=1, limits=Limits())
         return digests, source.signature, options, self.watching
 
@@ -109,3 +128,30 @@ class WatchingEngine:
             run()
             seconds.append(perf_counter() - start)
         return seconds
+
+
+def engine_for(
+    folder: ModelFolder,
+    signature: str | None,
+    options: Options,
+    cache: str | None,
+    watching: Watching,
+) -> WatchingEngine:
+    """Load a folder's model. Of an encoder-decoder that is to be watched, load only the encoder."""
+    if watching.is_on or not folder.is_encoder_decoder:
+        path = folder.first_model
+        return WatchingEngine(request_for(path, signature), options, cache, watching)
+    from .._generation.encoder_decoder import EncoderDecoder
+
+    return _engine_of(EncoderDecoder(folder, options, cache), options)
+
+
+def _restored(saved: Mapping[str, Any], options: Options) -> WatchingEngine:
+    from .._generation.encoder_decoder import EncoderDecoder
+
+    return _engine_of(EncoderDecoder.restored(saved, options), options)
+
+
+def _engine_of(model: EncoderDecoder, options: Options) -> WatchingEngine:
+    assert model.requests.encoder
+    return WatchingEngine(model.requests.encoder, options, None, Watching(), model)

@@ -44,6 +44,7 @@ class Gates:
 
             saved = rows_among(asked.expected)
         self.expects, self.saved_rows = bool(asked.expected), list(saved.values())
+        self.is_timed = asked.max_ms is not None
         self.tensors = [one for one in asked.expected if one not in saved]
         protect(Path(one.partition("=")[2] or one) for one in self.tensors)
         self._by_stem = cache(_files_by_stem)

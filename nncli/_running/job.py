@@ -25,7 +25,7 @@ from .._writing.text import counted
 from ..runtime.network import Error, InputError
 from .engines import WatchingEngine
 from .gates import Expectations, Gates
-from .layout import layout_for
+from .layout import layout_for, layout_for_text
 from .sinks import row_files_for, sinks_for
 
 if TYPE_CHECKING:
@@ -75,7 +75,11 @@ class RunJob:
 
         self._gates = gates = Gates(expectations, files, engine, preparation.say)
         dumps = bool(engine.watching.dumps)
-        self._layout = layout = layout_for(card, first, gates, saving.targets, form, dumps)
+        if card.flags.has_decoder and (first.error or preparation.task(first.kind).generates):
+            layout = layout_for_text(first, gates, saving.targets)
+        else:
+            layout = layout_for(card, first, gates, saving.targets, form, dumps)
+        self._layout = layout
         self._targets = self._collection = self._drawings = None
         if layout.tensor_files or gates.tensors:
             from .targets import Collection, Targets
@@ -90,7 +94,14 @@ class RunJob:
 
             self._drawings = Drawings(saving.draw, files, layout.has_rows)
         paths = [saving.draw, *(Path(one.rpartition("=")[2]) for one in layout.tensor_files)]
-        shown = None if takes_stdout(paths) else form
+        shown = None if takes_stdout([*paths, *(layout.text_files or ())]) else form
+        self._text_output = None
+        if layout.text_files is not None:
+            from .._outputs.transcripts import TextOutput
+
+            is_printed = shown == "table" and not takes_stdout(layout.row_files)
+            task, shown = preparation.task(first.kind), None if is_printed else shown
+            self._text_output = TextOutput(task, layout.text_files, is_printed)
         row_files = []
         if layout.row_files:
             job = engine.identity(), preparation.identity(), request, expectations
@@ -148,6 +159,8 @@ class RunJob:
             return remote.outcomes_of(self._pools or pools_of(samples, self._card))
         if self._pools:
             return outcomes_of_pools(self._pools, preparation, engine)
+        if self._text_output:
+            return self._text_output.follow(outcomes_of(samples, preparation, engine, True))
         return outcomes_of(samples, preparation, engine)
 
     def run(self, cluster: Cluster | None = None) -> Tally:

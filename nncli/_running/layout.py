@@ -10,6 +10,7 @@ from pathlib import Path
 from .._card import ModelCard
 from .._inputs import Sample
 from .._writing.files import is_stream
+from ..runtime.network import InputError
 from .gates import Gates
 
 DEFAULT_DUMP = "dump.npz"
@@ -25,6 +26,8 @@ class ReportLayout:
     row_files: list[Path]
     # Each of these is [NAME=]FILE.
     tensor_files: list[str]
+    # These get the text that a decoder writes about one sample. Any other run has None.
+    text_files: list[Path] | None = None
 
 
 def layout_for(
@@ -43,6 +46,19 @@ def layout_for(
     if dumps and not (targets or gates.expects or has_rows):
         tensor_files = [DEFAULT_DUMP]
     return ReportLayout(joins_texts, has_rows, list(map(Path, row_files)), tensor_files)
+
+
+def layout_for_text(first: Sample, gates: Gates, targets: Sequence[str]) -> ReportLayout:
+    """Lay out a run whose answers a decoder writes, which gives no tensors."""
+    if gates.tensors or gates.is_timed:
+        raise InputError(
+            "a generated text can be held only to the rows that --output rows.jsonl saved. For "
+            "the encoder's tensors or time, name its file"
+        )
+    has_rows, paths = gates.files is not None or first.is_part, list(map(Path, targets))
+    row_files = [path for path in paths if has_rows or path.suffix.lower()[1:] in ROW_FORMS]
+    text_files = [path for path in paths if path not in row_files]
+    return ReportLayout(False, has_rows, row_files, [], None if has_rows else text_files)
 
 
 def _takes_rows(target: str, card: ModelCard, first: Sample) -> bool:

@@ -18,7 +18,9 @@ __all__ = ["Answer", "Run", "Series", "Task", "Tensors", "task_for", "task_types
 def task_types() -> dict[str, type[Task]]:
     """Return the tasks by name, in the order in which they are tried."""
     import_all(__name__)
-    found: list[type[Task]] = [Task, *Task.__subclasses__()]
+    found: list[type[Task]] = [Task]
+    for one in found:
+        found += one.__subclasses__()
     return {one.name: one for one in sorted(found, key=lambda one: one.order)}
 
 

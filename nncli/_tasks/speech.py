@@ -5,7 +5,6 @@ word is split at a chunk's edge.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Self
 
@@ -15,38 +14,13 @@ from .._card import Fact, ModelCard, Output
 from .._inputs import Sample, Say
 from .._inputs.recordings import Recording
 from .._inputs.sounds import Sound, fixed_length
-from .._writing.text import Document
 from ..runtime.network import Array, check_limit
-from .task import Answer, Run, Task
+from .task import Run, Task
+from .transcript import Transcript
 
 # A recording up to the first of these lengths is heard at once, as transformers does it. Memory and
 # attention's cost grow with the length, so a longer one is heard in chunks.
 _WHOLE_SECONDS, _CHUNK_SECONDS = 60, 30
-_LEAST_SHARED_WORDS = 0.9
-
-
-@dataclass(eq=False)
-class Transcript(Answer):
-    text: str
-
-    def to_json(self) -> Document:
-        return {"text": self.text}
-
-    def __str__(self) -> str:
-        return self.text
-
-    def csv_cells(self) -> Document:
-        return {"answer": self.text}
-
-    def change_in(self, tested: Self) -> str | None:
-        from difflib import SequenceMatcher
-
-        share = SequenceMatcher(None, self.text.split(), tested.text.split(), False).ratio()
-        return (
-            f"the transcripts share {share:.0%} of their words"
-            if share < _LEAST_SHARED_WORDS
-            else None
-        )
 
 
 class SpeechRecognition(Task):
@@ -65,7 +39,7 @@ class SpeechRecognition(Task):
     def find(cls, card: ModelCard, kind: str, is_asked: bool) -> Self | None:
         outputs = (one for one in card.outputs.values() if one.is_real and len(one.shape) == 3)
         # Arrays may be a batch, so they are transcribed only on request.
-        is_speech = is_asked or (card.head == "CTC" and kind == "sound")
+        is_speech = (is_asked and not card.log_mel) or (card.head == "CTC" and kind == "sound")
         return next((cls(card, output) for output in outputs), None) if is_speech else None
 
     def prepare(self, sample: Sample, say: Say) -> Iterator[Sample]:

@@ -3,10 +3,12 @@
 The base classes are also the last resort: by themselves, they give a model's plain tensors.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self, overload
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, overload
 
 from .._card import Fact, ModelCard
 from .._card.labels import Labels
@@ -18,6 +20,12 @@ from .._writing.cells import listed, quoted
 from .._writing.terminal import shortened
 from .._writing.text import Document
 from ..runtime.network import Array, InputError
+
+if TYPE_CHECKING:
+    from .._generation.encoder_decoder import EncoderDecoder
+
+# This makes the model's inputs for a piece.
+Feed: TypeAlias = Callable[[Sample], dict[str, Array]]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -135,6 +143,8 @@ class Task:
     needs: ClassVar[str] = ""
     # If this is true, a long recording is one sample, and not a sample for each window.
     hears_whole: ClassVar[bool] = False
+    # If this is true, a decoder writes the answer, through `generate` and `whole`.
+    generates: ClassVar[bool] = False
 
     def __init__(self, card: ModelCard, *facts: Fact) -> None:
         self.card, self.facts = card, list(facts)
@@ -158,6 +168,15 @@ class Task:
 
     def interpret(self, runs: Sequence[Run]) -> Answer:
         return Tensors({name: result.real for name, result in runs[0].outputs.items()})
+
+    def generate(self, sample: Sample, model: EncoderDecoder, feed: Feed) -> Iterator[Answer]:
+        """Yield the parts of the answer to a sample's one piece, as the decoder writes them."""
+        raise NotImplementedError
+
+    def whole(self, parts: Sequence[Any]) -> Answer:
+        """Return the answer that some generated parts make up."""
+        answer: Answer = parts[0]
+        return answer
 
     def results(self, answer: Answer) -> dict[str, Result]:
         """Return what is reported and saved as further outputs."""

@@ -24,6 +24,7 @@ from .options import (
     input_options,
     loader_options_with,
     model_argument,
+    single_model,
 )
 
 
@@ -76,7 +77,8 @@ def compare(
         raise click.BadParameter("it must be a number", param_hint="--tolerance")
     precision, options = loader.precision, replace(loader, precision="float32").options
     folder = ModelFolder(model)
-    paths = folder.model, folder.model if other is None else ModelFolder(other).model
+    first = single_model(folder)
+    paths = first, first if other is None else single_model(ModelFolder(other))
     parsed = {path: ParsedModel(loader.parser(path), options) for path in dict.fromkeys(paths)}
     baseline, tested = (Side(path, parsed[path], options, loader.signature) for path in paths)
     if precision == "float16":  # The reference backend does the rounding.

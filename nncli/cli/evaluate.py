@@ -126,6 +126,11 @@ def _classifier(
     model: str, request: InputRequest, described: CardOptions, loader: Loader, cache: str | None
 ) -> Classifier:
     folder = ModelFolder(model)
+    if folder.is_encoder_decoder:
+        raise click.UsageError(
+            f"'{model}' writes text, and evaluate measures classifiers. To hold its answers to "
+            "saved ones, use nncli run with --output rows.jsonl, and then with --expect"
+        )
     path = folder.model
     engine = WatchingEngine(loader.request(path), loader.options, cache, Watching())
     size = sum((path.parent / name).stat().st_size for name in (path.name, *weight_files(path)))

@@ -19,7 +19,15 @@ from ..runtime.loading.preparation import ParsedModel, prepare
 from ..runtime.loading.scheduling import Placement, schedule
 from ..runtime.memory.store import WeightStore
 from ..runtime.network import ModelError, Node
-from .options import Loader, dim_option, format_option, loader_options, model_argument, shape_option
+from .options import (
+    Loader,
+    dim_option,
+    format_option,
+    loader_options,
+    model_argument,
+    shape_option,
+    single_model,
+)
 from .output_files import OutputFile
 
 
@@ -61,10 +69,10 @@ def inspect(
     if optimized and not graph:
         raise click.UsageError("--optimized needs --graph; to list the layers, use --layers fused")
     folder = ModelFolder(model)
-    path, options = folder.model, loader.options
+    path, options = single_model(folder), loader.options
     parse = ParsedModel(loader.parser(path), options, will_run=False)
     original = prepare(parse, replace(options, optimize=False))
-    flags = Flags(shapes=shapes, dims=dims)
+    flags = Flags(shapes=shapes, dims=dims, has_decoder=folder.is_encoder_decoder)
     # The card is that of the optimized graph, which is the one that `nncli run` reads.
     free = prepare(parse, options)
     card = ModelCard(free, folder, flags)

@@ -5,7 +5,7 @@ Related options reach a command as one dataclass, which keeps its signature shor
 
 import runpy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial, wraps
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,6 +17,7 @@ from .._card import Flags, ModelCard, card_with_files
 from .._inputs import InputRequest
 from .._model_folder import ModelFolder
 from .._reading import protect
+from .._writing.terminal import note
 from ..parsers import Request, parse
 from ..runtime.loading.preparation import Parse
 from ..runtime.network import InputError, Model, limits
@@ -58,6 +59,13 @@ class Loader:
 
     def parser(self, model: str | Path) -> Parse:
         return partial(parse, self.request(model))
+
+
+def single_model(folder: ModelFolder) -> Path:
+    """Return the file for a command that takes one, and say so if that leaves out a decoder."""
+    if folder.is_encoder_decoder:
+        note(f"This is the folder's encoder. For its decoder, name '{folder.model}'.")
+    return folder.first_model
 
 
 def _run_plugin(path: Path) -> None:
@@ -181,8 +189,9 @@ class CardOptions:
     tokenizer: Path | None
     labels: Path | None
 
-    def card(self, model: Model, folder: ModelFolder) -> ModelCard:
-        return card_with_files(model, folder, self.flags, self.tokenizer, self.labels)
+    def card(self, model: Model, folder: ModelFolder, has_decoder: bool = False) -> ModelCard:
+        flags = replace(self.flags, has_decoder=has_decoder)
+        return card_with_files(model, folder, flags, self.tokenizer, self.labels)
 
 
 def card_options(command: Command) -> Command:
@@ -323,6 +332,12 @@ answer_options = _together(
         "--task",
         type=_TaskChoice(),
         help="What the model is for; by default, what its files and its outputs say.",
+    ),
+    click.option(
+        "--language",
+        metavar="CODE",
+        help="The language that Whisper hears, such as fr or French; by default it is detected. "
+        "For English from any language, add --task translate.",
     ),
     labels_option,
     click.option(

@@ -31,6 +31,7 @@ from .options import (
     input_options,
     loader_options,
     model_argument,
+    single_model,
 )
 from .output_files import OutputFile
 
@@ -141,7 +142,7 @@ def profile(
         raise click.UsageError("--max-slowdown needs --baseline")
     old = baselines.read_baseline(baseline) if baseline else None
     folder = ModelFolder(model)
-    path, start = folder.model, perf_counter()
+    path, start = single_model(folder), perf_counter()
     network = load_network(loader.request(path), loader.options, cache)
     load_seconds = perf_counter() - start
     inputs = Preparation(described.card(network.model, folder), note).first_inputs(request)

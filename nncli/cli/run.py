@@ -9,10 +9,11 @@ import click
 
 from .._inputs import InputRequest
 from .._model_folder import ModelFolder
-from .._running.engines import Watching, WatchingEngine
+from .._running.engines import Watching, engine_for
 from .._running.gates import Expectations
 from .._running.job import RunJob, Saving
 from .._running.layout import DEFAULT_DUMP, ROW_FORMS
+from .._writing.terminal import note
 from .cluster_options import cluster_options, resume_option
 from .exits import CHECK_FAILED, UNUSABLE
 from .headings import CommandWithHeadings
@@ -27,6 +28,7 @@ from .options import (
     input_options,
     loader_options,
     model_argument,
+    variant_option,
 )
 
 if TYPE_CHECKING:
@@ -45,7 +47,8 @@ _saving_options = bundle(
         multiple=True,
         metavar="[NAME=]FILE",
         help="Save the outputs in .npz or .json, or one in .npy, .txt, .csv, .bin or .wav. "
-        "Repeatable. For files, frames or windows, .csv and .jsonl get a row for each.",
+        "Repeatable. A transcript goes in .txt, .srt, .vtt or .json. For files, frames or windows, "
+        ".csv and .jsonl get a row for each.",
     ),
     click.option("--dequantize", is_flag=True, help="Save real values, not quantized integers."),
     click.option(
@@ -127,6 +130,7 @@ class _RunCommand(CommandWithHeadings):
 @_saving_options
 @_watching_options
 @_gate_options
+@variant_option
 @loader_options
 @cluster_options
 @cache_option
@@ -145,6 +149,7 @@ def run(
     saving: Saving,
     watching: Watching,
     expectations: Expectations,
+    variant: str | None,
     loader: Loader,
     cluster: "Cluster | None",
     cache: str | None,
@@ -163,9 +168,12 @@ def run(
         raise click.UsageError("--max-ms times the model here, so it cannot go with a cluster")
     if watching.stop_at is not None:  # An inner tensor is no answer.
         described = replace(described, flags=replace(described.flags, task="tensors"))
-    folder = ModelFolder(model)
-    engine = WatchingEngine(loader.request(folder.model), loader.options, cache, watching)
-    card = described.card(engine.model, folder)
+    folder = ModelFolder(model, variant=variant)
+    loader.run_plugins()
+    engine = engine_for(folder, loader.signature, loader.options, cache, watching)
+    if folder.is_encoder_decoder and not engine.encoder_decoder:
+        note("Only the encoder runs, since its tensors are watched.")
+    card = described.card(engine.model, folder, bool(engine.encoder_decoder))
     tally = RunJob(model, card, engine, request, expectations, saving, form).run(cluster)
     if tally.errors or tally.failures:
         sys.exit(UNUSABLE if tally.errors else CHECK_FAILED)
