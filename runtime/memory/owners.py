@@ -21,8 +21,7 @@ _USUAL_GROWTH = 4
 
 
 def address_of(array: Array) -> int:
-    address: int = array.__array_interface__["data"][0]
-    return address
+    return array.ctypes.data
 
 
 def aligned_zeros(count: int, dtype: DTypeLike) -> Array:

@@ -27,6 +27,26 @@ NNCLI_KERNEL(resize_nearest, ResizeArgs) {
             });
 }
 
+// Interpolates one row along x. With several channels, it may store a vector past the row's end.
+static void stretch(float* to, const float* x, const Tap* taps, int64_t width, int64_t channels) {
+  if (channels ==
+      1) {  // This is a plane of a channels-first image, where a vector holds one value.
+    for (int64_t i = 0; i < width; ++i) {
+      const float a = x[taps[i].first], b = x[taps[i].second], weight = taps[i].weight;
+      to[i] = kFusedMultiplyAdd ? __builtin_fmaf(b - a, weight, a) : (b - a) * weight + a;
+    }
+    return;
+  }
+  for (int64_t i = 0; i < width; ++i) {
+    const Tap tap = taps[i];
+    for_vectors(channels, [&](int64_t c, int64_t n) NNCLI_INLINE_LAMBDA {
+      const Floats a = load(x + tap.first * channels + c, n),
+                   b = load(x + tap.second * channels + c, n);
+      store(to + i * channels + c, fma(b - a, splat(tap.weight), a));
+    });
+  }
+}
+
 // Interpolates each source row along x once, and blends two such rows into each output row.
 NNCLI_KERNEL(resize_linear, ResizeArgs) {
   const Geometry g = args.geometry;
@@ -41,14 +61,7 @@ NNCLI_KERNEL(resize_linear, ResizeArgs) {
                 buffered[row % 2] = row;
                 const float* x =
                     context.at<float>(args.x) + (image * g.height + row) * g.width * g.channels;
-                for (int64_t i = 0; i < g.out_width; ++i) {
-                  const Tap tap = args.columns[i];
-                  for_vectors(g.channels, [&](int64_t c, int64_t n) NNCLI_INLINE_LAMBDA {
-                    const Floats a = load(x + tap.first * g.channels + c, n),
-                                 b = load(x + tap.second * g.channels + c, n);
-                    store(to + i * g.channels + c, fma(b - a, splat(tap.weight), a));
-                  });
-                }
+                stretch(to, x, args.columns, g.out_width, g.channels);
                 return to;
               };
               for (int64_t row = rows.begin; row < rows.end; ++row) {
