@@ -2,6 +2,7 @@
 // side cannot be packed at load, so it is packed into scratch memory as it is needed.
 #include "int16.h"
 #include "rows.h"
+#include "softmax.h"
 
 namespace NNCLI_ISA {
 namespace {
@@ -47,15 +48,13 @@ void scale(float* row, int64_t count, float factor) {
               [&](int64_t at, int64_t n) { store(row + at, load(row + at, n) * factor, n); });
 }
 
-// Applies a step to one row of scores. Returns what the row has yet to be divided by.
-NNCLI_INLINE float apply(const ScoreArgs& step, const Context& context, int64_t offset,
-                         float* scores, int64_t count) {
+// Applies a step to one row of scores. For a softmax, this only appends the sink.
+NNCLI_INLINE void apply(const ScoreArgs& step, const Context& context, int64_t offset,
+                        float* scores, int64_t count) {
   const int64_t stride = step.column_stride;
   if (step.op == ScoreOp::SOFTMAX) {
     if (step.has_operand) scores[count] = context.at<float>(step.operand)[offset];
-    return exponentiate(scores, scores, count + step.has_operand, step.number);
-  }
-  if (step.op == ScoreOp::ACTIVATE) {
+  } else if (step.op == ScoreOp::ACTIVATE) {
     NNCLI_BASE::activate(step.activation, scores, scores, 1, count, 0);
   } else if (step.op == ScoreOp::ADD) {
     const float* mask = context.at<float>(step.operand) + offset;
@@ -75,7 +74,29 @@ NNCLI_INLINE float apply(const ScoreArgs& step, const Context& context, int64_t 
       store(scores + at, set == keeps_if ? load(scores + at) : splat(step.number));
     });
   }
-  return 1;
+}
+
+// Applies all the steps to some rows of scores, the first of which is row `position` of all heads.
+// Writes what each row has yet to be divided by. The rows take each step together, so that the
+// processor can overlap short ones.
+void apply_steps(const AttentionArgs& args, const Context& context, RowCursor* cursors,
+                 int64_t position, float* scores, int64_t count, float* totals) {
+  const int64_t line = args.line, keys = args.keys;
+  for (int64_t i = 0; i < count; ++i) totals[i] = 1;
+  for (int64_t at = 0; at < args.step_count; ++at) {
+    const ScoreArgs& step = args.steps[at];
+    const bool after_softmax = at && args.steps[at - 1].op == ScoreOp::SOFTMAX;
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t offset = step.has_operand ? cursors[at].next(step.rows, position + i) : 0;
+      // After a softmax, a row holds a NaN only if its total is one.
+      if (step.op == ScoreOp::REPLACE_NAN && after_softmax && totals[i] >= 1) continue;
+      if (totals[i] != 1) scale(scores + i * line, keys, 1 / totals[i]);
+      totals[i] = 1;
+      apply(step, context, offset, scores + i * line, keys);
+    }
+    if (step.op == ScoreOp::SOFTMAX)
+      exponentiate_rows(scores, count, line, keys + step.has_operand, step.number, totals);
+  }
 }
 
 }  // namespace
@@ -138,7 +159,7 @@ NNCLI_KERNEL(pack_weights, PackArgs) {
 void attend_with(MultiplyInt16 multiply_int16, const AttentionArgs& args, const Context& context,
                  Tile tile) {
   const Epilogue plain = plain_epilogue();
-  const int64_t line = args.line;
+  const int64_t line = args.line, rows_in_l1 = divide_up(2048, line);
   float* packed_keys = context.scratch_at<float>(args.scratch.keys);
   float* packed_values = context.scratch_at<float>(args.scratch.values);
   float* scores = context.scratch_at<float>(args.scratch.scores);
@@ -171,23 +192,12 @@ void attend_with(MultiplyInt16 multiply_int16, const AttentionArgs& args, const 
       if (packs_keys)
         multiply(plain_rows(start(args.q, 1, row), count, args.q.row_stride, args.head_size), keys,
                  {scores, line}, int16_keys ? &args.key_layout : nullptr);
-      for (int64_t i = 0; i < count; ++i) {
-        float* row_scores = scores + i * line;
-        if (!packs_keys)
-          dot_rows(row_scores, start(args.q, 1, row + i), k, args.keys, args.k.column_stride,
-                   args.head_size);
-        totals[i] = 1;
-        for (int64_t at = 0; at < args.step_count; ++at) {
-          const ScoreArgs& step = args.steps[at];
-          const int64_t position = head * args.queries + row + i;
-          const int64_t offset = step.has_operand ? cursors[at].next(step.rows, position) : 0;
-          // After a softmax, a row holds a NaN only if its total is one.
-          const bool after_softmax = at && args.steps[at - 1].op == ScoreOp::SOFTMAX;
-          if (step.op == ScoreOp::REPLACE_NAN && after_softmax && totals[i] >= 1) continue;
-          if (totals[i] != 1) scale(row_scores, args.keys, 1 / totals[i]);
-          totals[i] = apply(step, context, offset, row_scores, args.keys);
-        }
-      }
+      for (int64_t i = 0; i < count && !packs_keys; ++i)
+        dot_rows(scores + i * line, start(args.q, 1, row + i), k, args.keys, args.k.column_stride,
+                 args.head_size);
+      for (int64_t i = 0; i < count; i += rows_in_l1)
+        apply_steps(args, context, cursors, head * args.queries + row + i, scores + i * line,
+                    lesser(rows_in_l1, count - i), totals + i);
       float* y = start(args.y, 0, row);
       for (int64_t i = 0; i < count && !packs_values; ++i) {
         std::memset(y + i * args.y.row_stride, 0, args.value_size * sizeof(float));

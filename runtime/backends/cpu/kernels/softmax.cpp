@@ -2,6 +2,8 @@
 //
 // The maximum is subtracted first, so no exponential overflows. A long contiguous axis lies in the
 // lanes. Otherwise each lane has its own softmax.
+#include "softmax.h"
+
 #include "../simd/math.h"
 #include "fold.h"
 #include "short_rows.h"
@@ -31,6 +33,36 @@ float exponentiate(float* to, const float* from, int64_t length, float beta) {
     total += first_lanes(v, length - at, 0);
   }
   return sum_of(total);
+}
+
+// A short row is one long chain of latencies. With all the maxima found first, rows overlap.
+void exponentiate_rows(float* rows, int64_t count, int64_t stride, int64_t length, float beta,
+                       float* totals) {
+  const int64_t last = (length - 1) / kLanes * kLanes;
+  const Ints is_used = first_lanes(splat(1.0f), length - last, 0) != 0;
+  const float rate = beta * 1.44269504f;
+  for (int64_t r = 0; r < count; ++r) {
+    const float* x = rows + r * stride;
+    Floats even = is_used ? load(x + last) : splat(-kInfinity), odd = even;
+    for (int64_t at = 0; at < last; at += 2 * kLanes) {
+      even = greater(load(x + at), even);
+      odd = greater(load(x + lesser(at + kLanes, last - kLanes)), odd);
+    }
+    totals[r] = max_of(greater(even, odd));
+  }
+  for (int64_t r = 0; r < count; ++r) {
+    float* x = rows + r * stride;
+    const float top = totals[r];
+    Floats total = is_used ? exp2_negative((load(x + last) - top) * rate) : Floats{};
+    store(x + last, total);
+    const auto power = [&](Floats v) NNCLI_INLINE_LAMBDA {
+      v = exp2_negative((v - top) * rate), total += v;
+      return v;
+    };
+    for (int64_t at = for_batches(x, x, last, power); at < last; at += kLanes)
+      store(x + at, power(load(x + at)));
+    totals[r] = sum_of(total);
+  }
 }
 
 static void log_softmax_row(float* y, const float* x, int64_t length, float beta) {
