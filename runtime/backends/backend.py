@@ -13,7 +13,7 @@ from typing import ClassVar, NamedTuple, Protocol
 
 from ..memory.ledger import Ledger
 from ..memory.store import WeightStore
-from ..network import Layer, Node, Source, Tensor, TensorInfo, Value
+from ..network import Graph, Layer, Node, Source, Tensor, TensorInfo, Value
 from ..network.layer import with_parameters
 from ..options import Options
 
@@ -114,6 +114,9 @@ class Backend(ABC):
     @abstractmethod
     def refusal(self, node: Node) -> str | None:
         """Return why this backend cannot run the node, or None if it can."""
+
+    def survey(self, graph: Graph) -> None:  # noqa: B027 - few backends need to
+        """Learn what only the whole graph can tell, before any of its segments is fused."""
 
     def fuse(self, segment: Segment) -> None:  # noqa: B027 - few backends need to
         """Replace some of the segment's nodes with fused ones, before it is compiled."""

@@ -65,6 +65,8 @@ def schedule(
 ) -> Schedule:
     """Assign and fuse the graph, which stays unchanged. No weights are packed yet."""
     graph, border = with_state_at_border(graph)
+    for backend in backends:
+        backend.survey(graph)
     assignment = assign(graph, backends, inline_control)
     stages = list(_fused_stages(assignment, backends, store))
     return Schedule(graph.inputs, graph.outputs, stages, border, assignment.refused)

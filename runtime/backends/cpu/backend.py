@@ -7,7 +7,7 @@ kernels, and the threads) and the arenas. Whether it runs a node is the node's w
 import os
 import warnings
 
-from ...network import InputError, Node, layers
+from ...network import Graph, InputError, Node, layers
 from ...network.errors import PrecisionWarning
 from ...options import Options
 from ..backend import Backend, Executable, Segment
@@ -62,17 +62,18 @@ class CpuBackend(Backend):
         if not is_weighted or self.machine.isa not in int16.INSTRUCTION_SETS:
             return 1
         if "gemm_float32" in kernel and getattr(node.layer, "groups", 1) == 1:
-            return max(int16.speedup_of(node, self.machine), 1)
+            return int16.speedup_of(node, self.machine)
         if kernel.startswith(("winograd_2x2_float32", "winograd_4x4_float32")):
-            filters, *_, channels = node.operands[1].static_shape
-            return max(int16.speedup(self.machine, filters, channels, channels), 1)
+            return int16.winograd_speedup_of(node, self.machine)
         return 1
 
-    def fuse(self, segment: Segment) -> None:
+    def survey(self, graph: Graph) -> None:
         if self.machine.uses_int16:
             from .passes.sensitivity import sensitive_tensors
 
-            self.machine.sensitive_tensors.update(sensitive_tensors(segment, self.options))
+            self.machine.sensitive_tensors.update(sensitive_tensors(graph, self.options))
+
+    def fuse(self, segment: Segment) -> None:
         fuse(segment, self.options.exact)
 
     def compile(self, segment: Segment) -> Executable:

@@ -154,6 +154,20 @@ def test_some_layers_stay_in_float32(run):
         assert "gemm_float32" in run(*graph)[2], name
 
 
+def test_all_that_a_predicted_size_is_computed_from_stays_in_float32(run):
+    def kernels(decides):
+        def then(net, y):
+            y = net.add(layers.FullyConnected(), y, constant(normal(64, 64) / 64))
+            count = net.cast(decides(net, y), np.dtype(np.int64))
+            count = net.add(layers.Reduce(layers.Reduction.MAX), count, constant([0, 1]))
+            return net.add(layers.Broadcast(), constant(np.float32([1])), net.reshape(count, 1))
+
+        return run(*dense(normal(9, 64), normal(64, 64), then=then))[2]
+
+    assert "int16" not in kernels(lambda net, y: net.unary(layers.Function.ABS, y))
+    assert "gemm_int16" in kernels(lambda net, y: net.binary(layers.Op.LESS, y, np.float32(0)))
+
+
 def test_a_processor_that_would_not_gain_warns_and_keeps_float32(monkeypatch):
     monkeypatch.setenv("NNCLI_ISA", "portable")
     feeds = {"image": normal(2, 1, 16, 16)}

@@ -88,10 +88,19 @@ def speedup(machine: Machine, columns: int, k: int, run_length: int) -> float:
 
 
 def speedup_of(node: Node, machine: Machine) -> float:
-    """Estimate that for a fully connected layer, or a convolution as an implicit GEMM."""
+    """Estimate that for a fully connected layer or an implicit GEMM, or return 1 if it is small."""
     (columns, *window), layer = node.operands[1].static_shape, node.layer
     is_dilated = isinstance(layer, layers.Windowed) and layer.window.dilations[-1] > 1
-    return speedup(machine, columns, prod(window), window[-1] if is_dilated else prod(window[-2:]))
+    gain = speedup(machine, columns, prod(window), window[-1] if is_dilated else prod(window[-2:]))
+    return gain if gain > WORTHWHILE else 1
+
+
+def winograd_speedup_of(node: Node, machine: Machine) -> float:
+    """Do the same for Winograd's GEMMs, whose K is the channels."""
+    filters, *_, channels = node.operands[1].static_shape
+    gain = speedup(machine, filters, channels, channels)
+    # Rounding costs more there, since the kernel does only a few rows at a time.
+    return gain if gain > 1.15 else 1
 
 
 def pack_int16(weights: Array, machine: Machine) -> packing.Packed:

@@ -51,12 +51,9 @@ class Convolution:
 
     @property
     def winograd_speedup(self) -> float:
-        """Return what int16 gains in Winograd's GEMMs, whose K is the channels, or 1 if nothing."""
-        if not isinstance(self.format, Int16):
-            return 1
-        speedup = int16.speedup(self.machine, self.filters, self.channels, self.channels)
-        # Rounding costs more there, since the kernel does only a few rows at a time.
-        return speedup if speedup > 1.15 else 1
+        """Return what the format gains over float32 in Winograd's GEMMs."""
+        is_int16 = isinstance(self.format, Int16)
+        return int16.winograd_speedup_of(self.node, self.machine) if is_int16 else 1
 
     def planar(self, values: Sequence[int], filler: int, first: int = 0) -> Sizes:
         """Insert `filler` for the new axis, if there is one. The spatial axes start at `first`."""
