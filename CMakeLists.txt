@@ -38,7 +38,7 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS ${cpu}/kernels/*.cpp)
 file(GLOB_RECURSE declarations CONFIGURE_DEPENDS ${cpu}/*.py ${cpu}/../../network/layers/*.py)
 # A set with another base compiles only these files, which hold the int8 dot products.
 set(byte_product_sources conv.cpp depthwise_int8.cpp gemm_int4.cpp gemm_int8.cpp
-  gemm_int16.cpp peak.cpp table.cpp)
+  gemm_int16.cpp matmul_int8.cpp peak.cpp table.cpp winograd_int8.cpp)
 
 # The kernels' arguments are declared in Python, and each kernel by its NNCLI_KERNEL.
 add_custom_command(

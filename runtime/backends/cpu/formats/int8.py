@@ -34,7 +34,7 @@ from .filters import Filters, is_depthwise
 from .packing import CACHE_LINE
 
 # With a longer K, an accumulator could overflow.
-_LONGEST_K = 2**31 // (255 * 255) - 1
+LONGEST_K = 2**31 // (255 * 255) - 1
 _LARGEST_WINOGRAD_RESULT = 2**25 - 1  # kernels/winograd_int8.cpp says why
 
 
@@ -43,7 +43,7 @@ def _has_int8_weights(node: Node) -> bool:
     if quantization is None or value is None or value.dtype not in (np.int8, np.uint8):
         return False
     by_channel = not quantization.block and quantization.axis in (None, 0)
-    return by_channel and prod(value.shape[1:]) <= _LONGEST_K
+    return by_channel and prod(value.shape[1:]) <= LONGEST_K
 
 
 def signed_zero_points(weights: Tensor) -> Array:
@@ -249,7 +249,7 @@ class Int8(_Int8Weights):
 
     def winograd_weights(self) -> tuple[Panels, Array] | None:
         """Return 3x3 weights packed for Winograd, and each filter's sum, if that is exact here."""
-        if not packing.folds_zero_points(self.machine):
+        if not self.machine.isa.startswith("avx"):  # The others have no int16 dot product.
             return None
         return self.shared("winograd", self._pack_winograd)
 

@@ -8,18 +8,6 @@ namespace NNCLI_ISA {
 #if defined(__x86_64__) && NNCLI_VECTOR_BYTES >= 32
 namespace {
 
-// This is assembly for the reasons that avx2.h and vnni.h give.
-NNCLI_INLINE Ints dot_int16(Ints acc, Ints x, Ints w) {
-  constexpr bool kHasVnni = kTermsInLane == 4;
-  if constexpr (!kHasVnni) return multiply_add(acc, x, w);
-#if NNCLI_VECTOR_BYTES == 32
-  if constexpr (kHasVnni) asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(acc) : "x"(x), "x"(w));
-#else
-  if constexpr (kHasVnni) asm("vpdpwssd %2, %1, %0" : "+v"(acc) : "v"(x), "v"(w));
-#endif
-  return acc;
-}
-
 template <int R, int V>
 struct Int16Microkernel {
   static void run(const MicrokernelJob& job) {
@@ -52,7 +40,7 @@ struct Int16Microkernel {
     const auto k_step = [&](const char* const* x, int64_t at) NNCLI_INLINE_LAMBDA {
       Ints w[V];
       next_weights(w, weights);
-      NNCLI_EACH(r, v) acc[r][v] = dot_int16(acc[r][v], splat(load_as<int32_t>(x[r] + at)), w[v]);
+      NNCLI_EACH(r, v) acc[r][v] = dot_pairs(acc[r][v], splat(load_as<int32_t>(x[r] + at)), w[v]);
     };
     for_each_k<R, V>(job, {kOneRun, 1, job.rows.run_length}, k_step);
   }

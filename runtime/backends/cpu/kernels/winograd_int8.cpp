@@ -7,6 +7,8 @@
 #include "winograd.h"
 
 namespace NNCLI_ISA {
+
+#if defined(__x86_64__) && NNCLI_VECTOR_BYTES >= 32
 namespace {
 
 constexpr int kSide = 4, N = kSide + 2, kShorts = kBytes / 2;
@@ -139,9 +141,7 @@ void write(const WinogradArgs& args, const Context& context, Patch patch, const 
   }
 }
 
-}  // namespace
-
-NNCLI_KERNEL(winograd_int8, WinogradArgs) {
+void convolve(const WinogradArgs& args, const Context& context, Tile tile) {
   const WinogradScratch& scratch = args.scratch;
   // These four count vectors.
   const int64_t row_stride = scratch.row_bytes / kBytes, width = args.weights.vectors;
@@ -174,5 +174,13 @@ NNCLI_KERNEL(winograd_int8, WinogradArgs) {
     write(args, context, patch, outputs + i * width, out_plane, columns);
   });
 }
+
+}  // namespace
+#else
+// No plan asks for it on this instruction set.
+static void convolve(const WinogradArgs&, const Context&, Tile) { __builtin_trap(); }
+#endif
+
+NNCLI_KERNEL(winograd_int8, WinogradArgs) { convolve(args, context, tile); }
 
 }  // namespace NNCLI_ISA

@@ -21,6 +21,15 @@ NNCLI_INLINE Ints dot(Ints sums, Quads x, WeightQuads w) {
   return sums;
 }
 
+NNCLI_INLINE Ints dot_pairs(Ints sums, Ints x, Ints w) {
+#if NNCLI_VECTOR_BYTES == 32
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(x), "x"(w));
+#else
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(w));
+#endif
+  return sums;
+}
+
 constexpr int kTermsInLane = 4;
 NNCLI_INLINE Ints multiply_add(Ints sums, Ints x, Ints w) { return dot(sums, x, w); }
 

@@ -93,7 +93,7 @@ def _bfloat16_cost(layer: _Layer) -> float:
 
 def _int16_cost(layer: _Layer) -> float:
     """Rule out a GEMM that would gain little. The 15 puts it before the float 16-bit weights."""
-    return 15 if layer.machine.uses_int16 and int16.speedup_of(*layer) > int16.WORTHWHILE else NEVER
+    return 15 if layer.machine.uses_int16 and int16.speedup_of(*layer) > 1 else NEVER
 
 
 def _may_use_int16(layer: _Layer) -> bool:
@@ -178,16 +178,19 @@ def _winograd_2d_cost(conv: Convolution, side: int) -> float:
 
 
 def _takes_winograd_int8(conv: Convolution) -> bool:
-    """Return whether it is exact here, which needs `avx2` or `avx512` and moderate weights."""
+    """Return whether it is exact here, which needs AVX2 or AVX-512 and moderate weights."""
     format = conv.format
     return _is_dense_3x3(conv) and isinstance(format, Int8) and bool(format.winograd_weights())
 
 
 def _winograd_int8_cost(conv: Convolution) -> float:
     """Rule out small images, and many weights, which take eight times the bytes here."""
-    is_small = conv.output_sizes is not None and min(conv.output_sizes) < 7
+    # VNNI multiplies bytes twice as fast as int16, which leaves half of the gain to pay for the
+    # transforms.
+    fewest_channels, least_side = (8, 7) if conv.machine.wide_weights else (32, 8)
+    is_small = conv.output_sizes is not None and min(conv.output_sizes) < least_side
     is_heavy = conv.filters * conv.channels > 256 * 256
-    return NEVER if conv.channels < 8 or is_small or is_heavy else 0.5
+    return NEVER if conv.channels < fewest_channels or is_small or is_heavy else 0.5
 
 
 def _takes_winograd_1d(conv: Convolution) -> bool:
@@ -230,7 +233,7 @@ ALGORITHMS = (
 )
 
 
-# Forms. The subject is the node, perhaps with its epilogue, and the costs only give the order.
+# Forms. The subject is the node, perhaps with its epilogue, and most costs only give the order.
 
 
 def _is_packable(node: Node) -> bool:
@@ -249,6 +252,26 @@ def _is_composable(node: Node) -> bool:
 
 def _is_volume(node: Node) -> bool:
     return _is_composable(node) and has_constant_weights(node) and node.operands[1].rank > 4
+
+
+def _takes_col2im(node: Node) -> bool:
+    product = FusedProduct.of(node).product
+    is_float = not _has_integer_output(product) and not getattr(product.layer, "dynamic", None)
+    return _is_packable(node) and is_float
+
+
+def _col2im_cost(node: Node) -> float:
+    """Estimate its time for one input pixel, relative to `subpixel`, with the widest vectors."""
+    if not _is_packable(node):
+        return NEVER
+    product = FusedProduct.of(node).product
+    assert isinstance(product.layer, layers.ConvTranspose)
+    (filters, *kernel, channels), window = product.operands[1].static_shape, product.layer.window
+    spans = [(size - 1) * step + 1 for size, step in zip(kernel, window.dilations, strict=True)]
+    subpixel_k = channels * prod(map(divide_up, spans, window.strides))
+    subpixel = subpixel_k * divide_up(prod(window.strides) * filters, 16)
+    adding = prod(kernel) * (4 + filters)
+    return (channels * divide_up(prod(kernel) * filters, 16) + adding) / subpixel
 
 
 class _WeightedLayerWorkload(Workload[Any]):
@@ -294,6 +317,8 @@ class ConvTransposeWorkload(_WeightedLayerWorkload):
     candidates = (
         # One implicit GEMM computes every position within a stride, as further channels.
         Candidate("subpixel", _is_packable, 1, "subpixel.SubpixelWorkload"),
+        # One GEMM computes every tap, and a second pass adds them up. It must be in floats.
+        Candidate("col2im", _takes_col2im, _col2im_cost, "col2im.Col2imWorkload"),
         # Each position within a stride is a convolution of its own.
         Candidate("phases", _is_composable, 2, "composed.PhasesWorkload"),
     )

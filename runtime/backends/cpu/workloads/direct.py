@@ -16,7 +16,7 @@ from ....network import Array
 from ....network.tape import maximum, minimum, recorded
 from ...views import Sizes, View
 from ..arguments.scratch import ScratchLayout
-from ..arguments.structs import Geometry
+from ..arguments.structs import Epilogue, Geometry
 from ..formats import FloatFormat, Format
 from ..formats.base import ConvArgs, DepthwiseArgs, PackedMatrix, as_rows
 from ..formats.filters import merged_groups
@@ -72,11 +72,14 @@ class _MatrixSizes(NamedTuple):
 
 
 class PackedGemm:
-    """This multiplies by one packed matrix, and applies the layer's epilogue."""
+    """This multiplies by one packed matrix, and applies the layer's epilogue or the given one."""
 
-    def __init__(self, algorithm: str, format: Format, matrix: PackedMatrix) -> None:
+    def __init__(
+        self, algorithm: str, format: Format, matrix: PackedMatrix, epilogue: Epilogue | None = None
+    ) -> None:
         self.kernel = f"{algorithm}_{format.name}"
-        self.format, self.matrix, self.epilogue = format, matrix, format.epilogue(matrix)
+        self.format, self.matrix = format, matrix
+        self.epilogue = epilogue or format.epilogue(matrix)
         self.columns, streamed = len(matrix.output_channels), matrix.streamed_bytes
         panel_count = divide_up(self.columns, matrix.panels.vectors * format.machine.lanes)
         # Work that is repeated for each block of panels calls for large blocks.

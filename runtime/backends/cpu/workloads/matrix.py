@@ -16,6 +16,7 @@ from ....network.layers import fused
 from ....network.layers.fused import ScoreOp, ScoreStep
 from ....network.shapes import broadcast
 from ....network.tape import maximum, recorded, untraced
+from ...element_types import is_bytes
 from ...views import Sizes, View, merge_axes
 from ..arguments.scratch import ScratchLayout
 from ..arguments.storage import product_refusal
@@ -55,6 +56,19 @@ class MatMulArgs(Struct):
     vectors: int = 0
     panels: int = 0  # to pack at once
     element_bytes: int = 0
+
+    @staticmethod
+    def of(y: View, a: View, b: View, **fields: int) -> "MatMulArgs":
+        return MatMulArgs(
+            y=matrix_of(y),
+            a=matrix_of(a),
+            b=matrix_of(b),
+            loops=_batch_loops(y, a, b),
+            rows=a.shape[-2],
+            depth=a.shape[-1],
+            columns=b.shape[-1],
+            **fields,
+        )
 
 
 class ScoreArgs(Struct):
@@ -156,48 +170,50 @@ def _add_gemv(plan: Planner, y: View, a: View, b: View) -> None:
     """Multiply one row by a matrix, for each item of the batch. y's row is contiguous."""
     a, b, lanes = with_contiguous_rows(plan, a), _right(plan, b), plan.machine.lanes
     (k, columns), band = b.shape[-2:], L1_BYTES // (8 * lanes)
-    args = MatMulArgs(
-        y=matrix_of(y),
-        a=matrix_of(a),
-        b=matrix_of(b),
-        loops=_batch_loops(y, a, b),
-        rows=1,
-        depth=k,
-        columns=columns,
-        band=band,
-    )
+    args = MatMulArgs.of(y, a, b, band=band)
     tiles = plan.tiles(y.size * k / 6, prod(y.shape[:-2]) * divide_up(columns, 4 * lanes))
     plan.step("gemv", args, tiles, scratch=4 * band * lanes)
 
 
+def as_matrices(plan: Planner, a: View, b: View) -> tuple[View, View]:
+    """Take a vector on the left as a row, and one on the right as a column."""
+    a = plan.reshape(a, (1, a.size)) if len(a.shape) == 1 else a
+    return a, plan.reshape(b, (b.size, 1)) if len(b.shape) == 1 else b
+
+
+def new_product(plan: Planner, a: View, b: View, dtype: DType) -> View:
+    batch: Any = broadcast(a.shape[:-2], b.shape[:-2])
+    return plan.new((*batch, a.shape[-2], b.shape[-1]), dtype)
+
+
 def add_matmul(plan: Planner, a: View, b: View) -> View:
     """Multiply matrices that have an accumulator's dtype, and whose batch axes broadcast."""
-    batch: Any = broadcast(a.shape[:-2], b.shape[:-2])
     (rows, k), columns, machine = a.shape[-2:], b.shape[-1], plan.machine
-    y, is_float = plan.new((*batch, rows, columns), a.dtype), a.dtype == FLOAT32
+    y, is_float = new_product(plan, a, b, a.dtype), a.dtype == FLOAT32
     if cheapest(MATMUL, y, machine).name == "gemv":
         _add_gemv(plan, *((y, a, b) if rows == 1 else map(_swap_last, (y, b, a))))
         return y
     a, b = with_contiguous_rows(plan, a), (_right if is_float else with_contiguous_rows)(plan, b)
     vectors = panel_width(columns, machine)
     panel_bytes = 4 * k * vectors * machine.lanes
-    args = MatMulArgs(
-        y=matrix_of(y),
-        a=matrix_of(a),
-        b=matrix_of(b),
-        loops=_batch_loops(y, a, b),
-        rows=rows,
-        depth=k,
-        columns=columns,
+    args = MatMulArgs.of(
+        y,
+        a,
+        b,
         vectors=vectors,
         panels=maximum(L1_BYTES // panel_bytes, 1),
         band=maximum(_BAND_BYTES // (4 * k), 96),
         element_bytes=a.dtype.itemsize,
     )
-    tiles = plan.tiles(y.size * k / (24 if is_float else 6), prod(batch) * divide_up(rows, 16))
+    units = prod(y.shape[:-2]) * divide_up(rows, 16)
+    tiles = plan.tiles(y.size * k / (24 if is_float else 6), units)
     scratch = args.panels * panel_bytes
     plan.step("matmul" if is_float else "matmul_integers", args, tiles, scratch)
     return y
+
+
+def _is_all_bytes(node: Node) -> bool:
+    return all(map(is_bytes, (*node.operands, node.output)))
 
 
 @workload(layers.MatMul)
@@ -205,6 +221,7 @@ class MatMulWorkload(Workload[layers.MatMul]):
     candidates = (
         # An int32 matmul of a constant and a tensor that was cast from 8 bits is an int8 GEMM.
         Candidate("narrowed", can_narrow, 1, "integer_products.NarrowedWorkload"),
+        Candidate("matmul_int8", _is_all_bytes, 1, "matrix_int8.Int8MatMulWorkload"),
         Candidate("matmul", always, 2, "matrix.UnpackedMatMulWorkload"),
     )
 
@@ -217,9 +234,8 @@ class UnpackedMatMulWorkload(Workload[layers.MatMul]):
     def plan(self, plan: Planner) -> None:
         a, b = map(plan.real, self.node.operands)
         a, b = (plan.cast(side, accumulator_dtype(a.dtype)) for side in (a, b))
-        a = plan.reshape(a, (1, a.size)) if len(a.shape) == 1 else a
-        b = plan.reshape(b, (b.size, 1)) if len(b.shape) == 1 else b
-        plan.store(self.y, plan.reshape(add_matmul(plan, a, b), plan.shape(self.y)))
+        y = add_matmul(plan, *as_matrices(plan, a, b))
+        plan.store(self.y, plan.reshape(y, plan.shape(self.y)))
 
 
 class _Operands(NamedTuple):
