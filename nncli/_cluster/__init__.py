@@ -1,8 +1,8 @@
 """Run a pipeline's samples on the workers of a Dask cluster.
 
 Only decoding and running move there. The outcomes come back in order, and go through the same
-reports, gates and sinks as a local run's. The model and the inputs travel as bytes, so the workers
-need no shared disk.
+reports, gates and sinks as a local run's. To other machines the model and the inputs travel as
+bytes, so those need no shared disk.
 """
 
 from importlib.util import find_spec

@@ -5,6 +5,7 @@ users. So a local cluster also speaks TLS, with a key that only its own processe
 """
 
 import logging
+import signal
 from contextlib import ExitStack
 from functools import cached_property
 from importlib.util import find_spec
@@ -19,7 +20,10 @@ _LOCAL_SETTINGS = {
     # Dask starts its web servers even without a dashboard, so they are left with no pages.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # Nothing shows these measurements, which would take processor time from the workers.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "1h",
     "distributed.admin.system-monitor.gil.enabled": False,
     # Dask's threshold would make the allocator give back and fault in each picture's memory.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
@@ -35,6 +39,7 @@ class Cluster(ExitStack):
     def __init__(self, address: str | None, workers: int | None, threads: int) -> None:
         super().__init__()
         self._address, self._workers, self.threads = address, workers, threads
+        self.is_local = address is None
 
     @cached_property
     def client(self) -> Client:
@@ -66,7 +71,13 @@ class Cluster(ExitStack):
             dashboard_address=f"{_LOOPBACK}:0",
             scheduler_kwargs={"dashboard": False},
             memory_limit=0,  # Dask could only pause or kill a worker whose model is large.
+            preload=[__name__],
             silence_logs=logging.CRITICAL,
         )
         self.callback(cluster.close)
         return cluster
+
+
+def dask_setup(worker: object) -> None:
+    """Leave Ctrl-C to the command, which stops its workers. Dask calls this in each local one."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -26,7 +26,7 @@ R = TypeVar("R")
 # It takes a batch of items, and returns a result for each.
 BatchFunction: TypeAlias = Callable[[list[T]], list[R]]
 
-_BATCH_SECONDS = 0.25
+_BATCH_SECONDS = 0.4
 _BATCH_BYTES = 2**24
 _BATCHES_A_THREAD = 4
 _RECOUNT_SECONDS = 1.0

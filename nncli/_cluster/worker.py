@@ -56,7 +56,7 @@ class PipelineWorker:
 
     def _outcomes(self, pool: list[Sample], preparation: Preparation) -> Iterable[Outcome]:
         first = pool[0]
-        if first.kind != UNDECODED:
+        if first.kind != UNDECODED or first.error:
             return outcomes_of_pools([pool], preparation, self._engine)
         samples = preparation.reader.of_sources(lambda: first.sources, first.place.file)
         return outcomes_of(samples, preparation, self._engine)

@@ -106,7 +106,8 @@ class Classifier:
             return chain.from_iterable(outcomes_of(x, preparation, self._engine) for x in streams)
         from .._cluster import RemotePipeline
 
-        remote = RemotePipeline(cluster, preparation, self._engine.loader(cluster.threads))
+        load = self._engine.loader(cluster.threads, cluster.is_local)
+        remote = RemotePipeline(cluster, preparation, load)
         return remote.outcomes_of([sample] for samples in streams for sample in samples)
 
     def identity(self) -> tuple[object, ...]:

@@ -103,12 +103,6 @@ class InputData(NamedTuple):
     def is_media(self) -> bool:
         return isinstance(self.content, Encoded) and self.content.kind not in ("text", "raw")
 
-    def in_memory(self) -> InputData:
-        """Return the same data in a form that does not need the file."""
-        if not isinstance(file := self.content, Encoded):
-            return self
-        return InputData(self.path, file._replace(head=file.read(), is_whole=True))
-
 
 def is_prose(text: str) -> bool:
     """Return whether a text is mostly words, and not numbers with a few headings."""

@@ -95,8 +95,7 @@ class SampleReader:
             if any(self._has_many_parts(Sample(UNDECODED, found, port)) for port in found):
                 yield from self._samples(found, file)
             else:
-                whole = {name: source.in_memory() for name, source in found.items()}
-                yield Sample(UNDECODED, whole, place=SampleOrigin(file))
+                yield Sample(UNDECODED, found, place=SampleOrigin(file))
 
         return numbered(samples(), file)
 

@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
-from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +21,7 @@ from .._results import results_of
 from ..parsers import Request, parse
 from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.execution.state import Stream
-from ..runtime.network import InputError, TensorInfo, Value
+from ..runtime.network import InputError, ModelError, TensorInfo, Value
 from ..runtime.network.limits import Limits
 from ..runtime.options import Options
 
@@ -75,14 +74,18 @@ class WatchingEngine:
             return self.encoder_decoder.encoder
         return load_network(self._source, self._options, self._cache)
 
-    def loader(self, threads: int) -> Callable[[], WatchingEngine]:
-        """Return a function that loads this engine again. Its pickle holds the model's files."""
+    def loader(self, threads: int, is_local: bool) -> Callable[[], WatchingEngine]:
+        """Return a function that loads this engine in another process.
+
+        Unless that is on this machine, the function's pickle holds the model's files.
+        """
         source, options = self._source, replace(self._options, threads=threads)
         if self.encoder_decoder:
             return partial(_restored, self.encoder_decoder.saved(), options)
-        path, files = Path(source.path.name), source.files.contents()
-        copy = Request(path, source.signature, source.operators.used, files)
-        return partial(WatchingEngine, copy, options, None, self.watching)
+        files, cache = (None, self._cache) if is_local else (source.files.contents(), "")
+        request = partial(Request, source.path, source.signature, source.operators.used, files)
+        identity = self.identity() if is_local else None
+        return partial(_load_again, request, options, cache, self.watching, identity)
 
     def identity(self) -> tuple[object, ...]:
         """Return what decides this engine's results, which is the same in any process."""
@@ -155,3 +158,16 @@ def _restored(saved: Mapping[str, Any], options: Options) -> WatchingEngine:
 def _engine_of(model: EncoderDecoder, options: Options) -> WatchingEngine:
     assert model.requests.encoder
     return WatchingEngine(model.requests.encoder, options, None, Watching(), model)
+
+
+def _load_again(
+    request: Callable[[], Request],
+    options: Options,
+    cache: str | None,
+    watching: Watching,
+    identity: object,
+) -> WatchingEngine:
+    engine = WatchingEngine(source := request(), options, cache, watching)
+    if identity and engine.identity() != identity:
+        raise ModelError(f"'{source.path}' has changed since this command loaded it")
+    return engine

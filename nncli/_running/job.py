@@ -154,7 +154,7 @@ class RunJob:
         if cluster:
             from .._cluster import RemotePipeline
 
-            load = engine.loader(cluster.threads)
+            load = engine.loader(cluster.threads, cluster.is_local)
             remote = RemotePipeline(cluster, preparation, load, bool(self._drawings))
             return remote.outcomes_of(self._pools or pools_of(samples, self._card))
         if self._pools:
