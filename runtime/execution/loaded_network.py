@@ -166,7 +166,7 @@ class LoadedNetwork:
     ) -> dict[str, Value]:
         inputs = ordered_inputs(self.model, feeds)
         relaxation, fed = self._relaxation(inputs), overrides(self.model, feeds)
-        if self.options.strict:
+        if self.options.strict and (relaxation or fed):
             for contradiction in contradictions(self.model, feeds):
                 raise InputError(contradiction)
         inputs += fed.values()

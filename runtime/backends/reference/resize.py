@@ -5,6 +5,7 @@ the same coordinates.
 """
 
 from fractions import Fraction
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,23 +89,35 @@ def axis_taps(
     check_array((count,), float, "the positions that a resize reads")
     # Rounding removes the noise of the division, which would otherwise decide ties.
     sources = _sources(layer, size, count, scale, region).round(9)[:, None]
-    outside = ((sources < 0) | (sources > size - 1))[:, 0] & (layer.coordinates is Coordinates.CROP)
     if layer.interpolation is Interpolation.NEAREST:
         shift = {Nearest.ROUND_UP: 0.5, Nearest.ROUND_DOWN: -0.5}.get(layer.nearest, 0)
         rounding = np.floor if layer.nearest in (Nearest.FLOOR, Nearest.ROUND_UP) else np.ceil
         indices, weights = rounding(sources + shift), np.ones_like(sources)
     else:
-        cubic = layer.interpolation is Interpolation.CUBIC
         squeeze = min(scale, 1) if layer.antialias else 1
-        reach = int(np.ceil((2 if cubic else 1) / squeeze))
-        check_array((count, 2 * reach), float, "the positions that a resize reads")
-        indices = np.floor(sources) + np.arange(1 - reach, reach + 1)
-        distance = np.abs(indices - sources) * squeeze
-        weights = cubic_weight(distance, layer.cubic_a) if cubic else np.maximum(1 - distance, 0)
-        if layer.exclude_outside:
-            weights *= (indices >= 0) & (indices < size)
-        weights /= weights.sum(1, keepdims=True)
-    return Taps(indices.clip(0, size - 1).astype(np.intp), weights, outside)
+        indices, weights = _filter_taps(layer, sources, size, squeeze)
+    crops = layer.coordinates is Coordinates.CROP
+    outside = ((sources < 0) | (sources > size - 1))[:, 0] if crops else np.zeros(count, bool)
+    return Taps(np.minimum(np.maximum(indices, 0), size - 1).astype(np.intp), weights, outside)
+
+
+def _filter_taps(
+    layer: layers.Resize, sources: Array, size: int, squeeze: float
+) -> tuple[Array, Array]:
+    """Return the indices and weights of a linear or cubic filter, which `squeeze` widens."""
+    cubic = layer.interpolation is Interpolation.CUBIC
+    reach = ceil((2 if cubic else 1) / squeeze)
+    check_array((len(sources), 2 * reach), float, "the positions that a resize reads")
+    indices = np.floor(sources) + np.arange(1.0 - reach, reach + 1)
+    distance = np.abs(indices - sources)
+    # Each new input size makes these tables, so the usual filter skips what it does not need.
+    if reach == 1 and not layer.exclude_outside:
+        return indices, 1 - distance
+    distance *= squeeze
+    weights = cubic_weight(distance, layer.cubic_a) if cubic else np.maximum(1 - distance, 0)
+    if layer.exclude_outside:
+        weights *= (indices >= 0) & (indices < size)
+    return indices, weights / weights.sum(1, keepdims=True)
 
 
 @workload(layers.Resize)
