@@ -31,7 +31,7 @@ class CacheBlock:
 
 
 class BlockPool:
-    """A pool has an array for each cache, whose first axis counts the blocks.
+    """A pool has an array for each cache, whose second axis counts the blocks.
 
     The arrays double when they are full. Their new pages take no memory until they are written.
     """
@@ -40,35 +40,36 @@ class BlockPool:
         self.infos, self._limits = infos, limits
         self.arrays: dict[str, Array] = {}
         self._size, self._free = 0, list[int]()
-        sizes = (prod(_block_shape(info)) * info.dtype.itemsize for info in infos.values())
+        sizes = (prod(_shape(info, 1)) * info.dtype.itemsize for info in infos.values())
         self.token_bytes = sum(sizes) // BLOCK_TOKENS
 
     def take(self, count: int) -> list[CacheBlock]:
         if (missing := count - len(self._free)) > 0:
             self._grow(max(self._size + missing, 2 * self._size, _FEWEST_BLOCKS))
+        # Taking the lowest first keeps a sequence's blocks in order, and the highest untouched.
+        self._free.sort(reverse=True)
         return [CacheBlock(self._free) for _ in range(count)]
 
     def copy(self, block: CacheBlock) -> CacheBlock:
         (copied,) = self.take(1)
         for array in self.arrays.values():
-            array[copied.index] = array[block.index]
+            array[:, copied.index] = array[:, block.index]
         return copied
 
     def _grow(self, size: int) -> None:
         grown: dict[str, Array] = {}
         for name, info in self.infos.items():
-            count = prod(shape := (size, *_block_shape(info)))
+            count = prod(shape := _shape(info, size))
             with enforcing(self._limits):
                 check_limit("tensor_bytes", count * info.dtype.itemsize, f"the cache '{name}'")
             grown[name] = aligned_zeros(count, info.dtype).reshape(shape)
         for name in grown:  # Each old array is freed before the next is copied.
             if self._size:
-                grown[name][: self._size] = self.arrays[name][: self._size]
+                grown[name][:, : self._size] = self.arrays[name][:, : self._size]
             self.arrays[name] = grown[name]
-        # Blocks are taken from the end, where those that have been written before stay.
-        self._free[:0] = reversed(range(self._size, size))
+        self._free += range(self._size, size)
         self._size = size
 
 
-def _block_shape(info: TensorInfo) -> list[int]:
-    return [size for size in (info.shape or ())[1:] if isinstance(size, int)]
+def _shape(info: TensorInfo, blocks: int) -> list[int]:
+    return [size if isinstance(size, int) else blocks for size in info.shape or ()]

@@ -84,7 +84,7 @@ class CutOutProjection:
             paging = CROSS.add_to(net, 1)
             for name, info in self.pools.items():
                 pool = net.input(name, info)
-                new = net.reshape(results[name], 1, pool.static_size(1), -1, pool.static_size(3))
+                new = net.reshape(results[name], 1, pool.static_size(0), -1, pool.static_size(3))
                 net.add(PagedAppend(), pool, new, *paging)
             results = {}
         graph = net.finish(list(results.values()))

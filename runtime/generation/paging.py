@@ -320,7 +320,7 @@ class _Pager:
         if not (is_float and isinstance(heads, int) and isinstance(size, int)):
             raise UnsuitableError
         dtype = _FLOAT16 if past.dtype == FLOAT32 and self._may_narrow else past.dtype
-        pool = net.input(cache.past, TensorInfo(dtype, (Symbol(), heads, BLOCK_TOKENS, size)))
+        pool = net.input(cache.past, TensorInfo(dtype, (heads, Symbol(), BLOCK_TOKENS, size)))
         if cache.new:
             new = net.reshape(self._copy_of(cache.new), 0, heads, 0, size)
             pool = net.add(PagedAppend(), pool, new, *self._paging[SELF])

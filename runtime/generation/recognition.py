@@ -54,6 +54,7 @@ class _Skeleton(NamedTuple):
     first: Node
     softmax: Node
     last: Node
+    beta: float
     has_soft_cap: bool
 
 
@@ -106,10 +107,8 @@ def find_readers(
             return None
         if (key := cache_behind(first.operands[1])) is None:
             return None
-        tanh = layers.Unary(layers.Function.TANH)
-        skeletons.append(
-            _Skeleton(first, softmax, last, any(x and x.layer == tanh for x in between))
-        )
+        has_tanh = any(x and x.layer == layers.Unary(layers.Function.TANH) for x in between)
+        skeletons.append(_Skeleton(first, softmax, last, softmax.layer.beta, has_tanh))
         layer = PagedAttention(1, is_causal=key.new is not None)
         return CacheReader(last, first.operands[0], key, value, layer)
 
@@ -186,7 +185,9 @@ def _measure_scores(
         shapes = [example.shape(tensor, position) for tensor in given]
         rows = (scores(shape[-1]).astype(t.dtype) for t, shape in zip(given, shapes, strict=True))
         results = function(position, *map(np.broadcast_to, rows, shapes))
-        return [result.reshape(-1, result.shape[-1]) for result in results]
+        results = [result.reshape(-1, result.shape[-1]) for result in results]
+        results[::2] = (x * one.beta for x, one in zip(results[::2], skeletons, strict=True))
+        return results
 
     # The first token sees only itself, so these show the scale and the cap apart from any mask.
     zero, one, vast = (run(0, lambda n, x=x: np.full(n, x))[::2] for x in (0, 1, 6e4))  # type: ignore[misc]

@@ -41,16 +41,16 @@ def append(
     return result
 
 
-def _locate(positions: range, offset: int, table: Array, pool: Array) -> tuple[Array, slice, Array]:
-    """Return the index in a pool of an item's positions, which gives [positions, heads, size]."""
+def _locate(positions: range, offset: int, table: Array, pool: Array) -> tuple[slice, Array, Array]:
+    """Return the index in a pool of an item's positions, which gives [heads, positions, size]."""
     entries, rows = np.divmod(np.arange(positions.start, positions.stop), BLOCK_TOKENS)
     blocks = table[offset:][: -(-positions.stop // BLOCK_TOKENS)]
     fits = offset >= 0 and 0 <= positions.start <= positions.stop <= len(blocks) * BLOCK_TOKENS
     require(
-        fits and np.all((blocks >= 0) & (blocks < len(pool))),
+        fits and np.all((blocks >= 0) & (blocks < pool.shape[1])),
         f"the length {positions.stop} does not fit the cache",
     )
-    return blocks[entries], slice(None), rows
+    return slice(None), blocks[entries], rows
 
 
 @workload(PagedAppend, stored=True)
@@ -59,7 +59,7 @@ def paged_append(
 ) -> Array:
     for heads, length, offset in zip(new, lengths.tolist(), offsets.tolist(), strict=True):
         positions = range(length - new.shape[2], length)
-        pool[_locate(positions, offset, table, pool)] = heads.swapaxes(0, 1)
+        pool[_locate(positions, offset, table, pool)] = heads
     return pool
 
 
@@ -95,7 +95,7 @@ def paged_attention(
     result = np.zeros((*query.shape[:3], value.shape[3]), query.dtype)
     for item, (length, offset) in enumerate(zip(lengths.tolist(), offsets.tolist(), strict=True)):
         seen = _locate(range(length), offset, table, key)
-        keys, values = key[seen].swapaxes(0, 1), value[seen].swapaxes(0, 1)
+        keys, values = key[seen], value[seen]
         result[item] = _attend(layer, query[item], keys, values, sinks, bias, layer.is_causal)
     return result
 

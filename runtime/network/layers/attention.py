@@ -3,9 +3,10 @@
 Queries, keys and values are [batch, heads, time, size]. Each sequence's length is an input and not
 a shape, so a cache with spare room keeps one shape from token to token.
 
-Generation keeps the caches paged, as vLLM does. A pool is [blocks, heads, BLOCK_TOKENS, size], and
-holds many sequences. A block table lists the blocks of one sequence after another, and each item of
-the batch has an offset into it. So nothing is padded, and sequences can share a prefix's blocks.
+Generation keeps the caches paged, as vLLM does. A pool is [heads, blocks, BLOCK_TOKENS, size], so
+that a head's consecutive blocks are one stream in memory. A block table lists the blocks of one
+sequence after another, and each item of the batch has an offset into it. So nothing is padded, and
+sequences can share a prefix's blocks.
 """
 
 from collections.abc import Sequence
@@ -88,8 +89,9 @@ class PagedAppend(Layer):
         self, pool: Tensor, new: Tensor, lengths: Tensor, offsets: Tensor, table: Tensor
     ) -> Shape:
         require(new.rank == 4, "it needs heads of rank 4")
-        _check_paging(new.shape[0], lengths, offsets, table)
-        fits = pool.shape[1:] == (new.shape[1], BLOCK_TOKENS, new.shape[3])
+        batch, heads, _, size = new.shape
+        _check_paging(batch, lengths, offsets, table)
+        fits = pool.rank == 4 and (pool.shape[0], *pool.shape[2:]) == (heads, BLOCK_TOKENS, size)
         require(fits, "the cache does not fit the new keys or values")
         return pool.shape
 
@@ -115,13 +117,15 @@ class CacheAttention(Layer):
         return "Attention"
 
 
-def _attended(query: Tensor, key: Tensor, value: Tensor, sinks: Tensor | None) -> Shape:
+def _attended(
+    query: Tensor, key: Tensor, value: Tensor, sinks: Tensor | None, head_axis: int
+) -> Shape:
     """Check the heads against each other, and return the result's shape."""
     require(
         all(x.rank == 4 and kind_of(x.dtype) == "f" for x in (query, key, value)),
         "it needs float heads of rank 4",
     )
-    (_, count, _, size), groups = query.shape, key.shape[1]
+    (_, count, _, size), groups = query.shape, key.shape[head_axis]
     pairs = [(size, key.shape[3]), *zip(key.shape[:3], value.shape, strict=False)]
     require(not any(differ(a, b) for a, b in pairs), _MISFIT)
     if isinstance(count, int) and isinstance(groups, int):
@@ -142,7 +146,7 @@ class CausalAttention(CacheAttention):
     def shape(
         self, query: Tensor, key: Tensor, value: Tensor, lengths: Tensor, sinks: Tensor | None
     ) -> Shape:
-        shape = _attended(query, key, value, sinks)
+        shape = _attended(query, key, value, sinks, 1)
         _check_positions(lengths, shape[0])
         require(not differ(shape[0], key.shape[0]), _MISFIT)
         return shape
@@ -176,7 +180,7 @@ class PagedAttention(CacheAttention):
         table: Tensor,
         bias: Tensor | None,
     ) -> Shape:
-        shape = _attended(query, key, value, sinks)
+        shape = _attended(query, key, value, sinks, 0)
         _check_paging(shape[0], lengths, offsets, table)
         require(key.shape[2] == BLOCK_TOKENS, _MISFIT)
         fits = not bias or (bias.rank == 2 and bias.shape[0] == shape[1] and bias.shape[1])

@@ -44,14 +44,17 @@ int64_t block_size(int64_t first, int64_t end) {
   return lesser(kKeyBlock - first % kKeyBlock, end - first);
 }
 
+struct Run {
+  int64_t item, tokens, length;  // These are its first item, its size, and its last item's length.
+  const int64_t* blocks;         // It is null for a dense cache.
+  int64_t index;                 // This is the head of keys and values.
+};
+
 // A group is the query heads of a run that share one head of keys and values. Its rows are the
 // queries, with the head varying fastest and then the token.
-struct Group {
+struct Group : Run {
   const CausalArgs& args;
   const Context& context;
-  int64_t item, tokens, length;  // These are the run's first item, its size, and its last length.
-  const int64_t* blocks;         // It is null for a dense cache.
-  int64_t index;
 
   int64_t rows() const { return tokens * args.group_size; }
   int64_t head(int64_t row) const { return index * args.group_size + row % args.group_size; }
@@ -78,8 +81,8 @@ struct Group {
   }
 
   const char* address(const Heads& x, int64_t key) const {
-    return blocks ? start_of(x, context, blocks[key / kKeyBlock], index, key % kKeyBlock)
-                  : start_of(x, context, item, index, key);
+    return start_of(x, context, blocks ? blocks[key / kKeyBlock] : item, index,
+                    blocks ? key % kKeyBlock : key);
   }
 
   // Returns a block of keys or values as float32, widened into scratch if they have 16 bits.
@@ -88,14 +91,6 @@ struct Group {
     if (x.type == Type::FLOAT32) return reinterpret_cast<const float*>(from);
     cast(x.type, Type::FLOAT32, {widened, from, nullptr, nullptr, count * x.size});
     return widened;
-  }
-
-  // Returns what to prefetch: the next block of x or, after the last, the first of `then`.
-  Lookahead ahead(const Heads& x, int64_t next, Range all, const Heads* then) const {
-    if (next >= all.end && !then) return {};
-    const Heads& source = next < all.end ? x : *then;
-    return {address(source, next < all.end ? next : all.begin),
-            source.size * bytes_of(source.type)};
   }
 };
 
@@ -117,7 +112,7 @@ void for_runs(const CausalArgs& args, const Context& context, Body body) {
     const int64_t* blocks =
         args.is_paged ? blocks_of(args.paging, context, first, length) : nullptr;
     if (args.is_paged && !blocks) return context.fail(length);
-    body(Group{args, context, first, (end - first) * args.steps, length, blocks, 0});
+    body(Group{{first, (end - first) * args.steps, length, blocks, 0}, args, context});
   }
 }
 
@@ -234,7 +229,8 @@ void attend_prefill(const Group& group, Range rows) {
 }
 
 // Attends for a few queries that see the same keys. They share each block while it is in the cache.
-void attend_decode(const Group& group, Range rows) {
+// The keys at `then` are read next, if it is not null.
+void attend_decode(const Group& group, Range rows, const char* then) {
   const CausalArgs& args = group.args;
   const int64_t key_size = args.q.size, value_size = args.v.size;
   const Range visible = group.visible(rows.begin);
@@ -247,19 +243,28 @@ void attend_decode(const Group& group, Range rows) {
   for (int64_t i = 0; i < rows.size(); ++i)
     queries[i] = group.at(args.q, rows.begin + i), results[i] = group.at(args.y, rows.begin + i);
   // Calls body(query, its scores, block, keys in the block, what to prefetch) for each pair of a
-  // block and a query.
-  const auto for_blocks = [&](const Heads& x, const Heads* then, auto body) NNCLI_INLINE_LAMBDA {
+  // block and a query. Each block prefetches the next, and the last one what is at `after`.
+  const auto for_blocks = [&](const Heads& x, const char* after, auto body) NNCLI_INLINE_LAMBDA {
+    const int64_t row_bytes = x.size * bytes_of(x.type);
     for (int64_t first = visible.begin, count; first < visible.end; first += count) {
       count = block_size(first, visible.end);
-      const float* block = group.block(x, first, count, widened);
-      Lookahead ahead = group.ahead(x, first + count, visible, then);
-      ahead.step = round_up(divide_up(ahead.step, rows.size()), 16);
-      for (int64_t i = 0; i < rows.size(); ++i, ahead.next += count * ahead.step)
-        body(i, scores + i * line + first - visible.begin, block, count, ahead);
+      const bool is_last = first + count == visible.end;
+      const int64_t coming =
+          is_last ? lesser(length, kKeyBlock) : block_size(first + count, visible.end);
+      Lookahead ahead{is_last ? after : group.address(x, first + count)};
+      if (ahead.next) ahead.step = round_up(divide_up(coming * row_bytes, count * rows.size()), 16);
+      const auto for_queries = [&](auto* block) NNCLI_INLINE_LAMBDA {
+        for (int64_t i = 0; i < rows.size(); ++i, ahead.next += count * ahead.step)
+          body(i, scores + i * line + first - visible.begin, block, count, ahead);
+      };
+      if (x.type == Type::FLOAT16 && x.size % kLanes == 0)
+        for_queries(reinterpret_cast<const Float16*>(group.address(x, first)));
+      else
+        for_queries(group.block(x, first, count, widened));
     }
   };
-  for_blocks(args.k, &args.v,
-             [&](int64_t i, float* row, const float* keys, int64_t count, Lookahead ahead) {
+  for_blocks(args.k, length ? group.address(args.v, visible.begin) : nullptr,
+             [&](int64_t i, float* row, auto* keys, int64_t count, Lookahead ahead) {
                dot_rows(row, queries[i], keys, count, key_size, key_size, ahead);
              });
   for (int64_t i = 0; i < rows.size(); ++i) {
@@ -273,8 +278,8 @@ void attend_decode(const Group& group, Range rows) {
     totals[i] = exponentiate(row, row, length + 1, 1);
     std::memset(results[i], 0, value_size * sizeof(float));
   }
-  for_blocks(args.v, nullptr,
-             [&](int64_t i, float* row, const float* values, int64_t count, Lookahead ahead) {
+  for_blocks(args.v, then,
+             [&](int64_t i, float* row, auto* values, int64_t count, Lookahead ahead) {
                add_rows(results[i], row, values, count, value_size, value_size, ahead);
              });
   for (int64_t i = 0; i < rows.size(); ++i)
@@ -298,6 +303,9 @@ NNCLI_KERNEL(causal_attention, CausalArgs) {
   if (!decode_rows) return;
   // This tile's share is counted from the start of the present run.
   Range part = share(decode_rows, tile);
+  // Each band waits until the next is known, so that it can prefetch that one's first keys.
+  Group earlier{{}, args, context};
+  Range waiting{};
   for_runs(args, context, [&](Group group) {
     if (is_prefill(group)) return;
     const int64_t rows = group.rows(), alike = args.is_causal ? args.group_size : rows;
@@ -305,10 +313,15 @@ NNCLI_KERNEL(causal_attention, CausalArgs) {
     for_bands(within, alike, kDecodeQueries, [&](int64_t line, Range band) {
       const int64_t first = line * alike % rows;
       group.index = line * alike / rows;
-      attend_decode(group, {first + band.begin, first + band.end});
+      const Range visible = group.visible(first);
+      if (waiting.size())
+        attend_decode(earlier, waiting,
+                      visible.size() > 0 ? group.address(args.k, visible.begin) : nullptr);
+      static_cast<Run&>(earlier) = group, waiting = {first + band.begin, first + band.end};
     });
     part = {part.begin - args.groups * rows, part.end - args.groups * rows};
   });
+  if (waiting.size()) attend_decode(earlier, waiting, nullptr);
 }
 
 NNCLI_KERNEL(append, AppendArgs) {

@@ -4,6 +4,7 @@
 //
 // A panel's row of words has two k-steps. With bfloat16 each word has both, the first in its low
 // half, since a shift or a mask widens those. With float16 one k-step follows the other.
+#include "float16.h"
 #include "microkernel.h"
 
 namespace NNCLI_ISA {
@@ -14,24 +15,6 @@ constexpr int64_t kAhead = 2048;
 constexpr int kMostGroups = 3;
 
 typedef uint32_t Words __attribute__((vector_size(kBytes)));
-
-// Loads kLanes finite float16 values.
-NNCLI_INLINE Floats load_float16(const char* from) {
-#if defined(__x86_64__) && NNCLI_VECTOR_BYTES == 64
-  return _mm512_cvtph_ps(load_as<__m256i>(from));
-#elif defined(__x86_64__) && NNCLI_VECTOR_BYTES == 32
-  return _mm256_cvtph_ps(load_as<__m128i>(from));
-#elif defined(NNCLI_MULTIPLIES_BY_LANE)
-  return vcvt_f32_f16(load_as<float16x4_t>(from));
-#else
-  typedef uint16_t Halves __attribute__((vector_size(kBytes / 2)));
-  const Words bits = __builtin_convertvector(load_as<Halves>(from), Words),
-              magnitude = bits & 0x7FFF;
-  const Floats normal = (Floats)((magnitude << 13) + (112 << 23));
-  const Floats subnormal = to_floats((Ints)magnitude) * 0x1p-24f;
-  return (Floats)((Words)((Ints)magnitude < 0x400 ? subnormal : normal) | (bits & 0x8000) << 16);
-#endif
-}
 
 // Returns vector `v` of the first or the second k-step in a row of V vectors of words.
 template <bool IsFloat16, int V>

@@ -117,8 +117,13 @@ def _positions(plan: Planner, tensor: Tensor) -> View:
     return plan.dense(plan.cast(plan.view(tensor), INT64))
 
 
-def _paging(plan: Planner, pool: View, offsets: Tensor, table: Tensor) -> Paging:
+def _by_block(pool: View) -> View:
+    """Return a pool with its blocks first, where a dense cache has its items."""
     require(pool.is_dense, "a paged cache must be dense")
+    return pool.transposed((1, 0, 2, 3))
+
+
+def _paging(plan: Planner, pool: View, offsets: Tensor, table: Tensor) -> Paging:
     return Paging(
         offsets=_positions(plan, offsets),
         table=_positions(plan, table),
@@ -165,8 +170,8 @@ class PagedAppendWorkload(Workload[attention.PagedAppend]):
 
     def plan(self, plan: Planner) -> None:
         _, new, lengths, offsets, table = self.node.operands
-        pool = plan.views[self.y] = plan.view(self.x)
-        appended = plan.real(new)
+        plan.views[self.y] = plan.view(self.x)
+        pool, appended = _by_block(plan.view(self.x)), plan.real(new)
         batch, heads, steps, _ = appended.shape
         args = PagedAppendArgs(
             pool=_heads(plan, pool),
@@ -191,6 +196,8 @@ class CacheAttentionWorkload(Workload[attention.CacheAttention]):
         layer, (query, key, value, lengths, *_) = self.layer, self.node.operands
         q = plan.real(query)
         k, v = (plan.view(x) if is_16_bit_float(x.dtype) else plan.real(x) for x in (key, value))
+        if isinstance(layer, attention.PagedAttention):
+            k, v = _by_block(k), _by_block(v)
         batch, heads, steps, key_size = q.shape
         _, groups, capacity, value_size = v.shape
         y, sinks = laid_out_like(plan, q, plan.shape(self.y)), self.node.inputs[4]
