@@ -53,6 +53,13 @@ class Generator:
     def __init__(self, folder: ModelFolder, options: Options, cache: CacheFolder = None) -> None:
         self._model = LanguageModel(folder, options, cache)
 
+    @classmethod
+    def _sharing(cls, model: LanguageModel) -> "Generator":
+        """Return a generator for a model that a pipeline has loaded already."""
+        generator = cls.__new__(cls)
+        generator._model = model
+        return generator
+
     @property
     def context_length(self) -> int | None:
         """Return the most tokens that a prompt may have, if there is a known limit."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..runtime.network import InputError
 from .contents import Content, Encoded, InputData, Say, TableColumn
-from .files import identify, read_file
+from .files import read_file
 from .names import member_names
 
 
@@ -48,16 +48,13 @@ class NamedPorts(NamedTuple):
         return None, Path(text)
 
     def assign(
-        self, files: Sequence[tuple[str | None, Path | Encoded]], say: Say
+        self, files: Sequence[tuple[str | None, Path | InputData]], say: Say
     ) -> dict[str, InputData]:
         """Read the files, by port. Those without a name go to the ports that are left, in order."""
         sources: dict[str, InputData] = {}
         unnamed: list[InputData] = []
         for name, file in files:
-            if isinstance(file, Encoded):
-                path, data = file.path, identify(file)
-            else:
-                path, data = file, read_file(file, self.role)
+            path, data = (file, read_file(file, self.role)) if isinstance(file, Path) else file
             for target, content in self._by_port(name, path, data, say):
                 if target in sources:
                     raise InputError(f"the {self.role} '{target}' is given twice")

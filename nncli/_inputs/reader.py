@@ -59,7 +59,7 @@ class SampleReader:
         return found, chain.from_iterable(each)
 
     def sources(
-        self, files: Sequence[tuple[str | None, Path | Encoded]], request: InputRequest
+        self, files: Sequence[tuple[str | None, Path | InputData]], request: InputRequest
     ) -> dict[str, InputData]:
         """Open one run's files, and add the request's texts."""
         sources = self.ports.assign(files, self._say)

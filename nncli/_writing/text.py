@@ -33,7 +33,10 @@ def print_report(document: Document, form: str, show: Callable[[Document], None]
 
 
 def json_line(document: Any) -> str:
-    return json.dumps(_jsonable(document), allow_nan=False) + "\n"
+    try:
+        return json.dumps(document, allow_nan=False, default=_jsonable_leaf) + "\n"
+    except ValueError:  # Only a document with a NaN or an infinity needs the slow way.
+        return json.dumps(_jsonable(document), allow_nan=False) + "\n"
 
 
 def csv_text(rows: Sequence[Document]) -> str:
@@ -55,6 +58,10 @@ def csv_line(cells: Iterable[Any]) -> str:
 def csv_cell(value: Any) -> Any:
     """Make a cell safe. Text that a spreadsheet would take for a formula gets a quote."""
     return re.sub(_FORMULA, r"\1'", plain(value)) if isinstance(value, str) else value
+
+
+def _jsonable_leaf(value: object) -> object:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
 def _jsonable(value: Any) -> Any:

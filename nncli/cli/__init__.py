@@ -26,6 +26,7 @@ _COMMANDS = {
     "inspect": "Show what a model takes, gives and holds.",
     "run": "Run a model on your data, and show its answer.",
     "generate": "Generate text with a language model.",
+    "serve": "Answer HTTP requests with some models, by OpenAI's API.",
     "profile": "Show where a model's time and memory go, and why.",
     "compare": "Find the first layer where two models differ.",
     "evaluate": "Measure classifiers' accuracy on labelled data.",

@@ -9,6 +9,7 @@ _HEADINGS = {
     "Sound": "--rate --windows --hop --carry",
     "Text": "--text --pair --tokenizer --truncate --mask-marks --pooling --prompt",
     "Results": "--format --task --labels --top --min-score --output --dequantize",
+    "Limits on requests": "--max-requests --max-body --max-prompt --max-samples --max-seconds",
     "Long jobs": "--workers --scheduler --resume",
     "Checks": "--expect --atol --rtol --max-ms --check-finite --baseline --max-slowdown",
     "Inside the model": "--dump --stop-at",

@@ -58,8 +58,18 @@ def _dim(text: str) -> tuple[str, int]:
 
 def _limit(text: str) -> tuple[str, int]:
     name, number = text.split("=")
+    return name.replace("-", "_"), _scaled(number)
+
+
+def _scaled(number: str) -> int:
     power = "KMGT".find(number[-1:].upper()) + 1
-    return name.replace("-", "_"), int(number[:-1] if power else number) * 1024**power
+    return int(int(number[:-1] if power else number) * 1024**power)
+
+
+def _positive(text: str) -> int:
+    if not 0 < _scaled(text) < 2**62:
+        raise ValueError(text)
+    return _scaled(text)
 
 
 def enforce_limits(
@@ -101,6 +111,7 @@ BACKENDS = _Parsed(
     _backends, f"a list of {', '.join(backends.NAMES)} or others in `nncli backends`"
 )
 LIMIT = _Parsed(_limit, "a name and a number as in tensor_bytes=8G")
+POSITIVE = _Parsed(_positive, "a number from 1 up, as in 500 or 64M")
 NUMBERS = _Parsed(_numbers, "one number, or one for each channel as in 123.7,116.3,103.5")
 SHAPE = _Parsed(_shape, "sizes as in image=1,3,224,224")
 DIM = _Parsed(_dim, "a name and a size as in batch=4")

@@ -23,7 +23,9 @@ PATHS = sorted([*ROOT.glob("*.md"), *ROOT.glob("models/*.md"), *ROOT.glob("docs/
 PAGES = {path.relative_to(ROOT).as_posix(): path.read_text("utf-8") for path in PATHS}
 MANUAL = [page for page in PAGES if page == "README.md" or page.startswith("docs/")]
 # The other pages also name the options of other programs.
-OPTION_PAGES = [f"docs/reference/{name}.md" for name in ("cli", "inputs", "run", "commands")]
+OPTION_PAGES = [
+    f"docs/reference/{name}.md" for name in ("cli", "inputs", "run", "serve", "commands")
+]
 
 BLOCK = re.compile(r"(?:^<!-- test: ([^\n]*) -->\n)?^```(\w*)\n(.*?)^```", re.M | re.S)
 NUMBERS_VARY, DOWNLOADS, NOT_RUN = "numbers vary", "downloads a model", "not run, since "

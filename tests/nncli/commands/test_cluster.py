@@ -100,7 +100,9 @@ def test_photos_with_bad_files_and_frames_among_them(same_on_cluster):
     write_photos("data", 12)
     Path("data/5.png").write_bytes(SEVEN.read_bytes()[:60])
     Path("data/6.png").write_bytes(b"")
-    Image.open(SEVEN).resize((300, 300)).save("data/8.png", "BMP")  # Only its start is read at once.
+    Image.open(SEVEN).resize((300, 300)).save(
+        "data/8.png", "BMP"
+    )  # Only its start is read at once.
     frames = [Image.open(f"data/{at}.png") for at in range(3)]
     frames[0].save("data/7.tiff", save_all=True, append_images=frames[1:])
     rows = same_on_cluster("run", DIGITS_TFLITE, "-i", "data", code=2)["rows"]

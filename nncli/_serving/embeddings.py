@@ -1,0 +1,56 @@
+"""Answer /v1/embeddings with a pipeline's vectors."""
+
+from base64 import b64encode
+from contextlib import closing
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from .._inputs.contents import Text
+from .._inputs.samples import cause_of
+from .._tasks.embedding import Embedding
+from .._writing.text import Document
+from .call import Call
+from .models import Catalog
+from .parameters import Parameters
+from .replies import RequestError
+
+
+class EmbeddingRequest(Parameters):
+    without_effect = ("user",)
+
+    model: str
+    # Token ids are refused, since clients make them with OpenAI's tokenizer and not the model's.
+    input: str | Annotated[list[str], Field(min_length=1, fail_fast=True)]
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: int | None = None
+
+
+def embed(catalog: Catalog, call: Call) -> Document:
+    asked = EmbeddingRequest.of_body(call)
+    model, texts = (
+        catalog.find(asked.model),
+        [asked.input] if isinstance(asked.input, str) else asked.input,
+    )
+    pipeline = model.pipeline
+    if not pipeline.card.ids or pipeline.preparation.task("text").name != "embedding":
+        raise model.cannot("embed texts")
+    if "" in texts:
+        raise RequestError(400, "'input' has an empty text", "input")
+    reader, data, tokens = pipeline.preparation.reader, list[Document](), 0
+    with closing(pipeline.outcomes(call, lambda: reader.with_texts({}, map(Text, texts)))) as found:
+        for index, outcome in enumerate(found):
+            if error := outcome.sample.error:
+                raise RequestError(400, f"text {index + 1}: {cause_of(error)}", "input")
+            assert isinstance(outcome.answer, Embedding)
+            vector = outcome.answer.vector
+            if asked.dimensions not in (None, vector.size):
+                message = f"the model's embeddings have {vector.size} dimensions, and no other"
+                raise RequestError(400, message, "dimensions", "unsupported_value")
+            is_packed = asked.encoding_format == "base64"
+            values = b64encode(vector.astype("<f4").tobytes()).decode() if is_packed else vector
+            data.append({"object": "embedding", "index": index, "embedding": values})
+            tokens += outcome.tokens
+    call.metrics.tokens.labels(model.name, "prompt").inc(tokens)
+    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    return {"object": "list", "data": data, "model": model.name, "usage": usage}

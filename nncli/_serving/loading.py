@@ -1,0 +1,79 @@
+"""Load the models that the command line names, each as what it is: a generator or a pipeline."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+from .._card import ModelCard
+from .._generation.generator import Generator
+from .._generation.text import TextCodec
+from .._model_folder import ModelFolder
+from .._running.engines import Watching, engine_for
+from ..runtime.generation.ports import NoDecoderError
+from ..runtime.network import InputError, Model
+from ..runtime.network.limits import enforcing
+from ..runtime.options import Options
+from .models import Catalog, ServedGenerator, ServedModel
+from .pipelines import ServedPipeline
+
+
+@dataclass(frozen=True)
+class ModelLoader:
+    """A model loader has the options that hold for all of a server's models."""
+
+    options: Options
+    # This makes a card with the user's flags, given whether the model has a decoder.
+    describe: Callable[[Model, ModelFolder, bool], ModelCard]
+    signature: str | None = None
+    variant: str | None = None
+    cache: str | None = None
+
+    def catalog(self, arguments: Sequence[str]) -> Catalog:
+        """Load each [NAME=]MODEL."""
+        return Catalog([self._model(*named) for named in _by_name(arguments).items()])
+
+    def _model(self, name: str, location: str) -> ServedModel:
+        folder, generator = ModelFolder(location, variant=self.variant), None
+        load = cache(partial(self._pipeline, folder))
+        if folder.is_encoder_decoder:
+            if (parts := load().engine.encoder_decoder) and load().card.ids:
+                generator = Generator._sharing(parts.language_model)
+        elif folder.read("tokenizer.json") and self.signature is None:
+            with suppress(NoDecoderError):
+                generator = Generator(folder, self.options, self.cache)
+        # The server bounds a prompt's characters, so the codec need not.
+        language = ServedGenerator(generator, TextCodec(folder, None)) if generator else None
+        return ServedModel(name, load, language)
+
+    def _pipeline(self, folder: ModelFolder) -> ServedPipeline:
+        with enforcing(self.options.limits):  # A request's lower limits may be in force.
+            engine = engine_for(folder, self.signature, self.options, self.cache, Watching())
+            card = self.describe(engine.model, folder, bool(engine.encoder_decoder))
+            return ServedPipeline(card, engine)
+
+
+def _by_name(arguments: Sequence[str]) -> dict[str, str]:
+    """Return each [NAME=]MODEL by its name, which by default is its repository's or its file's."""
+    found: dict[str, str] = {}
+    for argument in arguments:
+        name, sign, location = argument.partition("=")
+        if not (name and sign) or os.path.exists(argument):
+            name, location = _usual_name(argument), argument
+        if name in found:
+            raise InputError(f"two models are named '{name}'; give one another name, as NAME=MODEL")
+        found[name] = location
+    return found
+
+
+def _usual_name(location: str) -> str:
+    if repository := re.match("hf://(?:spaces/|datasets/)?([^/]+/[^/@]+)", location):
+        return repository[1]
+    path = Path(os.path.abspath(location))
+    if path.is_file() and path.stem != "model":
+        return path.stem
+    # These names say nothing, unlike the folder above.
+    return next(x.name for x in (path, *path.parents) if not (x.is_file() or x.name == "onnx"))

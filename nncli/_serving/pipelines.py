@@ -1,0 +1,110 @@
+"""Run a request's samples through a pipeline, within the limits, while its client waits."""
+
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from itertools import chain, islice
+from typing import Any, TypeAlias
+
+from .._card import ModelCard
+from .._inputs import Sample
+from .._inputs.contents import Text
+from .._inputs.reader import Sources
+from .._inputs.recordings import Recording
+from .._inputs.sounds import Sound
+from .._pipeline import Computed, Engine, Outcome, Preparation, outcomes_of
+from ..runtime.execution.state import Stream
+from ..runtime.network import STRING, Error
+from .batching import TextBatcher
+from .call import Call
+from .replies import too_large
+
+Outcomes: TypeAlias = Generator[Outcome, None, None]
+
+_KEPT_VARIANTS = 16
+
+
+class ServedPipeline:
+    def __init__(self, card: ModelCard, engine: Engine) -> None:
+        self.card, self.engine, self.preparation = card, engine, Preparation(card)
+        self.preparation.say.is_first = False  # Otherwise it would keep what it has said.
+        # A fault in the model's files or in the options stops the server from starting.
+        for fact in self.preparation.facts():
+            if isinstance(fact, Error):
+                raise fact
+        self.preparation.side_files()
+        self.takes_text = card.has_tokenizer or any(x.dtype == STRING for x in card.inputs.values())
+        self._batcher = TextBatcher(lambda texts: outcomes_of(texts, self.preparation, engine))
+        self.with_flags = lru_cache(_KEPT_VARIANTS)(self._with_flags)
+
+    def _with_flags(self, **changes: Any) -> "ServedPipeline":
+        """Return the same loaded model with other flags, such as a request's language."""
+        card = self.card
+        changed = ModelCard(card.model, card.folder, replace(card.flags, **changes))
+        return ServedPipeline(changed, self.engine)
+
+    def outcomes(self, call: Call, sources: Sources, with_parts: bool = False) -> Outcomes:
+        """Yield the outcomes. The caller must close this, since it holds one of the processors."""
+        with call.computing():
+            samples = self._checked_samples(call, sources)
+            first = next(samples)
+            samples = chain([first], samples)
+            # Texts that come with another input cannot join other requests' batches.
+            if first.kind != "text" or len(first.sources) > 1 or self.card.flags.has_decoder:
+                engine = _Attended(self.engine, call)
+                for outcome in outcomes_of(samples, self.preparation, engine, with_parts=True):
+                    call.stop_if_left()
+                    if with_parts or not outcome.is_partial:
+                        yield outcome
+                return
+            texts = list(samples)
+        yield from self._batcher.outcomes_of(texts, call)
+
+    def _checked_samples(self, call: Call, sources: Sources) -> Iterator[Sample]:
+        """Return the samples, once it is known that all of them are within the limits.
+
+        A small file can hold hours of sound or video, which must not be in memory at once. So such
+        a file is decoded twice, which takes far less time than running it.
+        """
+        samples = self.preparation.reader.of_sources(sources)
+        first = next(samples)
+        is_kept = first.is_last and not isinstance(first.content, Recording)
+        most = call.limits.max_samples
+        for sample in chain([first], islice(samples, most - 1)):
+            _check(sample, call)
+        if not sample.is_last:
+            raise too_large("there are over {} texts, frames or windows", most, "--max-samples")
+        return iter([first]) if is_kept else self.preparation.reader.of_sources(sources)
+
+
+def _check(sample: Sample, call: Call) -> None:
+    call.stop_if_left()
+    if sample.error:
+        raise sample.error
+    content = sample.content
+    if isinstance(content, Text):
+        call.check_prompt(len(content.text) + len(content.pair or ""))
+    elif isinstance(content, Sound):
+        _check_seconds(content.window.end / content.rate, call)
+    elif isinstance(content, Recording):
+        for window in content.windows(content.rate * 10, content.rate * 10):
+            _check_seconds(window.end / content.rate, call)
+
+
+def _check_seconds(seconds: float, call: Call) -> None:
+    if seconds > (most := call.limits.max_seconds):
+        raise too_large("the sound lasts over {} seconds", most, "--max-seconds")
+    call.seconds_heard = seconds
+
+
+class _Attended:
+    """This engine starts no run once the client has left."""
+
+    def __init__(self, engine: Engine, call: Call) -> None:
+        self._engine, self._call = engine, call
+        self.model, self.takes_batches = engine.model, engine.takes_batches
+        self.encoder_decoder = engine.encoder_decoder
+
+    def run(self, feeds: Mapping[str, Any], stream: Stream) -> Computed:
+        self._call.stop_if_left()
+        return self._engine.run(feeds, stream)

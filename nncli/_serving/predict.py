@@ -1,0 +1,136 @@
+"""Answer /predict, which takes what `nncli run` does and gives its JSON.
+
+A request's files reach the readers as bytes, and its texts as texts. So nothing that it says is
+ever taken for a path or an address.
+"""
+
+from collections.abc import Iterable
+from contextlib import closing
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from .._inputs import InputRequest
+from .._inputs.contents import Encoded, InputData
+from .._inputs.files import identify
+from .._inputs.json_arrays import json_array
+from .._inputs.reader import SampleReader
+from .._outputs.report import Report, reports_of
+from .._outputs.timeline import timeline_for
+from .._reading import decode
+from .._writing.text import Document
+from .call import Call
+from .endpoint import uploaded
+from .models import Catalog
+from .parameters import Parameters, parsed_json
+from .pipelines import ServedPipeline
+from .replies import RequestError
+
+# This stands for a file's name, in a result and in messages.
+_BODY = "request"
+_TEXT_FIELDS = "model", "text", "pair"
+_Fields = list[tuple[str, Any]]
+
+
+class PredictQuery(Parameters):
+    model: str | None = None
+    values: bool = False
+
+
+def predict(catalog: Catalog, call: Call) -> Document:
+    query, fields = PredictQuery.of(dict(call.query), is_text=True), _fields_of(call)
+    names = {query.model, *(x for key, x in fields if key == "model" and isinstance(x, str))} - {
+        None
+    }
+    if len(names) > 1:
+        raise RequestError(400, "the request names several models", "model")
+    model = catalog.find(next(iter(names), None))
+    fields = [(key, x) for key, x in fields if key != "model" or not isinstance(x, str)]
+    pipeline = model.pipeline
+    if call.content_type == "text/plain" and pipeline.takes_text:
+        fields = [("text", decode(Path(_BODY), call.body))]
+    if not fields and pipeline.card.model.input_names:
+        raise RequestError(400, "the request has no input: send a file, a text or JSON arrays")
+    sources = partial(_sources, pipeline.preparation.reader, fields, pipeline.takes_text)
+    with closing(pipeline.outcomes(call, sources)) as outcomes:
+        reports = reports_of(outcomes, pipeline.card, lambda name: query.values, joins_texts=True)
+        return _document(model.name, pipeline, map(_checked, reports), query.values)
+
+
+def _fields_of(call: Call) -> _Fields:
+    if call.form is not None:
+        # A field for an input has numbers, as a text file would.
+        return [
+            (key, x if key in _TEXT_FIELDS or isinstance(x, Encoded) else uploaded(key, x.encode()))
+            for key, x in call.form
+        ]
+    # Without a header, curl calls any body a URL-encoded form.
+    is_unnamed = call.content_type in ("", "application/x-www-form-urlencoded")
+    if call.content_type == "application/json" or (is_unnamed and call.body.startswith(b"{")):
+        document = parsed_json(call.body)
+        return list(document.items()) if isinstance(document, dict) else [("inputs", document)]
+    return [("file", uploaded(_BODY, call.body))]
+
+
+def _sources(reader: SampleReader, fields: _Fields, takes_text: bool) -> dict[str, InputData]:
+    """Sort the fields into files, arrays and texts, and give each to its input."""
+    known = reader.ports.known
+    files: list[tuple[str | None, InputData]] = []
+    texts: dict[str, list[str]] = {"text": [], "pair": []}
+    for key, value in _flattened(fields):
+        strings = value if isinstance(value, list) and value else [value]
+        are_texts = all(isinstance(x, str) for x in strings)
+        if are_texts and (key in texts or (key == "inputs" and takes_text)):
+            texts["pair" if key == "pair" else "text"] += strings
+        elif key not in known and key not in ("file", "inputs"):
+            names = ", ".join(f"'{name}'" for name in reader.ports.names)
+            raise RequestError(
+                400,
+                f"'{key}' is not one of the model's inputs ({names}), and is not 'text' or 'pair' "
+                "with strings, or 'file' or 'inputs'",
+                key,
+            )
+        elif isinstance(value, Encoded):
+            files.append((known.get(key), InputData(value.path, identify(value))))
+        else:
+            files.append((known.get(key), InputData(Path(_BODY), json_array(f"'{key}'", value))))
+    if texts["pair"] and not texts["text"]:
+        raise RequestError(400, "'pair' needs a 'text'", "pair")
+    if len(set(map(len, texts.values())) - {0, 1}) > 1:
+        raise RequestError(400, "give one 'pair' for all the texts, or one for each", "pair")
+    return reader.sources(files, InputRequest(texts=texts["text"], pairs=texts["pair"]))
+
+
+def _flattened(fields: _Fields) -> _Fields:
+    """Return the fields, with those in an object under "inputs" among them."""
+    groups = (
+        x.items() if key == "inputs" and isinstance(x, dict) else [(key, x)] for key, x in fields
+    )
+    if not (flat := list(chain.from_iterable(groups))) and fields:
+        raise RequestError(400, "'inputs' is empty", "inputs")
+    return flat
+
+
+def _checked(report: Report) -> Report:
+    if report.sample.error:
+        raise report.sample.error
+    return report
+
+
+def _document(
+    name: str, pipeline: ServedPipeline, reports: Iterable[Report], with_values: bool
+) -> Document:
+    rows, timeline = [], None
+    for report in reports:
+        if report.joins or not report.sample.is_part:
+            return _with_values(report.alone(name), report) if with_values else report.alone(name)
+        rows.append(_with_values(report.row(), report) if with_values else report.row())
+        if timeline := timeline or timeline_for(pipeline.card.flags, report.sample):
+            timeline.add(report)
+    return {"model": name, "rows": rows} | ({"timeline": timeline.stretches()} if timeline else {})
+
+
+def _with_values(document: Document, report: Report) -> Document:
+    outputs = [one | {"values": report.results[one["name"]].real} for one in document["outputs"]]
+    return document | {"outputs": outputs}

@@ -1,0 +1,76 @@
+"""Test transcriptions with OpenAI's own client."""
+
+import io
+
+import numpy as np
+import openai
+import pytest
+import soundfile
+
+from support.commands import DIGITS_ONNX, SEVEN, write_model
+from support.servers import serving
+from support.text_models import write_json
+
+# Each sample is a frame, and a tenth of its character's index.
+CTC = """(float[1, t] input_values) => (float[1, t, 4] logits)
+    <float[4] levels = {0, 0.1, 0.2, 0.3}, int64[1] axis = {2}>
+    { each = Unsqueeze(input_values, axis) gap = Sub(each, levels) far = Abs(gap)
+      logits = Neg(far) }"""
+
+
+def wav(samples, rate):
+    soundfile.write(file := io.BytesIO(), samples, rate, format="WAV")
+    return "talk.wav", file.getvalue()
+
+
+TOO = wav(np.tile([3, 3, 2, 0, 2, 2, 1], 2) / 10, 10)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    (ctc := tmp_path_factory.mktemp("models") / "ctc").mkdir()
+    write_json(ctc, "config.json", {"architectures": ["Wav2Vec2ForCTC"]})
+    write_json(ctc, "vocab.json", {"<pad>": 0, "|": 1, "O": 2, "T": 3})
+    write_json(ctc, "preprocessor_config.json", {"sampling_rate": 10})
+    write_model(ctc, CTC)
+    with serving(ctc, DIGITS_ONNX, max_seconds=20) as caller:
+        yield caller
+
+
+@pytest.fixture
+def transcribe(server):
+    create = server.openai.audio.transcriptions.create
+    return lambda **options: create(**{"model": "ctc", "file": TOO} | options)
+
+
+def test_a_ctc_model_gives_text(transcribe):
+    found = transcribe(temperature=0)
+    assert (found.text, found.usage.seconds) == ("TOO TOO", 2)
+    assert transcribe(response_format="text") == "TOO TOO\n"
+    delta, done = transcribe(stream=True)
+    assert (delta.delta, done.text) == ("TOO TOO", "TOO TOO")
+
+
+@pytest.mark.parametrize(
+    ("options", "param"),
+    [
+        ({"prompt": "names"}, "prompt"),
+        ({"temperature": 0.5}, "temperature"),
+        ({"timestamp_granularities": ["word", "segment"]}, "timestamp_granularities[]"),
+        ({"response_format": "srt"}, "response_format"),
+        ({"language": "fr"}, "language"),
+        ({"file": SEVEN}, "file"),
+        ({"file": ("talk.wav", TOO[1][:30])}, None),
+        ({"model": "digits_float"}, "model"),
+    ],
+)
+def test_what_cannot_be_obeyed_is_refused(transcribe, options, param):
+    with pytest.raises(openai.BadRequestError) as caught:
+        transcribe(**options)
+    assert caught.value.param == param
+
+
+def test_a_long_recording_is_refused(transcribe):
+    with pytest.raises(openai.APIStatusError, match="--max-seconds") as caught:
+        transcribe(file=wav(np.zeros(201), 10))
+    assert caught.value.status_code == 413
