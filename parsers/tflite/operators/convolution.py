@@ -4,13 +4,16 @@ TFLite is channels-last as the layers are, so only weights are transposed. A dep
 is a grouped one with a group for each input channel.
 """
 
-from ....runtime.network import Tensor, Unknown, ints, layers, require
+import numpy as np
+
+from ....runtime.network import INT32, Tensor, Unknown, constant, ints, layers, require
 from ....runtime.network.layers import Pooling, Same, Window
 from ..operation import Operation
 from .activation import fused
 from .registry import builtin, custom
 
 SAME, VALID = 0, 1
+_INT32_TYPE = 2
 _POOLINGS = {
     "AVERAGE_POOL_2D": Pooling.AVERAGE,
     "L2_POOL_2D": Pooling.L2,
@@ -39,6 +42,19 @@ def usable_bias(op: Operation, bias: Tensor | None) -> Tensor | None:
     return bias if bias.rank == 1 else op.reshape(bias, [-1])
 
 
+def accumulator_bias(
+    op: Operation, x: Tensor, weights: Tensor, bias: Tensor | None, bias_type: int
+) -> Tensor | None:
+    """Return the bias, or int32 zeros if there is none and the options ask for that type.
+
+    The bias's dtype is that of the accumulators, which changes how 16-bit activations are rounded.
+    """
+    bias = usable_bias(op, bias)
+    if bias is None and bias_type == _INT32_TYPE and x.dtype == np.int16:
+        return constant(np.zeros(weights.static_size(0)), INT32)
+    return bias
+
+
 @builtin("CONV_2D")
 def conv_2d(
     op: Operation,
@@ -52,12 +68,14 @@ def conv_2d(
     dilation_h_factor: int,
     dilation_w_factor: int,
     fused_activation_function: int,
+    quantized_bias_type: int = 0,
 ) -> Tensor:
     depth, group_depth = channels(x), channels(weights)
     groups = depth // group_depth if depth and group_depth and depth % group_depth == 0 else 1
     geometry = window(padding, (stride_h, stride_w), (dilation_h_factor, dilation_w_factor))
     layer = layers.Conv(geometry, groups)
-    return fused(op, layer, fused_activation_function, x, weights, usable_bias(op, bias))
+    bias = accumulator_bias(op, x, weights, bias, quantized_bias_type)
+    return fused(op, layer, fused_activation_function, x, weights, bias)
 
 
 @builtin("DEPTHWISE_CONV_2D")

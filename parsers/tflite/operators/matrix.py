@@ -8,7 +8,7 @@ from ....runtime.network import Tensor, layers, require
 from ...unsupported import UnsupportedFormError
 from ..operation import Operation
 from .activation import fused
-from .convolution import usable_bias
+from .convolution import accumulator_bias
 from .registry import builtin
 
 
@@ -27,6 +27,7 @@ def fully_connected(
     fused_activation_function: int = 0,
     weights_format: int = 0,
     keep_num_dims: bool = False,
+    quantized_bias_type: int = 0,
 ) -> Tensor:
     if weights_format:
         raise UnsupportedFormError("nncli does not read shuffled weights")
@@ -35,7 +36,8 @@ def fully_connected(
     if not (keep_num_dims or is_rows):
         x = op.reshape(x, [-1, op.size(weights, 1)])
     layer = layers.FullyConnected(dynamic=_dynamic(x, weights))
-    return fused(op, layer, fused_activation_function, x, weights, usable_bias(op, bias))
+    bias = accumulator_bias(op, x, weights, bias, quantized_bias_type)
+    return fused(op, layer, fused_activation_function, x, weights, bias)
 
 
 def _swap_last_axes(op: Operation, x: Tensor) -> Tensor:

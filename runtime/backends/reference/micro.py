@@ -87,8 +87,9 @@ def _product(node: Node) -> Kernel | None:
     in_float32 = product.weights.per_tensor and (is_matrix or x.dtype == np.uint8)
     unit = product.x.scale.astype(np.float32 if in_float32 else np.float64) * product.weights.scale
     multiplier = QuantizedMultiplier.of(np.float64(unit) / float(product.output.quantization.scale))
-    narrow = bias.dtype == np.int32 if bias else node.kind in ("Conv", "FullyConnected")
-    rescale = multiplier.apply if x.dtype.itemsize == 1 or narrow else multiplier.apply_wide
+    # With 16-bit activations the accumulators have 64 bits, unless the bias has 32.
+    is_narrow = x.dtype.itemsize == 1 or (bias is not None and bias.dtype == np.int32)
+    rescale = multiplier.apply if is_narrow else multiplier.apply_wide
     return lambda *arrays: rescale(product.sums(*arrays))
 
 

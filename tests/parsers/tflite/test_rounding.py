@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from ai_edge_litert.schema_py_generated import TensorType
 
 from support.tflite_models import (
     RELU6,
@@ -120,6 +121,22 @@ def test_micro_rounding_matches_the_reference_kernels(name):
 @each_case
 def test_micro_rounding_matches_tflite_micro(name):
     check_against_tflite_micro(Graph(CASES[name]))
+
+
+@pytest.mark.parametrize("name", ["FULLY_CONNECTED", "CONV_2D"])
+@pytest.mark.parametrize(
+    ("bias_type", "depth"), [("FLOAT32", 1024), ("INT64", 1024), ("INT32", 64)]
+)
+def test_16_bit_activations_without_a_bias_accumulate_as_the_options_say(name, bias_type, depth):
+    """An option that is not set reads as FLOAT32. The longer sums do not fit in 32 bits."""
+    axes, settings = (), options("FullyConnected")
+    if name == "CONV_2D":
+        axes, settings = (1, 1), options("Conv2D", **STRIDES)
+    settings.quantizedBiasType = getattr(TensorType, bias_type)
+    x = fed(codes(50, *axes, depth, dtype=np.int16) // 8 + 28000, 1e-3)
+    weights = const(codes(4, *axes, depth) // 16 + 110, SCALES)
+    op = Op(name, [x, weights], result(np.int16, depth * 4.3e-4), settings)
+    check_against_tflite_micro(Graph(op))
 
 
 @pytest.mark.parametrize(("micro", "expected"), [(False, [0, 0, 0]), (True, [1, 1, -1])])
