@@ -38,8 +38,8 @@ class CompiledGraph:
             store = WeightStore()
             store.adopt(graph)
         scheduled = graph if isinstance(graph, Schedule) else schedule(graph, backends, store)
-        if scheduled.refused:
-            raise UnsupportedError(_list_refusals(scheduled.refused))
+        if refused := scheduled.all_refused():
+            raise UnsupportedError(_list_refusals(refused))
         self.border, self.weight_bytes = scheduled.border, 0
         # This is set when one executable does everything. It takes the graph's inputs and then the
         # variables that the border reads, and gives the outputs and then those that it assigns.

@@ -50,6 +50,15 @@ class Schedule:
     # For each node that no backend takes, this has each backend's reason. Subgraphs have their own.
     refused: dict[Node, dict[str, str]]
 
+    def all_refused(self) -> dict[Node, dict[str, str]]:
+        """Return the refused nodes of this schedule, and of its loops and branches."""
+        inner = (
+            s for stage in self.stages if isinstance(stage, EngineStage) for s in stage.subgraphs
+        )
+        return self.refused | {
+            node: why for one in inner for node, why in one.all_refused().items()
+        }
+
     def as_graph(self) -> tuple[Graph, dict[Node, Placement]]:
         """Return the fused nodes in running order, and where each runs."""
         placements = dict.fromkeys(self.refused, Placement(None))

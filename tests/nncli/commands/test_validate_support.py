@@ -131,3 +131,18 @@ def test_every_signature_is_checked():
     path = tflite.save(*graphs, signatures={"a": (0, ["x"], ["y"]), "b": (1, ["x"], ["y"])})
     rows = nncli_json("validate-support", path)["layers"]
     assert [(row["type"], row["within"]) for row in rows] == [("Abs", ["a"]), ("Neg", ["b"])]
+
+
+def test_a_refusal_lists_the_operators_of_loops_and_branches(tmp_path):
+    graph = """(float[2] x, bool c, int64 n) => (float[2] y) {
+        a = acme.Outer(x)
+        y = Loop<body = b (int64 i, bool go, float[2] v) => (bool on, float[2] w) {
+            on = Identity(go)
+            w = If<
+                then_branch = t () => (float[2] p) { p = acme.Then(v) },
+                else_branch = e () => (float[2] q) { q = acme.Else(v) }
+            >(c)
+        }>(n, c, a)
+    }"""
+    message = refusal("run", write_model(tmp_path, graph), code=1)
+    assert all(f"{name} at" in message for name in ("Outer", "Then", "Else"))
