@@ -27,14 +27,14 @@ _LEFT_TO_REFERENCE = """\
 | What | Which layers |
 | --- | --- |
 | Strings | All |
-| Sequences and optionals | All |
-| Maps, categories and image files | `MapValues`, `Lookup` and `DecodeImage` |
+| Sequences, tensor lists and optionals | All |
+| Maps, categories, hash tables and image files | `MapValues`, `Lookup`, `FindKeys` and `DecodeImage` |
 | Plugins | Each operator that you supply as a NumPy function |
 | float64 | Products, which an RBF kernel and `CDist` have too, convolutions, recurrent cells, pools, resizing, sampling, softmax, norms, DFT, suppression, and casts to 16-bit floats |
 | Complex numbers | All but moving complex64, and its real part, imaginary part and size |
 | Quantization | Activations with several scales, a scale that is not positive, or integers of other than 8 or 16 bits; quantized `Unique` and `Range`; quantized arithmetic with `--rounding tflite-micro` |
 | Settings that a run computes | An operator that is parsed anew in each run, because its axes, scales or mode are not constants. Also an 8-bit LSTM's weights |
-| Rare forms | `LSH_PROJECTION`, `MurmurHash3` and `Inverse`; GridSample, and MaxPool with indices, over more than 3 spatial axes; a stride, dilation, window or pad beyond 16,777,216 |
+| Rare forms | `STABLEHLO_RNG_BIT_GENERATOR`; `LSH_PROJECTION`, `MurmurHash3` and `Inverse`; GridSample, and MaxPool with indices, over more than 3 spatial axes; a stride, dilation, window or pad beyond 16,777,216 |
 
 A layer that `cpu` accepts runs there for every shape. It needs memory for the largest possible result
 of `NonZero`, `Unique` or a suppression, which counts against the limit `arena_bytes`."""  # noqa: E501 - a table's rows

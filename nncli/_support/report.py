@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 
 from .._writing.text import Document, counted
+from ..parsers import accelerators
 from ..runtime.backends import Backend
 from ..runtime.loading.assignment import ENGINE, PLANNER, where_nodes_run
 from ..runtime.network import Graph, Node, layers
@@ -75,6 +76,8 @@ def _rows(
 
 def _remedy(node: Node, place: str | None, backends: Sequence[Backend]) -> str:
     if isinstance(node.layer, layers.Unsupported):
+        if accelerators.accelerator_of(node.layer.operator):
+            return accelerators.REMEDY
         return (
             "Convert the model without the operator, or supply it in NumPy: --plugin FILE.py, "
             'where FILE.py calls nncli.register_operator("OPERATOR", function).'

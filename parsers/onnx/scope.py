@@ -21,6 +21,7 @@ from ...runtime.network import Builder, Node, Source, Tensor, Unknown, constant,
 from ...runtime.network.errors import LayerError, LimitError, ModelError, require
 from ...runtime.network.limits import spend
 from ...runtime.network.types import FLOAT32, TensorInfo
+from ..accelerators import compiled_reason
 from ..deferral import Inputs, defer
 from ..expansion import Growth
 from ..files import ModelFiles
@@ -161,7 +162,8 @@ class Scope:
             return converter(net, inputs, self._attributes(node), count)
         function = standard_function(node, inputs, opset)
         if function is None:
-            raise UnsupportedFormError(f"nncli does not know the operator {name} of opset {opset}")
+            unknown = f"nncli does not know the operator {name} of opset {opset}"
+            raise UnsupportedFormError(compiled_reason(node.op_type) or unknown)
         return self._inline(net, function, node, inputs, hidden=True)
 
     def _recover(

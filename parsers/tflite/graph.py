@@ -28,6 +28,7 @@ from ...runtime.network import (
 )
 from ...runtime.network.errors import LayerError, require
 from ...runtime.network.shapes import unknown_sizes
+from ..accelerators import compiled_reason
 from ..deferral import Inputs, defer
 from ..flatbuffer import DamageError
 from ..unsupported import UnsupportedFormError
@@ -39,29 +40,33 @@ from .options import custom_options
 from .schema import File, OperatorEntry
 from .tensors import TensorParser
 
-_UNKNOWN_CUSTOM = "it is a custom operator, which a plugin can supply"
 _HYBRID = {"CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "SVDF"} | {
     way + cell
     for way in ("", "UNIDIRECTIONAL_SEQUENCE_", "BIDIRECTIONAL_SEQUENCE_")
     for cell in ("LSTM", "RNN")
 }
 # The subgraphs of these hold operators, each of which rounds for itself.
-_CALLING = {"IF", "WHILE", "CALL_ONCE", "STABLEHLO_COMPOSITE"}
+_CALLING = {"IF", "WHILE", "CALL_ONCE", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE"}
 
 
 class SubgraphParser:
     """A subgraph parser adds the layers of one of the file's subgraphs to a builder."""
 
     def __init__(
-        self, file: File, index: int, user_operators: Mapping[str, Callable[..., Any]]
+        self,
+        file: File,
+        index: int,
+        user_operators: Mapping[str, Callable[..., Any]],
+        tables: dict[str, tuple[Tensor, Tensor]] | None = None,
     ) -> None:
+        self.tables = {} if tables is None else tables
         self._file, self._index = file, index
         self._user_operators, self._widener = user_operators, Widener()
         self.subgraph = file.subgraph(index)
         self.tensors = TensorParser(file, self.subgraph)
 
     def nested(self, index: int) -> SubgraphParser:
-        return SubgraphParser(self._file, index, self._user_operators)
+        return SubgraphParser(self._file, index, self._user_operators, self.tables)
 
     def variable_name(self, index: int) -> str:
         return self._file.variable_name(self._index, index)
@@ -82,7 +87,7 @@ class SubgraphParser:
             names = [subgraph.tensor(index).name for index in entry.outputs]
             name = names[0] if names else ""
             net.sources = (Source(name or f"{entry.name}_{self._index}_{position}", entry.name),)
-            inputs = [None if i == -1 else self._read(net, values, i) for i in entry.inputs]
+            inputs = self._inputs(net, values, entry)
             results = self._apply(Operation(net, self, entry), inputs)
             for index, name, result in zip(entry.outputs, names, results, strict=True):
                 result.name = result.name if result in inputs else name
@@ -91,24 +96,38 @@ class SubgraphParser:
         net.sources = outer_sources
         return outputs
 
+    def _inputs(
+        self, net: Builder, values: dict[int, Tensor], entry: OperatorEntry
+    ) -> list[Tensor | None]:
+        """Return an operator's inputs, with None for each that is omitted.
+
+        A custom operator may list scratch tensors, which nothing writes. Those count as omitted.
+        """
+        is_foreign = entry.custom and not find_converter(entry.name, custom=True)
+        read = self._find if is_foreign else self._read
+        return [None if index == -1 else read(net, values, index) for index in entry.inputs]
+
     def _read(self, net: Builder, values: dict[int, Tensor], index: int) -> Tensor:
+        if found := self._find(net, values, index):
+            return found
+        name = self.subgraph.tensor(index).name
+        raise DamageError(f"the tensor '{name}' is read, but nothing gives it a value")
+
+    def _find(self, net: Builder, values: dict[int, Tensor], index: int) -> Tensor | None:
         if index in values:
             return values[index]
-        entry = self.subgraph.tensor(index)
-        if entry.is_variable:
+        if self.subgraph.tensor(index).is_variable:
             blank = self.tensors.blank(index)
             return net.add(layers.ReadVariable(self.variable_name(index), blank.info), blank)
         stored = self.tensors.stored(index)
-        if stored is None:
-            raise DamageError(f"the tensor '{entry.name}' is read, but nothing gives it a value")
-        return values.setdefault(index, stored)
+        return stored and values.setdefault(index, stored)
 
     def _apply(self, op: Operation, inputs: list[Tensor | None]) -> list[Tensor]:
         """Convert an operator, or add a deferred, custom or unsupported layer in its place."""
         entry, net = op.entry, op.net
         converter = find_converter(entry.name, bool(entry.custom))
         supplied = self._user_operators.get(entry.name)
-        reason = _UNKNOWN_CUSTOM if entry.custom else "nncli lacks this builtin"
+        reason = None
         node_count = len(net.nodes)
         try:
             if converter and not (supplied and entry.custom):
@@ -128,6 +147,7 @@ class SubgraphParser:
         del net.nodes[node_count:]
         outputs = tuple(op.outputs)
         if supplied is None:
+            reason = reason or _why_unknown(entry)
             return net.add_many(layers.Unsupported(entry.name, outputs, reason), *inputs)
         function = partial(supplied, **custom_options(entry))
         return net.add_many(layers.Custom(entry.name, outputs, function), *inputs)
@@ -150,6 +170,12 @@ class SubgraphParser:
 
     def _has_state(self, entry: OperatorEntry) -> bool:
         return any(self.subgraph.tensor(index).is_variable for index in entry.inputs if index != -1)
+
+
+def _why_unknown(entry: OperatorEntry) -> str:
+    if not entry.custom:
+        return "nncli lacks this builtin"
+    return compiled_reason(entry.name) or "it is a custom operator, which a plugin can supply"
 
 
 def _as_signed(x: Tensor, operator: str) -> Tensor:
@@ -191,11 +217,15 @@ def _conform_all(op: Operation, results: list[Tensor]) -> list[Tensor]:
         len(results) == len(op.outputs),
         f"it has {len(results)} outputs, but the file lists {len(op.outputs)}",
     )
-    return [_conform(op.net, *pair) for pair in zip(results, op.outputs, strict=True)]
+    return [
+        result if op.graph.tensors.is_variant(index) else _conform(op.net, result, declared)
+        for result, declared, index in zip(results, op.outputs, op.entry.outputs, strict=True)
+    ]
 
 
 def _conform(net: Builder, tensor: Tensor, declared: TensorInfo) -> Tensor:
     """Return a result in the dtype that the file declares, but with its inferred sizes."""
+    require(not tensor.info.sequence, f"it gives a list, but the file declares {declared}")
     if tensor.dtype == declared.dtype:
         # TFLite copies the stored integers as they are.
         if tensor.quantization != declared.quantization:

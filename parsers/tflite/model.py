@@ -3,7 +3,9 @@
 A tensor may have one name in its subgraph and another in a signature. An input answers to both.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from ...runtime.network import Builder, InputError, Model, ModelError
 from ..files import ModelFiles
@@ -15,17 +17,28 @@ from .metadata import add_metadata
 from .schema import File, Signature, Subgraph
 
 
-def parse_tflite(request: Request, net: Builder) -> Model:
+@contextmanager
+def reading(files: ModelFiles) -> Iterator[File]:
+    """Open a model's tables, and report any damage that is found in them with the file's name."""
     try:
-        file = File(request.files)
-        model = _parse(file, request, net)
+        yield File(files)
     except DamageError as error:
-        raise ModelError(f"'{request.path}' is a damaged TFLite file: {error}") from None
+        raise ModelError(f"'{files.path}' is a damaged TFLite file: {error}") from None
+
+
+def parse_tflite(request: Request, net: Builder) -> Model:
+    with reading(request.files) as file:
+        model = _parse(file, request, net)
     if net.will_run and len(file.signatures) > 1:
         # The others may be loaded much later, and are then checked against what is read now.
         for stored in request.files.opened.values():
             stored.digest()
     return model
+
+
+def tflite_operator_counts(files: ModelFiles) -> Counter[str]:
+    with reading(files) as file:
+        return Counter(entry.name for subgraph in file.subgraphs for entry in subgraph.operators)
 
 
 def tflite_weight_files(files: ModelFiles) -> list[str]:

@@ -28,6 +28,8 @@ class SubgraphScope(Protocol):
 
     subgraph: Subgraph
     tensors: TensorParser
+    # These are the keys and values of the hash tables that are filled with constants, by name.
+    tables: dict[str, tuple[Tensor, Tensor]]
 
     def nested(self, index: int) -> SubgraphScope: ...
     def variable_name(self, index: int) -> str: ...

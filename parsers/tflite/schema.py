@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -27,6 +28,8 @@ _INDEX_TYPES = {1: np.int32, 2: np.uint16, 3: np.uint8}
 _NEWER_BUILTINS = {207: "STABLEHLO_SHIFT_LEFT", 208: "STABLEHLO_CBRT", 209: "STABLEHLO_CASE"}
 # These options are newer too, and are listed by table and field number. Each is a vector.
 NEWER_OPTIONS = {("FullyConnectedOptions", 5): "quant_spec"}
+# This table of options is newer as a whole. Its one field is a vector.
+CASE_OPTIONS, _CASE_OPTIONS_KIND = "StablehloCaseOptions", ("BuiltinOptions2", 23)
 
 
 def item(items: Sequence[T], index: int, what: str) -> T:
@@ -135,6 +138,8 @@ class OperatorEntry:
             kind, table = self._table.integer(field, "B"), self._table.table(field + 1)
             if kind and table and kind in enum_names(union):
                 return enum_names(union)[kind], table
+            if table and (union, kind) == _CASE_OPTIONS_KIND:
+                return CASE_OPTIONS, table
             if kind and table and table.fields:
                 raise UnsupportedFormError(
                     f"nncli does not know its kind of options, number {kind}"
@@ -178,6 +183,8 @@ class File:
         self._codes = [_operator_code(table) for table in root.tables(1)]
         self._subgraphs = root.tables(2)
         self._read_subgraphs: dict[int, Subgraph] = {}
+        # These are the constants of 2 or 4 bits that are in use, by their buffer and type.
+        self.unpacked = WeakValueDictionary[tuple[int, int, int], Array]()
         self._buffers = root.tables(4)
         self.weight_files = [table.text(0) for table in root.tables(8)]
         self._external_buffers = {table.integer(0, "I"): table for table in root.tables(9)[::-1]}
@@ -194,6 +201,10 @@ class File:
             table = item(self._subgraphs, index, "subgraph")
             self._read_subgraphs[index] = Subgraph(table, self._codes)
         return self._read_subgraphs[index]
+
+    @property
+    def subgraphs(self) -> list[Subgraph]:
+        return list(map(self.subgraph, range(self.subgraph_count)))
 
     @property
     def subgraph_count(self) -> int:
@@ -214,6 +225,15 @@ class File:
         if not size:
             return np.empty(0, np.uint8)
         return self.files.constant(tensor.name, self.files.model, start, size)
+
+    def is_constant(self, tensor: TensorEntry) -> bool:
+        """Return whether the file holds a tensor's value, without reading it."""
+        return bool(tensor.external_buffer or (tensor.buffer and self._buffer(tensor.buffer)[1]))
+
+    def is_inside_flatbuffer(self, tensor: TensorEntry) -> bool:
+        """Return whether a tensor's bytes, if it has any, are not after the tables or elsewhere."""
+        follows = tensor.buffer and item(self._buffers, tensor.buffer, "buffer").integer(1, "Q") > 1
+        return not (follows or tensor.external_buffer)
 
     def _buffer(self, index: int) -> tuple[int, int]:
         """Return where a buffer's bytes start, and their number."""

@@ -20,14 +20,14 @@ from ..flatbuffer import DamageError, span
 from .schema import Blocks, File, Subgraph, TensorEntry
 from .sparse import densify
 
-_RESOURCE = 13
+_RESOURCE, _VARIANT = 13, 14
 
-# The keys are those of TensorType. A resource is known here by its name, and a variant is opaque.
+# The keys are those of TensorType. A resource is known here by its name, and a variant is a list.
 # fmt: off
 _NUMPY_TYPES = {
     0: "float32", 1: "float16", 2: "int32", 3: "uint8", 4: "int64", 5: "object", 6: "bool",
     7: "int16", 8: "complex64", 9: "int8", 10: "float64", 11: "complex128", 12: "uint64",
-    _RESOURCE: "object", 14: "object", 15: "uint32", 16: "uint16", 17: "int8", 19: "int8",
+    _RESOURCE: "object", _VARIANT: "object", 15: "uint32", 16: "uint16", 17: "int8", 19: "int8",
     20: "uint8",
 }
 # fmt: on
@@ -64,6 +64,9 @@ class TensorParser:
     def is_resource(self, index: int) -> bool:
         return self._subgraph.tensor(index).type == _RESOURCE
 
+    def is_variant(self, index: int) -> bool:
+        return self._subgraph.tensor(index).type == _VARIANT
+
     def is_packed(self, index: int) -> bool:
         return self._subgraph.tensor(index).type in _PACKED_BITS
 
@@ -86,10 +89,14 @@ class TensorParser:
         return constant(np.full(shape, _zero(entry, quantization), dtype), None, quantization)
 
     def _decoded(self, entry: TensorEntry, data: Array, quantization: Quantization | None) -> Array:
-        flat = _elements(entry, data)
-        if not np.may_share_memory(flat, data):
-            made = max(flat.nbytes, len(data))
-            self._file.files.count_decoding(entry.name, len(data), made)
+        key = entry.buffer, entry.external_buffer, entry.type
+        if (flat := self._file.unpacked.get(key)) is None:
+            flat = _elements(entry, data)
+            if not np.may_share_memory(flat, data):
+                made = max(flat.nbytes, len(data))
+                self._file.files.count_decoding(entry.name, len(data), made)
+            if entry.type in _PACKED_BITS:
+                self._file.unpacked[key] = flat
         return _shaped(entry, flat, quantization)
 
     def _quantization(self, entry: TensorEntry) -> Quantization | None:
@@ -188,9 +195,11 @@ def _shaped(entry: TensorEntry, flat: Array, quantization: Quantization | None) 
 
 def _unpack(data: Array, bits: int, dtype: DType) -> Array:
     """Unpack elements from the lowest bits up. The shift back to the right extends the sign."""
-    packed = data.view(dtype)
-    fields = [(packed << (8 - bits - low)) >> (8 - bits) for low in range(0, 8, bits)]
-    return np.stack(fields, axis=-1).ravel()
+    packed, count = data.view(dtype), 8 // bits
+    flat = np.empty(len(packed) * count, dtype)
+    for at in range(count):
+        flat[at::count] = (packed << (8 - bits * (at + 1))) >> (8 - bits)
+    return flat
 
 
 def _strings(data: memoryview) -> Array:

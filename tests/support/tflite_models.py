@@ -143,12 +143,20 @@ def _add_buffer(model, data):
     return len(model.buffers) - 1
 
 
+def _stored_bytes(value):
+    if not value.dtype.hasobject:
+        return value.tobytes()
+    texts = [text.encode() for text in value.flat]
+    ends = 4 * (len(texts) + 2) + np.cumsum([0, *map(len, texts)])
+    return np.int32([len(texts), *ends]).tobytes() + b"".join(texts)
+
+
 def _tensor(model, graph, tensor):
     type_name = "STRING" if tensor.dtype.hasobject else tensor.dtype.name.upper()
     entry = _filled(schema.TensorT(), name=graph.name(tensor), shape=list(tensor.shape))
     entry.type = getattr(schema.TensorType, type_name)
     if tensor.role == "constant":
-        entry.buffer = _add_buffer(model, tensor.value.tobytes())
+        entry.buffer = _add_buffer(model, _stored_bytes(tensor.value))
     if tensor.scale is not None:
         scale, zero = np.broadcast_arrays(np.ravel(tensor.scale), tensor.zero)
         entry.quantization = _filled(
@@ -258,8 +266,9 @@ def run(*graphs, **how):
 
 def _output(interpreter, port):
     if 0 in port["shape"]:
-        return np.empty(port["shape"], port["dtype"])
-    return interpreter.get_tensor(port["index"])
+        return np.empty(port["shape"], object if port["dtype"] is np.bytes_ else port["dtype"])
+    value = interpreter.get_tensor(port["index"])
+    return np.char.decode(value.astype(bytes)).astype(object) if value.dtype.kind in "OS" else value
 
 
 def litert(path, feeds, kernels=OpResolverType.BUILTIN_REF):
@@ -285,6 +294,8 @@ def assert_same(got, expected, steps=0):
         assert (one.dtype, one.shape) == (wanted.dtype, wanted.shape)
         if wanted.dtype.kind in "fc":
             np.testing.assert_allclose(one, wanted, rtol=1e-4, atol=2e-5)
+        elif not steps:
+            np.testing.assert_array_equal(one, wanted)
         else:
             np.testing.assert_allclose(one.astype(np.int64), wanted, rtol=0, atol=steps)
 

@@ -6,8 +6,9 @@ inlined. A variable's handle is a constant that holds its name, so it is resolve
 
 from collections.abc import Sequence
 
-from ....runtime.network import Builder, Graph, Symbol, Tensor, constant, layers
+from ....runtime.network import Builder, Graph, Symbol, Tensor, constant, ints, layers
 from ....runtime.network.errors import require
+from ....runtime.network.layers import Op
 from ....runtime.network.layers.control import common_info
 from ....runtime.network.types import BOOL, INT64, STRING, TensorInfo
 from ...unsupported import UnsupportedFormError
@@ -43,6 +44,31 @@ def if_(
     then = _subgraph(op, then_subgraph_index, arguments)
     otherwise = _subgraph(op, else_subgraph_index, arguments)
     return op.net.add_many(layers.If(then, otherwise), condition, *_computed(arguments))
+
+
+@builtin("STABLEHLO_CASE")
+def case(
+    op: Operation, index: Tensor, *inputs: Tensor | None, branch_subgraph_indices: tuple[int, ...]
+) -> list[Tensor]:
+    """Choose the branch by a binary search of Ifs. An index out of range takes the last branch."""
+    branches = branch_subgraph_indices
+    require(branches, "it has no branch")
+
+    def choose(net: Builder, among: range, chosen: Tensor, *arguments: Tensor) -> list[Tensor]:
+        if len(among) == 1:
+            return op.graph.nested(branches[among.start]).build(net, arguments)
+        middle, halves = len(among) // 2, []
+        for half in (among[:middle], among[middle:]):
+            inner = net.nested()
+            inner.sources = net.sources
+            received = [_receive(inner, x) for x in (chosen, *arguments)]
+            halves.append(inner.finish(choose(inner, half, *received)))
+        is_early = net.binary(Op.LESS, chosen, among[middle])
+        return net.add_many(layers.If(*halves), is_early, *_computed([chosen, *arguments]))
+
+    index = op.integers(index)
+    chosen = op.add(layers.Select(), op.binary(Op.LESS, index, 0), ints(len(branches)), index)
+    return choose(op.net, range(len(branches)), chosen, *present(inputs))
 
 
 def _outline(info: TensorInfo) -> tuple[int | None, ...] | None:
@@ -100,7 +126,8 @@ def while_(
 @builtin("CALL_ONCE")
 def call_once(op: Operation, *, init_subgraph_index: int) -> list[Tensor]:
     body = _subgraph(op, init_subgraph_index, ())
-    return op.net.add_many(layers.Once(body, init_subgraph_index))
+    # A body that only fills hash tables with constants has done its work at load.
+    return op.net.add_many(layers.Once(body, init_subgraph_index)) if body.nodes else []
 
 
 @builtin("STABLEHLO_COMPOSITE")
@@ -117,10 +144,11 @@ def var_handle(op: Operation, *, container: bytes = b"", shared_name: bytes = b"
     return constant(name.decode(errors="backslashreplace"), STRING)
 
 
-def _variable(handle: Tensor) -> str:
-    require(handle.dtype == STRING, "its first input must be a variable's handle")
+def resource_name(handle: Tensor) -> str:
+    """Return the name of the variable or hash table that a handle stands for."""
+    require(handle.dtype == STRING, "its first input must be a resource's handle")
     if handle.value is None or handle.rank:
-        raise UnsupportedFormError("nncli needs to know its variable before a run")
+        raise UnsupportedFormError("nncli needs to know its resource before a run")
     return str(handle.array.item())
 
 
@@ -129,9 +157,9 @@ def read_variable(op: Operation, handle: Tensor) -> Tensor:
     info = op.output
     if not op.graph.subgraph.tensor(op.entry.outputs[0]).has_rank:
         info = info._replace(shape=None)
-    return op.add(layers.ReadVariable(_variable(handle), info))
+    return op.add(layers.ReadVariable(resource_name(handle), info))
 
 
 @builtin("ASSIGN_VARIABLE")
 def assign_variable(op: Operation, handle: Tensor, value: Tensor) -> list[Tensor]:
-    return op.net.add_many(layers.AssignVariable(_variable(handle)), value)
+    return op.net.add_many(layers.AssignVariable(resource_name(handle)), value)

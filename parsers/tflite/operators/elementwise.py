@@ -8,13 +8,24 @@ from functools import reduce
 
 import numpy as np
 
-from ....runtime.network import INT32, INT64, DType, Tensor, constant, layers, require
+from ....runtime.network import (
+    FLOAT32,
+    INT32,
+    INT64,
+    DType,
+    Tensor,
+    constant,
+    ints,
+    layers,
+    require,
+)
 from ....runtime.network.layers import Binary, Function, Op, Unary
 from ....runtime.network.layers.conversion import Bitcast
+from ....runtime.network.layers.deferred import Expect
 from ....runtime.network.types import is_float
 from ..operation import Operation
 from .activation import BOUNDS, RELU, RELU6, RELU_N1_TO_1, activation_layer, fused
-from .registry import builtin, present
+from .registry import builtin, custom, flex, present
 
 # These have the names of the layers' own functions and operations.
 _FUNCTIONS = (
@@ -47,11 +58,18 @@ _BINARY = {name: Op[name] for name in _OPS.split()} | {
     "STABLEHLO_MULTIPLY": Op.MUL,
     "STABLEHLO_SHIFT_LEFT": Op.SHIFT_LEFT,
 }
+# With a smaller tolerance, LiteRT's NumericVerify only gives the error.
+_LEAST_VERIFIED_TOLERANCE = 0.1
 
 
 @builtin(*_UNARY)
 def unary(op: Operation, x: Tensor) -> Tensor:
     return op.emit(_UNARY[op.entry.name], x)
+
+
+@flex("Erf")
+def erf(op: Operation, x: Tensor) -> Tensor:
+    return op.emit(Unary(Function.ERF), x)
 
 
 @builtin("LEAKY_RELU")
@@ -127,6 +145,27 @@ def quantize(op: Operation, x: Tensor) -> Tensor:
 @builtin("DEQUANTIZE")
 def dequantize(op: Operation, x: Tensor) -> Tensor:
     return op.add(layers.Dequantize(), x) if x.quantization else op.cast(x, op.output.dtype)
+
+
+@custom("NumericVerify")
+def numeric_verify(
+    op: Operation,
+    x: Tensor,
+    expected: Tensor,
+    *,
+    tolerance: float = 0.0,
+    log_if_failed: bool = False,
+) -> Tensor:
+    """Return a quantized tensor's error. If asked to, stop a run in which it is too many steps."""
+    require(isinstance(tolerance, int | float), "its tolerance is no number")
+    error = op.binary(Op.SUB, op.cast(op.real(x), FLOAT32), expected)
+    if log_if_failed and tolerance >= _LEAST_VERIFIED_TOLERANCE:
+        allowed = tolerance * float(x.quantization.scale.max() if x.quantization else 0)
+        is_off = op.binary(Op.GREATER, op.add(Unary(Function.ABS), error), allowed)
+        any_off = op.add(layers.Reduce(layers.Reduction.MAX), op.reshape(is_off, [-1]), ints([0]))
+        cause = f"a quantized value is more than {tolerance:g} steps from the float one"
+        op.net.add_many(Expect(False, cause), any_off)
+    return error
 
 
 @builtin("DENSIFY")

@@ -1,19 +1,39 @@
-"""Converts the operators that look rows up in a table, and locality-sensitive hashing."""
+"""Converts the operators that look rows up in a table, hash tables, and hashing of n-grams.
+
+A converter fills a hash table with constants, in a subgraph that runs once. Such a table is known
+at load, and makes no state. A table that is filled with computed tensors is a pair of variables.
+"""
 
 import numpy as np
 
-from ....runtime.network import FLOAT32, INT32, STRING, Array, Tensor, constant, ints, layers
+from ....runtime.network import (
+    FLOAT32,
+    INT32,
+    INT64,
+    STRING,
+    Array,
+    DType,
+    Symbol,
+    Tensor,
+    TensorInfo,
+    constant,
+    ints,
+    layers,
+)
 from ....runtime.network.errors import require
 from ....runtime.network.graph import array_if_constant
 from ....runtime.network.layers import Function, Op, Reduction, Unary
-from ....runtime.network.layers.hashing import LshProjection
-from ....runtime.network.layers.indexing import Combine, ScatterNd
+from ....runtime.network.layers.hashing import FindKeys, LshProjection, SkipGrams
+from ....runtime.network.layers.indexing import Combine, ScatterNd, Unique
+from ....runtime.network.shapes import differ, product
 from ..operation import Operation
+from .control import resource_name
 from .movement import zeros
 from .registry import builtin
 
 _SUM, _MEAN, _ROOT_OF_SQUARES = range(3)
 _SPARSE, _DENSE = 1, 2
+_STRING_TYPE, _OF_STRINGS = 5, " of strings"
 
 
 @builtin("GATHER")
@@ -84,6 +104,59 @@ def hashtable_lookup(op: Operation, wanted: Tensor, keys: Tensor, table: Tensor)
     rows = op.add(layers.Gather(), op.stored(table), indices)
     blank = constant("" if table.dtype == STRING else 0, table.dtype)
     return [op.add(layers.Select(), op.unsqueeze(hits, *range(1, table.rank)), rows, blank), hits]
+
+
+@builtin("HASHTABLE")
+def hashtable(op: Operation, *, table_id: int = 0, key_dtype: int = 0) -> Tensor:
+    """Return the handle as a constant, which is the table's name. That ends in its keys' kind."""
+    return constant(f"hash table {table_id}{_OF_STRINGS * (key_dtype == _STRING_TYPE)}", STRING)
+
+
+@builtin("HASHTABLE_IMPORT")
+def hashtable_import(op: Operation, handle: Tensor, keys: Tensor, values: Tensor) -> list[Tensor]:
+    """Fill a table, unless it has been filled already."""
+    name = resource_name(handle)
+    require(not differ(product(keys.shape), product(values.shape)), "it needs a value for each key")
+    if keys.value is not None and values.value is not None:
+        table = constant(keys.array.ravel()), constant(values.array.ravel())
+        op.graph.tables.setdefault(name, table)
+        return []
+    for part, given in (("keys", keys), ("values", values)):
+        first = op.add(_read_table(name, part, given.dtype), op.reshape(given, [-1]))
+        op.net.add_many(layers.AssignVariable(f"{part} of {name}"), first)
+    return []
+
+
+def _read_table(name: str, part: str, dtype: DType) -> layers.ReadVariable:
+    return layers.ReadVariable(f"{part} of {name}", TensorInfo(dtype, (Symbol(),)))
+
+
+@builtin("HASHTABLE_FIND")
+def hashtable_find(op: Operation, handle: Tensor, wanted: Tensor, default: Tensor) -> Tensor:
+    name = resource_name(handle)
+    keys, values = op.graph.tables.get(name) or (
+        op.add(_read_table(name, "keys", wanted.dtype)),
+        op.add(_read_table(name, "values", default.dtype)),
+    )
+    choices = op.concat([values, op.slice(op.reshape(default, [-1]), 0, 0, 1)])
+    return op.add(layers.Gather(), choices, op.add(FindKeys(), wanted, keys))
+
+
+@builtin("HASHTABLE_SIZE")
+def hashtable_size(op: Operation, handle: Tensor) -> Tensor:
+    name = resource_name(handle)
+    if name in op.graph.tables:
+        return ints([len(set(op.graph.tables[name][0].array.flat))])
+    dtype = STRING if name.endswith(_OF_STRINGS) else INT64
+    keys = op.add(_read_table(name, "keys", dtype), constant([], dtype))
+    return op.shape(op.net.add_many(Unique(), keys)[0])
+
+
+@builtin("SKIP_GRAM")
+def skip_gram(
+    op: Operation, x: Tensor, *, ngram_size: int, max_skip_size: int, include_all_ngrams: bool
+) -> Tensor:
+    return op.add(SkipGrams(ngram_size, max_skip_size, include_all_ngrams), x)
 
 
 @builtin("LSH_PROJECTION")

@@ -1,29 +1,23 @@
-"""Converts the real FFT, random numbers, and the windows and dilations over any axes.
+"""Converts Fourier and Hadamard transforms, and TensorFlow's audio features.
 
-The FFT, windows and dilations work on one axis at a time, so that ordinary layers compose them.
+They are composed of the DFT layer and of matmuls with constant matrices.
 """
+
+from functools import reduce
 
 import numpy as np
 
-from ....runtime.network import FLOAT32, Tensor, ints, layers, require
+from ....runtime.network import FLOAT32, Array, Tensor, constant, ints, layers, require
 from ....runtime.network.allocation import check_array
-from ....runtime.network.layers import Op, Reduction
+from ....runtime.network.layers import Function, Op, Reduction
 from ....runtime.network.layers.algebra import Dft
 from ....runtime.network.layers.conversion import Bitcast
-from ....runtime.network.layers.random import Random
 from ..operation import Operation
-from .indexing import positions
-from .registry import builtin
+from .registry import builtin, custom, whole_numbers
+from .windows import gather_windows
 
-# The keys are those of ReduceWindowFunction.
-_WINDOW_FUNCTIONS = {
-    1: (Reduction.SUM, Op.ADD),
-    2: (Reduction.PRODUCT, Op.MUL),
-    3: (Reduction.MIN, Op.MIN),
-    4: (Reduction.MAX, Op.MAX),
-    5: (Reduction.MIN, Op.AND),
-    6: (Reduction.MAX, Op.OR),
-}
+_LEAST_MEL_ENERGY = 1e-12
+_LARGEST_HADAMARD = 64
 
 
 @builtin("RFFT2D")
@@ -35,54 +29,80 @@ def rfft_2d(op: Operation, x: Tensor, lengths: Tensor) -> Tensor:
     return op.add(Bitcast(np.dtype(np.complex64)), parts)
 
 
-@builtin("RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
-def random(op: Operation, shape: Tensor, *, seed: int = 0, seed2: int = 0) -> Tensor:
-    combined = (seed % 2**64) << 64 | seed2 % 2**64
-    layer = Random(op.entry.name != "RANDOM_UNIFORM", FLOAT32, combined or None)
-    return op.add(layer, op.vector(shape))
-
-
-@builtin("REDUCE_WINDOW")
-def reduce_window(
-    op: Operation,
-    x: Tensor,
-    first: Tensor,
-    window: Tensor,
-    strides: Tensor,
-    dilations: Tensor,
-    *,
-    reduce_function: int,
+@custom("AudioSpectrogram")
+def audio_spectrogram(
+    op: Operation, x: Tensor, *, window_size: int, stride: int, magnitude_squared: bool = False
 ) -> Tensor:
-    """Gather each window's elements and reduce them, one axis at a time."""
-    require(reduce_function in _WINDOW_FUNCTIONS, "its function is unknown")
-    reduction, combine = _WINDOW_FUNCTIONS[reduce_function]
-    geometry = window.ints, strides.ints, dilations.ints
-    require(
-        all(len(sizes) == x.rank and min(sizes, default=1) > 0 for sizes in geometry),
-        "it needs a positive size, stride and dilation for each axis",
-    )
-    for axis, (size, stride, dilation) in enumerate(zip(*geometry, strict=True)):
-        if size == stride == 1:
-            continue
-        room = op.binary(Op.SUB, op.join([op.size(x, axis)]), (size - 1) * dilation)
-        starts = op.unsqueeze(positions(op, room, stride), 1)
-        check_array((size,), int, "the taps of a window")
-        taps = op.binary(Op.ADD, starts, ints(np.arange(size) * dilation))
-        x = op.add(layers.Reduce(reduction), op.add(layers.Gather(axis), x, taps), ints([axis + 1]))
-    return op.binary(combine, x, op.reshape(first, []))
+    """Convert [samples, channels] to [channels, frames, bins], with a periodic Hann window."""
+    size, stride = whole_numbers(window_size, stride)
+    require(x.rank == 2, "it takes a column of samples for each channel")
+    require(size > 1 and stride > 0, "its window or its stride is too short")
+    frames = gather_windows(op, op.transpose(x, (1, 0)), 1, size, stride)
+    tapered = op.binary(Op.MUL, frames, constant(np.hanning(size + 1)[:-1], FLOAT32))
+    length = ints(1 << (size - 1).bit_length())
+    parts = op.add(Dft(-2, one_sided=True), op.unsqueeze(tapered, -1), length)
+    power = op.net.reduce(Reduction.SUM, op.net.unary(Function.SQUARE, parts), [-1], keep=False)
+    return power if magnitude_squared else op.net.unary(Function.SQRT, power)
 
 
-@builtin("DILATE")
-def dilate(op: Operation, x: Tensor, dilations: Tensor, fill: Tensor) -> Tensor:
-    require(
-        len(dilations.ints) == x.rank and min(dilations.ints, default=1) > 0,
-        "it needs a positive dilation for each axis",
+@custom("Mfcc")
+def mfcc(
+    op: Operation,
+    power: Tensor,
+    rate: Tensor,
+    *,
+    upper_frequency_limit: float = 4000,
+    lower_frequency_limit: float = 20,
+    filterbank_channel_count: int = 40,
+    dct_coefficient_count: int = 13,
+) -> Tensor:
+    """Compute the DCT-II of the logarithms of a spectrum's magnitudes in mel bands."""
+    low, high, bands, count = whole_numbers(
+        lower_frequency_limit,
+        upper_frequency_limit,
+        filterbank_channel_count,
+        dct_coefficient_count,
     )
-    for axis, dilation in enumerate(dilations.ints):
-        if dilation == 1:
-            continue
-        sizes, pads = op.sizes(x), np.zeros((x.rank + 1, 2))
-        sizes[axis], pads[axis + 1, 1] = op.times(sizes[axis], dilation), dilation - 1
-        spaced = op.add(layers.Pad(), op.unsqueeze(x, axis + 1), ints(pads), fill)
-        x = op.slice(op.reshape(spaced, sizes), axis, 0, 1 - dilation)
-    return x
+    bins = power.static_size(-1)
+    require(bins > 1 and 0 < count <= bands, "it needs a spectrum, and a band for each coefficient")
+    require(0 <= low < high and rate.integer > 0, "its frequencies or its rate are out of range")
+    check_array((bands, max(bins, count)), float, "the mel filters")
+    filters = constant(_mel_filters(bins, rate.integer, bands, low, high), FLOAT32)
+    energies = op.add(layers.FullyConnected(), op.net.unary(Function.SQRT, power), filters)
+    logarithms = op.net.unary(Function.LOG, op.binary(Op.MAX, energies, _LEAST_MEL_ENERGY))
+    cosines = np.cos(np.outer(np.arange(count), np.arange(bands) + 0.5) * np.pi / bands)
+    dct = constant(cosines * np.sqrt(2 / bands), FLOAT32)
+    return op.add(layers.FullyConnected(), logarithms, dct)
+
+
+def _mel_filters(bins: int, rate: int, bands: int, low: int, high: int) -> Array:
+    """Return triangles that are evenly spaced in mels. As in HTK, the lowest bin is left out."""
+    width, indices = rate / 2 / (bins - 1), np.arange(bins)
+    first, last = int(1.5 + low / width), int(high / width)
+    require(last < bins, "its upper frequency is above half of the sample rate")
+    edges, spacing = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bands + 2, retstep=True)
+    distances = np.abs(np.log1p(indices * width / 700) - edges[1:-1, None]) / spacing
+    return np.asarray(np.maximum(1 - distances, 0) * (indices >= first) * (indices <= last))
+
+
+@custom("aeq.hadamard_rotation")
+def hadamard_rotation(
+    op: Operation, x: Tensor, *, hadamard_size: int, random_binary_vector: object = None
+) -> Tensor:
+    """Apply an orthonormal Walsh-Hadamard transform to each block of the last axis.
+
+    A large Hadamard matrix is the Kronecker product of small ones. Each is applied to the block's
+    fastest axis, which then becomes its slowest, so the elements end in their first order.
+    LiteRT does not apply the vector of signs, and the quantizer writes only ones there.
+    """
+    (size,) = whole_numbers(hadamard_size)
+    require(size > 0 and size.bit_count() == 1, "its size must be a power of two")
+    require(x.static_size(-1) % size == 0, f"the last axis must be a multiple of {size}")
+    blocks, remaining = x, size
+    while remaining > 1:
+        factor = min(remaining, _LARGEST_HADAMARD)
+        matrix = reduce(np.kron, [np.array([[1, 1], [1, -1]])] * (factor.bit_length() - 1))
+        rows = op.reshape(blocks, [-1, size // factor, factor])
+        mixed = op.add(layers.FullyConnected(), rows, constant(matrix / factor**0.5, FLOAT32))
+        blocks, remaining = op.transpose(mixed, (0, 2, 1)), remaining // factor
+    return op.reshape(blocks, op.sizes(x))

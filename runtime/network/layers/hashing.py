@@ -1,12 +1,45 @@
-"""This layer is TFLite's locality-sensitive hashing."""
+"""These layers serve TFLite's text models: hash tables, skip-grams and hashing."""
 
 from ..errors import require
 from ..graph import Tensor
 from ..layer import Layer, with_parameters
 from ..quantization import DType
-from ..shapes import Shape
-from ..types import FLOAT32, INT32, STRING
+from ..shapes import Shape, Symbol
+from ..types import FLOAT32, INT32, INT64, STRING, kind_of
 from .recurrent import expect
+
+
+@with_parameters
+class FindKeys(Layer):
+    """This layer gives each element's first index in a vector of keys, or else the keys' count."""
+
+    takes = "is"
+
+    def dtype(self, x: Tensor, keys: Tensor) -> DType:
+        require(kind_of(x.dtype) == kind_of(keys.dtype), "the table's keys are of another type")
+        return INT64
+
+    def shape(self, x: Tensor, keys: Tensor) -> Shape:
+        return x.shape
+
+
+@with_parameters
+class SkipGrams(Layer):
+    """This layer gives the n-grams of a sentence, which may skip some words between any two.
+
+    With `includes_shorter`, each n-gram's beginning follows it.
+    """
+
+    takes = "s"
+    sizing_inputs = (0,)
+
+    size: int
+    most_skips: int
+    includes_shorter: bool
+
+    def shape(self, x: Tensor) -> Shape:
+        require(self.size > 0, "an n-gram needs at least one word")
+        return (Symbol(),)
 
 
 @with_parameters

@@ -79,8 +79,8 @@ def test_unpooling_puts_each_maximum_back():
 def test_every_unknown_operator_is_reported_at_once():
     first = Op("Mystery", [fed(floats(3))], result(shape=(3,)))
     between = Op("ABS", first.outputs, result(shape=(3,)))
-    with pytest.raises(UnsupportedError, match=r"(?s)Mystery at 't1'.*SKIP_GRAM at 't3'"):
-        load(save(Graph(first, between, Op("SKIP_GRAM", between.outputs))))
+    with pytest.raises(UnsupportedError, match=r"(?s)Mystery at 't1'.*STABLEHLO_SORT at 't3'"):
+        load(save(Graph(first, between, Op("STABLEHLO_SORT", between.outputs))))
 
 
 def run_with(function, settings=None, outputs=1):
