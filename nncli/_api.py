@@ -25,7 +25,7 @@ from .runtime.host.locks import Lock
 from .runtime.host.processors import usable_processors
 from .runtime.loading.preparation import Parse, ParsedModel
 from .runtime.network import Array, DType, InputError, ModelError, Tensor, TensorInfo
-from .runtime.network.limits import limits_from
+from .runtime.network.limits import enforcing, limits_from
 from .runtime.options import PRECISIONS, Options, Rounding
 
 if TYPE_CHECKING:
@@ -255,6 +255,7 @@ def load(
 ) -> Network:
     """Read a TFLite or ONNX file, from its path or its bytes, and prepare it to run.
 
+    The file may be packed. "bundle.task/detector.tflite" names one of a container's several models.
     `threads` defaults to NNCLI_THREADS, or to the processors that this process may use. Each layer
     goes to the first of `backends` that supports it; the default is cpu, then reference.
     `signature` picks one of a TFLite model's entry points. `rounding` is "float" or "tflite-micro".
@@ -305,7 +306,8 @@ def parser_for(path: str | os.PathLike[str], signature: str | None = None) -> Pa
 
 
 def load_network(request: Request, options: Options, cache: CacheFolder) -> LoadedNetwork:
-    return LoadedNetwork(partial(parse, request), options, entry=entry_for(request, cache))
+    with enforcing(options.limits):  # Checking a cache entry may unpack the model.
+        return LoadedNetwork(partial(parse, request), options, entry=entry_for(request, cache))
 
 
 def options_for(

@@ -4,7 +4,8 @@ The side files are read on demand and then kept. So a model on the hub downloads
 and a pickled pipeline can carry the same files in memory.
 
 An encoder-decoder is several files. Its decoder counts as the model, and the others are found by
-that one's name, so that they are of the same variant.
+that one's name, so that they are of the same variant. A container, such as a ZIP, is searched
+before the folder that it lies in.
 """
 
 import json
@@ -19,6 +20,8 @@ from typing import Any
 from ._hub import Repository, is_address
 from ._reading import protect, protect_lazily, read_bytes
 from .parsers import HOW_TO_EXPORT, weight_files
+from .parsers.files import ModelFiles, split_path
+from .parsers.magic import BUNDLE_SUFFIXES, CONTAINER_SUFFIXES, MODEL_SUFFIXES
 from .runtime.network import InputError, ModelError
 
 # These are Optimum's names for a model's file, the best first. A variant adds to them.
@@ -29,7 +32,8 @@ _MERGED, _WITH_PAST, _FIRST_DECODER = (
 )
 _STEMS = "model", _MERGED, _WITH_PAST, _FIRST_DECODER
 _DECODER = re.compile(rf"({_MERGED}|{_WITH_PAST}|{_FIRST_DECODER})(_\w+)?\.onnx")
-_SUFFIXES = ".onnx", ".tflite"
+_SUFFIXES = *MODEL_SUFFIXES, *BUNDLE_SUFFIXES
+_PACKED = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, CONTAINER_SUFFIXES))}))(?:/(.*))?")
 _CHECKPOINTS = ".safetensors", ".gguf", ".bin", ".pt", ".pth"
 _GENAI_SETTINGS = "genai_config.json"
 
@@ -59,8 +63,8 @@ class ModelFolder:
     def names_a_file(self) -> bool:
         """Return whether the location is one file, and not a folder or a repository."""
         if hub := self._repository:
-            return hub.path.endswith(_SUFFIXES)
-        return self._location is not None and os.path.isfile(self._location)
+            return hub.path.endswith(_SUFFIXES) or bool(_PACKED.fullmatch(hub.path))
+        return self._location is not None and os.path.isfile(split_path(Path(self._location))[0])
 
     @cached_property
     def model(self) -> Path:
@@ -101,7 +105,12 @@ class ModelFolder:
         if self._location is None or not (decoder := _DECODER.fullmatch(self.model.name)):
             return None
         for name in dict.fromkeys([f"{stem}{decoder[2] or ''}.onnx", f"{stem}.onnx"]):
-            if hub := self._repository:
+            if files := self._container:
+                if (
+                    member := posixpath.join(posixpath.dirname(files.member), name)
+                ) in files.members:
+                    return split_path(self.model)[0] / member
+            elif hub := self._repository:
                 name_on_hub = posixpath.join(posixpath.dirname(self._name_on_hub), name)
                 if hub.find(name_on_hub):
                     return self._with_weights(name_on_hub)
@@ -111,7 +120,10 @@ class ModelFolder:
 
     def _with_weights(self, file: Path | str) -> Path:
         """Return a model's file, given its path or its name on the hub, and protect its weights."""
-        if isinstance(file, str):
+        if isinstance(file, str) and (packed := _PACKED.fullmatch(file)):
+            assert self._repository
+            path = self._repository.fetch(packed[1]) / (packed[2] or "")
+        elif isinstance(file, str):
             assert self._repository
             path = self._repository.fetch(file)
             for name in weight_files(path):
@@ -119,9 +131,18 @@ class ModelFolder:
                 self._repository.fetch(posixpath.normpath(beside))
         else:
             path = file
-        protect([path])
-        protect_lazily(lambda: (path.parent / name for name in weight_files(path)))
+        on_disk = split_path(path)[0]
+        protect([on_disk])
+        protect_lazily(lambda: (on_disk.parent / name for name in weight_files(path)))
         return path
+
+    @cached_property
+    def _container(self) -> ModelFiles | None:
+        """Return the model's files, if it is packed. A plain one on the hub is not downloaded."""
+        if self._repository and not _PACKED.fullmatch(self._repository.path):
+            return None
+        files = ModelFiles(self.model)
+        return files if files.member else None
 
     @cached_property
     def _name_on_hub(self) -> str:
@@ -143,13 +164,24 @@ class ModelFolder:
     def read(self, name: str) -> bytes | None:
         """Return a file beside the model or, as Optimum has it, beside its folder `onnx`."""
         if name not in self._contents:
-            path = None if self._location is None else self._find(name)
-            self._contents[name] = read_bytes(path) if path else None
+            self._contents[name] = None if self._location is None else self._read(name)
         return self._contents[name]
+
+    def _read(self, name: str) -> bytes | None:
+        if files := self._container:
+            is_nested = Path(files.member).parent.name == "onnx"
+            if stored := files.packed(name) or (files.packed(f"../{name}") if is_nested else None):
+                return stored.whole()
+        path = self._find(name)
+        return read_bytes(path) if path else None
 
     def _find(self, name: str) -> Path | None:
         hub = self._repository
-        home = Path(self._name_on_hub if hub else self.model).parent
+        if hub:
+            packed = _PACKED.fullmatch(self._name_on_hub)
+            home = Path(packed[1] if packed else self._name_on_hub).parent
+        else:
+            home = split_path(self.model)[0].parent
         for folder in (home, home.parent) if home.name == "onnx" else (home,):
             path = hub.find((folder / name).as_posix()) if hub else folder / name
             # A link whose file is gone is found, so that reading it reports that.
@@ -179,7 +211,7 @@ def parse_json(name: object, contents: bytes, kind: type) -> Any:
 
 def _on_disk(location: str | os.PathLike[str], variant: str | None) -> Path:
     path = Path(location).absolute()
-    if not os.path.lexists(path):
+    if not os.path.lexists(split_path(path)[0]):
         _refuse_address(str(location))
     if not os.path.isdir(path):
         return path

@@ -1,36 +1,43 @@
 """Reads TFLite and ONNX files into a graph of layers.
 
 A file's contents decide its format, and its name does not. Each format has a package with a small
-function for each operator. The modules here hold what the two share: a model's files, the limits on
-expansion, and deferred conversion.
+function for each operator. The modules here hold what the two share: a model's files and their
+containers, the limits on expansion, and deferred conversion.
 """
 
+from collections import Counter
 from copy import copy
 from pathlib import Path
 
 from ..runtime.network import Builder, Model, ModelError
 from ..runtime.network.errors import UnreadableError
 from .files import ModelFiles
+from .magic import TFLITE_MAGIC, head_of
 from .request import Request
 
-__all__ = ["HOW_TO_EXPORT", "Request", "parse", "signature_names", "weight_files"]
+__all__ = [
+    "HOW_TO_EXPORT",
+    "Request",
+    "operator_counts",
+    "parse",
+    "signature_names",
+    "weight_files",
+]
 
 HOW_TO_EXPORT = "export it to ONNX: optimum-cli export onnx --model NAME_OR_FOLDER OUTPUT_FOLDER"
 
-_TFLITE_MAGIC = b"TFL3"
 # These formats are mistaken for models. Each row has the offset of a magic number, the magic
 # number, and what to tell the user.
 _OTHER_FORMATS = (
     (0, b"version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"),
-    (0, b"PK\x03\x04", "a ZIP archive, such as a checkpoint; unpack it, or export it to ONNX"),
     (0, b"GGUF", f"a GGUF file, which holds no graph; find the original, and {HOW_TO_EXPORT}"),
     (4, b"\0\0\0\0{", f"a safetensors file, which holds only weights; {HOW_TO_EXPORT}"),
 )
 
 
-def _is_tflite(files: ModelFiles) -> bool:
+def is_tflite(files: ModelFiles) -> bool:
     """Return whether the model is TFLite, and refuse a file of a format that nncli cannot read."""
-    head = files.model.copy(0, min(files.model.size, 32)).tobytes()
+    head = head_of(files.model)
     if not head:
         raise UnreadableError(f"'{files.path}' is empty")
     for start, magic, what in _OTHER_FORMATS:
@@ -38,7 +45,7 @@ def _is_tflite(files: ModelFiles) -> bool:
             raise UnreadableError(
                 f"'{files.path}' is neither a TFLite nor an ONNX model. It is {what}"
             )
-    return head.startswith(_TFLITE_MAGIC, 4)
+    return head.startswith(TFLITE_MAGIC, 4)
 
 
 def parse(request: Request, net: Builder) -> Model:
@@ -49,7 +56,7 @@ def parse(request: Request, net: Builder) -> Model:
     request = copy(request)
     request.files = request.files.for_parsing(may_map=not net.will_run)
     try:
-        if _is_tflite(request.files):
+        if is_tflite(request.files):
             from .tflite import parse_tflite
 
             return parse_tflite(request, net)
@@ -60,10 +67,21 @@ def parse(request: Request, net: Builder) -> Model:
         raise ModelError(f"'{request.path}' is nested more deeply than Python allows") from None
 
 
+def operator_counts(files: ModelFiles) -> Counter[str]:
+    """Count all the operators of a file by name, including those that become no layer."""
+    if is_tflite(files):
+        from .tflite.model import tflite_operator_counts
+
+        return tflite_operator_counts(files)
+    from .onnx.inventory import onnx_operator_counts
+
+    return onnx_operator_counts(files)
+
+
 def signature_names(path: Path) -> list[str]:
     """Return the names of a model's signatures, which only TFLite files have."""
     files = ModelFiles(path)
-    if not _is_tflite(files):
+    if not is_tflite(files):
         return []
     from .tflite.model import tflite_signature_names
 
@@ -73,7 +91,7 @@ def signature_names(path: Path) -> list[str]:
 def weight_files(path: Path) -> list[str]:
     """Return the names of the other files that hold a model's weights."""
     files = ModelFiles(path)
-    if _is_tflite(files):
+    if is_tflite(files):
         from .tflite.model import tflite_weight_files
 
         return tflite_weight_files(files)

@@ -33,7 +33,7 @@ _KEPT_CHUNKS = 64
 class InMemory:
     """An in-memory file has bytes that cannot change, so it needs no checksums."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | memoryview) -> None:
         self._data, self.size = data, len(data)
 
     def view(self, start: int, size: int) -> Array:
@@ -43,7 +43,10 @@ class InMemory:
         return self.view(start, size).copy()
 
     def whole(self) -> bytes:
-        return self._data
+        return bytes(self._data)
+
+    def part(self, name: str, start: int, size: int) -> InMemory:
+        return InMemory(memoryview(self._data)[start : start + size])
 
     def digest(self) -> str:
         return xxh3_128_hexdigest(self._data)
@@ -57,11 +60,17 @@ class OnDisk:
     of the file, and the copy is checked against the checksum of their first reading.
     """
 
-    def __init__(self, name: str, path: Path, file: BinaryIO) -> None:
+    def __init__(
+        self, name: str, path: Path, file: BinaryIO | OnDisk, span: range | None = None
+    ) -> None:
+        """Open a file, or only the `span` of its bytes that an archive's member takes."""
         self.name, self._path, self._descriptor = name, path, os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor).atexit = False
-        self.status = os.fstat(self._descriptor)
-        self.size = self.status.st_size
+        self.status: os.stat_result = (
+            file.status if isinstance(file, OnDisk) else os.fstat(self._descriptor)
+        )
+        span = range(self.status.st_size) if span is None else span
+        self._origin, self.size = span.start, len(span)
         # A chunk that has not been read yet has a zero.
         self._checksums = np.zeros(-(-self.size // CHUNK_BYTES), np.uint64)
         self._alive = weakref.WeakValueDictionary[tuple[int, int], FileBytes]()
@@ -76,6 +85,10 @@ class OnDisk:
 
     def whole(self) -> bytes:
         return self.copy(0, self.size).tobytes()
+
+    def part(self, name: str, start: int, size: int) -> OnDisk:
+        start += self._origin
+        return OnDisk(name, self._path, self, range(start, start + size))
 
     def digest(self) -> str:
         """Return a hash of the whole file, as it was when each part was first read."""
@@ -102,12 +115,12 @@ class OnDisk:
     def map(self, start: int, size: int) -> FileBytes:
         """Return bytes that cost nothing until they are touched, and that nothing checks."""
         self._check_status()
-        return FileBytes.mapped(self, start, size, self._mapping)
+        return FileBytes.mapped(self, start, size, self._mapping, self._origin)
 
     @cached_property
     def _mapping(self) -> mmap.mmap:
         try:
-            return mmap.mmap(self._descriptor, self.size, access=mmap.ACCESS_READ)
+            return mmap.mmap(self._descriptor, self.status.st_size, access=mmap.ACCESS_READ)
         except OSError as error:
             raise unreadable(self._path, error) from None
 
@@ -127,7 +140,7 @@ class OnDisk:
 
     def _read_chunks(self, target: memoryview, start: int) -> None:
         try:
-            count = read_at(self._descriptor, target, start)
+            count = read_at(self._descriptor, target, self._origin + start)
         except OSError as error:
             raise unreadable(self._path, error) from None
         found = [
@@ -145,7 +158,7 @@ class OnDisk:
     def _check_status(self) -> None:
         """Check the file's size and time, since bytes never read before have no checksum."""
         now = os.fstat(self._descriptor)
-        if (now.st_size, now.st_mtime_ns) != (self.size, self.status.st_mtime_ns):
+        if (now.st_size, now.st_mtime_ns) != (self.status.st_size, self.status.st_mtime_ns):
             raise self._changed()
 
     def _changed(self) -> ModelError:

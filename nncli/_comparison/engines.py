@@ -4,16 +4,19 @@ Each engine runs twice, because keeping inner tensors stops it from fusing layer
 should be those that its users get.
 """
 
+import os
 import sys
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..parsers import weight_files
 from ..parsers.files import ModelFiles
-from ..runtime.network import InputError, Model
+from ..runtime.network import InputError, Model, ModelError
 
 Arrays: TypeAlias = dict[str, Any]
 
@@ -36,11 +39,29 @@ def run_on(engine: str, job: EngineJob) -> tuple[Arrays, Arrays]:
     if any(Path(entry).match("nncli/_interfaces/path") for entry in sys.path if entry):
         raise InputError(f"under `nncli exec`, {engine} is nncli itself; compare outside of it")
     try:
-        return run(job)
+        with _unpacked(job.path) as path:
+            return run(job._replace(path=path))
     except ImportError:
         raise InputError(f"{engine} is not installed; `pip install {package}` adds it") from None
     except Exception as error:  # Each engine has error types of its own.
         raise InputError(f"{engine} cannot run '{job.path.name}': {error}".strip()) from None
+
+
+@contextmanager
+def _unpacked(path: Path) -> Iterator[Path]:
+    """Yield the path of a model as a plain file, since the other engines read no containers."""
+    files = ModelFiles(path)
+    if not files.member:
+        yield path
+        return
+    with TemporaryDirectory() as folder:
+        for name in [path.name, *weight_files(path)]:
+            target = Path(os.path.normpath(Path(folder, name)))
+            if not target.is_relative_to(folder):
+                raise ModelError(f"the weights file '{name}' lies outside the model's folder")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes((files.model if name == path.name else files.weights(name)).whole())
+        yield Path(folder, path.name)
 
 
 def _run_onnxruntime(job: EngineJob) -> tuple[Arrays, Arrays]:

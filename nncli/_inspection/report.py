@@ -1,5 +1,6 @@
 """The report of what a model takes, gives and holds."""
 
+import shlex
 from collections import Counter
 from contextlib import suppress
 
@@ -7,15 +8,17 @@ from .._card import Fact, ModelCard
 from .._inputs.names import type_name
 from .._pipeline import Preparation
 from .._writing.text import Document, abbreviated, byte_size, counted
+from ..parsers import operator_counts
+from ..parsers.accelerators import accelerator_of
+from ..parsers.files import ModelFiles
 from ..runtime.network import Array, Graph, Layer, Model, ModelError, Node, Tensor, Unknown, layers
 from .layers import cells
+from .parameters import count_parameters
 
 _LONGEST_METADATA = 300
-# Integer constants up to this size are axes, shapes and the like.
-_LARGEST_SETTING = 16
 
 
-def describe(model: Model, sized: Graph, card: ModelCard) -> Document:
+def describe(model: Model, sized: Graph, card: ModelCard, files: ModelFiles) -> Document:
     """Describe a model as it is parsed. MACs come from `sized`, whose sizes are all static."""
     aliases, facts = model.input_aliases, list(Preparation(card).facts())
     normalization = {n: x.normalization for n, x in model.input_metadata.items() if x.normalization}
@@ -34,13 +37,14 @@ def describe(model: Model, sized: Graph, card: ModelCard) -> Document:
         {**_port(name, tensor), "labels": _labels(card, name)}
         for name, tensor in zip(model.output_names, model.graph.outputs, strict=True)
     ]
-    nodes = list(model.graph.walk())
-    sources = {source for node in nodes for source in node.sources}
-    operators = Counter(sorted(source.operator for source in sources))
-    parameters = _parameters(nodes)
+    operators = Counter(dict(sorted(operator_counts(files).items())))
+    parameters = count_parameters(model.graph)
     macs = [_macs(node) for node in sized.nodes]
     return {
+        "file_bytes": files.model.size,
+        "member": files.member or None,
         "format": model.format,
+        "compiled_for": next(filter(None, map(accelerator_of, operators)), None),
         "inputs": inputs,
         "outputs": outputs,
         "card": [fact._asdict() for fact in facts if isinstance(fact, Fact)],
@@ -72,19 +76,6 @@ def _port(name: str, tensor: Tensor) -> Document:
         "quantization": quantization
         and {"scale": quantization.scale, "zero_point": quantization.zero_point},
     }
-
-
-def _parameters(nodes: list[Node]) -> Counter[str]:
-    """Count the constants' elements by dtype. One that several layers share counts once."""
-    counts: Counter[str] = Counter()
-    for tensor in dict.fromkeys(tensor for node in nodes for tensor in node.operands):
-        value = tensor.value
-        if value is None or value.size <= 1:
-            continue
-        is_integer = value.dtype.kind in "ib" and not tensor.quantization
-        if not (is_integer and value.size <= _LARGEST_SETTING):
-            counts[type_name(value.dtype)] += value.size
-    return counts
 
 
 def _macs(node: Node) -> int | None:
@@ -137,12 +128,15 @@ def show(report: Document) -> None:
             columns |= {"Runs on": ColumnKind.WORD, "Segment": ColumnKind.NUMBER}
         page.table(columns, map(cells, report["layers"]))
     by_type = (f"{abbreviated(n)} {name}" for name, n in report["parameters_by_dtype"].items())
+    packed = f", packed as '{report['member']}'" if report["member"] else ""
     facts = {
-        "File": f"{report['format']}, {byte_size(report['file_bytes'])}",
+        "File": f"{report['format']}, {byte_size(report['file_bytes'])}{packed}",
         "Parameters": f"{abbreviated(report['parameters'])} ({', '.join(by_type) or 'none'})",
         "MACs": _macs_in_words(report),
         "Signatures": ", ".join(report["signatures"]) or "none",
     }
+    if report["compiled_for"]:
+        facts["Compiled"] = f"for {report['compiled_for']}"
     page.lines(*(f"{key:<12}{text}" for key, text in facts.items()))
     if report["metadata"]:
         rows = [
@@ -150,6 +144,16 @@ def show(report: Document) -> None:
             for key, text in report["metadata"].items()
         ]
         page.table({"Metadata": ColumnKind.NAME, "Value": ColumnKind.PROSE}, rows)
+
+
+def show_choices(report: Document) -> None:
+    """Print the models of a container that has several."""
+    from .._writing.tables import ColumnKind, Page
+
+    page, names = Page(), report["models"]
+    page.table({"Model": ColumnKind.NAME}, [[name] for name in names])
+    example = shlex.join(["nncli", "inspect", f"{report['model']}/{names[0]}"])
+    page.lines(f"The file holds {len(names)} models. Name one after its path, as in:", example)
 
 
 def _macs_in_words(report: Document) -> str:

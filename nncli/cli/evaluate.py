@@ -19,7 +19,6 @@ from .._writing.files import is_stdout
 from .._writing.row_files import RowFile
 from .._writing.terminal import note
 from .._writing.text import Document, print_report
-from ..parsers import weight_files
 from .cluster_options import cluster_options, resume_option
 from .exits import CHECK_FAILED, UNUSABLE
 from .headings import CommandWithHeadings
@@ -131,7 +130,7 @@ def _classifier(
             f"'{model}' writes text, and evaluate measures classifiers. To hold its answers to "
             "saved ones, use nncli run with --output rows.jsonl, and then with --expect"
         )
-    path = folder.model
-    engine = WatchingEngine(loader.request(path), loader.options, cache, Watching())
-    size = sum((path.parent / name).stat().st_size for name in (path.name, *weight_files(path)))
+    source = loader.request(folder.model)
+    engine = WatchingEngine(source, loader.options, cache, Watching())
+    size = sum(stored.size for stored in set(source.files.opened.values()))
     return Classifier(model, engine, described.card(engine.model, folder), size, request, note)

@@ -3,10 +3,12 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
 
+from .. import parsers
 from .._card import Flags, ModelCard
 from .._inspection import layers, report
 from .._inspection.graphviz import dot
@@ -64,13 +66,16 @@ def inspect(
 
     MODEL is a TFLite or ONNX file, its folder, or hf://owner/repo. The card says how `nncli run`
     prepares its data and reads its outputs. --shape and --dim set the free sizes that its
-    MACs are counted for.
+    MACs are counted for. For a bundle of several models, it lists them.
     """
     if optimized and not graph:
         raise click.UsageError("--optimized needs --graph; to list the layers, use --layers fused")
     folder = ModelFolder(model)
-    path, options = single_model(folder), loader.options
-    parse = ParsedModel(loader.parser(path), options, will_run=False)
+    request, options = loader.request(single_model(folder)), loader.options
+    if not (graph or stage) and (choices := request.files.choices):
+        print_report({"model": model, "models": choices}, form, report.show_choices)
+        return
+    parse = ParsedModel(partial(parsers.parse, request), options, will_run=False)
     original = prepare(parse, replace(options, optimize=False))
     flags = Flags(shapes=shapes, dims=dims, has_decoder=folder.is_encoder_decoder)
     # The card is that of the optimized graph, which is the one that `nncli run` reads.
@@ -103,8 +108,7 @@ def inspect(
         note(f"Wrote '{graph}'. To draw it: dot -Tsvg -O {shlex.quote(str(graph))}")
     document = {
         "model": model,
-        "file_bytes": path.stat().st_size,
-        **report.describe(original, sized.graph, card),
+        **report.describe(original, sized.graph, card, request.files),
         "macs_shapes": settled,
     }
     if stage:

@@ -37,8 +37,11 @@ class FileBytes(np.ndarray[Any, np.dtype[np.uint8]]):
         return made
 
     @classmethod
-    def mapped(cls, file: WeightFile, start: int, size: int, mapping: mmap.mmap) -> FileBytes:
-        made = cls((size,), np.uint8, mapping, start)
+    def mapped(
+        cls, file: WeightFile, start: int, size: int, mapping: mmap.mmap, origin: int
+    ) -> FileBytes:
+        """Return bytes of a file that begins at `origin` in the mapping."""
+        made = cls((size,), np.uint8, mapping, origin + start)
         made.file, made.start = file, start
         return made
 

@@ -25,6 +25,7 @@ class Limits:
     nesting: int = 32
     layers: int = 250_000
     folded_bytes: int = 4 * _GIB
+    unpacked_bytes: int = 2 * _GIB
     label_bytes: int = 16 * _MIB
     loop_turns: int = 200_000
     cache_bytes: int = 8 * _GIB

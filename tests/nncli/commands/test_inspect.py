@@ -9,7 +9,22 @@ import pytest
 
 from nncli import load
 from nncli.runtime.backends import Call
-from support.commands import DIGITS_ONNX, DIGITS_TFLITE, nncli, nncli_json, write_model
+from support.commands import DIGITS_ONNX, DIGITS_TFLITE, nncli, nncli_json, refusal, write_model
+from support.tflite_models import (
+    Graph,
+    Op,
+    assemble,
+    codes,
+    const,
+    fed,
+    floats,
+    handle,
+    options,
+    pack,
+    result,
+    save,
+    write,
+)
 
 DENSE = """(float[batch, 2] x) => (float[batch, 3] y)
     <float[2, 3] w = {1, 2, 3, 4, 5, 6}, float[3] b = {1, 2, 3}> {
@@ -121,3 +136,46 @@ def test_the_fused_layers_are_those_that_run(tmp_path):
     assert shown == {timing.layer.name for timing in call.timings}
     assert ["FullyConnected", "Tanh"] in [row["fuses"] for row in rows]
     assert "float32[n, 2]" in [edge["type"] for row in rows for edge in row["inputs"]]
+
+
+def test_weights_that_branches_share_count_once(tmp_path):
+    branch = "g () => (float[1, 2] z) { t = Transpose(w) z = MatMul(x, t) }"
+    graph = f"""(float[1, 3] x, bool c, int64[1] i) => (float[1, 2] y, float[1, 3] row)
+        <float[2, 3] w = {{1, 2, 3, 4, 5, 6}}> {{
+        y = If<then_branch = {branch}, else_branch = {branch}>(c)
+        row = Gather(w, i)
+    }}"""
+    report = nncli_json("inspect", write_model(tmp_path, graph))
+    assert report["parameters"] == 6
+    assert report["operators"] == {"Gather": 1, "If": 1, "MatMul": 2, "Transpose": 2}
+
+
+def test_tflite_operators_without_layers_are_listed_and_shared_buffers_count_once():
+    state, x, y = handle(), fed(floats(1, 8)), result()
+    int4 = [const(codes(32), 0.1, shape=(8, 8), extra={"type": 17}) for _ in range(2)]
+    graph = Graph(
+        Op("VAR_HANDLE", [], state, options("VarHandle", shared_name="a")),
+        Op("ASSIGN_VARIABLE", [state, x], []),
+        Op("FULLY_CONNECTED", [x, int4[0]], y, options("FullyConnected")),
+        Op("FULLY_CONNECTED", [y, int4[1]], None, options("FullyConnected")),
+    )
+    model = assemble(graph)
+    first, second = (model.subgraphs[0].tensors[graph.index(one)] for one in int4)
+    second.buffer = first.buffer
+    report = nncli_json("inspect", write(pack(model)))
+    assert report["operators"] == {"ASSIGN_VARIABLE": 1, "FULLY_CONNECTED": 2, "VAR_HANDLE": 1}
+    assert report["parameters"] == 64
+
+
+def test_a_compiled_model_is_shown_and_refused_without_offering_a_plugin(tmp_path):
+    scratch = result(np.uint8, shape=(64,))
+    vela = save(Graph(Op("ethos-u", [codes(64), scratch, fed(codes(4))], result(np.int8), b"\1")))
+    context = "(float[2] x) => (float[2] y) { y = acme.EPContext(x) }"
+    for model, device in ((vela, "Ethos-U"), (write_model(tmp_path, context), "provider")):
+        assert device in nncli_json("inspect", model)["compiled_for"]
+        for text in (
+            refusal("run", model, code=1),
+            nncli("validate-support", model, code=1).stdout,
+        ):
+            assert device in text
+            assert "plugin" not in text
