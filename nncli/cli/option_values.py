@@ -4,6 +4,7 @@ A value that cannot be read is refused with an example of one that can.
 """
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from math import isfinite
 from pathlib import Path
@@ -61,9 +62,12 @@ def _limit(text: str) -> tuple[str, int]:
     return name.replace("-", "_"), _scaled(number)
 
 
-def _scaled(number: str) -> int:
-    power = "KMGT".find(number[-1:].upper()) + 1
-    return int(int(number[:-1] if power else number) * 1024**power)
+def _scaled(text: str) -> int:
+    """Read a number such as 4096, 256K, 256KB or 1.5MiB. The prefixes are powers of 1,024."""
+    found = re.fullmatch(r"(-?\d{1,20}(?:\.\d+)?) ?(?:([KMGT])I?)?B?", text.strip().upper())
+    if not found or ("." in text and not found[2]):
+        raise ValueError(text)
+    return int(float(found[1]) * 1024 ** " KMGT".index(found[2] or " "))
 
 
 def _positive(text: str) -> int:
