@@ -106,9 +106,8 @@ class ModelFolder:
             return None
         for name in dict.fromkeys([f"{stem}{decoder[2] or ''}.onnx", f"{stem}.onnx"]):
             if files := self._container:
-                if (
-                    member := posixpath.join(posixpath.dirname(files.member), name)
-                ) in files.members:
+                member = posixpath.join(posixpath.dirname(files.member), name)
+                if member in files.members:
                     return split_path(self.model)[0] / member
             elif hub := self._repository:
                 name_on_hub = posixpath.join(posixpath.dirname(self._name_on_hub), name)

@@ -175,6 +175,8 @@ class SubgraphParser:
 def _why_unknown(entry: OperatorEntry) -> str:
     if not entry.custom:
         return "nncli lacks this builtin"
+    if entry.name.startswith("Flex"):
+        return "it is a TensorFlow operator that nncli lacks, which a plugin can supply"
     return compiled_reason(entry.name) or "it is a custom operator, which a plugin can supply"
 
 

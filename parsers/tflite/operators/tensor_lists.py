@@ -8,7 +8,7 @@ import numpy as np
 
 from ....runtime.network import DType, Tensor
 from ....runtime.network.layers import Op, sequence
-from ....runtime.network.layers.tensor_lists import ResizeList, SetItems, TakeItems
+from ....runtime.network.layers.tensor_lists import ConcatItems, ResizeList, SetItems, TakeItems
 from ...unsupported import UnsupportedFormError
 from ..operation import Operation
 from .indexing import positions
@@ -96,6 +96,19 @@ def stack(
 ) -> Tensor:
     """Stack all the items. A stated number of them, if there is one, is only a promise."""
     return _take(op, items, positions(op, _length(op, items)), item_shape)
+
+
+@flex("TensorListConcatV2")
+def concat(
+    op: Operation,
+    items: Tensor,
+    item_shape: Tensor,
+    unset_lengths: Tensor,
+    *,
+    element_dtype: int = 0,
+    shape_type: int = 0,
+) -> list[Tensor]:
+    return op.net.add_many(ConcatItems(), _list(items))
 
 
 @flex("TensorListSetItem")

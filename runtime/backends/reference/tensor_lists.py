@@ -6,9 +6,11 @@ import numpy as np
 
 from ...network import Array, Node, check_limit, require
 from ...network.allocation import check_array
-from ...network.layers.tensor_lists import ResizeList, SetItems, TakeItems
+from ...network.layers.sequence import JoinSequence
+from ...network.layers.tensor_lists import ConcatItems, ResizeList, SetItems, TakeItems
 from ...options import Options
 from .registry import specialization, workload
+from .sequence import join
 
 # An item that is unset is an empty array of a dtype that no tensor has.
 _UNSET = np.empty(0, "V1")
@@ -43,6 +45,12 @@ def set_items(layer: SetItems, items: list[Array], indices: Array, rows: Array) 
     for at, index in enumerate(_checked(indices, len(items))):
         items[index] = rows[at, ...] if indices.ndim else rows
     return items
+
+
+@workload(ConcatItems, stored=True)
+def concat_items(layer: ConcatItems, items: list[Array]) -> tuple[Array, Array]:
+    require(all(item.dtype != _UNSET.dtype for item in items), "an item has not been set")
+    return join(JoinSequence(0, new_axis=False), items), np.array(list(map(len, items)), np.int64)
 
 
 @specialization(TakeItems)

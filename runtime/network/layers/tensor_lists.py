@@ -5,6 +5,7 @@ from ..graph import Tensor
 from ..layer import with_parameters
 from ..quantization import DType
 from ..shapes import Shape, Symbol, Unknown
+from ..types import INT64
 from .sequence import Container
 
 
@@ -27,6 +28,17 @@ class SetItems(Container):
     def dtype(self, items: Tensor, indices: Tensor, rows: Tensor) -> DType:
         require(items.dtype == rows.dtype, "the item's type is not the list's")
         return items.dtype
+
+
+@with_parameters
+class ConcatItems(Container):
+    """This joins a list's items, which must all be set, along their first axis.
+
+    It also gives the length of each.
+    """
+
+    def dtype(self, items: Tensor) -> list[DType]:
+        return [items.dtype, INT64]
 
 
 @with_parameters

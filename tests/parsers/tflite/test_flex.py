@@ -97,6 +97,14 @@ def test_items_that_are_unset_read_as_zeros():
         assert_same(run(graph), [np.array(expected)])
 
 
+def test_concat():
+    x, y = floats(2, 2, 3), floats(1, 3)
+    ops = chain(flex("TensorListFromTensor", [fed(x), ITEM]), ("PushBack", fed(y))).ops
+    inputs = [*ops[-1].outputs, ITEM, np.int64([])]
+    got = run(Graph(*ops, flex("TensorListConcatV2", inputs, [result(), result(np.int64)])))
+    assert_same(got, [np.concatenate([*x, y]), np.int64([2, 2, 1])])
+
+
 def test_pop_back():
     x, rest, item = floats(3, 2, 3), variant(), result()
     source = flex("TensorListFromTensor", [fed(x), ITEM])
