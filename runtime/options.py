@@ -35,6 +35,8 @@ class Options:
     strict: bool = False
     # Weights and tensors are rounded to float16, to show what such hardware would lose.
     half_precision: bool = False
+    # Most runs have only a few rows, so their time is that of reading the weights.
+    few_rows: bool = False
     # This picks one of a backend's devices, by its index or by part of its name.
     device: int | str | None = None
     # The random layers that have no seed of their own get theirs from this one.

@@ -21,7 +21,7 @@ from ..runtime.generation.decoding import Decoding
 from ..runtime.generation.encoder import EncoderInput
 from ..runtime.generation.loading import USUAL_ROOM, Decoders, ModelFile, load_encoder
 from ..runtime.generation.scheduler import Generation, Scheduler
-from ..runtime.generation.search import BeamSearch, Lookup, SingleSearch
+from ..runtime.generation.search import BeamSearch, LogitsQuery, SingleSearch
 from ..runtime.generation.signatures import SignatureDecoder
 from ..runtime.network import Array, InputError, ModelError
 from ..runtime.options import Options
@@ -137,9 +137,9 @@ class LanguageModel:
     def logits(self, tokens: Sequence[int], source: EncoderInput | None = None) -> Array:
         """Return the logits of the token that follows these, before any rule of decoding."""
         self._check(tokens, self.context_length, self.vocabulary)
-        lookup = Lookup(tokens, Decoding(), source, None)
-        next(Generation(self._scheduler, lookup), None)
-        return lookup.logits
+        query = LogitsQuery(tokens, Decoding(), source, None)
+        next(Generation(self._scheduler, query), None)
+        return query.logits
 
     @staticmethod
     def _check(tokens: Sequence[int], length: int | None, size: int | None) -> None:

@@ -107,7 +107,7 @@ class LogitsRules:
             start + count,
             source,
         )
-        self._suppressed = np.fromiter(decoding.suppress_tokens, np.int64)
+        self._suppressed: Array | None = None
         # The answer begins after any tokens that are forced.
         self._begin = start
         while self._begin in decoding.forced_tokens:
@@ -138,10 +138,11 @@ class LogitsRules:
             logits.fill(-inf)
             _set(logits, forced, 0)
         else:
-            _set(logits, self._suppressed, -inf)
-            _set(
-                logits, list(decoding.begin_suppress_tokens) if length == self._begin else [], -inf
-            )
+            if self._suppressed is None:  # The vocabulary's size is known only now.
+                self._suppressed = _within(logits, decoding.suppress_tokens)
+            logits[self._suppressed] = -inf
+            if length == self._begin:
+                _set(logits, decoding.begin_suppress_tokens, -inf)
         for processor in decoding.processors:
             processor(tokens, logits)
 
@@ -167,8 +168,11 @@ def _continuations(text: Sequence[int], tokens: list[int], size: int) -> list[in
     return [text[end] for end in ends if list(text[end - size + 1 : end]) == last]
 
 
-def _set(logits: Array, tokens: Sequence[int] | Array, value: float) -> None:
-    """Set some logits. A file may list tokens beyond the model's, which are passed over."""
-    if len(tokens):
-        indices = np.asarray(tokens)
-        logits[indices[(indices >= 0) & (indices < len(logits))]] = value
+def _set(logits: Array, tokens: Collection[int], value: float) -> None:
+    if tokens:
+        logits[_within(logits, tokens)] = value
+
+
+def _within(logits: Array, tokens: Collection[int]) -> Array:
+    """Return the tokens that have logits. A file may list others, which are passed over."""
+    return np.array([token for token in tokens if 0 <= token < len(logits)], np.intp)

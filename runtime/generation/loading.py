@@ -4,6 +4,7 @@ A decoder's caches are paged if its graph allows that. Otherwise the file is loa
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -45,7 +46,7 @@ class Decoders:
     def __init__(
         self, file: ModelFile, read_ports: PortReader, options: Options, room: int = USUAL_ROOM
     ) -> None:
-        self._load = partial(_load_decoder, file, read_ports, options, room)
+        self._load = partial(_load_decoder, file, read_ports, replace(options, few_rows=True), room)
         self.first = self._load(1, None)
         self._by_least_length = {1: self.first}
 
@@ -82,7 +83,8 @@ def load_encoder(
     decoder: GraphDecoder,
 ) -> Encoder:
     """Load the encoder that feeds a decoder, and the projection that `first_decoder` has in it."""
-    options, ports, projection = decoder.network.options, decoder.ports, None
+    options = replace(decoder.network.options, few_rows=False)
+    ports, projection = decoder.ports, None
     if not (ports.encoded or ports.cross_inputs):
         raise NoDecoderError("its decoder has no input for the encoder's output")
     if ports.cross_inputs:

@@ -68,9 +68,9 @@ class PagedDecoder(GraphDecoder):
         if given and self.encoder and given.results is None:
             encoded = self.encoder.encode(given)
             length = encoded.shape[1]
-            blocks = self.cross_pool.take(blocks_for(length))
-            paging = _paging_feeds(CROSS, [(blocks, [length])])
-            self.encoder.project(encoded, paging | self.cross_pool.arrays)
+            blocks, table = self.cross_pool.take(blocks_for(length)), _BlockTable(CROSS)
+            table.add(blocks, [length])
+            self.encoder.project(encoded, table.feeds() | self.cross_pool.arrays)
             given.results = _Encoded(blocks, length)
         carried = {
             x.past: np.zeros(x.shape, self._inputs[x.past].dtype) for x in self._model.carried
@@ -100,50 +100,58 @@ class PagedDecoder(GraphDecoder):
             yield shared
 
     def feeds(self, *pieces: Piece) -> dict[str, Array]:
-        model, ids = self._model, self.ports.ids
-        states = [cast(PagedState, state) for state, _ in pieces]
-        # Each piece has the length of its sequence after each of its items.
-        lengths = [range(len(s.tokens) + 1, len(s.tokens) + len(new) + 1) for s, new in pieces]
-        blocks = [s.blocks_with_room(len(new)) for s, new in zip(states, lengths, strict=True)]
-        if not model.is_flat:
-            lengths = [one[-1:] for one in lengths]
-        tokens = np.array([token for _, new in pieces for token in new], self._inputs[ids].dtype)
-        feeds = {ids: tokens.reshape(sum(map(len, lengths)), -1), **self.pool.arrays}
-        feeds |= _paging_feeds(SELF, list(zip(blocks, lengths, strict=True)))
-        if model.is_flat:
-            feeds[WANTED] = np.cumsum([len(one) for one in lengths], dtype=INT64) - 1
+        model, own, cross = self._model, _BlockTable(SELF), _BlockTable(CROSS)
+        tokens, wanted = list[int](), list[int]()
+        for state, ids in pieces:
+            assert isinstance(state, PagedState)
+            # An item is one token if the graph is flat, and otherwise the whole piece.
+            end, items = len(state.tokens) + len(ids), len(ids) if model.is_flat else 1
+            own.add(state.blocks_with_room(len(ids)), range(end - items + 1, end + 1))
+            if state.encoded:
+                cross.add(state.encoded.blocks, [state.encoded.length] * items)
+            tokens += ids
+            wanted.append(len(own.lengths) - 1)
+        feeds = self.pool.arrays | self.cross_pool.arrays | own.feeds()
+        every_id = np.array(tokens, self._inputs[self.ports.ids].dtype)
+        feeds[self.ports.ids] = every_id.reshape(len(own.lengths), -1)
+        feeds[WANTED] = np.array(wanted, INT64)
         if self.ports.cross_inputs:
-            pairs = zip((state.encoded for state in states), lengths, strict=True)
-            feeds |= _paging_feeds(CROSS, [(x.blocks, [x.length] * len(n)) for x, n in pairs])
-            feeds |= self.cross_pool.arrays
+            feeds |= cross.feeds()
         if self._positional:
-            rows = [self._rows_at(length - 1) for one in lengths for length in one]
+            rows = [self._rows_at(length - 1) for length in own.lengths]
             for name, column in zip(self._positional, zip(*rows, strict=True), strict=True):
                 shape = cast(tuple[int, ...], self._inputs[name].shape)
                 feeds[name] = np.array(column).reshape(-1, *shape[1:])
-        for one in model.carried:
-            parts = [state.caches[one.past] for state in states]
-            feeds[one.past] = np.concatenate(parts, one.batch_axis) if parts[1:] else parts[0]
+        for carried in model.carried:
+            parts = [state.caches[carried.past] for state, _ in pieces]
+            feeds[carried.past] = (
+                np.concatenate(parts, carried.batch_axis) if parts[1:] else parts[0]
+            )
         return feeds
 
 
-def _paging_feeds(
-    names: PagingInputs, sequences: Sequence[tuple[list[CacheBlock], Sequence[int]]]
-) -> dict[str, Array]:
-    """Return the inputs for sequences that each have blocks, and a length for each of its items."""
-    table: list[int] = []
-    offsets: list[int] = []
-    # Sequences with the same blocks get one offset, so that the kernel reads those once for all.
-    known: dict[int, int] = {}
-    for blocks, lengths in sequences:
-        if id(blocks) not in known:
-            known[id(blocks)] = len(table)
-            table += [block.index for block in blocks]
-        offsets += [known[id(blocks)]] * len(lengths)
-    # The table's size is a power of two, since each new size takes a new plan.
-    table += [0] * (max(1 << (len(table) - 1).bit_length(), _SHORTEST_TABLE) - len(table))
-    every_length = [length for _, lengths in sequences for length in lengths]
-    return {
-        name: np.array(values, INT64)
-        for name, values in zip(names, (every_length, offsets, table), strict=True)
-    }
+class _BlockTable:
+    """A block table gathers the blocks that the items of one run read."""
+
+    def __init__(self, names: PagingInputs) -> None:
+        self._names, self.lengths = names, list[int]()
+        self._offsets, self._indices = list[int](), list[int]()
+        self._known: dict[int, int] = {}
+
+    def add(self, blocks: list[CacheBlock], lengths: Sequence[int]) -> None:
+        """Add an item for each length. Items with the same blocks are read together."""
+        if id(blocks) not in self._known:
+            self._known[id(blocks)] = len(self._indices)
+            self._indices += [block.index for block in blocks]
+        self._offsets += [self._known[id(blocks)]] * len(lengths)
+        self.lengths += lengths
+
+    def feeds(self) -> dict[str, Array]:
+        # The table's size is a power of two, since each new size takes a new plan.
+        count, (lengths, offsets, table) = len(self._indices), self._names
+        padding = [0] * (max(1 << (count - 1).bit_length(), _SHORTEST_TABLE) - count)
+        return {
+            lengths: np.array(self.lengths, INT64),
+            offsets: np.array(self._offsets, INT64),
+            table: np.array(self._indices + padding, INT64),
+        }

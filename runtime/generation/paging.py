@@ -12,7 +12,7 @@ must then be read in order, along the time axis.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -43,14 +43,16 @@ from ..network.layers.attention import BLOCK_TOKENS, PagedAppend
 from ..network.subgraphs import copy_node
 from ..network.types import is_16_bit_float
 from ..optimizer import optimize
-from ..optimizer.editor import GraphEditor, Replacement, rule
+from ..optimizer.editor import GraphEditor, Rule, rounding
 from ..options import Options
 from .example import POSITION, Example, PositionFunction, UnsuitableError, nodes_behind
+from .head import center_weights, is_widened_float16, screening, taking_first
 from .ports import Cache, Companion
 from .recognition import CacheReader, WholeCache, appended_to, find_readers
 from .rewriting import DecoderModel, last_logits
 
 _FLOAT16 = np.dtype(np.float16)
+_LEAST_SCREENED_SHARE = 1 / 5
 # This input lists the items whose logits are wanted.
 WANTED = "wanted items"
 
@@ -131,6 +133,13 @@ class _Pager:
         self._readers = {reader.last: reader for reader in readers}
         self._positional = self._find_positional()
         self._nodes = nodes_behind(graph, self._outputs, self._operands_to_copy)
+        products = (node for node in self._nodes if isinstance(node.layer, layers.Product))
+        self._weights = [x for node in products if (x := node.operands[1]).value is not None]
+        # A model that was made in float16 and reads a long input, as Whisper does, is made to read
+        # fewer bytes for each token, in ways that move its logits less than float16 would.
+        self._is_float16 = bool(ports.cross_inputs and self._weights) and is_widened_float16(
+            self._weights[-1]
+        )
         self._copies: dict[Tensor, Tensor] = {}
         self._pools: dict[WholeCache, Tensor] = {}
         # Each positional tensor has an input for each rank that it is broadcast to.
@@ -193,12 +202,13 @@ class _Pager:
             net.sources = node.sources
             self._copy(node)
         logits, *carried = map(self._copy_of, self._outputs)
-        logits = last_logits(net, logits)
-        if self._is_flat:
-            logits = net.take(logits, net.input(WANTED, TensorInfo(INT64, (Symbol(),))))
+        wanted = net.input(WANTED, TensorInfo(INT64, (Symbol(),)))
+        logits = net.take(logits, wanted) if self._is_flat else last_logits(net, logits)
         graph, tables = net.finish([logits, *carried]), list(self._tables.values())
         graph.inputs = [*(tensor for tensor in graph.inputs if tensor not in tables), *tables]
-        GraphEditor(graph, net.evaluate, self._options).sweep(_take_wanted_first)
+        editor = GraphEditor(graph, net.evaluate, self._options)
+        editor.sweep(taking_first(wanted))
+        editor.sweep(*rounding(center_weights, *self._screening()))
         is_measured = any(reader.is_spelled_out for reader in self._readers.values())
         names = [ports.logits, *(cache.present for cache in self._carried)]
         return PagedModel(
@@ -211,6 +221,11 @@ class _Pager:
             by_position=self._example.function([tensor for tensor, _ in self._tables]),
             room=self._room if is_measured else None,
         )
+
+    def _screening(self) -> list[Rule]:
+        sizes = [prod(weights.static_shape) for weights in self._weights]
+        pays = self._is_float16 and sizes[-1] >= _LEAST_SCREENED_SHARE * sum(sizes)
+        return [screening(self._weights[-1])] if pays else []
 
     def _couples_items(self, node: Node) -> bool:
         """Return whether the node quantizes a whole batch by one scale, and must go on doing so."""
@@ -304,7 +319,7 @@ class _Pager:
             raise UnsuitableError
         # The file may have merged the heads with the batch, or with the rows of a matrix.
         outer, *inner = self._example.shape(reader.last.output)
-        heads = int(np.prod([outer, *inner[:-1]]))
+        heads = outer * prod(inner[:-1])
         query = net.reshape(query, items, heads, 1, key.static_size(3))
         result = net.add(reader.layer, query, key, value, lengths, None, *blocks, reader.bias)
         return net.reshape(result, net.times(items, outer), *inner)
@@ -319,7 +334,7 @@ class _Pager:
         is_float = past.dtype == FLOAT32 or is_16_bit_float(past.dtype)
         if not (is_float and isinstance(heads, int) and isinstance(size, int)):
             raise UnsuitableError
-        dtype = _FLOAT16 if past.dtype == FLOAT32 and self._may_narrow else past.dtype
+        dtype = _FLOAT16 if past.dtype == FLOAT32 and self._may_narrow(cache) else past.dtype
         pool = net.input(cache.past, TensorInfo(dtype, (heads, Symbol(), BLOCK_TOKENS, size)))
         if cache.new:
             new = net.reshape(self._copy_of(cache.new), 0, heads, 0, size)
@@ -327,29 +342,13 @@ class _Pager:
         self._pools[cache] = pool
         return pool
 
-    @cached_property
-    def _may_narrow(self) -> bool:
-        """Return whether the matmuls round more than a float16 cache does."""
-        products = (node for node in self._nodes if isinstance(node.layer, layers.Product))
-        is_quantized = any(node.operands[1].quantization for node in products)
-        return self._options.int16 or (is_quantized and not self._options.exact)
+    def _may_narrow(self, cache: WholeCache) -> bool:
+        """Return whether the model rounds at least as much as a float16 cache does."""
+        is_quantized = any(weights.quantization for weights in self._weights)
+        is_rounded = is_quantized or self._options.int16 or (self._is_float16 and not cache.new)
+        return is_rounded and not self._options.exact
 
 
 def _is_free(shape: Shape) -> bool:
     """Return whether the first axis can count the items, which it cannot if the file fixes it."""
     return isinstance(shape[0], Symbol)
-
-
-@rule(layers.Gather)
-def _take_wanted_first(editor: GraphEditor, node: Node, layer: Layer) -> Replacement:
-    """Pick the wanted items before the last layers, so that the others get no logits."""
-    x, wanted = node.operands
-    found = editor.fusable(x, layers.RowWise, layers.Cast)
-    if wanted.name != WANTED or found is None or x.quantization or 0 in found[0].mixed_axes:
-        return None
-    producer = found[0]
-    computed = [tensor for tensor in producer.operands if tensor.value is None]
-    if not all(tensor.rank == x.rank and _is_free(tensor.shape) for tensor in computed):
-        return None
-    inputs = [t and (editor.take(t, wanted) if t.value is None else t) for t in producer.inputs]
-    return editor.repeat(producer, inputs)

@@ -4,12 +4,14 @@ A vocabulary is large enough that sorting it for each token would show in the de
 only partitions it, and top-p sorts only the tokens that could be in the nucleus.
 """
 
-from math import isfinite
+from math import isfinite, log
 
 import numpy as np
 
 from ..network import Array, ModelError
 from .decoding import Decoding
+
+_NEGLIGIBLE = 25
 
 
 class Sampler:
@@ -52,6 +54,9 @@ def likeliest(logits: Array) -> int:
     return best
 
 
-def log_softmax(logits: Array) -> Array:
-    shifted = logits - logits[likeliest(logits)]
-    return np.asarray(shifted - np.log(np.exp(shifted).sum()))
+def log_sum_exp(logits: Array) -> float:
+    """Return what a softmax subtracts from the logits, to make them log-probabilities."""
+    top = logits[likeliest(logits)]
+    # All the others together are below float32's precision.
+    likely = logits[logits >= top - _NEGLIGIBLE]
+    return float(top) + log(np.exp(likely - top).sum())

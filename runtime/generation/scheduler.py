@@ -32,7 +32,7 @@ _SHORTEST_PIECE = 2
 
 
 @dataclass(eq=False)
-class _Job:
+class _SearchJob:
     search: Search
     most_ahead: float = _MOST_TOKENS_AHEAD
     has_joined: bool = False
@@ -55,15 +55,15 @@ class Scheduler:
         """Take a function that gives the decoder for a text of some length."""
         self._decoder_for, self._stepping = decoder_for, Lock()
         # Any thread may append to this. Only the one that runs a step removes from it.
-        self._jobs: list[_Job] = []
+        self._jobs: list[_SearchJob] = []
         self._recent: list[DecoderState] = []
 
-    def join(self, job: _Job) -> None:
+    def join(self, job: _SearchJob) -> None:
         if not job.has_joined:
             job.has_joined = True
             self._jobs.append(job)
 
-    def wait_for(self, job: _Job) -> None:
+    def wait_for(self, job: _SearchJob) -> None:
         """Return once the job has a token or is over."""
         self.join(job)
         while True:
@@ -73,7 +73,7 @@ class Scheduler:
             if not self._stepping.mutex.acquire(blocking=False):
                 job.news.wait()
                 continue
-            retired: list[_Job] = []
+            retired: list[_SearchJob] = []
             try:
                 self._retire(retired)
                 self._step()
@@ -84,14 +84,14 @@ class Scheduler:
                     other.news.set()
 
     def _step(self) -> None:
-        due: list[_Job] = []
+        due: list[_SearchJob] = []
         sequences = 0
         for job in self._jobs.copy():
             wants_more = not job.is_over and len(job.search.found) < job.most_ahead
             if wants_more and sequences < _MOST_SEQUENCES:
                 due.append(job)
                 sequences += job.search.width
-        pieces: dict[_Job, list[Piece]] = {}
+        pieces: dict[_SearchJob, list[Piece]] = {}
         prefilled = 0
         for job in due:
             if prefilled >= CHUNK and job.search.hypotheses[0].state is None:
@@ -114,7 +114,7 @@ class Scheduler:
                 except Exception as error:
                     job.fail(error)
 
-    def _place(self, hypothesis: Hypothesis, search: Search, reading: Iterable[_Job]) -> bool:
+    def _place(self, hypothesis: Hypothesis, search: Search, reading: Iterable[_SearchJob]) -> bool:
         """Give the hypothesis a state, unless it had better wait for a prefix that is being read.
 
         Return whether it has one. It needs a new one if its text has outgrown its decoder.
@@ -145,7 +145,7 @@ class Scheduler:
         hypothesis.state = best.fork(count) if best and count else decoder.new_state(search.given)
         return True
 
-    def _read(self, pieces: dict[_Job, list[Piece]]) -> None:
+    def _read(self, pieces: dict[_SearchJob, list[Piece]]) -> None:
         by_decoder: dict[Decoder, list[Piece]] = defaultdict(list)
         for wanted in pieces.values():
             for piece in wanted:
@@ -161,7 +161,7 @@ class Scheduler:
                 else:
                     self._read({job: _next_pieces(job.search)})
 
-    def _retire(self, retired: list[_Job]) -> None:
+    def _retire(self, retired: list[_SearchJob]) -> None:
         """Remove the jobs that are over, and add them to the list."""
         for job in [job for job in self._jobs.copy() if job.is_over]:
             retired.append(job)
@@ -205,7 +205,7 @@ class Generation:
     """
 
     def __init__(self, scheduler: Scheduler, search: Search) -> None:
-        self._scheduler, self._job = scheduler, _Job(search)
+        self._scheduler, self._job = scheduler, _SearchJob(search)
 
     def __iter__(self) -> "Generation":
         return self

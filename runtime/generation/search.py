@@ -16,7 +16,7 @@ from ..network import Array
 from .decoder import DecoderState
 from .decoding import Decoding, LogitsRules
 from .encoder import EncoderInput
-from .sampling import Sampler, likeliest, log_softmax
+from .sampling import Sampler, likeliest, log_sum_exp
 
 Ending: TypeAlias = Literal["stop_token", "max_tokens", "context_length"]
 
@@ -64,8 +64,8 @@ class Search(ABC):
         """Choose the next tokens, now that every hypothesis has its logits."""
 
 
-class Lookup(Search):
-    """A lookup only reads the prompt, and keeps the logits that follow it."""
+class LogitsQuery(Search):
+    """This search only reads the prompt, and keeps the logits that follow it."""
 
     logits: Array
 
@@ -81,7 +81,7 @@ class SingleSearch(Search):
         self._rules.apply(tokens, logits)
         token = self._sampler.choose(logits)
         if self._decoding.keeps_log_probability:
-            self.log_probability += float(log_softmax(logits)[token])
+            self.log_probability += float(logits[token]) - log_sum_exp(logits)
         if token in self._stops:
             self.ending = "stop_token"
             return
@@ -148,7 +148,7 @@ class BeamSearch(Search):
             self.ending = ending
 
     def _continuations(self, parent: Hypothesis, count: int) -> list[_Continuation]:
-        decoding, scores = self._decoding, log_softmax(parent.logits)
+        decoding, scores = self._decoding, parent.logits - log_sum_exp(parent.logits)
         self._rules.apply(parent.tokens, scores)
         if decoding.temperature:
             tokens = self._sampler.candidates(scores)[0]
@@ -156,7 +156,7 @@ class BeamSearch(Search):
         else:
             tokens = np.arange(len(scores))
         if decoding.renormalizes:
-            scores = log_softmax(scores)
+            scores -= log_sum_exp(scores)
         ranks = scores = scores + np.float32(parent.log_probability)
         if decoding.temperature:  # The greatest after Gumbel noise are a draw without replacement.
             ranks = scores + self._sampler.rng.gumbel(size=len(scores))

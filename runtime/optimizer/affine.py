@@ -99,7 +99,9 @@ def _scaled_filters(editor: GraphEditor, weights: Tensor, scale: Array) -> Tenso
         return weights
     if quantization is None:
         by_filter = scale.reshape((-1,) + (1,) * (weights.rank - 1))
-        return _times(weights.real_value(), by_filter) if editor.may_copy(weights) else None
+        # Scaled weights may no longer fit 16 bits, and a few rows are cheap to scale instead.
+        pays = editor.may_copy(weights) and not editor.options.few_rows
+        return _times(weights.real_value(), by_filter) if pays else None
     if quantization.block and quantization.axis == 1 and weights.rank == 2:
         by_block = replace(quantization, scale=quantization.scale * scale[:, None])
         return Tensor(weights.info._replace(quantization=by_block), value=weights.value)
