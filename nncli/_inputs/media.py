@@ -17,6 +17,8 @@ _OPTIONS = {
     "format_whitelist": "mov,matroska,avi,flv,asf,mpeg,mpegts,ogg,mp3,aac,amr,caf,flac",
     "protocol_whitelist": "none",
 }
+# A codec's own frames are so short that handling each would take longer than decoding it.
+_BLOCK = 2**14
 
 
 def has_video(file: Encoded) -> bool:
@@ -52,7 +54,8 @@ def blocks_in(file: Encoded) -> Iterator[tuple[Array, int]]:
 
         if not container.streams.audio:
             raise InputError(f"'{file.path}' has no sound, and the model takes no images")
-        in_floats, has_begun, damage = av.AudioResampler("fltp"), False, None
+        in_floats = av.AudioResampler("fltp", frame_size=_BLOCK)
+        has_begun, damage = False, None
         for packet in container.demux(container.streams.best("audio")):
             try:
                 frames = packet.decode()
@@ -64,13 +67,14 @@ def blocks_in(file: Encoded) -> Iterator[tuple[Array, int]]:
                 raise damage
             for frame in frames:
                 has_begun = True
-                for converted in _converted(file, in_floats, frame):
-                    yield converted.to_ndarray().T, converted.sample_rate
+                yield from _converted(file, in_floats, frame)
+        yield from _converted(file, in_floats, None)
 
 
-def _converted(file: Encoded, in_floats: Any, frame: Any) -> Any:
+def _converted(file: Encoded, in_floats: Any, frame: Any) -> list[tuple[Array, int]]:
+    """Return the blocks that a frame completes, or with None, the last one."""
     try:
-        return in_floats.resample(frame)
+        return [(one.to_ndarray().T, one.sample_rate) for one in in_floats.resample(frame)]
     except ValueError:
         raise InputError(f"the sound '{file.path}' changes its rate or channels midway") from None
 

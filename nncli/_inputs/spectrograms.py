@@ -18,7 +18,7 @@ from .recordings import Recording
 
 _HIGHEST_HZ = 8000
 # These are powers, as logarithms to base 10.
-_FLOOR, _RANGE, _LEAST_RISE = -10, 8, 0.7
+_FLOOR, _RANGE, _LEAST_RISE = -10, 8, 0.6
 # White noise reaches this level at about 45 dB below full scale.
 _FAINT = -3
 _PITCH_RANGES, _SYLLABLE_FRAMES = 8, 10
@@ -41,9 +41,11 @@ class SpectrogramWindow(NamedTuple):
 
         That holds for silence, hiss and hum, and not for the syllables of speech.
         """
-        ranges = np.array_split(self.levels, min(_PITCH_RANGES, len(self.levels)))
+        # A recording's abrupt start and end sound like clicks.
+        levels = self.levels[:, 2:-2] if self.frames > 4 else self.levels
+        ranges = np.array_split(levels, min(_PITCH_RANGES, len(levels)))
         curves = np.array([one.mean(axis=0) for one in ranges])
-        smooth = sliding_window_view(curves, min(_SYLLABLE_FRAMES, self.frames), 1).mean(axis=2)
+        smooth = sliding_window_view(curves, min(_SYLLABLE_FRAMES, levels.shape[1]), 1).mean(axis=2)
         return bool((smooth.max(axis=1) - np.quantile(smooth, 0.25, axis=1)).max() < _LEAST_RISE)
 
 
