@@ -4,7 +4,7 @@ A long recording takes a long time. So if its run ends early, what is done is sa
 that was asked for.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import methodcaller
 from pathlib import Path
 
@@ -32,26 +32,27 @@ class TextOutput:
         self._suffixes = list(_WRITERS)[: None if task.hears_whole else 2]
         self._paths = [check_output(path, self._suffixes) for path in paths]
 
-    def follow(self, outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
-        """Yield the outcomes that are not parts."""
+    def follow(self, outcomes: Iterable[Outcome]) -> Outcome:
+        """Take the sample's partial outcomes as they come, and return its whole one."""
         parts: list[Answer] = []
+        answer = None
         try:
             for outcome in outcomes:
-                if outcome.is_partial and outcome.answer is not None:
+                if not outcome.is_partial:
+                    answer = outcome.answer
+                elif outcome.answer is not None:
                     self._show(outcome.answer, is_first=not parts)
                     parts.append(outcome.answer)
-                    continue
-                if outcome.answer is not None:
-                    if not parts:
-                        note("No speech was found.")
-                    parts.clear()
-                    self._save(outcome.answer, self._paths)
-                yield outcome
         finally:
-            if parts:
+            if answer is not None:
+                self._save(answer, self._paths)
+            elif parts:
                 files = (path for path in self._paths if not is_stream(path))
                 beside = [path.with_stem(f"{path.stem}.partial") for path in files]
                 self._save(self._task.whole(parts), beside)
+        if answer is not None and not parts:
+            note("No speech was found.")
+        return outcome
 
     def _show(self, part: Answer, is_first: bool) -> None:
         if not self._is_shown:

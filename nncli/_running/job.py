@@ -160,7 +160,7 @@ class RunJob:
         if self._pools:
             return outcomes_of_pools(self._pools, preparation, engine)
         if self._text_output:
-            return self._text_output.follow(outcomes_of(samples, preparation, engine, True))
+            return iter([self._text_output.follow(outcomes_of(samples, preparation, engine, True))])
         return outcomes_of(samples, preparation, engine)
 
     def run(self, cluster: Cluster | None = None) -> Tally:
