@@ -4,12 +4,15 @@ Each job loads an application as its own manual says, and returns a function wit
 Nothing here knows of nncli, so the same code runs on either engine.
 """
 
+import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from pydoc_data.topics import topics
+from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
 
@@ -103,7 +106,44 @@ def openwakeword() -> Job:
     return listen, list((loudness * RNG.standard_normal((1201, 1280))).astype(np.int16))
 
 
-JOBS = {job.__name__: job for job in (rapidocr, fastembed, piper, openwakeword)}
+def kokoro() -> Job:
+    """Speak in the voice of the file KOKORO_VOICE, or in the hub's, and give each 50 ms's loudness.
+
+    The waveform itself differs between any two engines, since the model takes the phases of bins
+    that hold only rounding errors.
+    """
+    from huggingface_hub import hf_hub_download
+    from kokoro_onnx import Kokoro
+
+    fetch = partial(hf_hub_download, "onnx-community/Kokoro-82M-v1.0-ONNX")
+    file = os.environ.get("KOKORO_VOICE") or fetch("voices/af_heart.bin")
+    with TemporaryDirectory() as folder:
+        voices = f"{folder}/voices.npz"
+        np.savez(voices, only=np.fromfile(file, np.float32).reshape(-1, 1, 256))
+        speaker = Kokoro(fetch("onnx/model.onnx"), voices)
+        voice = speaker.get_voice_style("only")
+
+    def speak(text: str) -> Any:
+        sound, rate = speaker.create(text, voice, trim=False)
+        window = rate // 20
+        return sound[: len(sound) // window * window].reshape(-1, window).std(1)
+
+    return speak, sentences(21, 5)
+
+
+def optimum() -> Job:
+    from optimum.onnxruntime import ORTModelForFeatureExtraction, pipeline
+    from transformers import AutoTokenizer
+
+    name = "Xenova/all-MiniLM-L6-v2"
+    model = ORTModelForFeatureExtraction.from_pretrained(
+        name, subfolder="onnx", file_name="model.onnx"
+    )
+    embed = pipeline("feature-extraction", model, tokenizer=AutoTokenizer.from_pretrained(name))
+    return lambda text: np.array(embed(text)), sentences(201, 60)
+
+
+JOBS = {job.__name__: job for job in (rapidocr, fastembed, piper, openwakeword, kokoro, optimum)}
 
 if __name__ == "__main__":
     call, (first, *unseen) = JOBS[sys.argv[1]]()

@@ -1,8 +1,8 @@
 """Run real applications on their own engine and under `nncli exec`, on inputs that are all new.
 
-Install them first: rapidocr, fastembed, piper-tts and openwakeword, with onnxruntime. openwakeword
-0.6 also needs pyopen-wakeword and ai-edge-litert. NAMES keeps some of them. The two alternate, and
-the speed-up is the median of the rounds' ratios.
+Install them first: rapidocr, fastembed, piper-tts, openwakeword, kokoro-onnx and optimum-onnx, with
+onnxruntime. openwakeword 0.6 also needs pyopen-wakeword and ai-edge-litert. NAMES keeps some of
+them. The two alternate, and the speed-up is the median of the rounds' ratios.
 """
 
 import sys
@@ -18,6 +18,8 @@ import numpy as np
 from application_jobs import JOBS, READY, ROUNDS
 
 MOST_DISTANCE = 1e-3
+# Kokoro magnifies rounding errors, as its job explains. A wrong phase moves it by a fifth.
+MOST_DISTANCES = {"kokoro": 0.1}
 
 
 def race(name: str, folder: Path) -> list[list[Any]]:
@@ -62,7 +64,7 @@ def main(names: tuple[str, ...]) -> None:
             f"{speedup:5.2f}x {name:13} {ours[0].sum():6.2f} s against {theirs[0].sum():6.2f}, "
             f"results at most {apart:.1e} apart"
         )
-        passed &= speedup >= 1 and apart <= MOST_DISTANCE
+        passed &= speedup >= 1 and apart <= MOST_DISTANCES.get(name, MOST_DISTANCE)
     sys.exit(not passed)
 
 

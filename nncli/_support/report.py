@@ -76,7 +76,7 @@ def _rows(
 
 def _remedy(node: Node, place: str | None, backends: Sequence[Backend]) -> str:
     if isinstance(node.layer, layers.Unsupported):
-        if accelerators.accelerator_of(node.layer.operator):
+        if node.layer.reason.endswith(accelerators.REMEDY):
             return accelerators.REMEDY
         return (
             "Convert the model without the operator, or supply it in NumPy: --plugin FILE.py, "

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import nncli
 from support.commands import DIGITS_ONNX, nncli_json
 from support.commands import nncli as command
-from support.onnx_models import normal, run_peer
+from support.onnx_models import normal, run, run_peer, single_node
 
 MIXED = """
 <ir_version: 8, opset_import: ["": 18, "ai.onnx.ml": 3], producer_name: "p",
@@ -31,10 +31,10 @@ mixed (float[N, 3] x, bool c, string[2] words, seq(float[3]) rows)
 }"""
 
 
-def converted(model, path, level="ORT_ENABLE_EXTENDED"):
+def converted(model, path):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.optimized_model_filepath = 4, str(path)
-    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     onnxruntime.InferenceSession(model.SerializeToString(), options)
     return path
 
@@ -86,3 +86,9 @@ def test_damage_gives_an_error_of_nncli(tmp_path):
         except nncli.Error:
             refused += 1
     assert 0 < refused < 60
+
+
+def test_a_layout_for_one_processor_is_named(tmp_path):
+    model, feeds = single_node("GlobalMaxPool", normal(1, 16, 2, 2), domain="com.microsoft.nchwc")
+    with pytest.raises(nncli.UnsupportedError, match="compiled for one processor's vector width"):
+        run(model, feeds, tmp_path)
