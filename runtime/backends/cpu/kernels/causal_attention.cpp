@@ -11,6 +11,7 @@
 #include "../simd/math.h"
 #include "elementwise.h"
 #include "fold.h"
+#include "microkernel.h"
 #include "rows.h"
 
 namespace NNCLI_ISA {
@@ -128,25 +129,20 @@ bool is_prefill(const Group& group) {
 template <int R>
 void microkernel(float* c, const float* a, int64_t row_stride, int64_t k_stride, const float* b,
                  int64_t k_steps, const float* rescale) {
-  Floats accumulators[R][kVectors];
-  NNCLI_UNROLL
-  for (int i = 0; i < R * kVectors; ++i)
-    accumulators[i / kVectors][i % kVectors] =
-        rescale ? load(c + i * kLanes) * load(rescale + i % kVectors * kLanes) : Floats{};
+  constexpr int V = kVectors;
+  Floats accumulators[R][V] = {};
+  if (rescale) {
+    NNCLI_EACH(r, v)
+      accumulators[r][v] = load(c + r * kWidth + v * kLanes) * load(rescale + v * kLanes);
+  }
   do {
-    Floats w[kVectors];
+    Floats w[V];
     NNCLI_UNROLL
-    for (int v = 0; v < kVectors; ++v) w[v] = load(b + v * kLanes);
-    NNCLI_UNROLL
-    for (int i = 0; i < R * kVectors; ++i) {
-      Floats& accumulator = accumulators[i / kVectors][i % kVectors];
-      accumulator = fma(splat(a[i / kVectors * row_stride]), w[i % kVectors], accumulator);
-    }
+    for (int v = 0; v < V; ++v) w[v] = load(b + v * kLanes);
+    NNCLI_EACH(r, v) accumulators[r][v] = fma(splat(a[r * row_stride]), w[v], accumulators[r][v]);
     a += k_stride, b += kWidth;
   } while (--k_steps);
-  NNCLI_UNROLL
-  for (int i = 0; i < R * kVectors; ++i)
-    store(c + i * kLanes, accumulators[i / kVectors][i % kVectors]);
+  NNCLI_EACH(r, v) store(c + r * kWidth + v * kLanes, accumulators[r][v]);
 }
 
 void multiply(float* c, int64_t rows, const float* a, int64_t row_stride, int64_t k_stride,
