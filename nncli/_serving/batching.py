@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 from .._inputs import Sample
 from .._pipeline import Outcome
-from .call import Call
+from .call import ApiCall
 
 _TEXTS_IN_SLICE, _TEXTS_IN_ROUND = 64, 128
 
 
 class _Slice(NamedTuple):
     texts: Sequence[Sample]
-    call: Call
+    call: ApiCall
     outcomes: Future[list[Outcome]]
 
 
@@ -30,7 +30,7 @@ class TextBatcher:
         self._run, self._round_ended = run, Condition()
         self._waiting, self._is_running = deque[_Slice](), False
 
-    def outcomes_of(self, texts: Sequence[Sample], call: Call) -> Iterator[Outcome]:
+    def outcomes_of(self, texts: Sequence[Sample], call: ApiCall) -> Iterator[Outcome]:
         for start in range(0, len(texts), _TEXTS_IN_SLICE):
             outcomes = Future[list[Outcome]]()
             self._waiting.append(_Slice(texts[start : start + _TEXTS_IN_SLICE], call, outcomes))

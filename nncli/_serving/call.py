@@ -12,7 +12,7 @@ from .replies import CLIENT_LEFT, RequestError, too_large
 
 
 @dataclass
-class Call:
+class ApiCall:
     limits: RequestLimits
     metrics: Metrics
     # All calls share this, which bounds how many of them decode or run a pipeline at once.

@@ -14,7 +14,7 @@ from uuid import uuid4
 from pydantic import Field
 
 from .._writing.text import Document
-from .call import Call
+from .call import ApiCall
 from .endpoint import Events
 from .models import Catalog, ServedGenerator, ServedModel
 from .parameters import Neutral, Parameters
@@ -36,7 +36,7 @@ class StreamOptions(Parameters):
     include_usage: bool = False
 
 
-class DecodingOptions(Parameters):
+class DecodingParameters(Parameters):
     """These are passed to the generator as they are. OpenAI's API lacks the last three."""
 
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
@@ -48,7 +48,7 @@ class DecodingOptions(Parameters):
     repetition_penalty: float | None = None
 
 
-class GenerationRequest(DecodingOptions):
+class GenerationRequest(DecodingParameters):
     model: str
     max_tokens: _Count | None = None
     n: Annotated[int, Field(ge=1)] = 1
@@ -60,7 +60,7 @@ class GenerationRequest(DecodingOptions):
 
     def options(self, choice: int) -> dict[str, Any]:
         """Return the generator's keywords for one of a prompt's choices."""
-        options = self.model_dump(include=set(DecodingOptions.model_fields))
+        options = self.model_dump(include=set(DecodingParameters.model_fields))
         if self.top_p == 0:  # The likeliest token is always kept.
             options |= {"top_p": None, "temperature": 0}
         if self.seed is not None:
@@ -138,7 +138,7 @@ class _Choices:
         model: ServedModel,
         asked: GenerationRequest,
         prompts: Sequence[list[int]],
-        call: Call,
+        call: ApiCall,
         continues: bool,
     ) -> None:
         assert model.language
@@ -207,7 +207,7 @@ class _Choices:
         }
 
 
-def chat(catalog: Catalog, call: Call) -> Document | Events:
+def chat(catalog: Catalog, call: ApiCall) -> Document | Events:
     asked = ChatRequest.of_body(call)
     model = catalog.find(asked.model)
     codec = _language_of(model, asked, 1).codec
@@ -234,7 +234,7 @@ def chat(catalog: Catalog, call: Call) -> Document | Events:
     return _events(_head("chatcmpl", "chat.completion.chunk", model), entries(), choices, asked)
 
 
-def complete(catalog: Catalog, call: Call) -> Document | Events:
+def complete(catalog: Catalog, call: ApiCall) -> Document | Events:
     asked = CompletionRequest.of_body(call)
     given: Any = asked.prompt
     prompts = [given] if isinstance(given, str) or isinstance(given[0], int) else given

@@ -10,7 +10,7 @@ from .._inputs.contents import Text
 from .._inputs.samples import cause_of
 from .._tasks.embedding import Embedding
 from .._writing.text import Document
-from .call import Call
+from .call import ApiCall
 from .models import Catalog
 from .parameters import Parameters
 from .replies import RequestError
@@ -26,7 +26,7 @@ class EmbeddingRequest(Parameters):
     dimensions: int | None = None
 
 
-def embed(catalog: Catalog, call: Call) -> Document:
+def embed(catalog: Catalog, call: ApiCall) -> Document:
     asked = EmbeddingRequest.of_body(call)
     model, texts = (
         catalog.find(asked.model),

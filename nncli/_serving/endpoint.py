@@ -5,6 +5,7 @@ among the active ones until its thread is done, so abandoned work cannot pile up
 """
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -21,18 +22,19 @@ from .._inputs.contents import Encoded
 from .._writing.text import Document, json_line
 from ..runtime.host.processors import usable_processors
 from ..runtime.network.limits import Limits, enforcing
-from .call import Call
+from .call import ApiCall
 from .limits import RequestLimits
 from .metrics import Metrics
 from .replies import RequestError, as_request_error, json_response, too_large
 
 # Each of these is sent as a server-sent event.
 Events: TypeAlias = Generator[Document | str, None, None]
-Handler: TypeAlias = Callable[[Call], Document | Response | Events]
-# A thread passes one response, or the bytes of each event, and then None.
-_Part: TypeAlias = Response | bytes | None
+Handler: TypeAlias = Callable[[ApiCall], Document | Response | Events]
+_Job: TypeAlias = asyncio.Future[Response | None]
 
 _UPLOAD_SECONDS = 120
+# Events that come sooner share a write, which costs as much as a small model's token.
+_SECONDS_BETWEEN_WRITES = 0.04
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -66,10 +68,10 @@ class Dispatcher:
             self._active -= 1
         return None
 
-    async def _read(self, request: Request) -> Call:
+    async def _read(self, request: Request) -> ApiCall:
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         query = request.query_params.multi_items()
-        call = Call(self._limits, self._metrics, self._processors, query, kind)
+        call = ApiCall(self._limits, self._metrics, self._processors, query, kind)
         if request.headers.get("content-encoding", "identity").lower() != "identity":
             raise RequestError(415, "the body must not be compressed")
         try:
@@ -108,50 +110,74 @@ class Dispatcher:
                     fields.append((name, uploaded(value.filename or name, file.read())))
         return fields
 
-    async def _relay(self, handler: Handler, call: Call, request: Request, send: Send) -> None:
-        loop, parts = asyncio.get_running_loop(), asyncio.Queue[_Part]()
-        self.threads.submit(
-            self._work, handler, call, lambda x: loop.call_soon_threadsafe(parts.put_nowait, x)
-        )
+    async def _relay(self, handler: Handler, call: ApiCall, request: Request, send: Send) -> None:
+        outbox = _Outbox()
+        job = asyncio.wrap_future(self.threads.submit(self._work, handler, call, outbox))
+        job.add_done_callback(lambda _: outbox.changed.set())
         # After the body, the only message to come says that the client has left.
         watcher = asyncio.ensure_future(request.receive())
         watcher.add_done_callback(lambda _: call.has_left.set())
-        is_streaming = False
         try:
-            while (part := await parts.get()) is not None:
-                if call.has_left.is_set():
-                    continue
-                if isinstance(part, Response):
-                    await part(request.scope, request.receive, send)
-                    continue
-                if not is_streaming:
-                    await send(
-                        {"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS}
-                    )
-                    is_streaming = True
-                await send({"type": "http.response.body", "body": part, "more_body": True})
-            if is_streaming:
-                await send({"type": "http.response.body"})
+            await outbox.wait(job)
+            if outbox.has_begun:
+                await _stream(outbox, job, send)
+            elif (response := job.result()) and not call.has_left.is_set():
+                await response(request.scope, request.receive, send)
         finally:
             watcher.cancel()
 
-    def _work(self, handler: Handler, call: Call, put: Callable[[_Part], object]) -> None:
-        has_begun = False
+    def _work(self, handler: Handler, call: ApiCall, outbox: "_Outbox") -> Response | None:
+        """Return a handler's response, or else put its events in the outbox."""
         try:
             with enforcing(self._decoding):
                 reply = handler(call)
                 if not isinstance(reply, Generator):
-                    put(reply if isinstance(reply, Response) else json_response(reply))
-                    return
+                    return reply if isinstance(reply, Response) else json_response(reply)
                 with closing(reply):
                     for event in reply:
-                        put(_as_event(event))
-                        has_begun = True
+                        outbox.put(event)
         except Exception as error:  # Even a bug must end only its own request.
             refusal = as_request_error(error)
-            put(_as_event(refusal.describe()) if has_begun else refusal.response())
-        finally:
-            put(None)
+            if not outbox.has_begun:
+                return refusal.response()
+            outbox.put(refusal.describe())
+        return None
+
+
+class _Outbox:
+    """An outbox takes a thread's events to the event loop, and wakes that only if it waits."""
+
+    def __init__(self) -> None:
+        self._loop, self._events = asyncio.get_running_loop(), deque[bytes]()
+        self.changed, self.has_begun, self._is_awaited = asyncio.Event(), False, False
+
+    def put(self, event: Document | str) -> None:
+        line = f"{event}\n" if isinstance(event, str) else json_line(event)
+        self.has_begun = True
+        self._events.append(f"data: {line}\n".encode())
+        if self._is_awaited:
+            self._is_awaited = False
+            self._loop.call_soon_threadsafe(self.changed.set)
+
+    async def wait(self, job: _Job) -> None:
+        """Return once there are events, or the job is done."""
+        self.changed.clear()
+        self._is_awaited = True
+        if not (self._events or job.done()):
+            await self.changed.wait()
+        self._is_awaited = False
+
+    def take(self) -> bytes:
+        return b"".join(self._events.popleft() for _ in range(len(self._events)))
+
+
+async def _stream(outbox: _Outbox, job: _Job, send: Send) -> None:
+    await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+    while not job.done():
+        await send({"type": "http.response.body", "body": outbox.take(), "more_body": True})
+        await asyncio.wait([job], timeout=_SECONDS_BETWEEN_WRITES)
+        await outbox.wait(job)
+    await send({"type": "http.response.body", "body": outbox.take()})
 
 
 class Endpoint:
@@ -169,8 +195,3 @@ def uploaded(name: str, contents: bytes) -> Encoded:
     if not contents:
         raise RequestError(400, f"'{name}' is empty")
     return Encoded("text", Path(name), contents, is_whole=True)
-
-
-def _as_event(event: Document | str) -> bytes:
-    line = f"{event}\n" if isinstance(event, str) else json_line(event)
-    return f"data: {line}\n".encode()

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import from_json
 
-from .call import Call
+from .call import ApiCall
 from .replies import RequestError
 
 Neutral: TypeAlias = Mapping[str, tuple[object, ...]]
@@ -33,7 +33,7 @@ class Parameters(BaseModel):
         }
 
     @classmethod
-    def of_body(cls, call: Call) -> Self:
+    def of_body(cls, call: ApiCall) -> Self:
         if not isinstance(document := parsed_json(call.body), dict):
             raise RequestError(400, "the body must be a JSON object")
         return cls.of(document)

@@ -16,7 +16,7 @@ from .._pipeline import Computed, Engine, Outcome, Preparation, outcomes_of
 from ..runtime.execution.state import Stream
 from ..runtime.network import STRING, Error
 from .batching import TextBatcher
-from .call import Call
+from .call import ApiCall
 from .replies import too_large
 
 Outcomes: TypeAlias = Generator[Outcome, None, None]
@@ -43,7 +43,7 @@ class ServedPipeline:
         changed = ModelCard(card.model, card.folder, replace(card.flags, **changes))
         return ServedPipeline(changed, self.engine)
 
-    def outcomes(self, call: Call, sources: Sources, with_parts: bool = False) -> Outcomes:
+    def outcomes(self, call: ApiCall, sources: Sources, with_parts: bool = False) -> Outcomes:
         """Yield the outcomes. The caller must close this, since it holds one of the processors."""
         with call.computing():
             samples = self._checked_samples(call, sources)
@@ -60,7 +60,7 @@ class ServedPipeline:
             texts = list(samples)
         yield from self._batcher.outcomes_of(texts, call)
 
-    def _checked_samples(self, call: Call, sources: Sources) -> Iterator[Sample]:
+    def _checked_samples(self, call: ApiCall, sources: Sources) -> Iterator[Sample]:
         """Return the samples, once it is known that all of them are within the limits.
 
         A small file can hold hours of sound or video, which must not be in memory at once. So such
@@ -77,7 +77,7 @@ class ServedPipeline:
         return iter([first]) if is_kept else self.preparation.reader.of_sources(sources)
 
 
-def _check(sample: Sample, call: Call) -> None:
+def _check(sample: Sample, call: ApiCall) -> None:
     call.stop_if_left()
     if sample.error:
         raise sample.error
@@ -91,7 +91,7 @@ def _check(sample: Sample, call: Call) -> None:
             _check_seconds(window.end / content.rate, call)
 
 
-def _check_seconds(seconds: float, call: Call) -> None:
+def _check_seconds(seconds: float, call: ApiCall) -> None:
     if seconds > (most := call.limits.max_seconds):
         raise too_large("the sound lasts over {} seconds", most, "--max-seconds")
     call.seconds_heard = seconds
@@ -100,7 +100,7 @@ def _check_seconds(seconds: float, call: Call) -> None:
 class _Attended:
     """This engine starts no run once the client has left."""
 
-    def __init__(self, engine: Engine, call: Call) -> None:
+    def __init__(self, engine: Engine, call: ApiCall) -> None:
         self._engine, self._call = engine, call
         self.model, self.takes_batches = engine.model, engine.takes_batches
         self.encoder_decoder = engine.encoder_decoder

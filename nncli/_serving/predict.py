@@ -20,7 +20,7 @@ from .._outputs.report import Report, reports_of
 from .._outputs.timeline import timeline_for
 from .._reading import decode
 from .._writing.text import Document
-from .call import Call
+from .call import ApiCall
 from .endpoint import uploaded
 from .models import Catalog
 from .parameters import Parameters, parsed_json
@@ -38,7 +38,7 @@ class PredictQuery(Parameters):
     values: bool = False
 
 
-def predict(catalog: Catalog, call: Call) -> Document:
+def predict(catalog: Catalog, call: ApiCall) -> Document:
     query, fields = PredictQuery.of(dict(call.query), is_text=True), _fields_of(call)
     names = {query.model, *(x for key, x in fields if key == "model" and isinstance(x, str))} - {
         None
@@ -58,7 +58,7 @@ def predict(catalog: Catalog, call: Call) -> Document:
         return _document(model.name, pipeline, map(_checked, reports), query.values)
 
 
-def _fields_of(call: Call) -> _Fields:
+def _fields_of(call: ApiCall) -> _Fields:
     if call.form is not None:
         # A field for an input has numbers, as a text file would.
         return [

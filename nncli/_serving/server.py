@@ -20,7 +20,7 @@ from .._reading import decode, read_bytes
 from .._writing.text import Document
 from ..runtime.network import InputError
 from ..runtime.network.limits import Limits
-from .call import Call
+from .call import ApiCall
 from .completions import chat, complete
 from .embeddings import embed
 from .endpoint import Dispatcher, Endpoint, Events
@@ -32,7 +32,7 @@ from .predict import predict
 from .replies import RequestError, json_response
 from .transcriptions import transcribe
 
-_HANDLERS: dict[str, Callable[[Catalog, Call], Document | Response | Events]] = {
+_HANDLERS: dict[str, Callable[[Catalog, ApiCall], Document | Response | Events]] = {
     "/predict": predict,
     "/v1/audio/transcriptions": partial(transcribe, "transcribe"),
     "/v1/audio/translations": partial(transcribe, "translate"),

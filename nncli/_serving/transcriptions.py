@@ -13,7 +13,7 @@ from .._inputs.files import identify
 from .._pipeline import Outcome
 from .._tasks.transcript import Transcript
 from .._writing.text import Document
-from .call import Call
+from .call import ApiCall
 from .endpoint import Events
 from .models import Catalog, ServedModel
 from .parameters import Parameters
@@ -38,7 +38,7 @@ class TranscriptionRequest(Parameters):
     stream: bool = False
 
 
-def transcribe(task: str, catalog: Catalog, call: Call) -> Document | Response | Events:
+def transcribe(task: str, catalog: Catalog, call: ApiCall) -> Document | Response | Events:
     """Transcribe the form's file, or if the `task` is "translate", write it in English."""
     files = [x for key, x in call.form or () if key == "file" and isinstance(x, Encoded)]
     if len(files) != 1:

@@ -28,6 +28,7 @@ from support.commands import (
     write_identity,
     write_model,
 )
+from support.speech_models import FRENCH, save_recording, save_whisper
 from support.text_models import write_encoder, write_sentiment
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -145,6 +146,15 @@ def test_recordings_keep_their_state_from_window_to_window(tmp_path, client, sam
     rows = same_on_cluster(*run, "data")["rows"]
     assert [row["outputs"][0]["min"] for row in rows[3:6]] == [-1, -2, -2.5]
     assert "runs here" in nncli(*run, "data/1.wav", "--scheduler", client.scheduler.address).stderr
+
+
+def test_whisper_is_sent_with_its_decoder(tmp_path, same_on_cluster):
+    save_whisper(tmp_path / "whisper")
+    Path("data").mkdir()
+    save_recording(Path("data/a.wav"))
+    save_recording(Path("data/b.wav"), (FRENCH, 1))
+    rows = same_on_cluster("run", "whisper", "-i", "data")["rows"]
+    assert [row["answer"]["language"] for row in rows] == ["fr", "fr"]
 
 
 def test_gates_and_drawings(tmp_path, same_on_cluster):

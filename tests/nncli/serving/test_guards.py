@@ -69,6 +69,8 @@ def test_a_large_body_is_refused_before_it_has_come(server):
     announced = KEYED | {"Content-Length": "10001"}
     assert "--max-body" in server.refusal("/predict", b"", announced, 413)
     assert "--max-body" in server.refusal("/predict", iter([b"1 " * 3000] * 2), KEYED, 413)
+    # A client that sends all before it reads must still get the answer.
+    assert "--max-body" in server.refusal("/predict", bytes(2**24), KEYED, 413)
     server.refusal("/predict", b"1", KEYED | {"Content-Encoding": "gzip"}, 415)
     assert "no GET /predict" in server.refusal("/predict", None, KEYED, 405)
     server.refusal("/v1/images", None, KEYED, 404)

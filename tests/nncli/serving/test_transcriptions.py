@@ -7,10 +7,14 @@ import openai
 import pytest
 import soundfile
 
+import nncli as library
 from support.commands import DIGITS_ONNX, SEVEN, write_model
 from support.servers import serving
+from support.speech_models import FRENCH, save_recording, save_whisper
 from support.text_models import write_json
 
+# OpenAI's client calls translations deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 # Each sample is a frame, and a tenth of its character's index.
 CTC = """(float[1, t] input_values) => (float[1, t, 4] logits)
     <float[4] levels = {0, 0.1, 0.2, 0.3}, int64[1] axis = {2}>
@@ -33,7 +37,8 @@ def server(tmp_path_factory):
     write_json(ctc, "vocab.json", {"<pad>": 0, "|": 1, "O": 2, "T": 3})
     write_json(ctc, "preprocessor_config.json", {"sampling_rate": 10})
     write_model(ctc, CTC)
-    with serving(ctc, DIGITS_ONNX, max_seconds=20) as caller:
+    save_whisper(ctc.with_name("whisper"))
+    with serving(ctc, ctc.with_name("whisper"), DIGITS_ONNX, max_seconds=20) as caller:
         yield caller
 
 
@@ -49,6 +54,36 @@ def test_a_ctc_model_gives_text(transcribe):
     assert transcribe(response_format="text") == "TOO TOO\n"
     delta, done = transcribe(stream=True)
     assert (delta.delta, done.text) == ("TOO TOO", "TOO TOO")
+
+
+def test_whisper_gives_each_format(tmp_path, server, transcribe):
+    save_recording(path := tmp_path / "talk.wav")
+    save_whisper(tmp_path / "whisper")
+    expected, whisper = (
+        library.pipeline(tmp_path / "whisper")(path),
+        {"model": "whisper", "file": path},
+    )
+    assert transcribe(**whisper).text == expected.text == "bonjour le monde a<b -->"
+    timed = transcribe(
+        **whisper, response_format="verbose_json", timestamp_granularities=["segment"]
+    )
+    assert (timed.language, timed.duration) == ("fr", soundfile.info(path).duration)
+    assert [(one.start, one.end, one.text) for one in timed.segments] == expected.segments
+    assert transcribe(**whisper, response_format="srt") == expected.to_srt()
+    assert transcribe(**whisper, response_format="vtt") == expected.to_vtt()
+    *deltas, done = transcribe(**whisper, stream=True)
+    assert (len(deltas), "".join(one.delta for one in deltas)) == (3, done.text)
+    assert server.ask("/predict?model=whisper", path.read_bytes())["answer"] == expected.to_json()
+
+
+def test_each_request_has_its_own_language_and_task(tmp_path, server, transcribe):
+    save_recording(path := tmp_path / "talk.wav", (FRENCH, 1))
+    whisper = {"model": "whisper", "file": path}
+    assert server.openai.audio.translations.create(**whisper).text == "hello"
+    timed = whisper | {"response_format": "verbose_json"}
+    assert [transcribe(**timed, **x).language for x in ({"language": "en"}, {})] == ["en", "fr"]
+    with pytest.raises(openai.BadRequestError, match="no language"):
+        transcribe(**whisper, language="xx")
 
 
 @pytest.mark.parametrize(
