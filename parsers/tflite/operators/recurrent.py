@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ....runtime.network import Quantization, Tensor, constant, ints, layers, require
-from ....runtime.network.layers import Op, Reduction
+from ....runtime.network.layers import Function, Op, Reduction
 from ....runtime.network.layers.integer_lstm import IntegerLstm
 from ....runtime.network.layers.recurrent import SIGMOID
 from ...unsupported import UnsupportedFormError
@@ -194,6 +194,25 @@ def _lstm(op: Operation, layer: layers.Lstm, x: Tensor, cell: _Cell, states_at: 
     return sequence
 
 
+def _basic_lstm(
+    op: Operation, x: Tensor, hidden: Tensor, weights: Tensor, bias: Tensor, memory: Tensor
+) -> list[Tensor]:
+    """Compute TensorFlow 1's BasicLSTMCell, which also gives its joined input and its gates."""
+    net, joined = op.net, op.concat([op.real(x), op.real(hidden)], -1)
+    gates = op.add(layers.FullyConnected(), joined, op.real(weights), op.real(bias))
+    admit, candidate, keep, show = net.split(gates, -1, 4)
+    admit, keep, show = (net.unary(Function.SIGMOID, gate) for gate in (admit, keep, show))
+    added = net.times(admit, net.unary(Function.TANH, candidate))
+    later = net.plus(added, net.times(keep, op.real(memory)))
+    output = net.times(show, net.unary(Function.TANH, later))
+    for position, old, new in ((1, hidden, output), (4, memory, later)):
+        encoding = old.info.encoding
+        op.assign_variable(
+            position, net.add(layers.Quantize(), new, encoding=encoding) if encoding else new
+        )
+    return [output, later, joined, gates]
+
+
 @builtin("LSTM")
 def lstm(
     op: Operation,
@@ -203,9 +222,9 @@ def lstm(
     cell_clip: float,
     proj_clip: float,
     kernel_type: int,
-) -> Tensor:
+) -> Tensor | list[Tensor]:
     if kernel_type:
-        raise UnsupportedFormError("nncli lacks the BASIC kernel of this builtin")
+        return _basic_lstm(op, x, *present(_padded(rest, 4)))
     layer = _lstm_layer(fused_activation_function, cell_clip, proj_clip)
     return op.squeeze(_lstm(op, layer, op.unsqueeze(x, 0), _Cell.of(rest), 18), 0)
 

@@ -228,3 +228,20 @@ def test_integer_svdf():
     graph = Graph(Op("SVDF", inputs, result(np.int8, 0.05, -3), settings))
     feeds = [{"t0": codes(BATCH, FEATURES)} for _ in range(6)]
     check(graph, feeds=feeds, steps=1)
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_the_basic_lstm_kernel(quantized):
+    x, weights, bias = fed(floats(2, 3)), floats(16, 7), floats(16)
+    hidden, memory, outputs = state((2, 4)), state((2, 4)), [result() for _ in range(4)]
+    if quantized:
+        unit, cell = (np.uint8, 2**-7, 128), (np.int16, 2**-11)
+        # LiteRT starts a uint8 state at 0 and not at its zero point, so this one is fed.
+        x, hidden = (fed(codes(2, size, dtype=np.uint8), *unit[1:]) for size in (3, 4))
+        memory = state((2, 4), *cell)
+        weights = const(codes(16, 7, dtype=np.uint8), 2**-8, 128)
+        bias = const(codes(16, dtype=np.int16).astype(np.int32), 2**-15)
+        outputs = [result(*unit), result(*cell), result(*unit), result(np.int16, 2**-12)]
+    settings = options("LSTM", kernel_type=1, fused_activation_function=TANH)
+    op = Op("LSTM", [x, hidden, weights, bias, memory], outputs, settings)
+    check(Graph(op, outputs=outputs[:1]), steps=1)
