@@ -218,6 +218,8 @@ def _on_disk(location: str | os.PathLike[str], variant: str | None) -> Path:
         return path / found
     files = sorted(x for folder in (path, path / "onnx") for x in folder.glob("[!.]*"))
     models = [file for file in files if file.suffix.lower() in _SUFFIXES]
+    # A file of another kind is mostly a copy of the plain model beside it.
+    models = [file for file in models if file.suffix.lower() in (".onnx", ".tflite")] or models
     names = [file.name for file in models]
     if variant:
         raise _no_variant(location, variant, names)

@@ -1,5 +1,7 @@
 """A TFLite decoder whose logits are the mean of the embeddings of the tokens so far."""
 
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -30,11 +32,15 @@ def graph(length):
     )
 
 
-def generator(*lengths, mask="mask", decode="decode"):
+def model_file(*lengths, mask="mask", decode="decode"):
     names = ["tokens", "input_pos", mask, "kv_cache_k_0"], ["kv_cache_k_0", "logits"]
     keys = [*(f"prefill_{length}" for length in lengths), decode]
     signatures = {key: (at, *names) for at, key in enumerate(keys)}
-    return nncli.load_generator(save(*map(graph, (*lengths, 1)), signatures=signatures))
+    return save(*map(graph, (*lengths, 1)), signatures=signatures)
+
+
+def generator(*lengths, **names):
+    return nncli.load_generator(model_file(*lengths, **names))
 
 
 @pytest.mark.parametrize("prefills", [(), (4, 16)])
@@ -53,6 +59,13 @@ def test_the_signatures_share_their_weights_and_write_into_one_cache():
     (cache,) = state.caches.values()
     decoder.read([(state, TEXT[:20])])
     np.testing.assert_array_equal(cache[0, 0, :20], TABLE[TEXT[:20]])
+
+
+def test_a_model_generates_from_the_bundle_in_a_folder(tmp_path):
+    with zipfile.ZipFile(tmp_path / "chat.task", "w") as bundle:
+        bundle.write(model_file(4), "TF_LITE_PREFILL_DECODE")
+    tokens = nncli.load_generator(tmp_path).generate(TEXT[:9], max_tokens=1)
+    assert list(tokens) == [TABLE[TEXT[:9]].mean(0).argmax()]
 
 
 def test_the_cache_sets_the_context_length():

@@ -4,7 +4,7 @@ A kernel keeps some bytes for good, such as its options and a multiplier for eac
 also ask for scratch buffers, which are planned with the tensors and live while it runs.
 """
 
-from ...parsers.tflite.operators.registry import whole_numbers
+from ...parsers.flatbuffer import DamageError
 from .kernels import WEIGHTS
 from .nodes import FileNode, byte_count, dtype_name, element_count, scale_count, size_along
 
@@ -95,7 +95,9 @@ def _working_buffers(node: FileNode) -> list[int]:
 
 def _detection_buffers(node: FileNode) -> list[int]:
     boxes = size_along(node.input(0), 1)
-    most, classes = whole_numbers(node.option("max_detections"), node.option("num_classes"))
+    most, classes = node.option("max_detections"), node.option("num_classes")
+    if not all(isinstance(count, int) and count >= 0 for count in (most, classes)):
+        raise DamageError(f"the options of a {node.entry.name} cannot be read")
     # These are the numbers of 32 bits that each buffer has for a box.
     widths = 4, size_along(node.input(1), 2), 1, 1, most, most, 1, most, max(classes, most)
     return [boxes, *(4 * boxes * width for width in (*widths, min(boxes, most)))]

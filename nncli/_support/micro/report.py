@@ -1,5 +1,6 @@
 """Reports what a model needs of a microcontroller, and whether it fits."""
 
+from ..._writing.terminal import shortened
 from ..._writing.text import Document, byte_size, counted
 from ...parsers import is_tflite
 from ...parsers.files import ModelFiles
@@ -11,7 +12,7 @@ from .kernel_memory import is_counted
 from .kernels import refusal, resolver_method
 from .nodes import nodes_of
 
-TARGET = "tflite-micro"
+_LONGEST_NAME = 48
 
 
 def describe(model: str, files: ModelFiles, ram: int | None) -> Document:
@@ -34,7 +35,7 @@ def describe(model: str, files: ModelFiles, ram: int | None) -> Document:
     methods = sorted(filter(None, map(resolver_method, operators)))
     fits = None if ram is None else arena.at_startup <= ram
     target = {
-        "name": TARGET,
+        "name": "tflite-micro",
         "operators": operators,
         "resolver": [
             f"tflite::MicroMutableOpResolver<{len(methods)}> resolver;",
@@ -69,7 +70,8 @@ def show(report: Document) -> None:
     if target["startup_bytes"] > target["arena_bytes"]:
         facts["Arena"] += f"; {_bytes(target['startup_bytes'])} while they are being allocated"
     if peak := target["peak"]:
-        facts["Peak"] = f"{_bytes(peak['tensor_bytes'])} at '{peak['name']}' ({peak['operator']})"
+        name = shortened(peak["name"], _LONGEST_NAME)
+        facts["Peak"] = f"{_bytes(peak['tensor_bytes'])} at '{name}' ({peak['operator']})"
     if target["uncounted"]:
         facts["Left out"] = f"the state that these keep: {', '.join(target['uncounted'])}"
     page.lines(*(f"{key:<10}{text}" for key, text in facts.items()))

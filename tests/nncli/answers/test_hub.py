@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import zipfile
 
 import onnx
 import pytest
@@ -29,6 +30,16 @@ def test_a_model_comes_with_its_weights(fetched):
     assert fetched == [
         ("models/owner/repo", f"onnx/{name}", "v2") for name in ("model.onnx", "weights")
     ]
+
+
+def test_an_address_may_lead_into_a_bundle(fetched, tmp_path):
+    with zipfile.ZipFile(tmp_path / "hub/two.task", "w") as bundle:
+        for name in ("a.onnx", "b.onnx"):
+            bundle.write(DIGITS_ONNX, name)
+    assert nncli_json("inspect", "hf://owner/repo/two.task")["models"] == ["a.onnx", "b.onnx"]
+    result = nncli_json("run", "hf://owner/repo/two.task/b.onnx", "-i", SEVEN)
+    assert result["outputs"][0]["top"][0]["label"] == "seven"
+    assert {file for _, file, _ in fetched} == {"two.task"}
 
 
 @pytest.mark.parametrize(
