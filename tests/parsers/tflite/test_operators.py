@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from ai_edge_litert.interpreter import OpResolverType
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.schema_py_generated import BuiltinOperator
 
 from nncli.parsers.tflite import operator_names
 from support.tflite_models import (
@@ -22,6 +23,7 @@ from support.tflite_models import (
     options,
     result,
     run,
+    save,
 )
 
 INT32, INT64, BOOL = (partial(result, dtype) for dtype in (np.int32, np.int64, bool))
@@ -238,6 +240,9 @@ TESTED_ELSEWHERE = [
     "DENSIFY", "IF", "LOCAL_RESPONSE_NORMALIZATION", "LSTM", "RANDOM_STANDARD_NORMAL",
     "RANDOM_UNIFORM", "READ_VARIABLE", "RNN", "STABLEHLO_COMPOSITE", "SVDF",
     "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN", "VAR_HANDLE", "WHILE",
+    "HASHTABLE", "HASHTABLE_FIND", "HASHTABLE_IMPORT", "HASHTABLE_SIZE", "MULTINOMIAL", "SKIP_GRAM",
+    "STABLEHLO_CASE", "STABLEHLO_GATHER", "STABLEHLO_PAD", "STABLEHLO_REDUCE_WINDOW",
+    "STABLEHLO_RNG_BIT_GENERATOR", "STABLEHLO_SCATTER",
 ]
 # fmt: on
 PLAIN = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
@@ -252,6 +257,13 @@ def test_agrees_with_litert(op):
 
 def test_every_builtin_has_a_case():
     assert {op.name for op in CASES} | set(TESTED_ELSEWHERE) == set(operator_names())
+
+
+def test_litert_has_no_builtin_that_nncli_lacks():
+    names = {name for name in vars(BuiltinOperator) if name.isupper()} - {"CUSTOM"}
+    for name in sorted(names - set(operator_names())):
+        with pytest.raises(ValueError, match="Didn't find op"):
+            Interpreter(str(save(Graph(Op(name, [x(2)])))))
 
 
 def test_strided_slice_by_offset_from_a_computed_begin():
