@@ -35,7 +35,7 @@ _DECODER = re.compile(rf"({_MERGED}|{_WITH_PAST}|{_FIRST_DECODER})(_\w+)?\.onnx"
 _SUFFIXES = *MODEL_SUFFIXES, *BUNDLE_SUFFIXES
 _PACKED = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, CONTAINER_SUFFIXES))}))(?:/(.*))?")
 _CHECKPOINTS = ".safetensors", ".gguf", ".bin", ".pt", ".pth"
-_GENAI_SETTINGS = "genai_config.json"
+GENAI_SETTINGS = "genai_config.json"
 
 
 class ModelFolder:
@@ -181,7 +181,7 @@ class ModelFolder:
             home = Path(packed[1] if packed else self._name_on_hub).parent
         else:
             home = split_path(self.model)[0].parent
-        for folder in (home, home.parent) if home.name == "onnx" else (home,):
+        for folder in side_folders(home):
             path = hub.find((folder / name).as_posix()) if hub else folder / name
             # A link whose file is gone is found, so that reading it reports that.
             if path and os.path.lexists(path):
@@ -196,6 +196,11 @@ class ModelFolder:
     def contents(self) -> dict[str, bytes]:
         """Return the files that have been read, by name."""
         return {name: data for name, data in self._contents.copy().items() if data}
+
+
+def side_folders(home: Path) -> list[Path]:
+    """Return where the side files of a model in this folder are looked for, in order."""
+    return [home, home.parent] if home.name == "onnx" else [home]
 
 
 def parse_json(name: object, contents: bytes, kind: type) -> Any:
@@ -268,7 +273,7 @@ def _usual_file(find: Callable[[str], Path | None], variant: str | None) -> str 
     usual = [f"{folder}{stem}{ending}" for stem in _STEMS for folder in ("", "onnx/")]
     if variant:
         return next(filter(find, usual), None)
-    path = find(_GENAI_SETTINGS)
+    path = find(GENAI_SETTINGS)
     named = parse_json(path, read_bytes(path), dict) if path else None
     for key in ("model", "decoder", "filename"):
         named = named.get(key) if isinstance(named, dict) else None

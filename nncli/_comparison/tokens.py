@@ -55,12 +55,12 @@ def compare_tokens(
     if is_real is not None and is_real.size == len(ours) and is_real.any():
         ours, theirs = ours[is_real.ravel()], theirs[is_real.ravel()]
     agreement = float(np.mean(ours.argmax(1) == theirs.argmax(1)))
-    divergences = np.array(list(map(_divergence, ours, theirs)))
+    divergences = np.array(list(map(kl_divergence, ours, theirs)))
     return TokenAgreement(len(ours), agreement, float(divergences.mean()), float(divergences.max()))
 
 
 @np.errstate(all="ignore")
-def _divergence(baseline: Array, tested: Array) -> float:
+def kl_divergence(baseline: Array, tested: Array) -> float:
     p, q = (row.astype(float) - row.max() for row in (baseline, tested))
     p, q = (row - np.log(np.exp(row).sum()) for row in (p, q))
     return float(np.where(p == -np.inf, 0, np.exp(p) * (p - q)).sum())

@@ -18,7 +18,7 @@ from .._card import ModelCard
 from .._card.scores import ranked
 from .._inputs import InputRequest, Say
 from .._inputs.contents import InputData, Text, is_prose
-from .._pipeline import Outcome, Preparation, outcomes_of
+from .._pipeline import Engine, Outcome, Preparation, outcomes_of
 from .._reading import decode, read_bytes
 from .._running.engines import WatchingEngine
 from .._tasks import Answer
@@ -62,56 +62,28 @@ class Counts:
         self.times_ms.append(guess.time_ms)
 
 
-class Classifier:
-    """A classifier is a model under evaluation, whose `card` must ask for the task of classes.
+class Grader:
+    """A grader judges a model's scores by the items' labels.
 
-    `request` has the inputs that all items share.
+    Its `card` must ask for the task of classes. `request` has the inputs that all items share.
     """
 
-    def __init__(
-        self,
-        name: str,
-        engine: WatchingEngine,
-        card: ModelCard,
-        size: int,
-        request: InputRequest,
-        say: Say,
-    ) -> None:
-        self.name, self.size, self._card = name, size, card
-        self._engine, self._preparation = engine, Preparation(card, say)
+    def __init__(self, name: str, card: ModelCard, request: InputRequest, say: Say) -> None:
+        self.name, self._card, self._preparation = name, card, Preparation(card, say)
         self.say, self._say = self._preparation.say, say
         self._shared = list(map(self._preparation.reader.ports.split, request.files))
         self.takes_text = bool(card.ids) or any(x.dtype == STRING for x in card.inputs.values())
-        self._output = self._scores_output()
+        task = Classification.find(card, "sound" if "sound" in card.kinds() else "array", True)
+        if task is None:
+            raise InputError(f"'{name}' is no classifier: no output has a score for each class")
+        self.task, self._output = task, task.output
         self._indices: dict[str, set[int]] = {}
         self._names: list[str] = []
-        self.counts = Counts()
 
-    def _scores_output(self) -> str:
-        task = Classification.find(
-            self._card, "sound" if "sound" in self._card.kinds() else "array", True
-        )
-        if task is None:
-            raise InputError(
-                f"'{self.name}' is no classifier: no output has a score for each class"
-            )
-        return task.output
-
-    def outcomes(self, items: Iterable[Item], cluster: "Cluster | None") -> Iterator[Outcome]:
-        """Yield the items' outcomes. Each item runs alone, so that its time is a latency."""
-        preparation, reader = self._preparation, self._preparation.reader
-        read = reader.undecoded if cluster else reader.of_sources
-        streams = (read(partial(self._sources, item)) for item in items)
-        if cluster is None:
-            return chain.from_iterable(outcomes_of(x, preparation, self._engine) for x in streams)
-        from .._cluster import RemotePipeline
-
-        load = self._engine.loader(cluster.threads, cluster.is_local)
-        remote = RemotePipeline(cluster, preparation, load)
-        return remote.outcomes_of([sample] for samples in streams for sample in samples)
-
-    def identity(self) -> tuple[object, ...]:
-        return self._engine.identity(), self._preparation.identity()
+    def scores(self, item: Item, engine: Engine) -> Array:
+        samples = self._preparation.reader.of_sources(partial(self._sources, item))
+        outcomes = outcomes_of(samples, self._preparation, engine)
+        return mean_scores([outcome.sample.error or outcome.answer for outcome in outcomes])
 
     def _sources(self, item: Item) -> dict[str, InputData]:
         reader, content = self._preparation.reader, item.content
@@ -150,6 +122,38 @@ class Classifier:
         best = ranked(scores)[:_TOP].tolist()
         hits = best[0] in true, not true.isdisjoint(best)
         return Guess(names[min(true)], names[best[0]], float(scores[best[0]]), *hits, seconds * 1e3)
+
+
+class Classifier(Grader):
+    """A classifier is a model under evaluation, with its engine and its counts."""
+
+    def __init__(
+        self,
+        name: str,
+        engine: WatchingEngine,
+        card: ModelCard,
+        size: int,
+        request: InputRequest,
+        say: Say,
+    ) -> None:
+        super().__init__(name, card, request, say)
+        self.size, self._engine, self.counts = size, engine, Counts()
+
+    def outcomes(self, items: Iterable[Item], cluster: "Cluster | None") -> Iterator[Outcome]:
+        """Yield the items' outcomes. Each item runs alone, so that its time is a latency."""
+        preparation, reader = self._preparation, self._preparation.reader
+        read = reader.undecoded if cluster else reader.of_sources
+        streams = (read(partial(self._sources, item)) for item in items)
+        if cluster is None:
+            return chain.from_iterable(outcomes_of(x, preparation, self._engine) for x in streams)
+        from .._cluster import RemotePipeline
+
+        load = self._engine.loader(cluster.threads, cluster.is_local)
+        remote = RemotePipeline(cluster, preparation, load)
+        return remote.outcomes_of([sample] for samples in streams for sample in samples)
+
+    def identity(self) -> tuple[object, ...]:
+        return self._engine.identity(), self._preparation.identity()
 
 
 def mean_scores(answers: Sequence[Answer | Error | MemoryError | None]) -> Array:

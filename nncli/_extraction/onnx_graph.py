@@ -14,14 +14,14 @@ from ..parsers.onnx.tensors import to_array
 from ..runtime.network import Array, InputError
 from .cut import Cut, Operator
 
-_LARGEST_FILE = 2**31 - 2**20  # This is protobuf's limit, less room for the nodes.
+LARGEST_FILE = 2**31 - 2**20  # This is protobuf's limit, less room for the nodes.
 
 
 class OnnxGraph:
     def __init__(self, files: ModelFiles) -> None:
         self._files, self._model = files, read_whole(files)
         self.operators = [
-            Operator(list(filter(None, _reads(node))), list(filter(None, node.output)))
+            Operator(list(filter(None, names_read(node))), list(filter(None, node.output)))
             for node in self._model.graph.node
         ]
 
@@ -52,23 +52,25 @@ class OnnxGraph:
             graph.input.extend(x for x in source.input if x.name in stored)
         graph.output.extend(map(port, cut.outputs))
         if is_whole:
-            self._take_in_weights(model)
+            take_in_weights(model, self._files)
         return bytes(model.SerializeToString())
 
-    def _take_in_weights(self, model: onnx.ModelProto) -> None:
-        outside = [x for x in tensors_in([model]) if x.data_location == onnx.TensorProto.EXTERNAL]
-        arrays = [to_array(tensor, self._files) for tensor in outside]
-        if model.ByteSize() + sum(array.nbytes for array in arrays) > _LARGEST_FILE:
-            raise InputError("these layers hold over 2 GiB, which no ONNX file can; cut out fewer")
-        for tensor, array in zip(outside, arrays, strict=True):
-            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+
+def take_in_weights(model: onnx.ModelProto, files: ModelFiles) -> None:
+    """Copy into the model each of its tensors that lies in another file."""
+    outside = [x for x in tensors_in([model]) if x.data_location == onnx.TensorProto.EXTERNAL]
+    arrays = [to_array(tensor, files) for tensor in outside]
+    if model.ByteSize() + sum(array.nbytes for array in arrays) > LARGEST_FILE:
+        raise InputError("these layers hold over 2 GiB, which no ONNX file can; cut out fewer")
+    for tensor, array in zip(outside, arrays, strict=True):
+        tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
     """Yield a node's inputs, and what its branches or body use from outside."""
     yield from node.input
     for graph in (one for attribute in node.attribute for one in (attribute.g, *attribute.graphs)):
         local = {one.name for one in (*graph.input, *graph.initializer)}
         local.update(name for inner in graph.node for name in inner.output)
-        used = [name for inner in graph.node for name in _reads(inner)]
+        used = [name for inner in graph.node for name in names_read(inner)]
         yield from (x for x in (*used, *(one.name for one in graph.output)) if x not in local)

@@ -22,7 +22,7 @@ class TfliteGraph:
         self._file, self._path = File(request.files), request.path
         self._index = self._file.signatures[request.signature].subgraph if request.signature else 0
         self._subgraph = self._file.subgraph(self._index)
-        self._names = self._tensor_names(model)
+        self._names = tensor_names(self._file, self._index, model)
         self.operators: list[Operator] = []
         is_resource = TensorParser(self._file, self._subgraph).is_resource
         # This lists operators without outputs by the variable or table they fill, or -1 for any.
@@ -37,19 +37,6 @@ class TfliteGraph:
             names = ([self._names.get(i, "") for i in part] for part in (inputs, entry.outputs))
             self.operators.append(Operator(next(names), next(names), after))
 
-    def _tensor_names(self, model: Model) -> dict[int, str]:
-        """Return a distinct name for each input and computed tensor, by its index."""
-        ports = dict(zip(model.indices or (), model.input_names + model.output_names, strict=True))
-        names = dict(zip(model.indices or (), model.input_names, strict=False))
-        counts = Counter(names.values())
-        for at, entry in enumerate(self._subgraph.operators):
-            for index in entry.outputs:
-                name = ports.get(index) or self._subgraph.tensor(index).name
-                name = name or f"{entry.name}_{self._index}_{at}"
-                counts[name] += 1
-                names[index] = name if counts[name] == 1 else f"{name}#{counts[name]}"
-        return ports | names
-
     def write(self, cut: Cut, values: Mapping[str, Array], is_whole: bool) -> bytes:
         indices = {name: index for index, name in self._names.items()}
         ports = [indices[x] for x in cut.inputs], [indices[x] for x in cut.outputs]
@@ -58,3 +45,16 @@ class TfliteGraph:
             return write_excerpt(self._file, self._index, cut.operators, ports, self._names, shapes)
         except (DamageError, UnsupportedFormError) as error:
             raise ModelError(f"cannot copy from '{self._path}': {error}") from None
+
+
+def tensor_names(file: File, subgraph: int, model: Model) -> dict[int, str]:
+    """Return a distinct name for each input and computed tensor of a subgraph, by its index."""
+    ports = dict(zip(model.indices or (), model.input_names + model.output_names, strict=True))
+    names = dict(zip(model.indices or (), model.input_names, strict=False))
+    counts, tables = Counter(names.values()), file.subgraph(subgraph)
+    for at, entry in enumerate(tables.operators):
+        for index in entry.outputs:
+            name = ports.get(index) or tables.tensor(index).name or f"{entry.name}_{subgraph}_{at}"
+            counts[name] += 1
+            names[index] = name if counts[name] == 1 else f"{name}#{counts[name]}"
+    return ports | names

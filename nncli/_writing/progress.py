@@ -7,7 +7,9 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def with_progress(items: Iterable[T], count: int | None) -> Iterator[T]:
+def with_progress(
+    items: Iterable[T], count: int | None, description: str = "Running"
+) -> Iterator[T]:
     if not (sys.stderr and sys.stderr.isatty()):
         yield from items
         return
@@ -19,4 +21,4 @@ def with_progress(items: Iterable[T], count: int | None) -> Iterator[T]:
     with Progress(
         *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
     ) as progress:
-        yield from progress.track(items, count, description="Running")
+        yield from progress.track(items, count, description=description)

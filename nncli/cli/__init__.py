@@ -30,6 +30,7 @@ _COMMANDS = {
     "profile": "Show where a model's time and memory go, and why.",
     "compare": "Find the first layer where two models differ.",
     "evaluate": "Measure classifiers' accuracy on labelled data.",
+    "quantize": "Write a smaller and faster model, within an error that you set.",
     "extract": "Cut some layers out of a model, with their real inputs.",
     "exec": "Run an ONNX Runtime or LiteRT program on nncli.",
     "validate-support": "Check each layer of some models against each backend.",

@@ -8,19 +8,24 @@ It serves as flatc's object API does, which the `tflite` package lacks:
 
 Every field is written back by its generated function, so all that an edit does not touch survives.
 A field is read when it is first used, so cutting a few layers from a large model reads little.
-What lies after the flatbuffer and is not pointed to, such as a ZIP archive of labels, is not kept.
+What lies after the flatbuffer and is not pointed to, such as a ZIP archive of labels, is not kept,
+unless `with_archive_of` appends it again.
 """
 
 from __future__ import annotations
 
+import io
+import zipfile
+import zlib
+from copy import copy
 from typing import Any
 
 import flatbuffers
 import numpy as np
 
-from ...runtime.network import ModelError
+from ...runtime.network import ModelError, check_limit
 from ..flatbuffer import FlatTable, span
-from ..stored import BufferedBytes, Stored
+from ..stored import BufferedBytes, Stored, StoredReader
 from .fields import Field, FieldKind, table_type, union_member
 
 _IDENTIFIER = b"TFL3"
@@ -106,6 +111,33 @@ def write_model(model: SchemaTable) -> bytes:
     except flatbuffers.builder.BuilderSizeError:
         raise ModelError("the new model would be over 2 GiB, which no flatbuffer can be") from None
     return bytes(builder.Output())
+
+
+def with_archive_of(source: Stored, contents: bytes) -> bytes:
+    """Append the files that the source has in a ZIP archive, such as its labels, if it has any.
+
+    The archive's offsets count from the start of the whole file, so it is written anew.
+    """
+    if not zipfile.is_zipfile(StoredReader(source)):
+        return contents
+    result = io.BytesIO()
+    result.write(contents)
+    try:
+        with zipfile.ZipFile(StoredReader(source)) as old, zipfile.ZipFile(result, "w") as new:
+            check_limit(
+                "tensor_bytes", sum(x.file_size for x in old.infolist()), "the packed files"
+            )
+            for entry in old.infolist():
+                # The other methods unpack all at once, whatever size the entry claims.
+                if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise ModelError(f"the packed file '{entry.filename}' cannot be read")
+                with old.open(entry) as file:
+                    new.writestr(copy(entry), file.read(entry.file_size))
+    except (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError) as error:
+        raise ModelError(
+            f"the files that are packed in the model cannot be read: {error}"
+        ) from None
+    return result.getvalue()
 
 
 def _write_table(builder: Any, table: SchemaTable) -> Any:

@@ -103,6 +103,12 @@ def union_member(union: str, number: int) -> str:
     return (_NEWER_MEMBERS.get(union, {}) | enum_names(union)).get(number, "Unknown")
 
 
+def union_number(union: str, member: str) -> int:
+    """Return what a union's type field must be when the union holds a table of this name."""
+    members = _NEWER_MEMBERS.get(union, {}) | enum_names(union)
+    return next(number for number, name in members.items() if name == member)
+
+
 def _snake_case(accessor: str) -> str:
     return re.sub("(?<!^)(?=[A-Z])", "_", accessor).lower()
 

@@ -19,7 +19,16 @@ RATE = 16000
 FRENCH, MARKUP, MUMBLING = 300, 1800, 6000
 
 _WORDS = ["?", "▁bonjour", "▁le", "▁monde", "▁coupé", "▁hello", "▁a<b", "▁-->", "▁um", "▁banned"]
-_SPECIAL = "endoftext startoftranscript en fr translate transcribe nospeech notimestamps".split()
+_SPECIAL = [
+    "endoftext",
+    "startoftranscript",
+    "en",
+    "fr",
+    "translate",
+    "transcribe",
+    "nospeech",
+    "notimestamps",
+]
 _TOKENS = [*_WORDS, *(f"<|{name}|>" for name in _SPECIAL), *(f"{n / 50:.2f}" for n in range(101))]
 _END, _START = "<|endoftext|>", "<|startoftranscript|>"
 # In each line, each token is the likeliest after the one before. Earlier lines outrank later ones.
