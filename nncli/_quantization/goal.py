@@ -10,6 +10,8 @@ from ..parsers.files import ModelFiles
 from ..runtime.network import InputError, UnsupportedError
 from .graph import EditableGraph, Mode, WeightedLayer
 
+MICRO = "tflite-micro"
+
 _USUAL_MODES = Mode.STATIC_8, Mode.DYNAMIC_8, Mode.ROWS_8, Mode.WEIGHTS_8, Mode.FLOAT
 
 

@@ -9,11 +9,10 @@ from pathlib import Path
 
 from .._model_folder import parse_json
 from .._reading import read_bytes
-from .._support.micro.report import TARGET
 from .._writing.cells import quoted
 from .._writing.text import json_text
 from ..runtime.network import InputError
-from .goal import Goal, flag_of
+from .goal import MICRO, Goal, flag_of
 from .graph import Mode, WeightedLayer
 
 
@@ -41,7 +40,7 @@ class SavedRecipe:
                     f"'{self._path}' was made with another {flag_of(key)}; to choose anew, delete "
                     "it or name another file"
                 )
-        return replace(given, target=TARGET if self._settings.get("target") else None)
+        return replace(given, target=MICRO if self._settings.get("target") else None)
 
     def modes(self, layers: list[WeightedLayer]) -> dict[WeightedLayer, Mode]:
         by_name, modes = {layer.name: layer for layer in layers}, {}

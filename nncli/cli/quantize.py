@@ -11,9 +11,8 @@ import click
 from .._inputs import InputRequest
 from .._model_folder import ModelFolder
 from .._quantization import report
-from .._quantization.goal import Goal
+from .._quantization.goal import MICRO, Goal
 from .._quantization.job import QuantizeJob
-from .._support.micro.report import TARGET
 from .._writing.files import check_output, form_of, is_stream
 from .._writing.terminal import note
 from .._writing.text import print_report
@@ -62,7 +61,7 @@ _goal_options = bundle(
     ),
     click.option(
         "--target",
-        type=click.Choice([TARGET]),
+        type=click.Choice([MICRO]),
         help="Use integers throughout, for the inputs and outputs too.",
     ),
 )
