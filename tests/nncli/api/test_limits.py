@@ -116,7 +116,9 @@ def test_each_thread_has_scratch_memory(tmp_path):
         nncli.load(path, threads=4, limits={"arena_bytes": 2**21}).run({"x": x})
 
 
-def test_packed_weights_count_where_the_file_does_not_explain_them(tmp_path):
+def test_packed_weights_count_where_the_file_does_not_explain_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("NNCLI_FORCE", "subpixel")  # It spreads the weights out by their dilation.
+
     def spread(dilation):
         node = make_node("ConvTranspose", ["x", "w"], ["y"], dilations=[dilation] * 2)
         model = make_model([node], {"x": normal(1, 16, 2, 2)}, ["y"], {"w": normal(16, 16, 2, 2)})
