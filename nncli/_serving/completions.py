@@ -261,7 +261,7 @@ def complete(catalog: Catalog, call: ApiCall) -> Document | Events:
 
 def _language_of(model: ServedModel, asked: GenerationRequest, prompts: int) -> ServedGenerator:
     if model.language is None:
-        raise model.cannot("generate text")
+        raise model.cannot("generate text: it is no language model, or has no tokenizer.json")
     if prompts * asked.n > _MOST_CHOICES:
         raise too_large("the request is for over {} choices", _MOST_CHOICES, "limit", "n")
     return model.language

@@ -163,9 +163,11 @@ class _Outbox:
         """Return once there are events, or the job is done."""
         self.changed.clear()
         self._is_awaited = True
-        if not (self._events or job.done()):
-            await self.changed.wait()
-        self._is_awaited = False
+        try:
+            if not (self._events or job.done()):
+                await self.changed.wait()
+        finally:
+            self._is_awaited = False
 
     def take(self) -> bytes:
         return b"".join(self._events.popleft() for _ in range(len(self._events)))

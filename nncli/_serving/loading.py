@@ -13,8 +13,9 @@ from .._generation.generator import Generator
 from .._generation.text import TextCodec
 from .._model_folder import ModelFolder
 from .._running.engines import Watching, engine_for
+from .._writing.terminal import note
 from ..runtime.generation.ports import NoDecoderError
-from ..runtime.network import InputError, Model
+from ..runtime.network import Error, InputError, Model
 from ..runtime.network.limits import enforcing
 from ..runtime.options import Options
 from .models import Catalog, ServedGenerator, ServedModel
@@ -45,7 +46,7 @@ class ModelLoader:
         elif folder.read("tokenizer.json") and self.signature is None:
             with suppress(NoDecoderError):
                 generator = Generator(folder, self.options, self.cache)
-        # The server bounds a prompt's characters, so the codec need not.
+        # The codec gets no context length, since the server bounds a prompt's characters.
         language = ServedGenerator(generator, TextCodec(folder, None)) if generator else None
         return ServedModel(name, load, language)
 
@@ -53,7 +54,14 @@ class ModelLoader:
         with enforcing(self.options.limits):  # A request's lower limits may be in force.
             engine = engine_for(folder, self.signature, self.options, self.cache, Watching())
             card = self.describe(engine.model, folder, bool(engine.encoder_decoder))
-            return ServedPipeline(card, engine)
+            pipeline = ServedPipeline(card, engine)
+            for fact in pipeline.preparation.facts():
+                if isinstance(fact, InputError):  # An option does not fit the model.
+                    raise fact
+                if isinstance(fact, Error):  # Arrays need none of what the files say.
+                    note(f"Warning: {fact}")
+            pipeline.preparation.side_files()  # No request has to read a file, then.
+            return pipeline
 
 
 def _by_name(arguments: Sequence[str]) -> dict[str, str]:

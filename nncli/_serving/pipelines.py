@@ -14,7 +14,7 @@ from .._inputs.recordings import Recording
 from .._inputs.sounds import Sound
 from .._pipeline import Computed, Engine, Outcome, Preparation, outcomes_of
 from ..runtime.execution.state import Stream
-from ..runtime.network import STRING, Error
+from ..runtime.network import STRING
 from .batching import TextBatcher
 from .call import ApiCall
 from .replies import too_large
@@ -28,11 +28,6 @@ class ServedPipeline:
     def __init__(self, card: ModelCard, engine: Engine) -> None:
         self.card, self.engine, self.preparation = card, engine, Preparation(card)
         self.preparation.say.is_first = False  # Otherwise it would keep what it has said.
-        # A fault in the model's files or in the options stops the server from starting.
-        for fact in self.preparation.facts():
-            if isinstance(fact, Error):
-                raise fact
-        self.preparation.side_files()
         self.takes_text = card.has_tokenizer or any(x.dtype == STRING for x in card.inputs.values())
         self._batcher = TextBatcher(lambda texts: outcomes_of(texts, self.preparation, engine))
         self.with_flags = lru_cache(_KEPT_VARIANTS)(self._with_flags)

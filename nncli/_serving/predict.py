@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from .._inputs import InputRequest
 from .._inputs.contents import Encoded, InputData
@@ -30,7 +30,7 @@ from .replies import RequestError
 # This stands for a file's name, in a result and in messages.
 _BODY = "request"
 _TEXT_FIELDS = "model", "text", "pair"
-_Fields = list[tuple[str, Any]]
+_Fields: TypeAlias = list[tuple[str, Any]]
 
 
 class PredictQuery(Parameters):
@@ -40,9 +40,9 @@ class PredictQuery(Parameters):
 
 def predict(catalog: Catalog, call: ApiCall) -> Document:
     query, fields = PredictQuery.of(dict(call.query), is_text=True), _fields_of(call)
-    names = {query.model, *(x for key, x in fields if key == "model" and isinstance(x, str))} - {
-        None
-    }
+    if query.model is not None:
+        fields.append(("model", query.model))
+    names = {x for key, x in fields if key == "model" and isinstance(x, str)}
     if len(names) > 1:
         raise RequestError(400, "the request names several models", "model")
     model = catalog.find(next(iter(names), None))

@@ -17,6 +17,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from .._reading import decode, read_bytes
+from .._writing.terminal import note
 from .._writing.text import Document
 from ..runtime.network import InputError
 from ..runtime.network.limits import Limits
@@ -122,6 +123,10 @@ class Server(uvicorn.Server):
         """Answer until a signal comes or `should_exit` is set, and then finish what has begun."""
         with self._dispatcher.threads:
             self.run([self._listener.socket])
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        note(f"Serving {', '.join(map(repr, self._catalog.models))} on {self._listener.url}")
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Stop on SIGTERM without raising it again, as uvicorn would, so the exit code is 0."""

@@ -9,7 +9,6 @@ from typing import Any
 import click
 
 from .._serving.limits import DECODED_BYTES, RequestLimits
-from .._writing.terminal import note
 from ..runtime.network import InputError
 from . import option_values as values
 from .headings import CommandWithHeadings
@@ -117,6 +116,4 @@ def serve(
         decoding = loader.options.limits
         if "tensor_bytes" not in loader.limits:
             decoding = replace(decoding, tensor_bytes=DECODED_BYTES)
-        server = Server(listener, catalog, request_limits, decoding)
-        note(f"Serving {', '.join(map(repr, catalog.models))} on {listener.url}")
-        server.serve_until_stopped()
+        Server(listener, catalog, request_limits, decoding).serve_until_stopped()

@@ -11,9 +11,16 @@ from PIL import Image
 
 import nncli as library
 from nncli._running.engines import WatchingEngine
-from support.commands import DIGITS_TFLITE, SEVEN, nncli_json, without_times, write_model
+from support.commands import (
+    DIGITS_TFLITE,
+    SEVEN,
+    nncli_json,
+    without_times,
+    write_identity,
+    write_model,
+)
 from support.servers import answer_on, form, serving
-from support.text_models import write_encoder, write_sentiment
+from support.text_models import write_encoder, write_json, write_sentiment
 
 GRAPHS = {
     "sum": "(float[n, 2] a, float[n, 2] b) => (float[n, 2] y) { y = Add(a, b) }",
@@ -102,6 +109,16 @@ def test_a_recording_gives_rows_and_a_timeline(tmp_path, same_as_run):
     (tmp_path / "x.wav").write_bytes(contents := wav([0] * 4 + [0.75] * 8))
     answer = same_as_run("loudness", [contents], "-i", tmp_path / "x.wav")
     assert [(one["start"], one["end"]) for one in answer["timeline"]] == [(1, 3)]
+
+
+def test_arrays_are_served_though_the_files_describe_a_step_that_nncli_lacks(tmp_path):
+    model = write_identity(tmp_path, "float[1, 3, 1, 1]")
+    write_json(
+        tmp_path, "preprocessor_config.json", {"image_processor_type": "Unheard", "size": "x"}
+    )
+    with serving(model) as server:
+        assert server.ask("/predict", [1, 2, 3])["outputs"][0]["first"] == [1, 2, 3]
+        assert "preprocessor_config.json" in server.refusal("/predict", SEVEN.read_bytes())
 
 
 def test_no_request_opens_a_path(tmp_path, server):
