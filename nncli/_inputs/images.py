@@ -27,7 +27,7 @@ def fit_picture(
     path: Path, picture: Picture, card: ModelCard, name: str, sizes: Sizes
 ) -> tuple[Fitted, SeenImage]:
     spec, steps = card.image(name), picture.steps.copy()
-    if (layout := spec.layout(sizes.known(name))) is None:
+    if (layout := spec.layout(sizes.known(name))) is None or card.log_mel:
         raise InputError(
             f"'{path}' is an image, and the input '{name}' {spec.info} cannot hold one"
         )

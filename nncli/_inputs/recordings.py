@@ -3,7 +3,8 @@
 Decoding and resampling both stream, so a long recording needs memory for only a window or so.
 """
 
-from collections.abc import Iterable, Iterator
+import weakref
+from collections.abc import Generator, Iterable, Iterator
 from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
@@ -92,10 +93,13 @@ def read_recording(file: Encoded, card: ModelCard, given_rate: int | None) -> Re
     rate = _rate_for(file.path, file_rate, card, given_rate)
     blocks: Iterable[Array] = (samples for samples, _ in chain([first], pieces))
     steps = [f"read a sound at {file_rate} Hz"]
-    if rate != file_rate:
-        blocks = _resampled(file.path, blocks, first[0].shape[1], file_rate, rate)
-        steps.append(f"resampled it to {rate} Hz")
-    return Recording(file.path, rate, blocks, steps)
+    if rate == file_rate:
+        return Recording(file.path, rate, blocks, steps)
+    resampled = _resampled(file.path, blocks, first[0].shape[1], file_rate, rate)
+    recording = Recording(file.path, rate, resampled, [*steps, f"resampled it to {rate} Hz"])
+    # soxr reports a leak on stderr if a run ends early, and its stream is still open at the exit.
+    weakref.finalize(recording, resampled.close)
+    return recording
 
 
 def _rate_for(path: Path, file_rate: int, card: ModelCard, given: int | None) -> int:
@@ -118,7 +122,7 @@ def _rate_for(path: Path, file_rate: int, card: ModelCard, given: int | None) ->
 
 def _resampled(
     path: Path, blocks: Iterable[Array], channels: int, file_rate: int, rate: int
-) -> Iterator[Array]:
+) -> Generator[Array, None, None]:
     import soxr
 
     stream = soxr.ResampleStream(file_rate, rate, channels)

@@ -27,7 +27,7 @@ class SpeechRecognition(Task):
     name = "speech"
     order = 30
     takes = "sound", "array"
-    needs = "an output with scores of characters for each frame"
+    needs = "an output with scores of characters for each frame (Whisper's task is 'transcribe')"
     hears_whole = True
 
     def __init__(self, card: ModelCard, output: Output) -> None:

@@ -205,11 +205,16 @@ def test_many_recordings_give_rows_that_later_runs_are_held_to(folder):
     [
         (["-o", "out.npy"], "must end in .txt, .json, .srt or .vtt"),
         (["--max-ms", "5"], "name its file"),
+        (["--task", "speech"], "Whisper's task is 'transcribe'"),
         (["--hop", "5"], "leave out --windows and --hop"),
     ],
 )
 def test_what_does_not_suit_a_transcript_is_refused(folder, talk, options, cause):
     assert cause in refusal("run", folder, "-i", talk, *options)
+
+
+def test_a_picture_is_no_spectrogram(folder):
+    assert "cannot hold one" in refusal("run", folder, "-i", SEVEN)
 
 
 def test_the_other_commands_take_the_encoder(folder, talk):
