@@ -5,7 +5,15 @@ import onnx
 import pytest
 
 from support.commands import nncli_json
-from support.onnx_models import MICROSOFT, Fixed, assert_agrees, normal, save, single_node
+from support.onnx_models import (
+    MICROSOFT,
+    Fixed,
+    assert_agrees,
+    make_model,
+    normal,
+    save,
+    single_node,
+)
 
 
 def case(operator, *inputs, **attributes):
@@ -104,3 +112,12 @@ def test_beams_share_a_cache(operator, inputs, attributes, tmp_path):
     model, feeds = single_node(operator, *inputs, **options)
     del model.graph.output[1:]  # What lies past the used positions is not defined.
     assert_agrees(model, feeds, tmp_path)
+
+
+def test_a_path_has_integers_even_where_the_costs_rank_is_unknown(tmp_path):
+    nodes = [
+        onnx.helper.make_node("DynamicTimeWarping", ["costs"], ["path"], domain=MICROSOFT),
+        onnx.helper.make_node("Concat", ["path", "zeros"], ["padded"], axis=1),
+    ]
+    feeds, zeros = {"costs": normal(1, 4, 6)}, {"zeros": np.zeros((2, 1), np.int32)}
+    assert_agrees(make_model(nodes, feeds, ["padded"], zeros, shapes="unranked"), feeds, tmp_path)
