@@ -19,7 +19,7 @@ from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.generation.decoder import Decoder
 from ..runtime.generation.decoding import Decoding
 from ..runtime.generation.encoder import EncoderInput
-from ..runtime.generation.loading import USUAL_ROOM, Decoders, ModelFile, load_encoder
+from ..runtime.generation.loading import FIRST_ROOM, Decoders, ModelFile, load_encoder
 from ..runtime.generation.scheduler import Generation, Scheduler
 from ..runtime.generation.search import BeamSearch, LogitsQuery, SingleSearch
 from ..runtime.generation.signatures import SignatureDecoder
@@ -65,6 +65,8 @@ class LanguageModel:
         self.decoding = self._settings.decoding
         self.encoder: LoadedNetwork | None = None
         stated = self._settings.context.tokens if self._settings.context else None
+        if self.requests.encoder:  # An encoder's results serve only the first decoder.
+            stated = min(stated or _USUAL_ANSWER_ROOM, FIRST_ROOM)
         decoder_for = self._load(options, cache, stated)
         self._scheduler, decoder = Scheduler(decoder_for), decoder_for(1)
         self.vocabulary = decoder.vocabulary
@@ -84,8 +86,7 @@ class LanguageModel:
             only = SignatureDecoder(names, lambda name: file(decoder.for_signature(name)), options)
             return lambda _: only
         read_ports = partial(decoder_ports, has_encoder=encoder is not None)
-        room = context_length or (_USUAL_ANSWER_ROOM if encoder else USUAL_ROOM)
-        decoders = Decoders(file(decoder), read_ports, options, room)
+        decoders = Decoders(file(decoder), read_ports, options, context_length)
         if encoder:
             decoders.first.encoder = load_encoder(
                 file(encoder),

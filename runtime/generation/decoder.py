@@ -84,6 +84,9 @@ class Decoder(ABC):
 class GraphDecoder(Decoder):
     """This is the base of the decoders that run one `DecoderModel`."""
 
+    # If so, it is right only for texts of the length that it was loaded for.
+    has_measured_masks = False
+
     def __init__(self, network: LoadedNetwork) -> None:
         assert isinstance(network.model, DecoderModel)
         self.ports, self.switches = network.model.ports, network.model.switches

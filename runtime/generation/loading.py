@@ -5,7 +5,8 @@ A decoder's caches are paged if its graph allows that. Otherwise the file is loa
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from math import inf
 from typing import NamedTuple
 
 from ..execution.loaded_network import CacheEntry, LoadedNetwork
@@ -21,8 +22,9 @@ from .paging import PageCaches, PagedModel
 from .ports import EncoderPorts, NoDecoderError, PortReader
 from .rewriting import PrepareDecoder, keep_last_logits
 
-# Masks are measured for texts of this length, if no file states the context length.
-USUAL_ROOM = 2**15
+# Masks are first measured for texts of this length, since that takes time in proportion to it.
+FIRST_ROOM = 2**13
+_ROOM_GROWTH = 4
 
 
 class ModelFile(NamedTuple):
@@ -38,32 +40,38 @@ class ModelFile(NamedTuple):
 
 
 class Decoders:
-    """These are the decoders of one file: one for each range of lengths that has its own weights.
+    """These are the decoders of one file, each of which is right for a range of text lengths.
 
-    Nearly every model has only the `first`. Another is loaded when a text first needs it.
+    Nearly every text needs only the `first`. Another is loaded when a text passes one of the
+    model's switches, or the length for which its masks were measured. No text is longer than
+    `limit`.
     """
 
     def __init__(
-        self, file: ModelFile, read_ports: PortReader, options: Options, room: int = USUAL_ROOM
+        self, file: ModelFile, read_ports: PortReader, options: Options, limit: int | None = None
     ) -> None:
-        self._load = partial(_load_decoder, file, read_ports, replace(options, few_rows=True), room)
-        self.first = self._load(1, None)
-        self._by_least_length = {1: self.first}
+        load = partial(_load_decoder, file, read_ports, replace(options, few_rows=True))
+        self._load, self._limit = cache(partial(load, WeightStore())), limit or inf
+        self.first = self._load(self._room_for(1), 1)
 
     def for_length(self, length: int) -> GraphDecoder:
         least = max((one for one in self.first.switches if one <= length), default=1)
-        if least not in self._by_least_length:
-            self._by_least_length[least] = self._load(least, self.first.network.store)
-        return self._by_least_length[least]
+        return self._load(self._room_for(length if self.first.has_measured_masks else 1), least)
+
+    def _room_for(self, length: int) -> int:
+        room = FIRST_ROOM
+        while room < length:
+            room *= _ROOM_GROWTH
+        return int(min(room, self._limit))
 
 
 def _load_decoder(
     file: ModelFile,
     read_ports: PortReader,
     options: Options,
+    store: WeightStore,
     room: int,
     length: int,
-    store: WeightStore | None,
 ) -> GraphDecoder:
     load = partial(file.load, f"generate {length} to {room}", options, store)
     prepare = partial(PrepareDecoder, read_ports, options, length)

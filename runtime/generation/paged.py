@@ -55,7 +55,7 @@ class PagedDecoder(GraphDecoder):
         super().__init__(network)
         assert isinstance(network.model, PagedModel)
         model = self._model = network.model
-        self.can_rewind, self.room = not model.carried, model.room
+        self.can_rewind, self.has_measured_masks = not model.carried, model.has_measured_masks
         self.pool, self.cross_pool = (
             BlockPool({name: self._inputs[name] for name in names}, network.options.limits)
             for names in (model.pools, model.cross_pools)

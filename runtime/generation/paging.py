@@ -85,8 +85,7 @@ class PagedModel(DecoderModel):
     is_flat: bool
     # This computes one item's row of each of the last inputs.
     by_position: PositionFunction
-    # If the masks had to be measured, that was done for texts of up to this length.
-    room: int | None
+    has_measured_masks: bool
 
 
 @dataclass(frozen=True)
@@ -94,6 +93,7 @@ class PageCaches:
     """This transform makes a `PagedModel` of a `DecoderModel`, or raises UnsuitableError."""
 
     options: Options
+    # Attention that is spelled out is measured for texts of up to this length.
     room: int
 
     def __call__(self, model: Model, net: Builder) -> PagedModel:
@@ -113,7 +113,7 @@ class _Pager:
     """A pager copies what the logits need of a decoder, with its attention replaced."""
 
     def __init__(self, model: DecoderModel, net: Builder, options: Options, room: int) -> None:
-        self._model, self._net, self._options, self._room = model, net, options, room
+        self._model, self._net, self._options = model, net, options
         graph, ports, inputs = model.graph, model.ports, model.inputs
         self._example = Example(graph, inputs, ports, net.evaluate)
         self._ids, self._masks = (
@@ -219,7 +219,7 @@ class _Pager:
             is_batched=is_batched,
             is_flat=self._is_flat,
             by_position=self._example.function([tensor for tensor, _ in self._tables]),
-            room=self._room if is_measured else None,
+            has_measured_masks=is_measured,
         )
 
     def _screening(self) -> list[Rule]:

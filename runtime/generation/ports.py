@@ -31,7 +31,7 @@ class Companion(Enum):
         `encoded` is the length of the encoder's output.
         """
         declared = [size if isinstance(size, int) else 1 for size in info.shape or ()]
-        positions = np.arange(first, first + count, dtype=info.dtype)
+        positions = np.arange(first, first + count).astype(info.dtype)
         match self:
             case Companion.MASK:
                 return np.ones((1, first + count), info.dtype)

@@ -1,5 +1,7 @@
 """A decoder gives, token by token, the logits that ONNX Runtime gives for the whole text."""
 
+from copy import deepcopy
+
 import numpy as np
 import onnx
 import pytest
@@ -17,6 +19,7 @@ from support.decoders import (
     FAMILIES,
     LAYERS,
     WORDS,
+    Writer,
     cache_names,
     peer_logits,
     save_decoder,
@@ -104,6 +107,28 @@ def test_a_fork_and_its_parent_go_their_own_ways(count, tmp_path):
     decoder.read([(fork, other[count:]), (parent, TEXT[50:52])])
     np.testing.assert_allclose(fork.logits, peer_logits(model, other)[-1], atol=1e-4)
     assert_reads(parent, peer_logits(model, TEXT[:53]), [53], 1e-4)
+
+
+@pytest.mark.parametrize("is_paged", [True, False])
+def test_a_merged_decoders_branch_with_a_past_needs_no_causal_mask(is_paged, tmp_path):
+    expected = peer_logits(save_decoder(tmp_path, form="spelled"), TEXT[:20])
+    first, later = (Writer("llama", "spelled", "float32") for _ in range(2))
+    later.visible = lambda: later.op("Cast", later.op("Unsqueeze", "attention_mask", [1, 2]), to=9)
+    model = first.model()
+    branches = {"then_branch": later.model().graph, "else_branch": deepcopy(model.graph)}
+    for branch in branches.values():
+        del branch.input[:]
+    graph = model.graph
+    if not is_paged:  # Items cannot be tokens where the file fixes the batch.
+        graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
+    graph.input.append(onnx.helper.make_tensor_value_info("use_cache_branch", 9, [1]))
+    del graph.node[:], graph.initializer[:]
+    outputs = [output.name for output in graph.output]
+    graph.node.append(onnx.helper.make_node("If", ["use_cache_branch"], outputs, **branches))
+    onnx.save(model, tmp_path / "model.onnx")
+    state = decoder_in(tmp_path).new_state()
+    assert isinstance(state.decoder, CopyingDecoder) != is_paged
+    assert_reads(state, expected, [9, 19, 20], 1e-4)
 
 
 def test_a_cache_that_cannot_be_paged_is_fed_back(tmp_path):

@@ -23,6 +23,7 @@ class Family:
     softcap: float = 0.0
     gelu: bool = False
     packed: bool = False
+    long_from: int = 0  # A text of this length takes other rotation tables.
 
 
 FAMILIES = {
@@ -32,29 +33,37 @@ FAMILIES = {
     "phi": Family(groups=HEADS, rotated=SIZE // 2, centers=True, biases=True, packed=True),
     "gpt2": Family(groups=HEADS, rotated=0, centers=True, biases=True, gelu=True, packed=True),
 }
+_OTHERS = {"phi3": Family(long_from=31)}
 
 
 class Writer:
     """`form` is "grouped" for GroupQueryAttention, "standard" for Attention, or "spelled".
 
-    "windowed" is the first, with caches that hold one window.
+    "windowed" is the first, with caches that hold one window. The precision "widened" is float32
+    with weights that float16 holds.
     """
 
+    prefix = ""
+
     def __init__(self, family, form, precision):
-        self.family, self.form = FAMILIES[family], form
+        self.family, self.form = (FAMILIES | _OTHERS)[family], form
         self.dtype = np.dtype("float16" if precision == "float16" else "float32")
+        self.stored = "float16" if precision == "widened" else self.dtype
         self.bits = {"int8": 8, "int4": 4}.get(precision)
         self.rng, self.nodes, self.constants = np.random.default_rng(0), [], []
 
-    def fixed(self, value, dtype=None):
+    def fixed(self, value):
         array = np.asarray(value)
-        array = array.astype(dtype or (self.dtype if array.dtype.kind == "f" else array.dtype))
-        self.constants.append(numpy_helper.from_array(array, f"c{len(self.constants)}"))
+        if array.dtype.kind == "f":
+            array = array.astype(self.stored).astype(self.dtype)
+        self.constants.append(
+            numpy_helper.from_array(array, f"{self.prefix}c{len(self.constants)}")
+        )
         return self.constants[-1].name
 
     def op(self, kind, *inputs, outputs=None, **attributes):
         names = [one if isinstance(one, str) else self.fixed(one) for one in inputs]
-        outputs = outputs or [f"t{len(self.nodes)}"]
+        outputs = outputs or [f"{self.prefix}t{len(self.nodes)}"]
         self.nodes.append(helper.make_node(kind, names, outputs, **attributes))
         return outputs[0] if len(outputs) == 1 else outputs
 
@@ -79,9 +88,9 @@ class Writer:
     def heads(self, x, count):
         return self.op("Transpose", self.op("Reshape", x, [0, 0, count, SIZE]), perm=[0, 2, 1, 3])
 
-    def tables(self):
+    def tables(self, slowing=1):
         half = self.family.rotated // 2
-        angles = np.arange(CONTEXT)[:, None] * 100.0 ** (-np.arange(half) / half)
+        angles = np.arange(CONTEXT)[:, None] * 100.0 ** (-np.arange(half) / half) / slowing
         return np.cos(angles), np.sin(angles)
 
     def rotate(self, x):
@@ -132,6 +141,11 @@ class Writer:
             )
         parts = [self.op("Concat", *parts, axis=2), "", ""] if family.packed else parts
         tables = self.tables() if family.rotated == SIZE else ()
+        if family.long_from:
+            is_long = self.op("Greater", total, family.long_from - 1)
+            tables = [
+                self.op("Where", is_long, *x) for x in zip(self.tables(4), tables, strict=True)
+            ]
         return self.op(
             "GroupQueryAttention",
             *parts,
@@ -219,7 +233,12 @@ class Writer:
         ):
             shape = ["batch", self.family.groups, n, SIZE]
             ports += [declare(name, kind, shape) for name in cache_names(prefix)]
-        graph = helper.make_graph(self.nodes, "decoder", inputs, outputs, self.constants)
+        return self.with_imports(
+            helper.make_graph(self.nodes, "decoder", inputs, outputs, self.constants)
+        )
+
+    @staticmethod
+    def with_imports(graph):
         imports = [helper.make_opsetid("", 23), helper.make_opsetid(MICROSOFT, 1)]
         return helper.make_model(graph, opset_imports=imports, ir_version=10)
 

@@ -71,13 +71,17 @@ def run(model, feeds, folder, optimize=True):
 
 
 def run_peer(model, feeds):
+    return peer_session(model).run(None, feeds)
+
+
+def peer_session(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     # Without this, its int8 GEMMs saturate on processors that lack VNNI.
     options.add_session_config_entry("session.x64quantprecision", "1")
     model = onnx.parser.parse_model(model) if isinstance(model, str) else model
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def assert_agrees(model, feeds, folder, atol=1e-5):

@@ -117,6 +117,8 @@ def test_a_seed_repeats_the_draws(folder, greedy):
         (PROMPT, {"temperature": np.nan}, "the temperature must be"),
         (PROMPT, {"top_p": 0}, "top_p must be"),
         (PROMPT, {"top_k": 0}, "top_k must be"),
+        (PROMPT, {"num_beams": 0}, "num_beams must be"),
+        (PROMPT, {"logit_bias": {WORDS: 1}}, "no token id of the model"),
     ],
 )
 def test_a_bad_request_is_refused_at_the_call(folder, greedy, ids, options, cause):
@@ -148,6 +150,42 @@ def test_a_chat_keeps_its_cache_between_turns(folder, greedy):
         [*asked, *first["tokens"], TURN, USER, 12, TURN, ASSISTANT], 3
     )
     assert (first["cached_tokens"], second["cached_tokens"]) == (0, 6)
+
+
+def test_flags_end_the_answer_at_a_text_and_penalize_repeats(folder, greedy):
+    tokens, options = greedy([11, 12], 5), ("w11 w12", "--raw", "--max-tokens", 30)
+    answer = nncli_json("generate", folder, *options, "--stop", "none", "--stop", f" w{tokens[2]}")
+    assert (answer["text"], answer["stopped_by"]) == (" w{} w{}".format(*tokens), "stop_string")
+    tokens = nncli_json("generate", folder, *options, "--repetition-penalty", 99)["tokens"]
+    assert len({11, 12, *tokens}) == 32
+    assert "must be a number above 0" in refusal(
+        "generate", folder, "w11", "--repetition-penalty", 0
+    )
+
+
+def test_a_file_of_prompts_gets_a_row_for_each_line(folder, greedy, tmp_path):
+    chat = [{"role": "system", "content": "w12"}, {"role": "user", "content": "w11"}]
+    lines = [
+        "{",
+        {"id": "a", "prompt": "w11"},
+        "",
+        {"messages": chat},
+        '"w11"',
+        {"prompt": "w1 " * 500},
+    ]
+    text = "\r\n".join(x if isinstance(x, str) else json.dumps(x) for x in lines)
+    (tmp_path / "prompts.jsonl").write_text(text, "utf-8-sig", newline="")
+    (tmp_path / "prompts.txt").write_text("w11\n")
+    options = "generate", folder, "--max-tokens", 3, "--input"
+    result = nncli(*options, tmp_path / "prompts.jsonl", code=2)
+    broken, named, chatted, bare, long = rows = list(map(json.loads, result.stdout.splitlines()))
+    assert [row["line"] for row in rows] == [1, 2, 4, 5, 6]
+    assert (named["id"], named["tokens"]) == ("a", greedy([USER, 11, TURN, ASSISTANT], 3))
+    assert chatted["tokens"] == greedy([SYSTEM, 12, TURN, USER, 11, TURN, ASSISTANT], 3)
+    assert "not JSON" in broken["error"]
+    assert "context length" in long["error"]
+    plain = json.loads(nncli(*options, tmp_path / "prompts.txt").stdout)
+    assert plain["text"] == bare["text"] == named["text"]
 
 
 def test_a_typed_special_token_stays_text(folder, greedy):
