@@ -48,9 +48,9 @@ class Cluster(ExitStack):
             dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**62})
         )
         # What Dask would log, it either mends or raises.
-        logger = logging.getLogger("distributed")
-        self.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.CRITICAL)
+        for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+            self.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
         scheduler = self._address or self._local_cluster()
         try:
             client = Client(scheduler, set_as_default=False)

@@ -95,8 +95,8 @@ class OrderedMap(Generic[T, R]):
                 if not pending:
                     return
                 yield from self._results(pending.popleft())
-        except (OSError, CancelledError) as error:
-            raise InputError(f"the connection to the cluster is lost: {error}") from None
+        except (OSError, CancelledError):
+            raise InputError("the connection to the cluster's scheduler is lost") from None
 
     def _worker_threads(self) -> int:
         """Return how many tasks the cluster can run at once, and wait while that is none."""
