@@ -60,6 +60,13 @@ class WhisperSettings:
         task = "translate" if translates else "transcribe"
         return [self.languages[language], self.tasks[task]] if self.languages else []
 
+    def check_fits(self, vocabulary: int) -> None:
+        if not all(0 <= x < vocabulary for x in (self.no_timestamps, *self.languages.values())):
+            raise ModelError(
+                f"{self.source} names tokens beyond the decoder's {vocabulary:,}, so it belongs to "
+                "another model; put the original's beside this one"
+            )
+
     def facts(self) -> Iterator[Fact]:
         yield Fact(None, "languages", str(len(self.languages) or "only English"), self.source)
         if self.language and self.languages:

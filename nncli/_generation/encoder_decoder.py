@@ -13,6 +13,8 @@ from .text import TextCodec
 
 
 class EncoderDecoder:
+    """An encoder-decoder has a language model with an `encoder`, and a codec for its `text`."""
+
     def __init__(
         self,
         folder: ModelFolder,

@@ -12,16 +12,19 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .._card.sounds import LogMel
-from ..runtime.network import Array
+from ..runtime.network import Array, InputError
 from .inputs import Fitted
 from .recordings import Recording
 
 _HIGHEST_HZ = 8000
-# These are powers, as logarithms to base 10.
-_FLOOR, _RANGE, _LEAST_RISE = -10, 8, 0.6
+# The power of a greater sample could overflow.
+_LOUDEST = 1e12
+# A level is a power's logarithm to base 10, so a step of 1 is 10 dB.
+_FLOOR, _RANGE = -10, 8
 # White noise reaches this level at about 45 dB below full scale.
 _FAINT = -3
-_PITCH_RANGES, _SYLLABLE_FRAMES = 8, 10
+# Over these ranges and frames, noise rises by half this much, and speech 10 dB below it by more.
+_PITCH_RANGES, _SYLLABLE_FRAMES, _LEAST_RISE = 8, 10, 0.6
 
 
 class SpectrogramWindow(NamedTuple):
@@ -43,6 +46,10 @@ class SpectrogramWindow(NamedTuple):
         """
         # A recording's abrupt start and end sound like clicks.
         levels = self.levels[:, 2:-2] if self.frames > 4 else self.levels
+        # Nor does a noise stand out from the digital silence around it.
+        levels = levels[:, levels.max(axis=0) > _FLOOR + 1]
+        if not levels.size:
+            return True
         ranges = np.array_split(levels, min(_PITCH_RANGES, len(levels)))
         curves = np.array([one.mean(axis=0) for one in ranges])
         smooth = sliding_window_view(curves, min(_SYLLABLE_FRAMES, levels.shape[1]), 1).mean(axis=2)
@@ -69,6 +76,8 @@ class SpectrogramReader:
     def window(self) -> SpectrogramWindow:
         spec, margin = self._spec, self._margin
         samples = self._samples(spec.samples + margin)
+        if not np.abs(samples).max(initial=0) < _LOUDEST:
+            raise InputError(f"the sound '{self._recording.path}' has a sample that is NaN or vast")
         frames = min(len(samples) // spec.hop, spec.frames)
         # As in transformers, a short recording goes on in silence, and a long one in zero features.
         computed = frames if self._is_long else (len(samples) + margin) // spec.hop + 1

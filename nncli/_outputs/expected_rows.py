@@ -27,7 +27,7 @@ from .rows import cells_of, is_answer_alone, output_cells
 _OWN_COLUMNS = {"file", "error", "time_ms"}
 # A file has several rows only if each says which part of it is meant.
 _PARTS = {"frame", "start", "text"}
-_ANSWER_COLUMNS = {"answer", "answer.score", "answer.start", "answer.end"}
+_ANSWER_COLUMNS = {"answer", "answer.score", "answer.start", "answer.end", "answer.language"}
 _NOT_RESULTS = {*_OWN_COLUMNS, *_PARTS, "end", "line", "pair", "passed", "boxes"}
 
 

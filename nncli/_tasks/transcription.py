@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .._generation.encoder_decoder import EncoderDecoder
     from .._inputs.spectrograms import SpectrogramWindow
 
+# The model doubts a window if it gives "no speech" this probability.
 _DOUBTED = 0.2
 
 
@@ -63,6 +64,10 @@ class Transcription(Task):
             window = reader.window()
             feeds = feed(sample.holding(window.features))
             tokens, language = self._decode(window, feeds, model, language)
+            if tokens is None:
+                # A few words at the end of a silence are doubted too, so its end is heard again.
+                reader.advance(window.frames - window.frames // 6 * (window.frames == spec.frames))
+                continue
             found, frames = split_window(tokens, self._settings.first_timestamp, window.frames)
             for start, end, words in found:
                 # What the model hears in the padding after the recording's end is made up.
@@ -85,8 +90,11 @@ class Transcription(Task):
         feeds: dict[str, Array],
         model: EncoderDecoder,
         known: str | None,
-    ) -> tuple[list[int], str | None]:
-        """Return a window's tokens and the language, which only a window with speech can settle."""
+    ) -> tuple[list[int] | None, str | None]:
+        """Return a window's tokens and the language, which only a window with speech can settle.
+
+        A steady window has no tokens, and one that fails Whisper's own test has None.
+        """
         from .timestamps import TimestampRules
 
         is_steady = window.is_steady
@@ -96,6 +104,7 @@ class Transcription(Task):
         source, start = decoder.source(feeds), decoder.start_token
         # The start token alone is followed by the language, or by the sign for no speech.
         odds = softmax(decoder.logits([start], source))
+        settings.check_fits(len(odds))
         if is_steady and odds[settings.no_speech] > _DOUBTED:
             return [], known
         may_be_silent = bool(odds[settings.no_speech] > settings.no_speech_threshold)
@@ -112,7 +121,7 @@ class Transcription(Task):
         tokens = list(generation)
         mean = generation.log_probability / (len(tokens) + 1)
         if may_be_silent and mean < settings.log_probability_threshold:
-            return [], known
+            return None, known
         return tokens, language
 
 

@@ -7,6 +7,7 @@ from time import perf_counter
 import click
 
 from .._api import load_network
+from .._generation.encoder_decoder import EncoderDecoder
 from .._inputs import InputRequest
 from .._model_folder import ModelFolder
 from .._pipeline import Preparation
@@ -143,7 +144,11 @@ def profile(
     old = baselines.read_baseline(baseline) if baseline else None
     folder = ModelFolder(model)
     path, start = single_model(folder), perf_counter()
-    network = load_network(loader.request(path), loader.options, cache)
+    if folder.is_encoder_decoder:  # As `run` loads it, its encoder gives no attention maps.
+        loader.run_plugins()
+        network = EncoderDecoder(folder, loader.options, cache).encoder
+    else:
+        network = load_network(loader.request(path), loader.options, cache)
     load_seconds = perf_counter() - start
     inputs = Preparation(described.card(network.model, folder), note).first_inputs(request)
     decoder = None

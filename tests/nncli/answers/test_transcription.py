@@ -118,10 +118,15 @@ def test_any_rate_and_number_of_channels_and_bands_will_do():
 def test_silence_hiss_and_what_the_model_doubts_give_no_text(whisper):
     hiss = np.random.default_rng(0).normal(0, 1e-3, 3 * RATE).astype(np.float32)
     whistle = 0.3 * np.sin(2 * np.pi * MUMBLING / RATE * np.arange(RATE))
-    for samples in (0 * hiss, hiss, hiss[:5], whistle, speech((MUMBLING, 1))):
+    for samples in (0 * hiss, hiss, hiss[:5], np.pad(hiss, 9000), whistle, speech((MUMBLING, 1))):
         assert whisper(samples).to_json() == {"text": "", "language": None, "segments": []}
-    late = whisper(speech((0, 2), (MUMBLING, 2), (MARKUP, 1.5)))
-    assert (late.language, late.segments) == ("en", [(4.0, 5.0, "a<b -->")])
+    late = whisper(speech((0, 2), (MUMBLING, 1.67), (MARKUP, 1.5)))
+    assert (late.language, late.segments) == ("en", [(3.67, 4.67, "a<b -->")])
+
+
+def test_a_sound_that_is_no_number_is_refused(whisper):
+    with pytest.raises(library.InputError, match="NaN or vast"):
+        whisper(np.float32([0, np.nan] * 400))
 
 
 def test_memory_does_not_grow_with_the_recording(whisper):
@@ -165,6 +170,11 @@ def test_the_tokenizer_names_the_tokens_that_an_early_export_lacks(talk):
     assert library.pipeline(early)(talk).language == "fr"
 
 
+def test_tokens_that_the_model_lacks_are_refused(talk):
+    other = save_whisper(Path("other"), lang_to_id={"<|en|>": 50259})
+    assert "belongs to another model" in refusal("run", other, "-i", talk)
+
+
 def test_run_prints_the_segments_and_saves_subtitles(folder, talk):
     saving = (word for suffix in ("txt", "srt", "vtt", "json") for word in ("-o", f"t.{suffix}"))
     lines = nncli("run", folder, "-i", talk, *saving).stdout.splitlines()
@@ -193,10 +203,10 @@ def test_many_recordings_give_rows_that_later_runs_are_held_to(folder):
     Path("talks").mkdir()
     save_recording(Path("talks/a.wav"))
     save_recording(Path("talks/b.wav"), (0, 1))
-    nncli("run", folder, "-i", "talks", "-o", "rows.jsonl")
+    nncli("run", folder, "-i", "talks", "-o", "rows.jsonl", "-o", "rows.csv")
     rows = map(json.loads, Path("rows.jsonl").read_text().splitlines())
     assert [row["answer"]["text"] for row in rows] == [TEXT, ""]
-    nncli("run", folder, "-i", "talks", "--expect", "rows.jsonl")
+    nncli("run", folder, "-i", "talks", "--expect", "rows.jsonl", "--expect", "rows.csv")
     nncli("run", folder, "-i", "talks", "--expect", "rows.jsonl", "--task", "translate", code=1)
 
 
