@@ -25,11 +25,8 @@ from .parsers.magic import BUNDLE_SUFFIXES, CONTAINER_SUFFIXES, MODEL_SUFFIXES
 from .runtime.network import InputError, ModelError
 
 # These are Optimum's names for a model's file, the best first. A variant adds to them.
-_MERGED, _WITH_PAST, _FIRST_DECODER = (
-    "decoder_model_merged",
-    "decoder_with_past_model",
-    "decoder_model",
-)
+_MERGED, _WITH_PAST = "decoder_model_merged", "decoder_with_past_model"
+_FIRST_DECODER = "decoder_model"
 _STEMS = "model", _MERGED, _WITH_PAST, _FIRST_DECODER
 _DECODER = re.compile(rf"({_MERGED}|{_WITH_PAST}|{_FIRST_DECODER})(_\w+)?\.onnx")
 _SUFFIXES = *MODEL_SUFFIXES, *BUNDLE_SUFFIXES

@@ -346,10 +346,10 @@ class ModelCard:
             for free, size in zip(tensor.info.shape or (), self.shape(name) or (), strict=True):
                 if free is not size:
                     yield Fact(name, f"size {free}", str(size), "the weights")
-        if self.decoder:
+        if self.decoder or self.folder.is_encoder_decoder:
             from .generation import read_chat, read_generation
 
-            yield from read_generation(self.folder).facts
+            yield from read_generation(self.folder, not self.decoder).facts
             if (chat := read_chat(self.folder)).template:
                 yield Fact(None, "chat template", f"{len(chat.template)} characters", chat.source)
 

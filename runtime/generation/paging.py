@@ -7,11 +7,12 @@ a sequence's length, and a token needs no plan of its own.
 Where it can, the graph is also made flat: each item of its batch is one token, of any sequence and
 at any position. One run then mixes prompts and answers, and a prompt that is read in pieces gives
 what one pass gives. What the file computes from the cache's length, such as a position embedding,
-becomes an input with a row for each item. A recurrent state rules that out, since a prompt's tokens
-must then be read in order, along the time axis.
+becomes an input with a row for each item. A graph with a recurrent state cannot be flat, since a
+prompt's tokens must then be read in order, along the time axis.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -48,10 +49,11 @@ from ..options import Options
 from .example import POSITION, Example, PositionFunction, UnsuitableError, nodes_behind
 from .head import center_weights, is_widened_float16, screening, taking_first
 from .ports import Cache, Companion
-from .recognition import CacheReader, WholeCache, appended_to, find_readers
+from .recognition import CacheReader, WholeCache, find_readers, whole_caches
 from .rewriting import DecoderModel, last_logits
 
 _FLOAT16 = np.dtype(np.float16)
+# A head with less than this share of the weights is not worth screening.
 _LEAST_SCREENED_SHARE = 1 / 5
 # This input lists the items whose logits are wanted.
 WANTED = "wanted items"
@@ -116,30 +118,23 @@ class _Pager:
         self._model, self._net, self._options = model, net, options
         graph, ports, inputs = model.graph, model.ports, model.inputs
         self._example = Example(graph, inputs, ports, net.evaluate)
-        self._ids, self._masks = (
-            inputs[ports.ids],
-            {inputs[x] for x in ports.with_role(Companion.MASK)},
-        )
+        self._ids = inputs[ports.ids]
+        self._masks = {inputs[name] for name in ports.with_role(Companion.MASK)}
         self._carried = [cache for cache in ports.caches if cache.axis is None]
-        presents = dict(zip(model.output_names, graph.outputs, strict=True))
-        self._outputs = [presents[ports.logits], *(presents[x.present] for x in self._carried)]
-        caches = [WholeCache(name, inputs[name], None) for name in ports.cross_inputs]
-        for cache in (cache for cache in ports.caches if cache.axis is not None):
-            whole = appended_to(cache.past, inputs[cache.past], presents[cache.present])
-            if whole is None or cache.axis != 2:
-                raise UnsuitableError
-            caches.append(whole)
-        readers = find_readers(graph, {x.tensor: x for x in caches}, self._example, room)
+        outputs = dict(zip(model.output_names, graph.outputs, strict=True))
+        self._outputs = [outputs[ports.logits], *(outputs[x.present] for x in self._carried)]
+        readers = find_readers(graph, whole_caches(ports, inputs, outputs), self._example, room)
         self._readers = {reader.last: reader for reader in readers}
         self._positional = self._find_positional()
         self._nodes = nodes_behind(graph, self._outputs, self._operands_to_copy)
         products = (node for node in self._nodes if isinstance(node.layer, layers.Product))
         self._weights = [x for node in products if (x := node.operands[1]).value is not None]
-        # A model that was made in float16 and reads a long input, as Whisper does, is made to read
-        # fewer bytes for each token, in ways that move its logits less than float16 would.
-        self._is_float16 = bool(ports.cross_inputs and self._weights) and is_widened_float16(
-            self._weights[-1]
+        self._is_batched = (
+            isinstance(self._ids.shape[0], Symbol)
+            and all(cache.batch_axis is not None for cache in self._carried)
+            and not any(map(self._couples_items, self._nodes))
         )
+        self._is_flat = self._is_batched and not self._carried
         self._copies: dict[Tensor, Tensor] = {}
         self._pools: dict[WholeCache, Tensor] = {}
         # Each positional tensor has an input for each rank that it is broadcast to.
@@ -155,7 +150,6 @@ class _Pager:
         # These are the caches, and all that is computed from them on the way to attention's result.
         cached = {t for name, t in inputs.items() if name not in ports.companions} - textual
         for node in self._model.graph.nodes:
-            operands = set(node.operands)
             if node in self._readers:
                 textual.update(node.outputs)
             elif self._counts_mask(node) or self._has_batch_sizes(node):
@@ -164,8 +158,11 @@ class _Pager:
                 if node.operands[0] in positional or node.operands[0] in cached:
                     positional.update(node.outputs)
             else:
-                kinds = (kind for kind in (cached, textual, positional) if kind & operands)
-                next(kinds, set()).update(node.outputs)
+                # A result is of the first of these kinds that any of its operands has.
+                for kind in (cached, textual, positional):
+                    if not kind.isdisjoint(node.operands):
+                        kind.update(node.outputs)
+                        break
         return positional
 
     def _counts_mask(self, node: Node) -> bool:
@@ -191,13 +188,7 @@ class _Pager:
 
     def paged(self) -> PagedModel:
         net, ports = self._net, self._model.ports
-        is_batched = (
-            isinstance(self._ids.shape[0], Symbol)
-            and all(cache.batch_axis is not None for cache in self._carried)
-            and not any(map(self._couples_items, self._nodes))
-        )
-        self._is_flat = is_batched and not self._carried
-        self._add_inputs(Symbol("items") if is_batched else 1)
+        self._add_inputs(Symbol("items") if self._is_batched else 1)
         for node in self._nodes:
             net.sources = node.sources
             self._copy(node)
@@ -216,11 +207,20 @@ class _Pager:
             pools=[cache.past for cache in self._pools if cache.new],
             cross_pools=[cache.past for cache in self._pools if not cache.new],
             carried=self._carried,
-            is_batched=is_batched,
+            is_batched=self._is_batched,
             is_flat=self._is_flat,
             by_position=self._example.function([tensor for tensor, _ in self._tables]),
             has_measured_masks=is_measured,
         )
+
+    @cached_property
+    def _is_float16(self) -> bool:
+        """Return whether this is an encoder-decoder that was published in float16, as Whisper was.
+
+        Its tokens may then read fewer bytes, in ways that move a logit less than float16 does.
+        """
+        has_head = bool(self._model.ports.cross_inputs and self._weights)
+        return has_head and is_widened_float16(self._weights[-1])
 
     def _screening(self) -> list[Rule]:
         sizes = [prod(weights.static_shape) for weights in self._weights]
@@ -228,7 +228,11 @@ class _Pager:
         return [screening(self._weights[-1])] if pays else []
 
     def _couples_items(self, node: Node) -> bool:
-        """Return whether the node quantizes a whole batch by one scale, and must go on doing so."""
+        """Return whether the node reduces the whole batch, or must quantize it by one scale."""
+        if isinstance(node.layer, layers.Reduce):
+            return (node.operands[0].info.shape or ())[:1] == self._ids.shape[
+                :1
+            ] and 0 in node.mixed_axes
         if getattr(node.layer, "dynamic", None) is layers.Dynamic.PER_TENSOR:
             return self._options.exact or not isinstance(node.layer, layers.FullyConnected)
         return isinstance(node.layer, layers.DynamicQuantize)

@@ -2,11 +2,12 @@
 
 Where attention is spelled out, only its skeleton is matched: a matmul with the keys, a softmax, and
 a matmul with the values. What lies between those is measured on an example. That gives the scale,
-the soft cap, the window and the bias, and the result is then checked on random numbers.
+the soft cap, the window and the bias, and the result is then checked on other numbers.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import atanh
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from ..network import FLOAT32, Array, Graph, Node, Tensor, constant, layers
 from ..network.layers.attention import Append, CausalAttention, PagedAttention
 from ..network.types import is_float
 from .example import POSITION, Example, UnsuitableError
+from .ports import Cache, DecoderPorts
 
 # A mask lowers a score by at least this much. The least that exporters use is 10,000.
 _MASKED = -5000
@@ -58,17 +60,26 @@ class _Skeleton(NamedTuple):
     has_soft_cap: bool
 
 
-def appended_to(name: str, past: Tensor, present: Tensor) -> WholeCache | None:
-    """Return the cache, if its output is its input followed by the new keys or values."""
+def whole_caches(
+    ports: DecoderPorts, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
+) -> dict[Tensor, WholeCache]:
+    """Return the caches of cross attention and those that grow, by their tensors."""
+    caches = [WholeCache(name, inputs[name], None) for name in ports.cross_inputs]
+    growing = (cache for cache in ports.caches if cache.axis is not None)
+    caches += (_appended(cache, inputs[cache.past], outputs[cache.present]) for cache in growing)
+    return {cache.tensor: cache for cache in caches}
+
+
+def _appended(cache: Cache, past: Tensor, present: Tensor) -> WholeCache:
+    """Require that a cache's output is its input, followed by the new keys or values."""
     node = _before_casts(present).producer
-    if node is None or len(past.info.shape or ()) != 4:
-        return None
-    if node.layer == Append() and node.inputs[3] is past:
-        return WholeCache(name, node.output, node.operands[0])
-    is_join = node.layer in (layers.Concat(2), layers.Concat(-2)) and len(node.inputs) == 2
-    if is_join and _before_casts(node.operands[0]) is past:
-        return WholeCache(name, node.output, node.operands[1])
-    return None
+    if node and len(cache.shape) == 4 and cache.axis == 2:
+        if node.layer == Append() and node.inputs[3] is past:
+            return WholeCache(cache.past, node.output, node.operands[0])
+        is_join = node.layer in (layers.Concat(2), layers.Concat(-2)) and len(node.inputs) == 2
+        if is_join and _before_casts(node.operands[0]) is past:
+            return WholeCache(cache.past, node.output, node.operands[1])
+    raise UnsuitableError
 
 
 def _before_casts(tensor: Tensor) -> Tensor:
@@ -190,7 +201,7 @@ def _measure_scores(
         return results
 
     # The first token sees only itself, so these show the scale and the cap apart from any mask.
-    zero, one, vast = (run(0, lambda n, x=x: np.full(n, x))[::2] for x in (0, 1, 6e4))  # type: ignore[misc]
+    zero, one, vast = (run(0, partial(np.full, fill_value=x))[::2] for x in (0, 1, 6e4))
     masks = run(room - 1, np.zeros)[::2]
     for at, (reader, skeleton) in enumerate(zip(readers, skeletons, strict=True)):
         scale, cap = (float(x[at][0, 0]) - float(zero[at][0, 0]) for x in (one, vast))

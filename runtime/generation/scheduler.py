@@ -10,12 +10,13 @@ another is doing so. Nothing runs while nobody waits, and Ctrl-C reaches the thr
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from threading import Event
 
 from ..host.locks import Lock
-from ..network.errors import out_of_memory
+from ..network.errors import Error, out_of_memory
 from ..network.layers.attention import BLOCK_TOKENS
 from .decoder import CHUNK, Decoder, DecoderState, Piece
 from .search import Ending, Hypothesis, Search
@@ -38,16 +39,20 @@ class _SearchJob:
     has_joined: bool = False
     is_closed: bool = False
     error: Exception | None = None
-    # This is set after each step, when there may be a token or a turn to run the next step.
+    # This is set after each step, when there may be a token, or nobody who runs the next step.
     news: Event = field(default_factory=Event)
 
     @property
     def is_over(self) -> bool:
         return bool(self.search.ending or self.is_closed or self.error)
 
-    def fail(self, error: Exception) -> None:
-        """Keep an error for the job's own caller, since another's thread may have met it."""
-        self.error = out_of_memory(error) if isinstance(error, MemoryError) else error
+    @contextmanager
+    def keeping_errors(self) -> Iterator[None]:
+        """Keep any error for the job's own caller, since another's thread may be the one here."""
+        try:
+            yield
+        except Exception as error:
+            self.error = out_of_memory(error) if isinstance(error, MemoryError) else error
 
 
 class Scheduler:
@@ -83,36 +88,33 @@ class Scheduler:
                 for other in self._jobs + retired:
                     other.news.set()
 
-    def _step(self) -> None:
-        due: list[_SearchJob] = []
+    def _due(self) -> Iterator[_SearchJob]:
+        """Yield the jobs that take part in the next step, the oldest first."""
         sequences = 0
         for job in self._jobs.copy():
             wants_more = not job.is_over and len(job.search.found) < job.most_ahead
             if wants_more and sequences < _MOST_SEQUENCES:
-                due.append(job)
+                yield job
                 sequences += job.search.width
+
+    def _step(self) -> None:
         pieces: dict[_SearchJob, list[Piece]] = {}
         prefilled = 0
-        for job in due:
+        for job in self._due():
             if prefilled >= CHUNK and job.search.hypotheses[0].state is None:
                 continue
-            try:
-                if not all(self._place(x, job.search, pieces) for x in job.search.hypotheses):
-                    continue
-            except Exception as error:
-                job.fail(error)
-                continue
-            wanted = _next_pieces(job.search)
-            size = sum(len(ids) for _, ids in wanted if len(ids) > 1)
-            pieces[job] = wanted if not size or prefilled < CHUNK else []
-            prefilled += size
+            with job.keeping_errors():
+                if all(self._place(x, job.search, pieces) for x in job.search.hypotheses):
+                    # Prompts wait once the step has a chunk of them, so that answers keep coming.
+                    wanted = _next_pieces(job.search)
+                    size = sum(len(ids) for _, ids in wanted if len(ids) > 1)
+                    pieces[job] = wanted if not size or prefilled < CHUNK else []
+                    prefilled += size
         self._read(pieces)
         for job in pieces:
             if not job.is_over and not _next_pieces(job.search):
-                try:
+                with job.keeping_errors():
                     job.search.advance()
-                except Exception as error:
-                    job.fail(error)
 
     def _place(self, hypothesis: Hypothesis, search: Search, reading: Iterable[_SearchJob]) -> bool:
         """Give the hypothesis a state, unless it had better wait for a prefix that is being read.
@@ -122,10 +124,8 @@ class Scheduler:
         decoder = self._decoder_for(len(hypothesis.tokens))
         if hypothesis.state and hypothesis.state.decoder is decoder:
             return True
-        prefix, encoded = (
-            hypothesis.tokens[:-_SHORTEST_PIECE],
-            search.given and search.given.results,
-        )
+        prefix = hypothesis.tokens[:-_SHORTEST_PIECE]
+        encoded = search.given.results if search.given else None
 
         def is_kin(state: DecoderState | None) -> bool:
             return state is not None and state.decoder is decoder and state.encoded is encoded
@@ -146,20 +146,15 @@ class Scheduler:
         return True
 
     def _read(self, pieces: dict[_SearchJob, list[Piece]]) -> None:
-        by_decoder: dict[Decoder, list[Piece]] = defaultdict(list)
-        for wanted in pieces.values():
-            for piece in wanted:
-                by_decoder[piece[0].decoder].append(piece)
-        try:
-            for decoder, batch in by_decoder.items():
-                decoder.read(batch)
-        except Exception as error:
+        if len(pieces) > 1:
+            with suppress(Error, MemoryError):
+                return _read_together(chain.from_iterable(pieces.values()))
             # Each job is tried alone, so that one's fault does not end the others.
-            for job in pieces:
-                if len(pieces) == 1:
-                    job.fail(error)
-                else:
-                    self._read({job: _next_pieces(job.search)})
+            pieces = {job: _next_pieces(job.search) for job in pieces}
+        for job, wanted in pieces.items():
+            with job.keeping_errors():
+                _read_together(wanted)
+        return None
 
     def _retire(self, retired: list[_SearchJob]) -> None:
         """Remove the jobs that are over, and add them to the list."""
@@ -179,6 +174,14 @@ class Scheduler:
         self._recent = [*(x for x in self._recent if not is_covered(x)), state][-_KEPT_STATES:]
         while self._recent[1:] and sum(x.cache_bytes for x in self._recent) > _KEPT_BYTES:
             del self._recent[0]
+
+
+def _read_together(pieces: Iterable[Piece]) -> None:
+    by_decoder: dict[Decoder, list[Piece]] = defaultdict(list)
+    for state, ids in pieces:
+        by_decoder[state.decoder].append((state, ids))
+    for decoder, batch in by_decoder.items():
+        decoder.read(batch)
 
 
 def _next_pieces(search: Search) -> list[Piece]:
