@@ -23,7 +23,7 @@ from ..runtime.network.model import PortMetadata
 from . import sounds
 from .decoders import ports_if_decoder
 from .facts import ASSUMED, GRAPH, METADATA, NAME, Fact, Flags, Settings, read_settings
-from .graph import Ending, GraphFacts, ending_of
+from .graph import Ending, GraphFacts
 from .labels import Labels, configured_labels, fitted_labels, packed_labels, read_labels
 from .ports import Role, holds_reals, input_roles, marks_tokens, output_role
 from .scores import Calibrator, Scoring
@@ -233,7 +233,7 @@ class ModelCard:
             metadata, info = self.model.output_metadata.get(name, PortMetadata()), tensor.info
             shape = tuple(n if isinstance(n, int) else None for n in info.shape or ())
             role = output_role(metadata.title, name)
-            found[name] = Output(name, info, shape, role, ending_of(tensor), metadata)
+            found[name] = Output(name, info, shape, role, self.graph.ending_of(tensor), metadata)
         return found
 
     def outputs_with(self, *roles: Role) -> list[Output]:

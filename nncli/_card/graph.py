@@ -47,6 +47,28 @@ class GraphFacts:
                 readers.setdefault(tensor, []).append(node)
         return readers
 
+    @cached_property
+    def _producers(self) -> dict[Tensor, Node]:
+        # A card may outlive its network, whose end clears each tensor's own `producer`.
+        return {tensor: node for node in self._graph.nodes for tensor in node.outputs}
+
+    def ending_of(self, output: Tensor) -> Ending | None:
+        """Say what an output's last real layer is. A linear one's scores are logits."""
+        node = self._producers.get(output)
+        while node and _keeps_logits(node):
+            node = next((self._producers.get(x) for x in node.operands if x.value is None), None)
+        if node is None:
+            return None
+        layer = node.layer
+        if isinstance(layer, layers.Softmax):
+            return "log softmax" if layer.log else "softmax"
+        if getattr(layer, "function", None) is layers.Function.SIGMOID:
+            return "sigmoid"
+        is_linear = (
+            isinstance(layer, layers.Product) and getattr(layer, "clamp", UNBOUNDED) == UNBOUNDED
+        )
+        return "linear" if is_linear else None
+
     def table_rows(self, indices: Tensor) -> int | None:
         """Return the rows of the shortest table that these indices look up, if they index one."""
         counts = []
@@ -82,24 +104,6 @@ class GraphFacts:
                     seen.update(node.outputs)
                 elif not isinstance(node.layer, layers.ShapeOf):
                     yield node, current
-
-
-def ending_of(output: Tensor) -> Ending | None:
-    """Say what an output's last real layer is. A linear one gives logits, if it gives scores."""
-    node = output.producer
-    while node and _keeps_logits(node):
-        node = next((x.producer for x in node.operands if x.value is None), None)
-    if node is None:
-        return None
-    layer = node.layer
-    if isinstance(layer, layers.Softmax):
-        return "log softmax" if layer.log else "softmax"
-    if getattr(layer, "function", None) is layers.Function.SIGMOID:
-        return "sigmoid"
-    is_linear = (
-        isinstance(layer, layers.Product) and getattr(layer, "clamp", UNBOUNDED) == UNBOUNDED
-    )
-    return "linear" if is_linear else None
 
 
 def _keeps_logits(node: Node) -> bool:
