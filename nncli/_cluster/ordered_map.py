@@ -16,7 +16,15 @@ from time import monotonic, sleep
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
 from uuid import uuid4
 
-from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
+from distributed import (
+    Client,
+    Future,
+    KilledWorker,
+    Scheduler,
+    SchedulerPlugin,
+    WorkerPlugin,
+    get_worker,
+)
 
 from .._writing.terminal import note
 from ..runtime.network import InputError
@@ -48,6 +56,19 @@ class _Plugin(WorkerPlugin):
             return self._function
 
 
+class _Janitor(SchedulerPlugin):
+    """This plugin removes the worker plugin of its name when a client goes, or is killed."""
+
+    def __init__(self, name: str, client: str) -> None:
+        self.name, self._client = name, client
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        if client == self._client:
+            scheduler.remove_plugin(self.name)
+            if self.name in scheduler.worker_plugins:
+                scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, self.name)
+
+
 def _run_batch(plugin: str, items: list[bytes]) -> tuple[bytes, float]:
     """Return the pickled results, and the seconds that they took."""
     function = cast(_Plugin, get_worker().plugins[plugin]).function()
@@ -63,7 +84,8 @@ class _Batch(NamedTuple):
 class OrderedMap(Generic[T, R]):
     """An ordered map applies the function that `make` returns on each worker.
 
-    `give_up` makes the result of an item on which one worker after another has died.
+    `give_up` makes the result of an item on which one worker after another has died, even when
+    nothing else was running.
     """
 
     def __init__(
@@ -73,6 +95,7 @@ class OrderedMap(Generic[T, R]):
         self._name, self._numbers, self._batch_size = f"nncli-{uuid4().hex}", count(), 1
         self._threads, self._recount_at = 0, 0.0
         try:
+            client.register_plugin(_Janitor(self._name, client.id))
             client.register_plugin(_Plugin(make), name=self._name)
         except (ImportError, AttributeError) as error:
             raise InputError(
@@ -94,7 +117,7 @@ class OrderedMap(Generic[T, R]):
                 pending += map(self._submit, islice(batches, max(room, 0)))
                 if not pending:
                     return
-                yield from self._results(pending.popleft())
+                yield from self._results_of_first(pending)
         except (OSError, CancelledError):
             raise InputError("the connection to the cluster's scheduler is lost") from None
 
@@ -128,13 +151,23 @@ class OrderedMap(Generic[T, R]):
         future = self._client.submit(_run_batch, self._name, items, key=key, priority=-number)
         return _Batch(items, future)
 
-    def _results(self, batch: _Batch) -> list[R]:
+    def _results_of_first(self, pending: deque[_Batch]) -> Iterable[R]:
+        batch = pending.popleft()
+        with suppress(KilledWorker):
+            return self._results(batch)
+        # Dask blames a death on all the tasks that the worker had, even those that only waited.
+        for other in pending:
+            other.future.exception()
+        return map(self._result_alone, batch.items)
+
+    def _result_alone(self, item: bytes) -> R:
         try:
-            pickled, seconds = batch.future.result()
+            return self._results(self._submit([item]))[0]
         except KilledWorker:
-            if len(batch.items) == 1:
-                return [self._give_up(pickle.loads(batch.items[0]))]
-            return [x for item in batch.items for x in self._results(self._submit([item]))]
+            return self._give_up(pickle.loads(item))
+
+    def _results(self, batch: _Batch) -> list[R]:
+        pickled, seconds = batch.future.result()
         growth = min(4, _BATCH_SECONDS / max(seconds, 1e-6), _BATCH_BYTES / len(pickled))
         self._batch_size = max(1, int(len(batch.items) * growth))
         results: list[R] = pickle.loads(pickled)

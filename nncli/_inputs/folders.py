@@ -12,7 +12,10 @@ from .._reading import encoding_of
 from ..runtime.network import InputError
 from .contents import Say, is_prose
 
-_NOT_DATA = r"(readme|licen[cs]e|copying|notice)(\.(txt|rst|html))?|.*\.md|thumbs\.db|desktop\.ini"
+_NOT_DATA = (
+    r"(readme|licen[cs]e|copying|notice)(\.(txt|rst|html))?|.*\.md|thumbs\.db|desktop\.ini"
+    r"|.*\.partial\.(csv|jsonl)(\.old)?"  # These are the rows of an interrupted run.
+)
 _DOCUMENTS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".html", ".yaml", ".yml", ".py")
 _SAMPLED_BYTES = 4096
 _MOST_NAMED = 5

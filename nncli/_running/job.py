@@ -121,10 +121,11 @@ class RunJob:
                 "--resume needs the rows of several files, texts or frames in --output "
                 "rows.jsonl, and no tensors to be saved or checked whole"
             )
-        resumption, files, kind = Resumption(row_files), self._files, self._first.kind
-        if files and (kind != "text" or self._layout.joins_texts):
+        resumption, files = Resumption(row_files), self._files
+        if files and (self._layout.joins_texts or not any(row.text for row in resumption.rows)):
             resumption.keep_files(files)
-        elif kind != "sound":  # A recording starts again, since its state is not in the rows.
+        # A single recording starts again, since its state is not in the rows.
+        elif files or self._first.kind != "sound":
             self._pools = resumption.keep_pools(pools_of(self._samples, self._card))
         resumption.apply()
         for file, count in resumption.counts.items() if files else ():
@@ -134,12 +135,8 @@ class RunJob:
         self._tally = Tally(len(rows), errors, failures)
 
     def _outcomes(self, cluster: Cluster | None) -> Iterator[Outcome]:
-        preparation, engine, files, first = (
-            self._preparation,
-            self._engine,
-            self._files,
-            self._first,
-        )
+        preparation, engine = self._preparation, self._engine
+        files, first = self._files, self._first
         if cluster and not files and (first.kind == "sound" or not first.is_part):
             note("One sample or recording cannot be spread, so it runs here.")
             cluster = None

@@ -33,8 +33,14 @@ class Resumption:
 
     def __init__(self, row_files: Sequence[RowFile]) -> None:
         self._row_files, self._path = row_files, row_files[0].partial
-        found = ([_summary(row, one.form) for row in one.saved_rows()] for one in row_files)
-        self.rows = min(found, key=len)
+        found = {one: [_summary(row, one.form) for row in one.saved_rows()] for one in row_files}
+        ranked = sorted(found, key=lambda one: len(found[one]))
+        self.rows, most = found[ranked[0]], len(found[ranked[-1]])
+        if most > len(self.rows) + 1:  # A run may end between its writes of one row.
+            raise InputError(
+                f"'{ranked[-1].partial}' has {most} rows, and '{ranked[0].partial}' has "
+                f"{len(self.rows)}. Give the same --output files as before, or leave out --resume"
+            )
         # These are the number of those rows for each input file, and of the files that are done.
         self.counts, self.finished = Counter[str](), 0
 

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import signal
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -194,6 +195,32 @@ def test_few_items_are_in_flight_and_one_that_kills_workers_is_given_up(client):
     mapped.close()
     assert [square for square, _ in found] == [-x if x == 30 else x * x for x in range(300)]
     assert max(ahead for _, ahead in found) <= 8 * 16  # Eight batches have 16 MiB of results each.
+
+
+def test_an_item_that_only_waited_on_dying_workers_is_not_given_up(client):
+    def squares(items):
+        if not os.path.exists("blamed"):
+            Path("blamed").touch()
+            raise KilledWorker("task", SimpleNamespace(address="nowhere"), 3)
+        return [x * x for x in items]
+
+    mapped = OrderedMap(client, lambda: squares, lambda item: None)
+    assert list(mapped([3])) == [9]
+    mapped.close()
+
+
+def test_a_client_that_goes_without_a_word_leaves_nothing_behind(client):
+    def plugins():
+        on_workers = client.run(lambda dask_worker: list(dask_worker.plugins)).values()
+        on_scheduler = client.cluster.scheduler.plugins, client.cluster.scheduler.worker_plugins
+        return [x for names in (*on_workers, *on_scheduler) for x in names if "nncli" in x]
+
+    with Client(client.scheduler.address, set_as_default=False) as other:
+        assert list(OrderedMap(other, lambda: list, str)([1])) == [1]
+        name, deadline = plugins()[0], time.monotonic() + 60
+    while name in plugins():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def test_refusals(tmp_path):

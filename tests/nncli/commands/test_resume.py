@@ -126,3 +126,22 @@ def test_evaluate_goes_on(tmp_path, operator):
     assert without_times(resumed) == without_times(nncli_json(*evaluate, "whole.jsonl"))
     assert rows_in("rows.jsonl") == rows_in("whole.jsonl")
     assert [row["predictions"][0]["predicted"] for row in rows_in("rows.jsonl")] == list("111100")
+
+
+def test_a_further_output_does_not_cost_the_saved_rows(run):
+    nncli(*run, "-o", "rows.jsonl", code=130)
+    refused = refusal(*run, "-o", "rows.jsonl", "-o", "rows.csv", "--resume")
+    assert "'rows.partial.jsonl' has 3 rows, and 'rows.partial.csv' has 0" in refused
+    assert len(rows_in("rows.partial.jsonl")) == 3
+
+
+def test_texts_go_on_after_a_bad_first_file_with_the_rows_among_the_inputs(tmp_path):
+    Path("data").mkdir()
+    Path("data/a.txt").touch()
+    Path("data/b.txt").write_text("good film\nbad book\n" * 20)
+    run = "run", write_sentiment(tmp_path), "-i", "data", "-o"
+    nncli(*run, "whole.jsonl", code=2)
+    lines = Path("whole.jsonl").read_text().splitlines(keepends=True)
+    Path("data/rows.partial.jsonl").write_text("".join(lines[:36]))
+    assert "after the 33 rows" in nncli(*run, "data/rows.jsonl", "--resume", code=2).stderr
+    assert rows_in("data/rows.jsonl") == rows_in("whole.jsonl")
