@@ -3,12 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from threading import Event, Semaphore
 
 from .._inputs.contents import Encoded
 from .limits import RequestLimits
 from .metrics import Metrics
 from .replies import CLIENT_LEFT, RequestError, too_large
+
+# This stands for a file's name, in a result and in messages.
+BODY = Path("request")
 
 
 @dataclass

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from .._writing.text import Document
 from .call import ApiCall
-from .endpoint import Events
+from .events import Events
 from .models import Catalog, ServedGenerator, ServedModel
 from .parameters import Neutral, Parameters
 from .replies import RequestError, too_large

@@ -4,7 +4,7 @@ from base64 import b64encode
 from contextlib import closing
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from .._inputs.contents import Text
 from .._inputs.samples import cause_of
@@ -20,20 +20,29 @@ class EmbeddingRequest(Parameters):
     without_effect = ("user",)
 
     model: str
-    # Token ids are refused, since clients make them with OpenAI's tokenizer and not the model's.
     input: str | Annotated[list[str], Field(min_length=1, fail_fast=True)]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = None
 
+    @field_validator("input", mode="before")
+    @classmethod
+    def _without_token_ids(cls, given: object) -> object:
+        if isinstance(given, list) and given and isinstance(given[0], int | list):
+            message = "send texts, since a client's token ids are OpenAI's and not this model's"
+            raise RequestError(400, message, "input", "unsupported_value")
+        return given
+
 
 def embed(catalog: Catalog, call: ApiCall) -> Document:
     asked = EmbeddingRequest.of_body(call)
-    model, texts = (
-        catalog.find(asked.model),
-        [asked.input] if isinstance(asked.input, str) else asked.input,
-    )
-    pipeline = model.pipeline
-    if not pipeline.card.ids or pipeline.preparation.task("text").name != "embedding":
+    model = catalog.find(asked.model)
+    texts = [asked.input] if isinstance(asked.input, str) else asked.input
+    # A language model is refused at once, since its pipeline is another copy of its weights.
+    pipeline = None if model.language else model.pipeline
+    if (
+        not (pipeline and pipeline.card.ids)
+        or pipeline.preparation.task("text").name != "embedding"
+    ):
         raise model.cannot("embed texts")
     if "" in texts:
         raise RequestError(400, "'input' has an empty text", "input")

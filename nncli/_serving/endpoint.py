@@ -5,40 +5,27 @@ among the active ones until its thread is done, so abandoned work cannot pile up
 """
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 from threading import Semaphore
 from typing import TypeAlias
 
-from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from .._inputs.contents import Encoded
-from .._writing.text import Document, json_line
+from .._writing.text import Document
 from ..runtime.host.processors import usable_processors
 from ..runtime.network.limits import Limits, enforcing
+from .bodies import read_body
 from .call import ApiCall
+from .events import Events, Outbox
 from .limits import RequestLimits
 from .metrics import Metrics
-from .replies import RequestError, as_request_error, json_response, too_large
+from .replies import RequestError, as_request_error, json_response
 
-# Each of these is sent as a server-sent event.
-Events: TypeAlias = Generator[Document | str, None, None]
 Handler: TypeAlias = Callable[[ApiCall], Document | Response | Events]
-_Job: TypeAlias = asyncio.Future[Response | None]
-
-_UPLOAD_SECONDS = 120
-# Events that come sooner share a write, which costs as much as a small model's token.
-_SECONDS_BETWEEN_WRITES = 0.04
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-]
 
 
 class Dispatcher:
@@ -72,61 +59,23 @@ class Dispatcher:
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         query = request.query_params.multi_items()
         call = ApiCall(self._limits, self._metrics, self._processors, query, kind)
-        if request.headers.get("content-encoding", "identity").lower() != "identity":
-            raise RequestError(415, "the body must not be compressed")
-        try:
-            async with asyncio.timeout(_UPLOAD_SECONDS):
-                if kind == "multipart/form-data":
-                    call.form = await self._form(request)
-                else:
-                    call.body = b"".join([chunk async for chunk in self._chunks(request)])
-        except TimeoutError:
-            raise RequestError(408, f"the body took over {_UPLOAD_SECONDS} seconds") from None
-        except MultiPartException as error:
-            raise RequestError(400, f"the form cannot be read: {error.message}") from None
+        await read_body(request, call)
         return call
 
-    async def _chunks(self, request: Request) -> AsyncGenerator[bytes, None]:
-        def check(size: int) -> None:
-            if size > (most := self._limits.max_body):
-                raise too_large("the body has over {} bytes", most, "--max-body")
-
-        check(int(request.headers.get("content-length", 0)))
-        received = 0
-        async for chunk in request.stream():
-            check(received := received + len(chunk))
-            yield chunk
-
-    async def _form(self, request: Request) -> list[tuple[str, str | Encoded]]:
-        most = self._limits.max_body
-        parser = MultiPartParser(request.headers, self._chunks(request), max_part_size=most)
-        parser.spool_max_size = most  # No upload is written to the disk.
-        fields: list[tuple[str, str | Encoded]] = []
-        for name, value in (await parser.parse()).multi_items():
-            if isinstance(value, str):
-                fields.append((name, value))
-            else:
-                with value.file as file:
-                    fields.append((name, uploaded(value.filename or name, file.read())))
-        return fields
-
     async def _relay(self, handler: Handler, call: ApiCall, request: Request, send: Send) -> None:
-        outbox = _Outbox()
+        outbox = Outbox()
         job = asyncio.wrap_future(self.threads.submit(self._work, handler, call, outbox))
-        job.add_done_callback(lambda _: outbox.changed.set())
         # After the body, the only message to come says that the client has left.
         watcher = asyncio.ensure_future(request.receive())
         watcher.add_done_callback(lambda _: call.has_left.set())
         try:
-            await outbox.wait(job)
-            if outbox.has_begun:
-                await _stream(outbox, job, send)
-            elif (response := job.result()) and not call.has_left.is_set():
+            await outbox.deliver(job, send)
+            if (response := job.result()) and not call.has_left.is_set():
                 await response(request.scope, request.receive, send)
         finally:
             watcher.cancel()
 
-    def _work(self, handler: Handler, call: ApiCall, outbox: "_Outbox") -> Response | None:
+    def _work(self, handler: Handler, call: ApiCall, outbox: Outbox) -> Response | None:
         """Return a handler's response, or else put its events in the outbox."""
         try:
             with enforcing(self._decoding):
@@ -144,44 +93,6 @@ class Dispatcher:
         return None
 
 
-class _Outbox:
-    """An outbox takes a thread's events to the event loop, and wakes that only if it waits."""
-
-    def __init__(self) -> None:
-        self._loop, self._events = asyncio.get_running_loop(), deque[bytes]()
-        self.changed, self.has_begun, self._is_awaited = asyncio.Event(), False, False
-
-    def put(self, event: Document | str) -> None:
-        line = f"{event}\n" if isinstance(event, str) else json_line(event)
-        self.has_begun = True
-        self._events.append(f"data: {line}\n".encode())
-        if self._is_awaited:
-            self._is_awaited = False
-            self._loop.call_soon_threadsafe(self.changed.set)
-
-    async def wait(self, job: _Job) -> None:
-        """Return once there are events, or the job is done."""
-        self.changed.clear()
-        self._is_awaited = True
-        try:
-            if not (self._events or job.done()):
-                await self.changed.wait()
-        finally:
-            self._is_awaited = False
-
-    def take(self) -> bytes:
-        return b"".join(self._events.popleft() for _ in range(len(self._events)))
-
-
-async def _stream(outbox: _Outbox, job: _Job, send: Send) -> None:
-    await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-    while not job.done():
-        await send({"type": "http.response.body", "body": outbox.take(), "more_body": True})
-        await asyncio.wait([job], timeout=_SECONDS_BETWEEN_WRITES)
-        await outbox.wait(job)
-    await send({"type": "http.response.body", "body": outbox.take()})
-
-
 class Endpoint:
     """An endpoint is the ASGI application of one handler."""
 
@@ -190,10 +101,3 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._dispatcher.answer(self._handler, Request(scope, receive), send)
-
-
-def uploaded(name: str, contents: bytes) -> Encoded:
-    """Return a file that is whole in memory, so that no reader opens its name."""
-    if not contents:
-        raise RequestError(400, f"'{name}' is empty")
-    return Encoded("text", Path(name), contents, is_whole=True)

@@ -21,6 +21,9 @@ from ..runtime.options import Options
 from .models import Catalog, ServedGenerator, ServedModel
 from .pipelines import ServedPipeline
 
+# A compressed file has two suffixes.
+_INNER_SUFFIX = r"\.(onnx|tflite|tar)$"
+
 
 @dataclass(frozen=True)
 class ModelLoader:
@@ -81,7 +84,10 @@ def _usual_name(location: str) -> str:
     if repository := re.match("hf://(?:spaces/|datasets/)?([^/]+/[^/@]+)", location):
         return repository[1]
     path = Path(os.path.abspath(location))
-    if path.is_file() and path.stem != "model":
-        return path.stem
-    # These names say nothing, unlike the folder above.
-    return next(x.name for x in (path, *path.parents) if not (x.is_file() or x.name == "onnx"))
+    for part in (path, *path.parents):
+        is_folder = os.path.isdir(part)
+        name = part.name if is_folder else re.sub(_INNER_SUFFIX, "", part.stem)
+        # These names say nothing, unlike the folder or the container above.
+        if name and name != ("onnx" if is_folder else "model"):
+            return name
+    return "model"

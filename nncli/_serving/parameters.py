@@ -1,12 +1,13 @@
 """Check a request's parameters, so that each one is obeyed or refused, and none is ignored."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
-from pydantic_core import from_json
+from pydantic_core import ErrorDetails, from_json
 
-from .call import ApiCall
+from .._reading import decode
+from .call import BODY, ApiCall
 from .replies import RequestError
 
 Neutral: TypeAlias = Mapping[str, tuple[object, ...]]
@@ -44,27 +45,45 @@ class Parameters(BaseModel):
         try:
             return cls.model_validate(given, strict=not is_text)
         except ValidationError as error:
-            # Of the errors for each type that a value might have had, the deepest says most.
-            errors = error.errors()
-            first = max(
-                (x for x in errors if x["loc"][:1] == errors[0]["loc"][:1]),
-                key=lambda x: len(x["loc"]),
-            )
-        path = first["loc"]
-        param = str(path[0]) if path else None
-        if first["type"] == "extra_forbidden":
-            message = f"this server does not support '{path[-1]}'" + f" in '{param}'" * bool(
-                path[1:]
-            )
-            raise RequestError(400, message, param, "unsupported_parameter")
-        if first["type"] == "missing":
-            message = f"'{path[-1]}' is missing" + f" in '{param}'" * bool(path[1:])
-            raise RequestError(400, message, param, "missing_required_parameter")
-        raise RequestError(400, f"'{param}' is not valid: {first['msg']}", param, "invalid_value")
+            raise _refusal(error.errors(), given) from None
 
 
-def parsed_json(text: bytes) -> Any:
+def _refusal(errors: list[ErrorDetails], given: Mapping[str, Any]) -> RequestError:
+    """Explain what is wrong with the first faulty parameter."""
+    # There is an error for each type that a value might have had. The nearest miss says most.
+    fault = max(
+        (x for x in errors if x["loc"][:1] == errors[0]["loc"][:1]),
+        key=lambda x: (len(x["loc"]), not x["type"].endswith("_type")),
+    )
+    location, is_missing = fault["loc"], fault["type"] == "missing"
+    path = (
+        _path_to(location[:-1], given) + f".{location[-1]}"
+        if is_missing
+        else _path_to(location, given)
+    )
+    param, path = str(location[0]), path.removeprefix(".")
+    if fault["type"] == "extra_forbidden":
+        message, code = f"this server does not support '{path}'", "unsupported_parameter"
+    elif is_missing:
+        message, code = f"'{path}' is missing", "missing_required_parameter"
+    else:
+        message, code = f"'{path}' is not valid: {fault['msg']}", "invalid_value"
+    return RequestError(400, message, param, code)
+
+
+def _path_to(location: Sequence[int | str], value: Any) -> str:
+    """Spell an error's location, as .messages[0].role, without the names of a union's types."""
+    path = ""
+    for step in location:
+        if isinstance(value, list) and isinstance(step, int):
+            path, value = f"{path}[{step}]", value[step]
+        elif isinstance(value, Mapping) and step in value:
+            path, value = f"{path}.{step}", value[step]
+    return path
+
+
+def parsed_json(body: bytes) -> Any:
     try:
-        return from_json(text.removeprefix(b"\xef\xbb\xbf"), cache_strings=False)
+        return from_json(decode(BODY, body), cache_strings=False)
     except ValueError as error:
         raise RequestError(400, f"the body is not valid JSON: {error}") from None

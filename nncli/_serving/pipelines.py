@@ -1,19 +1,18 @@
 """Run a request's samples through a pipeline, within the limits, while its client waits."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, TypeAlias
 
 from .._card import ModelCard
-from .._inputs import Sample
+from .._inputs import Inputs, Sample
 from .._inputs.contents import Text
 from .._inputs.reader import Sources
 from .._inputs.recordings import Recording
 from .._inputs.sounds import Sound
-from .._pipeline import Computed, Engine, Outcome, Preparation, outcomes_of
-from ..runtime.execution.state import Stream
+from .._pipeline import Engine, Outcome, Preparation, outcomes_of
 from ..runtime.network import STRING
 from .batching import TextBatcher
 from .call import ApiCall
@@ -46,8 +45,8 @@ class ServedPipeline:
             samples = chain([first], samples)
             # Texts that come with another input cannot join other requests' batches.
             if first.kind != "text" or len(first.sources) > 1 or self.card.flags.has_decoder:
-                engine = _Attended(self.engine, call)
-                for outcome in outcomes_of(samples, self.preparation, engine, with_parts=True):
+                preparation = _AttendedPreparation(self.preparation, call)
+                for outcome in outcomes_of(samples, preparation, self.engine, with_parts=True):
                     call.stop_if_left()
                     if with_parts or not outcome.is_partial:
                         yield outcome
@@ -92,14 +91,16 @@ def _check_seconds(seconds: float, call: ApiCall) -> None:
     call.seconds_heard = seconds
 
 
-class _Attended:
-    """This engine starts no run once the client has left."""
+class _AttendedPreparation(Preparation):
+    """This view of a shared preparation makes no run's inputs once the client has left.
 
-    def __init__(self, engine: Engine, call: ApiCall) -> None:
-        self._engine, self._call = engine, call
-        self.model, self.takes_batches = engine.model, engine.takes_batches
-        self.encoder_decoder = engine.encoder_decoder
+    That also stops Whisper between windows in which it hears no words, and so yields nothing.
+    """
 
-    def run(self, feeds: Mapping[str, Any], stream: Stream) -> Computed:
+    def __init__(self, shared: Preparation, call: ApiCall) -> None:
+        vars(self).update(vars(shared))
+        self._call = call
+
+    def inputs(self, pieces: Sequence[Sample]) -> Inputs:
         self._call.stop_if_left()
-        return self._engine.run(feeds, stream)
+        return super().inputs(pieces)

@@ -4,12 +4,13 @@ A request's files reach the readers as bytes, and its texts as texts. So nothing
 ever taken for a path or an address.
 """
 
+import re
 from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Any, TypeAlias
+from urllib.parse import parse_qsl
 
 from .._inputs import InputRequest
 from .._inputs.contents import Encoded, InputData
@@ -20,15 +21,17 @@ from .._outputs.report import Report, reports_of
 from .._outputs.timeline import timeline_for
 from .._reading import decode
 from .._writing.text import Document
-from .call import ApiCall
-from .endpoint import uploaded
+from .bodies import uploaded
+from .call import BODY, ApiCall
 from .models import Catalog
 from .parameters import Parameters, parsed_json
 from .pipelines import ServedPipeline
 from .replies import RequestError
 
-# This stands for a file's name, in a result and in messages.
-_BODY = "request"
+# A list of numbers is read as a file, since NumPy prints one without commas.
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{|\[\s*")')
+_URL_ENCODED = re.compile(rb"[\w.:/%-]+=")
+_MOST_FIELDS = 1000  # This is Starlette's limit for a multipart form.
 _TEXT_FIELDS = "model", "text", "pair"
 _Fields: TypeAlias = list[tuple[str, Any]]
 
@@ -49,7 +52,7 @@ def predict(catalog: Catalog, call: ApiCall) -> Document:
     fields = [(key, x) for key, x in fields if key != "model" or not isinstance(x, str)]
     pipeline = model.pipeline
     if call.content_type == "text/plain" and pipeline.takes_text:
-        fields = [("text", decode(Path(_BODY), call.body))]
+        fields = [("text", decode(BODY, call.body))]
     if not fields and pipeline.card.model.input_names:
         raise RequestError(400, "the request has no input: send a file, a text or JSON arrays")
     sources = partial(_sources, pipeline.preparation.reader, fields, pipeline.takes_text)
@@ -59,18 +62,29 @@ def predict(catalog: Catalog, call: ApiCall) -> Document:
 
 
 def _fields_of(call: ApiCall) -> _Fields:
-    if call.form is not None:
-        # A field for an input has numbers, as a text file would.
-        return [
-            (key, x if key in _TEXT_FIELDS or isinstance(x, Encoded) else uploaded(key, x.encode()))
-            for key, x in call.form
-        ]
     # Without a header, curl calls any body a URL-encoded form.
-    is_unnamed = call.content_type in ("", "application/x-www-form-urlencoded")
-    if call.content_type == "application/json" or (is_unnamed and call.body.startswith(b"{")):
+    is_unnamed, form = call.content_type in ("", "application/x-www-form-urlencoded"), call.form
+    if call.content_type == "application/json" or (is_unnamed and _JSON.match(call.body)):
         document = parsed_json(call.body)
         return list(document.items()) if isinstance(document, dict) else [("inputs", document)]
-    return [("file", uploaded(_BODY, call.body))]
+    if call.content_type and is_unnamed and _URL_ENCODED.match(call.body):
+        form = [*_url_encoded(call.body)]
+    if form is None:
+        return [("file", uploaded(BODY.name, call.body))]
+    # A field for an input has numbers, as a text file would.
+    return [
+        (key, x if key in _TEXT_FIELDS or isinstance(x, Encoded) else uploaded(key, x.encode()))
+        for key, x in form
+    ]
+
+
+def _url_encoded(body: bytes) -> list[tuple[str, str]]:
+    try:
+        return parse_qsl(
+            body.decode(), keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS
+        )
+    except ValueError as error:
+        raise RequestError(400, f"the form cannot be read: {error}") from None
 
 
 def _sources(reader: SampleReader, fields: _Fields, takes_text: bool) -> dict[str, InputData]:
@@ -94,7 +108,7 @@ def _sources(reader: SampleReader, fields: _Fields, takes_text: bool) -> dict[st
         elif isinstance(value, Encoded):
             files.append((known.get(key), InputData(value.path, identify(value))))
         else:
-            files.append((known.get(key), InputData(Path(_BODY), json_array(f"'{key}'", value))))
+            files.append((known.get(key), InputData(BODY, json_array(f"'{key}'", value))))
     if texts["pair"] and not texts["text"]:
         raise RequestError(400, "'pair' needs a 'text'", "pair")
     if len(set(map(len, texts.values())) - {0, 1}) > 1:

@@ -1,5 +1,6 @@
 """Open the server's socket, and put its routes on Starlette and uvicorn."""
 
+import errno
 import os
 import signal
 import socket
@@ -7,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
+from time import monotonic
 from types import FrameType
 
 import uvicorn
@@ -23,8 +25,10 @@ from ..runtime.network import InputError
 from ..runtime.network.limits import Limits
 from .call import ApiCall
 from .completions import chat, complete
+from .connections import IDLE_SECONDS, IdleConnections
 from .embeddings import embed
-from .endpoint import Dispatcher, Endpoint, Events
+from .endpoint import Dispatcher, Endpoint
+from .events import Events
 from .guard import KEY_VARIABLE, Guard
 from .limits import RequestLimits
 from .metrics import Metrics
@@ -43,8 +47,7 @@ _HANDLERS: dict[str, Callable[[Catalog, ApiCall], Document | Response | Events]]
 }
 # A client that reads nothing for so long is dropped, or it would hold its place for ever.
 _STALLED_MS = 60_000
-# Clients reuse a connection for up to 5 s or a minute, and fail if it is closed just then.
-_IDLE_SECONDS = 75
+_TICKS_A_SECOND = 10
 
 
 def read_key(file: Path | None) -> str | None:
@@ -75,6 +78,8 @@ class Listener:
             self.socket = socket.create_server(address, family=family)
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or error
+            if getattr(error, "errno", None) == errno.EADDRINUSE:
+                cause = "another program has that port; choose a free one with --port"
             raise InputError(f"cannot listen on {host}, port {port}: {cause}") from None
         # Connections inherit these. Nagle's algorithm would hold a body back behind its headers.
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -115,9 +120,10 @@ class Server(uvicorn.Server):
             access_log=False,
             log_config=None,
             log_level="error",
-            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_keep_alive=IDLE_SECONDS,
         )
         super().__init__(config)
+        self._idle = IdleConnections()
 
     def serve_until_stopped(self) -> None:
         """Answer until a signal comes or `should_exit` is set, and then finish what has begun."""
@@ -127,6 +133,11 @@ class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         note(f"Serving {', '.join(map(repr, self._catalog.models))} on {self._listener.url}")
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_A_SECOND == 0:
+            self._idle.sweep(self.server_state.connections, monotonic())
+        return await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Stop on SIGTERM without raising it again, as uvicorn would, so the exit code is 0."""

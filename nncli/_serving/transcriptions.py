@@ -14,7 +14,7 @@ from .._pipeline import Outcome
 from .._tasks.transcript import Transcript
 from .._writing.text import Document
 from .call import ApiCall
-from .endpoint import Events
+from .events import Events
 from .models import Catalog, ServedModel
 from .parameters import Parameters
 from .pipelines import Outcomes, ServedPipeline

@@ -179,3 +179,22 @@ def test_a_prompt_past_the_context_or_the_limit(chat):
 def test_a_language_model_also_predicts(server):
     outputs = server.ask("/predict?model=tiny", {"input_ids": [[11, 12]]})["outputs"]
     assert (outputs[0]["name"], outputs[0]["shape"]) == ("logits", [1, 2, WORDS])
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ({"role": "user"}, "'messages[2].content' is missing"),
+        ({"role": "tool", "content": ""}, "'messages[2].role' is not valid"),
+        ({"role": "user", "content": [{"type": "image_url"}]}, "'messages[2].content[0].type' is"),
+        ({"role": "user", "content": "", "audio": {}}, "support 'messages[2].audio'"),
+    ],
+)
+def test_a_refusal_says_where_the_fault_is(server, message, cause):
+    body = {"model": "tiny", "messages": [*MESSAGES, message]}
+    assert cause in server.refusal("/v1/chat/completions", body)
+
+
+def test_a_language_model_is_not_loaded_again_to_refuse_embeddings(server, monkeypatch):
+    monkeypatch.delattr("nncli._serving.models.ServedModel.pipeline")
+    assert "cannot embed" in server.refusal("/v1/embeddings", {"model": "tiny", "input": "w9"})

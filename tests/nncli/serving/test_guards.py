@@ -3,9 +3,11 @@
 import io
 import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
+from unittest.mock import Mock
 
 import pytest
 from PIL import Image
@@ -13,7 +15,9 @@ from starlette.datastructures import Headers
 
 import nncli as library
 from nncli._running.engines import WatchingEngine
+from nncli._serving import connections
 from nncli._serving.guard import Guard
+from nncli._serving.loading import _usual_name
 from support.commands import DIGITS_ONNX, SEVEN, refusal, write_model
 from support.servers import Caller, answer_on, serving
 
@@ -134,7 +138,42 @@ def test_it_does_not_start_unsafely_or_ambiguously(server, monkeypatch):
     monkeypatch.delenv("NNCLI_API_KEY", raising=False)
     serve = "serve", DIGITS_ONNX, "--port"
     assert "needs a key" in refusal(*serve, server.port, "--host", "0.0.0.0")
-    assert "cannot listen" in refusal(*serve, server.port)
+    assert "another program has that port" in refusal(*serve, server.port)
     assert "NAME=MODEL" in refusal(*serve, 0, DIGITS_ONNX)
     monkeypatch.setenv("NNCLI_API_KEY", " ")
     assert "must hold a key" in refusal(*serve, 0)
+
+
+def test_a_connection_that_never_finishes_a_request_is_closed(server, monkeypatch):
+    monkeypatch.setattr(connections, "IDLE_SECONDS", 0)
+    with socket.create_connection(("127.0.0.1", server.port), 60) as stalled:
+        stalled.sendall(b"GET /health HTTP/1.1\r\nHo")
+        assert stalled.recv(1) == b""
+
+
+def test_the_oldest_idle_connections_make_room_and_busy_ones_stay(monkeypatch):
+    def closed_at(now, *present):
+        idle.sweep(present, now)
+        return [one for one in present if one.transport.close.called]
+
+    monkeypatch.setattr(connections, "_MOST_IDLE", 1)
+    idle, busy = connections.IdleConnections(), Mock(cycle=Mock(response_complete=False))
+    old, young = Mock(cycle=None), Mock(cycle=None)
+    assert closed_at(0, busy, old) == closed_at(1, busy, old, young) == []
+    assert closed_at(5, busy, old, young) == [old]
+    young.cycle = Mock(response_complete=True)
+    assert closed_at(100, busy, young) == []
+    assert closed_at(200, busy, young) == [young]
+
+
+def test_a_model_is_named_without_suffixes_or_words_that_say_nothing(tmp_path):
+    (tmp_path / "v1.5" / "onnx").mkdir(parents=True)
+    names = {
+        "v1.5": "v1.5",
+        "v1.5/onnx/model.onnx": "v1.5",
+        "net.onnx.gz": "net",
+        "bundle.task/hands.tflite": "hands",
+        "bundle.zip/model.onnx": "bundle",
+        "/model.onnx": "model",
+    }
+    assert {path: _usual_name(str(tmp_path / path)) for path in names} == names

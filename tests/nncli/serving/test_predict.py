@@ -22,6 +22,8 @@ from support.commands import (
 from support.servers import answer_on, form, serving
 from support.text_models import write_encoder, write_json, write_sentiment
 
+URL_ENCODED = {"Content-Type": "application/x-www-form-urlencoded"}
+PAIR, MULTIPART = form(("text", "good"), ("pair", "film"))
 GRAPHS = {
     "sum": "(float[n, 2] a, float[n, 2] b) => (float[n, 2] y) { y = Add(a, b) }",
     "loudness": "(float[1, 4] x) => (float[1, 1] y) { y = ReduceMax(x) }",
@@ -81,6 +83,10 @@ def test_texts(same_as_run):
         [{"text": "good film"}],
         [{"inputs": "good film"}],
         [b'{"text": ["good film"]}'],
+        [b'\xef\xbb\xbf\r\n["good film"]'],
+        ['{"text": "good film"}'.encode("utf-16"), {"Content-Type": "application/json"}],
+        [b"text=good+film", URL_ENCODED],
+        [b"good film", URL_ENCODED],
         [b"\xef\xbb\xbfgood film", {"Content-Type": "text/plain"}],
         form(("text", "good film")),
     ):
@@ -96,6 +102,7 @@ def test_arrays(server, same_as_run):
     for request in (
         [arrays],
         [{"inputs": arrays}],
+        [b"a=1%2C2&b=3,4", URL_ENCODED],
         form(("a", "a", file.getvalue()), ("b", "3,4")),
     ):
         same_as_run("sum", request, "-i", "a=1,2", "-i", "b=3,4")
@@ -150,6 +157,8 @@ def test_no_request_opens_a_path(tmp_path, server):
         ("model=sum", [{"c": [[1, 2]]}], "not one of the model's inputs"),
         ("model=sum", [{"text": "good"}], "text needs one input"),
         ("model=sum", [b"junk", {"Content-Type": "multipart/form-data"}], "form cannot be read"),
+        ("model=sentiment", [PAIR[:-12], MULTIPART], "cut short"),
+        ("model=sentiment", [b"text=%E9", URL_ENCODED], "form cannot be read"),
         ("model=sentiment", [{"text": 5}], "not one of the model's inputs"),
         ("model=sentiment", [{"pair": "good"}], "needs a 'text'"),
         ("model=sentiment", [{"text": ["a"] * 3, "pair": ["b"] * 2}], "one for each"),

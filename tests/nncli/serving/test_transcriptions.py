@@ -1,6 +1,8 @@
 """Test transcriptions with OpenAI's own client."""
 
 import io
+from contextlib import closing, nullcontext
+from threading import Event
 
 import numpy as np
 import openai
@@ -8,6 +10,8 @@ import pytest
 import soundfile
 
 import nncli as library
+from nncli._serving.call import ApiCall
+from nncli._tasks.transcription import Transcription
 from support.commands import DIGITS_ONNX, SEVEN, write_model
 from support.servers import serving
 from support.speech_models import FRENCH, save_recording, save_whisper
@@ -109,3 +113,19 @@ def test_a_long_recording_is_refused(transcribe):
     with pytest.raises(openai.APIStatusError, match="--max-seconds") as caught:
         transcribe(file=wav(np.zeros(201), 10))
     assert caught.value.status_code == 413
+
+
+def test_whisper_stops_for_a_client_that_leaves_during_a_silence(server, monkeypatch):
+    def decode(*details):
+        windows.append(details)
+        has_begun.set()
+        assert calls[0].has_left.wait(60)
+        return [], None
+
+    calls, windows, has_begun = [], [], Event()
+    monkeypatch.setattr(ApiCall, "computing", lambda call: nullcontext(calls.append(call)))
+    monkeypatch.setattr(Transcription, "_decode", decode)
+    with closing(server.send("/predict?model=whisper", wav(np.zeros(160_000), 16_000)[1])):
+        assert has_begun.wait(60)
+    server.wait_for_active(0)
+    assert len(windows) == 1
