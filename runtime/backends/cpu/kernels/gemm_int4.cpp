@@ -117,9 +117,10 @@ struct Int4Microkernel {
 
   static NNCLI_INLINE void add_eight(Ints (&parts)[R][V], const Starts& x, int64_t at,
                                      const char*& weights) {
-    NNCLI_UNROLL
-    for (int line = 0; line < V * kBytes && R < kNibbleRows; line += 64)
-      __builtin_prefetch(weights + kAhead + line);  // few rows wait for the memory
+    // Few rows wait for the memory. With AVX-512 a row of the panel is several lines, and one
+    // prefetch for all of them is faster than one for each, since the hardware fills in the rest.
+    if (R < kNibbleRows && kBytes == 64) __builtin_prefetch(weights + 2 * kAhead, 0, 2);
+    if (R < kNibbleRows && kBytes < 64) __builtin_prefetch(weights + kAhead);
 #ifdef NNCLI_HAS_DOT_BY_LANE
     Ints inputs[R], even[V], odd[V], low_halves = splat(0x0F0F0F0F);
     asm("" : "+w"(low_halves));  // or GCC makes it anew for each use
