@@ -8,6 +8,8 @@ from enum import Enum
 
 from ..runtime.network import InputError, Model, TensorInfo
 
+EQUALIZED = "_equalized"
+
 
 class Role(Enum):
     # These are inputs.
@@ -138,3 +140,8 @@ def find_input(model: Model, name: str) -> str:
     known = ", ".join(f"'{one}'" for one in model.input_names) or "none"
     problem = f"the model has no input '{name}'" if name else "say which input is meant, as NAME="
     raise InputError(f"{problem}; it takes {known}")
+
+
+def is_equalized(name: str) -> bool:
+    """Return whether `nncli quantize` has given each channel of this inner tensor a gain."""
+    return EQUALIZED in name

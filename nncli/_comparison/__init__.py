@@ -11,6 +11,7 @@ from enum import Enum
 from math import inf
 from typing import Any
 
+from .._card.ports import is_equalized
 from ..runtime.network import Array, InputError, Source
 from .difference import (
     Allowance,
@@ -127,7 +128,10 @@ def compare(
     same_format = baseline.model.format == tested.model.format
     outputs, aligned = _compare_outputs(expected, found, judge, same_format)
 
-    pairing = Pairing(expected.inner, found.inner)
+    # An equalized tensor holds other values on purpose, which its readers make up for.
+    plain = {p: x for p, x in found.inner.items() if not any(map(is_equalized, p.names))}
+    known = {name for point in expected.inner for name in point.names}
+    pairing = Pairing(expected.inner, found.inner if any(map(is_equalized, known)) else plain)
     pairing.by_name(usual, keep_layout=same_format)
     if not same_file and all(row.verdict in (Verdict.EQUAL, Verdict.NOISE) for row in outputs):
         # While the outputs agree, tensors that are far apart are different things.

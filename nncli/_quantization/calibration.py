@@ -1,12 +1,12 @@
 """Learns from the calibration data all that the search and the rounding need, stage by stage."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
+from .._card import ModelCard
 from .._writing.progress import with_progress
 from ..runtime.execution.loaded_network import LoadedNetwork
-from .data import StoredRuns, spread
+from .data import Dataset, Feeds, spread
 from .equalization import ChannelGroup, Gains, best_gains, channel_groups
 from .graph import EditableGraph, FileOperator, Mode, WeightedLayer
 from .measures import Deviation
@@ -18,7 +18,7 @@ from .statistics import Statistics, Watcher, gather_statistics
 # The probes may take about this many multiply-adds in all, unless one sample needs more. A clock
 # must not decide that, or the same inputs could give another file.
 _PROBING_WORK = 6e11
-_MOST_PROBED_RUNS = 12
+_MOST_PROBED_RUNS, _PROBED_TOKENS = 12, 40
 # Showing a tensor to Python takes as long as this many multiply-adds, and so does each element.
 _WORK_A_WATCH, _WORK_AN_ELEMENT = 3e6, 150
 
@@ -56,13 +56,10 @@ class Calibrated:
 
 
 def calibrate(
-    graph: EditableGraph,
-    network: LoadedNetwork,
-    runs: StoredRuns,
-    everywhere: bool,
-    new_deviation: Callable[[], Deviation],
+    graph: EditableGraph, network: LoadedNetwork, card: ModelCard, data: Dataset, everywhere: bool
 ) -> Calibrated:
     """Run the data through the model. With `everywhere`, all operators are to run in integers."""
+    runs, new_deviation = data.calibration, partial(Deviation, card, data)
     groups = channel_groups(graph)
     axes = _watched_tensors(graph, groups, everywhere)
     watcher = Watcher(graph, network, axes)
@@ -81,10 +78,21 @@ def calibrate(
         work = len(names) * (sum(map(found.multiply_adds, layers)) + moving)
         count = min(max(int(_PROBING_WORK / (work or 1)), 1), _MOST_PROBED_RUNS)
         prober = Prober(watcher, statistics, found.ranges, found.tensor_gains, new_deviation)
-        found.sensitivities = prober.measure(
-            names, list(runs.part(spread(range(len(runs)), count)))
-        )
+        some = [_shortened(feeds, card) for feeds in runs.part(spread(range(len(runs)), count))]
+        found.sensitivities = prober.measure(names, some)
     return found
+
+
+def _shortened(feeds: Feeds, card: ModelCard) -> Feeds:
+    """Cut a language model's text short, if it may have any length. Each token is a test."""
+    ports = card.decoder
+    if ports is None or (card.known(ports.ids) or (0,))[-1] is not None:
+        return feeds
+    shape = feeds[ports.ids].shape
+    if any(feeds[cache.past].size for cache in ports.caches if cache.axis is not None):
+        return feeds
+    by_token = (name for name in feeds if feeds[name].shape in (shape, shape[1:]))
+    return {**feeds, **{name: feeds[name][..., :_PROBED_TOKENS] for name in by_token}}
 
 
 def _static_operators(graph: EditableGraph, everywhere: bool) -> list[FileOperator]:

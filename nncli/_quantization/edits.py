@@ -1,6 +1,6 @@
 """Works out the numbers that a choice of modes needs, for a format's writer to put in the file."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,6 +47,8 @@ class Edits:
     ranges: Mapping[str, TensorRange]
     # The model's inputs and outputs become integers too.
     quantizes_ports: bool
+    # These tensors have gains. Their names must say so, or `compare` would take that for damage.
+    equalized: Collection[str]
 
     def encoding(self, name: str, operator: FileOperator) -> Encoding:
         """Return the encoding in which an integer operator reads or writes a tensor."""
@@ -63,12 +65,12 @@ class Editor:
 
     def edits(self, modes: Mapping[WeightedLayer, Mode]) -> Edits:
         found, bits = self._found, self._graph.integer_operators(modes, self._everywhere)
-        edits = Edits({}, bits, found.ranges, self._everywhere)
         rounded = {name for operator in bits for name in operator.data + operator.outputs}
         rounded.update(str(layer.input) for layer, mode in modes.items() if mode.rounds_input)
         # A group of tensors has its gains only if one of them is rounded.
         groups = {gains.group for name, gains in found.tensor_gains.items() if name in rounded}
         applied = {name: x for name, x in found.tensor_gains.items() if x.group in groups}
+        edits = Edits({}, bits, found.ranges, self._everywhere, applied)
         for layer, mode in with_progress(modes.items(), len(modes), "Rounding weights"):
             before, after = applied.get(str(layer.input)), applied.get(str(layer.output))
             if mode is Mode.FLOAT and not (before or after):

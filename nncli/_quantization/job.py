@@ -23,7 +23,7 @@ from .chooser import Chooser, Write
 from .data import DataReader
 from .goal import Goal
 from .graph import EditableGraph, Mode, WeightedLayer
-from .measures import Deviation, TaskMeasure
+from .measures import TaskMeasure
 from .recipe import SavedRecipe, recipe_text
 from .side_files import missing_side_files
 from .trials import Trials
@@ -129,8 +129,7 @@ class QuantizeJob:
         self.goal.limit_modes(graph, pinned, bool(self.card.decoder), can_test_bound)
         if trials is None:
             return Calibrated()
-        runs, new_deviation = trials.data.calibration, partial(Deviation, self.card, trials.data)
-        found = calibrate(graph, self.network, runs, bool(self.goal.target), new_deviation)
+        found = calibrate(graph, self.network, self.card, trials.data, bool(self.goal.target))
         self.goal.require_forms(graph)
         return found
 

@@ -7,6 +7,7 @@ are. What nothing reads is dropped at the end.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import onnx
 from onnx import helper, numpy_helper
 from xxhash import xxh3_128_digest
 
+from .._card.ports import EQUALIZED
 from .._extraction.onnx_graph import LARGEST_FILE, names_read
 from ..parsers.onnx.file import tensors_in
 from ..runtime.network import FLOAT32, UNBOUNDED, Array, Bounds, DType, Encoding
@@ -100,10 +102,17 @@ class _OnnxWriter:
         skipped = {position for operator in changed for position in operator.positions}
         for position, node in enumerate(source.nodes):
             if operator := starts.get(position):
-                self._stem = operator.outputs[0]
+                self._stem = self._shown(operator.outputs[0])
                 self._add_operator(operator, node)
             elif position not in skipped and replaced.isdisjoint(node.output):
-                self.nodes.append(node)
+                self.nodes.append(copy(node))
+        for node in self.nodes:
+            for names in (node.input, node.output):
+                names[:] = list(map(self._shown, names))
+
+    def _shown(self, name: str) -> str:
+        """Return the name that one of the file's tensors gets in the new file."""
+        return name + EQUALIZED if name in self._edits.equalized else name
 
     def _new_name(self, role: str) -> str:
         name, count = f"{self._stem}_{role}", 1
@@ -283,6 +292,7 @@ class _OnnxWriter:
         return output
 
     def _read(self, name: str, operator: FileOperator) -> str:
+        self._stem = self._shown(name)
         if name not in self._stored:
             encoding = self._edits.encoding(name, operator)
             real = self._widened(name, self._source.tensors[name].info.dtype)
@@ -292,6 +302,7 @@ class _OnnxWriter:
 
     def _add_static(self, operator: FileOperator, node: onnx.NodeProto) -> None:
         inputs = [self._read(name, operator) for name in operator.data]
+        self._stem = self._shown(operator.outputs[0])
         if operator.layer:
             results = [self._static_product(operator, operator.layer, node, inputs[0])]
         elif operator.kind in ("Clip", "Relu"):

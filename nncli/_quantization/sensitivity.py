@@ -64,7 +64,8 @@ class Prober(NamedTuple):
             if name != wanted:
                 return None
             rounded = self._rounded(name, x)
-            noise = float(np.mean(np.square(rounded - x), dtype=float))
+            # Zeros are left out, since a ReLU stops a layer's own error there too.
+            noise = float(np.square(rounded - x).sum(dtype=float) / max(np.count_nonzero(x), 1))
             return rounded
 
         return self.watcher.run(feeds, visit), noise

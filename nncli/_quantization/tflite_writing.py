@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_digest
 
+from .._card.ports import EQUALIZED
 from ..parsers.tflite.editing import SchemaTable, read_model, with_archive_of, write_model
 from ..parsers.tflite.fields import union_number
 from ..parsers.tflite.generated import schema_class
@@ -100,6 +101,9 @@ class _SubgraphWriter:
     def write(self) -> None:
         source, subgraph, is_main = self._source, self._subgraph, self._index == self._source.main
         static = {one.positions[0]: one for one in self._edits.bits} if is_main else {}
+        for index, name in source.names.items() if is_main else ():
+            if name in self._edits.equalized:
+                subgraph.tensors[index].name = (name + EQUALIZED).encode()
         layers: dict[int, list[WeightedLayer]] = {}
         for layer, where in source.weight_inputs.items():
             if where.subgraph == self._index and layer in self._edits.weights:
@@ -280,7 +284,7 @@ class _SubgraphWriter:
 
     def _times(self, x: int, gains: Array) -> int:
         if x not in self._scaled:
-            self._scaled[x] = self._add_like(x, b"_equalized", type=FLOAT32_TYPE)
+            self._scaled[x] = self._add_like(x, EQUALIZED.encode(), type=FLOAT32_TYPE)
             name = self._subgraph.tensors[self._scaled[x]].name + b"_gains"
             self._add_operator(
                 "MUL", 1, [x, self._add_constant(name, gains, None)], self._scaled[x]

@@ -24,7 +24,8 @@ PAGES = {path.relative_to(ROOT).as_posix(): path.read_text("utf-8") for path in 
 MANUAL = [page for page in PAGES if page == "README.md" or page.startswith("docs/")]
 # The other pages also name the options of other programs.
 OPTION_PAGES = [
-    f"docs/reference/{name}.md" for name in ("cli", "inputs", "run", "serve", "commands")
+    f"docs/reference/{name}.md"
+    for name in ("cli", "inputs", "run", "serve", "commands", "quantize")
 ]
 
 BLOCK = re.compile(r"(?:^<!-- test: ([^\n]*) -->\n)?^```(\w*)\n(.*?)^```", re.M | re.S)

@@ -67,6 +67,14 @@ def test_onnx(tmp_path, seed):
     assert (after.graph.input, after.graph.output) == (before.graph.input, before.graph.output)
 
 
+@pytest.mark.parametrize("save", [save_random_onnx, save_random_tflite])
+def test_compare_does_not_take_equalized_channels_for_damage(tmp_path, save):
+    model, shape = save(tmp_path, 2)
+    output = quantize_and_check(model, shape)
+    report = nncli_json("compare", model, output, "--input", tmp_path / "data" / "0.npy")
+    assert any("_equalized" in name for name in report["unpaired"]["tested"])
+
+
 def described(path):
     interpreter = Interpreter(str(path))
     ports = *interpreter.get_input_details(), *interpreter.get_output_details()
