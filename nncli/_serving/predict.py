@@ -26,7 +26,7 @@ from .call import BODY, ApiCall
 from .models import Catalog
 from .parameters import Parameters, parsed_json
 from .pipelines import ServedPipeline
-from .replies import RequestError
+from .replies import RequestError, too_large
 
 # A list of numbers is read as a file, since NumPy prints one without commas.
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{|\[\s*")')
@@ -58,7 +58,8 @@ def predict(catalog: Catalog, call: ApiCall) -> Document:
     sources = partial(_sources, pipeline.preparation.reader, fields, pipeline.takes_text)
     with closing(pipeline.outcomes(call, sources)) as outcomes:
         reports = reports_of(outcomes, pipeline.card, lambda name: query.values, joins_texts=True)
-        return _document(model.name, pipeline, map(_checked, reports), query.values)
+        values = _Values(call.limits.max_body) if query.values else None
+        return _document(model.name, pipeline, map(_checked, reports), values)
 
 
 def _fields_of(call: ApiCall) -> _Fields:
@@ -132,19 +133,28 @@ def _checked(report: Report) -> Report:
     return report
 
 
+class _Values:
+    """These are one answer's whole outputs, which are bounded since JSON makes them far larger."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._bytes = most, 0
+
+    def added_to(self, document: Document, report: Report) -> Document:
+        outputs = [x | {"values": report.results[x["name"]].real} for x in document["outputs"]]
+        self._bytes += sum(output["values"].nbytes for output in outputs)
+        if self._bytes > self._most:
+            raise too_large("the values have over {} bytes", self._most, "--max-body", "values")
+        return document | {"outputs": outputs}
+
+
 def _document(
-    name: str, pipeline: ServedPipeline, reports: Iterable[Report], with_values: bool
+    name: str, pipeline: ServedPipeline, reports: Iterable[Report], values: _Values | None
 ) -> Document:
     rows, timeline = [], None
     for report in reports:
         if report.joins or not report.sample.is_part:
-            return _with_values(report.alone(name), report) if with_values else report.alone(name)
-        rows.append(_with_values(report.row(), report) if with_values else report.row())
+            return values.added_to(report.alone(name), report) if values else report.alone(name)
+        rows.append(values.added_to(report.row(), report) if values else report.row())
         if timeline := timeline or timeline_for(pipeline.card.flags, report.sample):
             timeline.add(report)
     return {"model": name, "rows": rows} | ({"timeline": timeline.stretches()} if timeline else {})
-
-
-def _with_values(document: Document, report: Report) -> Document:
-    outputs = [one | {"values": report.results[one["name"]].real} for one in document["outputs"]]
-    return document | {"outputs": outputs}

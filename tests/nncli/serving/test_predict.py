@@ -183,6 +183,13 @@ def test_what_a_request_decodes_to_is_bounded(server):
         assert cause in server.refusal(f"/predict?model={model}", body, status=413)
 
 
+def test_whole_values_are_bounded(tmp_path):
+    graph = "(float[1] x) => (float[n] y) <int64[1] n = {100}> { y = Expand(x, n) }"
+    with serving(write_model(tmp_path, graph), max_body=399) as server:
+        assert server.ask("/predict", [1])["outputs"][0]["shape"] == [100]
+        assert "--max-body" in server.refusal("/predict?values=true", [1], status=413)
+
+
 def test_embeddings_are_the_pipelines(server, models):
     texts = [f"{'good ' * (at % 5)}book" for at in range(150)]
     expected = np.array([one.vector for one in library.pipeline(models["encoder"])(texts)])
