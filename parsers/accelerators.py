@@ -4,7 +4,6 @@ Such a file is sound, but the operator holds a program for that hardware. Nothin
 and no plugin could supply it.
 """
 
-_NCHWC = "one processor's vector width, by ONNX Runtime at ORT_ENABLE_ALL"
 # The keys are the beginnings of the operators' names.
 _ACCELERATORS = {
     "ethos-u": "an Arm Ethos-U NPU, by Vela",
@@ -14,8 +13,6 @@ _ACCELERATORS = {
     "XC_": "an XMOS xcore processor",
     "DISPATCH_OP": "an NPU, by LiteRT's ahead-of-time compiler",
     "EPContext": "the device of an ONNX Runtime execution provider",
-    "com.microsoft.nchwc::": _NCHWC,
-    "ReorderOutput": _NCHWC,  # It ends each run of those, and is known without its domain.
 }
 REMEDY = "Use the model that it was compiled from."
 

@@ -1,4 +1,4 @@
-"""Reads the models that come packed: in a ZIP or tar archive, a gzip file or a .litertlm file.
+"""Reads the models that come packed: in a ZIP or tar archive, a compressed or .litertlm file.
 
 A MediaPipe .task bundle is a ZIP, which may hold further bundles. A container is treated as a
 folder, so `bundle.task/detector.tflite` names one of its models. Nothing is written to disk. A
@@ -6,7 +6,6 @@ member that is stored as it is gets read in place, and a compressed one is unpac
 when it is first needed.
 """
 
-import gzip
 import posixpath
 import struct
 import tarfile
@@ -15,6 +14,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -23,6 +23,8 @@ from ..runtime.network.errors import UnreadableError
 from .flatbuffer import DamageError, FlatTable, check_span
 from .magic import (
     BUNDLE_SUFFIXES,
+    COMPRESSIONS,
+    CONTAINER_SUFFIXES,
     HEAD_BYTES,
     MODEL_SUFFIXES,
     container_kind,
@@ -68,9 +70,11 @@ class PackedFiles:
         if len(found) == 1:
             return found[0]
         if not self.models:
+            inner = [one for one in self._members if one.lower().endswith(CONTAINER_SUFFIXES)]
+            remedy = "If it is a checkpoint, export it to ONNX"
             raise UnreadableError(
-                f"'{self._path}' is an archive with no TFLite or ONNX model in it. If it is a "
-                "checkpoint, export it to ONNX"
+                f"'{self._path}' is an archive with no TFLite or ONNX model in it. "
+                + (f"Unpack it to get at '{inner[0]}'" if inner else remedy)
             )
         choices = found or self.models
         listed = ", ".join(f"'{one}'" for one in choices[:_MOST_LISTED])
@@ -100,8 +104,8 @@ class PackedFiles:
         if depth > _MOST_NESTING:
             raise ModelError(f"'{self._path}' has archives more than {_MOST_NESTING} deep")
         match container_kind(head_of(stored)):
-            case "gzip":
-                members = self._gzip_members(stored, depth)
+            case str(compression) if compression in COMPRESSIONS:
+                members = self._compressed_members(compression, stored, depth)
             case "litertlm":
                 members = self._litertlm_members(stored)
             case "tar":
@@ -114,7 +118,7 @@ class PackedFiles:
             self._count += 1
             if self._count > _MOST_MEMBERS:
                 raise ModelError(f"'{self._path}' has more than {_MOST_MEMBERS:,} files in it")
-            name = posixpath.normpath(f"./{folder}/{member.name}")
+            name = posixpath.join(folder, _relative(member.name))
             if posixpath.basename(name).startswith("._"):  # macOS adds one for each file.
                 continue
             if name.lower().endswith(BUNDLE_SUFFIXES):
@@ -135,11 +139,15 @@ class PackedFiles:
             data += piece
         return InMemory(memoryview(data).toreadonly())
 
-    def _gzip_members(self, stored: Stored, depth: int) -> Iterator[_Member]:
+    def _compressed_members(
+        self, compression: str, stored: Stored, depth: int
+    ) -> Iterator[_Member]:
         def unpack(name: str = "") -> InMemory:
-            return self._unpack(gzip.GzipFile(fileobj=StoredReader(stored)).read)
+            with _decompressing(compression, stored) as file:
+                return self._unpack(file.read)
 
-        head = gzip.GzipFile(fileobj=StoredReader(stored)).read(HEAD_BYTES)
+        with _decompressing(compression, stored) as file:
+            head = file.read(HEAD_BYTES)
         if container_kind(head):
             yield from self._list(unpack(), "", depth + 1)
         elif is_flatbuffer_model(head) or head.startswith(_ONNX_START):
@@ -202,19 +210,36 @@ class PackedFiles:
         )
 
 
+@contextmanager
+def _decompressing(compression: str, stored: Stored) -> Iterator[IO[bytes]]:
+    module = import_module(compression)  # Some builds of Python lack bz2 or lzma.
+    try:
+        with module.open(StoredReader(stored)) as file:
+            yield file
+    except getattr(module, "LZMAError", ()) as error:
+        raise DamageError(error) from None
+
+
 def _tar_members(stored: Stored) -> Iterator[_Member]:
     with tarfile.open(fileobj=StoredReader(stored), mode="r:") as archive:
         for entry in archive:
             if entry.isreg() and not entry.issparse():
-                is_model = entry.name.lower().endswith(MODEL_SUFFIXES)
                 contents = partial(_part, stored, entry.offset_data, entry.size)
+                is_model = _is_model(entry.name, partial(StoredReader, contents(entry.name)))
                 yield _Member(entry.name, is_model, contents)
 
 
-def _is_model(name: str, stream: Callable[[], IO[bytes]]) -> bool:
-    """Judge a member by its suffix. A bundle's language model has none, so its head tells."""
+def _relative(name: str) -> str:
+    """Return where a member would be unpacked. Some tools on Windows write backslashes."""
+    return posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/")
+
+
+def _is_model(name: str, stream: Callable[[], IO[bytes] | StoredReader]) -> bool:
+    """Judge a member by its suffix, or by its head if the suffix says nothing."""
     suffix = posixpath.splitext(name)[1].lower()
-    return suffix in MODEL_SUFFIXES if suffix else is_flatbuffer_model(stream().read(HEAD_BYTES))
+    if suffix[1:].isalpha() and suffix != ".bin":
+        return suffix in MODEL_SUFFIXES
+    return is_flatbuffer_model(stream().read(HEAD_BYTES))
 
 
 def _part(stored: Stored, start: int, size: int, name: str) -> Stored:

@@ -6,9 +6,11 @@ HEAD_BYTES = 512
 # Only a search of a folder or an archive goes by these.
 MODEL_SUFFIXES = ".onnx", ".tflite", ".ort", ".lite"
 BUNDLE_SUFFIXES = ".task", ".litertlm"
-CONTAINER_SUFFIXES = *BUNDLE_SUFFIXES, ".zip", ".gz", ".tgz", ".tar"
+CONTAINER_SUFFIXES = *BUNDLE_SUFFIXES, ".zip", ".gz", ".tgz", ".tar", ".bz2", ".xz"
 
-TFLITE_MAGIC, _ORT_MAGIC = b"TFL3", b"ORTM"
+TFLITE_MAGIC, ORT_MAGIC = b"TFL3", b"ORTM"
+# Each has the name of the module of Python that reads it.
+COMPRESSIONS = {"gzip": b"\x1f\x8b\x08", "bz2": b"BZh", "lzma": b"\xfd7zXZ\0"}
 
 
 def head_of(stored: Stored) -> bytes:
@@ -16,15 +18,16 @@ def head_of(stored: Stored) -> bytes:
 
 
 def is_flatbuffer_model(head: bytes) -> bool:
-    return head.startswith((TFLITE_MAGIC, _ORT_MAGIC), 4)
+    return head.startswith((TFLITE_MAGIC, ORT_MAGIC), 4)
 
 
 def container_kind(head: bytes) -> str | None:
-    """Return "gzip", "litertlm", "tar" or "zip", or None for a file that is no container."""
+    """Return "litertlm", "tar", "zip" or a compression, or None for a file that is no container."""
     if is_flatbuffer_model(head):
         return None
-    if head.startswith(b"\x1f\x8b\x08"):
-        return "gzip"
+    for compression, magic in COMPRESSIONS.items():
+        if head.startswith(magic):
+            return compression
     if head.startswith(b"LITERTLM"):
         return "litertlm"
     # MediaPipe aligns a bundle's first model by zeros before the archive.

@@ -8,6 +8,7 @@ quantizing and editing models. They are pure Python, and run any model through t
 peer's compiled modules are kept out, so its own engine never computes a result.
 """
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -39,9 +40,26 @@ def stand_in_for(package: str) -> None:
             parent, _, last = name.rpartition(".")
             if parent:
                 setattr(sys.modules[parent], last, module)
-    stand_in = sys.modules[package]
-    stand_in.__path__ = [*getattr(stand_in, "__path__", ()), *_installed_folders(package)]
+    installed = _installed_folders(package)
+    _show_installed(package, installed)
+    if f"{package}.capi" in _MODULES:
+        _show_installed(f"{package}.capi", [os.path.join(folder, "capi") for folder in installed])
     sys.meta_path.insert(0, _CompiledModuleGuard(package))
+
+
+def _show_installed(package: str, folders: Sequence[str]) -> None:
+    """Let a stand-in's submodules be found in the real package's folders too."""
+    stand_in = sys.modules[package]
+
+    # `from package import module` would import a second copy, under the stand-in's own name.
+    def submodule(name: str) -> ModuleType:
+        if name.startswith("__") or not PathFinder.find_spec(name, folders):
+            raise AttributeError(f"module '{package}' has no attribute '{name}'")
+        return import_module(f"{package}.{name}")
+
+    vars(stand_in).update(__path__=[*getattr(stand_in, "__path__", ()), *folders])
+    if stand_in.__name__ != package:
+        vars(stand_in).update(__getattr__=submodule)
 
 
 def interface(name: str) -> ModuleType:

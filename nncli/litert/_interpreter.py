@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ import numpy as np
 from .._api import Network, load
 from .._interfaces.internals import files_of, format_of, load_signature
 from .._interfaces.shadowing import dependencies_visible
-from ..parsers.tflite.schema import File
+from ..parsers.files import split_path
+from ..parsers.tflite.schema import File, Subgraph
+from ..parsers.tflite.tensors import TensorParser
 from ..runtime.network import Array, Error, UnsupportedError
-from ._details import describe, describe_operator
+from ._details import describe, describe_operator, from_text
 from ._subgraph import SubgraphRunner, check_index
 
 
@@ -54,6 +57,8 @@ class Interpreter:
             raise ValueError("Can't both provide `model_path` and `model_content`")
         if not (source := model_content or (model_path and os.path.abspath(model_path))):
             raise ValueError("`model_path` or `model_content` must be specified.")
+        if not model_content and not os.path.isfile(split_path(Path(str(source)))[0]):
+            raise ValueError(f"Could not open '{model_path}'.")
         resolver = getattr(experimental_op_resolver_type, "name", None)
         if resolver not in OpResolverType.__members__:
             raise ValueError(
@@ -92,9 +97,13 @@ class Interpreter:
         self._main.invoke()
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
-        if subgraph_index not in self._subgraphs:
-            raise ValueError(f"Subgraph {subgraph_index} has not been run by a signature runner")
-        return self._subgraphs[subgraph_index].view(tensor_index).copy()
+        if subgraph_index in self._subgraphs:
+            return self._subgraphs[subgraph_index].view(tensor_index).copy()
+        graph = self._graph(subgraph_index)
+        check_index(tensor_index, graph.tensors)
+        if stored := TensorParser(self._file, graph).stored(tensor_index):
+            return from_text(stored.array).copy()
+        raise ValueError(f"Subgraph {subgraph_index} has not been run by a signature runner")
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
         """Return a function that gives a view, valid until the next `invoke` or allocation."""
@@ -110,14 +119,17 @@ class Interpreter:
         return [self._get_tensor_details(index, 0) for index in self._main.outputs]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
-        if not 0 <= subgraph_index < self.num_subgraphs():
-            raise ValueError(f"subgraph_index is out of range: {subgraph_index}")
-        count = len(self._file.subgraph(subgraph_index).tensors)
+        count = len(self._graph(subgraph_index).tensors)
         return [self._get_tensor_details(index, subgraph_index) for index in range(count)]
 
+    def _graph(self, subgraph_index: int) -> Subgraph:
+        if not 0 <= subgraph_index < self.num_subgraphs():
+            raise ValueError(f"subgraph_index is out of range: {subgraph_index}")
+        return self._file.subgraph(subgraph_index)
+
     # Programs call LiteRT's underscored methods too, since nothing else lists the operators.
-    def _get_tensor_details(self, tensor_index: int, subgraph_index: int) -> dict[str, Any]:
-        index, entries = int(tensor_index), self._file.subgraph(subgraph_index).tensors
+    def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> dict[str, Any]:
+        index, entries = int(tensor_index), self._graph(subgraph_index).tensors
         check_index(index, entries)
         loaded = self._subgraphs.get(subgraph_index)
         details = describe(entries[index], index, loaded.shape(index) if loaded else None)

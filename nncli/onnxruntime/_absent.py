@@ -26,12 +26,18 @@ class _AbsentClass(type):
 
 _FEATURES = {
     "adapters": "AdapterFormat LoraAdapter",
-    "sparse tensors": "OrtSparseFormat SparseTensor",
+    "sparse tensors": """OrtSparseFormat SparseBlockSparseView SparseCooView SparseCsrView
+        SparseTensor""",
+    "listing ONNX Runtime's schemas and kernels": """get_all_operator_schema get_all_opkernel_def
+        get_registered_ep_kernel_defs""",
     "compiling a model for a device": """ModelCompiler OrtCompileApiFlags OrtEpContextData
-        OrtEpContextDataBuffer OrtExternalInitializerInfo""",
+        OrtEpContextDataBuffer OrtExternalInitializerInfo OrtCompiledModelCompatibility
+        get_compatibility_info_from_model get_compatibility_info_from_model_bytes
+        get_model_compatibility_for_ep_devices""",
     "model packages": """ModelPackage ModelPackageComponentContext ModelPackageContext
         ModelPackageOptions ModelPackageWriteMode""",
-    "other execution providers": """OrtEpAssignedNode OrtEpAssignedSubgraph OrtSyncStream
+    "other execution providers": """OrtDeviceEpIncompatibilityReason OrtSyncStream
+        get_hardware_device_ep_incompatibility_details
         register_execution_provider_library unregister_execution_provider_library""",
     "ONNX Runtime's compiled quantizers of weights; run this program without `nncli exec`": """
         quantize_matmul_2bits quantize_matmul_4bits quantize_matmul_8bits quantize_matmul_bnb4

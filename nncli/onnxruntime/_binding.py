@@ -9,7 +9,7 @@ from ..runtime.network import Array
 from ._devices import check_device
 from ._environment import ignore
 from ._errors import Fail, InvalidArgument
-from ._values import OrtValue, array_at
+from ._values import OrtValue, OrtValueVector, array_at
 
 __all__ = ["IOBinding", "SessionIOBinding"]
 
@@ -65,6 +65,9 @@ class IOBinding:
 
     def get_outputs(self) -> list[OrtValue]:
         return list(self._outputs.values())
+
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        return OrtValueVector(self._outputs.values())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         values = (output._value for output in self._outputs.values())

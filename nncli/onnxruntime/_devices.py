@@ -10,6 +10,7 @@ from typing import Any, Self
 from ._environment import PROVIDER, __version__, ignore
 
 __all__ = [
+    "ArenaExtendStrategy",
     "OrtAllocatorType",
     "OrtArenaCfg",
     "OrtDevice",
@@ -25,7 +26,12 @@ __all__ = [
     "create_and_register_allocator",
     "create_and_register_allocator_v2",
     "get_ep_devices",
+    "get_hardware_devices",
 ]
+
+
+class ArenaExtendStrategy(IntEnum):
+    kNextPowerOfTwo, kSameAsRequested = 0, 1  # noqa: N815
 
 
 class OrtAllocatorType(IntEnum):
@@ -63,20 +69,39 @@ def check_device(device_type: str) -> None:
         raise RuntimeError(f"nncli cannot hold a value on the device '{device_type}'")
 
 
+_DEVICES = {
+    "cpu": (OrtMemoryInfoDeviceType.CPU, OrtDeviceVendorId.NONE),
+    "cann": (OrtMemoryInfoDeviceType.NPU, OrtDeviceVendorId.HUAWEI),
+    "cuda": (OrtMemoryInfoDeviceType.GPU, OrtDeviceVendorId.NVIDIA),
+    "dml": (OrtMemoryInfoDeviceType.GPU, OrtDeviceVendorId.MICROSOFT),
+    "gpu": (OrtMemoryInfoDeviceType.GPU, OrtDeviceVendorId.NONE),
+    "npu": (OrtMemoryInfoDeviceType.NPU, OrtDeviceVendorId.NONE),
+}
+
+
+@dataclass(frozen=True)
 class OrtDevice:
+    """A device is only a description, so one can be made for hardware that is not there."""
+
+    _type: int
+    _id: int
+    _vendor: int
+
     @classmethod
     def make(cls, ort_device_name: str, device_id: int, vendor_id: int = -1) -> Self:
-        check_device(ort_device_name)
-        return cls()
+        if ort_device_name not in _DEVICES:
+            raise RuntimeError(f"Unsupported device type: {ort_device_name}")
+        kind, usual_vendor = _DEVICES[ort_device_name]
+        return cls(kind, device_id, usual_vendor if vendor_id < 0 else vendor_id)
 
     def device_id(self) -> int:
-        return 0
+        return self._id
 
     def device_type(self) -> int:
-        return OrtMemoryInfoDeviceType.CPU
+        return self._type
 
     def device_vendor_id(self) -> int:
-        return OrtDeviceVendorId.NONE
+        return self._vendor
 
     def device_mem_type(self) -> OrtDeviceMemoryType:
         return OrtDeviceMemoryType.DEFAULT
@@ -151,6 +176,10 @@ class OrtEpDevice:
 
 def get_ep_devices() -> list[OrtEpDevice]:
     return [OrtEpDevice()]
+
+
+def get_hardware_devices() -> list[OrtHardwareDevice]:
+    return [OrtHardwareDevice()]
 
 
 create_and_register_allocator = create_and_register_allocator_v2 = ignore

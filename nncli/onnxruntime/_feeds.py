@@ -56,6 +56,8 @@ def _typed(value: Any, dtype: DType) -> Array:
         return np.array(value, dtype)
     if not isinstance(value, np.ndarray):
         raise RuntimeError(f"Unable to handle object of type {type(value)}")
+    if dtype.hasobject and value.dtype.type is np.void:
+        value = value.view(f"S{value.itemsize}")
     actual = np.dtype(object) if value.dtype.kind in "US" else value.dtype
     if actual != dtype:
         try:

@@ -4,6 +4,7 @@ An added initializer becomes external data that lies in memory. So the parser ne
 protobuf's limit of 2 GiB does not apply to it.
 """
 
+import json
 import os
 from pathlib import Path
 
@@ -13,11 +14,37 @@ from onnx import numpy_helper
 from .._api import IN_MEMORY, Network, load
 from .._interfaces.internals import format_of, load_contents
 from ..parsers.files import ModelFiles
-from ..parsers.onnx.file import onnx_weight_files, read_whole
+from ..parsers.onnx.file import onnx_weight_files, read_outline, read_whole
 from ..runtime.network import Array, Error
 from ..runtime.network.errors import UnreadableError
 from . import _environment, _errors
-from ._options import WEIGHTS_FOLDER, SessionOptions
+from ._options import WEIGHTS_FOLDER, ExecutionMode, GraphOptimizationLevel, SessionOptions
+
+# A model's `ort_config` may set these options.
+_CONFIGURABLE = {
+    "enable_profiling": bool,
+    "execution_mode": ExecutionMode,
+    "graph_optimization_level": GraphOptimizationLevel,
+    "inter_op_num_threads": int,
+    "intra_op_num_threads": int,
+}
+
+
+def apply_model_config(source: str | bytes, options: SessionOptions) -> None:
+    """Set the options that the model's metadata asks for, under the key `ort_config`."""
+    path = Path(IN_MEMORY if isinstance(source, bytes) else source)
+    try:
+        metadata = read_outline(_files(source, path)).metadata_props
+        config = next((json.loads(x.value) for x in metadata if x.key == "ort_config"), {})
+        for name, value in config.get("session_options", {}).items():
+            if name in _CONFIGURABLE:
+                setattr(options, name, _CONFIGURABLE[name](value))
+    except (Error, AttributeError, TypeError, ValueError) as error:
+        raise _errors.Fail.of(f"cannot read the model's ort_config: {error}") from error
+
+
+def _files(source: str | bytes, path: Path) -> ModelFiles:
+    return ModelFiles(path, {path.name: source} if isinstance(source, bytes) else None)
 
 
 def load_model(source: str | bytes, options: SessionOptions) -> Network:
@@ -46,7 +73,7 @@ def load_model(source: str | bytes, options: SessionOptions) -> Network:
 
 def _contents(source: str | bytes, path: Path, options: SessionOptions) -> dict[str, bytes]:
     """Return the model and the weight files that the options supply, by the model's names."""
-    files = ModelFiles(path, {path.name: source} if isinstance(source, bytes) else None)
+    files = _files(source, path)
     contents = {
         name: options._weight_files[key]
         for name in onnx_weight_files(files)

@@ -1,9 +1,9 @@
 """ONNX Runtime's InferenceSession, as a wrapper around an `nncli.Network`."""
 
 import os
-import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from .._interfaces.internals import files_of
 from .._interfaces.observers import observed
 from .._interfaces.shadowing import dependencies_visible
+from ..parsers.onnx.file import read_outline
 from ..runtime.execution.workers import submit
 from ..runtime.network import Error
 from . import _errors
@@ -19,13 +20,16 @@ from ._declarations import Declarations, ModelMetadata, NodeArg
 from ._devices import OrtEpDevice, OrtMemoryInfo
 from ._environment import PROVIDER, ignore
 from ._feeds import FeedChecker
-from ._loading import load_model
+from ._loading import apply_model_config, load_model
 from ._options import RunOptions, SessionOptions
 from ._profiling import SessionTrace
+from ._providers import OrtEpAssignedNode, OrtEpAssignedSubgraph, check_and_normalize_provider_args
 from ._saving import save_model
-from ._values import OrtValue
+from ._values import OrtValue, OrtValueVector
 
-__all__ = ["InferenceSession"]
+__all__ = ["InferenceSession", "Session"]
+
+_RECORD_ASSIGNMENT = "session.record_ep_graph_assignment_info"
 
 
 class InferenceSession:
@@ -44,13 +48,20 @@ class InferenceSession:
         self._model_path = source if isinstance(source, str) else None
         self._model_bytes = source if isinstance(source, bytes) else None
         self._options = options = sess_options._snapshot() if sess_options else SessionOptions()
-        self.set_providers(providers or options._providers, provider_options)
+        # Where the list of providers is not valid, ONNX Runtime falls back to the CPU's too.
+        with suppress(ValueError):
+            check_and_normalize_provider_args(
+                providers or options._providers, provider_options, [PROVIDER]
+            )
+        if kwargs.get("read_config_from_model", os.getenv("ORT_LOAD_CONFIG_FROM_MODEL") == "1"):
+            apply_model_config(source, options)
         trace = SessionTrace(options.profile_file_prefix) if options.enable_profiling else None
         with dependencies_visible():
             network = load_model(source, options)
+        self._files = files_of(network)
         if options.optimized_model_filepath:
             try:
-                save_model(files_of(network), options)
+                save_model(self._files, options)
             except Error as error:
                 raise _errors.Fail.of(error) from error
         if trace:
@@ -60,6 +71,10 @@ class InferenceSession:
         self._run = observed(network, partial(trace.run, network) if trace else None)
         self._checked = FeedChecker(self._declared)
         self._output_names = [output.name for output in self._declared.outputs]
+        # Libraries read these too.
+        self._inputs_meta, self._outputs_meta = self._declared.inputs, self._declared.outputs
+        self._providers, self._provider_options = [PROVIDER], {PROVIDER: dict[str, str]()}
+        self._model_meta, self._sess_options = self._declared.metadata, options
 
     def run(
         self,
@@ -108,6 +123,21 @@ class InferenceSession:
     ) -> list[OrtValue]:
         return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
 
+    def run_with_ortvaluevector(
+        self,
+        run_options: RunOptions | None,
+        feed_names: Sequence[str],
+        feeds: OrtValueVector,
+        fetch_names: Sequence[str],
+        fetches: OrtValueVector,
+        fetch_devices: Sequence[object],
+    ) -> None:
+        named = dict(zip(feed_names, feeds, strict=True))
+        results = self.run_with_ort_values(fetch_names, named, run_options)
+        for result, target in zip(results, fetches, strict=False):
+            target.update_inplace(result)
+        fetches += results[len(fetches) :]
+
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
@@ -140,14 +170,21 @@ class InferenceSession:
     def set_providers(
         self, providers: Sequence[Any] | None = None, provider_options: Sequence[Any] | None = None
     ) -> None:
-        for provider in [providers] if isinstance(providers, str) else providers or ():
-            name = provider if isinstance(provider, str) else provider[0]
-            if name != PROVIDER:
-                warnings.warn(
-                    f"Specified provider '{name}' is not in available provider names. "
-                    f"Available providers: '{PROVIDER}'",
-                    stacklevel=3,
-                )
+        providers = [providers] if isinstance(providers, str) else providers
+        names, _ = check_and_normalize_provider_args(providers, provider_options, [PROVIDER])
+        for name in names:
+            if not name.endswith("ExecutionProvider"):
+                raise RuntimeError(f"Unknown Provider Type: {name}")
+
+    def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
+        if self._options._entries.get(_RECORD_ASSIGNMENT) != "1":
+            raise _errors.Fail.of(
+                f"Session configuration entry '{_RECORD_ASSIGNMENT}' must be set to \"1\""
+            )
+        return [
+            OrtEpAssignedSubgraph(OrtEpAssignedNode(node.name, node.domain, node.op_type))
+            for node in read_outline(self._files).graph.node
+        ]
 
     def end_profiling(self) -> str:
         """Write the profile and return its path, which is "" if there is none to write."""
@@ -170,3 +207,6 @@ class InferenceSession:
 
     create_ortvalue_from_shape_and_type = OrtValue.ortvalue_from_shape_and_type
     disable_fallback = enable_fallback = set_ep_dynamic_options = set_tuning_results = ignore
+
+
+Session = InferenceSession

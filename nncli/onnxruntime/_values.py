@@ -1,7 +1,7 @@
 """ONNX Runtime's OrtValue. There is no device memory here, so each wraps NumPy's arrays."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, Self
 
@@ -11,8 +11,9 @@ import onnx
 from ..runtime.network import Array, DType
 from ._declarations import element_code, tensor_type
 from ._devices import OrtMemoryInfo, check_device
+from ._environment import ignore
 
-__all__ = ["OrtValue", "copy_tensors"]
+__all__ = ["OrtValue", "OrtValueVector", "copy_tensors"]
 
 
 def dtype_of(element_type: Any) -> DType:
@@ -29,6 +30,16 @@ def array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
         raise RuntimeError("only a tensor of numbers can be bound, and it needs an address")
     memory: Any = (ctypes.c_char * size).from_address(address) if size else bytearray()
     return np.frombuffer(memory, dtype).reshape(shape)
+
+
+class _Capsule:
+    """This gives a bare DLPack capsule the protocol that NumPy asks for."""
+
+    def __init__(self, capsule: object) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, **keywords: object) -> object:
+        return self._capsule
 
 
 class OrtValue:
@@ -62,8 +73,18 @@ class OrtValue:
         return cls(np.zeros(shape, dtype_of(element_type)))
 
     @classmethod
-    def from_dlpack(cls, data: Any) -> Self:
-        return cls(np.from_dlpack(data))
+    def from_dlpack(cls, data: Any, is_bool_tensor: bool = False) -> Self:
+        array = np.from_dlpack(data if hasattr(data, "__dlpack__") else _Capsule(data))
+        return cls(array.view(bool) if is_bool_tensor else array)
+
+    def to_dlpack(self) -> Any:
+        return self.__dlpack__()
+
+    # Programs reach through these to ONNX Runtime's compiled value, which is the same object here.
+    def _get_c_value(self) -> Self:
+        return self
+
+    _ortvalue = property(_get_c_value)
 
     def __dlpack__(self, **keywords: Any) -> Any:
         return self.numpy().__dlpack__(**keywords)
@@ -117,6 +138,24 @@ class OrtValue:
     def is_tensor_sequence(self) -> bool:
         is_list = isinstance(self._value, list)
         return is_list and all(isinstance(item, np.ndarray) for item in self._value)
+
+
+class OrtValueVector(list[OrtValue]):
+    def push_back(self, value: Any, is_bool_tensor: bool = False) -> None:
+        is_value = isinstance(value, OrtValue)
+        self.append(value if is_value else OrtValue.from_dlpack(value, is_bool_tensor))
+
+    def element_type_at(self, index: int) -> int:
+        return self[index].element_type()
+
+    def dlpack_at(self, index: int) -> Any:
+        return self[index].to_dlpack()
+
+    def to_dlpacks(self, to_tensor: Callable[[Any], Any] | None) -> list[Any]:
+        capsules = [value.to_dlpack() for value in self]
+        return list(map(to_tensor, capsules)) if to_tensor else capsules
+
+    reserve = shrink_to_fit = ignore
 
 
 def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None = None) -> None:

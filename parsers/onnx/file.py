@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError, Message  # type: ignore[import-
 from ...runtime.network import Array
 from ...runtime.network.errors import UnreadableError
 from ..files import ModelFiles
+from ..magic import ORT_MAGIC, head_of
 from ..stored import CHUNK_BYTES, BufferedBytes, OnDisk, Stored
 from .tensors import to_array
 
@@ -87,7 +88,7 @@ def tensors_in(messages: Iterable[Message]) -> Iterator[onnx.TensorProto]:
 
 
 def is_ort_format(files: ModelFiles) -> bool:
-    return files.model.size >= 8 and files.model.copy(4, 4).tobytes() == b"ORTM"
+    return head_of(files.model).startswith(ORT_MAGIC, 4)
 
 
 def _read(files: ModelFiles) -> _Parts:

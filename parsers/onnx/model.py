@@ -6,6 +6,7 @@ packed. It becomes an input only in a parse for a caller who feeds it.
 
 from ...runtime.network import Array, Builder, LayerError, Model, ModelError, TensorInfo, constant
 from ..request import Request
+from .blocked_layout import NCHWC_DOMAIN, resolve_layout
 from .calls import check_expansion
 from .file import read_model
 from .operators.features import Maps
@@ -23,6 +24,8 @@ def parse_onnx(request: Request, net: Builder) -> Model:
     context = ModelContext(request.files, request.operators, functions)
     scope = Scope(context, opsets_of(proto))
     check_names(*weights)
+    if NCHWC_DOMAIN in scope.opsets:
+        resolve_layout(graph, weights, request.files)
     scope.tensors.update((name, constant(value, name=name)) for name, value in weights.items())
     scope.declare(graph)
     check_names(*(entry.name for entry in (*graph.input, *graph.output)))

@@ -163,9 +163,7 @@ class Scope:
         function = standard_function(node, inputs, opset)
         if function is None:
             unknown = f"nncli does not know the operator {name} of opset {opset}"
-            raise UnsupportedFormError(
-                compiled_reason(name) or compiled_reason(node.op_type) or unknown
-            )
+            raise UnsupportedFormError(compiled_reason(node.op_type) or unknown)
         return self._inline(net, function, node, inputs, hidden=True)
 
     def _recover(

@@ -1,8 +1,10 @@
 """Tests models that come in bundles and archives, through the API and the commands."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import pickle
 import tarfile
 import zipfile
@@ -202,3 +204,24 @@ def test_a_bad_container_is_refused(name, saved):
 
 def test_a_plain_model_has_no_members():
     assert "is no archive" in refusal("run", DIGITS_TFLITE / "a.tflite")
+
+
+@pytest.mark.parametrize("module", [bz2, lzma])
+def test_other_compressions_are_read_and_their_damage_is_named(module):
+    packed = module.compress(tarred({"x/model.tflite": NEGATING}))
+    for data in (packed, module.compress(NEGATING)):
+        np.testing.assert_array_equal(output(nncli.load(data)), -X)
+    with pytest.raises(nncli.ModelError, match="damaged archive"):
+        nncli.load(packed[:20] + bytes(40) + packed[60:])
+
+
+@pytest.mark.parametrize("archive", [zipped, tarred])
+@pytest.mark.parametrize("name", ["a\\b.tflite", "../a/b.tflite", "/a/b.bin", "a/b_0.25"])
+def test_a_member_is_where_it_would_be_unpacked(tmp_path, archive, name):
+    (tmp_path / "packed").write_bytes(archive({name: NEGATING, "c.tflite": DIGITS, "d.bin": b"1"}))
+    np.testing.assert_array_equal(output(nncli.load(tmp_path / "packed" / "a")), -X)
+
+
+def test_an_archive_in_an_archive_is_pointed_out():
+    with pytest.raises(nncli.ModelError, match=r"Unpack it to get at 'm\.gz'"):
+        nncli.load(zipped({"m.gz": gzip.compress(NEGATING)}))

@@ -8,5 +8,6 @@ from .._devices import *
 from .._environment import *
 from .._errors import *
 from .._options import *
+from .._providers import *
 from .._session import *
 from .._values import *

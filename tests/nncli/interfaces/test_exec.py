@@ -121,6 +121,9 @@ from onnxruntime.backend.backend import OnnxRuntimeBackend
 from onnxruntime.datasets import get_example
 from onnxruntime.quantization import calibrate
 from onnxruntime.transformers.fusion_options import FusionOptions
+from onnxruntime import tools
+from onnxruntime.capi import onnxruntime_validation
+assert tools is sys.modules["onnxruntime.tools"]
 assert calibrate.onnxruntime.__name__ == "nncli.onnxruntime"
 assert OnnxRuntimeBackend.__module__ == "nncli.onnxruntime.backend"
 with pytest.raises(ImportError, match="without `nncli exec`"):

@@ -110,13 +110,14 @@ def test_wrong_calls(litert, tmp_path):
             interpreter.set_tensor(index, value)
     for keywords in [
         {},
-        {"model_path": str(tmp_path / "missing.tflite")},
         {"model_path": str(DIGITS_ONNX)},
         {"model_content": b"this is not a model"},
         {"model_content": doubling(), "num_threads": 0},
     ]:
         with pytest.raises(ValueError):
             litert.Interpreter(**keywords)
+    with pytest.raises(ValueError, match=r"Could not open '.*missing\.tflite'"):
+        litert.Interpreter(str(tmp_path / "missing.tflite"))
 
 
 def test_inner_tensors_can_be_kept(litert):
@@ -170,6 +171,8 @@ def test_signatures_share_their_variables_and_set_them_up_once(litert):
     assert totals == [105, 103, 104]
     interpreter.reset_all_variables()
     assert add(x=np.float32([1]))["total"].item() == 105
+    (first,) = (one for one in interpreter.get_tensor_details(2) if one["dtype"] == np.float32)
+    assert interpreter.get_tensor(first["index"], 2).item() == 100
 
 
 def test_recurrent_state_lasts_until_it_is_reset(litert):

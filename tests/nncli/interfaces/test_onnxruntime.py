@@ -357,3 +357,46 @@ def test_the_backend_interface(ort):
     assert_array_equal(backend.run(model(), X, "CPU"), [Y, -X])
     with pytest.raises(RuntimeError, match="not permitted"):
         backend.prepare(model(), optimized_model_filepath="elsewhere.onnx")
+
+
+def test_a_model_may_bring_its_options(ort, monkeypatch):
+    config = {"session_options": {"inter_op_num_threads": 5, "graph_optimization_level": 0}}
+    source = onnx.load_from_string(model())
+    onnx.helper.set_model_props(source, {"ort_config": json.dumps(config)})
+    for setting, expected in [("0", (0, 99)), ("1", (5, 0))]:
+        monkeypatch.setenv("ORT_LOAD_CONFIG_FROM_MODEL", setting)
+        options = ort.InferenceSession(source.SerializeToString()).get_session_options()
+        assert (options.inter_op_num_threads, int(options.graph_optimization_level)) == expected
+
+
+def test_values_come_from_capsules_and_in_vectors(ort, errors):
+    session, value = ort.InferenceSession(model()), ort.OrtValue.from_dlpack(X.__dlpack__())
+    assert value.data_ptr() == X.ctypes.data
+    feeds, fetches = errors.OrtValueVector(), errors.OrtValueVector()
+    feeds.push_back(value._get_c_value())
+    device = ort.OrtDevice.make("cpu", 0)
+    devices = [getattr(device, "_ort_device", device)]
+    session.run_with_ortvaluevector(ort.RunOptions(), ["x"], feeds, ["y"], fetches, devices)
+    assert_array_equal(fetches[0].numpy(), Y)
+
+
+def test_providers_are_checked_and_reported(ort, errors):
+    options = ort.SessionOptions()
+    with pytest.raises(errors.Fail, match="record_ep_graph_assignment_info"):
+        ort.InferenceSession(model(), options).get_provider_graph_assignment_info()
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    session = ort.InferenceSession(model(), options)
+    parts = session.get_provider_graph_assignment_info()
+    assert {node.op_type for part in parts for node in part.get_nodes()} == {"Mul", "Neg"}
+    assert session._providers == [parts[0].ep_name]
+    assert ort.OrtDevice.make("cuda", 1).device_vendor_id() == ort.OrtDeviceVendorId.NVIDIA
+    for wrong in ([3], [("CPUExecutionProvider", 3)]):
+        with pytest.raises(ValueError, match="provider"):
+            session.set_providers(wrong)
+    with pytest.warns(UserWarning, match="Typo"), pytest.raises(RuntimeError, match="Unknown"):
+        session.set_providers(["Typo"])
+
+
+def test_raw_bytes_are_taken_as_strings(ort):
+    session = ort.InferenceSession(model("(string[2] x) => (string[2] y) { y = Identity(x) }"))
+    assert list(session.run(None, {"x": np.array([b"ab", b"cd"], np.void)})[0]) == ["ab", "cd"]

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import nncli
 from support.commands import DIGITS_ONNX, nncli_json
 from support.commands import nncli as command
-from support.onnx_models import normal, run, run_peer, single_node
+from support.onnx_models import normal, run_peer
 
 MIXED = """
 <ir_version: 8, opset_import: ["": 18, "ai.onnx.ml": 3], producer_name: "p",
@@ -31,10 +31,10 @@ mixed (float[N, 3] x, bool c, string[2] words, seq(float[3]) rows)
 }"""
 
 
-def converted(model, path):
+def converted(model, path, level="ORT_ENABLE_EXTENDED"):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.optimized_model_filepath = 4, str(path)
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     onnxruntime.InferenceSession(model.SerializeToString(), options)
     return path
 
@@ -88,7 +88,59 @@ def test_damage_gives_an_error_of_nncli(tmp_path):
     assert 0 < refused < 60
 
 
-def test_a_layout_for_one_processor_is_named(tmp_path):
-    model, feeds = single_node("GlobalMaxPool", normal(1, 16, 2, 2), domain="com.microsoft.nchwc")
-    with pytest.raises(nncli.UnsupportedError, match="compiled for one processor's vector width"):
-        run(model, feeds, tmp_path)
+BLOCKED = """
+<ir_version: 8, opset_import: ["": 18]> blocked (float[1, 6, 8, 20] x) => (float[] y, float[] z)
+    <float[4] twice = {1, 1, 2, 2}, float low = {0}, float high = {6}> {
+    first = Transpose<perm = [0, 3, 1, 2]>(x)
+    a = Conv<pads = [1, 1, 1, 1]>(first, wide)
+    b = Conv<group = 32, pads = [1, 1, 1, 1]>(a, depthwise)
+    clipped = Clip(b, low, high)
+    mean = GlobalAveragePool(clipped)
+    gate = Sigmoid(mean)
+    gated = Mul(clipped, gate)
+    shifted = Add(gated, mean)
+    c = Conv<group = 2>(shifted, grouped)
+    sum = Add(c, a)
+    pooled = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(sum)
+    large = Resize<mode = "linear">(pooled, , twice)
+    both = Concat<axis = 1>(large, a)
+    y = Conv(both, narrow)
+    z = Transpose<perm = [0, 2, 3, 1]>(pooled)
+}"""
+
+
+@pytest.mark.parametrize("suffix", [".ort", ".onnx"])
+def test_a_model_in_the_blocked_layout_gives_its_sources_results(tmp_path, suffix):
+    model, feeds = onnx.parser.parse_model(BLOCKED), {"x": normal(1, 6, 8, 20)}
+    shapes = {"wide": (32, 20, 3, 3), "depthwise": (32, 1, 3, 3), "grouped": (32, 16, 1, 1)}
+    for name, shape in (shapes | {"narrow": (5, 64, 1, 1)}).items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(normal(*shape) / 8, name))
+    network = nncli.load(converted(model, tmp_path / f"blocked{suffix}", "ORT_ENABLE_ALL"))
+    for got, expected in zip(network.run(feeds).values(), run_peer(model, feeds), strict=True):
+        assert_allclose(got, expected, atol=1e-5)
+
+
+def in_blocks(weights, block):
+    """Return a model of one convolution as ONNX Runtime saves it for this block size."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 18, "com.microsoft.nchwc": 1]>
+        one (float[1, 32, 1, 1] x) => (float[] y) {
+            a = com.microsoft.nchwc.ReorderInput(x)
+            b = com.microsoft.nchwc.Conv(a, w)
+            y = com.microsoft.nchwc.ReorderOutput<channels = 64>(b)
+        }""")
+    stored = weights.reshape(-1, block, 32 // block, block).transpose(0, 2, 3, 1)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(stored.reshape(64, 32, 1, 1), "w"))
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize("block", [8, 16])
+def test_trained_weights_show_their_block_size(block):
+    weights, x = normal(64, 32) * np.exp(normal(64, 1) / 2), normal(1, 32, 1, 1)
+    got = nncli.load(in_blocks(weights, block)).run({"x": x})["y"]
+    assert_allclose(got.ravel(), weights @ x.ravel(), atol=1e-4)
+
+
+def test_a_block_size_that_nothing_shows_is_warned_of():
+    with pytest.warns(UserWarning, match="does not show for which vector width"):
+        nncli.load(in_blocks(normal(64, 32), 8))
