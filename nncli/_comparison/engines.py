@@ -68,6 +68,7 @@ def _run_onnxruntime(job: EngineJob) -> tuple[Arrays, Arrays]:
     import onnx
     import onnxruntime
 
+    from ..parsers.onnx.blocked_layout import blocked_tensors
     from ..parsers.onnx.file import read_whole
 
     def run(model: str | bytes) -> Arrays:
@@ -87,6 +88,7 @@ def _run_onnxruntime(job: EngineJob) -> tuple[Arrays, Arrays]:
     outputs = run(str(job.path))
     proto = read_whole(ModelFiles(job.path))
     computed = {name for node in proto.graph.node for name in node.output} - outputs.keys()
+    computed -= blocked_tensors(proto.graph.node[:])  # nncli keeps their elements in plain order.
     wanted = [name for name in job.tensors if name in computed]
     proto.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, wanted))
     return outputs, run(proto.SerializeToString())

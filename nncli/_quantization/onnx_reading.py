@@ -14,11 +14,12 @@ from onnx import helper
 
 from .._extraction.onnx_graph import names_read, take_in_weights
 from ..parsers.files import ModelFiles
+from ..parsers.onnx.blocked_layout import blocked_tensors
 from ..parsers.onnx.file import read_model
 from ..parsers.onnx.operators.convolution import window
 from ..parsers.onnx.scope import opsets_of
 from ..parsers.onnx.tensors import to_array, to_dtype
-from ..runtime.network import UNBOUNDED, Array, Bounds, DType, Model
+from ..runtime.network import UNBOUNDED, Array, Bounds, DType, Model, UnsupportedError
 from .graph import (
     Channels,
     EditableGraph,
@@ -76,6 +77,11 @@ class OnnxFile(EditableGraph):
     def __init__(self, files: ModelFiles, parsed: Model, may_upgrade: bool) -> None:
         files = files.for_parsing(may_map=True)
         self.model, self.weights = read_model(files)
+        if blocked_tensors(self.model.graph.node[:]):
+            raise UnsupportedError(
+                f"'{files.path}' is in ONNX Runtime's NCHWc layout, which has no quantized form. "
+                "Quantize the model that it was optimized from"
+            )
         take_in_weights(self.model, files)
         if may_upgrade:
             upgrade(self.model, self.weights)

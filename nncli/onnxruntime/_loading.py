@@ -35,7 +35,7 @@ def apply_model_config(source: str | bytes, options: SessionOptions) -> None:
     path = Path(IN_MEMORY if isinstance(source, bytes) else source)
     try:
         metadata = read_outline(_files(source, path)).metadata_props
-        config = next((json.loads(x.value) for x in metadata if x.key == "ort_config"), {})
+        config = json.loads(next((x.value for x in metadata if x.key == "ort_config"), "{}"))
         for name, value in config.get("session_options", {}).items():
             if name in _CONFIGURABLE:
                 setattr(options, name, _CONFIGURABLE[name](value))

@@ -1,4 +1,4 @@
-"""Reads a session's list of execution providers. Every node runs on the only one here, the CPU's."""
+"""Reads a session's list of execution providers. Every node runs on the CPU's."""
 
 import warnings
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ def _pairs(providers: object, options: object) -> list[Any]:
     if providers is None:
         return []
     if isinstance(providers, Sequence) and isinstance(options, Sequence | None):
-        pairs = [(one, {}) if isinstance(one, str) else one for one in providers]
+        pairs: list[Any] = [(one, {}) if isinstance(one, str) else one for one in providers]
         if options:
             pairs = list(zip(providers, options, strict=True))
         if all(isinstance(pair, tuple) for pair in pairs) and all(

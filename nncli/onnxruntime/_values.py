@@ -74,7 +74,8 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any, is_bool_tensor: bool = False) -> Self:
-        array = np.from_dlpack(data if hasattr(data, "__dlpack__") else _Capsule(data))
+        source: Any = data if hasattr(data, "__dlpack__") else _Capsule(data)
+        array = np.from_dlpack(source)
         return cls(array.view(bool) if is_bool_tensor else array)
 
     def to_dlpack(self) -> Any:

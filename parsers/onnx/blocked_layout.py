@@ -9,13 +9,13 @@ they are read as ONNX Runtime would read them on this processor.
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from math import sqrt
 
 import numpy as np
 import onnx
 
-from ...runtime.network import FLOAT32, Array
+from ...runtime.network import FLOAT32, Array, ModelError
 from ..files import ModelFiles
 from .schemas import qualified
 from .tensors import to_array
@@ -52,7 +52,7 @@ def resolve_layout(graph: onnx.GraphProto, weights: Mapping[str, Array], files: 
     constants = {x.name: to_array(x, files) for one in graphs for x in one.initializer} | {
         **weights
     }
-    blocked = _blocked_tensors(nodes)
+    blocked = blocked_tensors(nodes)
     filters = {
         node.output[0]: constants[node.input[1]]
         for node in sized
@@ -64,7 +64,12 @@ def resolve_layout(graph: onnx.GraphProto, weights: Mapping[str, Array], files: 
         if all(unblocked(one, block) is not None for one in filters.values())
         and all(_allows(node, block, blocked, filters, constants) for node in nodes)
     ]
-    block = _likelier(list(filters.values())) if len(possible) == 2 else min(possible or [_NARROW])
+    if not possible:
+        raise ModelError(
+            "the model's NCHWc operators fit no block size. If it has been edited, edit the model "
+            "that ONNX Runtime optimized instead"
+        )
+    block = possible[0] if len(possible) == 1 else _likelier(list(filters.values()))
     for node in sized:
         kept = [attribute for attribute in node.attribute if attribute.name != "block"]
         del node.attribute[:]
@@ -88,7 +93,7 @@ def _graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
                 yield from _graphs_in(attribute.g)
 
 
-def _blocked_tensors(nodes: list[onnx.NodeProto]) -> set[str]:
+def blocked_tensors(nodes: Sequence[onnx.NodeProto]) -> set[str]:
     """Return the names of the tensors in the layout, which ordinary operators pass on too."""
     readers = defaultdict(list)
     for node in nodes:
@@ -112,13 +117,14 @@ def _allows(
     constants: Mapping[str, Array],
 ) -> bool:
     """Return whether ONNX Runtime could have written this node with this block size."""
-    name, numbers = _name(node), {attribute.name: attribute.i for attribute in node.attribute}
+    name = _name(node)
+    numbers: dict[str, int] = {attribute.name: attribute.i for attribute in node.attribute}
     source, result = (next(iter(names), "") for names in (node.input, node.output))
     if name == NCHWC + "Conv" and result in filters:
-        is_narrow = filters[result].shape[1] < block
+        inputs: int = filters[result].shape[1]
         if numbers.get("group", 1) == 1:
-            return is_narrow != (source in blocked)
-        return filters[result].shape[1] == 1 or not is_narrow
+            return (inputs >= block) == (source in blocked)
+        return inputs == 1 or inputs >= block
     if name == NCHWC + "ReorderOutput" and source in filters:
         return len(filters[source]) - numbers.get("channels", 0) < block
     if name == "Reshape" and source in blocked and node.input[-1] in constants:

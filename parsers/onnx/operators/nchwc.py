@@ -7,9 +7,10 @@ blocks of channels. The attribute `block` is not in the file: `blocked_layout.py
 from collections.abc import Sequence
 from typing import Any
 
-from ....runtime.network import FLOAT32, Builder, Tensor, constant, ints, require
+from ....runtime.network import FLOAT32, Builder, Tensor, constant, ints
+from ...unsupported import UnsupportedFormError
 from ..blocked_layout import NCHWC, unblocked
-from ..registry import CONVERTERS, covered, operator
+from ..registry import CONVERTERS, operator
 from . import convolution
 from .movement import pad
 from .resize import resize
@@ -42,9 +43,9 @@ def blocked_conv(
     block: int,
     **attributes: Any,
 ) -> Tensor:
-    covered(weights.value is not None, "it with computed weights")
-    plain = unblocked(weights.array, block)
-    require(plain is not None, f"its weights are not in blocks of {block} channels")
+    plain = None if weights.value is None else unblocked(weights.array, block)
+    if plain is None:
+        raise UnsupportedFormError(f"its weights must be constants, in blocks of {block} channels")
     return convolution.fused_conv(net, x, constant(plain), bias, residual, **attributes)
 
 

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nncli
-from support.commands import DIGITS_ONNX, nncli_json
+from support.commands import DIGITS_ONNX, nncli_json, refusal
 from support.commands import nncli as command
 from support.onnx_models import normal, run_peer
 
@@ -118,6 +118,22 @@ def test_a_model_in_the_blocked_layout_gives_its_sources_results(tmp_path, suffi
     network = nncli.load(converted(model, tmp_path / f"blocked{suffix}", "ORT_ENABLE_ALL"))
     for got, expected in zip(network.run(feeds).values(), run_peer(model, feeds), strict=True):
         assert_allclose(got, expected, atol=1e-5)
+
+
+def test_the_commands_know_the_blocked_layout(tmp_path):
+    path = converted(onnx.load(DIGITS_ONNX), tmp_path / "digits.ort", "ORT_ENABLE_ALL")
+    command("compare", path, "--against", "onnxruntime")
+    (tmp_path / "one.onnx").write_bytes(in_blocks(normal(64, 32) * np.exp(normal(64, 1)), 8))
+    np.save(tmp_path / "x.npy", normal(1, 32, 1, 1))
+    arguments = tmp_path / "one.onnx", "--input", tmp_path / "x.npy", "-o", tmp_path / "q.onnx"
+    assert "NCHWc layout" in refusal("quantize", *arguments, code=1)
+
+
+def test_a_part_that_begins_inside_the_blocked_layout_is_refused():
+    model = onnx.load_from_string(in_blocks(normal(64, 32), 8))
+    model.graph.input[0].name = model.graph.node.pop(0).output[0]
+    with pytest.raises(nncli.ModelError, match="fit no block size"):
+        nncli.load(model.SerializeToString())
 
 
 def in_blocks(weights, block):
