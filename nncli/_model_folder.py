@@ -90,7 +90,10 @@ class ModelFolder:
     @property
     def is_encoder_decoder(self) -> bool:
         """Return whether this stands for all parts of one. A part that is named stands alone."""
-        return not self.names_a_file and self.encoder is not None
+        if self.names_a_file and not _PACKED.fullmatch(str(self._location)):
+            return False
+        is_named = _DECODER.fullmatch(Path(str(self._location)).name)
+        return not is_named and self.encoder is not None
 
     @property
     def first_model(self) -> Path:
@@ -127,6 +130,7 @@ class ModelFolder:
                 self._repository.fetch(posixpath.normpath(beside))
         else:
             path = file
+        path = _packed_decoder(path) or path
         on_disk = split_path(path)[0]
         protect([on_disk])
         protect_lazily(lambda: (on_disk.parent / name for name in weight_files(path)))
@@ -237,6 +241,23 @@ def _on_disk(location: str | os.PathLike[str], variant: str | None) -> Path:
         f"'{location}' has no model.onnx{''.join(others[-1:])}; name the model's file, or "
         f"{HOW_TO_EXPORT}"
     )
+
+
+def _packed_decoder(path: Path) -> Path | None:
+    """Return the decoder's file, if this is an archive of one folder with an encoder-decoder."""
+    if not (path.name.lower().endswith(CONTAINER_SUFFIXES) and path.is_file()):
+        return None
+    members = ModelFiles(path).choices
+    folders = {posixpath.dirname(member) for member in members}
+    names = {posixpath.basename(member): member for member in members}
+    if len(folders) != 1 or not any(name.startswith("encoder_model") for name in names):
+        return None
+    variants = _variants_among(names)
+    for ending in ["", *(f"_{one}" for one in variants if len(variants) == 1)]:
+        for stem in (_MERGED, _WITH_PAST, _FIRST_DECODER):
+            if member := names.get(f"{stem}{ending}.onnx"):
+                return path / member
+    return None
 
 
 def _refuse_address(text: str) -> None:

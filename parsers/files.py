@@ -99,6 +99,11 @@ class ModelFiles:
         return self._opened[name]
 
     @property
+    def source(self) -> Path:
+        """Return the file on disk, which is the container if the model is packed."""
+        return self._source.path
+
+    @property
     def member(self) -> str:
         """Return the model's name in its container, or "" for a model that is not packed."""
         container = self._source.container

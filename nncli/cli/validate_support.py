@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import click
 
@@ -92,9 +93,11 @@ def _check_target(model: str, ram: int | None, loader: Loader, form: str) -> Non
 def _with_members(model: str) -> list[str]:
     """Return the paths of a container's models, or else the one that is given."""
     try:
-        return [f"{model}/{name}" for name in request_for(model).files.choices] or [model]
+        files = request_for(model).files
+        members = files.members if Path(model).name == files.source.name else []
     except Error:  # Checking it will say so.
         return [model]
+    return [f"{model}/{name}" for name in members] if len(members) > 1 else [model]
 
 
 def _check(path: str, loader: Loader, chosen: Sequence[Backend]) -> list[Document]:

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import tracemalloc
 from pathlib import Path
 
@@ -246,3 +247,11 @@ def test_an_image_encoder_with_a_decoder_writes_text():
     answer = library.pipeline(reader)(Image.new("RGB", (9, 9), "red"))
     assert answer.to_json() == [{"generated_text": " hello"}]
     assert "must end in .txt or .json" in refusal("run", reader, "-i", "line.png", "-o", "x.srt")
+
+
+def test_an_archive_stands_for_its_folder(folder, talk):
+    archive = shutil.make_archive("whisper", "zip", folder.parent, folder.name)
+    assert "] le monde" in nncli("run", archive, "--input", talk).stdout
+    assert "Supported: 2 of 2 models" in nncli("validate-support", archive).stdout
+    copy = pickle.loads(pickle.dumps(library.pipeline(archive)))
+    assert copy(talk).text == TEXT
