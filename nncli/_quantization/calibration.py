@@ -55,32 +55,47 @@ class Calibrated:
         return self.size_of(layer.output) * (layer.shape[1] if layer.input else 1)
 
 
-def calibrate(
-    graph: EditableGraph, network: LoadedNetwork, card: ModelCard, data: Dataset, everywhere: bool
-) -> Calibrated:
-    """Run the data through the model. With `everywhere`, all operators are to run in integers."""
-    runs, new_deviation = data.calibration, partial(Deviation, card, data)
-    groups = channel_groups(graph)
-    axes = _watched_tensors(graph, groups, everywhere)
-    watcher = Watcher(graph, network, axes)
-    statistics = gather_statistics(watcher, runs, graph.layers, axes)
-    _withdraw_unusable(graph, statistics)
-    found = Calibrated(statistics, _static_operators(graph, everywhere))
-    for group in with_progress(groups, len(groups), "Equalizing"):
-        found.gains += filter(None, [best_gains(graph, group, statistics, found.noise)])
-    found.ranges = find_ranges(watcher, runs, found.operators, statistics, found.tensor_gains)
-    if any(len(layer.modes) > 1 for layer in graph.layers):
-        layers = [one for layer in graph.layers for one in (layer, *layer.twins)]
+class ModelCalibrator:
+    """A model calibrator runs the data through the model when it is made, and fills in `found`.
+
+    With `everywhere`, all operators are to run in integers.
+    """
+
+    def __init__(
+        self,
+        graph: EditableGraph,
+        network: LoadedNetwork,
+        card: ModelCard,
+        data: Dataset,
+        everywhere: bool,
+    ) -> None:
+        self._graph, self._card, self._data = graph, card, data
+        groups, runs = channel_groups(graph), data.calibration
+        axes = _watched_tensors(graph, groups, everywhere)
+        self._watcher = watcher = Watcher(graph, network, axes)
+        statistics = gather_statistics(watcher, runs, graph.layers, axes)
+        _withdraw_unusable(graph, statistics)
+        self.found = found = Calibrated(statistics, _static_operators(graph, everywhere))
+        for group in with_progress(groups, len(groups), "Equalizing"):
+            found.gains += filter(None, [best_gains(graph, group, statistics, found.noise)])
+        found.ranges = find_ranges(watcher, runs, found.operators, statistics, found.tensor_gains)
+
+    def probe(self) -> None:
+        """Add the sensitivities, which only a choice among modes needs."""
+        found, runs, seen = self.found, self._data.calibration, self.found.statistics.tensors
+        layers = [one for layer in self._graph.layers for one in (layer, *layer.twins)]
         rounded = [one.outputs[0] for one in found.operators if one.form and one.form.rounds]
         probed = dict.fromkeys([*(layer.output for layer in layers), *rounded])
-        names = [name for name in probed if name and name in statistics.tensors]
-        moving = _WORK_AN_ELEMENT * sum(map(found.size_of, axes)) + _WORK_A_WATCH * len(axes)
+        names = [name for name in probed if name and name in seen]
+        moving = _WORK_AN_ELEMENT * sum(map(found.size_of, seen)) + _WORK_A_WATCH * len(seen)
         work = len(names) * (sum(map(found.multiply_adds, layers)) + moving)
         count = min(max(int(_PROBING_WORK / (work or 1)), 1), _MOST_PROBED_RUNS)
-        prober = Prober(watcher, statistics, found.ranges, found.tensor_gains, new_deviation)
-        some = [_shortened(feeds, card) for feeds in runs.part(spread(range(len(runs)), count))]
+        some = [_shortened(x, self._card) for x in runs.part(spread(range(len(runs)), count))]
+        new_deviation = partial(Deviation, self._card, self._data)
+        prober = Prober(
+            self._watcher, found.statistics, found.ranges, found.tensor_gains, new_deviation
+        )
         found.sensitivities = prober.measure(names, some)
-    return found
 
 
 def _shortened(feeds: Feeds, card: ModelCard) -> Feeds:

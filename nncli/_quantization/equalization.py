@@ -108,6 +108,7 @@ def _fits(graph: EditableGraph, group: ChannelGroup, passing: list[FileOperator]
 def best_gains(
     graph: EditableGraph, group: ChannelGroup, statistics: Statistics, noise: NoiseModels
 ) -> Gains | None:
+    """Return the gains with the least predicted noise, or None if they are not worth having."""
     tensors = {*group.tensors, *(layer.output for layer in group.readers)}
     layers = {*group.readers, *group.writers}
     if not (statistics.tensors.keys() >= tensors and statistics.moments.keys() >= layers):
@@ -129,9 +130,8 @@ def best_gains(
         for layer, model in models.items():
             x, y = statistics.tensors[str(layer.input)], statistics.tensors[str(layer.output)]
             if group.writers and Mode.STATIC_8 in layer.modes:
-                step = (
-                    float(np.ptp(np.stack([x.low, x.high]) * (1 if gains is None else gains))) / 255
-                )
+                ends = np.stack([x.low, x.high]) * (1 if gains is None else gains)
+                step = float(np.ptp(ends)) / 255
             else:
                 mode = Mode.ROWS_8 if Mode.ROWS_8 in layer.modes else Mode.DYNAMIC_8
                 step = model.dynamic_step(mode, gains)

@@ -51,7 +51,7 @@ class Goal:
         is_decoder: bool,
         can_test_bound: bool,
     ) -> None:
-        """Leave each layer the modes that suit the goal, or the one that a recipe has pinned.
+        """Leave each layer the modes that suit the goal, and any that a recipe has pinned.
 
         Blocks need newer runtimes, so they come only with 4 bits or with a language model.
         """
@@ -64,8 +64,7 @@ class Goal:
             if self.target and not pinned.get(layer, Mode.STATIC_8).activation_bits:
                 name = quoted(layer.name)
                 raise InputError(f"--target {self.target} needs {name} to be static8 or static16")
-            suitable = [mode for mode in layer.modes if mode in allowed]
-            layer.modes = [pinned[layer]] if layer in pinned else suitable
+            layer.modes = [x for x in layer.modes if x in allowed or x is pinned.get(layer)]
 
     def require_forms(self, graph: EditableGraph) -> None:
         """Refuse if a layer has no mode left, or if an operator would break the target's rule."""

@@ -18,7 +18,7 @@ from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.loading.preparation import ParsedModel
 from ..runtime.network import ModelError
 from . import report
-from .calibration import Calibrated, calibrate
+from .calibration import Calibrated, ModelCalibrator
 from .chooser import Chooser, Write
 from .data import DataReader
 from .goal import Goal
@@ -110,8 +110,8 @@ class QuantizeJob:
             write = partial(write_onnx, graph, self.output.name)
         if not graph.layers:
             raise ModelError(
-                f"'{self.request.path}' has no convolution, matmul or table with float weights, so "
-                "there is nothing to quantize; it may be quantized already"
+                f"'{self.request.path}' has nothing to quantize: no convolution, matmul or table "
+                "has float weights. It may be quantized already, or keep them within its branches"
             )
         if not self.data:
             self.say("Without --data only the weights are quantized, and no error is measured.")
@@ -127,10 +127,19 @@ class QuantizeJob:
     ) -> Calibrated:
         can_test_bound = bool(trials and self._can_test_bound(trials))
         self.goal.limit_modes(graph, pinned, bool(self.card.decoder), can_test_bound)
-        if trials is None:
-            return Calibrated()
-        found = calibrate(graph, self.network, self.card, trials.data, bool(self.goal.target))
+        found = Calibrated()
+        if trials:
+            calibrator = ModelCalibrator(
+                graph, self.network, self.card, trials.data, bool(self.goal.target)
+            )
+            found = calibrator.found
+        # Gains and ranges depend on the modes that are open. So pins come only after those, and a
+        # saved recipe gives the same file again.
+        for layer, mode in pinned.items():
+            layer.modes = [mode] if mode in layer.modes else []
         self.goal.require_forms(graph)
+        if trials and any(len(layer.modes) > 1 for layer in graph.layers):
+            calibrator.probe()
         return found
 
     def _can_test_bound(self, trials: Trials) -> bool:

@@ -33,8 +33,6 @@ def upgrade(model: onnx.ModelProto, weights: dict[str, Array]) -> None:
     weights |= {one.name: numpy_helper.to_array(one) for one in added}
     del model.graph.node[:]
     model.graph.node.extend(converted.graph.node)
-    if opset < 11:
-        _keep_resize_coordinates(model.graph)
     for entry in model.opset_import:
         entry.version = PER_CHANNEL_OPSET if entry.domain in ("", "ai.onnx") else entry.version
 
@@ -53,15 +51,3 @@ def _outline(model: onnx.ModelProto, weights: Mapping[str, Array]) -> onnx.Model
             kind = helper.np_dtype_to_tensor_dtype(array.dtype)
             graph.input.append(helper.make_tensor_value_info(name, kind, array.shape))
     return outline
-
-
-def _keep_resize_coordinates(graph: onnx.GraphProto) -> None:
-    """State how Resize and Upsample sampled before opset 11, which the converter leaves out."""
-    wanted = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    for node in graph.node:
-        for attribute in node.attribute:
-            _keep_resize_coordinates(attribute.g)
-        if node.op_type == "Resize":
-            kept = [one for one in node.attribute if one.name not in wanted]
-            del node.attribute[:]
-            node.attribute.extend([*kept, *map(helper.make_attribute, wanted, wanted.values())])

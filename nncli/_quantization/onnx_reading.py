@@ -43,6 +43,7 @@ _INTEGER_FORMS = {
     "MaxPool": _MOVES._replace(channels=Channels.KEPT),
     "Resize": IntegerForm(Channels.KEPT, shares_range=True),
 }
+_FOLDED = "Cast", "Identity", "Reshape", "Transpose"
 _ALL_INPUTS_ARE_DATA = "Add", "Concat", "Mul"
 # These inputs are weights, each with the axis that gets the scales.
 _WEIGHT_INPUTS = {
@@ -107,15 +108,20 @@ class OnnxFile(EditableGraph):
         super().__init__(parsed, operators, layers)
 
     def _fold(self, node: onnx.NodeProto, files: ModelFiles) -> None:
-        """Note the value of a node that only states, renames, casts or transposes a constant."""
+        """Note the value of a node that only states a constant, or casts or rearranges one."""
         kind, source = _kind(node), node.input[0] if node.input else ""
         if kind == "Constant" and node.attribute[0].name == "value":
             array = to_array(node.attribute[0].t, files)
             dtype = array.dtype
-        elif kind in ("Identity", "Cast", "Transpose") and source in self._constants:
+        elif kind in _FOLDED and self._constants.keys() >= set(node.input):
             array, dtype = self._constants[source], self._dtypes[source]
             if kind == "Transpose":
                 array = array.transpose(_attributes(node).get("perm"))
+            elif kind == "Reshape":
+                sizes = self._constants[node.input[-1]]
+                if len(node.input) != 2 or not sizes.all():  # A zero may stand for another size.
+                    return
+                array = array.reshape(sizes)
             elif kind == "Cast":
                 dtype = to_dtype(_attributes(node)["to"])
                 if dtype not in _FLOATS or array.dtype not in _FLOATS:
@@ -157,49 +163,30 @@ class OnnxFile(EditableGraph):
         kind = operator.kind
         if kind not in ("Conv", "Gather", "Gemm", "MatMul"):
             return None
-        stated, weights = _attributes(node), self._floats(node.input[kind != "Gather"])
-        if weights is None or operator.reads != [node.input[kind == "Gather"]]:
+        constant, varying = node.input[:2] if kind == "Gather" else node.input[1::-1]
+        weights = self._floats(constant)
+        if weights is None or operator.reads != [varying]:
             return None
-        modes = [Mode.WEIGHTS_8, Mode.FLOAT]
-        if kind == "Conv":
-            filters = np.moveaxis(weights, 1, -1)
-            layer = WeightedLayer(operator.name, WeightUse.CONVOLUTION, filters, modes)
-            geometry = {
-                x: stated[x] for x in ("auto_pad", "pads", "strides", "dilations") if x in stated
-            }
-            layer.window, layer.groups = (
-                window(weights.ndim - 2, **geometry),
-                stated.get("group", 1),
-            )
-        elif weights.ndim != 2 or stated.get("transA") or stated.get("axis") not in (None, 0):
-            return None
-        elif kind == "Gather":
-            layer = WeightedLayer(operator.name, WeightUse.LOOKUP, weights, modes)
-        else:
-            filters = weights if stated.get("transB") else weights.T
-            layer = WeightedLayer(operator.name, WeightUse.MATMUL, filters, modes)
-        if kind != "Conv" and (blocks := [x for x in _BLOCKS if layer.shape[1] % x == 0]):
-            layer.block = blocks[0]
-            modes += [Mode.BLOCKS_4, Mode.BLOCKS_8]
-        if kind == "Gather":
-            return layer if weights.size >= _FEWEST_WEIGHTS else None
-        layer.input, rows = node.input[0], len(layer.filters)
-        if kind != "MatMul":
-            given = self._constants[node.input[2]] if any(node.input[2:]) else np.zeros(1)
-            if given.size not in (1, rows) or given.shape[-1:] not in ((), (given.size,)):
-                return None
-            layer.bias = np.resize(given, rows).astype(np.float32) * stated.get("beta", 1)
-            layer.factors = (
-                np.full(rows, alpha, "f") if (alpha := stated.get("alpha", 1)) != 1 else None
-            )
-            layer.channel_axis = 1
-        if self.opset < PER_CHANNEL_OPSET:
-            layer.limitation = f"the file's opset, {self.opset}, could not be converted to 13"
+        stated = _attributes(node)
+        layer = _layer_of(operator.name, kind, weights, stated)
+        if layer is None or kind == "Gather":
             return layer
-        # QLinearMatMul has no bias, and ConvInteger is slower than a float convolution.
-        modes += [Mode.STATIC_8] * (kind != "MatMul") + [Mode.DYNAMIC_8, Mode.ROWS_8] * (
-            kind != "Conv"
-        )
+        layer.input, rows = varying, len(layer.filters)
+        if kind != "MatMul":
+            bias = self._constants[node.input[2]] if any(node.input[2:]) else np.zeros(1)
+            if bias.size not in (1, rows) or bias.shape[-1:] not in ((), (bias.size,)):
+                return None
+            layer.bias = np.resize(bias, rows).astype(np.float32) * stated.get("beta", 1)
+            layer.channel_axis = 1
+            if stated.get("alpha", 1) != 1:
+                layer.factors = np.full(rows, stated["alpha"], np.float32)
+        if self.opset < PER_CHANNEL_OPSET:
+            layer.limitation = f"the file stays at opset {self.opset}, and integers need 13"
+            return layer
+        if kind != "MatMul":  # QLinearMatMul has no bias.
+            layer.modes.append(Mode.STATIC_8)
+        if kind != "Conv":  # ConvInteger is slower than a float convolution.
+            layer.modes += [Mode.DYNAMIC_8, Mode.ROWS_8]
         return layer
 
     def _only_reader(self, operator: FileOperator) -> onnx.NodeProto | None:
@@ -230,10 +217,10 @@ class OnnxFile(EditableGraph):
             shift = beta - mean * factor
         elif kind not in ("Add", "Mul") or arrays[0].shape not in (by_channel, (1, *by_channel)):
             return False
+        elif kind == "Add":
+            factor, shift = None, arrays[0].ravel()
         else:
-            factor, shift = (
-                (None, arrays[0].ravel()) if kind == "Add" else (arrays[0].ravel(), None)
-            )
+            factor, shift = arrays[0].ravel(), None
         if factor is not None:
             layer.factors = factor * (1 if layer.factors is None else layer.factors)
             layer.bias = None if layer.bias is None else layer.bias * factor
@@ -277,6 +264,26 @@ class OnnxFile(EditableGraph):
                     layer.limitation = f"nncli writes no integer form of {what}"
                     self.dtypes[layer], self.constants[layer] = self._dtypes[name], (name, axis)
                     yield layer
+
+
+def _layer_of(name: str, kind: str, weights: Array, stated: dict[str, Any]) -> WeightedLayer | None:
+    """Return a layer with the modes that change only its weights, if its form is a usual one."""
+    modes = [Mode.WEIGHTS_8, Mode.FLOAT]
+    if kind == "Conv":
+        layer = WeightedLayer(name, WeightUse.CONVOLUTION, np.moveaxis(weights, 1, -1), modes)
+        geometry = stated.keys() & {"auto_pad", "pads", "strides", "dilations"}
+        layer.window = window(weights.ndim - 2, **{key: stated[key] for key in geometry})
+        layer.groups = stated.get("group", 1)
+        return layer
+    if weights.ndim != 2 or stated.get("transA") or stated.get("axis"):
+        return None
+    if kind == "Gather" and weights.size < _FEWEST_WEIGHTS:
+        return None
+    use = WeightUse.LOOKUP if kind == "Gather" else WeightUse.MATMUL
+    filters = weights if kind == "Gather" or stated.get("transB") else weights.T
+    block = next((size for size in _BLOCKS if filters.shape[1] % size == 0), 0)
+    modes += [Mode.BLOCKS_4, Mode.BLOCKS_8] if block else []
+    return WeightedLayer(name, use, filters, modes, block=block)
 
 
 def _with_inner_nodes(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:

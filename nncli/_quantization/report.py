@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from math import sqrt
 
 from .._outputs.checks import check_in_words, verdict_of
 from .._writing.cells import listed, short_names
@@ -62,32 +63,29 @@ def layers(
 ) -> Document:
     """Describe each layer, and list those that are kept wider, the most important first."""
     cheapest = min(choices, key=lambda one: one.time * one.size)
-    rows: list[Document] = []
-    for row, (layer, mode, narrow) in enumerate(
-        zip(weighted, choice.modes, cheapest.modes, strict=True)
-    ):
-        ours, theirs = (estimates.loss[row, MODES.index(one)] for one in (mode, narrow))
-        growth = (1 + max(theirs - ours, 0) / choice.loss) ** 0.5 - 1 if choice.loss else 0
-        is_narrow = mode.rounds_input or mode.has_blocks
-        is_narrow |= mode is Mode.WEIGHTS_8 and layer.use is WeightUse.LOOKUP
-        if layer in pinned:
-            reason = None if is_narrow and mode is not Mode.STATIC_16 else "the recipe says so"
-        elif ours < theirs:
-            amount = (
-                f"raise the error by about {growth:.0%}" if growth >= 0.01 else "add to the error"
-            )
-            reason = f"{narrow.value} would {amount}"
-        elif not is_narrow:
-            reason = layer.limitation or "a narrower mode would save too little"
-        else:
-            reason = None
+    rows, wider = [], []
+    for at, (layer, mode) in enumerate(zip(weighted, choice.modes, strict=True)):
         rows.append({"name": layer.name, "mode": mode.value, "weights": layer.filters.size})
-        rows[-1] |= {"reason": reason, "error_growth": growth}
-    wider = sorted((x for x in rows if x["reason"]), key=lambda x: -x["error_growth"])
-    return {
-        "layers": [{key: x[key] for key in ("name", "mode", "weights")} for x in rows],
-        "kept_wider": [{key: x[key] for key in ("name", "mode", "reason")} for x in wider],
-    }
+        narrow = cheapest.modes[at]
+        ours, theirs = (estimates.loss[at, MODES.index(one)] for one in (mode, narrow))
+        growth = sqrt(1 + max(theirs - ours, 0) / choice.loss) - 1 if choice.loss else 0
+        if ours < theirs:
+            amount = f"by about {growth:.0%}" if growth >= 0.01 else "a little"
+            reason = f"{narrow.value} would raise the error {amount}"
+        elif _is_narrow(layer, mode):
+            continue
+        elif layer in pinned:
+            reason = "the recipe says so"
+        else:
+            reason = layer.limitation or "a narrower mode would save too little"
+        wider.append((growth, {"name": layer.name, "mode": mode.value, "reason": reason}))
+    return {"layers": rows, "kept_wider": [x for _, x in sorted(wider, key=lambda x: -x[0])]}
+
+
+def _is_narrow(layer: WeightedLayer, mode: Mode) -> bool:
+    if mode is Mode.WEIGHTS_8:
+        return layer.use is WeightUse.LOOKUP
+    return mode not in (Mode.FLOAT, Mode.STATIC_16)
 
 
 def show(report: Document) -> None:

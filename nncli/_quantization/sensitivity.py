@@ -5,6 +5,7 @@ independently, so these few runs predict the loss of any mixture of modes.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -42,12 +43,14 @@ class Prober(NamedTuple):
     def measure(self, names: Sequence[str], runs: Sequence[Feeds]) -> dict[str, Sensitivity]:
         deviations = {name: self.new_deviation() for name in names}
         noises = dict.fromkeys(names, 0.0)
-        for feeds in runs:
-            expected = self.watcher.run(feeds, lambda name, x: None)
-            for name in with_progress(names, len(names), "Probing layers"):
-                outputs, noise = self._run_rounding(name, feeds)
-                deviations[name].add(expected, outputs)
-                noises[name] += noise / len(runs)
+        expected: Feeds = {}
+        probes = list(product(runs, names))
+        for feeds, name in with_progress(probes, len(probes), "Probing layers"):
+            if name == names[0]:
+                expected = self.watcher.run(feeds, lambda name, x: None)
+            outputs, noise = self._run_rounding(name, feeds)
+            deviations[name].add(expected, outputs)
+            noises[name] += noise / len(runs)
         found = {}
         for name, noise in noises.items():
             loss, power = min(deviations[name].loss, 1), self.statistics.tensors[name].power

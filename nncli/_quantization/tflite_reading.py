@@ -132,13 +132,15 @@ class TfliteFile(EditableGraph):
             if entry.outputs and self.constants.get(entry.outputs[0]) is not None:
                 continue
             operators.append(operator := self._operator(position, entry, table.builtin_options))
-            found = [operator.layer] if operator.layer else self._others(self.main, position)
+            others = self._others(self.main, position, self.constants)
+            found = [operator.layer] if operator.layer else others
             for layer in found:
                 layer.output = operator.outputs[0]
                 layers.append(layer)
-        for index in set(range(file.subgraph_count)) - {self.main}:
+        for index in (index for index in range(file.subgraph_count) if index != self.main):
+            constants = _Constants(file, index)
             for position in range(len(file.subgraph(index).operators)):
-                layers += self._others(index, position)
+                layers += self._others(index, position, constants)
         super().__init__(parsed, operators, layers)
 
     def is_float(self, index: int) -> bool:
@@ -208,12 +210,13 @@ class TfliteFile(EditableGraph):
         self.weight_inputs[layer] = WeightInput(self.main, operator.positions[0], 1, axis)
         return layer
 
-    def _others(self, subgraph: int, position: int) -> Iterator[WeightedLayer]:
+    def _others(
+        self, subgraph: int, position: int, constants: _Constants
+    ) -> Iterator[WeightedLayer]:
         """Yield a layer for each constant that any other operator uses as weights."""
         tables = self.file.subgraph(subgraph)
         entry, is_main = tables.operators[position], subgraph == self.main
         for index, axis in _WEIGHT_INPUTS.get(entry.name, ()):
-            constants = self.constants if is_main else _Constants(self.file, subgraph)
             weights = constants.floats(entry.inputs[index]) if index < len(entry.inputs) else None
             if weights is None or weights.ndim < 2 or weights.size < _FEWEST_WEIGHTS:
                 continue

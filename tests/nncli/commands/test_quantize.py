@@ -248,6 +248,17 @@ def test_onnx_runtime_leaves_a_float_layer_between_static_ones_alone(tmp_path):
     )
 
 
+def test_weights_are_found_behind_a_cast_a_reshape_and_a_transpose(tmp_path):
+    nodes = [make_node("Cast", ["half"], ["a"], to=1), make_node("Reshape", ["a", "sizes"], ["b"])]
+    nodes += [make_node("Transpose", ["b"], ["c"]), make_node("MatMul", ["x", "c"], ["y"])]
+    weights = {"half": normal(4, 32, 64).astype(np.float16), "sizes": np.array([128, -1])}
+    path, x = save(make_model(nodes, {"x": normal(2, 64)}, ["y"], weights), tmp_path), normal(2, 64)
+    report = nncli_json("quantize", path, "-o", "small.onnx")
+    assert report["after"]["file_bytes"] < 0.6 * report["before"]["file_bytes"]
+    found = run_on_own_runtime(tmp_path / "small.onnx", x)
+    assert distance(found, run_on_own_runtime(path, x)) < 0.02
+
+
 def test_weights_of_other_operators_and_of_branches_shrink_too(tmp_path):
     def branch(name, weights):
         output = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)

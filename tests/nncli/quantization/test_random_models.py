@@ -75,6 +75,18 @@ def test_compare_does_not_take_equalized_channels_for_damage(tmp_path, save):
     assert any("_equalized" in name for name in report["unpaired"]["tested"])
 
 
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_saved_recipe_of_mixed_modes_gives_the_same_file(
+    tmp_path, monkeypatch, random_modes, seed
+):
+    model, shape = save_random_onnx(tmp_path, seed)
+    recipe = "--recipe", tmp_path / "r.json"
+    first = quantize_and_check(model, shape, *recipe)
+    monkeypatch.undo()
+    nncli("quantize", model, "--data", tmp_path / "data", "-o", tmp_path / "again.onnx", *recipe)
+    assert (tmp_path / "again.onnx").read_bytes() == first.read_bytes()
+
+
 def described(path):
     interpreter = Interpreter(str(path))
     ports = *interpreter.get_input_details(), *interpreter.get_output_details()
