@@ -8,7 +8,8 @@ Where it can, the graph is also made flat: each item of its batch is one token, 
 at any position. One run then mixes prompts and answers, and a prompt that is read in pieces gives
 what one pass gives. What the file computes from the cache's length, such as a position embedding,
 becomes an input with a row for each item. A graph with a recurrent state cannot be flat, since a
-prompt's tokens must then be read in order, along the time axis.
+prompt's tokens must then be read in order, along the time axis. Nor can one whose file fixes
+the batch at one.
 """
 
 from dataclasses import dataclass, replace
@@ -230,9 +231,8 @@ class _Pager:
     def _couples_items(self, node: Node) -> bool:
         """Return whether the node reduces the whole batch, or must quantize it by one scale."""
         if isinstance(node.layer, layers.Reduce):
-            return (node.operands[0].info.shape or ())[:1] == self._ids.shape[
-                :1
-            ] and 0 in node.mixed_axes
+            has_items = (node.operands[0].info.shape or ())[:1] == self._ids.shape[:1]
+            return has_items and 0 in node.mixed_axes
         if getattr(node.layer, "dynamic", None) is layers.Dynamic.PER_TENSOR:
             return self._options.exact or not isinstance(node.layer, layers.FullyConnected)
         return isinstance(node.layer, layers.DynamicQuantize)
@@ -319,6 +319,8 @@ class _Pager:
         key, value = self._pool(reader.key), self._pool(reader.value)
         if not reader.is_spelled_out:
             return net.add(reader.layer, query, key, value, lengths, sinks, *blocks, None)
+        if self._reads_whole_pieces(reader):
+            return net.add(reader.layer, query, key, value, lengths, None, *blocks, reader.bias)
         if not (self._is_flat and _is_free(query.shape)):
             raise UnsuitableError
         # The file may have merged the heads with the batch, or with the rows of a matrix.
@@ -327,6 +329,19 @@ class _Pager:
         query = net.reshape(query, items, heads, 1, key.static_size(3))
         result = net.add(reader.layer, query, key, value, lengths, None, *blocks, reader.bias)
         return net.reshape(result, net.times(items, outer), *inner)
+
+    def _reads_whole_pieces(self, reader: CacheReader) -> bool:
+        """Return whether spelled-out attention can keep its time axis, in a graph that is not flat.
+
+        A merged decoder's cannot, since its branch with a past may be right only for one token.
+        """
+        is_merged = self._model.ports.with_role(Companion.USES_CACHE)
+        if self._is_flat or is_merged or not reader.layer.is_causal:
+            return False
+        # The query and the result must both be [batch, heads, tokens, size].
+        query, result = map(self._example.shape, (reader.query, reader.last.output))
+        has_axes = len(query) == len(result) == 4 and query[::2] == result[::2] == (1, 1)
+        return has_axes and reader.query.shape[1] == result[1]
 
     def _pool(self, cache: WholeCache) -> Tensor:
         """Return the pool that stands for a cache, once the new keys or values are in it."""
