@@ -20,7 +20,8 @@ _DECODER_KEYS = "max_target_positions", "max_decoder_position_embeddings", "max_
 _ENCODER_KEYS = "max_encoder_position_embeddings", "max_position_embeddings"
 
 # Each key sets this field of a Decoding.
-_SAMPLING = {key: key for key in ("temperature", "top_k", "top_p", "min_p")}
+_TRUNCATIONS = "top_k", "top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff"
+_SAMPLING = {key: key for key in ("temperature", *_TRUNCATIONS)}
 _NUMBERS = {
     "max_new_tokens": "max_tokens",
     "min_new_tokens": "min_tokens",
@@ -28,6 +29,7 @@ _NUMBERS = {
     "num_beams": "num_beams",
     "length_penalty": "length_penalty",
     "repetition_penalty": "repetition_penalty",
+    "encoder_repetition_penalty": "encoder_repetition_penalty",
     "no_repeat_ngram_size": "no_repeat_ngram_size",
     "encoder_no_repeat_ngram_size": "encoder_no_repeat_ngram_size",
     "early_stopping": "early_stopping",
@@ -37,6 +39,20 @@ _TOKEN_LISTS = {
     "suppress_tokens": "suppress_tokens",
     "begin_suppress_tokens": "begin_suppress_tokens",
     "forced_eos_token_id": "forced_last_tokens",
+}
+# Each of these would change the answer in a way that nncli lacks, unless it is empty or has this.
+_UNSUPPORTED = {
+    "num_beam_groups": 1,
+    "guidance_scale": 1,
+    "penalty_alpha": 0,
+    "dola_layers": None,
+    "top_h": None,
+    "constraints": None,
+    "force_words_ids": None,
+    "exponential_decay_length_penalty": None,
+    "token_healing": None,
+    "watermarking_config": None,
+    "max_time": None,
 }
 # transformers samples so where its settings say no more, and writes this length into any config.
 _USUAL_SAMPLING, _UNSTATED_LENGTH = {"temperature": 1.0, "top_k": 50}, 20
@@ -107,16 +123,30 @@ class _DecodingReader:
         if samples:
             self.fields |= _USUAL_SAMPLING
             self.facts.append(Fact(None, "do_sample", "true", self._holders["do_sample"].source))
+            if self._value("random_seed") not in (None, -1):  # GenAI's -1 asks for a fresh one.
+                self._set("random_seed", "seed", self._value("random_seed"))
         for key, name in (_NUMBERS | _SAMPLING if samples else _NUMBERS).items():
             if (value := self._value(key)) is not None:
                 self._set(
                     key, name, {"top_k": None, "top_p": 1}.get(key, 0) if value == 0 else value
                 )
+        if "min_tokens" in self.fields:  # As in transformers, the newer key takes over.
+            self.fields["min_length"] = 0
         for key, name in _TOKEN_LISTS.items():
             if (value := self._value(key)) is not None:
                 self._set(key, name, self._tokens(key, value))
         self._read_forced_tokens()
         self._read_biases()
+        self._read_unsupported(samples)
+
+    def _read_unsupported(self, samples: bool) -> None:
+        """Keep a refusal for later, since a caller who says how to decode outranks the files."""
+        idle = ("penalty_alpha", "num_beam_groups") if samples else ("top_h",)
+        for key, neutral in _UNSUPPORTED.items():
+            if key not in idle and (value := self._value(key)) and value != neutral:
+                remedy = "remove it, or choose the decoding with --temperature or --num-beams"
+                self.fields["refusal"] = str(self._holders[key].refusal(key, remedy))
+                self.facts.append(Fact(None, key, "not supported", self._holders[key].source))
 
     def _read_forced_tokens(self) -> None:
         forced: dict[int, int] = {}
@@ -171,6 +201,15 @@ class _DecodingReader:
             stated = self._value(key)
             shown = f"a list of {len(stated)}" if isinstance(stated, list) else str(stated).lower()
             self.facts.append(Fact(None, key, shown, self._holders[key].source))
+
+
+def read_stop_strings(folder: ModelFolder) -> list[str]:
+    settings, key = read_settings(folder, "generation_config.json"), "stop_strings"
+    stated = settings.values.get(key, [])
+    texts = stated if isinstance(stated, list) else [stated]
+    if not all(isinstance(text, str) and text for text in texts):
+        raise settings.refusal(key)
+    return texts
 
 
 def read_chat(folder: ModelFolder) -> Chat:

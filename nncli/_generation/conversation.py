@@ -30,7 +30,7 @@ class Conversation:
         **options: Unpack[DecodingOptions],
     ) -> None:
         self._generator, self._text, self._messages = generator, text, messages
-        self._stop_strings = stop_strings
+        self._stop_strings = stop_strings or text.stop_strings
         self._options = options | {"stop_tokens": [*generator.stop_tokens, *text.end_tokens]}
 
     def answer(self, prompt: str, show: Callable[[str], None]) -> Document:

@@ -109,6 +109,8 @@ class Generator:
         given: dict[str, Any] = {name: x for name, x in options.items() if x is not None}
         if given.keys() & {"temperature", "top_k", "top_p", "min_p"}:
             given = {"temperature": usual.temperature or 1.0, "num_beams": 1} | given
+        if "num_beams" in given:
+            given["refusal"] = None
         if "min_tokens" in given:
             given["min_length"] = 0
         if "stop_tokens" in given:

@@ -4,7 +4,7 @@ The public Generator and the tasks that write text, such as transcription, are i
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from ..runtime.generation.decoder import Decoder
 from ..runtime.generation.decoding import Decoding
 from ..runtime.generation.encoder import EncoderInput
 from ..runtime.generation.loading import FIRST_ROOM, Decoders, ModelFile, load_encoder
+from ..runtime.generation.ports import EncoderPorts
 from ..runtime.generation.scheduler import Generation, Scheduler
 from ..runtime.generation.search import BeamSearch, LogitsQuery, SingleSearch
 from ..runtime.generation.signatures import SignatureDecoder
@@ -114,23 +115,30 @@ class LanguageModel:
             )
         return token
 
+    @cached_property
+    def _encoder_ports(self) -> EncoderPorts:
+        assert self.encoder
+        return encoder_ports(self.encoder.model)
+
     def source(self, feeds: Mapping[str, Any]) -> EncoderInput:
         """Return an input for the encoder, which is encoded once, when it is first used."""
-        return EncoderInput(feeds)
+        ids = self._encoder_ports.ids
+        return EncoderInput(feeds, np.ravel(feeds[ids]).tolist() if ids else ())
 
     def text_source(self, tokens: list[int]) -> EncoderInput:
-        assert self.encoder
-        ports = encoder_ports(self.encoder.model)
+        ports = self._encoder_ports
         if ports.ids is None:
             raise InputError("this model's encoder takes no text; give `nncli run` its input")
         self._check(tokens, self.prompt_limit, None)
         mask = {ports.mask: np.ones((1, len(tokens)), np.int64)} if ports.mask else {}
-        return EncoderInput({ports.ids: np.array([tokens]), **mask}, tokens)
+        return self.source({ports.ids: np.array([tokens]), **mask})
 
     def start(
         self, tokens: Sequence[int], decoding: Decoding, source: EncoderInput | None = None
     ) -> Generation:
         """Return the generation that continues these tokens of the decoder."""
+        if decoding.refusal:
+            raise ModelError(decoding.refusal)
         self._check(tokens, self.context_length, self.vocabulary)
         search = BeamSearch if decoding.num_beams > 1 else SingleSearch
         return Generation(self._scheduler, search(tokens, decoding, source, self.context_length))

@@ -11,7 +11,7 @@ from functools import cached_property
 from threading import Lock
 from typing import Any, NoReturn
 
-from .._card.generation import read_chat
+from .._card.generation import read_chat, read_stop_strings
 from .._card.tokenizer import NEEDS_EXTRA, load_tokenizer, special_tokens, tidies_spaces
 from .._inputs.tokens import checked_text, encode, enough_of
 from .._model_folder import ModelFolder
@@ -36,6 +36,8 @@ class TextCodec:
         self._tokenizer.no_padding()
         self._source, self._named_tokens = read_chat(folder).template, special_tokens(folder)
         self._is_tidied = tidies_spaces(folder)
+        # These end an answer, by the model's files.
+        self.stop_strings = read_stop_strings(folder)
         added = self._tokenizer.get_added_tokens_decoder()
         self._special = {index: token.content for index, token in added.items() if token.special}
         # Whether special tokens are recognized is a setting of the tokenizer, and not of a call.

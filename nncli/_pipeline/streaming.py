@@ -198,7 +198,7 @@ class _Loop:
         assert self._engine.encoder_decoder
         outcome.task = task = self._preparation.task(piece.kind)
         parts, start = list[Answer](), perf_counter()
-        for part in task.generate(piece, self._engine.encoder_decoder, feed):
+        for part in task.generate(piece, self._engine.encoder_decoder, feed, self._preparation.say):
             parts.append(part)
             if self._with_parts:
                 outcome.seconds += perf_counter() - start

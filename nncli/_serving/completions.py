@@ -162,7 +162,9 @@ class _Choices:
             options.update(max_tokens=most, stop_tokens=stop_tokens)
             self._generations.append(generator.generate(ids, **options))
             is_continued = continues and not generator.is_encoder_decoder
-            self._texts.append(codec.stream(ids if is_continued else (), stop_strings))
+            self._texts.append(
+                codec.stream(ids if is_continued else (), stop_strings or codec.stop_strings)
+            )
         self.count = len(self._generations)
 
     def pieces(self) -> Generator[_Piece, None, None]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from .._card import ModelCard
-from .._inputs import Sample
+from .._inputs import Sample, Say
 from .._writing.text import Document
 from .task import Answer, Feed, Task
 
@@ -17,12 +17,16 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class GeneratedText(Answer):
-    """This answer is the `text` that a decoder has written."""
+    """This answer is the `text` that a decoder has written. `stopped_by` tells why it ended."""
 
     text: str
+    stopped_by: str | None = "stop_token"
 
     def to_json(self) -> list[Document]:
         return [{"generated_text": self.text}]
+
+    def report_keys(self) -> Document:
+        return {"stopped_by": self.stopped_by}
 
     def to_text(self) -> str:
         return f"{self}\n"
@@ -44,9 +48,13 @@ class TextGeneration(Task):
     def find(cls, card: ModelCard, kind: str, is_asked: bool) -> Self | None:
         return cls(card) if card.flags.has_decoder and not card.log_mel else None
 
-    def generate(self, sample: Sample, model: EncoderDecoder, feed: Feed) -> Iterator[Answer]:
+    def generate(
+        self, sample: Sample, model: EncoderDecoder, feed: Feed, say: Say
+    ) -> Iterator[Answer]:
         decoder = model.language_model
-        tokens = decoder.start(
-            [decoder.start_token], decoder.decoding, decoder.source(feed(sample))
-        )
-        yield GeneratedText(model.text.decode(list(tokens)), place=sample.place)
+        source = decoder.source(feed(sample))
+        generation = decoder.start([decoder.start_token], decoder.decoding, source)
+        text = model.text.decode(list(generation))
+        if generation.stopped_by != "stop_token":
+            say("Warning: an answer was cut off at the most tokens that the model may write.")
+        yield GeneratedText(text, generation.stopped_by, place=sample.place)

@@ -169,7 +169,9 @@ class Task:
     def interpret(self, runs: Sequence[Run]) -> Answer:
         return Tensors({name: result.real for name, result in runs[0].outputs.items()})
 
-    def generate(self, sample: Sample, model: EncoderDecoder, feed: Feed) -> Iterator[Answer]:
+    def generate(
+        self, sample: Sample, model: EncoderDecoder, feed: Feed, say: Say
+    ) -> Iterator[Answer]:
         """Yield the parts of the answer to a sample's one piece, as the decoder writes them."""
         raise NotImplementedError
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .._card import ModelCard
 from .._card.scores import softmax
-from .._inputs import Sample
+from .._inputs import Sample, Say
 from ..runtime.network import Array, InputError
 from .task import Feed, Task
 from .transcript import Transcript, TranscriptSegment
@@ -52,7 +52,9 @@ class Transcription(Task):
     def find(cls, card: ModelCard, kind: str, is_asked: bool) -> Self | None:
         return cls(card) if card.flags.has_decoder and card.log_mel else None
 
-    def generate(self, sample: Sample, model: EncoderDecoder, feed: Feed) -> Iterator[Transcript]:
+    def generate(
+        self, sample: Sample, model: EncoderDecoder, feed: Feed, say: Say
+    ) -> Iterator[Transcript]:
         """Yield a transcript of each segment. Its text keeps any space that it begins with."""
         from .._inputs.spectrograms import SpectrogramReader
         from .timestamps import split_window

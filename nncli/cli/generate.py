@@ -159,16 +159,19 @@ def generate(
 
 
 def _print_rows(rows: Iterator[Document]) -> None:
-    start, answers, tokens, errors = perf_counter(), 0, 0, 0
+    start, answers, tokens, errors, cut = perf_counter(), 0, 0, 0, 0
     for row in rows:
         emit(json_line(row))
         if "stopped_by" in row:
             answers, tokens = answers + 1, tokens + len(row["tokens"])
+            cut += row["stopped_by"] in _ENDINGS
         else:
             errors += 1
             note(f"Error: line {row['line']}: {row['error']}")
     rate, written = tokens / (perf_counter() - start), counted(tokens, "token")
     note(f"Answered {counted(answers, 'prompt')} with {written}, at {rate:,.1f} a second.")
+    if cut:
+        note(f"A limit cut off {counted(cut, 'answer')}; each row's stopped_by says which.")
     if errors:
         sys.exit(UNUSABLE)
 

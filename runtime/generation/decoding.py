@@ -32,6 +32,9 @@ class Decoding:
     top_k: int | None = None
     top_p: float = 1.0
     min_p: float = 0.0
+    typical_p: float = 1.0
+    epsilon_cutoff: float = 0.0
+    eta_cutoff: float = 0.0
     seed: int | None = None
 
     num_beams: int = 1
@@ -41,6 +44,8 @@ class Decoding:
 
     # This divides the logit of each token of the prompt and the answer.
     repetition_penalty: float = 1.0
+    # This multiplies the logit of each token that the encoder has read.
+    encoder_repetition_penalty: float = 1.0
     # These are subtracted for each token of the answer: once, and for each time that it came.
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
@@ -57,6 +62,8 @@ class Decoding:
     processors: Sequence[LogitsProcessor] = ()
     # Summing the answer's log-probability takes a softmax for each token.
     keeps_log_probability: bool = False
+    # If the model's files ask for a way to decode that nncli lacks, this is the message for that.
+    refusal: str | None = None
 
     def __post_init__(self) -> None:
         for name, (least, most) in _COUNTS.items():
@@ -86,8 +93,12 @@ _NUMBERS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "temperature": (lambda x: x >= 0, "a number from 0 up"),
     "top_p": (lambda x: 0 < x <= 1, "above 0 and at most 1"),
     "min_p": (lambda x: 0 <= x <= 1, "from 0 to 1"),
+    "typical_p": (lambda x: 0 < x <= 1, "above 0 and at most 1"),
+    "epsilon_cutoff": (lambda x: 0 <= x < 1, "from 0 and below 1"),
+    "eta_cutoff": (lambda x: 0 <= x < 1, "from 0 and below 1"),
     "length_penalty": (lambda x: abs(x) <= 16, "from -16 to 16"),
     "repetition_penalty": (lambda x: x > 0, "a number above 0"),
+    "encoder_repetition_penalty": (lambda x: x > 0, "a number above 0"),
     "presence_penalty": (lambda x: True, "a number"),
     "frequency_penalty": (lambda x: True, "a number"),
 }
@@ -101,12 +112,8 @@ class LogitsRules:
     """These are a decoding's rules for the answer to one prompt, of at most `count` tokens."""
 
     def __init__(self, decoding: Decoding, start: int, count: int, source: Sequence[int]) -> None:
-        self._decoding, self._start, self._end, self._source = (
-            decoding,
-            start,
-            start + count,
-            source,
-        )
+        self._decoding, self._source = decoding, source
+        self._start, self._end = start, start + count
         self._suppressed: Array | None = None
         # The answer begins after any tokens that are forced.
         self._begin = start
@@ -148,15 +155,21 @@ class LogitsRules:
 
     def _penalize(self, tokens: list[int], logits: Array) -> None:
         decoding = self._decoding
-        if (penalty := decoding.repetition_penalty) != 1:
-            seen = np.array(tokens)
-            seen = seen[seen < len(logits)]
-            scores = logits[seen]
-            logits[seen] = np.where(scores < 0, scores * penalty, scores / penalty)
+        _divide(logits, self._source, 1 / decoding.encoder_repetition_penalty)
+        _divide(logits, tokens, decoding.repetition_penalty)
         if decoding.presence_penalty or decoding.frequency_penalty:
             counts = Counter(tokens[self._start :])
             times = np.array(list(counts.values()))
             logits[list(counts)] -= decoding.presence_penalty + decoding.frequency_penalty * times
+
+
+def _divide(logits: Array, tokens: Sequence[int], penalty: float) -> None:
+    """Divide these tokens' logits by a penalty, or multiply those that are negative."""
+    if penalty != 1:
+        seen = np.array(tokens, np.intp)
+        seen = seen[seen < len(logits)]
+        scores = logits[seen]
+        logits[seen] = np.where(scores < 0, scores * penalty, scores / penalty)
 
 
 def _continuations(text: Sequence[int], tokens: list[int], size: int) -> list[int]:

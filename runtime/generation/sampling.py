@@ -1,10 +1,10 @@
-"""Chooses the next token from its logits: greedily, or by temperature, top-k, top-p and min-p.
+"""Chooses the next token from its logits: greedily, or by a draw from a truncated distribution.
 
 A vocabulary is large enough that sorting it for each token would show in the decode speed. So top-k
 only partitions it, and top-p sorts only the tokens that could be in the nucleus.
 """
 
-from math import isfinite, log
+from math import exp, isfinite, log, sqrt
 
 import numpy as np
 
@@ -42,9 +42,42 @@ class Sampler:
             likely = likely[np.argsort(-shares[likely], kind="stable")]
             likely = likely[: np.searchsorted(shares[likely].cumsum(), wanted) + 1]
             tokens, shares = tokens[likely], shares[likely]
-        if decoding.min_p:
-            tokens, shares = (array[shares >= decoding.min_p] for array in (tokens, shares))
+        for keep, setting, unset in (
+            (_near_the_likeliest, decoding.min_p, 0),
+            (_typical, decoding.typical_p, 1),
+            (_above_epsilon, decoding.epsilon_cutoff, 0),
+            (_above_eta, decoding.eta_cutoff, 0),
+        ):
+            if setting != unset:
+                kept = keep(shares / shares.sum(), setting)
+                tokens, shares = tokens[kept], shares[kept]
         return tokens, shares
+
+
+def _near_the_likeliest(probabilities: Array, min_p: float) -> Array:
+    return np.asarray(probabilities >= min_p * probabilities.max())
+
+
+def _typical(probabilities: Array, mass: float) -> Array:
+    """Mark the tokens whose surprisal is nearest to the entropy, until they have this mass."""
+    surprisals = _surprisals(probabilities)
+    distances = np.abs(surprisals - probabilities @ surprisals)
+    order = np.argsort(distances)
+    last = order.take(np.searchsorted(probabilities[order].cumsum(), mass), mode="clip")
+    return np.asarray(distances <= distances[last])
+
+
+def _above_epsilon(probabilities: Array, epsilon: float) -> Array:
+    return np.asarray(probabilities >= min(epsilon, probabilities.max()))
+
+
+def _above_eta(probabilities: Array, eta: float) -> Array:
+    entropy = probabilities @ _surprisals(probabilities)
+    return _above_epsilon(probabilities, min(eta, sqrt(eta) * exp(-entropy)))
+
+
+def _surprisals(probabilities: Array) -> Array:
+    return np.asarray(-np.log(np.maximum(probabilities, np.finfo(float).tiny)))
 
 
 def likeliest(logits: Array) -> int:

@@ -16,7 +16,7 @@ from itertools import chain, islice
 from threading import Event
 
 from ..host.locks import Lock
-from ..network.errors import Error, out_of_memory
+from ..network.errors import Error, InputError, out_of_memory
 from ..network.layers.attention import BLOCK_TOKENS
 from .decoder import CHUNK, Decoder, DecoderState, Piece
 from .search import Ending, Hypothesis, Search
@@ -53,6 +53,18 @@ class _SearchJob:
             yield
         except Exception as error:
             self.error = out_of_memory(error) if isinstance(error, MemoryError) else error
+
+    def advance(self) -> None:
+        """Have the search choose its tokens, and end the job if Ctrl-C comes in the midst of that.
+
+        A read can be repeated, but a second choice could lose a token or apply a penalty twice.
+        """
+        try:
+            with self.keeping_errors():
+                self.search.advance()
+        except (KeyboardInterrupt, SystemExit):
+            self.error = InputError("the generation was interrupted; start it again")
+            raise
 
 
 class Scheduler:
@@ -113,8 +125,7 @@ class Scheduler:
         self._read(pieces)
         for job in pieces:
             if not job.is_over and not _next_pieces(job.search):
-                with job.keeping_errors():
-                    job.search.advance()
+                job.advance()
 
     def _place(self, hypothesis: Hypothesis, search: Search, reading: Iterable[_SearchJob]) -> bool:
         """Give the hypothesis a state, unless it had better wait for a prefix that is being read.

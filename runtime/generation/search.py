@@ -54,7 +54,8 @@ class Search(ABC):
         most = 2**62 if room is None else room - len(prompt) + 1
         asked = most + 1 if decoding.max_tokens is None else int(decoding.max_tokens)
         self._count = min(asked, most)
-        self._cut_by: Ending = "max_tokens" if asked <= most else "context_length"
+        # Where both limits meet, a greater max_tokens would not help.
+        self._cut_by: Ending = "max_tokens" if asked < most else "context_length"
         self.ending: Ending | None = None if self._count else self._cut_by
         self._rules = LogitsRules(decoding, len(prompt), self._count, given.tokens if given else ())
         self._sampler, self._stops = Sampler(decoding), frozenset(decoding.stop_tokens)
@@ -62,6 +63,11 @@ class Search(ABC):
     @abstractmethod
     def advance(self) -> None:
         """Choose the next tokens, now that every hypothesis has its logits."""
+
+    def _ending_at(self, length: int, stops: bool) -> Ending:
+        """Return why an answer ends. A stop token that its limit has forced is no choice to end."""
+        is_forced = length == self._count and self._decoding.forced_last_tokens
+        return "stop_token" if stops and not is_forced else self._cut_by
 
 
 class LogitsQuery(Search):
@@ -83,7 +89,7 @@ class SingleSearch(Search):
         if self._decoding.keeps_log_probability:
             self.log_probability += float(logits[token]) - log_sum_exp(logits)
         if token in self._stops:
-            self.ending = "stop_token"
+            self.ending = self._ending_at(len(tokens) + 1 - self._start, stops=True)
             return
         tokens.append(token)
         self.found.append(token)
@@ -136,7 +142,7 @@ class BeamSearch(Search):
             elif at < beams:
                 answer = one.parent.tokens[self._start :] + ([] if stops else [one.token])
                 score = self._score(one.log_probability, length)
-                ending: Ending = "stop_token" if stops else self._cut_by
+                ending = self._ending_at(length, stops)
                 self._finished.append(_Finished(score, one.log_probability, answer, ending))
         self._finished = sorted(self._finished, key=lambda one: -one.score)[:beams]
         going = sorted(going, key=lambda one: -one.log_probability)[:beams]

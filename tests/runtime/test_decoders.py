@@ -131,6 +131,27 @@ def test_a_merged_decoders_branch_with_a_past_needs_no_causal_mask(is_paged, tmp
     assert_reads(state, expected, [9, 19, 20], 1e-4)
 
 
+@pytest.mark.parametrize("form", ["standard", "spelled"])
+@pytest.mark.parametrize("family", ["gemma", "gpt2"])
+def test_a_file_that_fixes_the_batch_is_paged(family, form, tmp_path):
+    model = save_decoder(tmp_path, family, form)
+    expected = peer_logits(model, TEXT[:60])
+    for port in (*model.graph.input, *model.graph.output):
+        port.type.tensor_type.shape.dim[0].dim_value = 1
+    onnx.save(model, tmp_path / "model.onnx")
+    decoder = decoder_in(tmp_path)
+    assert len(decoder.pool.infos) == 2 * LAYERS
+    assert_reads(decoder.new_state(), expected, [9, 10, 59, 60], 1e-4)
+
+
+def test_what_a_freed_block_holds_does_not_reach_the_next_sequence(tmp_path):
+    expected, decoder = peer_logits(save_decoder(tmp_path), TEXT[:52]), decoder_in(tmp_path)
+    assert_reads(decoder.new_state(), expected, [3], 1e-4)
+    for array in decoder.pool.arrays.values():
+        array.fill(np.nan)
+    assert_reads(decoder.new_state(), expected, [1, 2, 21, 22, 51, 52], 1e-4)
+
+
 def test_a_cache_that_cannot_be_paged_is_fed_back(tmp_path):
     model = save_decoder(tmp_path, form="spelled")
     expected = peer_logits(model, TEXT[:12])
@@ -172,6 +193,11 @@ def test_a_loop_around_run_leaves_the_earlier_caches_alone(form, tmp_path):
         ({"temperature": 1, "top_p": 0.81}, [3 / 19, 10 / 19, 0, 6 / 19]),
         ({"temperature": 1, "top_p": 0.01}, [0, 1, 0, 0]),
         ({"temperature": 1, "min_p": 0.5}, [0, 5 / 8, 0, 3 / 8]),
+        # The entropy is 1.14, and the surprisals are 1.90, 0.69, 3.00 and 1.20.
+        ({"temperature": 1, "typical_p": 0.25}, [0, 0, 0, 1]),
+        ({"temperature": 1, "typical_p": 0.5}, [0, 5 / 8, 0, 3 / 8]),
+        ({"temperature": 1, "epsilon_cutoff": 0.1}, [3 / 19, 10 / 19, 0, 6 / 19]),
+        ({"temperature": 1, "eta_cutoff": 0.4}, [0, 5 / 8, 0, 3 / 8]),
         ({"temperature": 1e-300}, [0, 1, 0, 0]),
         ({"temperature": 0, "top_k": 3}, [0, 1, 0, 0]),
     ],

@@ -53,6 +53,7 @@ def load(tmp_path):
         ({"repetition_penalty": 1.1, "min_length": 6}, {}, [1, 2, 3, 4, 1]),
         ({"repetition_penalty": 1.1, "min_length": 5}, {}, [1, 2, 3, 4]),
         ({"repetition_penalty": 1.1, "min_length": 6}, {"min_tokens": 0}, [1, 2, 3, 4]),
+        ({"repetition_penalty": 1.1, "min_length": 6, "min_new_tokens": 1}, {}, [1, 2, 3, 4]),
         ({"no_repeat_ngram_size": 2}, {}, [1, 1, 2, 1, 3]),
         ({"suppress_tokens": [1, 99], "begin_suppress_tokens": [2]}, {}, [3, 2, 2, 2, 2]),
         ({"bad_words_ids": [[2], [1, 1], [END]]}, {}, [1, 3, 1, 3, 1]),
@@ -63,6 +64,8 @@ def load(tmp_path):
         ({"do_sample": True, "num_beams": 3, "temperature": 9}, {"temperature": 0}, [1] * 5),
         ({"do_sample": True, "top_k": 1}, {}, [1, 1, 1, 1, 1]),
         ({"do_sample": False, "temperature": 9}, {}, [1, 1, 1, 1, 1]),
+        ({"do_sample": True, "epsilon_cutoff": 0.9}, {}, [1, 1, 1, 1, 1]),
+        ({"num_beam_groups": 1, "penalty_alpha": 0.0, "top_h": 0.4}, {}, [1, 1, 1, 1, 1]),
         ({}, {"presence_penalty": 0.15}, [1, 2, 1, 1, 1]),
         ({}, {"frequency_penalty": 0.13}, [1, 2, 1, 3, 2]),
         ({}, {"logit_bias": {3: 0.5}, "first_token": 0}, [0, 3, 3, 3, 3]),
@@ -89,6 +92,32 @@ def test_a_model_that_asks_for_sampling_gets_it_with_its_own_settings(load):
     assert set(generator.generate([0], max_tokens=40, seed=0, top_k=3)) == {1, 2, 3}
     drawn = [list(generator.generate([0], max_tokens=9, seed=n, num_beams=2)) for n in (0, 0, 1)]
     assert drawn[0] == drawn[1] != drawn[2]
+
+
+def test_genais_seed_repeats_the_draws(load):
+    generator = load(genai_config={"search": {"do_sample": True, "random_seed": 7}})
+    first, second, seeded = (
+        list(generator.generate([0], max_tokens=30, stop_tokens=(), seed=x))
+        for x in (None, None, 7)
+    )
+    assert first == second == seeded
+
+
+@pytest.mark.parametrize(
+    "settings", [{"num_beam_groups": 2, "num_beams": 4}, {"penalty_alpha": 0.6, "top_k": 4}]
+)
+def test_a_search_that_nncli_lacks_is_refused_unless_the_caller_chooses_one(load, settings):
+    generator = load(settings)
+    with pytest.raises(nncli.ModelError, match=f"has {min(settings)} = .* --temperature"):
+        generator.generate([0])
+    assert list(generator.generate([0], max_tokens=2, temperature=0)) == [1, 1]
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_a_stop_token_that_the_limit_forces_is_a_cut(load, beams):
+    generator = load({"forced_eos_token_id": END, "min_new_tokens": 3, "num_beams": beams})
+    generation = generator.generate([0], max_tokens=3)
+    assert (list(generation), generation.stopped_by) == ([1, 1], "max_tokens")
 
 
 @pytest.mark.parametrize("penalty", [0, 1, 3])

@@ -113,9 +113,13 @@ def test_one_generations_fault_spares_the_others(generator, fault):
         generator.generate([2], max_tokens=6),
     )
     first = next(sound)
+    faulty = model.start([1], replace(model.decoding, processors=[processor]))
     with pytest.raises(fault):
-        list(model.start([1], replace(model.decoding, processors=[processor])))
+        list(faulty)
     assert [first, *sound] == expected
+    if fault is KeyboardInterrupt:  # Its logits have been edited, so it must not choose again.
+        with pytest.raises(nncli.Error, match="interrupted"):
+            list(faulty)
 
 
 def test_a_sequence_that_cannot_run_spares_the_others(tmp_path):

@@ -10,7 +10,7 @@ import nncli as library
 from nncli.runtime.generation import head
 from nncli.runtime.generation.decoder import CopyingDecoder
 from nncli.runtime.generation.paged import PagedDecoder
-from support.commands import nncli_json, refusal
+from support.commands import nncli, nncli_json, refusal
 from support.decoders import WORDS
 from support.encoder_decoders import POSITIONS, START, save_encoder_decoder
 from support.hub import serve
@@ -92,8 +92,29 @@ def test_only_learned_positions_limit_the_lengths(tmp_path):
     assert (t5.context_length, bart.context_length) == (None, POSITIONS)
     with pytest.raises(library.InputError, match=f"context length is {POSITIONS}"):
         bart.generate([2] * (POSITIONS + 1))
-    generation = bart.generate([2], stop_tokens=())
-    assert (len(list(generation)), generation.stopped_by) == (POSITIONS, "context_length")
+    for most in (None, POSITIONS):
+        generation = bart.generate([2], stop_tokens=(), max_tokens=most)
+        assert (len(list(generation)), generation.stopped_by) == (POSITIONS, "context_length")
+
+
+def save_tokenizer(folder):
+    tokenizer = Tokenizer(models.WordLevel({f"w{n}": n for n in range(WORDS)}, "w0"))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Whitespace(), decoders.WordPiece()
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def test_run_decodes_as_generate_does_and_says_when_it_cuts_an_answer(tmp_path):
+    save_encoder_decoder(tmp_path)
+    save_tokenizer(tmp_path)
+    settings = {"max_length": 5, "min_length": 5, "encoder_repetition_penalty": 1e6}
+    (tmp_path / "generation_config.json").write_text(json.dumps(settings))
+    text = " ".join(f"w{n}" for n in range(20, 28))
+    result = nncli("run", tmp_path, "--text", text, "--format", "json")
+    report, generated = json.loads(result.stdout), nncli_json("generate", tmp_path, text)
+    assert set(generated["tokens"]) <= set(range(20, 28))
+    assert report["answer"] == [{"generated_text": generated["text"]}]
+    assert report["stopped_by"] == generated["stopped_by"] == "max_tokens"
+    assert "cut off" in result.stderr
 
 
 def test_the_command_takes_the_float_files_or_a_variant(tmp_path, monkeypatch):
@@ -102,9 +123,7 @@ def test_the_command_takes_the_float_files_or_a_variant(tmp_path, monkeypatch):
         None: save_encoder_decoder(hub / "onnx"),
         "q4": save_encoder_decoder(hub / "onnx", "t5", "split", "int4", "_q4"),
     }
-    tokenizer = Tokenizer(models.WordLevel({f"w{n}": n for n in range(WORDS)}, "w0"))
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Whitespace(), decoders.WordPiece()
-    tokenizer.save(str(hub / "tokenizer.json"))
+    save_tokenizer(hub)
     settings = {"max_length": 5, "min_length": 5, "forced_bos_token_id": 7}
     (hub / "generation_config.json").write_text(json.dumps(settings))
     fetched = serve(monkeypatch, hub, tmp_path / "cache")

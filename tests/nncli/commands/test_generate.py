@@ -156,6 +156,9 @@ def test_flags_end_the_answer_at_a_text_and_penalize_repeats(folder, greedy):
     tokens, options = greedy([11, 12], 5), ("w11 w12", "--raw", "--max-tokens", 30)
     answer = nncli_json("generate", folder, *options, "--stop", "none", "--stop", f" w{tokens[2]}")
     assert (answer["text"], answer["stopped_by"]) == (" w{} w{}".format(*tokens), "stop_string")
+    (folder / "generation_config.json").write_text(json.dumps({"stop_strings": f" w{tokens[2]}"}))
+    assert nncli_json("generate", folder, *options)["text"] == answer["text"]
+    (folder / "generation_config.json").unlink()
     tokens = nncli_json("generate", folder, *options, "--repetition-penalty", 99)["tokens"]
     assert len({11, 12, *tokens}) == 32
     assert "must be a number above 0" in refusal(
@@ -182,6 +185,7 @@ def test_a_file_of_prompts_gets_a_row_for_each_line(folder, greedy, tmp_path):
     assert [row["line"] for row in rows] == [1, 2, 4, 5, 6]
     assert (named["id"], named["tokens"]) == ("a", greedy([USER, 11, TURN, ASSISTANT], 3))
     assert chatted["tokens"] == greedy([SYSTEM, 12, TURN, USER, 11, TURN, ASSISTANT], 3)
+    assert "cut off 3 answers" in result.stderr
     assert "not JSON" in broken["error"]
     assert "context length" in long["error"]
     plain = json.loads(nncli(*options, tmp_path / "prompts.txt").stdout)
