@@ -137,7 +137,9 @@ def generate(
     text = TextCodec(folder, generator.context_length)
     if needs_template and not text.has_template:
         raise InputError("--chat and --system need a chat template, and this model has none")
-    options.setdefault("max_tokens", generator.max_tokens or _USUAL_MAX_TOKENS)
+    # An encoder-decoder's answer is limited by its decoder's short context.
+    if not generator.is_encoder_decoder:
+        options.setdefault("max_tokens", generator.max_tokens or _USUAL_MAX_TOKENS)
     if first_token is not None:
         options["first_token"] = text.token_named(first_token)
     messages = [] if system is None else [{"role": "system", "content": system}]

@@ -54,8 +54,7 @@ class Search(ABC):
         most = 2**62 if room is None else room - len(prompt) + 1
         asked = most + 1 if decoding.max_tokens is None else int(decoding.max_tokens)
         self._count = min(asked, most)
-        # Where both limits meet, a greater max_tokens would not help.
-        self._cut_by: Ending = "max_tokens" if asked < most else "context_length"
+        self._cut_by: Ending = "max_tokens" if asked <= most else "context_length"
         self.ending: Ending | None = None if self._count else self._cut_by
         self._rules = LogitsRules(decoding, len(prompt), self._count, given.tokens if given else ())
         self._sampler, self._stops = Sampler(decoding), frozenset(decoding.stop_tokens)

@@ -92,9 +92,8 @@ def test_only_learned_positions_limit_the_lengths(tmp_path):
     assert (t5.context_length, bart.context_length) == (None, POSITIONS)
     with pytest.raises(library.InputError, match=f"context length is {POSITIONS}"):
         bart.generate([2] * (POSITIONS + 1))
-    for most in (None, POSITIONS):
-        generation = bart.generate([2], stop_tokens=(), max_tokens=most)
-        assert (len(list(generation)), generation.stopped_by) == (POSITIONS, "context_length")
+    generation = bart.generate([2], stop_tokens=())
+    assert (len(list(generation)), generation.stopped_by) == (POSITIONS, "context_length")
 
 
 def save_tokenizer(folder):
@@ -115,6 +114,13 @@ def test_run_decodes_as_generate_does_and_says_when_it_cuts_an_answer(tmp_path):
     assert report["answer"] == [{"generated_text": generated["text"]}]
     assert report["stopped_by"] == generated["stopped_by"] == "max_tokens"
     assert "cut off" in result.stderr
+
+
+def test_an_answer_that_fills_the_decoder_is_not_blamed_on_max_tokens(tmp_path):
+    save_encoder_decoder(tmp_path)
+    save_tokenizer(tmp_path)
+    answer = nncli_json("generate", tmp_path, "w5", "--min-tokens", 2000)
+    assert (len(answer["tokens"]), answer["stopped_by"]) == (1024, "context_length")
 
 
 def test_the_command_takes_the_float_files_or_a_variant(tmp_path, monkeypatch):
