@@ -25,7 +25,7 @@ from nncli.runtime.network.layers.attention import CausalAttention
 from nncli.runtime.network.layers.tabular import Trees
 from nncli.runtime.network.shapes import unknown_sizes
 from nncli.runtime.options import Options
-from support import cpu_cases, general_cases  # noqa: F401 - they add to CASES
+from support import cases  # noqa: F401 - it adds to CASES
 from support.case_maker import CASES, Maker, make_case
 from support.commands import write_model
 from support.devices import skip_without_device

@@ -28,6 +28,7 @@ def test_the_surface_is_small():
         "Classes",
         "Embedding",
         "Entities",
+        "GeneratedText",
         "Mask",
         "Series",
         "Span",

@@ -22,7 +22,7 @@ from nncli.runtime.execution.compiled_graph import CompiledGraph
 from nncli.runtime.memory.store import WeightStore
 from nncli.runtime.network import Symbol
 from nncli.runtime.options import Options
-from support import cpu_cases, general_cases  # noqa: F401 - they add to CASES
+from support import cases  # noqa: F401 - it adds to CASES
 from support import tflite_models as tflite
 from support.case_maker import CASES, make_case
 from support.commands import DIGITS_ONNX, DIGITS_TFLITE, SEVEN, nncli_json, refusal, write_model

@@ -340,10 +340,10 @@ def test_a_blank_first_label_is_a_class_unless_there_is_none_for_it(tmp_path, la
 @pytest.mark.parametrize(
     ("contents", "named"),
     [
-        (b"\x14\0\0\0ORTM" + bytes(40), ".ort file 'model' is damaged"),
+        (b"\x14\0\0\0ORTM" + bytes(40), "the .ort file '{}' is damaged"),
         (b"version https://git-lfs.x/spec", "Git LFS"),
     ],
 )
 def test_a_model_of_another_format_is_named(tmp_path, contents, named):
     (tmp_path / "model").write_bytes(contents)
-    assert named in refusal("run", "model")
+    assert named.format(tmp_path / "model") in refusal("run", "model")

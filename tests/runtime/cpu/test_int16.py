@@ -12,7 +12,7 @@ from nncli.runtime.execution.compiled_graph import CompiledGraph
 from nncli.runtime.network import Builder, TensorInfo, constant, layers
 from nncli.runtime.network.errors import PrecisionWarning
 from nncli.runtime.options import Options
-from support import cpu_cases  # noqa: F401 - it adds to the cases
+from support import cases  # noqa: F401 - it adds to CASES
 from support.case_maker import make_case
 from support.commands import DIGITS_ONNX
 

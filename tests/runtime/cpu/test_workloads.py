@@ -19,7 +19,7 @@ from nncli.runtime.network.layers.fused import ElementwiseChain, Fused
 from nncli.runtime.network.limits import Limits
 from nncli.runtime.network.shapes import unknown_sizes
 from nncli.runtime.options import Options
-from support import cpu_cases, gemm_cases, general_cases  # noqa: F401 - they add to CASES
+from support import cases  # noqa: F401 - it adds to CASES
 from support.case_maker import CASES, Maker, make_case
 from support.each_set import SETS, kernels_of
 from support.random_graphs import run
@@ -126,7 +126,7 @@ def test_every_kernel_is_held_to_the_reference(isa, on_cpu, monkeypatch):
     unseen -= {"next_key", "draw"}  # test_random.py has those
     unseen -= set(BFLOAT16_KERNELS)  # they have tests of their own below
     unseen -= {name for name in unseen if name.endswith("_int16")}  # test_int16.py has those
-    if isa not in ("avx2", "avx512"):
+    if not isa.startswith("avx"):
         unseen -= {"winograd_int8"}
     for seed, (name, dtype) in itertools.product(range(60), TYPED_CASES):
         used = kernels_of(*make_case(name, dtype, seed), backend)
@@ -135,7 +135,7 @@ def test_every_kernel_is_held_to_the_reference(isa, on_cpu, monkeypatch):
             unseen -= used
         if not unseen:
             break
-    assert not unseen, "no case in cpu_cases.py reaches these kernels"
+    assert not unseen, "no case in support/cases reaches these kernels"
 
 
 def shows(candidate, kernels):
@@ -149,7 +149,7 @@ def shows(candidate, kernels):
 def test_a_forced_candidate_agrees_with_reference(candidate, request, monkeypatch):
     """Hold it to all that it claims to apply to, and not only to where it is the cheapest."""
     if candidate == "winograd_int8" and "avx2" not in SETS:
-        pytest.skip("only avx2 and avx512 have it")
+        pytest.skip("only the x86 sets have it")
     monkeypatch.setenv("NNCLI_FORCE", candidate)
     on_cpu, reached = request.getfixturevalue("on_cpu"), 0
     monkeypatch.setenv("NNCLI_ISA", "avx2" if "avx2" in SETS else SETS[0])
@@ -161,7 +161,7 @@ def test_a_forced_candidate_agrees_with_reference(candidate, request, monkeypatc
                 reached += 1
         if reached >= 2 * len(SEEDS) or (reached and seed >= len(SEEDS) // 3):
             break
-    assert reached, "no case in cpu_cases.py reaches it"
+    assert reached, "no case in support/cases reaches it"
 
 
 def small_conv(kernel, channels=3):
@@ -284,7 +284,7 @@ def test_every_fused_layer_runs_as_one_and_falls_back(kind, falls_back, on_cpu):
         if falls_back != any(isinstance(row.node.layer, kind) for row in plan.template.rows):
             check_case(name, dtype, seed, on_cpu)
             return
-    pytest.fail("no case in cpu_cases.py does that")
+    pytest.fail("no case in support/cases does that")
 
 
 @pytest.mark.parametrize(("name", "dtype"), TYPED_CASES)

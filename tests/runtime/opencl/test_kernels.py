@@ -12,7 +12,7 @@ from nncli.runtime.backends.reference import evaluate
 from nncli.runtime.network import InputError, constant, ints, layers
 from nncli.runtime.optimizer import optimize
 from nncli.runtime.options import Options
-from support import cpu_cases, general_cases  # noqa: F401 - they add to CASES
+from support import cases  # noqa: F401 - it adds to CASES
 from support.case_maker import CASES, Maker, make_case
 from support.devices import skip_without_device
 from support.random_graphs import random_graph, run
