@@ -31,7 +31,7 @@ OPTION_PAGES = [
 BLOCK = re.compile(r"(?:^<!-- test: ([^\n]*) -->\n)?^```(\w*)\n(.*?)^```", re.M | re.S)
 NUMBERS_VARY, DOWNLOADS, NOT_RUN = "numbers vary", "downloads a model", "not run, since "
 # A test cannot install packages, run the tests, or have the machine to itself.
-NEVER_RUN = ("pip ", "pytest ", "python benchmarks/")
+NEVER_RUN = ("apt-get ", "pip ", "pytest ", "python benchmarks/")
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,13 @@ from support.each_set import before_guard_page
 from support.random_graphs import run
 
 SEEDS = range(max(int(os.environ.get("NNCLI_TEST_SEEDS", "30")) // 10, 1))
-TYPED_CASES = [(name, dtype) for name, (_, types) in CASES.items() for dtype in types]
+# No file holds a paged layer. Generation makes them, and takes no step without a token or a block.
+TYPED_CASES = [
+    (name, dtype)
+    for name, (_, types) in CASES.items()
+    for dtype in types
+    if name != "paged_attention"
+]
 REFERENCE_FOLDER = os.path.dirname(reference.__file__)
 
 
