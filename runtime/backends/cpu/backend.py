@@ -14,6 +14,7 @@ from ..backend import Backend, Executable, Segment
 from ..element_types import compiled_refusal
 from .executor import Machine, Runner
 from .formats import int16
+from .formats.pairing import PAIRED_COST
 from .passes import fuse
 from .segment import NativeSegment
 from .workloads import workload_for
@@ -37,6 +38,7 @@ class CpuBackend(Backend):
             self._warn_of_float32("would gain nothing from int16")
         # The network cache keeps packed weights under this name, so it has all that decides them.
         self.weight_layout = self.machine.isa + " bfloat16" * self.machine.uses_bfloats
+        self.weight_layout += " paired" * self.machine.has_spare_adders
         self.weight_layout += "".join(f" forced {name}" for name in forced)
         self._runner = Runner(self.machine)  # segments run one after another, so they share arenas
 
@@ -62,7 +64,8 @@ class CpuBackend(Backend):
         if not is_weighted or self.machine.isa not in int16.INSTRUCTION_SETS:
             return 1
         if "gemm_float32" in kernel and getattr(node.layer, "groups", 1) == 1:
-            return int16.speedup_of(node, self.machine)
+            already = PAIRED_COST if "paired_gemm" in kernel else 1
+            return max(int16.speedup_of(node, self.machine) * already, 1)
         if kernel.startswith(("winograd_2x2_float32", "winograd_4x4_float32")):
             return int16.winograd_speedup_of(node, self.machine)
         return 1
@@ -86,6 +89,7 @@ def all_candidates() -> dict[str, Candidate]:
 
     tables = (
         convolution.FORMATS,
+        convolution.INNER_PRODUCTS,
         convolution.ALGORITHMS,
         convolution.ConvWorkload.candidates,
         convolution.ConvTransposeWorkload.candidates,

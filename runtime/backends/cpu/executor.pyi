@@ -20,6 +20,7 @@ class Machine:
     bytes_to_split: float
     wide_weights: bool
     has_safe_quads: bool
+    has_spare_adders: bool  # Additions have pipes of their own, as wide as AVX-512.
     is_exact: bool  # If it is set, no algorithm may change where a result is rounded.
     uses_bfloats: bool
     uses_int16: bool

@@ -72,6 +72,7 @@ cdef extern from "native/pool.h" namespace "nncli" nogil:
 cdef extern from "native/detect.h" namespace "nncli":
     vector[const InstructionSet*] usable_instruction_sets()
     bint has_bfloats()
+    bint has_spare_adders()
 
 
 cdef extern from "native/signals.h" namespace "nncli":
@@ -102,7 +103,7 @@ cdef class Machine:
     cdef readonly int threads, lanes, byte_terms, byte_shift, nibble_rows, nibble_vectors
     cdef readonly int bfloat_terms
     cdef public double cycles_to_share, bytes_to_chain, bytes_to_split
-    cdef readonly bint wide_weights, has_safe_quads
+    cdef readonly bint wide_weights, has_safe_quads, has_spare_adders
     cdef public bint separates_buffers, is_exact, uses_bfloats, uses_int16
     cdef readonly set sensitive_tensors
     cdef readonly tuple float_rows, byte_rows
@@ -117,6 +118,7 @@ cdef class Machine:
         cdef const InstructionSet* chosen = usable_instruction_sets()[names.index(self.isa)]
         self.lanes, self.wide_weights = chosen.lanes, chosen.wide_weights
         self.has_safe_quads = chosen.has_safe_quads
+        self.has_spare_adders = has_spare_adders()
         self.byte_terms, self.byte_shift = chosen.byte_terms, chosen.byte_shift
         self.nibble_rows, self.nibble_vectors = chosen.nibble_rows, chosen.nibble_vectors
         self.bfloat_terms = chosen.bfloat_terms * has_bfloats()

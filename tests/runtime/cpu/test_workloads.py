@@ -126,6 +126,7 @@ def test_every_kernel_is_held_to_the_reference(isa, on_cpu, monkeypatch):
     unseen -= {"next_key", "draw"}  # test_random.py has those
     unseen -= set(BFLOAT16_KERNELS)  # they have tests of their own below
     unseen -= {name for name in unseen if name.endswith("_int16")}  # test_int16.py has those
+    unseen -= {name for name in unseen if name.startswith("paired_")}  # and test_paired.py those
     if not isa.startswith("avx"):
         unseen -= {"winograd_int8"}
     for seed, (name, dtype) in itertools.product(range(60), TYPED_CASES):
@@ -140,7 +141,7 @@ def test_every_kernel_is_held_to_the_reference(isa, on_cpu, monkeypatch):
 
 def shows(candidate, kernels):
     """Return whether a profile with these names shows that the candidate ran."""
-    name = "gemm" if candidate == "packed" else candidate
+    name = "gemm" if candidate in ("packed", "plain") else candidate
     pattern = f"{name}(_float32|_int8)?|(gemm|implicit_gemm|depthwise)_{name}"
     return any(re.fullmatch(pattern, kernel) for kernel in kernels)
 
@@ -150,9 +151,12 @@ def test_a_forced_candidate_agrees_with_reference(candidate, request, monkeypatc
     """Hold it to all that it claims to apply to, and not only to where it is the cheapest."""
     if candidate == "winograd_int8" and "avx2" not in SETS:
         pytest.skip("only the x86 sets have it")
+    isa = "avx512" if candidate == "paired_gemm" else "avx2" if "avx2" in SETS else SETS[0]
+    if isa not in SETS:
+        pytest.skip("only AVX-512 has it")
     monkeypatch.setenv("NNCLI_FORCE", candidate)
     on_cpu, reached = request.getfixturevalue("on_cpu"), 0
-    monkeypatch.setenv("NNCLI_ISA", "avx2" if "avx2" in SETS else SETS[0])
+    monkeypatch.setenv("NNCLI_ISA", isa)
     backend = create("cpu", Options(1))
     for seed in range(max(len(SEEDS), 30)):
         for name, dtype in CHOOSING_CASES:

@@ -26,6 +26,7 @@ from ..planning.planner import Planner
 from . import packing
 from .dynamic import add_rounding
 from .filters import Filters
+from .pairing import Pairing
 
 T = TypeVar("T")
 
@@ -78,6 +79,7 @@ class ConvArgs(Struct):
     run_length: int
     weights: Panels
     layout: PanelLayout
+    pairing: Indirect[Pairing] | None = None  # If set, the paired inner product is used.
     epilogue: Epilogue
     band: int  # output rows to compute at once
     column_parts: int = 0  # tiles that share the same rows
@@ -146,6 +148,7 @@ class PackedMatrix(NamedTuple):
     # point.
     sums: Array | None = None
     offsets: Blob[np.int32] | None = None
+    pairing: Pairing | None = None
 
     @property
     def prepares_rows(self) -> bool:
@@ -161,6 +164,8 @@ class Format(ABC):
     macs_a_lane: ClassVar[int]  # about how many multiply-adds a lane does in a cycle
     input_zero_point = 0
     output_type: DType = FLOAT32
+    can_pair = False  # by the paired inner product
+    pairs_from: int | None = None  # The workload sets this to the fewest rows that should.
 
     def __init__(self, layer: FusedProduct, machine: Machine, store: WeightStore) -> None:
         self.layer, self.machine, self.store = layer, machine, store

@@ -17,6 +17,7 @@ from . import packing
 from .base import DepthwiseArgs, Format, Microkernel, PackedMatrix
 from .filters import Filters, block_size_of, by_block
 from .packing import INT4_ZERO_POINT
+from .pairing import pairing_of
 
 _INT4S_A_WORD = 8
 _LARGEST_FLOAT16 = 65504
@@ -39,7 +40,7 @@ class FloatFormat(Format):
         **layout: Any,
     ) -> PackedMatrix:
         panels = self.panels(packed)
-        return PackedMatrix(
+        matrix = PackedMatrix(
             panels,
             self.layout(panels, microkernel, **layout),
             output_channels=filters.channels,
@@ -49,12 +50,16 @@ class FloatFormat(Format):
             microkernel_rows=self.machine.float_rows[packed.vectors],
             streamed_bytes=packed.data.nbytes,
         )
+        if self.pairs_from is None:
+            return matrix
+        pairing = pairing_of(filters.matrix, self.gemm_scratch(matrix), self.store)
+        return matrix._replace(pairing=pairing)
 
 
 class Float32(FloatFormat):
     """The weights are float32, dequantized at load if need be."""
 
-    name = "float32"
+    name, can_pair = "float32", True
 
     @staticmethod
     def takes(node: Node) -> bool:
@@ -100,7 +105,7 @@ class _CompactWeights(FloatFormat):
 class Bfloat16Weights(_CompactWeights):
     """The weights are float32 that bfloat16 holds exactly, as in a model that was trained in it."""
 
-    name = "bfloat16_weights"
+    name, can_pair = "bfloat16_weights", True
 
     @staticmethod
     def takes(node: Node) -> bool:
@@ -114,7 +119,7 @@ class Bfloat16Weights(_CompactWeights):
 class Float16Weights(_CompactWeights):
     """The weights are float32 that float16 holds exactly, as Whisper's are."""
 
-    name = "float16_weights"
+    name, can_pair = "float16_weights", True
 
     @staticmethod
     def takes(node: Node) -> bool:

@@ -29,10 +29,6 @@ WORTHWHILE = 1.05
 # The kernels of these sets multiply int16 faster than float32. AVX-512 without VNNI does not.
 INSTRUCTION_SETS = "avx2", "avx_vnni", "avx512_vnni"
 
-# The rounded rows take this much of the cache: little while the weights stay there too, and much
-# when the weights have to be streamed again for each batch of rows.
-_FEW_ROWS_BYTES, _MANY_ROWS_BYTES = 12 * 1024, 256 * 1024
-
 
 class Int16(FloatFormat):
     name, macs_a_lane = "int16", 4
@@ -48,11 +44,10 @@ class Int16(FloatFormat):
 
     def pack(self, filters: Filters, run_length: int) -> PackedMatrix:
         packed = pack_int16(filters.matrix, self.machine)
-        budget = _MANY_ROWS_BYTES if packed.data.nbytes > _MANY_ROWS_BYTES else _FEW_ROWS_BYTES
         rows = self.machine.byte_rows[packed.vectors]
         k = filters.matrix.shape[1]
-        unit = 8 * rows
-        copies, _ = row_copies(k, max(budget // (2 * k * unit), 1) * unit, self.machine)
+        copy_rows = packing.rows_to_copy(2 * k, packed.data.nbytes, 8 * rows)
+        copies, _ = row_copies(k, copy_rows, self.machine)
         matrix = self._matrix(packed, filters, run_length, Microkernel.INT16, **copies)
         return matrix._replace(microkernel_rows=rows)
 

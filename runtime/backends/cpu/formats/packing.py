@@ -25,6 +25,7 @@ INT4_ZERO_POINT: Final = 8
 
 CACHE_LINE = 64
 
+_FEW_ROWS_BYTES, _MANY_ROWS_BYTES = 12 * 1024, 256 * 1024
 _WORDS_AT_ONCE = 2**17
 _CHANNELS_AT_ONCE = 8
 _WINOGRAD_POINTS = {2: [0, 1, -1], 4: [0, sqrt(2), -sqrt(2), sqrt(0.5), -sqrt(0.5)]}
@@ -50,6 +51,16 @@ def per_column(values: ArrayLike, columns: int, dtype: DTypeLike) -> Array:
     padded = aligned_zeros(round_up(columns, ALIGNMENT // 4), dtype)
     padded[:columns] = values
     return padded
+
+
+def rows_to_copy(row_bytes: int, weight_bytes: int, unit: int) -> int:
+    """Return how many rows of A a GEMM should convert at a time, as a multiple of `unit`.
+
+    The copies take little of the cache while the weights stay there too, and much when the weights
+    have to be streamed again for each batch of rows.
+    """
+    budget = _MANY_ROWS_BYTES if weight_bytes > _MANY_ROWS_BYTES else _FEW_ROWS_BYTES
+    return max(budget // (row_bytes * unit), 1) * unit
 
 
 @lru_cache(1024)

@@ -71,6 +71,9 @@ void conv_band(const ConvArgs& args, const Context& context, int64_t image, Rang
   const Rows rows = band_rows<T>(args, context, image, band);
   char* scratch = context.scratch + args.gemm_scratch;
   const PanelLayout& layout = args.layout;
+  if (args.pairing)
+    return multiply_paired(rows, args.weights, layout, *args.pairing, panels, args.epilogue, to,
+                           scratch);
   const RowCopies copies{scratch, layout.copy_run_bytes};
   float* unpacked = reinterpret_cast<float*>(scratch);
   switch (layout.microkernel) {
@@ -197,6 +200,12 @@ NNCLI_KERNEL(implicit_gemm_dynamic_int8, ConvArgs) {
 NNCLI_KERNEL(implicit_gemm_int8_to_int32, ConvArgs) {
   convolve<uint8_t, float>(args, context, tile);
 }
+
+NNCLI_KERNEL(paired_gemm_float32, ConvArgs) { convolve<float, float>(args, context, tile); }
+NNCLI_KERNEL(paired_gemm_bfloat16_weights, ConvArgs) {
+  convolve<float, float>(args, context, tile);
+}
+NNCLI_KERNEL(paired_gemm_float16_weights, ConvArgs) { convolve<float, float>(args, context, tile); }
 
 NNCLI_KERNEL(depthwise_float32, DepthwiseArgs) { depthwise<float>(args, context, tile); }
 NNCLI_KERNEL(depthwise_int8, DepthwiseArgs) { depthwise<uint8_t>(args, context, tile); }

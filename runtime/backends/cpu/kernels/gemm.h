@@ -50,6 +50,13 @@ void multiply_weight_only(const Rows&, const Panels&, const PanelLayout&, Range 
 void multiply_16_bit_weights(const Rows&, const Panels&, const PanelLayout&, Range panels,
                              const Epilogue&, const Destination&, float* unpacked);
 
+// Writes a panel of 16-bit weights as float32.
+void widen_panel(const PanelLayout&, float* to, const char* panel, int64_t vectors, int64_t k_size);
+
+// This is as multiply_float32, by the paired inner product. The weights may have 16 bits.
+void multiply_paired(const Rows&, const Panels&, const PanelLayout&, const Pairing&, Range panels,
+                     const Epilogue&, const Destination&, char* scratch);
+
 // This is as multiply_float32, with both sides rounded to bfloat16.
 void multiply_bfloat16(const Rows&, const Panels&, Range panels, const Epilogue&,
                        const Destination&, RowCopies, const void* next = nullptr);
@@ -61,6 +68,7 @@ namespace NNCLI_ISA {
 using NNCLI_BASE::multiply_16_bit_weights;
 using NNCLI_BASE::multiply_bfloat16;
 using NNCLI_BASE::multiply_float32;
+using NNCLI_BASE::multiply_paired;
 using NNCLI_BASE::multiply_weight_only;
 
 constexpr int kMaxRows = 8;
@@ -102,6 +110,13 @@ inline constexpr int64_t kOneRun[] = {0};
 
 inline Rows plain_rows(const float* first, int64_t count, int64_t stride, int64_t k_size) {
   return {first, count, count, stride * 4, 0, kOneRun, 1, k_size};
+}
+
+// Returns the part of a float destination that starts at a row.
+inline Destination from_row(Destination to, int64_t row) {
+  to.y = static_cast<float*>(to.y) + row * to.stride;
+  if (to.residual) to.residual = static_cast<const float*>(to.residual) + row * to.stride;
+  return to;
 }
 
 inline Epilogue plain_epilogue() {

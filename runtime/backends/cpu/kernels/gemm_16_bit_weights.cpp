@@ -70,9 +70,9 @@ constexpr MicrokernelTable kMicrokernels[] = {
     microkernel_table<Float16WeightsMicrokernel, float_rows>()};
 
 template <bool IsFloat16, int V = kMaxVectors>
-void widen_panel(float* to, const char* panel, int64_t vectors, int64_t k_size) {
+void widen_rows(float* to, const char* panel, int64_t vectors, int64_t k_size) {
   if constexpr (V > 1)
-    if (vectors < V) return widen_panel<IsFloat16, V - 1>(to, panel, vectors, k_size);
+    if (vectors < V) return widen_rows<IsFloat16, V - 1>(to, panel, vectors, k_size);
   for (int64_t at = 0; at < k_size; at += 2, panel += V * kBytes, to += 2 * V * kLanes) {
     NNCLI_UNROLL
     for (int i = 0; i < 2 * V; ++i)
@@ -81,6 +81,12 @@ void widen_panel(float* to, const char* panel, int64_t vectors, int64_t k_size) 
 }
 
 }  // namespace
+
+void widen_panel(const PanelLayout& layout, float* to, const char* panel, int64_t vectors,
+                 int64_t k_size) {
+  const bool is_float16 = layout.microkernel == Microkernel::FLOAT16_WEIGHTS;
+  (is_float16 ? widen_rows<true> : widen_rows<false>)(to, panel, vectors, k_size);
+}
 
 void multiply_16_bit_weights(const Rows& rows, const Panels& panels, const PanelLayout& layout,
                              Range range, const Epilogue& epilogue, const Destination& destination,
@@ -94,11 +100,14 @@ void multiply_16_bit_weights(const Rows& rows, const Panels& panels, const Panel
         job, panels, range, kMicrokernels[is_float16], most_rows, layout.panel_rows, nullptr,
         [](MicrokernelJob&, int) {}, activate_microtile);
   }
-  for_unpacked_panels(rows, panels, range, layout.panel_rows, epilogue, destination, unpacked,
-                      [&](const char* words, int64_t vectors) {
-                        (is_float16 ? widen_panel<true> : widen_panel<false>)(unpacked, words,
-                                                                              vectors, k_size);
-                      });
+  for_unpacked_panels(
+      panels, range, layout.panel_rows, k_size, unpacked,
+      [&](const char* words, int64_t vectors) {
+        widen_panel(layout, unpacked, words, vectors, k_size);
+      },
+      [&](const Panels& floats, Range panel, const void* next) {
+        multiply_float32(rows, floats, panel, epilogue, destination, next);
+      });
 }
 
 }  // namespace NNCLI_ISA

@@ -91,10 +91,14 @@ void multiply_weight_only(const Rows& rows, const Panels& panels, const PanelLay
         layout.panel_rows, nullptr, [](MicrokernelJob&, int) {}, activate_microtile);
   }
   const auto dequantize = layout.bits == 4 ? dequantize_panel<4> : dequantize_panel<8>;
-  for_unpacked_panels(rows, panels, range, layout.panel_rows, epilogue, destination, unpacked,
-                      [&](const char* words, int64_t vectors) {
-                        dequantize(unpacked, words, vectors, k_size, layout.block_size);
-                      });
+  for_unpacked_panels(
+      panels, range, layout.panel_rows, k_size, unpacked,
+      [&](const char* words, int64_t vectors) {
+        dequantize(unpacked, words, vectors, k_size, layout.block_size);
+      },
+      [&](const Panels& floats, Range panel, const void* next) {
+        multiply_float32(rows, floats, panel, epilogue, destination, next);
+      });
 }
 
 }  // namespace NNCLI_ISA

@@ -21,9 +21,10 @@ struct MicrokernelJob {
   // Each k-step touches one more piece of the next block of weights.
   const char* prefetch;
   int64_t prefetch_step;
-  const ExcessProducts* extra;  // as in Panels, or null
-  int64_t copy_run_bytes;       // as in RowCopies
-  const float* row_scales;      // as in Int16Rows
+  const ExcessProducts* extra;            // as in Panels, or null
+  int64_t copy_run_bytes;                 // as in RowCopies
+  const float* row_scales;                // as in Int16Rows and Pairing
+  const float *row_pairs, *column_pairs;  // as in Pairing
   // These three are as in PanelLayout.
   int64_t block_size;
   bool has_offsets, has_bfloat16_scales;
@@ -254,19 +255,19 @@ NNCLI_INLINE void for_microtiles(MicrokernelJob& job, const Panels& panels, Rang
   }
 }
 
-// Multiplies by one panel at a time, which unpack(stored, vectors) first writes to `unpacked`.
-template <class Unpack>
-NNCLI_INLINE void for_unpacked_panels(const Rows& rows, const Panels& panels, Range range,
-                                      int64_t panel_rows, const Epilogue& epilogue,
-                                      const Destination& destination, float* unpacked,
-                                      Unpack unpack) {
+// Has unpack(stored, vectors) write one panel at a time to `unpacked` as float32, and then calls
+// multiply(floats, panel, next).
+template <class Unpack, class Multiply>
+NNCLI_INLINE void for_unpacked_panels(const Panels& panels, Range range, int64_t panel_rows,
+                                      int64_t k_size, float* unpacked, Unpack unpack,
+                                      Multiply multiply) {
   const int64_t width = panels.vectors * kLanes, panel_bytes = panel_rows * panels.vectors * kBytes;
   for (int64_t panel = range.begin; panel < range.end; ++panel) {
     const char* stored = static_cast<const char*>(panels.data) + panel * panel_bytes;
     unpack(stored, divide_up(lesser(width, panels.columns - panel * width), kLanes));
     Panels floats = panels;
-    floats.data = unpacked - panel * rows.run_length * width;  // only this panel is read
-    multiply_float32(rows, floats, {panel, panel + 1}, epilogue, destination, stored + panel_bytes);
+    floats.data = unpacked - panel * k_size * width;  // only this panel is read
+    multiply(floats, Range{panel, panel + 1}, stored + panel_bytes);
   }
 }
 

@@ -236,10 +236,8 @@ void multiply_as_int16(MultiplyInt16 multiply, const Rows& rows, const Panels& p
   for (int64_t part = 0; part < parts; ++part) {
     const Range which = share(rows.count, {part, parts});
     const bool is_finite = quantize_rows(rows, which, copies);
-    Destination to = destination;
-    to.y = static_cast<float*>(to.y) + which.begin * to.stride;
-    if (to.residual) to.residual = static_cast<const float*>(to.residual) + which.begin * to.stride;
-    multiply(copies, which.size(), k_size, panels, layout.panel_rows, range, epilogue, to, nullptr);
+    multiply(copies, which.size(), k_size, panels, layout.panel_rows, range, epilogue,
+             from_row(destination, which.begin), nullptr);
     for (int64_t row = 0; !is_finite && row < which.size(); ++row)
       if (copies.scales[row] != copies.scales[row])
         multiply_unbounded_row(rows, which.begin + row, panels, layout.panel_rows, range, epilogue,

@@ -84,6 +84,18 @@ inline bool has_avx512_vnni() { return has_avx512() && Cpuid(7, 0).c & bit_AVX51
 // Older compilers have no names for these bits.
 inline bool has_avx_vnni() { return has_avx2() && Cpuid(7, 1).a >> 4 & 1; }
 inline bool has_bfloats() { return Cpuid(7, 1).a >> 5 & 1; }
+
+// Returns whether 512-bit additions run beside multiply-adds at full width, as on the server and
+// desktop models of AMD's Zen 5. They are told by number, since hypervisors hide the bit that gives
+// the width.
+inline bool has_spare_adders() {
+  const unsigned signature = Cpuid(1, 0).a;
+  const unsigned family = (signature >> 8 & 0xF) + (signature >> 20 & 0xFF);
+  const unsigned series = signature >> 16 & 0xF;
+  return Cpuid(0, 0).b == signature_AMD_ebx && family == 0x1A && (series < 2 || series == 4);
+}
+#else
+inline bool has_spare_adders() { return false; }
 #endif
 
 // Returns the sets that this processor runs, fastest first.

@@ -5,7 +5,8 @@ that applies runs; candidates.py has that rule. They are made at load, in this o
 
 1. The layer's `candidates`, at the end of this file, say whether its weights are packed for one
    kernel. Nearly all are. The rarer forms are composed of several steps.
-2. For packed weights, `FORMATS` chooses the dtypes of the arithmetic.
+2. For packed weights, `FORMATS` chooses the dtypes of the arithmetic, and `INNER_PRODUCTS` how a
+   GEMM in float32 sums its terms.
 3. For a packed convolution, `ALGORITHMS` chooses the method. A packed fully connected layer is
    always a `gemm`.
 
@@ -21,6 +22,7 @@ from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple
 
+from ....memory.store import WeightStore
 from ....network import Node, layers
 from ....network.layers.fused import FusedProduct
 from ..arguments.storage import float_refusal, product_refusal, value_refusal
@@ -41,8 +43,9 @@ from ..formats import (
     int16,
 )
 from ..formats.filters import has_constant_weights, is_depthwise, is_packed
+from ..formats.pairing import PAIRED_COST
 from .base import Workload, workload
-from .candidates import NEVER, Candidate, always, cheapest
+from .candidates import NEVER, Candidate, always, cheapest, forced_names
 from .integer_products import can_narrow
 from .products import Convolution, divide_up
 
@@ -122,8 +125,37 @@ FORMATS = (
 )
 
 
-def format_for(node: Node, machine: Machine) -> type[Format]:
-    return cheapest(FORMATS, _Layer(node, machine), machine).load()
+# Inner products. The subject is the layer's `Format`, and a cost is a time relative to `plain`.
+
+# With fewer rows than this a GEMM waits for its weights, so a plan leaves its terms unpaired.
+FEWEST_PAIRED_ROWS = 48
+
+
+def _takes_pairs(format: Format) -> bool:
+    """Return whether the kernel exists. Packing still refuses weights that are uneven."""
+    return format.can_pair and format.machine.lanes == 16 and not format.machine.is_exact
+
+
+def _paired_cost(format: Format) -> float:
+    """Rule out a narrow or short GEMM, where preparing the rows costs more than it saves."""
+    columns, *window = format.weights.static_shape
+    is_large = columns >= 128 and prod(window) >= 96
+    return PAIRED_COST if format.machine.has_spare_adders and is_large else NEVER
+
+
+INNER_PRODUCTS = (
+    Candidate("plain", always, 1),
+    # Two additions replace a third of the multiplications. `profile` shows it as `paired_gemm`.
+    Candidate("paired_gemm", _takes_pairs, _paired_cost),
+)
+
+
+def format_for(layer: FusedProduct, machine: Machine, store: WeightStore) -> Format:
+    chosen = cheapest(FORMATS, _Layer(layer.product, machine), machine)
+    format: Format = chosen.load()(layer, machine, store)
+    if cheapest(INNER_PRODUCTS, format, machine).name == "paired_gemm":
+        format.pairs_from = 1 if "paired_gemm" in forced_names(machine) else FEWEST_PAIRED_ROWS
+    return format
 
 
 # Algorithms. The subject is a `Convolution`, and a cost is a time relative to `implicit_gemm`.

@@ -63,12 +63,12 @@ class Chainable(Algorithm):
 
 
 class _MatrixSizes(NamedTuple):
-    microkernel_rows: int
+    fewest_rows: int  # in a band
     streamed_bytes: int
     panel_count: int
     block: int
     input_bytes: int
-    rounds_rows: bool  # Each tile then rounds all the rows that it reads.
+    converts_rows: bool  # Each tile then converts all the rows that it reads.
 
 
 class PackedGemm:
@@ -77,8 +77,7 @@ class PackedGemm:
     def __init__(
         self, algorithm: str, format: Format, matrix: PackedMatrix, epilogue: Epilogue | None = None
     ) -> None:
-        self.kernel = f"{algorithm}_{format.name}"
-        self.format, self.matrix = format, matrix
+        self.algorithm, self.format, self.matrix = algorithm, format, matrix
         self.epilogue = epilogue or format.epilogue(matrix)
         self.columns, streamed = len(matrix.output_channels), matrix.streamed_bytes
         panel_count = divide_up(self.columns, matrix.panels.vectors * format.machine.lanes)
@@ -87,12 +86,12 @@ class PackedGemm:
         block = max((L2_BYTES // 2 if is_large else L1_BYTES) * panel_count // streamed, 1)
         self.panels = matrix.panels.replace(block=block)
         self._sizes = _MatrixSizes(
-            matrix.microkernel_rows,
+            matrix.pairing.copy_rows if matrix.pairing else 6 * matrix.microkernel_rows,
             streamed,
             panel_count,
             block,
             format.input_bytes,
-            bool(matrix.layout.copy_rows),
+            bool(matrix.layout.copy_rows or matrix.pairing),
         )
 
     def cycles(self, geometry: Geometry) -> float:
@@ -129,7 +128,8 @@ class PackedGemm:
         if quantization:
             args.dynamic, args.row_quantization = True, quantization
             args.row_quantization_stride = quantization.shape[0] > 1
-        plan.step(self.kernel, args, tiles, scratch)
+        algorithm = "paired_gemm" if args.pairing else self.algorithm
+        plan.step(f"{algorithm}_{self.format.name}", args, tiles, scratch)
 
     def _tiles(self, plan: Planner, stage: Stage) -> tuple[int, int, int]:
         g, source = stage.geometry, stage.source
@@ -143,6 +143,8 @@ class PackedGemm:
     def arguments(self, plan: Planner, stage: Stage, band: int) -> tuple[ConvArgs, int]:
         """Return the arguments that compute `band` rows at a time, and their scratch bytes."""
         g, source, matrix = stage.geometry, stage.source, self.matrix
+        fewest = self.format.pairs_from
+        pairing = matrix.pairing if matrix.pairing and fewest and g.pixels >= fewest else None
         args = ConvArgs(
             geometry=g,
             y_pixel_stride=self.columns,
@@ -150,6 +152,7 @@ class PackedGemm:
             run_length=matrix.run_length,
             weights=self.panels,
             layout=matrix.layout,
+            pairing=pairing,
             epilogue=self.epilogue,
             band=band,
             input_zero_point=self.format.input_zero_point,
@@ -173,7 +176,8 @@ class PackedGemm:
         else:
             args.x = source
             args.x_batch_stride, args.x_row_stride, args.x_pixel_stride, _ = source.strides
-        args.gemm_scratch = scratch.add(self.format.gemm_scratch(matrix), np.uint8)
+        gemm_bytes = pairing.scratch_bytes if pairing else self.format.gemm_scratch(matrix)
+        args.gemm_scratch = scratch.add(gemm_bytes, np.uint8)
         across = g.kernel_width * g.channels // matrix.run_length
         down, right = tap_pitch * row_stride * size, g.dilation_x * pixel_stride * size
         args.runs = plan.table(_run_offsets, matrix.run_count, matrix.passes, across, down, right)
@@ -220,7 +224,7 @@ def _divide(
     if not is_fed and matrix.streamed_bytes > 2 * rows * g.out_width * pixel_bytes:
         # Each thread streams its own share of the weights, which outweigh the input.
         parts = tiling.tiles(work, matrix.panel_count)
-        parts = min(parts, threads) if is_copied or matrix.rounds_rows else parts
+        parts = min(parts, threads) if is_copied or matrix.converts_rows else parts
         tiles = parts * max(min(threads // parts, tiles), 1) if parts > 1 else tiles
     line = g.input_width() * pixel_bytes
     band, work = _band(matrix, g, line * g.stride_y, is_copied), work / parts
@@ -234,7 +238,7 @@ def _band(matrix: _MatrixSizes, g: Geometry, bytes_a_row: int, is_copied: bool) 
     budget = L2_BYTES
     if matrix.block >= matrix.panel_count:
         budget = L1_BYTES if is_copied else g.out_height * bytes_a_row
-    fewest = divide_up(6 * matrix.microkernel_rows, g.out_width)
+    fewest = divide_up(matrix.fewest_rows, g.out_width)
     fewest = max(fewest, 4) if bytes_a_row < L1_BYTES else fewest
     return divide_up(g.out_height, divide_up(g.out_height, max(budget // bytes_a_row, fewest)))
 

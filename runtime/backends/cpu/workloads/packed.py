@@ -21,7 +21,7 @@ class PackedWorkload(Workload[Any]):
     def prepare(self) -> None:
         self.fused = FusedProduct.of(self.node)
         self.product = self.fused.product
-        self.format = format_for(self.product, self.machine)(self.fused, self.machine, self.store)
+        self.format = format_for(self.fused, self.machine, self.store)
 
     def suits(self, plan: Planner) -> bool:
         """Refuse a residual that broadcasts, which no kernel adds."""
