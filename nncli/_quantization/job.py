@@ -16,7 +16,7 @@ from ..parsers import Request, parse
 from ..runtime.backends.reference import blas
 from ..runtime.execution.loaded_network import LoadedNetwork
 from ..runtime.loading.preparation import ParsedModel
-from ..runtime.network import ModelError
+from ..runtime.network import Model, ModelError
 from . import report
 from .calibration import Calibrated, ModelCalibrator
 from .chooser import Chooser, Write
@@ -113,6 +113,11 @@ class QuantizeJob:
                 f"'{self.request.path}' has nothing to quantize: no convolution, matmul or table "
                 "has float weights. It may be quantized already, or keep them within its branches"
             )
+        if _is_quantized(self.parsed.model, graph.layers):
+            raise ModelError(
+                f"'{self.request.path}' is quantized already: under a tenth of its weights are "
+                "floats. Start from the float model"
+            )
         if not self.data:
             self.say("Without --data only the weights are quantized, and no error is measured.")
             for layer in graph.layers:
@@ -161,6 +166,13 @@ class QuantizeJob:
 
     def _load(self, files: Mapping[str, bytes]) -> LoadedNetwork:
         return LoadedNetwork(partial(parse, self._request_for(files)), self.network.options)
+
+
+def _is_quantized(model: Model, floats: Sequence[WeightedLayer]) -> bool:
+    """Return whether the float layers are a remnant, such as a filter bank that was left alone."""
+    operands = {tensor for node in model.graph.walk() for tensor in node.operands}
+    quantized = sum(x.value.size for x in operands if x.quantization and x.value is not None)
+    return bool(quantized > 9 * sum(layer.filters.size for layer in floats))
 
 
 def _save_together(files: Mapping[Path, bytes]) -> None:

@@ -138,6 +138,18 @@ def test_a_quantized_model_is_refused():
     assert "quantized already" in refusal("quantize", DIGITS_TFLITE, "-o", "small.tflite")
 
 
+def test_a_quantized_model_with_one_small_float_layer_is_refused(tmp_path):
+    nodes = [
+        make_node("MatMul", ["x", "bank"], ["h"]),
+        make_node("DequantizeLinear", ["stored", "scale"], ["w"]),
+        make_node("MatMul", ["h", "w"], ["y"]),
+    ]
+    stored = np.random.default_rng(0).integers(-99, 99, (64, 2048), np.int8)
+    weights = {"bank": normal(64, 64), "stored": stored, "scale": np.array(0.1, np.float32)}
+    model = save(make_model(nodes, {"x": normal(2, 64)}, ["y"], weights), tmp_path)
+    assert "under a tenth of its weights" in refusal("quantize", model, "-o", "small.onnx")
+
+
 def test_an_interrupted_run_leaves_the_old_file(model, tmp_path, monkeypatch):
     def interrupt(folder):
         if len(files_in(tmp_path)) > 3:  # The model's draft has been written.
