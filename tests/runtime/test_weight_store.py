@@ -34,7 +34,8 @@ def chain(count, weights_of=lambda index: "w", operator="Tanh"):
     [chain(20), chain(20, lambda index: f"w{index}"), chain(20, operator="Atan")],
     ids=["one tensor", "equal tensors", "many segments"],
 )
-def test_layers_share_their_weights_but_not_their_biases(model, tmp_path):
+def test_layers_share_their_weights_but_not_their_biases(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("NNCLI_FORCE", "plain")  # Some processors would add a sum for each column.
     network = nncli.load(save(model, tmp_path))
     assert network._loaded.store.held_bytes == MATRIX.nbytes + 20 * 4 * WIDTH
     assert_agrees(model, FEEDS, tmp_path, atol=1e-4)

@@ -14,7 +14,7 @@ from ..backend import Backend, Executable, Segment
 from ..element_types import compiled_refusal
 from .executor import Machine, Runner
 from .formats import int16
-from .formats.pairing import PAIRED_COST
+from .formats.paired import PAIRED_COST
 from .passes import fuse
 from .segment import NativeSegment
 from .workloads import workload_for

@@ -26,7 +26,7 @@ from ..planning.planner import Planner
 from . import packing
 from .dynamic import add_rounding
 from .filters import Filters
-from .pairing import Pairing
+from .paired import PairedWeights
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ class ConvArgs(Struct):
     run_length: int
     weights: Panels
     layout: PanelLayout
-    pairing: Indirect[Pairing] | None = None  # If set, the paired inner product is used.
+    paired: Indirect[PairedWeights] | None = None  # If set, the paired inner product is used.
     epilogue: Epilogue
     band: int  # output rows to compute at once
     column_parts: int = 0  # tiles that share the same rows
@@ -148,7 +148,7 @@ class PackedMatrix(NamedTuple):
     # point.
     sums: Array | None = None
     offsets: Blob[np.int32] | None = None
-    pairing: Pairing | None = None
+    paired: PairedWeights | None = None
 
     @property
     def prepares_rows(self) -> bool:

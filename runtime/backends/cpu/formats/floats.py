@@ -17,7 +17,7 @@ from . import packing
 from .base import DepthwiseArgs, Format, Microkernel, PackedMatrix
 from .filters import Filters, block_size_of, by_block
 from .packing import INT4_ZERO_POINT
-from .pairing import pairing_of
+from .paired import paired_weights
 
 _INT4S_A_WORD = 8
 _LARGEST_FLOAT16 = 65504
@@ -52,8 +52,8 @@ class FloatFormat(Format):
         )
         if self.pairs_from is None:
             return matrix
-        pairing = pairing_of(filters.matrix, self.gemm_scratch(matrix), self.store)
-        return matrix._replace(pairing=pairing)
+        paired = paired_weights(filters.matrix, self.gemm_scratch(matrix), self.store)
+        return matrix._replace(paired=paired)
 
 
 class Float32(FloatFormat):

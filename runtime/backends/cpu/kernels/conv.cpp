@@ -71,8 +71,8 @@ void conv_band(const ConvArgs& args, const Context& context, int64_t image, Rang
   const Rows rows = band_rows<T>(args, context, image, band);
   char* scratch = context.scratch + args.gemm_scratch;
   const PanelLayout& layout = args.layout;
-  if (args.pairing)
-    return multiply_paired(rows, args.weights, layout, *args.pairing, panels, args.epilogue, to,
+  if (args.paired)
+    return multiply_paired(rows, args.weights, layout, *args.paired, panels, args.epilogue, to,
                            scratch);
   const RowCopies copies{scratch, layout.copy_run_bytes};
   float* unpacked = reinterpret_cast<float*>(scratch);

@@ -54,8 +54,8 @@ void multiply_16_bit_weights(const Rows&, const Panels&, const PanelLayout&, Ran
 void widen_panel(const PanelLayout&, float* to, const char* panel, int64_t vectors, int64_t k_size);
 
 // This is as multiply_float32, by the paired inner product. The weights may have 16 bits.
-void multiply_paired(const Rows&, const Panels&, const PanelLayout&, const Pairing&, Range panels,
-                     const Epilogue&, const Destination&, char* scratch);
+void multiply_paired(const Rows&, const Panels&, const PanelLayout&, const PairedWeights&,
+                     Range panels, const Epilogue&, const Destination&, char* scratch);
 
 // This is as multiply_float32, with both sides rounded to bfloat16.
 void multiply_bfloat16(const Rows&, const Panels&, Range panels, const Epilogue&,

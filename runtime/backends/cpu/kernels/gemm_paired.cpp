@@ -10,7 +10,7 @@
 // Two things keep the error that of float32. A row is first scaled, by a power of two, to the norm
 // of the columns, so that a sum loses little of either term. And every other pair uses the same
 // identity with differences, so that a0 a1 cancels, and does not pile up when all inputs are
-// positive. formats/pairing.py says which weights suit.
+// positive. formats/paired.py says which weights suit.
 #include "microkernel.h"
 
 namespace NNCLI_ISA {
@@ -128,11 +128,11 @@ NNCLI_INLINE float gather_row(const Rows& rows, const char* row, float* to) {
 
 // Multiplies a row by a factor, and returns the alternating sum of its pairs' products.
 NNCLI_INLINE float scale_row(float* row, int64_t k_size, float factor) {
-  const int64_t paired = k_size - k_size % kPeriod;
+  const int64_t end_of_pairs = k_size - k_size % kPeriod;
   Floats even{}, odd{};
   for (int64_t at = 0, phase = 0; at < k_size; at += kLanes, phase = phase ? phase - 2 : 4) {
     const Floats x = load(row + at, k_size - at) * factor;
-    const Floats next = load(row + at + 1, greater<int64_t>(paired - at - 1, 0));
+    const Floats next = load(row + at + 1, greater<int64_t>(end_of_pairs - at - 1, 0));
     const Floats sum = fma(x * next, load(kSigns + phase), even);
     store(row + at, x);
     even = odd, odd = sum;
@@ -148,22 +148,22 @@ NNCLI_INLINE bool is_all_zeros(const float* row, int64_t k_size) {
 
 // Copies and scales some rows. One that is not finite, or is too large or too small to scale, is
 // copied as it is, and gets a scale of NaN.
-void prepare_rows(const Rows& rows, Range which, const Pairing& pairing, float* copy, float* scales,
-                  float* pairs) {
+void prepare_rows(const Rows& rows, Range which, const PairedWeights& paired, float* copy,
+                  float* scales, float* pairs) {
   const int64_t k_size = rows.run_count * rows.run_length;
   const char* line =
       static_cast<const char*>(rows.first) + which.begin / rows.width * rows.line_bytes;
   int64_t pixel = which.begin % rows.width;
   // Two passes let the processor overlap the rows, which each end in a slow chain of steps.
   for (int64_t r = 0; r < which.size(); ++r) {
-    scales[r] = gather_row(rows, line + pixel * rows.pixel_bytes, copy + r * pairing.row_stride);
+    scales[r] = gather_row(rows, line + pixel * rows.pixel_bytes, copy + r * paired.row_stride);
     if (++pixel == rows.width) pixel = 0, line += rows.line_bytes;
   }
-  for (int64_t r = 0; r < which.size(); ++r, copy += pairing.row_stride) {
+  for (int64_t r = 0; r < which.size(); ++r, copy += paired.row_stride) {
     const float squares = scales[r];
     if (squares > kLeastSquares && squares < kMostSquares) {
       // The factor of 2 centres the rounding down to a power of two.
-      const float ratio = __builtin_sqrtf(2 * squares) / pairing.column_norm;
+      const float ratio = __builtin_sqrtf(2 * squares) / paired.column_norm;
       const int32_t exponent = load_as<int32_t>(&ratio) & 0x7F800000;
       scales[r] = load_as<float>(&exponent);
       pairs[r] = scale_row(copy, k_size, 1 / scales[r]);
@@ -177,30 +177,30 @@ void prepare_rows(const Rows& rows, Range which, const Pairing& pairing, float* 
 }  // namespace
 
 void multiply_paired(const Rows& rows, const Panels& panels, const PanelLayout& layout,
-                     const Pairing& pairing, Range range, const Epilogue& epilogue,
+                     const PairedWeights& paired, Range range, const Epilogue& epilogue,
                      const Destination& destination, char* scratch) {
   const auto array_at = [&](int64_t offset) { return reinterpret_cast<float*>(scratch + offset); };
-  float *unpacked = array_at(0), *copies = array_at(pairing.copies);
-  float *scales = array_at(pairing.row_scales), *pairs = array_at(pairing.row_pairs);
+  float *unpacked = array_at(0), *copies = array_at(paired.copies);
+  float *scales = array_at(paired.row_scales), *pairs = array_at(paired.row_pairs);
   const int64_t k_size = rows.run_count * rows.run_length;
   const int most_rows = paired_rows(panels.vectors);
   const int64_t groups = divide_up(rows.count, most_rows);
-  const int64_t parts = divide_up(groups, pairing.copy_rows / most_rows);
+  const int64_t parts = divide_up(groups, paired.copy_rows / most_rows);
   for (int64_t part = 0; part < parts; ++part) {
     const Range own = share(groups, {part, parts});
     const Range which{own.begin * most_rows, lesser(own.end * most_rows, rows.count)};
-    prepare_rows(rows, which, pairing, copies, scales, pairs);
-    const Rows scaled = plain_rows(copies, which.size(), pairing.row_stride, k_size);
+    prepare_rows(rows, which, paired, copies, scales, pairs);
+    const Rows scaled = plain_rows(copies, which.size(), paired.row_stride, k_size);
     const Destination to = from_row(destination, which.begin);
     const auto multiply = [&](const Panels& floats, Range some, const void* next) {
       MicrokernelJob job{scaled, epilogue, to};
-      job.row_scales = scales, job.row_pairs = pairs, job.column_pairs = pairing.column_pairs;
+      job.row_scales = scales, job.row_pairs = pairs, job.column_pairs = paired.column_pairs;
       for_microtiles(
           job, floats, some, kMicrokernels, most_rows, k_size, next, [](MicrokernelJob&, int) {},
           activate_microtile);
       for (int64_t r = 0; r < which.size(); ++r)
         if (scales[r] != scales[r])
-          multiply_float32(plain_rows(copies + r * pairing.row_stride, 1, 0, k_size), floats, some,
+          multiply_float32(plain_rows(copies + r * paired.row_stride, 1, 0, k_size), floats, some,
                            epilogue, from_row(to, r));
     };
     const auto widen = [&](const char* panel, int64_t vectors) {
@@ -214,7 +214,7 @@ void multiply_paired(const Rows& rows, const Panels& panels, const PanelLayout& 
 }
 #else
 // No plan asks for it on this instruction set.
-void multiply_paired(const Rows&, const Panels&, const PanelLayout&, const Pairing&, Range,
+void multiply_paired(const Rows&, const Panels&, const PanelLayout&, const PairedWeights&, Range,
                      const Epilogue&, const Destination&, char*) {
   __builtin_trap();
 }

@@ -23,8 +23,8 @@ struct MicrokernelJob {
   int64_t prefetch_step;
   const ExcessProducts* extra;            // as in Panels, or null
   int64_t copy_run_bytes;                 // as in RowCopies
-  const float* row_scales;                // as in Int16Rows and Pairing
-  const float *row_pairs, *column_pairs;  // as in Pairing
+  const float* row_scales;                // as in Int16Rows and PairedWeights
+  const float *row_pairs, *column_pairs;  // as in PairedWeights
   // These three are as in PanelLayout.
   int64_t block_size;
   bool has_offsets, has_bfloat16_scales;

@@ -43,7 +43,7 @@ from ..formats import (
     int16,
 )
 from ..formats.filters import has_constant_weights, is_depthwise, is_packed
-from ..formats.pairing import PAIRED_COST
+from ..formats.paired import PAIRED_COST
 from .base import Workload, workload
 from .candidates import NEVER, Candidate, always, cheapest, forced_names
 from .integer_products import can_narrow

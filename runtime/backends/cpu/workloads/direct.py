@@ -86,12 +86,12 @@ class PackedGemm:
         block = max((L2_BYTES // 2 if is_large else L1_BYTES) * panel_count // streamed, 1)
         self.panels = matrix.panels.replace(block=block)
         self._sizes = _MatrixSizes(
-            matrix.pairing.copy_rows if matrix.pairing else 6 * matrix.microkernel_rows,
+            matrix.paired.copy_rows if matrix.paired else 6 * matrix.microkernel_rows,
             streamed,
             panel_count,
             block,
             format.input_bytes,
-            bool(matrix.layout.copy_rows or matrix.pairing),
+            bool(matrix.layout.copy_rows or matrix.paired),
         )
 
     def cycles(self, geometry: Geometry) -> float:
@@ -128,7 +128,7 @@ class PackedGemm:
         if quantization:
             args.dynamic, args.row_quantization = True, quantization
             args.row_quantization_stride = quantization.shape[0] > 1
-        algorithm = "paired_gemm" if args.pairing else self.algorithm
+        algorithm = "paired_gemm" if args.paired else self.algorithm
         plan.step(f"{algorithm}_{self.format.name}", args, tiles, scratch)
 
     def _tiles(self, plan: Planner, stage: Stage) -> tuple[int, int, int]:
@@ -144,7 +144,7 @@ class PackedGemm:
         """Return the arguments that compute `band` rows at a time, and their scratch bytes."""
         g, source, matrix = stage.geometry, stage.source, self.matrix
         fewest = self.format.pairs_from
-        pairing = matrix.pairing if matrix.pairing and fewest and g.pixels >= fewest else None
+        paired = matrix.paired if matrix.paired and fewest and g.pixels >= fewest else None
         args = ConvArgs(
             geometry=g,
             y_pixel_stride=self.columns,
@@ -152,7 +152,7 @@ class PackedGemm:
             run_length=matrix.run_length,
             weights=self.panels,
             layout=matrix.layout,
-            pairing=pairing,
+            paired=paired,
             epilogue=self.epilogue,
             band=band,
             input_zero_point=self.format.input_zero_point,
@@ -176,7 +176,7 @@ class PackedGemm:
         else:
             args.x = source
             args.x_batch_stride, args.x_row_stride, args.x_pixel_stride, _ = source.strides
-        gemm_bytes = pairing.scratch_bytes if pairing else self.format.gemm_scratch(matrix)
+        gemm_bytes = paired.scratch_bytes if paired else self.format.gemm_scratch(matrix)
         args.gemm_scratch = scratch.add(gemm_bytes, np.uint8)
         across = g.kernel_width * g.channels // matrix.run_length
         down, right = tap_pitch * row_stride * size, g.dilation_x * pixel_stride * size

@@ -28,7 +28,7 @@ _FAINT, _MOST_FAINT, _MOST_FAINT_OF_AN_INPUT = 1 / 64, 0.1, 0.5
 _SAMPLED_COLUMNS = 32
 
 
-class Pairing(Struct):
+class PairedWeights(Struct):
     """This has what the paired microkernel needs beside the panels."""
 
     column_pairs: Blob[np.float32]  # for each column, the alternating sum of its pairs' products
@@ -43,8 +43,8 @@ class Pairing(Struct):
     scratch_bytes: int
 
 
-def pairing_of(weights: Array, unpacked_bytes: int, store: WeightStore) -> Pairing | None:
-    """Return the pairing of weights of [columns, K], or None if they are too uneven."""
+def paired_weights(weights: Array, unpacked_bytes: int, store: WeightStore) -> PairedWeights | None:
+    """Survey weights of [columns, K]. Return None if they are too uneven to pair."""
     columns, k = weights.shape
     with np.errstate(all="ignore"):
         norms = np.sqrt(np.einsum("nk,nk->n", weights, weights))
@@ -65,7 +65,7 @@ def pairing_of(weights: Array, unpacked_bytes: int, store: WeightStore) -> Pairi
     copy_rows = packing.rows_to_copy(4 * row_stride, weights.nbytes, 80)
     scratch = ScratchLayout()
     scratch.add(unpacked_bytes, np.uint8)
-    return Pairing(
+    return PairedWeights(
         column_pairs=store.pack(packing.per_column(added - subtracted, columns, np.float32)),
         column_norm=sqrt(least * most),
         copy_rows=copy_rows,
