@@ -21,6 +21,9 @@ struct Int4Microkernel {
   // With few registers, the totals had better stay in memory than trade places with the exact
   // accumulators.
   static constexpr bool kTotalsInMemory = kRegisters < 32 && R > 2;
+  // Whole groups of rows share the fetching of the next panel. Or else a batch of a few sequences
+  // would wait for the memory in its first group, and leave it idle in the others.
+  static constexpr bool kFetchesNextPanel = R == kNibbleRows && kBytes >= 32;
 
   static NNCLI_INLINE const BlockQuantization& block_at(const char* row, int64_t at) {
     return *reinterpret_cast<const BlockQuantization*>(row + at);
@@ -70,11 +73,17 @@ struct Int4Microkernel {
     if (kTotalsInMemory) asm("" : "+r"(address));
     Floats(&totals)[R][V] = *address;
     NNCLI_EACH(r, v) totals[r][v] = load(job.epilogue.bias + job.column + v * kLanes);
+    const char* prefetch = job.prefetch;
     const auto sum_usual = [&](Ints(&acc)[R][V], int64_t at, int64_t block,
                                const char*& weights) NNCLI_INLINE_LAMBDA {
       NNCLI_EACH(r, v) acc[r][v] = start_nibbles(splat(block_of(r, block).start));
       NNCLI_UNROLL
-      for (int term = 0; term < kUsualBlockSize; term += 8) add_eight(acc, x, at + term, weights);
+      for (int term = 0; term < kUsualBlockSize; term += 8, prefetch += job.prefetch_step) {
+        if (kFetchesNextPanel) __builtin_prefetch(prefetch, 0, 2);
+        if (kFetchesNextPanel && V * kBytes > 64) __builtin_prefetch(prefetch + 64, 0, 2);
+        add_eight(acc, x, at + term, weights);
+      }
+      prefetch += job.prefetch_step >> job.has_bfloat16_scales;  // for the block's row of scales
       NNCLI_EACH(r, v) acc[r][v] = end_nibbles(splat(block_of(r, block).start), acc[r][v]);
     };
     const auto sum_any = [&](Ints(&acc)[R][V], int64_t at, int64_t block, const char*& weights)
@@ -171,6 +180,7 @@ constexpr MicrokernelTable kMicrokernels = microkernel_table<Int4Microkernel, mo
 void multiply_int4(const Rows& rows, const Panels& panels, const PanelLayout& layout, Range range,
                    const Epilogue& epilogue, const Destination& destination) {
   MicrokernelJob job{rows, epilogue, destination};
+  job.most_prefetch_step = panels.vectors * kBytes;
   job.block_size = layout.block_size;
   job.has_offsets = layout.has_offsets;
   job.has_bfloat16_scales = layout.has_bfloat16_scales;

@@ -28,6 +28,7 @@ struct MicrokernelJob {
   // These three are as in PanelLayout.
   int64_t block_size;
   bool has_offsets, has_bfloat16_scales;
+  int64_t most_prefetch_step = 64;  // A microkernel that fetches more than a line raises this.
 };
 
 using MicrokernelFunction = void (*)(const MicrokernelJob&);
@@ -231,7 +232,7 @@ NNCLI_INLINE void for_microtiles(MicrokernelJob& job, const Panels& panels, Rang
     const int64_t block_end = lesser(block + panels.block, range.end);
     const void* fetch = block_end < range.end ? data + block_end * panel_bytes : next;
     job.prefetch = fetch ? static_cast<const char*>(fetch) : data;
-    job.prefetch_step = fetch ? lesser<int64_t>(64, divide_up(row_bytes, groups)) : 0;
+    job.prefetch_step = fetch ? lesser(job.most_prefetch_step, divide_up(row_bytes, groups)) : 0;
     const char* line = static_cast<const char*>(rows.first);
     int64_t x = 0;
     job.row = 0;
