@@ -7,6 +7,7 @@ import nncli
 from nncli.runtime.backends import Call, create
 from nncli.runtime.backends.cpu.executor import instruction_sets
 from nncli.runtime.backends.cpu.formats.int16 import INSTRUCTION_SETS, MAX_K
+from nncli.runtime.backends.cpu.passes.sensitivity import sensitive_tensors
 from nncli.runtime.backends.reference import evaluate
 from nncli.runtime.execution.compiled_graph import CompiledGraph
 from nncli.runtime.network import Builder, TensorInfo, constant, layers
@@ -166,6 +167,14 @@ def test_all_that_a_predicted_size_is_computed_from_stays_in_float32(run):
 
     assert "int16" not in kernels(lambda net, y: net.unary(layers.Function.ABS, y))
     assert "gemm_int16" in kernels(lambda net, y: net.binary(layers.Op.LESS, y, np.float32(0)))
+
+
+def test_the_search_for_sensitive_layers_leaves_the_graph_unchanged():
+    graph, _ = dense(normal(9, 64), normal(64, 64))
+    graph.outputs = graph.inputs.copy()  # Every node is then dead.
+    nodes = graph.nodes.copy()
+    assert list(sensitive_tensors(graph, Options())) == []
+    assert nodes and graph.nodes == nodes
 
 
 def test_a_processor_that_would_not_gain_warns_and_keeps_float32(monkeypatch):

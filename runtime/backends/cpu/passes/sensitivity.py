@@ -17,6 +17,7 @@ from ...reference import evaluate
 
 def sensitive_tensors(graph: Graph, options: Options) -> Iterator[Tensor]:
     """Yield the sensitive outputs of convolutions and matmuls, in the subgraphs too."""
+    graph = Graph(graph.inputs, graph.outputs, graph.nodes)  # An editor drops the dead nodes.
     editor = GraphEditor(graph, partial(evaluate, options=options), options)
     sizing = _sources_of_sizes(graph)
     for node in graph.nodes:
