@@ -99,6 +99,11 @@ class ModelFiles:
         return self._opened[name]
 
     @property
+    def size(self) -> int:
+        """Return the bytes of the open files. One that has several names counts once."""
+        return sum(stored.size for stored in set(self.opened.values()))
+
+    @property
     def source(self) -> Path:
         """Return the file on disk, which is the container if the model is packed."""
         return self._source.path

@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from .._inputs.samples import cause_of
-from .._pipeline import Outcome
+from .._pipeline import Outcome, of_next_item
 from .._writing.progress import with_progress
 from .._writing.row_files import RowFile
 from .._writing.text import Document
@@ -73,7 +73,7 @@ class Evaluation:
     def _row(self, item: Item, streams: list[Iterator[Outcome]]) -> Document:
         guesses, failures = [], []
         for classifier, stream in zip(self.classifiers, streams, strict=True):
-            guess = self._guess(classifier, item, _of_next_item(stream))
+            guess = self._guess(classifier, item, of_next_item(stream))
             if isinstance(guess, Guess):
                 guesses.append(guess._asdict())
             else:
@@ -107,13 +107,6 @@ class Evaluation:
                 about = {"item": row["item"], "label": row["label"]}
                 self.differences.append({**about, "predictions": found})
         self._done += 1
-
-
-def _of_next_item(stream: Iterator[Outcome]) -> Iterator[Outcome]:
-    for outcome in stream:
-        yield outcome
-        if outcome.sample.is_last:
-            return
 
 
 def _about(item: Item) -> Document:

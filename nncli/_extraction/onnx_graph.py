@@ -9,12 +9,10 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ..parsers.files import ModelFiles
-from ..parsers.onnx.file import read_whole, tensors_in
+from ..parsers.onnx.file import LARGEST_FILE, read_whole, tensors_in
 from ..parsers.onnx.tensors import to_array
 from ..runtime.network import Array, InputError
 from .cut import Cut, Operator
-
-LARGEST_FILE = 2**31 - 2**20  # This is protobuf's limit, less room for the nodes.
 
 
 class OnnxGraph:

@@ -8,13 +8,13 @@ import re
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from functools import cached_property
-from threading import Lock
 from typing import Any, NoReturn
 
 from .._card.generation import read_chat, read_stop_strings
 from .._card.tokenizer import NEEDS_EXTRA, load_tokenizer, special_tokens, tidies_spaces
 from .._inputs.tokens import checked_text, encode, enough_of
 from .._model_folder import ModelFolder
+from ..runtime.host.locks import Lock
 from ..runtime.network import Error, InputError, ModelError
 from .text_stream import TextStream
 
@@ -61,7 +61,7 @@ class TextCodec:
         return self._encode(text, add_special_tokens=True, is_literal=False)
 
     def _encode(self, text: str, add_special_tokens: bool, is_literal: bool) -> list[int]:
-        with self._encoding:
+        with self._encoding.mutex:
             self._tokenizer.encode_special_tokens = is_literal
             if len(enough_of(self._tokenizer, text, self._room)) < len(text):
                 raise InputError(

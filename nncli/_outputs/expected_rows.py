@@ -22,13 +22,12 @@ from .._writing.text import Document, csv_cell
 from ..runtime.network import InputError
 from .checks import compare_tensor, differences, verdict_of
 from .report import MOST_VALUES, Report
-from .rows import cells_of, is_answer_alone, output_cells
+from .rows import PART_MARKS, cells_of, is_answer_alone, output_cells
 
 _OWN_COLUMNS = {"file", "error", "time_ms"}
 # A file has several rows only if each says which part of it is meant.
-_PARTS = {"frame", "start", "text"}
 _ANSWER_COLUMNS = {"answer", "answer.score", "answer.start", "answer.end", "answer.language"}
-_NOT_RESULTS = {*_OWN_COLUMNS, *_PARTS, "end", "line", "pair", "passed", "boxes"}
+_NOT_RESULTS = {*_OWN_COLUMNS, *PART_MARKS, "end", "line", "pair", "passed", "boxes"}
 
 
 def rows_among(files: Sequence[str]) -> dict[str, "ExpectedRows"]:
@@ -89,7 +88,7 @@ class ExpectedRows:
             if not _is_row(row, is_csv):
                 raise InputError(f"row {at} of '{path}' is not as `nncli run` saves a file's row")
             file_rows = self._rows.setdefault(_on_any_system(row["file"]), [])
-            if file_rows and _PARTS.isdisjoint(row) and not row.get("error"):
+            if file_rows and PART_MARKS.isdisjoint(row) and not row.get("error"):
                 raise InputError(f"'{path}' has several rows for '{row['file']}'")
             file_rows.append(json.dumps(row))
             self.has_texts |= "text" in row

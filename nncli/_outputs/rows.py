@@ -4,6 +4,8 @@ from .._writing.text import Document, json_line
 from .report import Report
 
 _BOX_KEYS = "index", "label", "score", "left", "top", "right", "bottom"
+# A row with any of these is of one part of a file.
+PART_MARKS = frozenset({"frame", "start", "text"})
 _PART_KEYS = "frame", "start", "end", "text", "pair"
 
 

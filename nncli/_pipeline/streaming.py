@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -87,7 +88,7 @@ def outcomes_of(
 ) -> Iterator[Outcome]:
     """Yield each sample's outcome, and `with_parts`, the partial ones that lead up to it."""
     loop = _Loop(preparation, engine, with_parts)
-    for are_pooled, group in groupby(samples, loop.is_pooled):
+    for are_pooled, group in groupby(samples, partial(_is_pooled, preparation.card)):
         for outcome in loop.texts(group) if are_pooled else loop.one_by_one(group):
             if outcome.answer is not None:
                 preparation.say.is_first = False
@@ -100,8 +101,8 @@ def pools_of(samples: Iterable[Sample], card: ModelCard) -> Iterator[list[Sample
     A text's batch can change its last digits. So a run that is spread or resumed keeps these pools.
     """
     silent = Preparation(card)  # Running a text says again what preparing it does.
-    for are_texts, group in groupby(samples, lambda sample: sample.kind == "text"):
-        if are_texts:
+    for are_pooled, group in groupby(samples, partial(_is_pooled, card)):
+        if are_pooled:
             yield from ([job.outcome.sample for job in x] for x in _pools(group, silent))
         else:
             yield from ([sample] for sample in group)
@@ -112,13 +113,25 @@ def outcomes_of_pools(
 ) -> Iterator[Outcome]:
     loop = _Loop(preparation, engine)
     for pool in pools:
-        if loop.is_pooled(pool[0]):
+        if _is_pooled(preparation.card, pool[0]):
             outcomes = loop.drain([_job(text, preparation) for text in pool])
         else:
             outcomes = loop.one_by_one(pool)
         for outcome in outcomes:
             preparation.say.is_first &= outcome.answer is None
             yield outcome
+
+
+def of_next_item(outcomes: Iterator[Outcome]) -> Iterator[Outcome]:
+    """Yield the outcomes of one file or item, and leave the rest in the iterator."""
+    for outcome in outcomes:
+        yield outcome
+        if outcome.sample.is_last:
+            return
+
+
+def _is_pooled(card: ModelCard, sample: Sample) -> bool:
+    return sample.kind == "text" and not card.flags.has_decoder
 
 
 class _Job(NamedTuple):
@@ -168,9 +181,6 @@ class _Loop:
         self._stream = Stream()
         # These are the feeds that one window of a sound leaves for the next.
         self._carried: dict[str, Value] = {}
-
-    def is_pooled(self, sample: Sample) -> bool:
-        return sample.kind == "text" and not self._card.flags.has_decoder
 
     def one_by_one(self, samples: Iterable[Sample]) -> Iterator[Outcome]:
         for sample in samples:

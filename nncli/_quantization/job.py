@@ -73,7 +73,7 @@ class QuantizeJob:
         checks = report.checks(goal, trial) if trial else []
         if is_met := all(check["passed"] for check in checks):
             _save_together(contents)
-        size = sum(stored.size for stored in set(self.request.files.opened.values()))
+        size = self.request.files.size
         return {
             "model": str(self.request.path),
             "output": str(self.output) if is_met else None,

@@ -16,8 +16,8 @@ from onnx import helper, numpy_helper
 from xxhash import xxh3_128_digest
 
 from .._card.ports import EQUALIZED
-from .._extraction.onnx_graph import LARGEST_FILE, names_read
-from ..parsers.onnx.file import tensors_in
+from .._extraction.onnx_graph import names_read
+from ..parsers.onnx.file import LARGEST_FILE, tensors_in
 from ..runtime.network import FLOAT32, UNBOUNDED, Array, Bounds, DType, Encoding
 from .edits import Edits, NewWeights
 from .graph import FileOperator, Mode, WeightedLayer, WeightUse

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean, median
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -93,13 +94,17 @@ class Trials:
             )
         before, after = (median(engine.seconds[1:]) for engine in engines)
         if self.measure is TaskMeasure.ACCURACY:
-            values = self._accuracy(engines[0]), self._accuracy(engines[1])
+            values = self._float_accuracy, self._accuracy(engines[1])
         else:
             values = (
                 float(self.measure is not TaskMeasure.KL_DIVERGENCE),
                 deviation.value(self.measure),
             )
         return Trial(deviation.error, deviation.loss, self.measure, values, (before, after))
+
+    @cached_property
+    def _float_accuracy(self) -> float:
+        return self._accuracy(_RealPorts(self.network, self.network.model))
 
     def _accuracy(self, engine: _RealPorts) -> float:
         """Return the top-1 accuracy, as `nncli evaluate` counts it."""

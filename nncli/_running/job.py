@@ -17,8 +17,8 @@ from .._card import ModelCard
 from .._inputs import InputRequest, Sample
 from .._outputs.checks import check_in_words
 from .._outputs.report import Report, reports_of
-from .._pipeline import Outcome, Preparation, outcomes_of, outcomes_of_pools, pools_of
-from .._writing.files import takes_stdout
+from .._pipeline import Outcome, Preparation, of_next_item, outcomes_of, outcomes_of_pools, pools_of
+from .._writing.files import is_stdout, takes_stdout
 from .._writing.progress import with_progress
 from .._writing.terminal import note
 from .._writing.text import counted
@@ -103,7 +103,7 @@ class RunJob:
             task, shown = preparation.task(first.kind), None if is_printed else shown
             self._text_output = TextOutput(task, layout.text_files, is_printed)
         row_files = []
-        if layout.row_files:
+        if not all(map(is_stdout, layout.row_files)):
             job = engine.identity(), preparation.identity(), request, expectations
             row_files = row_files_for(layout.row_files, job)
         self._sinks = sinks_for(model, card, first, files, layout, row_files, shown)
@@ -235,10 +235,7 @@ def _counting_files(outcomes: Iterable[Outcome], count: int) -> Iterator[Outcome
     """Show the progress by the files that are done, since a cluster is sent many ahead."""
     remaining = iter(outcomes)
     for _ in with_progress(range(count), count):
-        for outcome in remaining:
-            yield outcome
-            if outcome.sample.is_last:
-                break
+        yield from of_next_item(remaining)
 
 
 def _for_drawing(card: ModelCard) -> ModelCard:

@@ -12,11 +12,10 @@ from typing import NamedTuple
 from .._inputs import Sample
 from .._inputs.contents import Text
 from .._inputs.request import FileSet
+from .._outputs.rows import PART_MARKS
 from .._writing.row_files import RowFile
 from .._writing.text import Document, csv_cell
 from ..runtime.network import InputError
-
-_PART_KEYS = "frame", "start", "text"
 
 
 class SavedRow(NamedTuple):
@@ -97,7 +96,7 @@ def _summary(row: Document, form: str) -> SavedRow:
     else:
         file, text = _cell(row.get("file")), _cell(row.get("text"))
         has_failed = not all(check["passed"] for check in row.get("checks", ()))
-    is_part = any(row.get(key) not in (None, "") for key in _PART_KEYS)
+    is_part = any(row.get(key) not in (None, "") for key in PART_MARKS)
     return SavedRow(file or "", text or "", is_part, bool(row.get("error")), has_failed)
 
 

@@ -132,5 +132,5 @@ def _classifier(
         )
     source = loader.request(folder.model)
     engine = WatchingEngine(source, loader.options, cache, Watching())
-    size = sum(stored.size for stored in set(source.files.opened.values()))
+    size = source.files.size
     return Classifier(model, engine, described.card(engine.model, folder), size, request, note)

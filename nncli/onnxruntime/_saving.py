@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 from .._writing.files import writing
 from ..parsers.files import ModelFiles
-from ..parsers.onnx.file import is_ort_format, read_whole, tensors_in
+from ..parsers.onnx.file import LARGEST_FILE, is_ort_format, read_whole, tensors_in
 from ..parsers.onnx.tensors import to_array
 from ._errors import refuse
 from ._loading import external_tensor
@@ -20,7 +20,6 @@ from ._options import SessionOptions
 _FORMAT = "session.save_model_format"
 _DATA_FILE = "session.optimized_model_external_initializers_file_name"
 _LEAST_EXTERNAL = "session.optimized_model_external_initializers_min_size_in_bytes"
-_LARGEST_FILE = 2**31 - 2**20  # This is protobuf's limit, with some room.
 
 
 def save_model(files: ModelFiles, options: SessionOptions) -> None:
@@ -43,7 +42,7 @@ def _as_onnx(files: ModelFiles, path: Path, entries: dict[str, str]) -> bytes:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             tensor.CopyFrom(numpy_helper.from_array(to_array(tensor, files), tensor.name))
     location = entries.get(_DATA_FILE)
-    if not location and sum(stored.size for stored in files.opened.values()) > _LARGEST_FILE:
+    if not location and sum(stored.size for stored in files.opened.values()) > LARGEST_FILE:
         location = f"{path.name}.data"
     if location:
         least, offset = max(int(entries.get(_LEAST_EXTERNAL, 1024)), 1), 0

@@ -18,6 +18,7 @@ from ..magic import ORT_MAGIC, head_of
 from ..stored import CHUNK_BYTES, BufferedBytes, OnDisk, Stored
 from .tensors import to_array
 
+LARGEST_FILE = 2**31 - 2**20  # This is protobuf's limit, less room for the nodes.
 _VARINT, _LENGTH_PREFIXED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 _LONGEST_VARINT = 10

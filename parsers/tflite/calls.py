@@ -7,7 +7,7 @@ from .options import option_values
 from .schema import File, OperatorEntry
 
 # These options name subgraphs. A loop's subgraphs are converted twice, as a rule.
-_CALLS = {
+CALLS = {
     "IF": ("then_subgraph_index", "else_subgraph_index"),
     "WHILE": ("cond_subgraph_index", "body_subgraph_index") * 2,
     "CALL_ONCE": ("init_subgraph_index",),
@@ -25,7 +25,7 @@ class _CalledSubgraph(NamedTuple):
 
 def called_subgraphs(entry: OperatorEntry) -> list[int]:
     """Return the numbers of the subgraphs that an operator runs, once for each conversion."""
-    names = () if entry.custom else _CALLS.get(entry.name, ())
+    names = () if entry.custom else CALLS.get(entry.name, ())
     options = option_values(entry, names) if names else {}
     values = (options[name] for name in names if name in options)
     return [number for one in values for number in (one if isinstance(one, tuple) else [one])]

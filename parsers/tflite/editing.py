@@ -25,10 +25,10 @@ import numpy as np
 
 from ...runtime.network import ModelError, check_limit
 from ..flatbuffer import FlatTable, span
+from ..magic import TFLITE_MAGIC
 from ..stored import BufferedBytes, Stored, StoredReader
 from .fields import Field, FieldKind, table_type, union_member
 
-_IDENTIFIER = b"TFL3"
 # LiteRT's kernels read weights where they lie in the file.
 _WEIGHT_ALIGNMENT = 16
 # A large model keeps these vectors after its flatbuffer, at an offset that a new file would break.
@@ -107,7 +107,7 @@ def write_model(model: SchemaTable) -> bytes:
     """Return the bytes of a TFLite file that holds the Model table."""
     builder = flatbuffers.Builder()
     try:
-        builder.Finish(_write_table(builder, model), _IDENTIFIER)
+        builder.Finish(_write_table(builder, model), TFLITE_MAGIC)
     except flatbuffers.builder.BuilderSizeError:
         raise ModelError("the new model would be over 2 GiB, which no flatbuffer can be") from None
     return bytes(builder.Output())

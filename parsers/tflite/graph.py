@@ -33,6 +33,7 @@ from ..deferral import Inputs, defer
 from ..flatbuffer import DamageError
 from ..unsupported import UnsupportedFormError
 from ..widening import Widener
+from .calls import CALLS
 from .operation import Operation
 from .operators import find_converter
 from .operators.registry import OperatorConverter
@@ -45,8 +46,6 @@ _HYBRID = {"CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "SVDF"} | {
     for way in ("", "UNIDIRECTIONAL_SEQUENCE_", "BIDIRECTIONAL_SEQUENCE_")
     for cell in ("LSTM", "RNN")
 }
-# The subgraphs of these hold operators, each of which rounds for itself.
-_CALLING = {"IF", "WHILE", "CALL_ONCE", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE"}
 
 
 class SubgraphParser:
@@ -208,7 +207,7 @@ def _deferred(op: Operation, converter: OperatorConverter, inputs: Inputs) -> li
 def _convert(
     op: Operation, converter: OperatorConverter, inputs: Inputs, widener: Widener
 ) -> list[Tensor]:
-    if op.entry.name in _CALLING:
+    if op.entry.name in CALLS:  # Its subgraphs hold operators, each of which rounds for itself.
         return _conform_all(op, converter(op, list(inputs)))
     results = widener.convert(op.net, lambda given: converter(op, list(given)), inputs)
     return _conform_all(op, list(filter(None, results)))

@@ -126,7 +126,7 @@ class _Lowering:
             case indexing.ReverseSequence() if 0 not in shapes[1]:
                 self._run_on_zeros({0: _widened(shapes[0], [layer.time_axis % len(shapes[0])])})
             case Append() if 0 not in shapes[1]:
-                self._append(layer)
+                self._append()
             case CausalAttention() if 0 not in shapes[3]:
                 self._attention(*shapes[:3])
             case sampling.RegionPool():
@@ -231,12 +231,9 @@ class _Lowering:
             shapes |= {at: (layer.gates, *shapes[at][1:]) for at in (1, 2, 3) if at in shapes}
         self._run_on_zeros(shapes)
 
-    def _append(self, layer: Append) -> None:
+    def _append(self) -> None:
         """Lower a cache's growth. Its workloads take an empty time axis, but no other."""
         heads = {at: self._shape(t) for at in (0, 3) if (t := self._node.input(at))}
-        if 0 in heads[0][1::2]:
-            # The zeros are constants, which nothing may write in place.
-            self._node = replace(self._node, layer=Append(layer.window))
         self._run_on_zeros({at: _widened(shape, [2]) for at, shape in heads.items()})
 
     def _attention(self, query: Sizes, key: Sizes, value: Sizes) -> None:

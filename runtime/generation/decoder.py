@@ -16,7 +16,7 @@ import numpy as np
 from ..execution.loaded_network import LoadedNetwork
 from ..network import Array
 from .encoder import Encoder, EncoderInput
-from .ports import Companion
+from .ports import Cache, Companion
 from .rewriting import DecoderModel
 
 # Prefill reads so many tokens at a time, which bounds the memory of a run.
@@ -99,8 +99,7 @@ class GraphDecoder(Decoder):
     def feeds(self, piece: Piece) -> dict[str, Array]:
         """Return the inputs of a run that reads one piece."""
 
-    def _empty_caches(self) -> dict[str, Array]:
-        caches = (cache for cache in self.ports.caches if cache.past in self._inputs)
+    def _empty_caches(self, caches: Sequence[Cache]) -> dict[str, Array]:
         return {x.past: np.zeros(x.shape, self._inputs[x.past].dtype) for x in caches}
 
 
@@ -123,7 +122,7 @@ class CopyingDecoder(GraphDecoder):
         if given and self.encoder and given.results is None:
             encoded = self.encoder.encode(given)
             given.results = encoded, self.encoder.project(encoded)
-        return DecoderState(self, self._empty_caches(), given and given.results)
+        return DecoderState(self, self._empty_caches(self.ports.caches), given and given.results)
 
     def read(self, pieces: Sequence[Piece]) -> None:
         pasts = [cache.past for cache in self.ports.caches]

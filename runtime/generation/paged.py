@@ -72,9 +72,7 @@ class PagedDecoder(GraphDecoder):
             table.add(blocks, [length])
             self.encoder.project(encoded, table.feeds() | self.cross_pool.arrays)
             given.results = _Encoded(blocks, length)
-        carried = {
-            x.past: np.zeros(x.shape, self._inputs[x.past].dtype) for x in self._model.carried
-        }
+        carried = self._empty_caches(self._model.carried)
         return PagedState(self, carried, given and given.results)
 
     def read(self, pieces: Sequence[Piece]) -> None:

@@ -82,7 +82,7 @@ def _reaches(editor: GraphEditor, start: Tensor, test: Callable[[Node, Tensor], 
         if (editor.is_inner and editor.is_output(tensor)) or any(test(r, tensor) for r in readers):
             known[tensor] = True
             continue
-        later = [(r, y) for r in readers if not r.layer.inexact for y in r.outputs if _is_real(y)]
+        later = [(r, y) for r in readers if not r.layer.inexact for y in r.outputs if is_real(y)]
         if unknown := [y for _, y in later if y not in known]:
             pending += [tensor, *unknown]
         else:
@@ -90,7 +90,7 @@ def _reaches(editor: GraphEditor, start: Tensor, test: Callable[[Node, Tensor], 
     return bool(known[start])
 
 
-def _is_real(tensor: Tensor) -> bool:
+def is_real(tensor: Tensor) -> bool:
     return tensor.dtype.kind not in "biu"
 
 

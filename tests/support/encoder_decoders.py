@@ -5,7 +5,6 @@ cache's length, and merges its heads with the batch. As in older exports, the de
 has no causal mask.
 """
 
-import json
 from zlib import crc32
 
 import numpy as np
@@ -14,6 +13,7 @@ from onnx import TensorProto, helper
 
 from .decoders import HEADS, SIZE, WIDTH, WORDS, Writer
 from .onnx_models import peer_session
+from .text_models import write_json
 
 START, END, POSITIONS = 0, 1, 70
 SELF, CROSS = ([f"0.{kind}.{part}" for part in ("key", "value")] for kind in ("decoder", "encoder"))
@@ -159,7 +159,7 @@ def save_encoder_decoder(folder, style="t5", form="merged", precision="float32",
         save("decoder_model_merged", main.whole(results, True, True, flag))
     config = {"decoder_start_token_id": START, "eos_token_id": END}
     config |= {"max_position_embeddings": POSITIONS} if style == "bart" else {"n_positions": 8}
-    (folder / "config.json").write_text(json.dumps(config))
+    write_json(folder, "config.json", config)
     encoder, decoder = peer_session(encoder), peer_session(decoder)
 
     def logits(source, answer):

@@ -5,7 +5,6 @@ last token. Whisper's class is the pitch at which a window begins, so a transcri
 window was placed.
 """
 
-import json
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +12,8 @@ import onnx
 import soundfile
 from onnx import numpy_helper
 from tokenizers import Tokenizer, decoders, models
+
+from support.text_models import write_json
 
 RATE = 16000
 # The model hears French, markup and mumbling at these pitches.
@@ -74,7 +75,7 @@ def _save_decoder(folder, scripts):
 def _save_settings(folder, **files):
     ends = {"decoder_start_token_id": _TOKENS.index(_START), "eos_token_id": _TOKENS.index(_END)}
     for name, settings in (files | {"config": files["config"] | ends}).items():
-        (folder / f"{name}.json").write_text(json.dumps(settings))
+        write_json(folder, f"{name}.json", settings)
 
 
 def save_whisper(folder, bands=80, **generation):
@@ -115,9 +116,9 @@ def speech(*parts, rate=RATE):
     return np.concatenate(beeps).astype(np.float32)
 
 
-def save_recording(path, *parts, rate=RATE):
+def save_recording(path, *parts):
     """Save `speech`. By default the transcript is "bonjour le monde a<b -->", in three segments."""
-    soundfile.write(path, speech(*parts or [(FRENCH, 1.2), (MARKUP, 1.5)], rate=rate), rate)
+    soundfile.write(path, speech(*parts or [(FRENCH, 1.2), (MARKUP, 1.5)]), RATE)
     return path
 
 

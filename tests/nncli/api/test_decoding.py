@@ -3,7 +3,6 @@
 The model's logits are a row of a table, which its last token picks.
 """
 
-import json
 from itertools import product
 
 import numpy as np
@@ -13,6 +12,7 @@ import pytest
 from onnx.numpy_helper import from_array
 
 import nncli
+from support.text_models import write_json
 
 END = 5
 # After any token, 1 is the likeliest, and the others follow closely in their order.
@@ -37,7 +37,7 @@ def load(tmp_path):
         files = {"generation_config": {"eos_token_id": END} | (settings or {})} | files
         for name, contents in files.items():
             if contents is not None:
-                (tmp_path / f"{name}.json").write_text(json.dumps(contents))
+                write_json(tmp_path, f"{name}.json", contents)
         return nncli.load_generator(tmp_path, threads=1)
 
     return load

@@ -14,6 +14,7 @@ from support.commands import nncli, nncli_json, refusal
 from support.decoders import WORDS
 from support.encoder_decoders import POSITIONS, START, save_encoder_decoder
 from support.hub import serve
+from support.text_models import write_json
 
 RNG = np.random.default_rng(2)
 SOURCES = [RNG.integers(2, WORDS, size).tolist() for size in (5, 50, 1)]
@@ -106,7 +107,7 @@ def test_run_decodes_as_generate_does_and_says_when_it_cuts_an_answer(tmp_path):
     save_encoder_decoder(tmp_path)
     save_tokenizer(tmp_path)
     settings = {"max_length": 5, "min_length": 5, "encoder_repetition_penalty": 1e6}
-    (tmp_path / "generation_config.json").write_text(json.dumps(settings))
+    write_json(tmp_path, "generation_config.json", settings)
     text = " ".join(f"w{n}" for n in range(20, 28))
     result = nncli("run", tmp_path, "--text", text, "--format", "json")
     report, generated = json.loads(result.stdout), nncli_json("generate", tmp_path, text)
@@ -131,7 +132,7 @@ def test_the_command_takes_the_float_files_or_a_variant(tmp_path, monkeypatch):
     }
     save_tokenizer(hub)
     settings = {"max_length": 5, "min_length": 5, "forced_bos_token_id": 7}
-    (hub / "generation_config.json").write_text(json.dumps(settings))
+    write_json(hub, "generation_config.json", settings)
     fetched = serve(monkeypatch, hub, tmp_path / "cache")
     for variant, peer in peers.items():
         fetched.clear()

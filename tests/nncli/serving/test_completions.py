@@ -1,6 +1,5 @@
 """Test chat and completions with OpenAI's own client, against the generator that they call."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -11,6 +10,7 @@ import nncli as library
 from support.commands import DIGITS_ONNX
 from support.decoders import CONTEXT, WORDS, save_decoder
 from support.servers import serving
+from support.text_models import write_json
 
 # OpenAI's client calls plain completions deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
@@ -28,7 +28,7 @@ def folder(tmp_path_factory):
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.decoder = decoders.WordPiece(cleanup=False)
     tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": TEMPLATE}))
+    write_json(folder, "tokenizer_config.json", {"chat_template": TEMPLATE})
     return folder
 
 

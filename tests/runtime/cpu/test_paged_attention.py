@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 
 import nncli
-from nncli.runtime.backends import Call, create
-from nncli.runtime.execution.compiled_graph import CompiledGraph
 from nncli.runtime.network import constant
 from nncli.runtime.network.layers.attention import BLOCK_TOKENS, PagedAppend, PagedAttention
-from nncli.runtime.options import Options
 from support.case_maker import Maker
+from support.random_graphs import run
 
 TABLE = [5, 2, 7, 0, 3, 6, 1, 4]
 # Each is an item's offset and length: a piece of a prompt across two blocks, and three lone tokens.
@@ -34,8 +32,7 @@ def paged(layer, items, dtype=np.float32, size=64, group=1, has_bias=False, tabl
 
 
 def on(backend, graph, feeds):
-    program = CompiledGraph(graph, [create(backend, Options())])
-    return program.run([x.copy() for x in feeds], Call({}))[0]
+    return run(graph, [x.copy() for x in feeds], (backend,))[0]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from functools import partial
 
 from ....network import Graph, Node, Tensor, layers
 from ....optimizer.editor import GraphEditor
-from ....optimizer.sensitivity import is_sensitive
+from ....optimizer.sensitivity import is_real, is_sensitive
 from ....options import Options
 from ...reference import evaluate
 
@@ -48,10 +48,6 @@ def _arithmetic_operands(node: Node) -> list[Tensor]:
     """
     if isinstance(node.layer, layers.ShapeOf):
         return []
-    if isinstance(node.layer, layers.Cast) or _is_real(node.outputs[0]):
+    if isinstance(node.layer, layers.Cast) or is_real(node.outputs[0]):
         return list(node.operands)
-    return [operand for operand in node.operands if not _is_real(operand)]
-
-
-def _is_real(tensor: Tensor) -> bool:
-    return tensor.dtype.kind not in "biu"
+    return [operand for operand in node.operands if not is_real(operand)]
